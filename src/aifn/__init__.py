@@ -1,0 +1,112 @@
+"""Typed Python callables as tools for language models, and a workbench to test them."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
+    from aifn.functions.base import AIFunction, AIFunctionDeclaration
+    from aifn.functions.cancellation import CancellationToken
+    from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
+    from aifn.functions.conversion.repair import repair_arguments
+    from aifn.functions.errors import (
+        AifnError,
+        ArgumentError,
+        BindingError,
+        DefinitionError,
+        Problem,
+        ResultError,
+        ToolError,
+    )
+    from aifn.functions.factory import AIFunctionFactory, create
+    from aifn.functions.limits import Limits
+    from aifn.functions.marker import tool
+    from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
+    from aifn.functions.parameters import Parameter, ParameterBinding
+    from aifn.functions.results.result_type import to_json_value
+    from aifn.functions.services import Services
+    from aifn.functions.sources import FromContext, FromServices
+    from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
+
+# Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
+# that only marks its tools, does not load pydantic.
+_HOMES = {
+    "AIContent": "functions.content",
+    "AIFunction": "functions.base",
+    "AIFunctionArguments": "functions.arguments",
+    "AIFunctionDeclaration": "functions.base",
+    "AIFunctionFactory": "functions.factory",
+    "AIFunctionFactoryOptions": "functions.options",
+    "AifnError": "functions.errors",
+    "ApprovalRequiredAIFunction": "functions.wrappers",
+    "ArgumentError": "functions.errors",
+    "BindingError": "functions.errors",
+    "CancellationToken": "functions.cancellation",
+    "DataContent": "functions.content",
+    "DefinitionError": "functions.errors",
+    "DelegatingAIFunction": "functions.wrappers",
+    "FromContext": "functions.sources",
+    "FromServices": "functions.sources",
+    "Limits": "functions.limits",
+    "Parameter": "functions.parameters",
+    "ParameterBinding": "functions.parameters",
+    "Problem": "functions.errors",
+    "ResultError": "functions.errors",
+    "SchemaOptions": "functions.options",
+    "SerializerOptions": "functions.options",
+    "ServiceProvider": "functions.arguments",
+    "Services": "functions.services",
+    "TextContent": "functions.content",
+    "ToolError": "functions.errors",
+    "UriContent": "functions.content",
+    "create": "functions.factory",
+    "repair_arguments": "functions.conversion.repair",
+    "to_json_value": "functions.results.result_type",
+    "tool": "functions.marker",
+}
+
+__all__ = [
+    "AIContent",
+    "AIFunction",
+    "AIFunctionArguments",
+    "AIFunctionDeclaration",
+    "AIFunctionFactory",
+    "AIFunctionFactoryOptions",
+    "AifnError",
+    "ApprovalRequiredAIFunction",
+    "ArgumentError",
+    "BindingError",
+    "CancellationToken",
+    "DataContent",
+    "DefinitionError",
+    "DelegatingAIFunction",
+    "FromContext",
+    "FromServices",
+    "Limits",
+    "Parameter",
+    "ParameterBinding",
+    "Problem",
+    "ResultError",
+    "SchemaOptions",
+    "SerializerOptions",
+    "ServiceProvider",
+    "Services",
+    "TextContent",
+    "ToolError",
+    "UriContent",
+    "create",
+    "repair_arguments",
+    "to_json_value",
+    "tool",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'aifn' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"aifn.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,51 @@
+"""The token through which a call is asked to stop."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+
+class CancellationToken:
+    """A request to stop, safe to share between threads.
+
+    A tool receives the token of its call by declaring a parameter of this type. An async tool is
+    cancelled when the token fires; a blocking one has to look.
+    """
+
+    def __init__(self) -> None:
+        self._cancelled = False
+        self._callbacks: dict[object, Callable[[], object]] = {}
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether `cancel` has been called."""
+        return self._cancelled
+
+    def cancel(self) -> None:
+        """Ask every call that holds this token to stop."""
+        self._cancelled = True
+        for key in list(self._callbacks):
+            self._fire(key)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the token fires or `timeout` seconds pass, and say whether it fired."""
+        fired = threading.Event()
+        with self.watching(fired.set):
+            return fired.wait(timeout)
+
+    @contextlib.contextmanager
+    def watching(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Run `callback` once, on the cancelling thread, if the token is fired during the block."""
+        key = object()
+        self._callbacks[key] = callback
+        try:
+            if self._cancelled:
+                self._fire(key)
+            yield
+        finally:
+            self._callbacks.pop(key, None)
+
+    def _fire(self, key: object) -> None:
+        # An atomic pop stands in for a lock, so that a signal handler may cancel too.
+        if callback := self._callbacks.pop(key, None):
+            callback()

@@ -1,0 +1,59 @@
+"""The default argument marshaller: it mends only what can have one meaning."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from aifn.functions import json_text
+from aifn.functions.base import AIFunctionDeclaration, shape_of
+from aifn.functions.errors import ArgumentError
+from aifn.functions.shapes import Shape
+
+
+def repair_arguments(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
+    """Mend a model's arguments by the function's schema, at any depth, leaving the given ones be.
+
+    A string where the schema allows none is read as JSON, once. A choice in another letter case
+    becomes the one choice that it matches. All else is left for validation to judge.
+    """
+    repaired: dict[str, Any] = repair(dict(arguments), shape_of(function))
+    return repaired
+
+
+def repair(value: Any, shape: Shape) -> Any:
+    """Mend one value. What needs no mending comes back as the same object."""
+    if type(value) is str:
+        if "string" in shape.kinds:
+            return value if shape.takes_free_text else _match_choice(value, shape)
+        value = read_as_json(value, shape)
+    if type(value) is dict:
+        shape = shape.narrowed_to(value)
+        members = {key: repair(item, shape.child(str(key))) for key, item in value.items()}
+        return value if all(map(operator.is_, value.values(), members.values())) else members
+    if type(value) in (list, tuple):
+        items = [repair(item, shape.child(index)) for index, item in enumerate(value)]
+        return value if all(map(operator.is_, value, items)) else items
+    return value
+
+
+def read_as_json(text: str, shape: Shape) -> Any:
+    """Give what the text says as JSON, if the shape has a place for that, and else the text."""
+    try:
+        value = json_text.parse(text, refuse_duplicates=True)
+    except ArgumentError:
+        return text
+    return value if not isinstance(value, str) and shape.admits_kind_of(value) else text
+
+
+def read_text(text: str, shape: Shape) -> Any:
+    """Type what a person wrote, as in `k=v`: it stays text wherever text can stand."""
+    return text if shape.takes_free_text or text in shape.choices else read_as_json(text, shape)
+
+
+def _match_choice(text: str, shape: Shape) -> str:
+    if text in shape.choices:
+        return text
+    folded = text.casefold()
+    matches = {c for c in shape.choices if isinstance(c, str) and c.casefold() == folded}
+    return matches.pop() if len(matches) == 1 else text

@@ -1,0 +1,61 @@
+"""The errors that aifn raises.
+
+AifnError
+├── DefinitionError   the callable cannot be a tool
+├── ArgumentError     the arguments were refused; the tool did not run
+├── BindingError      a trusted value is missing or unfit; the tool did not run
+├── ResultError       the tool ran, and its result cannot be JSON
+└── ToolError         raised by a tool, to tell the model something
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class AifnError(Exception):
+    """The base of every error that aifn defines."""
+
+
+class DefinitionError(AifnError):
+    """A callable cannot be made into a tool."""
+
+
+class Problem(NamedTuple):
+    """One thing wrong with a value. The path, such as `lines[0].sku`, is empty for the whole."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class ArgumentError(AifnError):
+    """The arguments were refused before the tool ran. `problems` has every reason."""
+
+    def __init__(self, problems: Iterable[Problem] | str) -> None:
+        self.problems = [Problem("", problems)] if isinstance(problems, str) else list(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class BindingError(AifnError):
+    """A value that the host should supply is missing or unfit. The message never shows it."""
+
+
+class ResultError(AifnError):
+    """The tool ran, but the part of its result at `path` cannot be written as JSON."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message, path)
+        self.message = message
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path or 'the result'} {self.message}"
+
+
+class ToolError(AifnError):
+    """Raise this in a tool to tell the model what went wrong. Its text is meant to be seen."""

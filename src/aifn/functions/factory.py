@@ -1,0 +1,44 @@
+"""`AIFunctionFactory`: the way from a callable to an `AIFunction`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from aifn.functions.base import AIFunction
+from aifn.functions.callable_function import CallableFunction
+from aifn.functions.marker import recorded_options
+from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay
+from aifn.functions.wrappers import ApprovalRequiredAIFunction
+
+
+class AIFunctionFactory:
+    """Creates functions that share some options.
+
+    What `@aifn.tool` recorded wins over the factory's options, and `create`'s win over both.
+    """
+
+    def __init__(self, options: AIFunctionFactoryOptions | None = None, **overrides: Any) -> None:
+        self._options = overlay(options, options_from(overrides))
+
+    def create(
+        self,
+        function: Callable[..., Any],
+        options: AIFunctionFactoryOptions | None = None,
+        **overrides: Any,
+    ) -> AIFunction:
+        """Make an `AIFunction`, leaving the callable as it is.
+
+        Raises:
+            DefinitionError: The callable cannot be a tool. The message says what to change.
+        """
+        merged = overlay(
+            self._options, recorded_options(function), options, options_from(overrides)
+        )
+        created = CallableFunction(function, merged)
+        return ApprovalRequiredAIFunction(created) if merged.requires_approval else created
+
+
+def create(
+    function: Callable[..., Any], options: AIFunctionFactoryOptions | None = None, **overrides: Any
+) -> AIFunction:
+    """Make an `AIFunction` with the default factory."""
+    return AIFunctionFactory().create(function, options, **overrides)

@@ -1,0 +1,117 @@
+"""Calling a factory or a constructor with parameters that no model supplies."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from aifn.functions.binding import VARIADIC, Binding, CallPlan, plan_binding
+from aifn.functions.errors import BindingError
+from aifn.functions.inspection.signature import read_signature
+from aifn.functions.parameters import Binder, Parameter
+from aifn.functions.runtime.call import Call
+from aifn.functions.runtime.lifetime import Lifetime
+from aifn.functions.sources import FromServices
+
+
+class Factory:
+    """Makes a value for a lifetime. Its parameters come from the services unless they are bound."""
+
+    def __init__(
+        self, function: Callable[..., Any], binder: Binder | None = None, *, dispose: bool = False
+    ) -> None:
+        """With `dispose`, what is made is closed by its own `close` or the like."""
+        self._function = function
+        self._dispose = dispose
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.plan = CallPlan(_binding(p, binder) for p in _parameters(function))
+
+    async def make_once(self, call: Call) -> Any:
+        """Give the one value that this factory makes for the call's lifetime."""
+        lifetime = call.lifetime
+        if self not in lifetime.made:
+            args, kwargs = await self._arguments(call)
+            with lifetime.lock:
+                is_mine = self not in lifetime.made
+                if is_mine:
+                    lifetime.made[self] = self._open(self._function(*args, **kwargs), lifetime)
+            if is_mine and self._dispose:
+                await self._adopt(call)
+        made = lifetime.made[self]
+        return await call.wait(made.get()) if isinstance(made, _Pending) else made
+
+    async def _arguments(self, call: Call) -> tuple[list[Any], dict[str, Any]]:
+        if self in call.building:
+            chain = " -> ".join(getattr(f, "name", "") for f in (*call.building, self))
+            raise BindingError(f"services depend on each other in a circle: {chain}")
+        values: dict[str, Any] = {}
+        await self.plan.inject(values, replace(call, building=(*call.building, self)))
+        return self.plan.take_positional(values), values
+
+    def _open(self, made: Any, lifetime: Lifetime) -> Any:
+        """Run a generator up to its `yield`, whether or not it was made a context manager."""
+        if inspect.isgenerator(made):
+            return lifetime.enter(contextlib.contextmanager(lambda: made)())
+        if inspect.isasyncgen(made):
+            manager = contextlib.asynccontextmanager(lambda: made)()
+            return _Pending(self, lifetime, lambda: lifetime.enter_async(manager))
+        if inspect.iscoroutine(made):
+            return _Pending(self, lifetime, lambda: made)
+        core = inspect.unwrap(self._function)
+        if inspect.isgeneratorfunction(core):
+            return lifetime.enter(made)
+        if inspect.isasyncgenfunction(core):
+            return _Pending(self, lifetime, lambda: lifetime.enter_async(made))
+        return made
+
+    async def _adopt(self, call: Call) -> None:
+        try:
+            await call.lifetime.adopt(call.lifetime.made[self], call.wait)
+        except BaseException:
+            del call.lifetime.made[self]
+            raise
+
+
+class _Pending:
+    """A value that an async factory has yet to give. Calls that want it at once share it."""
+
+    def __init__(
+        self, factory: Factory, lifetime: Lifetime, start: Callable[[], Awaitable[Any]]
+    ) -> None:
+        self._factory = factory
+        self._made = lifetime.made
+        self._start = start
+        self._lock = asyncio.Lock()
+        self._value: list[Any] = []
+
+    async def get(self) -> Any:
+        async with self._lock:
+            if not self._value:
+                if self._made.get(self._factory) is not self:
+                    raise BindingError(
+                        f"service factory {self._factory.name} failed in another call"
+                    )
+                try:
+                    self._value.append(await self._start())
+                except BaseException:
+                    del self._made[self._factory]
+                    raise
+                self._made[self._factory] = self._value[0]
+        return self._value[0]
+
+
+def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+    try:
+        inspect.signature(function)
+    except ValueError:  # Written in C, as `dict` is: all that can be done is to call it bare.
+        return []
+    except NameError:
+        pass
+    return [p for p in read_signature(function).parameters if p.kind not in VARIADIC]
+
+
+def _binding(parameter: Parameter, binder: Binder | None) -> Binding:
+    source = plan_binding(parameter, binder).source
+    return Binding(parameter, source or FromServices(), visible=False)

@@ -1,0 +1,1 @@
+"""Reading a callable: its signature, its annotations and its docstring."""

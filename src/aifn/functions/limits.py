@@ -1,0 +1,15 @@
+"""Bounds on what one call may take in and give out."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Input or output past one of these is refused."""
+
+    max_bytes: int = 64 * 1024 * 1024
+    """The size of the arguments, as JSON text."""
+    max_depth: int = 128
+    """Levels of arrays and objects, in the arguments and in the result."""
+    max_items: int = 1_000_000
+    """Items drained from one generator."""

@@ -1,0 +1,100 @@
+"""The options of `AIFunctionFactory`, and how layers of them combine."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from aifn.functions.errors import DefinitionError
+from aifn.functions.limits import Limits
+from aifn.functions.parameters import Binder, chain_binders
+from aifn.functions.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from aifn.functions.arguments import AIFunctionArguments
+    from aifn.functions.base import AIFunctionDeclaration
+    from aifn.functions.cancellation import CancellationToken
+
+ArgumentMarshaller = Callable[[dict[str, Any], "AIFunctionDeclaration"], dict[str, Any]]
+ResultMarshaller = Callable[[Any, Any, "CancellationToken"], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SerializerOptions:
+    """How JSON is read and written. The schemas follow, and a model's own settings stand."""
+
+    omit_nulls: bool = False
+    """Leave out the fields of a result that are null. Lists and dictionaries keep theirs."""
+    unknown_keys: Literal["refuse", "ignore"] = "refuse"
+    """What to do with a key that names no parameter or field. Hidden names are always refused."""
+    camel_case: bool = False
+    """Show the parameter `order_id` as `orderId`, unless it has an alias."""
+
+    def __post_init__(self) -> None:
+        if self.unknown_keys not in ("refuse", "ignore"):
+            raise DefinitionError(
+                f'unknown_keys is "refuse" or "ignore", not {self.unknown_keys!r}'
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchemaOptions:
+    """Changes to the published schemas. They do not change what a call accepts."""
+
+    transform_node: Callable[[dict[str, Any], tuple[str, ...]], dict[str, Any]] | None = None
+    """Takes each type's schema and its path of keywords, children first, and replaces it."""
+    include_schema_keyword: bool = False
+    """Put `$schema` first in each root."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AIFunctionFactoryOptions:
+    """Everything that can be said about a function at its creation. `None` leaves a choice open."""
+
+    name: str | None = None
+    description: str | None = None
+    additional_properties: Mapping[str, Any] | None = None
+    read_only: bool | None = None
+    """The tool changes nothing."""
+    requires_approval: bool | None = None
+    """A person must agree to each call. Once any layer of options says so, it holds."""
+    target: object = None
+    """The instance for a plain `Class.method`. It is never disposed."""
+    create_instance: Callable[[AIFunctionArguments], object] | type | None = None
+    """Makes the instance for each call, which is disposed afterwards."""
+    configure_parameter_binding: Binder | None = None
+    """Asked once for each parameter where its value comes from."""
+    marshal_arguments: ArgumentMarshaller | None = None
+    """Replaces `repair_arguments`. Validation always follows."""
+    marshal_result: ResultMarshaller | None = None
+    """Replaces `to_json_value`. Unless it has `keeps_shape = True`, there is no return schema."""
+    serializer_options: SerializerOptions | None = None
+    schema_options: SchemaOptions | None = None
+    exclude_result_schema: bool | None = None
+    limits: Limits | None = None
+
+
+_NAMES = [field.name for field in dataclasses.fields(AIFunctionFactoryOptions)]
+
+
+def options_from(keywords: Mapping[str, Any]) -> AIFunctionFactoryOptions:
+    """Build options from keyword arguments, pointing out a misspelt one."""
+    for name in keywords.keys() - _NAMES:
+        raise TypeError(f"there is no option {name!r}{did_you_mean(name, _NAMES)}")
+    return AIFunctionFactoryOptions(**keywords)
+
+
+def overlay(*layers: AIFunctionFactoryOptions | None) -> AIFunctionFactoryOptions:
+    """Combine options. Later layers win, but none can undo another's safeguards."""
+    present = [layer for layer in layers if layer is not None]
+    merged = {k: v for layer in present for k, v in vars(layer).items() if v is not None}
+    merged["additional_properties"] = {
+        k: v for layer in present for k, v in (layer.additional_properties or {}).items()
+    }
+    merged["requires_approval"] = any(layer.requires_approval for layer in present)
+    merged["configure_parameter_binding"] = chain_binders(
+        layer.configure_parameter_binding for layer in reversed(present)
+    )
+    return AIFunctionFactoryOptions(**merged)

@@ -1,0 +1,1 @@
+"""Turning what a tool returned into JSON, by its declared type."""

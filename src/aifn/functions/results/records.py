@@ -1,0 +1,101 @@
+"""Reading the declared fields out of whatever a tool returned in a class's place."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, MappingView
+from functools import cached_property
+from typing import Any
+
+import pydantic_core
+
+from aifn.functions.core_schemas import Node, declared_extra, field_list, fields_of
+from aifn.functions.results.leaves import LEAVES
+
+UNSET: Any = pydantic_core.PydanticUndefined
+LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)
+
+
+def is_keyed(value: object) -> bool:
+    """Recognise a mapping, or a database row that works like one."""
+    cls = type(value)
+    return isinstance(value, Mapping) or (hasattr(cls, "keys") and hasattr(cls, "__getitem__"))
+
+
+def could_have_fields(value: object) -> bool:
+    """Say whether a value is more than a scalar or a plain list."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return True
+    return not isinstance(value, LEAVES) and not isinstance(value, LISTS)
+
+
+class Record:
+    """An instance, mapping or object, seen through the fields of a declared class."""
+
+    def __init__(self, node: Node, value: Any) -> None:
+        self.node = node
+        self.value = value
+        self.fields = {n: f for n, f in fields_of(node).items() if not f.get("init_only")}
+        self._is_instance = node["type"] != "typed-dict" and isinstance(value, node["cls"])
+        self._keys = set(value.keys()) if not self._is_instance and is_keyed(value) else None
+
+    def get(self, name: str, field: Node) -> Any:
+        """Give a field's value, or `UNSET`. A mapping may use the name or an alias."""
+        if self._keys is None:
+            return getattr(self.value, name, UNSET)
+        key = next((key for key in _names(name, field) if key in self._keys), None)
+        return UNSET if key is None else self.value[key]
+
+    @cached_property
+    def present(self) -> dict[str, Any]:
+        """The fields that the value has."""
+        values = {name: self.get(name, field) for name, field in self.fields.items()}
+        return {name: value for name, value in values.items() if value is not UNSET}
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The required fields that it lacks."""
+        return [
+            name
+            for name, field in self.fields.items()
+            if name not in self.present
+            and field["schema"]["type"] != "default"
+            and field.get("required", True)
+            and field.get("init", True)
+            and not field.get("serialization_exclude")
+        ]
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Whether it is an object that shares nothing with the class."""
+        return (
+            bool(self.fields) and not self.present and self._keys is None and not self._is_instance
+        )
+
+    def extras(self) -> dict[Any, Any]:
+        """Give the keys beyond the fields, where the class allows any."""
+        if declared_extra(self.node) != "allow":
+            return {}
+        if self._keys is None:
+            return getattr(self.value, "__pydantic_extra__", None) or {}
+        known = {key for name, field in self.fields.items() for key in _names(name, field)}
+        return {key: self.value[key] for key in self.value.keys() if key not in known}  # noqa: SIM118
+
+    def computed_fields(self) -> list[Node]:
+        """List the class's computed fields."""
+        computed: list[Node] = field_list(self.node).get("computed_fields", [])
+        return computed
+
+    @cached_property
+    def instance(self) -> Any:
+        """The value as an instance, for the class's own serializers and computed fields."""
+        if self._is_instance or self.node["type"] == "typed-dict":
+            return self.value
+        cls = self.node["cls"]
+        instance = cls.model_construct() if self.node["type"] == "model" else cls.__new__(cls)
+        for name, value in self.present.items():
+            object.__setattr__(instance, name, value)
+        return instance
+
+
+def _names(name: str, field: Node) -> list[str]:
+    aliases = (field.get(key) for key in ("serialization_alias", "validation_alias", "alias"))
+    return [name, *(alias for alias in aliases if isinstance(alias, str))]

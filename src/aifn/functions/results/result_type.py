@@ -1,0 +1,162 @@
+"""A function's declared result: its schema, and the way to make JSON of it."""
+
+import collections.abc
+import functools
+import typing
+from functools import cached_property
+from typing import Annotated, Any, NoReturn, Self
+
+import pydantic_core
+from pydantic_core import SchemaSerializer
+
+from aifn.functions.content import is_content
+from aifn.functions.core_schemas import Node, split_definitions, with_definitions
+from aifn.functions.inspection.adapters import core_schema_of
+from aifn.functions.inspection.annotations import Namespace
+from aifn.functions.inspection.signature import Signature, split_metadata, text_in
+from aifn.functions.limits import Limits
+from aifn.functions.options import SerializerOptions
+from aifn.functions.parameters import EMPTY
+from aifn.functions.plain import plainness
+from aifn.functions.results.writer import ANY, Writer
+from aifn.functions.schema import generate_schema
+from aifn.functions.shapes import JsonSchema
+
+_abc = collections.abc
+_AWAITED = (_abc.Awaitable, _abc.Coroutine)
+_DRAINED = (
+    _abc.Iterator, _abc.Generator, _abc.AsyncIterable, _abc.AsyncIterator, _abc.AsyncGenerator,
+)  # fmt: skip
+_NEEDS_CARE = "\0"
+
+
+def to_json_value(value: object, declared_type: Any = Any) -> Any:
+    """Make a JSON value of a result, as a function does by default. Content passes through.
+
+    Raises:
+        ResultError: Part of the value cannot be JSON, or a declared field is missing.
+    """
+    try:
+        result_type = _cached_result_type(declared_type, repr(declared_type))
+    except TypeError:  # The annotation holds something unhashable.
+        result_type = ResultType(declared_type)
+    return result_type.to_json_or_content(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_result_type(declared_type: Any, spelling: str) -> "ResultType":
+    """The spelling tells `A | B` from `B | A`, which are equal as keys."""
+    return ResultType(declared_type)
+
+
+class ResultType:
+    """What a function says that it returns, once awaited and drained."""
+
+    def __init__(
+        self,
+        hint: Any,
+        options: SerializerOptions | None = None,
+        limits: Limits | None = None,
+        namespace: Namespace | None = None,
+        *,
+        is_known: bool = True,
+    ) -> None:
+        self.declared = _finished(hint)
+        """`None` for a function that returns nothing, and `Any` for one that does not say."""
+        self._options = options or SerializerOptions()
+        self._limits = limits or Limits()
+        self._schema, is_complete = _best_schema(self.declared, namespace)
+        self._is_known = is_known and is_complete
+        self._root, definitions = split_definitions(self._schema)
+        self._writer = Writer(definitions, self._limits, self._options.omit_nulls)
+
+    @classmethod
+    def of_signature(cls, signature: Signature, options: SerializerOptions, limits: Limits) -> Self:
+        """Resolve a return annotation, keeping as much of it as can be resolved."""
+        annotation, namespace = signature.return_annotation, signature.namespace
+        if annotation is EMPTY:
+            return cls(Any, options, limits, is_known=False)
+        try:
+            hint, is_known = namespace.resolve(annotation), True
+        except Exception:
+            hint, is_known = namespace.resolve_loosely(annotation), False
+        return cls(hint, options, limits, namespace, is_known=is_known)
+
+    @cached_property
+    def json_schema(self) -> JsonSchema | None:
+        """The return schema, if there is a result and it can be described."""
+        if self.declared is None or not self._is_known:
+            return None
+        try:
+            schema = generate_schema(self._schema, "serialization", self._options)
+        except Exception:
+            return None
+        if text := text_in(split_metadata(self.declared)[1]):
+            schema["description"] = text
+        return schema
+
+    def to_json(self, value: object) -> Any:
+        """Make a JSON value, with any content as tagged objects."""
+        return None if self.declared is None else self._writer.to_json(self._root, value)
+
+    def to_json_or_content(self, value: object) -> Any:
+        """Make a JSON value, unless the result is content."""
+        return value if self.declared is not None and is_content(value) else self.to_json(value)
+
+    def plain_text(self, value: object) -> str | None:
+        """Write JSON text in one pass, or give `None` if the value or its type needs care."""
+        if self._plain is None:
+            return None
+        serializer, has_floats = self._plain
+        try:
+            text = serializer.to_json(value, by_alias=True)
+        except pydantic_core.PydanticSerializationError:
+            return None
+        # Inside a model, NaN is written as null.
+        return None if text == b'"\\u0000"' or (has_floats and b"null" in text) else text.decode()
+
+    @cached_property
+    def _plain(self) -> tuple[SchemaSerializer, bool] | None:
+        plain = None if self.declared is None else plainness(self._schema)
+        if plain is None or self._options.omit_nulls or not all(map(_writes_alike, plain.nodes)):
+            return None
+        if len(plain.nodes) > self._limits.max_depth:
+            return None
+        # Only as the member of a union does pydantic check each value's class and fields.
+        otherwise = {"type": "function-plain", "function": lambda _: _NEEDS_CARE}
+        union = {"type": "union", "choices": [self._root, {**ANY, "serialization": otherwise}]}
+        schema = with_definitions(union, split_definitions(self._schema)[1])
+        return SchemaSerializer(schema), plain.has_floats
+
+
+def _writes_alike(node: Node) -> bool:
+    config = node.get("config", {})
+    return not (
+        node["type"] in ("typed-dict", "dataclass")
+        or node.get("computed_fields")
+        or config.get("extra_fields_behavior") == "allow"
+        or any(key.startswith("ser_json") for key in config)
+    )
+
+
+def _finished(hint: Any) -> Any:
+    """Give the type of a result after it has been awaited and drained."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin is Annotated:
+        inner = _finished(arguments[0])
+        return None if inner is None else Annotated[inner, *arguments[1:]]
+    if any(origin is awaited for awaited in _AWAITED):
+        return _finished(arguments[-1]) if arguments else Any
+    if any(origin is drained for drained in _DRAINED):
+        return list[arguments[0] if arguments else Any]  # type: ignore[misc]
+    return None if hint in (None, type(None), NoReturn, typing.Never) else hint
+
+
+def _best_schema(hint: Any, namespace: Namespace | None) -> tuple[Node, bool]:
+    """Build the core schema, and say whether it is whole. Even a part stops leaks."""
+    for loosely in (False, True):
+        try:
+            return core_schema_of(hint, namespace, loosely=loosely), not loosely
+        except Exception:
+            continue
+    return ANY, False

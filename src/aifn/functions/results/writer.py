@@ -1,0 +1,354 @@
+"""Writing a value as JSON by its declared type.
+
+pydantic's serializer trusts a value to be of its type: given a dictionary in a model's place it
+writes every key, and inside a model it turns NaN into null. This walks the same core schema, runs
+the same serializer functions, and trusts nothing.
+"""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import pydantic_core
+from pydantic import BaseModel
+
+from aifn.functions import json_text
+from aifn.functions.content import AIContent
+from aifn.functions.core_schemas import (
+    MAPPINGS,
+    RECORDS,
+    SEQUENCES,
+    Node,
+    field_list,
+    split_definitions,
+    union_members,
+    walk,
+)
+from aifn.functions.errors import ResultError
+from aifn.functions.inspection.adapters import core_schema_of
+from aifn.functions.limits import Limits
+from aifn.functions.results import leaves
+from aifn.functions.results.draining import drain
+from aifn.functions.results.place import ROOT, Place
+from aifn.functions.results.records import LISTS, UNSET, Record, could_have_fields, is_keyed
+from aifn.functions.results.serializers import applies, is_pydantics_own, run_serializer
+from aifn.functions.results.unions import INCOMPLETE, NO_FIT, fit, inner_node, item_nodes
+from aifn.functions.wording import type_name
+
+ANY: Node = {"type": "any"}
+
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_SCALAR_NODES = frozenset({"any", "str", "int", "bool", "float", "none", "literal"})
+_SERIALIZER_FUNCTIONS = ("function-plain", "function-wrap", "to-string", "format")
+_TUPLES = ("tuple", "named-tuple", "call")
+
+
+def any_to_json(value: object, limits: Limits | None = None) -> Any:
+    """Write a value that has no declared type."""
+    return Writer({}, limits or Limits()).to_json(ANY, value)
+
+
+class Writer:
+    """Writes values by the nodes of one core schema."""
+
+    def __init__(
+        self, definitions: Mapping[str, Node], limits: Limits, omit_nulls: bool = False
+    ) -> None:
+        self._definitions = definitions
+        self._limits = limits
+        self._omit_nulls = omit_nulls
+
+    def to_json(self, node: Node, value: object) -> Any:
+        """Write a whole result."""
+        try:
+            return self.write(node, value, ROOT)
+        except RecursionError:
+            raise ResultError("contains itself, or is nested too deeply to write") from None
+
+    def write(self, node: Node, value: Any, place: Place) -> Any:
+        """Write a value by its declared type, or as it is if it is of another."""
+        while True:
+            if (serializer := node.get("serialization")) and applies(serializer, value):
+                return self._write_serialized(node, serializer, value, place)
+            kind = node["type"]
+            if type(value) in _AS_THEY_ARE and kind in _SCALAR_NODES:
+                return value
+            if kind == "nullable" and value is None:
+                return None
+            inner = node["schema"] if kind == "nullable" else inner_node(node, self._definitions)
+            if kind in ("union", "tagged-union"):
+                inner = self._member_for(node, value)
+            if inner is None:
+                return self._write_as(node, value, place)
+            node = inner
+
+    def _member_for(self, union: Node, value: object) -> Node:
+        rated = [(fit(member, value, self._definitions), member) for member in union_members(union)]
+        rating, member = max(rated, key=lambda pair: pair[0])
+        return ANY if rating == NO_FIT else member
+
+    def _write_as(self, node: Node, value: Any, place: Place) -> Any:
+        kind = node["type"]
+        if kind in RECORDS and not isinstance(value, AIContent):
+            return self._write_record(node, value, place)
+        if kind in SEQUENCES or kind in _TUPLES:
+            return self._write_sequence(node, value, place)
+        if kind in MAPPINGS and is_keyed(value):
+            return self._write_members(value, place, node)
+        if kind in ("int", "float") and isinstance(value, Decimal | Fraction):
+            return self.write_any(_as_number(value), place)
+        return self.write_any(value, place)
+
+    def _write_serialized(self, node: Node, serializer: Node, value: Any, place: Place) -> Any:
+        bare = {key: part for key, part in node.items() if key != "serialization"}
+        if serializer["type"] not in _SERIALIZER_FUNCTIONS:
+            return self.write(serializer if serializer["type"] == "any" else bare, value, place)
+        is_own = is_pydantics_own(serializer)
+        if is_own and _holds_secret(bare):
+            return self.write_any(
+                value if value is None or _is_secret(value) else leaves.MASK, place
+            )
+        if (
+            is_own
+            and node["type"] in ("json-or-python", "lax-or-strict")
+            and "schema" in serializer
+        ):
+            return self.write(bare, value, place)  # A collection, which pydantic treats as a list.
+        if node["type"] in ("model", "dataclass") and not is_own:
+            if not could_have_fields(value) or (record := Record(node, value)).is_unrelated:
+                return self.write(bare, value, place)
+            value = self._complete(record, place).instance
+        default = functools.partial(self.write, serializer.get("schema", bare), place=place)
+        try:
+            result = run_serializer(serializer, value, place, default, self._omit_nulls)
+        except (ResultError, RecursionError):
+            raise
+        except Exception as error:
+            if is_own:
+                return self.write(bare, value, place)
+            raise place.error(f"failed in its serializer: {error!r}") from error
+        return self.write(serializer.get("return_schema", ANY), result, place)
+
+    def _write_sequence(self, node: Node, value: Any, place: Place) -> Any:
+        if not isinstance(value, LISTS):
+            item = node.get("items_schema")
+            if isinstance(item, dict) and self._stands_for_record(item, value):
+                return self.write(item, value, place)
+            if isinstance(value, leaves.LEAVES) or is_keyed(value) or _has_own_schema(value):
+                return self.write_any(value, place)
+            plain = iter(value) if _is_plainly_iterable(value) else leaves.as_python(value)
+            if not isinstance(plain, LISTS):
+                return self.write_any(value, place)
+            value = plain
+        items = self._items_of(value, place)
+        nodes = item_nodes(node, len(items))
+        return [self.write(nodes[i] or ANY, item, place.at(i)) for i, item in enumerate(items)]
+
+    def _stands_for_record(self, node: Node, value: object) -> bool:
+        """Spot one row where a list was declared, or the reverse, so that neither can leak."""
+        return could_have_fields(value) and fit(node, value, self._definitions) > INCOMPLETE
+
+    def _items_of(self, value: Any, place: Place) -> list[Any]:
+        self._check_depth(place)
+        if isinstance(value, set | frozenset):
+            try:
+                return sorted(value)  # Sorted, so that a result is the same from run to run.
+            except TypeError:
+                return sorted(value, key=lambda item: json_text.dumps(self.write_any(item, place)))
+        if isinstance(value, list | tuple):
+            return list(value)
+        try:
+            return drain(iter(value), self._limits)
+        except ResultError as error:
+            raise place.error(error.message) from None
+
+    def _write_members(self, value: Any, place: Place, node: Node = ANY) -> dict[str, Any]:
+        self._check_depth(place)
+        keys, values = node.get("keys_schema", ANY), node.get("values_schema", ANY)
+        members: dict[str, Any] = {}
+        for key in value.keys():  # noqa: SIM118 - A database row iterates over its values.
+            text = self._key_text(self.write(keys, key, place))
+            if text in members:
+                raise place.at(text).error("stands for two different keys")
+            members[text] = self.write(values, value[key], place.at(text))
+        return members
+
+    def _key_text(self, key: object) -> str:
+        if isinstance(key, list):
+            return ",".join(map(self._key_text, key))
+        return key if isinstance(key, str) else json_text.dumps(key)
+
+    def _write_record(self, node: Node, value: Any, place: Place) -> Any:
+        config = {"ser_json_bytes": "utf8"} if node["type"] == "model" else dict(place.config)
+        place = place._replace(config=config | node.get("config", {}))
+        if node.get("root_model"):
+            root = value.root if isinstance(value, node["cls"]) else value
+            return self.write(node["schema"], root, place._replace(record=Record(node, value)))
+        if not could_have_fields(value):
+            return self._write_misplaced(node, value, place)
+        record = Record(node, value)
+        if record.is_unrelated and not record.missing:
+            return self.write_any(value, place)
+        self._check_depth(place)
+        return dict(self._write_fields(self._complete(record, place), place))
+
+    def _write_misplaced(self, node: Node, value: Any, place: Place) -> Any:
+        if not isinstance(value, LISTS):
+            return self.write_any(value, place)
+        return [
+            self.write(node if self._stands_for_record(node, item) else ANY, item, place.at(index))
+            for index, item in enumerate(self._items_of(value, place))
+        ]
+
+    def _complete(self, record: Record, place: Place) -> Record:
+        if record.missing:
+            declared = getattr(record.node.get("cls"), "__name__", "its type")
+            raise place.at(record.missing[0]).error(
+                f"is missing: {declared} requires it, and the tool returned "
+                f"{type_name(type(record.value))}"
+            )
+        return record
+
+    def _write_fields(self, record: Record, place: Place) -> Iterator[tuple[str, Any]]:
+        for name, key, node, value in _fields_to_write(record, place):
+            if value is not None or not self._omit_nulls:
+                at = Place((*place.path, key), place.config, record, name)
+                yield key, self.write(node, value, at)
+        if extras := record.extras():
+            extras_node = {"values_schema": field_list(record.node).get("extras_schema", ANY)}
+            yield from self._write_members(extras, place, extras_node).items()
+
+    def write_any(self, value: Any, place: Place) -> Any:
+        """Write a value by what it is."""
+        if type(value) in _AS_THEY_ARE:
+            return value
+        if isinstance(value, leaves.LEAVES):
+            return self._write_leaf(value, place)
+        if _has_own_schema(value):
+            return self._write_instance(value, place)
+        if isinstance(value, Mapping) or (is_keyed(value) and not hasattr(value, "__array__")):
+            return self._write_members(value, place)
+        if isinstance(value, LISTS):
+            return self._write_sequence(ANY, value, place)
+        try:
+            plain = leaves.as_python(value)
+            if plain is value:
+                plain = leaves.write_by_pydantic(value, place.config)
+        except Exception:
+            return self.write_unknown(value, place)
+        return self.write_any(plain, place)
+
+    def write_unknown(self, value: object, place: Place) -> Any:
+        """Deal with a value that has no JSON form."""
+        raise place.error(
+            f"is of type {type_name(type(value))}, which cannot be JSON; return plain data, or "
+            "declare a return type that lists its fields"
+        )
+
+    def _write_leaf(self, value: Any, place: Place) -> Any:
+        if isinstance(value, enum.Enum):
+            return self.write_any(value.value, place)
+        if isinstance(value, float):
+            return leaves.write_float(value)
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, Fraction):
+            return str(value)
+        try:
+            if isinstance(value, leaves.BINARY):
+                return leaves.write_bytes(bytes(value), place.config)
+            if not isinstance(value, complex) and (plain := leaves.as_python(value)) is not value:
+                return (
+                    leaves.write_float(plain)
+                    if isinstance(plain, float)
+                    else (self.write_any(plain, place))
+                )
+            return leaves.write_by_pydantic(value, place.config)
+        except UnicodeDecodeError:
+            raise place.error(
+                "is bytes that are not UTF-8, in a model that writes bytes as text; "
+                'set ser_json_bytes="base64" in its model_config'
+            ) from None
+        except (pydantic_core.PydanticSerializationError, TypeError):
+            return self.write_unknown(value, place)
+
+    def _write_instance(self, value: Any, place: Place) -> Any:
+        if isinstance(value, AIContent):
+            place = place._replace(config={})
+        elif schema := _schema_of_class(value.__class__):
+            root, definitions = split_definitions(schema)
+            writer = type(self)(definitions, self._limits, self._omit_nulls)
+            return writer.write(root, value, place)
+        if not dataclasses.is_dataclass(value):
+            return self.write_unknown(value, place)
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        kept = {name: v for name, v in fields.items() if v is not None or not self._omit_nulls}
+        return self._write_members(kept, place)
+
+    def _check_depth(self, place: Place) -> None:
+        if len(place.path) >= self._limits.max_depth:
+            raise place._replace(path=place.path[:3]).error(
+                "contains itself, or is nested deeper than the limit of "
+                f"{self._limits.max_depth} levels (max_depth)"
+            )
+
+
+def _fields_to_write(record: Record, place: Place) -> Iterator[tuple[str, str, Node, Any]]:
+    for name, field in record.fields.items():
+        value = record.present.get(name, field["schema"].get("default", UNSET))
+        if value is UNSET or value is pydantic_core.MISSING or field.get("serialization_exclude"):
+            continue
+        if not ((exclude_if := field.get("serialization_exclude_if")) and exclude_if(value)):
+            yield name, field.get("serialization_alias", name), field["schema"], value
+    for field in record.computed_fields():
+        name = field["property_name"]
+        key = field.get("alias") or name
+        try:
+            value = record.get(name, field)
+            value = getattr(record.instance, name) if value is UNSET else value
+        except Exception as error:
+            raise place.at(key).error(f"could not be computed: {error!r}") from error
+        if not ((exclude_if := field.get("serialization_exclude_if")) and exclude_if(value)):
+            yield name, key, field["return_schema"], value
+
+
+def _has_own_schema(value: object) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_dataclass or isinstance(value, BaseModel)
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of_class(cls: type) -> Node | None:
+    try:
+        return core_schema_of(cls, loosely=True)
+    except Exception:  # Its fields' types are beyond pydantic, so the values speak for themselves.
+        return None
+
+
+def _is_plainly_iterable(value: object) -> bool:
+    return hasattr(type(value), "__iter__") and not hasattr(type(value), "tolist")
+
+
+def _is_secret(value: object) -> bool:
+    return isinstance(value, leaves.SECRETS)
+
+
+def _holds_secret(node: Node) -> bool:
+    python_side = node.get("python_schema", {})
+    classes = [part.get("cls") for part in walk(python_side)] if python_side else []
+    return node["type"] == "json-or-python" and any(
+        isinstance(cls, type) and issubclass(cls, leaves.SECRETS) for cls in classes[:2]
+    )
+
+
+def _as_number(value: Decimal | Fraction) -> object:
+    """Give an exact number as the plain one that was declared, if no digit is lost."""
+    if isinstance(value, Decimal) and not value.is_finite():
+        return float("nan") if value.is_nan() else float(value)
+    if value == int(value):
+        return int(value)
+    return float(value) if type(value)(repr(float(value))) == value else value

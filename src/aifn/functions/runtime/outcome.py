@@ -1,0 +1,39 @@
+"""A result or an exception, as a value that can cross between threads and tasks."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+
+class Outcome(NamedTuple):
+    """How something ended.
+
+    `SystemExit` and `KeyboardInterrupt` travel in one too: raised in a task or a thread of ours,
+    they would end the loop or the thread instead of reaching the caller.
+    """
+
+    value: Any = None
+    error: BaseException | None = None
+
+    def unwrap(self) -> Any:
+        """Return the value, or raise the exception."""
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def capture(function: Callable[[], object]) -> Outcome:
+    """Call a function and keep whatever comes of it."""
+    try:
+        return Outcome(function())
+    except BaseException as error:
+        return Outcome(error=error)
+
+
+async def settle(awaitable: Awaitable[object]) -> Outcome:
+    """Await something and keep whatever comes of it."""
+    try:
+        return Outcome(await awaitable)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return Outcome(error=error)

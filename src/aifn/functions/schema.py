@@ -1,0 +1,197 @@
+"""JSON schemas that say what aifn really accepts and writes."""
+
+import copy
+import inspect
+import math
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import PydanticInvalidForJsonSchema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import PydanticSerializationError
+
+from aifn.functions.core_schemas import Node, declared_extra, fields_of
+from aifn.functions.errors import ResultError
+from aifn.functions.inspection.annotations import Namespace
+from aifn.functions.inspection.signature import split_metadata, text_in
+from aifn.functions.options import SchemaOptions, SerializerOptions
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.shapes import JsonSchema, Shape
+
+DRAFT = "https://json-schema.org/draft/2020-12/schema"
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+_SCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
+_SCHEMAS = (
+    "items", "additionalProperties", "propertyNames", "contains", "contentSchema",
+    "not", "if", "then", "else",
+)  # fmt: skip
+
+Transform = Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
+
+
+def generate_schema(node: Node, mode: JsonSchemaMode, options: SerializerOptions) -> JsonSchema:
+    """Describe a core schema, as input or as output."""
+    return _Generator(options).describe(node, mode)
+
+
+def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] = ()) -> JsonSchema:
+    """Copy a schema with every schema under it changed, children before their parents."""
+
+    def visit(node: Any, *steps: str) -> Any:
+        if not isinstance(node, dict):
+            return node
+        return change(map_subschemas(node, change, path + steps), path + steps)
+
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _SCHEMA_MAPS:
+            result[keyword] = {name: visit(node, keyword, name) for name, node in value.items()}
+        elif keyword in _SCHEMA_LISTS:
+            result[keyword] = [visit(node, keyword, str(i)) for i, node in enumerate(value)]
+        elif keyword in _SCHEMAS:
+            result[keyword] = visit(value, keyword)
+    return result
+
+
+def apply_schema_options(
+    schema: JsonSchema, options: SchemaOptions, *, is_type: bool = False
+) -> JsonSchema:
+    """Give the schema to publish. The callback sees a root only if that describes a type."""
+    if change := options.transform_node:
+        schema = map_subschemas(copy.deepcopy(schema), change)
+        schema = change(schema, ()) if is_type else schema
+    return {"$schema": DRAFT, **schema} if options.include_schema_keyword else schema
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def __init__(self, options: SerializerOptions) -> None:
+        super().__init__()
+        self._options = options
+        self._class_names: set[str] = set()
+        self._models: list[Node] = []
+
+    def describe(self, node: Node, mode: JsonSchemaMode) -> JsonSchema:
+        schema = self.generate(typing.cast(Any, node), mode)
+        return self._untitled(map_subschemas(schema, lambda child, _: self._untitled(child)))
+
+    def _untitled(self, schema: JsonSchema) -> JsonSchema:
+        """Drop a title that merely repeats the name of a class, and lead with the type."""
+        if schema.get("title") in self._class_names:
+            del schema["title"]
+        return {"type": schema["type"], **schema} if "type" in schema else schema
+
+    def sort(self, value: JsonSchema, parent_key: str | None = None) -> JsonSchema:
+        return value
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, float) and not math.isfinite(dft):
+            raise PydanticSerializationError("JSON has no such number")
+        if isinstance(dft, typing.Iterator):
+            raise PydanticSerializationError("showing an iterator would use it up")
+        try:
+            return any_to_json(dft)
+        except ResultError as error:
+            raise PydanticSerializationError(str(error)) from None
+
+    def union_schema(self, schema: Any) -> JsonSchema:
+        described = super().union_schema(schema)
+        if described.get("anyOf") == []:
+            raise PydanticInvalidForJsonSchema("no member of the union can be described")
+        return described
+
+    def decimal_schema(self, schema: Any) -> JsonSchema:
+        # Older pydantic adds a pattern that its own output, such as "1E+3", breaks.
+        described = super().decimal_schema(schema)
+        for member in described.get("anyOf", [described]):
+            member.pop("pattern", None)
+        return described
+
+    def bytes_schema(self, schema: Any) -> JsonSchema:
+        config = self._models[-1].get("config", {}) if self._models else {}
+        if self.mode == "serialization" and self._models:
+            return super().bytes_schema(schema)
+        if self.mode == "validation" and config.get("val_json_bytes") == "hex":
+            return {"type": "string", "contentEncoding": "base16"}
+        described: JsonSchema = {"type": "string", "contentEncoding": "base64"}
+        for bound, keyword in (("min_length", "minLength"), ("max_length", "maxLength")):
+            if bound in schema:
+                described[keyword] = 4 * math.ceil(schema[bound] / 3)
+        return described
+
+    def enum_schema(self, schema: Any) -> JsonSchema:
+        self._class_names.add(schema["cls"].__name__)
+        return super().enum_schema(schema)
+
+    def model_schema(self, schema: Any) -> JsonSchema:
+        self._models.append(schema)
+        try:
+            return self._record(schema, super().model_schema(schema))
+        finally:
+            self._models.pop()
+
+    def dataclass_schema(self, schema: Any) -> JsonSchema:
+        return self._record(schema, super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchema:
+        return self._record(schema, super().typed_dict_schema(schema))
+
+    def _record(self, record: Node, described: JsonSchema) -> JsonSchema:
+        self._class_names.add(getattr(record.get("cls"), "__name__", ""))
+        if record.get("root_model") or "properties" not in described:
+            return described
+        self._add_annotated_text(record, described["properties"])
+        if declared_extra(record) is None:
+            described.pop("additionalProperties", None)
+            if self.mode == "validation" and self._options.unknown_keys == "refuse":
+                described["additionalProperties"] = False
+        if self.mode == "serialization" and self._options.omit_nulls:
+            self._make_nullable_optional(described)
+        return described
+
+    def _add_annotated_text(self, record: Node, properties: JsonSchema) -> None:
+        """Describe fields written as `Annotated[int, "text"]`, which pydantic passes over."""
+        for name, field in fields_of(record).items():
+            key = field.get(f"{self.mode}_alias", name)
+            schema = properties.get(key if isinstance(key, str) else name)
+            if schema is None or "description" in schema:
+                continue
+            if text := text_in(_field_metadata(record.get("cls"), name)):
+                schema["description"] = text
+
+    def _make_nullable_optional(self, described: JsonSchema) -> None:
+        properties = described["properties"]
+        always = [
+            name
+            for name in described.pop("required", ())
+            if "null" not in Shape([self._resolved(properties[name])], {}).kinds
+        ]
+        if always:
+            described["required"] = always
+
+    def _resolved(self, schema: JsonSchema) -> JsonSchema:
+        try:
+            return self.resolve_ref_schema(schema)
+        except (KeyError, RuntimeError):  # A record that is still being described.
+            return {"type": "object"}
+
+
+def _field_metadata(cls: Any, name: str) -> tuple[Any, ...]:
+    if name in getattr(cls, "__pydantic_fields__", ()):
+        field = cls.__pydantic_fields__[name]
+        return (*field.metadata, *split_metadata(field.annotation)[1])
+    for base in getattr(cls, "__mro__", ()):
+        try:
+            hint = Namespace(base, base).resolve(inspect.get_annotations(base)[name])
+        except Exception:  # Not this class's field, or not one that can be read from here.
+            continue
+        while typing.get_origin(hint) in (typing.Required, typing.NotRequired):
+            hint = typing.get_args(hint)[0]
+        return split_metadata(hint)[1]
+    return ()
