@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from aifn.console.console import Console
     from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.base import AIFunction, AIFunctionDeclaration
     from aifn.functions.cancellation import CancellationToken
@@ -25,8 +26,11 @@ if TYPE_CHECKING:
     from aifn.functions.parameters import Parameter, ParameterBinding
     from aifn.functions.results.result_type import to_json_value
     from aifn.functions.services import Services
+    from aifn.functions.shapes import Shape
     from aifn.functions.sources import FromContext, FromServices
     from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
+    from aifn.host.hookspecs import hookimpl
+    from aifn.host.host import Host
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
 # that only marks its tools, does not load pydantic.
@@ -42,11 +46,13 @@ _HOMES = {
     "ArgumentError": "functions.errors",
     "BindingError": "functions.errors",
     "CancellationToken": "functions.cancellation",
+    "Console": "console.console",
     "DataContent": "functions.content",
     "DefinitionError": "functions.errors",
     "DelegatingAIFunction": "functions.wrappers",
     "FromContext": "functions.sources",
     "FromServices": "functions.sources",
+    "Host": "host.host",
     "Limits": "functions.limits",
     "Parameter": "functions.parameters",
     "ParameterBinding": "functions.parameters",
@@ -56,10 +62,12 @@ _HOMES = {
     "SerializerOptions": "functions.options",
     "ServiceProvider": "functions.arguments",
     "Services": "functions.services",
+    "Shape": "functions.shapes",
     "TextContent": "functions.content",
     "ToolError": "functions.errors",
     "UriContent": "functions.content",
     "create": "functions.factory",
+    "hookimpl": "host.hookspecs",
     "repair_arguments": "functions.conversion.repair",
     "to_json_value": "functions.results.result_type",
     "tool": "functions.marker",
@@ -77,11 +85,13 @@ __all__ = [
     "ArgumentError",
     "BindingError",
     "CancellationToken",
+    "Console",
     "DataContent",
     "DefinitionError",
     "DelegatingAIFunction",
     "FromContext",
     "FromServices",
+    "Host",
     "Limits",
     "Parameter",
     "ParameterBinding",
@@ -91,10 +101,12 @@ __all__ = [
     "SerializerOptions",
     "ServiceProvider",
     "Services",
+    "Shape",
     "TextContent",
     "ToolError",
     "UriContent",
     "create",
+    "hookimpl",
     "repair_arguments",
     "to_json_value",
     "tool",

@@ -7,7 +7,7 @@ from typing import Any
 
 from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.errors import DefinitionError
+from aifn.functions.errors import BindingError, DefinitionError
 from aifn.functions.inspection.signature import default_value
 from aifn.functions.parameters import Binder, Parameter, ParameterBinding, merge_bindings
 from aifn.functions.runtime.call import Call
@@ -100,9 +100,11 @@ class CallPlan:
         """Add the values that do not come from the model, left to right."""
         for parameter, source in self.injected:
             value = await source.resolve(parameter, call)
-            if value is ABSENT:
+            if value is ABSENT or value is parameter.default:
                 if parameter.has_default:
                     values[parameter.name] = default_value(parameter)
+                elif parameter.kind not in VARIADIC:
+                    raise BindingError(f"parameter '{parameter.name}' was given no value")
             elif parameter.kind is _Kind.VAR_KEYWORD:
                 values.update(value)
             else:

@@ -238,6 +238,11 @@ def raised_by_tool(error: BaseException) -> bool:
     return traceback is not None
 
 
+def what_the_tool_raised(error: BaseException) -> BaseException:
+    """Give an exception as the tool raised it."""
+    return error.stop if isinstance(error, _StopIterationError) else error
+
+
 class _StopIterationError(RuntimeError):
     """Carries a tool's `StopIteration`, which no coroutine can pass on."""
 

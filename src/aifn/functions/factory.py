@@ -30,11 +30,14 @@ class AIFunctionFactory:
         Raises:
             DefinitionError: The callable cannot be a tool. The message says what to change.
         """
-        merged = overlay(
-            self._options, recorded_options(function), options, options_from(overrides)
-        )
-        created = CallableFunction(function, merged)
-        return ApprovalRequiredAIFunction(created) if merged.requires_approval else created
+        layers = self._options, recorded_options(function), options, options_from(overrides)
+        return create_with(function, overlay(*layers))
+
+
+def create_with(function: Callable[..., Any], options: AIFunctionFactoryOptions) -> AIFunction:
+    """Make an `AIFunction` by these options alone."""
+    created = CallableFunction(function, options)
+    return ApprovalRequiredAIFunction(created) if options.requires_approval else created
 
 
 def create(

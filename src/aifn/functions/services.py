@@ -27,6 +27,11 @@ class Lasting:
         self._lifetime = Lifetime()
         self._context = context
 
+    @property
+    def is_open(self) -> bool:
+        """Whether anything has been made since the last close."""
+        return bool(self._lifetime.made)
+
     def as_call(self, provider: ServiceProvider | None, wait: Wait) -> Call:
         """Stand in for a call while making a lasting service, which must keep no call's values."""
         arguments = AIFunctionArguments(context=self._context, services=provider)

@@ -186,6 +186,8 @@ def _brackets(text: str | bytes) -> int:
 
 def _undescribable(parameter: Parameter, error: Exception) -> str:
     name, kind = parameter.name, type_name(parameter.annotation)
+    if isinstance(error, DefinitionError):
+        return f"parameter '{name}': {error}"
     reason = str(error).partition("\n")[0].rstrip(".")
     is_opaque = "Cannot generate a JsonSchema" in reason or "no member" in reason
     fault = "which a model cannot send as JSON" if is_opaque else f"which cannot be read ({reason})"

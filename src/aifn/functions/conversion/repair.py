@@ -12,10 +12,11 @@ from aifn.functions.shapes import Shape
 
 
 def repair_arguments(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
-    """Mend a model's arguments by the function's schema, at any depth, leaving the given ones be.
+    """Mend what can have only one meaning, by the function's schema and at any depth.
 
     A string where the schema allows none is read as JSON, once. A choice in another letter case
-    becomes the one choice that it matches. All else is left for validation to judge.
+    becomes the one choice that it matches. All else is left for validation to judge, and the
+    dictionary that was given is not changed.
     """
     repaired: dict[str, Any] = repair(dict(arguments), shape_of(function))
     return repaired

@@ -48,23 +48,24 @@ class CallingThread:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if "_loop" not in vars(self):
+        if "loop" not in vars(self):
             return
-        with contextlib.closing(self._loop):
-            leftovers = asyncio.all_tasks(self._loop)
+        with contextlib.closing(self.loop):
+            leftovers = asyncio.all_tasks(self.loop)
             for task in leftovers:
                 task.cancel()
             self.run(_wind_down(leftovers))
 
     @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The event loop, which is made when it is first needed."""
         return asyncio.new_event_loop()
 
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something. The blocking tools that it awaits run on this thread."""
         with pinned_to(self):
-            task = self._loop.create_task(settle(awaitable))
-        task.add_done_callback(lambda _: self._loop.stop())
+            task = self.loop.create_task(settle(awaitable))
+        task.add_done_callback(lambda _: self.loop.stop())
         try:
             self._serve_until_done(task)
         except (KeyboardInterrupt, SystemExit):
@@ -82,7 +83,7 @@ class CallingThread:
                     outcome = capture(job)
                 deliver(outcome)
             else:
-                self._loop.run_forever()
+                self.loop.run_forever()
 
     @contextlib.contextmanager
     def _loop_lent(self) -> Iterator[None]:
@@ -90,29 +91,29 @@ class CallingThread:
 
         def keep_running() -> None:
             while not returned.is_set():
-                self._loop.run_forever()
+                self.loop.run_forever()
 
         def give_back() -> None:
             returned.set()
-            self._loop.stop()
+            self.loop.stop()
 
         helper = threading.Thread(target=keep_running, name="aifn-loop", daemon=True)
         helper.start()
         try:
             yield
         finally:
-            self._loop.call_soon_threadsafe(give_back)
+            self.loop.call_soon_threadsafe(give_back)
             helper.join()
 
     def submit(self, job: Job, deliver: Deliver) -> None:
         self._jobs.append((job, deliver))
-        self._loop.stop()
+        self.loop.stop()
 
     def call(self, job: Callable[[], _T]) -> _T:
         return job()
 
     def serves_this_loop(self) -> bool:
-        return asyncio.get_running_loop() is vars(self).get("_loop")
+        return asyncio.get_running_loop() is vars(self).get("loop")
 
     def release(self) -> None:
         self.abandoned = False

@@ -1,0 +1,93 @@
+"""The `lenient` argument marshaller: the default repairs, and the habits of small models."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import aifn
+
+_BOOLEANS = {
+    **dict.fromkeys(("yes", "y", "true", "on"), True),
+    **dict.fromkeys(("no", "n", "false", "off"), False),
+}
+_USUAL_WRAPPERS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
+_MOST_ROUNDS = 32
+
+
+def lenient(arguments: dict[str, Any], function: aifn.AIFunctionDeclaration) -> dict[str, Any]:
+    """Also mend key case, yes and no, a lone value for a list, and a wrapping object."""
+    shape = aifn.Shape.of(function.json_schema)
+    if (
+        arguments.get("name") == function.name
+        and len(arguments) == 2
+        and "name" not in shape.properties
+    ):
+        without_name = {key: value for key, value in arguments.items() if key != "name"}
+        arguments = without_name if _wrapped(without_name, shape) is not None else arguments
+    # One mending can uncover the next: JSON in a string, under a misspelt key, inside a wrapper.
+    for _ in range(_MOST_ROUNDS):
+        repaired = aifn.repair_arguments(arguments, function)
+        arguments = _mend(repaired, shape)
+        if arguments == repaired:
+            break
+    return arguments
+
+
+def _mend(value: Any, shape: aifn.Shape) -> Any:
+    if type(value) is str and "boolean" in shape.kinds and "string" not in shape.kinds:
+        value = _BOOLEANS.get(value.strip().casefold(), value)
+    if _is_lone_item(value, shape):
+        return [value]
+    if type(value) is list:
+        return [_mend(item, shape.child(index)) for index, item in enumerate(value)]
+    if type(value) is not dict or "object" not in shape.kinds:
+        return value
+    if (renamed := _renamed(value, shape)).keys() != value.keys():
+        return renamed
+    if (inner := _wrapped(value, shape)) is not None:
+        return inner
+    shape = shape.narrowed_to(value)
+    return {key: _mend(item, shape.child(key)) for key, item in value.items()}
+
+
+def _is_lone_item(value: object, shape: aifn.Shape) -> bool:
+    if "array" not in shape.kinds or shape.admits_kind_of(value):
+        return False
+    if isinstance(value, str):  # A list that failed to parse is not one item, nor is "" any.
+        return bool(value.strip()) and not value.lstrip().startswith("[")
+    return isinstance(value, int | float | dict)
+
+
+def _folded(key: str) -> str:
+    return re.sub(r"[\s_-]", "", str(key)).casefold()
+
+
+def _renamed(members: dict[str, Any], shape: aifn.Shape) -> dict[str, Any]:
+    """Rename each key that has no place of its own and could be only one of the named keys."""
+    names = Counter(map(_folded, shape.properties))
+    given = Counter(map(_folded, members))
+    meant = {_folded(name): name for name in shape.properties}
+
+    def name_for(key: str) -> str:
+        is_plain = names[_folded(key)] == given[_folded(key)] == 1
+        return meant[_folded(key)] if is_plain and not shape.child(key).kinds else key
+
+    return {name_for(key): value for key, value in members.items()}
+
+
+def _wrapped(members: dict[str, Any], shape: aifn.Shape) -> dict[str, Any] | None:
+    """Give the object inside `{"arguments": {...}}`, where that key has no place of its own."""
+    if len(members) != 1:
+        return None
+    [(key, inner)] = members.items()
+    if shape.child(key).kinds:
+        return None
+    if isinstance(inner, str):
+        schema = {"properties": {"inner": {"type": "object"}}}
+        holder = aifn.AIFunctionDeclaration("wrapper", json_schema=schema)
+        inner = aifn.repair_arguments({"inner": inner}, holder)["inner"]
+    if not isinstance(inner, dict):
+        return None
+    names = set(map(_folded, shape.properties))
+    is_wrapper = _folded(key) in _USUAL_WRAPPERS or (inner and set(map(_folded, inner)) <= names)
+    return inner if is_wrapper else None

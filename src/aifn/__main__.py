@@ -1,0 +1,5 @@
+"""`python -m aifn`."""
+
+from aifn.cli.main import main
+
+main()

@@ -1,0 +1,110 @@
+"""`aifn invoke`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from aifn.cli.completion import complete_item, complete_target
+from aifn.cli.shared import AsJson
+from aifn.console import output as files
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.items import apply_items
+from aifn.console.preview import preview
+from aifn.console.reading import read_arguments
+from aifn.functions.base import shape_of
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.wording import join
+from aifn.host.errors import TargetError
+from aifn.host.host import Host, unwrap
+from aifn.host.hosted import HostedFunction
+
+_LONGEST_TIMEOUT = 365 * 24 * 3600
+
+
+def invoke(
+    console: Console,
+    target: Annotated[
+        str,
+        typer.Argument(
+            help="namespace.tool, pkg.module.function or file.py:function.",
+            autocompletion=complete_target,
+        ),
+    ],
+    items: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Arguments as k=v, k:=json, k=@file or a.b[0]=v. They override --args.",
+            autocompletion=complete_item,
+            show_default=False,
+        ),
+    ] = None,
+    args: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Read the arguments from a JSON file, or - for stdin."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what the tool would be given; call nothing.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop the call after this long.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the result to a file."),
+    ] = None,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="Open the debugger if the tool fails.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Call a tool, and print its result."""
+    if timeout is not None and not (math.isfinite(timeout) and 0 < timeout <= _LONGEST_TIMEOUT):
+        raise Failure("usage", "--timeout takes a number of seconds above zero, up to a year")
+    function = _one_function(console.host, target)
+    arguments = read_arguments(args, function.limits) if args is not None else {}
+    apply_items(arguments, items or (), shape_of(function), function.limits)
+    if dry_run:
+        console.show(preview(function, arguments))
+        return
+    if output:
+        files.check_writable(output)
+    console.approve(function, arguments, yes)
+    with console.calling(function, timeout):
+        result = console.run(_call_and_close(console, function, arguments))
+    if output:
+        _save(console, result, function, output)
+    else:
+        console.show(result, function)
+
+
+def _one_function(host: Host, target: str) -> HostedFunction:
+    found = host.targets.find(target)
+    if not found.is_single:
+        names = join([tool.target for tool in found.tools])
+        raise TargetError(f"{target} holds tools, and invoke takes one; choose {names}")
+    return unwrap(host.build(found.tools)[0])
+
+
+async def _call_and_close(console: Console, function: HostedFunction, arguments: Any) -> Any:
+    """Close the host before there is a result to show, so that a failed clean-up fails the call."""
+    async with console.host:
+        return await function.invoke(arguments, cancellation=console.cancellation)
+
+
+def _save(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
+    try:
+        written, rest = files.save(result, function, path)
+    except OSError as error:
+        if not console.as_json:  # The tool has done its work, so its result must not be lost.
+            console.terminal.print_json(any_to_json(result, function.limits))
+        raise Failure("output", f"cannot write to {path}: {error.strerror}") from None
+    console.terminal.tell(f"wrote {join([str(file) for file in written], 'and')}")
+    console.point_out_mismatches(result, function)
+    if console.as_json or (isinstance(rest, list) and len(rest) > len(written)):
+        console.show({"file": str(path)} if rest is None else rest)

@@ -1,0 +1,88 @@
+"""The entry point: the built-in commands, and plugins' commands when they are needed."""
+
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from aifn.cli.invoke import invoke
+from aifn.cli.listing import list_tools
+from aifn.cli.new_plugin import new_plugin
+from aifn.cli.plugin_commands import plugin_commands
+from aifn.cli.plugins import plugins
+from aifn.cli.schema import schema
+from aifn.cli.shared import as_command
+from aifn.console.failures import Failure, failure_of
+from aifn.console.terminal import Terminal
+from aifn.functions.errors import AifnError
+
+BUILT_IN: dict[str, Callable[..., object]] = {
+    "list": list_tools,
+    "schema": schema,
+    "invoke": invoke,
+    "plugins": plugins,
+    "new-plugin": new_plugin,
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"aifn {metadata.version('aifn-kit')}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Test the tools that you give to language models, without a model or a server."""
+
+
+def _build_app(arguments: list[str]) -> typer.Typer:
+    """Register only the command that was named, if that is built in: plugins cost time to ask."""
+    app = typer.Typer(
+        callback=_top,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    name = arguments[0] if arguments else None
+    warned: set[str] = set()
+    for each, function in BUILT_IN.items():
+        if each == name or name not in BUILT_IN:
+            app.command(each)(as_command(function, warned))
+    if name not in (*BUILT_IN, "--version"):
+        for each, command in plugin_commands(arguments, BUILT_IN, warned).items():
+            app.command(each)(command)
+    return app
+
+
+def main() -> NoReturn:
+    """Run the command line."""
+    arguments = sys.argv[1:]
+    wants_json = "--json" in arguments
+    try:
+        code: Any = _build_app(arguments)(prog_name="aifn", standalone_mode=False)
+    except typer.Abort:
+        code = Failure("interrupted", "interrupted").exit_code
+    except typer.TyperException as error:
+        code = _report(_usage_failure(error), wants_json) if arguments else 2
+    except (AifnError, KeyboardInterrupt) as error:
+        code = _report(failure_of(error), wants_json)
+    sys.exit(code if isinstance(code, int) else 0)
+
+
+def _usage_failure(error: Any) -> Failure:
+    context = getattr(error, "ctx", None)
+    where = f" See: {context.command_path} --help" if context else ""
+    return Failure("usage", f"{error.format_message()}{where}")
+
+
+def _report(failure: Failure, as_json: bool) -> int:
+    failure.report(Terminal.as_it_is(), as_json=as_json)
+    return failure.exit_code

@@ -1,0 +1,114 @@
+"""What every command has in common: the shared flags, a console, and one way to fail."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.terminal import Terminal
+from aifn.functions.callable_function import raised_by_tool
+
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object, for success and failure alike.")
+]
+
+
+def _flag(name: str, metavar: str, text: str, kind: Any = list[str]) -> inspect.Parameter:
+    option = typer.Option(
+        f"--{name}", metavar=metavar, help=text, rich_help_panel="Settings", show_default=False
+    )
+    return inspect.Parameter(
+        f"aifn_{name.replace('-', '_')}",
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+_FLAGS = [
+    _flag("bind", "NAME=VALUE", "Hide a parameter, and give it this value."),
+    _flag("provide", "NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
+    _flag("context", "KEY=VALUE", "Put a trusted value in the context."),
+    _flag("binder", "NAME", "Ask this binder about each parameter."),
+    _flag("arg-marshaller", "NAME", "Repair the arguments this way.", str),
+    _flag("result-marshaller", "NAME", "Write the result this way.", str),
+    _flag("plugin", "MODULE|FILE", "Load a plugin that is not installed."),
+    _flag("disable", "NAME", "Leave out a plugin or a distribution."),
+    _flag("limit", "NAME=N", "Set max_bytes, max_depth or max_items."),
+    _flag("profile", "NAME", "Use this profile of pyproject.toml.", str),
+]
+_PAIRS = ("bind", "provide", "context", "limit")
+
+
+def as_command(function: Callable[..., Any], warned: set[str]) -> Callable[..., Any]:
+    """Give Typer a command. One that takes a `Console` gets that, and the shared flags."""
+    hints = typing.get_type_hints(function, {**_globals(function), "Console": Console}, {}, True)
+    written = inspect.signature(function).parameters.values()
+    parameters = [p.replace(annotation=hints.get(p.name, p.annotation)) for p in written]
+    slot = next((p.name for p in parameters if p.annotation is Console), None)
+    if slot is None and not inspect.iscoroutinefunction(function):
+        return function
+
+    @functools.wraps(function)
+    def command(**given: Any) -> None:
+        flags = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in _FLAGS}
+        terminal = Terminal.take_over() if slot else Terminal.as_it_is()
+        settings: dict[str, Any] = {}
+        console = Console(terminal, settings, as_json=bool(given.get("as_json")), warned=warned)
+        try:
+            with console.supervised():
+                settings |= _settings(flags)
+                result = function(**given, **({slot: console} if slot else {}))
+                if inspect.isawaitable(result):
+                    console.run(result)
+        except BaseException as error:
+            raise typer.Exit(_exit_code(error, console, debug=bool(given.get("pdb")))) from None
+        if terminal.has_lost_output:
+            raise typer.Exit(1)
+
+    own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name != slot]
+    command.__signature__ = inspect.Signature(own + _FLAGS * bool(slot))  # type: ignore[attr-defined]
+    command.__annotations__ = {
+        p.name: p.annotation for p in own + _FLAGS if p.annotation is not p.empty
+    }
+    del command.__wrapped__
+    return command
+
+
+def _globals(function: Callable[..., Any]) -> dict[str, Any]:
+    return getattr(inspect.unwrap(function), "__globals__", {})
+
+
+def _settings(flags: dict[str, Any]) -> dict[str, Any]:
+    return {k: _pairs(k, v) if k in _PAIRS else v for k, v in flags.items() if v is not None}
+
+
+def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not key or not equals:  # The text is left out, since it may be the secret itself.
+            raise Failure("usage", f"--{flag} takes NAME=VALUE")
+        if key in pairs:
+            raise Failure("usage", f"--{flag} {key} is given twice")
+        pairs[key] = value
+    return pairs
+
+
+def _exit_code(error: BaseException, console: Console, *, debug: bool) -> int:
+    if not raised_by_tool(error):
+        if isinstance(error, typer.Exit):
+            return error.exit_code
+        if isinstance(error, typer.TyperException | typer.Abort):
+            raise error
+    failure = console.report(error)
+    if debug and failure.culprit and failure.culprit.__traceback__:
+        import pdb
+
+        pdb.post_mortem(failure.culprit.__traceback__)
+    return failure.exit_code

@@ -1,0 +1,164 @@
+"""`Console`: what a command gets from aifn, whether it is built in or a plugin's."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+
+from aifn.console.failures import Failure, failure_of
+from aifn.console.mismatches import mismatches
+from aifn.console.output import holds_bytes
+from aifn.console.preview import converted_arguments
+from aifn.console.spinner import Spinner
+from aifn.console.stopping import Stopper
+from aifn.console.terminal import Terminal
+from aifn.functions import json_text
+from aifn.functions.base import AIFunction
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.content import DataContent, is_content
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.runtime.calling_thread import CallingThread
+from aifn.host.host import Host
+from aifn.host.hosted import HostedFunction
+from aifn.host.settings import Settings
+
+_T = TypeVar("_T")
+
+
+class Console:
+    """A host built from the shared flags, with aifn's way of asking, calling and showing."""
+
+    def __init__(
+        self, terminal: Terminal, settings: Mapping[str, Any], *, as_json: bool, warned: set[str]
+    ) -> None:
+        self.terminal = terminal
+        self.as_json = as_json
+        self._settings = settings
+        self._warned = warned
+        self._thread = CallingThread()
+        self._stopper = Stopper(self._end_now)
+        self._spinner: Spinner | None = None
+        self._verdict = threading.Lock()
+
+    @cached_property
+    def host(self) -> Host:
+        """The host. Its tools run on the main thread, where signals and debuggers work."""
+        return Host(Settings.load(**self._settings), worker=self._thread, warn=self.warn)
+
+    @property
+    def cancellation(self) -> CancellationToken:
+        """Fires on Ctrl-C, SIGTERM or a timeout, a moment before the command is interrupted."""
+        return self._stopper.token
+
+    def run(self, awaitable: Awaitable[_T]) -> _T:
+        """Await something from a command that is not async, on the loop that the tools share."""
+        return self._thread.run(awaitable)
+
+    def approve(
+        self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
+    ) -> None:
+        """Return if the call may go ahead. A person is asked only about valid arguments.
+
+        Raises:
+            AifnError: It needs approval, and the person declined or there is none to ask.
+        """
+        if yes or not function.requires_approval:
+            return
+        shown = json_text.dumps(converted_arguments(function, arguments), indent=2)
+        name = getattr(function, "target", function.name)
+        if not self.terminal.is_interactive:
+            raise Failure("approval", f"{name} requires approval; pass --yes to give it")
+        self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
+        self.terminal.err.write("Call it? [y/N] ")
+        self.terminal.err.flush()
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Failure("approval", f"approval was not given, and {name} did not run")
+
+    @contextlib.contextmanager
+    def calling(self, function: AIFunction, timeout: float | None = None) -> Iterator[None]:
+        """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
+        self._spinner = Spinner(self.terminal.err, getattr(function, "target", function.name))
+        with self._stopper.calling(timeout, self._thread.loop), self._spinner.turning():
+            yield
+        if self._stopper.failure:  # A tool that stopped when it was asked to has not succeeded.
+            raise self._stopper.failure
+
+    def show(self, result: Any, function: AIFunction | None = None) -> None:
+        """Write a result to standard output, and say where it is not of its declared type."""
+        hosted = function.find(HostedFunction) if function else None
+        value = any_to_json(result, function.limits if function else None)
+        if self.as_json:
+            self.terminal.print_json({"ok": True, "result": value})
+        elif isinstance(result, str) and hosted and hosted.writes_text:
+            self.terminal.print_text(result)
+        elif self.terminal.out.isatty():
+            self.terminal.print_json(_summarised(result, value, hosted))
+        else:
+            self.terminal.print_json(value)
+        if function:
+            self.point_out_mismatches(result, function)
+
+    def point_out_mismatches(self, result: Any, function: AIFunction) -> None:
+        """Warn of each place where a result breaks the function's return schema."""
+        if (schema := function.return_json_schema) and not is_content(result):
+            for problem in mismatches(any_to_json(result, function.limits), schema):
+                self.warn(f"{problem.path} is {problem.message}")
+
+    def warn(self, message: str) -> None:
+        """Write a warning to standard error, once however often it is given."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self.terminal.tell(message, "warning")
+
+    @contextlib.contextmanager
+    def supervised(self) -> Iterator[None]:
+        """Run a command: watch for signals, close the host, and stop for good when told to."""
+        try:
+            with self._stopper, self._thread:
+                try:
+                    yield
+                except BaseException as error:
+                    self._close_host(error)
+                    raise
+                self._close_host(None)
+        finally:
+            if self._stopper.failure:
+                self._end_now(self._stopper.failure)
+
+    def _close_host(self, error: BaseException | None) -> None:
+        if "host" in vars(self) and self.host.is_open:
+            self.run(self.host.__aexit__(type(error), error, None))
+
+    def _end_now(self, failure: Failure) -> NoReturn:
+        """Report and exit without waiting for threads. Two threads may get here; one speaks."""
+        self._verdict.acquire()
+        try:
+            if self._spinner:
+                self._spinner.stop()
+            self.report(failure)
+        finally:
+            os._exit(failure.exit_code)
+
+    def report(self, error: BaseException) -> Failure:
+        """Show an error the way that every command does, and give what it was taken for."""
+        failure = failure_of(error)
+        failure.report(self.terminal, as_json=self.as_json)
+        return failure
+
+
+def _summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:
+    """Put a few words in place of binary data, which is no use on a screen."""
+    if function and holds_bytes(result, function) and len(result) > 100:
+        return _in_place_of(len(result.rstrip("=")) * 3 // 4)
+    if isinstance(result, DataContent):
+        return value | {"data": _in_place_of(len(result.data))}
+    if is_content(result) and isinstance(result, list | tuple):
+        return [_summarised(part, item, None) for part, item in zip(result, value, strict=True)]
+    return value
+
+
+def _in_place_of(size: int) -> str:
+    return f"<{size:,} bytes; save them with --output FILE>"

@@ -1,0 +1,78 @@
+"""Tracebacks that show the user's code and none of the machinery that called it."""
+
+import asyncio
+import contextlib
+import importlib
+import selectors
+import sys
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import pluggy
+import pydantic
+import typer
+
+import aifn
+
+_MACHINERY = (
+    *(
+        f"{Path(str(p.__file__)).parent}/"
+        for p in (aifn, asyncio, importlib, pluggy, pydantic, typer)
+    ),
+    contextlib.__file__,
+    selectors.__file__,
+    threading.__file__,
+    "<frozen ",
+)
+
+
+def _users(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
+    kept = [f for f in frames if not Path(f.filename).as_posix().startswith(_MACHINERY)]
+    return traceback.StackSummary.from_list(kept)
+
+
+def users_traceback(error: BaseException) -> str:
+    """Format an exception and its causes, or give nothing if none of it is the user's."""
+    report = traceback.TracebackException.from_exception(error)
+    pending, has_place = [report], isinstance(error, SyntaxError)
+    while pending:
+        part = pending.pop()
+        part.stack = _users(part.stack)
+        has_place = has_place or bool(part.stack)
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return "".join(report.format()).rstrip() if has_place else ""
+
+
+def where_the_tool_is(loop: asyncio.AbstractEventLoop | None) -> list[traceback.FrameSummary]:
+    """Give the main thread's stack if the user's code is on it, or else a waiting task's."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    running = [each for each, _ in traceback.walk_stack(frame)] if frame else []
+    tasks = sorted(asyncio.all_tasks(loop), key=_age) if loop else []
+    stacks = [reversed(running), *(_awaiting(task.get_coro()) for task in tasks)]
+    return next(filter(None, map(_users_stack, stacks)), [])
+
+
+def _users_stack(frames: Iterable[FrameType]) -> list[traceback.FrameSummary]:
+    """Summarise frames, outermost first, from the point where aifn called the user's code."""
+    summary = traceback.StackSummary.extract((frame, frame.f_lineno) for frame in frames)
+    own = [i for i, frame in enumerate(summary) if frame.filename.startswith(_MACHINERY[0])]
+    return _users(summary[own[0] :] if own else summary)
+
+
+def _age(task: "asyncio.Task[Any]") -> tuple[int, str]:
+    return len(task.get_name()), task.get_name()
+
+
+def _awaiting(awaitable: object) -> Iterator[FrameType]:
+    while frame := getattr(awaitable, "cr_frame", None):
+        yield frame
+        # Awaiting the next item of an async generator hides the generator itself.
+        generators = [v for v in frame.f_locals.values() if getattr(v, "ag_running", False)]
+        awaitable = getattr(awaitable, "cr_await", None)
+        if generators and not hasattr(awaitable, "cr_frame"):
+            yield generators[0].ag_frame
+            awaitable = generators[0].ag_await

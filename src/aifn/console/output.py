@@ -1,0 +1,83 @@
+"""Writing a result to the file that `--output` names."""
+
+import base64
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from aifn.console.failures import Failure
+from aifn.functions import json_text
+from aifn.functions.content import DataContent, is_content
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.shapes import Shape
+from aifn.host.hosted import HostedFunction
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output file before the call, while no result can be lost."""
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(0, "it is read-only")
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise Failure("usage", f"cannot write to {path}: {error.strerror}") from None
+
+
+def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path], Any]:
+    """Write a result. Give the files, and the result with each file's name in place of its data."""
+    parts = list(result) if isinstance(result, list | tuple) else [result]
+    binary = [part for part in parts if isinstance(part, DataContent)] if is_content(result) else []
+    if not binary:
+        _write(path, _as_bytes(result, function))
+        return [path], None
+    files = [
+        path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in range(1, len(binary) + 1)
+    ]
+    names = iter(files)
+    rest = []
+    for part in parts:
+        if isinstance(part, DataContent):
+            _write(file := next(names), part.data)
+            rest.append({"type": "data", "media_type": part.media_type, "file": str(file)})
+        else:
+            rest.append(any_to_json(part))
+    return files, rest if isinstance(result, list | tuple) else rest[0]
+
+
+def holds_bytes(result: object, function: HostedFunction) -> bool:
+    """Say whether a result is the base64 of the bytes that its tool returned."""
+    schema = function.return_json_schema
+    return isinstance(result, str) and schema is not None and Shape.of(schema).is_binary
+
+
+def _as_bytes(result: Any, function: HostedFunction) -> bytes:
+    if holds_bytes(result, function):
+        try:
+            return base64.b64decode(result, validate=True)
+        except ValueError:  # The tool returned text after all.
+            pass
+    is_text = isinstance(result, str) and function.writes_text
+    text = result if is_text else json_text.dumps(any_to_json(result, function.limits), indent=2)
+    return (text if text.endswith("\n") else f"{text}\n").encode(errors="backslashreplace")
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Replace a file whole or not at all. A device or a pipe is simply written to."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+    try:
+        draft.touch()
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,92 @@
+"""What a call would be given, worked out without making it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from aifn.functions.arguments import AIFunctionArguments
+from aifn.functions.base import AIFunction, shape_of
+from aifn.functions.binding import Binding
+from aifn.functions.callable_function import CallableFunction
+from aifn.functions.errors import ResultError
+from aifn.functions.instances import Constructed
+from aifn.functions.results.leaves import MASK
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.sources import ABSENT, FromContext
+from aifn.functions.wording import type_name
+from aifn.host.hosted import HostedFunction
+
+_SECRET_NAME = re.compile(
+    r"secret|token|passw|passphrase|pwd|credential|auth(?!or)|authoriz|key|cookie|dsn|signature"
+    r"|session|bearer|private|(?<![a-z])(?:pin|pass|jwt|otp)(?![a-z])",
+    re.IGNORECASE,
+)
+_SECRET_TEXT = re.compile(r"://[^/\s]*@|(?:secret|token|password|pwd|key|sig)\w*+=|^Bearer ", re.I)
+
+
+def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the model's arguments as the tool would get them, or raise their `ArgumentError`."""
+    leaf = function.find(CallableFunction)
+    # A wrapper with a schema of its own has its own idea of what the arguments are.
+    if leaf is None or shape_of(leaf).properties != shape_of(function).properties:
+        return {name: _as_json(value) for name, value in arguments.items()}
+    return {name: _as_json(value) for name, value in leaf.convert(arguments).items()}
+
+
+def injected(function: AIFunction) -> dict[str, Binding]:
+    """Give the parameters that the model does not fill, those of the constructor too."""
+    leaf = function.find(CallableFunction)
+    if leaf is None:
+        return {}
+    bindings = {b.parameter.name: b for b in leaf.plan.bindings if b.source}
+    if leaf.receiver and isinstance(made := leaf.receiver.source, Constructed):
+        factory = made.factory
+        bindings |= {f"{factory.name}({b.parameter.name})": b for b in factory.plan.bindings}
+    return bindings
+
+
+def origin(binding: Binding) -> str:
+    """Say where an injected parameter's value comes from."""
+    return binding.source.describe(binding.parameter) if binding.source else "the model"
+
+
+def preview(function: HostedFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a call: its converted arguments, and where each other value comes from."""
+    supplied = function.supplied(arguments)
+    values = converted_arguments(function, arguments)
+    return {
+        "tool": function.target,
+        "arguments": {name: _masked(value, name) for name, value in values.items()},
+        "bindings": {name: _describe(b, supplied) for name, b in injected(function).items()},
+        "requires_approval": function.requires_approval,
+    }
+
+
+def _describe(binding: Binding, arguments: AIFunctionArguments) -> dict[str, Any]:
+    parameter, source = binding.parameter, binding.source
+    described: dict[str, Any] = {"from": origin(binding)}
+    names = parameter.name
+    if isinstance(source, FromContext):
+        names += f" {source.key_for(parameter)}"
+        if source.key_for(parameter) not in arguments.context:
+            return described | {"from": f"{described['from']}, which is not set"}
+    value = source.peek(parameter, arguments) if source else ABSENT
+    return described if value is ABSENT else described | {"value": _masked(_as_json(value), names)}
+
+
+def _as_json(value: object) -> Any:
+    try:
+        return any_to_json(value)
+    except ResultError:
+        return f"<{type_name(type(value))}>"
+
+
+def _masked(value: Any, name: str) -> Any:
+    """Mask what is secret by its name or its look. A secret type has masked itself."""
+    if value is None or isinstance(value, bool):
+        return value
+    if _SECRET_NAME.search(name) or (isinstance(value, str) and _SECRET_TEXT.search(value)):
+        return MASK
+    if isinstance(value, dict):
+        return {key: _masked(item, key) for key, item in value.items()}
+    return [_masked(item, "") for item in value] if isinstance(value, list) else value

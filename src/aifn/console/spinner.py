@@ -1,0 +1,75 @@
+"""A sign of life during a slow call."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from aifn.console.terminal import as_text
+
+_DELAY_SECONDS = 0.4
+_FRAME_SECONDS = 0.1
+_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ERASE = "\r\x1b[K"
+
+
+class Spinner:
+    """Turns on a terminal until the call ends or the tool prints, which may be a prompt."""
+
+    def __init__(self, stream: TextIO, label: str) -> None:
+        self._stream = stream
+        self._label = as_text(label)[-50:]
+        self._stopped = threading.Event()
+        self._lock = threading.RLock()
+        self._is_drawn = False
+
+    @contextlib.contextmanager
+    def turning(self) -> Iterator[None]:
+        """Show the spinner if the block turns out to be slow."""
+        if not self._stream.isatty():
+            yield
+            return
+        watched: Any = _Watched(self._stream, self)
+        threading.Thread(target=self._turn, name="aifn-spinner", daemon=True).start()
+        with contextlib.redirect_stdout(watched), contextlib.redirect_stderr(watched):
+            try:
+                yield
+            finally:
+                self.stop()
+
+    def _turn(self) -> None:
+        start, pause = time.monotonic(), _DELAY_SECONDS
+        for frame in itertools.cycle(_FRAMES):
+            self._stopped.wait(pause)
+            with self._lock:
+                if self._stopped.is_set():
+                    return
+                self._draw(f"{frame} {self._label} {time.monotonic() - start:.1f} s\r")
+                self._is_drawn, pause = True, _FRAME_SECONDS
+
+    def stop(self) -> None:
+        """Erase the spinner for good."""
+        with self._lock:
+            self._stopped.set()
+            if self._is_drawn:
+                self._draw("")
+                self._is_drawn = False
+
+    def _draw(self, text: str) -> None:
+        self._stream.write(_ERASE + text)
+        self._stream.flush()
+
+
+class _Watched:
+    def __init__(self, stream: TextIO, spinner: Spinner) -> None:
+        self._stream = stream
+        self._spinner = spinner
+
+    def write(self, text: str) -> int:
+        self._spinner.stop()
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

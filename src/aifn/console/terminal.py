@@ -1,0 +1,127 @@
+"""The two output streams: results on one, and everything else on the other."""
+
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from aifn.functions import json_text
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+# Control characters other than tab and newline, and those that reorder text on screen.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"error": "1;31", "warning": "1;33"}
+_LONGEST_TO_COLOUR = 200_000
+
+
+def as_text(text: str) -> str:
+    """Spell out the characters that a terminal would obey. JSON text stays the same JSON."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class Terminal:
+    """Standard output and standard error, as they were when the command began."""
+
+    def __init__(self, out: TextIO, err: TextIO) -> None:
+        self.out = out
+        self.err = err
+        self.has_lost_output = False
+
+    @classmethod
+    def as_it_is(cls) -> "Terminal":
+        """Use the streams without moving them."""
+        return cls(sys.stdout, sys.stderr)
+
+    @classmethod
+    def take_over(cls) -> "Terminal":
+        """Keep standard output for the result, and send all other output to standard error.
+
+        It is the descriptor that moves, so C code and child processes follow. It never moves back,
+        since their buffers, and a tool's `atexit`, are flushed only as the process ends.
+        """
+        sys.stdout.flush()
+        out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace", newline="")
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        return cls(out, sys.stderr)
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether there is a person to ask."""
+        return sys.stdin is not None and sys.stdin.isatty() and self.err.isatty()
+
+    def print_json(self, value: object) -> None:
+        """Write a JSON value to standard output, in colour if that is a terminal."""
+        text = as_text(json_text.dumps(value, indent=2))
+        if _wants_colour(self.out) and len(text) < _LONGEST_TO_COLOUR:
+            from rich.highlighter import JSONHighlighter
+
+            self.print_rich(JSONHighlighter()(text), soft_wrap=True)
+        else:
+            self._write(text)
+
+    def print_text(self, text: str) -> None:
+        """Write text to standard output: exactly, unless a terminal would obey it."""
+        self._write(as_text(text.replace("\r\n", "\n")) if self.out.isatty() else text)
+
+    def print_rich(self, renderable: "RenderableType", *, soft_wrap: bool = False) -> None:
+        """Write a table or the like to standard output. No string in it is read as markup."""
+        from rich.console import Console
+
+        is_terminal = self.out.isatty()
+        console = Console(
+            file=io.StringIO(),
+            force_terminal=is_terminal,
+            width=os.get_terminal_size(self.out.fileno()).columns or 80 if is_terminal else 10_000,
+            color_system="standard" if _wants_colour(self.out) else None,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+        with console.capture() as capture:
+            console.print(renderable, soft_wrap=soft_wrap)
+        self._write("\n".join(line.rstrip(" ") for line in capture.get().split("\n")))
+
+    def _write(self, text: str) -> None:
+        try:
+            self.out.write(text if text.endswith("\n") else f"{text}\n")
+            self.out.flush()
+        except OSError as error:
+            # What is still buffered must go somewhere, or Python complains again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.out.fileno())
+            if not isinstance(error, BrokenPipeError):  # `| head` has simply seen enough.
+                self.tell(f"cannot write to standard output: {error.strerror}", "error")
+                self.has_lost_output = True
+
+    def tell(self, message: str, label: str | None = None) -> None:
+        """Write a message to standard error, after a label such as `error`."""
+        lead = f"{label}: " if label else ""
+        if label in _COLOURS and _wants_colour(self.err):
+            lead = f"\x1b[{_COLOURS[label]}m{label}:\x1b[0m "
+        with contextlib.suppress(OSError, ValueError):  # There is nowhere left to say so.
+            self.err.write(f"{lead}{as_text(message)}\n")
+            self.err.flush()
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+@contextlib.contextmanager
+def output_diverted() -> Iterator[None]:
+    """Send standard output to standard error for a while, as plugins are imported for `--help`."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

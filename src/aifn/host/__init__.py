@@ -1,0 +1,1 @@
+"""Finding tools and plugins, and building functions by the settings in force."""

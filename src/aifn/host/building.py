@@ -1,0 +1,178 @@
+"""Building a tool that was found into a function, by the settings in force."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aifn.functions.arguments import AIFunctionArguments
+from aifn.functions.base import AIFunction
+from aifn.functions.callable_function import CallableFunction, keeps_shape
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.factory import create_with
+from aifn.functions.injection import Factory
+from aifn.functions.instances import Constructed
+from aifn.functions.limits import Limits
+from aifn.functions.marker import inherited_options, recorded_options
+from aifn.functions.options import AIFunctionFactoryOptions, overlay
+from aifn.functions.parameters import Binder, chain_binders
+from aifn.functions.runtime.workers import Worker
+from aifn.functions.services import LayeredServices
+from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
+from aifn.host import builtin
+from aifn.host.collecting import Tool
+from aifn.host.errors import HostError
+from aifn.host.hosted import HostedFunction
+from aifn.host.overrides import Overrides
+from aifn.host.plugins import Plugin, Plugins, call_hook
+from aifn.host.settings import Settings
+from aifn.host.strategies import accountable, after, strategy
+from aifn.host.supplies import Supplies
+
+
+class Builder:
+    """Lays the user's settings over a tool's own options, and lets plugins wrap the result."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        plugins: Plugins,
+        overrides: Overrides,
+        worker: Callable[[], Worker],
+    ) -> None:
+        self.supplies = Supplies(plugins, overrides, settings.context)
+        self._settings = settings
+        self._plugins = plugins
+        self._overrides = overrides
+        self._worker = worker
+        self._instances: dict[type, Constructed] = {}
+        self._marshal_arguments = self._strategy("arg-marshaller", settings.arg_marshaller)
+        self._marshal_result = self._strategy("result-marshaller", settings.result_marshaller)
+        if self._marshal_result is builtin.as_json:  # Left to the function, which has its options.
+            self._marshal_result = None
+        for name in settings.binders:
+            self._strategy("binder", name)
+
+    def _strategy(self, kind: str, name: str | None) -> Callable[..., Any] | None:
+        return None if name is None else strategy(kind, name, self._plugins).function
+
+    def build(self, tool: Tool) -> HostedFunction:
+        """Build one function, or raise the `AifnError` that says why not."""
+        services = self.supplies.for_tool(tool)
+        function = self._create(tool, services)
+        wrapped = function
+        for plugin, hook in self._plugins.implementers("aifn_wrap_function"):
+            wrapped = self._wrap(wrapped, plugin, hook)
+        hosted = HostedFunction(
+            wrapped,
+            target=tool.target,
+            context=self._settings.context,
+            services=services,
+            worker=self._worker,
+        )
+        leaf = function.find(CallableFunction)
+        marshal = self._marshal_result or (leaf and leaf.options.marshal_result)
+        hosted.writes_text = bool(marshal) and not keeps_shape(marshal)
+        return hosted
+
+    def _wrap(self, function: AIFunction, plugin: Plugin, hook: Callable[..., Any]) -> AIFunction:
+        def wrap() -> AIFunction:
+            wrapper = call_hook(hook, function=function, config=plugin.config)
+            if wrapper is not None and not isinstance(wrapper, AIFunction):
+                raise HostError(f"it must return an AIFunction or None, not {wrapper!r:.60}")
+            return function if wrapper is None else wrapper
+
+        wrapper: AIFunction = self._plugins.guarded(plugin, "in aifn_wrap_function", wrap)
+        lost_mark = function.requires_approval and not wrapper.requires_approval
+        return ApprovalRequiredAIFunction(wrapper) if lost_mark else wrapper
+
+    def _create(self, tool: Tool, services: LayeredServices) -> AIFunction:
+        if not isinstance(tool.subject, AIFunction):
+            attribute = getattr(tool.subject, "__name__", "")
+            inherited = inherited_options(tool.owner, attribute) if tool.owner else None
+            own = overlay(recorded_options(tool.subject) or inherited)
+            return create_with(tool.subject, self._options(tool, own, services))
+        if made := _made_by_factory(tool.subject):
+            own = dataclasses.replace(
+                made.options, requires_approval=tool.subject.requires_approval
+            )
+            return create_with(made.underlying, self._options(tool, own, services))
+        return self._ready_made(tool.subject)
+
+    def _options(
+        self, tool: Tool, own: AIFunctionFactoryOptions, services: LayeredServices
+    ) -> AIFunctionFactoryOptions:
+        binder = self._binder(services)
+        marshal_result = self._marshal_result
+        if marshal_result and own.marshal_result:
+            marshal_result = after(own.marshal_result, marshal_result)
+        needs_instance = tool.owner and own.target is None and own.create_instance is None
+        chosen = AIFunctionFactoryOptions(
+            name=tool.name,
+            target=self._instance_of(tool.owner, binder) if tool.owner and needs_instance else None,
+            configure_parameter_binding=binder,
+            marshal_arguments=self._marshal_arguments,
+            marshal_result=marshal_result,
+            limits=dataclasses.replace(own.limits or Limits(), **self._settings.limits),
+        )
+        return overlay(own, chosen)
+
+    def _binder(self, services: LayeredServices) -> Binder | None:
+        offers = [
+            strategy("binder", n, self._plugins, services.types) for n in self._settings.binders
+        ]
+        named = [accountable(offer, self._plugins) for offer in offers]
+        return chain_binders([self._overrides.for_tool, *named])
+
+    def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
+        # Made each time, so that the binders hear of the constructor's parameters each time.
+        made = Constructed(Factory(owner, binder, dispose=True), self.supplies.lasting)
+        return self._instances.setdefault(owner, made)
+
+    def _ready_made(self, function: AIFunction) -> AIFunction:
+        leaf = function.find(CallableFunction)
+        hidden = [binding.parameter.name for binding in leaf.plan.bindings] if leaf else []
+        self._overrides.refuse_for(
+            function.name, [*function.json_schema.get("properties", ()), *hidden]
+        )
+        if self._marshal_arguments or self._marshal_result:
+            return _Marshalled(function, self._marshal_arguments, self._marshal_result)
+        return function
+
+
+def _made_by_factory(function: AIFunction) -> CallableFunction | None:
+    """Give the factory's own function if nothing but the approval mark wraps it."""
+    while type(function) is ApprovalRequiredAIFunction:
+        function = function.inner
+    return function if isinstance(function, CallableFunction) else None
+
+
+class _Marshalled(DelegatingAIFunction):
+    """Puts the chosen marshallers around a function that cannot be rebuilt with them."""
+
+    def __init__(
+        self,
+        inner: AIFunction,
+        marshal_arguments: Callable[..., Any] | None,
+        marshal_result: Callable[..., Any] | None,
+    ) -> None:
+        super().__init__(inner)
+        self._marshal_arguments = marshal_arguments
+        self._marshal_result = marshal_result
+        if marshal_result and not keeps_shape(marshal_result):
+            self.return_json_schema = None
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        given = AIFunctionArguments.of(arguments)
+        if self._marshal_arguments:
+            values = self._marshal_arguments(dict(given), self.inner)
+            given = AIFunctionArguments(values, context=given.context, services=given.services)
+        result = await self.inner.invoke(given, cancellation=cancellation)
+        if self._marshal_result:
+            result = self._marshal_result(result, Any, cancellation or CancellationToken())
+        return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,44 @@
+"""aifn's own strategies, offered through the hooks that any plugin has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.conversion.repair import repair_arguments
+from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
+from aifn.functions.parameters import Binder, Parameter, ParameterBinding
+from aifn.functions.results.result_type import to_json_value
+from aifn.functions.sources import FromServices
+from aifn.host.hookspecs import hookimpl
+
+
+@hookimpl
+def aifn_binders(service_types: list[Any]) -> Mapping[str, Binder]:
+    def services(parameter: Parameter) -> ParameterBinding | None:
+        """Inject each parameter whose type is a registered service."""
+        if parameter.value_type in service_types:
+            return ParameterBinding(FromServices(), exclude_from_schema=True)
+        return None
+
+    return {"services": services}
+
+
+@hookimpl
+def aifn_arg_marshallers() -> Mapping[str, ArgumentMarshaller]:
+    return {"json": repair_arguments, "strict": strict}
+
+
+@hookimpl
+def aifn_result_marshallers() -> Mapping[str, ResultMarshaller]:
+    return {"json": as_json}
+
+
+def strict(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
+    """Repair nothing: the arguments must fit the schema as they are."""
+    return arguments
+
+
+def as_json(value: object, declared_type: Any, cancellation: CancellationToken) -> Any:
+    """Write the result as JSON, by its declared type."""
+    return to_json_value(value, declared_type)

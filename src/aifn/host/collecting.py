@@ -1,0 +1,210 @@
+"""Working out which tools a module, class or object stands for. Nothing is built here."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from aifn.functions.base import AIFunction
+from aifn.functions.marker import inherited_options, recorded_options
+from aifn.host.errors import TargetError
+from aifn.host.importing import blamed_on
+from aifn.host.plugins import Plugins, call_hook
+
+_Member = tuple[str, Any, type | None]
+"""An attribute's name, its value, and the class that it was read from."""
+
+_DISPOSERS = ("close", "aclose")
+_FOREIGN_BASES = ("builtins", "pydantic", "typing", "abc", "enum", "collections")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """Something that can be built into a function."""
+
+    name: str
+    subject: Any
+    """A callable or an `AIFunction`."""
+    target: str
+    """How the command line names it."""
+    owner: type | None = None
+    """The class to make an instance of, if the subject is one of its plain methods."""
+    home: Any = None
+    """The namespace or module that it was found in, whose services it gets."""
+
+
+class Collector:
+    """Finds tools, asking plugins about objects that aifn does not know."""
+
+    def __init__(self, plugins: Plugins) -> None:
+        self._plugins = plugins
+
+    def single(self, subject: Any, target: str, owner: type | None, home: Any) -> Tool | None:
+        """Give the one tool that an object is, or `None` if it stands for several."""
+        if isinstance(subject, ModuleType | type | list | tuple):
+            return None
+        if (adapted := self._adapted(subject)) is not None:
+            return self.single(adapted, target, None, home)
+        if not (callable(subject) or isinstance(subject, AIFunction)):
+            return None
+        attribute = target.replace(":", ".").rpartition(".")[2]
+        return _tool(subject, attribute, owner, home, lambda _: target)
+
+    def all_in(self, holder: Any, prefix: str, home: Any) -> list[Tool]:
+        """List an object's tools. Their targets are `prefix` and their names."""
+        unique: dict[tuple[int, type | None], _Member] = {}
+        with blamed_on(prefix.rstrip(".:")):
+            for member in self._members(holder):
+                unique.setdefault((id(member[1]), member[2]), member)  # An alias is no new tool.
+        return [
+            _tool(subject, attribute, owner, home, lambda name: prefix + name)
+            for attribute, subject, owner in unique.values()
+        ]
+
+    def _members(self, holder: Any) -> Iterator[_Member]:
+        if isinstance(holder, list | tuple):
+            for item in holder:
+                yield from self._members(item)
+        elif hook := own_hook(holder, "aifn_tools"):
+            for item in call_hook(hook, config=self._plugins.config_of(holder)) or ():
+                yield from (
+                    self._members_without_hook(item) if item is holder else self._members(item)
+                )
+        else:
+            yield from self._members_without_hook(holder)
+
+    def _members_without_hook(self, holder: Any) -> Iterator[_Member]:
+        if isinstance(holder, ModuleType):
+            yield from self._of_module(holder)
+        elif isinstance(holder, type):
+            yield from ((name, getattr(holder, name), holder) for name in _method_names(holder))
+        elif (adapted := self._adapted(holder)) is not None:
+            yield from self._members(adapted)
+        elif callable(holder) or isinstance(holder, AIFunction):
+            yield "", holder, None
+        else:
+            yield from ((name, getattr(holder, name), None) for name in _method_names(type(holder)))
+
+    def _of_module(self, module: ModuleType) -> Iterator[_Member]:
+        members = {n: v for n, v in vars(module).items() if not n.startswith(("__", "aifn_"))}
+        marked = list(_marked(module, members))
+        exported = getattr(module, "__all__", None)
+        if marked or exported is None:
+            public = {name: value for name, value in members.items() if name[0] != "_"}
+        else:
+            public = {name: getattr(module, name, None) for name in exported if name[:5] != "aifn_"}
+        yield from marked
+        for name, value in public.items():
+            if isinstance(value, AIFunction):
+                yield name, value, None
+            elif (adapted := self._adapted(value)) is not None:
+                yield from self._members(adapted)
+            elif not marked and _is_function(value) and (exported or _is_from(module, value)):
+                yield name, value, None
+
+    def _adapted(self, value: object) -> Any:
+        if inspect.isroutine(value) or isinstance(value, type | ModuleType | AIFunction):
+            return None
+        answers = self._plugins.answers("aifn_adapt_tool", tool=value)
+        return next((answer for _, answer in answers if answer is not value), None)
+
+
+def own_hook(holder: object, name: str) -> Callable[..., Any] | None:
+    """Find a hook that can be called as it is, which a class's plain method cannot."""
+    member = inspect.getattr_static(holder, name, None)
+    if member is None or (isinstance(holder, type) and inspect.isfunction(member)):
+        return None
+    hook = getattr(holder, name)
+    return hook if inspect.isroutine(hook) else None
+
+
+def _marked(module: ModuleType, members: dict[str, Any]) -> Iterator[_Member]:
+    for name, value in members.items():
+        if isinstance(value, type):
+            if value.__module__ == module.__name__ or name in getattr(module, "__all__", ()):
+                for method in _marked_methods(value):
+                    yield method, getattr(value, method), value
+        elif callable(value) and recorded_options(value):
+            yield name, value, None
+
+
+def _is_from(module: ModuleType, function: object) -> bool:
+    core = function.func if isinstance(function, functools.partial) else function
+    return getattr(core, "__module__", None) == module.__name__
+
+
+def _declared_names(cls: type) -> list[str]:
+    bases = (b for b in reversed(cls.__mro__) if b.__module__.split(".")[0] not in _FOREIGN_BASES)
+    names = dict.fromkeys(name for base in bases for name in vars(base))
+    return [name for name in names if _is_method(inspect.getattr_static(cls, name))]
+
+
+def _marked_methods(cls: type) -> list[str]:
+    return [name for name in _declared_names(cls) if inherited_options(cls, name)]
+
+
+def _method_names(cls: type) -> list[str]:
+    return _marked_methods(cls) or [
+        name
+        for name in _declared_names(cls)
+        if not name.startswith(("_", "aifn_")) and not _only_disposes(cls, name)
+    ]
+
+
+def _only_disposes(cls: type, name: str) -> bool:
+    return name in _DISPOSERS and len(inspect.signature(getattr(cls, name)).parameters) == 1
+
+
+def _is_method(member: object) -> bool:
+    kinds = (staticmethod, classmethod, functools.partialmethod)
+    return isinstance(member, kinds) or (_is_function(member) and not inspect.isbuiltin(member))
+
+
+def _is_function(value: object) -> bool:
+    if inspect.isfunction(value) or inspect.isbuiltin(value) or inspect.ismethod(value):
+        return True
+    if isinstance(value, type) or not callable(value):
+        return False
+    wraps = inspect.getattr_static(value, "__wrapped__", None) is not None
+    return wraps or isinstance(value, functools.partial)
+
+
+def _tool(
+    subject: Any, attribute: str, owner: type | None, home: Any, target: Callable[[str], str]
+) -> Tool:
+    name = _name_of(subject, attribute, owner)
+    is_static = owner and isinstance(
+        inspect.getattr_static(owner, attribute, None), staticmethod | classmethod
+    )
+    return Tool(name, subject, target(name), None if is_static else owner, home)
+
+
+def _name_of(subject: Any, attribute: str, owner: type | None) -> str:
+    if isinstance(subject, AIFunction):
+        return subject.name
+    options = inherited_options(owner, attribute) if owner else recorded_options(subject)
+    if options and options.name is not None and not isinstance(subject, functools.partial):
+        return options.name
+    own = getattr(subject, "__name__", None)
+    # What a function made and returned is better known by the name that it was then given.
+    is_product = attribute and "<locals>" in getattr(subject, "__qualname__", "")
+    if isinstance(own, str) and own.isidentifier() and not is_product:
+        return own
+    inner = getattr(getattr(subject, "func", None), "__name__", None)
+    return attribute or inner or own or type(subject).__name__
+
+
+def pick(tools: Iterable[Tool], name: str, label: str) -> Tool | None:
+    """Find the tool of this name, refusing a name that two of them have."""
+    matches = [tool for tool in tools if tool.name == name]
+    if len(matches) > 1:
+        places = " and ".join(_place_of(tool) for tool in matches)
+        raise TargetError(f"{label} has two tools called {name!r}: {places}; name one of those")
+    return matches[0] if matches else None
+
+
+def _place_of(tool: Tool) -> str:
+    subject = getattr(tool.subject, "underlying", None) or tool.subject
+    return f"{getattr(subject, '__module__', '?')}:{getattr(subject, '__qualname__', tool.name)}"

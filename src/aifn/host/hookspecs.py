@@ -1,0 +1,116 @@
+"""The hooks that a plugin can implement. Each docstring is that hook's contract.
+
+An implementation is a function of the same name, and may leave out any parameter. `config` is
+always the plugin's own table, `[tool.aifn.NAME]`, with the active profile's laid over it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+
+    from aifn.functions.base import AIFunction
+    from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
+    from aifn.functions.parameters import Binder
+    from aifn.functions.services import Services
+
+hookspec = pluggy.HookspecMarker("aifn")
+hookimpl = pluggy.HookimplMarker("aifn")
+
+
+@hookspec
+def aifn_tools(config: Mapping[str, Any]) -> Iterable[object]:
+    """Return the tools of the namespace that has this plugin's name.
+
+    Each is a callable or an `AIFunction`, or a module, class or instance that stands for its
+    tools. It is called once, when the namespace is first used or listed. Any module that is a
+    target may implement it too, in place of having its functions collected.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_services(services: Services, config: Mapping[str, Any]) -> None:
+    """Register services, by `services.add_instance` and `services.add_factory`.
+
+    In a module of tools, or a package above it, this serves those tools alone. In a plugin it
+    serves all tools, and gives way to their own services unless `--plugin` named it. It is called
+    before the first function that it serves is built. If it raises, no such function is built.
+    """
+
+
+@hookspec
+def aifn_binders(service_types: list[Any], config: Mapping[str, Any]) -> Mapping[str, Binder]:
+    """Return binders by the names that `--binder` takes.
+
+    A binder is a `configure_parameter_binding`. Once named, it is asked about each parameter of
+    each tool and of its class's constructor. If it raises, that function is not built.
+    `service_types` lists the services that those tools can be given. A `bind` function may have the
+    attribute `origin`, a few words that `--dry-run` shows. Its value is never shown.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_arg_marshallers(config: Mapping[str, Any]) -> Mapping[str, ArgumentMarshaller]:
+    """Return argument marshallers by the names that `--arg-marshaller` takes.
+
+    Each is a `marshal_arguments`: it replaces the default repairs, and validation follows it.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_result_marshallers(config: Mapping[str, Any]) -> Mapping[str, ResultMarshaller]:
+    """Return result marshallers by the names that `--result-marshaller` takes.
+
+    Each is a `marshal_result`. It should start from `aifn.to_json_value(value, declared_type)`,
+    which drops the fields that the tool did not declare. Text that it returns is printed as it is.
+    No return schema is published under it, unless it has the attribute `keeps_shape = True`.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_wrap_function(function: AIFunction, config: Mapping[str, Any]) -> AIFunction | None:
+    """Return a wrapper of the function, usually a `DelegatingAIFunction`, or `None` to leave it.
+
+    It is called once for each function that is built, with what earlier plugins made of it. If it
+    raises, that function is not built. A function that required approval still does. This hook acts
+    without being named, so an installed plugin should wrap only when its `config` asks it to.
+    """
+
+
+@hookspec
+def aifn_resolve_target(target: str, config: Mapping[str, Any]) -> object | None:
+    """Return what a target such as `openapi:spec.json` stands for, or `None` if it is not yours.
+
+    The answer is anything that `aifn_tools` may list, or a list of such. It is asked only when no
+    namespace, module or file has that name. Two plugins that both answer are an error. To say that
+    the target is yours but wrong, raise an `AifnError`.
+    """
+
+
+@hookspec
+def aifn_adapt_tool(tool: object, config: Mapping[str, Any]) -> object | None:
+    """Turn another framework's tool object into a callable, an `AIFunction` or a list of them.
+
+    Return `None` for an object that is not yours. It is asked about each target, and each public
+    member of a module, that is not a function, class, module or `AIFunction`. The first answer
+    wins. Recognise the object without importing its framework.
+    """
+
+
+@hookspec
+def aifn_commands(config: Mapping[str, Any]) -> Mapping[str, Callable[..., object]]:
+    """Return commands by name. Each is a function, sync or async, as Typer takes them.
+
+    One with a parameter annotated `aifn.Console` also gets the shared flags, and that console: a
+    host, approval and display. Whatever is printed by other means then goes to standard error. It
+    is called for `--help`, and for a command that is not built in. A built-in cannot be replaced.
+    """
+    raise NotImplementedError

@@ -1,0 +1,189 @@
+"""`Host`: plugins, settings and lasting state, behind one object."""
+
+import logging
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from aifn.functions.base import AIFunction
+from aifn.functions.errors import AifnError, BindingError
+from aifn.functions.runtime.steps import hand_over, run_on_worker
+from aifn.functions.runtime.workers import ThreadWorker, Worker, pinned_to
+from aifn.functions.wording import did_you_mean
+from aifn.host import builtin
+from aifn.host.building import Builder
+from aifn.host.collecting import Tool
+from aifn.host.errors import ConfigurationError, HostError, LoadError
+from aifn.host.hosted import HostedFunction
+from aifn.host.importing import Importer
+from aifn.host.overrides import Overrides
+from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
+from aifn.host.settings import Settings, check_plugin_tables
+from aifn.host.targets import Targets
+
+
+@dataclass(frozen=True)
+class Built:
+    """What came of building one tool."""
+
+    tool: Tool
+    outcome: HostedFunction | AifnError
+
+
+class Host:
+    """Finds tools, builds them by its settings, and owns what lasts between their calls.
+
+    It imports targets, makes lasting instances and runs blocking tools on one thread of its own.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        worker: Worker | None = None,
+        warn: Callable[[str], object] | None = None,
+    ) -> None:
+        self.settings = settings
+        self._current_worker = worker or self._start_worker()
+        # Looked for before the project joins `sys.path`, where stale build metadata may lie.
+        installed = installed_plugins()
+        self._importer = Importer(settings.root)
+        self.plugins = Plugins(
+            self._configured(installed), warn or logging.getLogger("aifn").warning
+        )
+        self._worker().call(self.plugins.start)
+        self.targets = Targets(self.plugins, self._importer)
+        self._overrides = Overrides(settings.overrides, self._importer)
+
+    @classmethod
+    def load(cls, profile: str | None = None, **settings: Any) -> Self:
+        """Make a host from the nearest `pyproject.toml`, with these settings in place of flags."""
+        return cls(Settings.load(profile, **settings))
+
+    def _configured(self, installed: list[Plugin]) -> list[Plugin]:
+        settings = self.settings
+        named = [named_plugin(reference, self._importer) for reference in settings.plugins]
+        plugins = [*installed, *named]
+        check_plugin_tables(settings, [plugin.name for plugin in plugins])
+        for plugin in plugins:
+            plugin.config = settings.plugin_tables.get(plugin.name, {})
+        for name in settings.disabled:
+            _disable(name, plugins)
+        return [Plugin("aifn", PLUGINS_GROUP, "built in", lambda: builtin), *plugins]
+
+    def _start_worker(self) -> Worker:
+        worker = ThreadWorker("aifn-host")
+        weakref.finalize(self, worker.stop)
+        return worker
+
+    def _worker(self) -> Worker:
+        if self._current_worker.abandoned and isinstance(self._current_worker, ThreadWorker):
+            self._current_worker = self._start_worker()
+        return self._current_worker
+
+    @cached_property
+    def _builder(self) -> Builder:
+        return Builder(self.settings, self.plugins, self._overrides, self._worker)
+
+    def functions(self, *targets: str) -> list[AIFunction]:
+        """Build every tool of these targets; with none, of `tools`, or else of all namespaces.
+
+        Raises:
+            AifnError: A target, a setting or one of the tools is at fault. No tool has run.
+        """
+
+        def build() -> list[Built]:
+            named = targets or self.settings.tools
+            return self.build(self.tools_of(named) if named else self.installed_tools())
+
+        return [unwrap(built) for built in self._worker().call(build)]
+
+    def tools_of(self, targets: Iterable[str]) -> list[Tool]:
+        """Find the tools of these targets, each once."""
+        tools = [
+            tool for target in dict.fromkeys(targets) for tool in self.targets.find(target).tools
+        ]
+        return list({(tool.target, id(tool.subject)): tool for tool in tools}.values())
+
+    def installed_tools(self) -> list[Tool]:
+        """Find the tools of every namespace that works."""
+        tools = []
+        for namespace in self.targets.namespaces():
+            try:
+                tools += self.targets.tools_of(namespace)
+            except LoadError as error:
+                self.plugins.tolerate(namespace, error)
+        return tools
+
+    def build(self, tools: Iterable[Tool]) -> list[Built]:
+        """Build tools, each failing by itself, and refuse an override that none of them takes."""
+        self._overrides.matched.clear()
+        built = [self._build_one(tool) for tool in tools]
+        failed = [each.outcome for each in built if isinstance(each.outcome, AifnError)]
+        # A tool that a setting or a plugin stopped may not have got as far as its parameters.
+        stopped = next((error for error in failed if not _got_to_parameters(error)), None)
+        if self._overrides.unmatched() and stopped:
+            raise stopped
+        self._refuse_unmatched()
+        return built
+
+    def _build_one(self, tool: Tool) -> Built:
+        builder = self._builder
+        try:
+            return Built(tool, builder.build(tool))
+        except ConfigurationError:
+            raise
+        except AifnError as error:
+            return Built(tool, error)
+
+    def _refuse_unmatched(self) -> None:
+        unmatched = self._overrides.unmatched()
+        if unmatched and all(override.table for override in unmatched):
+            for tool in self.tools_of(self.settings.tools):
+                self._build_one(tool)
+            unmatched = self._overrides.unmatched()
+        if unmatched:
+            raise self._overrides.complaint(unmatched[0])
+
+    async def aclose(self) -> None:
+        """Close the lasting instances and services, except those that an abandoned call holds."""
+        await self.__aexit__(None, None, None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self.is_open:
+            lasting = self._builder.supplies.lasting
+            steps = lasting.close(hand_over, error)
+            with pinned_to(self._worker()):
+                await run_on_worker(steps, lasting.as_call(None, hand_over))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is anything lasting to close."""
+        return "_builder" in vars(self) and self._builder.supplies.lasting.is_open
+
+
+def unwrap(built: Built) -> HostedFunction:
+    """Give the function, or raise what kept it from being built."""
+    if isinstance(built.outcome, AifnError):
+        raise built.outcome
+    return built.outcome
+
+
+def _got_to_parameters(error: AifnError) -> bool:
+    return not isinstance(error, HostError | BindingError)
+
+
+def _disable(name: str, plugins: list[Plugin]) -> None:
+    matches = [plugin for plugin in plugins if plugin.goes_by(name)]
+    if not matches:
+        known = [n for plugin in plugins for n in (plugin.name, plugin.package) if n]
+        raise ConfigurationError(
+            f"there is no plugin {name!r} to disable{did_you_mean(name, known)}"
+        )
+    for plugin in matches:
+        plugin.state = "disabled"

@@ -1,0 +1,58 @@
+"""The outermost layer of each function that a host gives out."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aifn.functions.arguments import AIFunctionArguments
+from aifn.functions.base import AIFunction
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.runtime.workers import Worker, pinned_to
+from aifn.functions.services import LayeredServices
+from aifn.functions.wrappers import DelegatingAIFunction
+
+
+class HostedFunction(DelegatingAIFunction):
+    """Gives each call the host's context and services, and its blocking tool the host's thread."""
+
+    def __init__(
+        self,
+        inner: AIFunction,
+        *,
+        target: str,
+        context: Mapping[Any, Any],
+        services: LayeredServices,
+        worker: Callable[[], Worker],
+    ) -> None:
+        super().__init__(inner)
+        self.target = target
+        self.writes_text = False
+        """A result marshaller is in force, so a string that comes back is not a JSON value."""
+        self._context = context
+        self._services = services
+        self._worker = worker
+
+    def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
+        """Add the host's context and services to a call's own, which come first."""
+        own = AIFunctionArguments.of(arguments)
+        services = self._services if own.services is None else self._services.under(own.services)
+        return AIFunctionArguments(own, context={**self._context, **own.context}, services=services)
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        with pinned_to(self._worker()):
+            return await self.inner.invoke(self.supplied(arguments), cancellation=cancellation)
+
+    def invoke_sync(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        supplied = self.supplied(arguments)
+        return self._worker().call(
+            lambda: self.inner.invoke_sync(supplied, cancellation=cancellation)
+        )

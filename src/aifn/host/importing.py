@@ -1,0 +1,174 @@
+"""Importing the user's modules and files, and telling a missing one from one that fails."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from aifn.functions.wording import did_you_mean
+from aifn.host.errors import LoadError, TargetError, TargetNotFoundError, summarize
+
+
+class Importer:
+    """Imports as the project's own code would: its root, its `src/` and this folder come first."""
+
+    def __init__(self, root: Path) -> None:
+        folders = dict.fromkeys([Path.cwd(), root / "src", root])
+        self._folders = [folder for folder in folders if folder.is_dir()]
+        for folder in reversed(self._folders):
+            _put_on_path(folder)
+
+    def load(self, reference: str) -> Any:
+        """Give what `module`, `module:attr`, `file.py` or `file.py:attr` names."""
+        head, attributes = split_reference(reference)
+        found = self.module(head)
+        for name in attributes:
+            found = attribute(found, name, head)
+        return found
+
+    def module(self, name: str) -> ModuleType:
+        """Import a module by its dotted name, or a file by its path."""
+        if is_file_reference(name):
+            return self._file(Path(name).expanduser())
+        if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
+            raise TargetNotFoundError(f"{name!r} is not the name of a module")
+        self._refuse_shadowed(name.partition(".")[0])
+        with blamed_on(name):
+            try:
+                return importlib.import_module(name)
+            except ModuleNotFoundError as error:
+                if not f"{name}.".startswith(f"{error.name}."):
+                    raise
+                missing = error.name
+        hint = did_you_mean(missing, self.local_modules())
+        raise TargetNotFoundError(f"there is no module {missing!r}{hint}")
+
+    def local_modules(self) -> list[str]:
+        """List the top-level modules and packages of the project."""
+        paths = (p for f in self._folders for p in (*f.glob("*.py"), *f.glob("*/__init__.py")))
+        return [path.parent.name if path.stem == "__init__" else path.stem for path in paths]
+
+    def _refuse_shadowed(self, name: str) -> None:
+        """Keep the user's `calendar.py` from silently standing for Python's, or the reverse."""
+        if name not in sys.modules:
+            return
+        local = importlib.machinery.PathFinder.find_spec(name, [*map(str, self._folders)])
+        loaded = getattr(sys.modules[name], "__file__", None)
+        if local and local.origin and not (loaded and _is_same_file(loaded, local.origin)):
+            raise TargetError(
+                f"{name!r} could mean your {local.origin} or the module already loaded from "
+                f"{loaded or 'Python itself'}; name your file by its path, as in "
+                f"{Path(local.origin).name}:FUNCTION, or rename it"
+            )
+
+    def _file(self, path: Path) -> ModuleType:
+        file = (path / "__init__.py" if path.is_dir() else path).resolve()
+        if not file.is_file():
+            siblings = [str(other) for other in path.parent.glob("*.py")]
+            missing = path / "__init__.py" if path.is_dir() else path
+            raise TargetNotFoundError(f"there is no file {missing}{did_you_mean(path, siblings)}")
+        with blamed_on(str(path)):
+            for name in self._names_for(file):
+                if _leads_to(name, file):
+                    return importlib.import_module(name)
+            return _import_under_new_name(file)
+
+    def _names_for(self, file: Path) -> Iterator[str]:
+        """Offer the names that other code would import it by, so that it is loaded only once."""
+        module = file.parent if file.stem == "__init__" else file.with_suffix("")
+        base = next(f for f in module.parents if not (f / "__init__.py").is_file())
+        if base == module.parent or base not in self._folders:
+            _put_on_path(base, first=False)  # A script imports the files beside it.
+        for folder in (*sorted(self._folders, key=lambda f: -len(f.parts)), base):
+            if module.is_relative_to(folder) and base.is_relative_to(folder):
+                parts = module.relative_to(folder).parts
+                if parts and all(part.isidentifier() for part in parts):
+                    yield ".".join(parts)
+
+
+def split_reference(reference: str) -> tuple[str, list[str]]:
+    """Split `head:a.b` at its colon, which a Windows drive's is not."""
+    head, colon, tail = reference.rpartition(":")
+    if not colon or "/" in tail or "\\" in tail:
+        return reference, []
+    return head, tail.split(".") if tail else []
+
+
+def is_file_reference(head: str) -> bool:
+    """Say whether the part of a reference before its colon is a path."""
+    return head.endswith(".py") or "/" in head or "\\" in head
+
+
+def attribute(holder: object, name: str, label: str, suggestions: list[str] | None = None) -> Any:
+    """Get an attribute, or say what may have been meant."""
+    with blamed_on(f"{label}.{name}"), contextlib.suppress(AttributeError):
+        return getattr(holder, name)
+    known = suggestions or [other for other in dir(holder) if not other.startswith("_")]
+    raise TargetError(f"{label} has no {name!r}{did_you_mean(name, known)}")
+
+
+def module_exists(name: str) -> bool:
+    """Say whether a module could be imported, given that its parent has been."""
+    try:
+        return name in sys.modules or importlib.util.find_spec(name) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+@contextlib.contextmanager
+def blamed_on(what: str) -> Iterator[None]:
+    """Turn a failure of the user's code, `sys.exit` included, into a `LoadError`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise LoadError(f"loading {what} failed: {summarize(error)}") from error
+
+
+def _put_on_path(folder: Path, *, first: bool = True) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0 if first else len(sys.path), str(folder))
+        importlib.invalidate_caches()
+
+
+def _is_same_file(one: str, other: str | Path) -> bool:
+    return Path(one).resolve() == Path(other).resolve()
+
+
+def _leads_to(name: str, file: Path) -> bool:
+    """Say whether importing `name` gives this file, without importing a stranger's package."""
+    top = name.partition(".")[0]
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:
+        return False
+    if spec is None:
+        return False
+    if folders := spec.submodule_search_locations:
+        return any(file.is_relative_to(Path(folder).resolve()) for folder in folders)
+    return name == top and spec.origin is not None and _is_same_file(spec.origin, file)
+
+
+def _import_under_new_name(file: Path) -> ModuleType:
+    """Load a file whose own name is taken, or is no identifier."""
+    for number in itertools.count(1):
+        name = f"{file.stem.replace('.', '_')}_{number}"
+        if name not in sys.modules:
+            break
+        if getattr(sys.modules[name], "__file__", None) == str(file):
+            return sys.modules[name]
+    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec is not None, "a spec is always made when the loader is given"
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,192 @@
+"""`--bind` and `--provide`: trusted values and fakes for code that knows nothing of aifn."""
+
+import collections.abc
+import copy
+import datetime
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.functions.arguments import AIFunctionArguments
+from aifn.functions.conversion.fields import keys_of
+from aifn.functions.errors import BindingError
+from aifn.functions.injection import Factory
+from aifn.functions.json_text import kind_of
+from aifn.functions.parameters import Parameter, ParameterBinding
+from aifn.functions.runtime.call import Call
+from aifn.functions.services import Services
+from aifn.functions.sources import Source
+from aifn.functions.wording import did_you_mean, join
+from aifn.host.errors import ConfigurationError, TargetError
+from aifn.host.importing import Importer, split_reference
+from aifn.host.settings import Override
+
+
+@dataclass(frozen=True)
+class _Bound(Source):
+    override: Override
+    value: Any
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        # Each call gets its own list, whatever an earlier one did to it.
+        is_data = self.value is not self.override.value or self.override.table
+        return copy.deepcopy(self.value) if is_data else self.value
+
+    def peek(self, parameter: Parameter, arguments: AIFunctionArguments) -> Any:
+        return self.value
+
+    def describe(self, parameter: Parameter) -> str:
+        return str(self.override)
+
+
+@dataclass(frozen=True)
+class _Provided(Source):
+    override: Override
+    provided: Any
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        provided = self.provided
+        return await provided.make_once(call) if isinstance(provided, Factory) else provided
+
+    def describe(self, parameter: Parameter) -> str:
+        value = self.override.value
+        return f"{self.override} ({value})" if isinstance(value, str) else str(self.override)
+
+
+class Overrides:
+    """Answers for the parameters that were bound or provided, and knows what matched nothing."""
+
+    def __init__(self, overrides: list[Override], importer: Importer) -> None:
+        self._overrides = overrides
+        self._importer = importer
+        self._loaded: dict[Override, Any] = {}
+        self._factories: dict[Override, Factory] = {}
+        self.matched: set[Override] = set()
+        self.seen_names: set[str] = set()
+
+    def for_tool(self, parameter: Parameter) -> ParameterBinding | None:
+        """Bind a parameter of a tool, or of its class's constructor."""
+        self.seen_names.add(parameter.name)
+        return self._binding(parameter, self._overrides)
+
+    def for_service(self, parameter: Parameter) -> ParameterBinding | None:
+        """Bind a parameter of a service's factory, so that no real thing gets in behind a fake."""
+        return self._binding(parameter, [o for o in self._overrides if o.setting == "provide"])
+
+    def _binding(self, parameter: Parameter, among: list[Override]) -> ParameterBinding | None:
+        names = {parameter.name, *keys_of(parameter, camel_case=False)}
+        matches = [o for o in among if o.key in names or _names_type(o, parameter.value_type)]
+        if not matches:
+            return None
+        self.matched.update(matches)
+        # Within one table, or among the flags, a name is more precise than a type.
+        peers = [override for override in matches if override.table == matches[0].table]
+        chosen = next((override for override in peers if override.key in names), peers[0])
+        return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
+
+    def _source(self, override: Override, parameter: Parameter) -> Source:
+        if override.setting == "provide":
+            return _Provided(override, self._provided(override, parameter.value_type))
+        try:
+            return _Bound(override, _converted(override, parameter))
+        except BindingError as error:
+            raise BindingError(f"{override}: {error}") from None
+
+    def replace_services(self, service_types: Iterable[Any], services: Services) -> None:
+        """Register what was provided in place of each of these types."""
+        for service_type in service_types:
+            matches = [o for o in self._overrides if _names_type(o, service_type)]
+            self.matched.update(matches)
+            if matches:
+                provided = self._provided(matches[0], service_type)
+                add = (
+                    services.add_factory if isinstance(provided, Factory) else services.add_instance
+                )
+                add(service_type, provided)
+
+    def _provided(self, override: Override, wanted: Any) -> Any:
+        """Give the object, or a `Factory` if it is a way to make one."""
+        if override not in self._loaded:
+            self._loaded[override] = self._load(override)
+        loaded = self._loaded[override]
+        if not _is_factory(loaded) or _wants_callable(wanted):
+            return loaded
+        if override not in self._factories:
+            self._factories[override] = Factory(loaded)
+        return self._factories[override]
+
+    def _load(self, override: Override) -> Any:
+        if not isinstance(override.value, str):
+            return override.value
+        if not split_reference(override.value)[1]:
+            raise ConfigurationError(
+                f"{override} must name an object or a factory as MODULE:ATTR; "
+                "for a plain value, use --bind"
+            )
+        try:
+            return self._importer.load(override.value)
+        except TargetError as error:
+            raise ConfigurationError(f"{override}: {error}") from None
+
+    def refuse_for(self, function_name: str, parameter_names: Iterable[str]) -> None:
+        """Fail if an override names a parameter of a function that cannot be rebuilt."""
+        names = set(parameter_names)
+        for override in self._overrides:
+            if override.key in names:
+                raise ConfigurationError(
+                    f"{override} cannot be applied to {function_name}, which is a ready-made "
+                    "AIFunction; name the callable that it was made from as the target"
+                )
+
+    def unmatched(self) -> list[Override]:
+        """List the overrides that no parameter or service has answered to."""
+        return [override for override in self._overrides if override not in self.matched]
+
+    def complaint(self, override: Override) -> ConfigurationError:
+        """Make the error for an override that matches nothing."""
+        what = "parameter" if override.setting == "bind" else "parameter, type or service"
+        where = "these tools" if override.table is None else "these tools or the configured `tools`"
+        names = sorted(self.seen_names)
+        hint = did_you_mean(override.key, names) or (
+            f"; the parameters are {join(names, 'and')}" if names else ""
+        )
+        return ConfigurationError(f"{override} matches no {what} of {where}{hint}")
+
+
+def _converted(override: Override, parameter: Parameter) -> Any:
+    value = override.value
+    if kind_of(value) is None and not isinstance(value, datetime.date | datetime.time):
+        return value
+    if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
+        return Parameter(parameter.name, list[parameter.annotation]).convert(value)  # type: ignore[name-defined]
+    if parameter.kind is inspect.Parameter.VAR_KEYWORD:
+        return Parameter(parameter.name, dict[str, parameter.annotation]).convert(value)  # type: ignore[name-defined]
+    return parameter.convert(value)
+
+
+def _names_type(override: Override, annotation: Any) -> bool:
+    if override.setting != "provide":
+        return False
+    module, _, name = override.key.replace(":", ".").rpartition(".")
+    if isinstance(annotation, str):  # It could not be resolved, so all there is to go by is text.
+        return annotation.removesuffix(" | None").rpartition(".")[2] == name
+    cls = typing.get_origin(annotation) or annotation
+    if getattr(cls, "__name__", None) != name:
+        return False
+    return module in ("", cls.__module__) or getattr(sys.modules.get(module), name, None) is cls
+
+
+def _is_factory(value: object) -> bool:
+    is_wrapper = callable(value) and inspect.getattr_static(value, "__wrapped__", None) is not None
+    return inspect.isroutine(value) or isinstance(value, type | functools.partial) or is_wrapper
+
+
+def _wants_callable(annotation: Any) -> bool:
+    """Say whether a function given for this type is the value itself, as a clock would be."""
+    cls = typing.get_origin(annotation) or annotation
+    is_protocol = getattr(cls, "_is_protocol", False)
+    return cls in (collections.abc.Callable, type) or (is_protocol and "__call__" in vars(cls))

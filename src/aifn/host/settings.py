@@ -1,0 +1,227 @@
+"""Settings from `pyproject.toml`, a profile and flags, checked and laid over one another."""
+
+import dataclasses
+import datetime
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from aifn.functions import json_text
+from aifn.functions.errors import ArgumentError
+from aifn.functions.limits import Limits
+from aifn.functions.wording import did_you_mean, suggest_or_list
+from aifn.host.errors import ConfigurationError
+
+_LISTS = ("tools", "binder", "plugin", "disable")
+_TABLES = ("bind", "provide", "context", "limit")
+_NAMES = ("arg-marshaller", "result-marshaller")
+KEYS = (*_LISTS, *_TABLES, *_NAMES)
+
+
+@dataclass(frozen=True, eq=False)
+class Override:
+    """One `--bind` or `--provide`, or its like in a file."""
+
+    setting: Literal["bind", "provide"]
+    key: str
+    value: Any = field(repr=False)
+    table: str | None
+    """The table that it stands in, or `None` for a flag."""
+
+    def __str__(self) -> str:
+        if self.table is None:
+            return f"--{self.setting} {self.key}"
+        return f"{self.setting}.{self.key} in {self.table}"
+
+
+@dataclass
+class Settings:
+    """Everything that decides which functions a host builds, and how."""
+
+    root: Path
+    tools: list[str] = field(default_factory=list)
+    overrides: list[Override] = field(default_factory=list)
+    """The weightiest first."""
+    context: dict[Any, Any] = field(default_factory=dict)
+    binders: list[str] = field(default_factory=list)
+    arg_marshaller: str | None = None
+    result_marshaller: str | None = None
+    plugins: list[Any] = field(default_factory=list)
+    disabled: list[str] = field(default_factory=list)
+    limits: dict[str, int] = field(default_factory=dict)
+    plugin_tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Tables that are no setting of aifn's. Each must turn out to have a plugin's name."""
+
+    @classmethod
+    def load(cls, profile: str | None = None, **given: Any) -> "Settings":
+        """Read the nearest `pyproject.toml`, and lay the given settings over it."""
+        here = Path.cwd()
+        files = (folder / "pyproject.toml" for folder in (here, *here.parents))
+        file = next(filter(Path.is_file, files), None)
+        settings = cls(file.parent if file else here)
+        for table, values in _layers(_read_table(file) if file else {}, profile):
+            settings._apply(_Layer(values, table, settings.root))
+        settings._apply(_Layer({k: v for k, v in given.items() if v is not None}, None, here))
+        return settings
+
+    def _apply(self, layer: "_Layer") -> None:
+        self.tools = layer.references("tools") or self.tools
+        self.overrides[:0] = layer.overrides()
+        self.context |= layer.context()
+        # Binders and plugins add up: a flag must not switch off what keeps a parameter hidden.
+        self.binders = list(dict.fromkeys([*layer.strings("binder"), *self.binders]))
+        self.plugins += [new for new in layer.references("plugin") if new not in self.plugins]
+        self.disabled += layer.strings("disable")
+        self.arg_marshaller = layer.name("arg-marshaller") or self.arg_marshaller
+        self.result_marshaller = layer.name("result-marshaller") or self.result_marshaller
+        self.limits |= layer.limits()
+        for name, table in layer.plugin_tables().items():
+            self.plugin_tables[name] = self.plugin_tables.get(name, {}) | table
+
+
+def _read_table(file: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(json_text.decode(file.read_bytes()), parse_float=_read_float)
+    except (OSError, ArgumentError, tomllib.TOMLDecodeError) as error:
+        raise ConfigurationError(f"cannot read {file}: {error}") from None
+    return _as_table(_as_table(document.get("tool", {}), "[tool]").get("aifn", {}), "[tool.aifn]")
+
+
+def _read_float(text: str) -> float:
+    return json_text.read_float(text.replace("_", "").removeprefix("+"))
+
+
+def _as_table(value: object, label: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigurationError(f"{label} must be a table of names and values")
+    return dict(value)
+
+
+def _layers(table: dict[str, Any], profile: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    profiles = _as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
+    default = table.pop("profile", None)
+    yield "[tool.aifn]", table
+    if (profile := default if profile is None else profile) is None:
+        return
+    if not isinstance(profile, str) or profile not in profiles:
+        hint = suggest_or_list(profile, list(profiles)) or "; pyproject.toml defines none"
+        raise ConfigurationError(f"there is no profile {profile!r}{hint}")
+    label = f"[tool.aifn.profiles.{profile}]"
+    yield label, _as_table(profiles[profile], label)
+
+
+class _Layer:
+    """The settings of one table, or of the flags."""
+
+    def __init__(self, values: Mapping[str, Any], table: str | None, folder: Path) -> None:
+        self._table = table
+        self._folder = folder
+        self._values = {_spelt(key): value for key, value in values.items()}
+        if len(self._values) < len(values):
+            raise self._error("a setting", "is given twice, with a dash and with an underscore")
+        for key, value in self._values.items():
+            if key not in KEYS and not isinstance(value, Mapping):
+                raise self._error(repr(key), f"is not a setting{suggest_or_list(key, KEYS)}")
+
+    def _error(self, key: str, fault: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"{key} in {self._table} {fault}" if self._table else f"{key} {fault}"
+        )
+
+    def name(self, key: str) -> str | None:
+        value = self._values.get(key)
+        if value is not None and not isinstance(value, str):
+            raise self._error(key, "must be one name")
+        return value
+
+    def _list(self, key: str) -> list[Any]:
+        value = self._values.get(key, [])
+        return list(value) if isinstance(value, list | tuple) else [value]
+
+    def strings(self, key: str) -> list[str]:
+        values = self._list(key)
+        if not all(isinstance(value, str) for value in values):
+            raise self._error(key, "must be a name or a list of names")
+        return values
+
+    def references(self, key: str) -> list[Any]:
+        return [self._anchored(v) for v in (self.strings(key) if self._table else self._list(key))]
+
+    def _anchored(self, reference: Any) -> Any:
+        """Make a file that the configuration names the same file from any folder."""
+        if not self._table or self._folder == Path.cwd():
+            return reference
+        path, suffix, rest = reference.partition(".py")
+        is_file = suffix and rest[:1] in ("", ":")
+        return f"{self._folder / path}{suffix}{rest}" if is_file else reference
+
+    def _members(self, key: str) -> dict[str, Any]:
+        members = self._values.get(key, {})
+        if not isinstance(members, Mapping):
+            raise self._error(key, "must be a table of names and values")
+        return dict(members)
+
+    def context(self) -> dict[Any, Any]:
+        members = self._members("context")
+        return {k: _as_text(v) for k, v in members.items()} if self._table else members
+
+    def overrides(self) -> list[Override]:
+        bound, provided = self._members("bind"), self._members("provide")
+        if self._table:
+            provided = dict(_dotted(provided))
+        for key in bound.keys() & provided.keys():
+            raise self._error(repr(key), "is both bound and provided; keep one")
+        for key, value in provided.items():
+            if self._table and not isinstance(value, str):
+                raise self._error(f"provide.{key}", 'must be text, "module:attr"')
+        return [
+            *(Override("bind", k, v, self._table) for k, v in bound.items()),
+            *(Override("provide", k, self._anchored(v), self._table) for k, v in provided.items()),
+        ]
+
+    def limits(self) -> dict[str, int]:
+        known = [limit.name for limit in dataclasses.fields(Limits)]
+        limits = {key.replace("-", "_"): value for key, value in self._members("limit").items()}
+        for key, value in limits.items():
+            if key not in known:
+                raise self._error(repr(key), f"is not a limit{suggest_or_list(key, known)}")
+            if not (str(value).isdecimal() and len(str(value)) < 20 and int(value) > 0):
+                raise self._error(f"limit {key}", "must be a whole number above zero")
+        return {key: int(value) for key, value in limits.items()}
+
+    def plugin_tables(self) -> dict[str, dict[str, Any]]:
+        return {key: dict(value) for key, value in self._values.items() if key not in KEYS}
+
+
+def check_plugin_tables(settings: Settings, plugin_names: list[str]) -> None:
+    """Refuse a table that belongs to no plugin, since it is most likely a misspelt setting."""
+    for name in settings.plugin_tables.keys() - set(plugin_names):
+        hint = did_you_mean(name, [*KEYS, "profiles", *plugin_names])
+        raise ConfigurationError(
+            f"{name!r} in [tool.aifn] is neither a setting nor the name of a plugin{hint}"
+        )
+
+
+def _spelt(key: str) -> str:
+    return key.replace("_", "-") if key.replace("_", "-") in KEYS else key
+
+
+def _dotted(members: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Undo what TOML makes of an unquoted key such as `sqlite3.Connection`."""
+    for key, value in members.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _as_text(value: object) -> str:
+    """Write a TOML value as it would be typed after `--context KEY=`."""
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, str | float):
+        return str(value)
+    return json.dumps(value, default=_as_text)

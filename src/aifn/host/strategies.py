@@ -1,0 +1,105 @@
+"""Choosing binders and marshallers by name."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.options import ResultMarshaller
+from aifn.functions.parameters import Binder, Parameter, ParameterBinding
+from aifn.functions.sources import FromBinder, Source
+from aifn.functions.wording import join, suggest_or_list
+from aifn.host.errors import ConfigurationError
+from aifn.host.plugins import Plugin, Plugins
+
+HOOKS_BY_KIND = {
+    "binder": "aifn_binders",
+    "arg-marshaller": "aifn_arg_marshallers",
+    "result-marshaller": "aifn_result_marshallers",
+}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A callable that a plugin offers under a name."""
+
+    name: str
+    plugin: Plugin
+    function: Callable[..., Any]
+
+    @property
+    def qualified_name(self) -> str:
+        """The name that tells it from another plugin's."""
+        return f"{self.plugin.package or self.plugin.name}:{self.name}"
+
+    def goes_by(self, name: str) -> bool:
+        """Say whether `NAME` or `PLUGIN:NAME` could mean this."""
+        owner, _, bare = name.rpartition(":")
+        return name == self.name or (bare == self.name and self.plugin.goes_by(owner))
+
+    @property
+    def summary(self) -> str:
+        """The first line of its docstring."""
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+
+def offers_of(plugins: Plugins, hook: str, service_types: list[Any] | None = None) -> list[Offer]:
+    """List what all plugins offer through a hook."""
+    found = plugins.offers(hook, service_types=service_types or [])
+    return [Offer(name, plugin, function) for plugin, name, function in found]
+
+
+def choose(kind: str, name: str, offers: list[Offer], plugins: Plugins) -> Offer:
+    """Find the one offer that `NAME` or `PLUGIN:NAME` means."""
+    matches = [offer for offer in offers if offer.goes_by(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ConfigurationError(
+            f"the {kind} {name!r} is offered by {join([str(o.plugin) for o in matches], 'and')}; "
+            f"choose one as {join([o.qualified_name for o in matches])}, or disable the other"
+        )
+    hint = suggest_or_list(name, sorted({offer.name for offer in offers}))
+    raise ConfigurationError(f"there is no {kind} {name!r}{plugins.note_on_failures()}{hint}")
+
+
+def strategy(
+    kind: str, name: str, plugins: Plugins, service_types: list[Any] | None = None
+) -> Offer:
+    """Find a binder or a marshaller."""
+    return choose(kind, name, offers_of(plugins, HOOKS_BY_KIND[kind], service_types), plugins)
+
+
+def accountable(offer: Offer, plugins: Plugins) -> Binder:
+    """Make a binder answer under its name: in its failures, and in `--dry-run`."""
+
+    def binder(parameter: Parameter) -> ParameterBinding | None:
+        answer: ParameterBinding | None = plugins.guarded(
+            offer.plugin,
+            f"in binder {offer.name}, on parameter {parameter.name!r}",
+            lambda: offer.function(parameter),
+        )
+        bind = getattr(answer, "bind", None)
+        if answer is None or bind is None or isinstance(bind, Source):
+            return answer
+        detail = f" ({bind.origin})" if hasattr(bind, "origin") else ""
+        return replace(answer, bind=FromBinder(bind, f"binder {offer.name}{detail}"))
+
+    return binder
+
+
+def after(own: ResultMarshaller, chosen: ResultMarshaller) -> ResultMarshaller:
+    """Run a chosen marshaller on what the tool's own made, since that one may redact."""
+
+    async def finish(pending: Any, cancellation: CancellationToken) -> Any:
+        result = chosen(await pending, Any, cancellation)
+        return await result if inspect.isawaitable(result) else result
+
+    def marshal(value: object, declared_type: Any, cancellation: CancellationToken) -> Any:
+        first = own(value, declared_type, cancellation)
+        if inspect.isawaitable(first):
+            return finish(first, cancellation)
+        return chosen(first, Any, cancellation)
+
+    return marshal

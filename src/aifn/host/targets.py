@@ -1,0 +1,233 @@
+"""From a target, as it is typed, to the tools that it means."""
+
+import inspect
+import sys
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from aifn.functions.errors import AifnError
+from aifn.functions.wording import did_you_mean, join, suggest_or_list
+from aifn.host.collecting import Collector, Tool, pick
+from aifn.host.errors import LoadError, TargetError, TargetNotFoundError
+from aifn.host.importing import (
+    Importer,
+    attribute,
+    is_file_reference,
+    module_exists,
+    split_reference,
+)
+from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
+
+
+@dataclass(frozen=True)
+class Found:
+    """The tools that a target means."""
+
+    tools: list[Tool]
+    is_single: bool
+    """It named one tool, rather than something that happens to hold one."""
+
+
+class Targets:
+    """Resolves targets: namespaces, modules and files, and then whatever a plugin knows."""
+
+    def __init__(self, plugins: Plugins, importer: Importer) -> None:
+        self._plugins = plugins
+        self._importer = importer
+        self._collector = Collector(plugins)
+        self._namespace_tools: dict[Plugin, list[Tool]] = {}
+
+    def namespaces(self) -> list[Plugin]:
+        """List the plugins that hold tools, importing none."""
+        entries = [p for p in self._plugins.all if p.group == TOOLS_GROUP]
+        origins = {entry.origin for entry in entries}
+        hooked = [p for p, _ in self._plugins.implementers("aifn_tools") if p.origin not in origins]
+        return [plugin for plugin in entries + hooked if plugin.state != "disabled"]
+
+    def tools_of(self, namespace: Plugin) -> list[Tool]:
+        """Load a namespace and list its tools."""
+        if namespace not in self._namespace_tools:
+            holder = self._plugins.load(namespace)
+            is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
+            prefix = f"{_qualified(namespace) if is_shared else namespace.name}."
+            self._namespace_tools[namespace] = self._plugins.guarded(
+                namespace,
+                "to list its tools",
+                lambda: self._collector.all_in(holder, prefix, holder),
+            )
+        return self._namespace_tools[namespace]
+
+    def find(self, target: str) -> Found:
+        """Resolve a target, importing no more than it takes."""
+        try:
+            found = self._find_built_in(target)
+        except TargetNotFoundError as error:
+            found = self._ask_plugins(target) or self._give_up(target, error)
+        if not found.tools:
+            raise TargetError(f"{target} is not a function, and holds no tools")
+        return found
+
+    def _find_built_in(self, target: str) -> Found:
+        if target.startswith("@"):
+            package, _, name = target[1:].rpartition("/")
+            if namespace := self._namespace_for(name, package):
+                return self._in_namespace(namespace, name)
+            raise TargetNotFoundError(f"there is no namespace {target.partition('.')[0]}")
+        head, attributes = split_reference(target)
+        if head != target or is_file_reference(head):
+            return self._in_object(self._importer.module(head), attributes, f"{head}:")
+        if namespace := self._namespace_for(target):
+            return self._namespace_or_module(namespace, target)
+        return self._dotted(target)
+
+    def _namespace_for(self, target: str, package: str = "") -> Plugin | None:
+        matches = [
+            plugin
+            for plugin in self.namespaces()
+            if f"{target}.".startswith(f"{plugin.name}.")
+            and (not package or plugin.goes_by(package))
+        ]
+        longest = max((len(plugin.name) for plugin in matches), default=0)
+        matches = [plugin for plugin in matches if len(plugin.name) == longest]
+        if len(matches) > 1:
+            choices = [_qualified(plugin) + target[longest:] for plugin in matches]
+            raise TargetError(
+                f"the namespace {matches[0].name!r} is claimed by "
+                f"{join([*map(str, matches)], 'and')}; choose one as {join(choices)}, "
+                "or disable the other"
+            )
+        return matches[0] if matches else None
+
+    def _in_namespace(self, namespace: Plugin, target: str) -> Found:
+        tools = self.tools_of(namespace)
+        if target == namespace.name:
+            return Found(tools, is_single=False)
+        name = target.removeprefix(f"{namespace.name}.")
+        if tool := pick(tools, name, namespace.name):
+            return Found([tool], is_single=True)
+        hint = suggest_or_list(name, [tool.name for tool in tools])
+        raise TargetError(f"{namespace.name} has no tool {name!r}{hint}")
+
+    def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
+        top = target.partition(".")[0]
+        if not module_exists(top):
+            return self._in_namespace(namespace, target)
+        try:
+            found = self._in_namespace(namespace, target)
+        except TargetError as error:
+            if other := self._dotted_if_any(target):
+                return other
+            raise error from None
+        is_own_package = namespace.origin.replace(":", ".").partition(".")[0] == top
+        other = None if is_own_package else self._dotted_if_any(target)
+        if other and [t.subject for t in other.tools] != [t.subject for t in found.tools]:
+            where = getattr(sys.modules.get(top), "__file__", None) or "built in"
+            raise TargetError(
+                f"{target} could mean the namespace {namespace} or the module {top} ({where}); "
+                f"write @{target} for the first, or {_colon_form(target)} for the second"
+            )
+        return found
+
+    def _dotted_if_any(self, target: str) -> Found | None:
+        try:
+            found = self._dotted(target)
+        except TargetError:
+            return None
+        return found if found.tools else None
+
+    def _dotted(self, target: str) -> Found:
+        top, *rest = target.split(".")
+        module = self._importer.module(top)
+        while rest and hasattr(module, "__path__") and module_exists(f"{top}.{rest[0]}"):
+            member = vars(module).get(rest[0])
+            submodule = self._importer.module(f"{top}.{rest[0]}")
+            if len(rest) == 1 and member is not None and member is not submodule:
+                return self._member_or_submodule(module, member, submodule, target)
+            module, top, rest = submodule, f"{top}.{rest[0]}", rest[1:]
+        return self._in_object(module, rest, f"{top}.")
+
+    def _member_or_submodule(
+        self, package: ModuleType, member: object, submodule: ModuleType, target: str
+    ) -> Found:
+        """Settle `pkg.refund` where `pkg/refund.py` exists and `pkg` has a `refund` of its own."""
+        others = self._collector.all_in(submodule, f"{target}.", submodule)
+        if any(tool.subject is not member for tool in others):
+            raise TargetError(
+                f"{target} could mean the module {submodule.__name__} or the "
+                f"{type(member).__name__} of that name in {package.__name__}; "
+                f"write {target}: for the first, or {_colon_form(target)} for the second"
+            )
+        return self._found(member, target, None, package)
+
+    def _in_object(self, module: ModuleType, attributes: list[str], prefix: str) -> Found:
+        subject: Any = module
+        owner, label = None, prefix[:-1]
+        for name in attributes:
+            if inspect.getattr_static(subject, name, None) is None:
+                tools = self._collector.all_in(subject, prefix, module)
+                if name is attributes[-1] and (tool := pick(tools, name, label)):
+                    return Found([tool], is_single=True)
+                suggestions = [tool.name for tool in tools]
+            else:
+                suggestions = []
+            owner = subject if isinstance(subject, type) else None
+            subject = attribute(subject, name, label, suggestions)
+            label, prefix = prefix + name, f"{prefix}{name}."
+        if not attributes:
+            return Found(self._collector.all_in(module, prefix, module), is_single=False)
+        return self._found(subject, label, owner, module)
+
+    def _found(self, subject: object, target: str, owner: type | None, home: object) -> Found:
+        if tool := self._collector.single(subject, target, owner, home):
+            return Found([tool], is_single=True)
+        return Found(self._collector.all_in(subject, f"{target}.", home), is_single=False)
+
+    def _ask_plugins(self, target: str) -> Found | None:
+        answers = list(self._plugin_answers(target))
+        if len(answers) > 1:
+            claimants = join([str(plugin) for plugin, _ in answers], "and")
+            raise TargetError(f"{target} is claimed by {claimants}; choose with --disable NAME")
+        if answers:
+            return self._found(answers[0][1], target, None, None)
+        # One tool out of what a plugin resolves, named as `aifn list` shows it.
+        whole, dot, name = target.rpartition(".")
+        for _, answer in self._plugin_answers(whole) if dot else ():
+            if tool := pick(self._found(answer, whole, None, None).tools, name, whole):
+                return Found([tool], is_single=True)
+        return None
+
+    def _plugin_answers(self, target: str) -> list[tuple[Plugin, object]]:
+        answers = []
+        for plugin, hook in self._plugins.implementers("aifn_resolve_target"):
+            state = plugin.state, plugin.error
+            try:
+                answers.append((plugin, self._plugins.call(plugin, hook, target=target)))
+            except LoadError as error:
+                if isinstance(error.__cause__, AifnError):
+                    plugin.state, plugin.error = state
+                    raise TargetError(f"{target}: {error.__cause__}") from None
+                self._plugins.tolerate(plugin, error)
+        return [(plugin, answer) for plugin, answer in answers if answer is not None]
+
+    def _give_up(self, target: str, error: TargetNotFoundError) -> Found:
+        top = target.removeprefix("@").partition(".")[0]
+        for plugin in self._plugins.all:
+            if plugin.name == top and plugin.state in ("disabled", "failed"):
+                raise TargetError(f"plugin {plugin} {plugin.error or 'is disabled'}")
+        if ":" in target or is_file_reference(target):
+            raise error
+        known = [*(plugin.name for plugin in self.namespaces()), *self._importer.local_modules()]
+        raise TargetNotFoundError(
+            f"there is no namespace or module {top!r}"
+            + (did_you_mean(top, known) or "; `aifn list` shows the tools that are installed")
+        )
+
+
+def _qualified(namespace: Plugin) -> str:
+    return f"@{namespace.package}/{namespace.name}" if namespace.package else f"@{namespace.name}"
+
+
+def _colon_form(target: str) -> str:
+    module, dot, name = target.rpartition(".")
+    return f"{module}:{name}" if dot else f"{target}:"
