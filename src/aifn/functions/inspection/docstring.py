@@ -150,11 +150,15 @@ class _Reader:
             # A heading on the docstring's first line has lost its indent to the ones after it.
             return bool(_OTHER_HEADING.fullmatch(line.text))
         entry = _ENTRY.fullmatch(line.text)
-        return not (entry and entry["text"] and (underlined or not _OTHER_HEADING.match(line.text)))
+        may_be_prose = _OTHER_HEADING.match(line.text) and (ahead or not underlined)
+        return not (entry and entry["text"]) or bool(may_be_prose)
 
     def _take_unindented_continuation(self, indent: int) -> list[_Line]:
+        """Take the lines that go on with an unfinished sentence, though they do not hang."""
         lines = []
         while (line := self._peek()).text and line.indent == indent:
+            if self._peek(-1).text.endswith((".", "!", "?")):
+                break
             entry = _ENTRY.fullmatch(line.text)
             if self._known_names(line.text) or (entry and entry["mark"]):
                 break
@@ -170,6 +174,6 @@ class _Reader:
 def _entry_text(line: str, underlined: bool, continues: bool) -> str | None:
     """Give the description on an entry's first line. NumPy's `name : type` has none."""
     entry = _ENTRY.fullmatch(line)
-    if entry is None or (underlined and entry["mark"] == ":" and continues):
+    if entry is None or (underlined and entry["mark"] == ":" and (continues or " :" in line)):
         return None
     return entry["text"]

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 import pydantic_core
@@ -256,7 +257,7 @@ class Writer:
             return leaves.write_float(value)
         if isinstance(value, str):
             return str.__str__(value)
-        if isinstance(value, Fraction):
+        if isinstance(value, Fraction | PurePath):
             return str(value)
         try:
             if isinstance(value, leaves.BINARY):

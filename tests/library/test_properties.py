@@ -1,0 +1,178 @@
+"""Laws that hold for any type and any value of it."""
+
+import asyncio
+import base64
+import dataclasses
+import datetime as dt
+import enum
+import json
+import re
+import uuid
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+import jsonschema
+import pydantic
+import typing_extensions
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import aifn
+from support import arrives, receiver, result_of, returning
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "Blue"
+
+
+class Level(enum.IntEnum):
+    LOW = 0
+    HIGH = 1
+
+
+class Kind(NamedTuple):
+    """A type, with values of it that are each paired with their JSON text."""
+
+    annotation: object
+    values: st.SearchStrategy
+
+
+def leaf(annotation, values, write=json.dumps):
+    return Kind(annotation, values.map(lambda value: (value, write(value))))
+
+
+def iso(value):
+    return pydantic.TypeAdapter(type(value)).dump_json(value).decode()
+
+
+PLAIN = [
+    leaf(int, st.integers()),
+    leaf(float, st.floats(allow_nan=False, allow_infinity=False)),
+    leaf(bool, st.booleans()),
+    leaf(str, st.text(max_size=5) | st.sampled_from(["3", "null", "[1]", "NaN"])),
+    leaf(Colour, st.sampled_from(Colour), iso),
+    leaf(Literal["a", "A"], st.sampled_from("aA")),
+]
+CAREFUL = [
+    leaf(Decimal, st.decimals(allow_nan=False, allow_infinity=False), str),
+    leaf(Level, st.sampled_from(Level)),
+    leaf(int | str, st.integers() | st.sampled_from(["1", ""])),
+    leaf(dt.date, st.dates(), iso),
+    leaf(dt.datetime, st.datetimes(timezones=st.sampled_from([None, dt.UTC])), iso),
+    leaf(dt.time, st.times(), iso),
+    leaf(dt.timedelta, st.timedeltas(dt.timedelta(-9999), dt.timedelta(9999)), iso),
+    leaf(uuid.UUID, st.uuids(), iso),
+]
+BINARY = [leaf(bytes, st.binary(max_size=5), lambda b: f'"{base64.b64encode(b).decode()}"')]
+
+
+def array(build, pairs):
+    return build(value for value, _ in pairs), f"[{', '.join(text for _, text in pairs)}]"
+
+
+def members(build, pairs):
+    text = ", ".join(f"{json.dumps(str(key))}: {text}" for key, (_, text) in pairs.items())
+    return build({key: value for key, (value, _) in pairs.items()}), f"{{{text}}}"
+
+
+def list_of(kind):
+    return Kind(
+        list[kind.annotation], st.lists(kind.values, max_size=3).map(lambda p: array(list, p))
+    )
+
+
+def optional(kind):
+    return Kind(kind.annotation | None, kind.values | st.just((None, "null")))
+
+
+def dict_of(kind, key_type):
+    entries = st.dictionaries(st.integers(-9, 9).map(key_type), kind.values, max_size=2)
+    return Kind(dict[key_type, kind.annotation], entries.map(lambda p: members(dict, p)))
+
+
+def tuple_of(a, b):
+    pairs = st.tuples(a.values, b.values)
+    return Kind(tuple[a.annotation, b.annotation], pairs.map(lambda p: array(tuple, p)))
+
+
+def record_of(a, b, style):
+    fields = {"a": a.annotation, "b": b.annotation}
+    if style == "model":
+        cls = pydantic.create_model("Record", **fields)
+        build = lambda values: cls.model_construct(**values)  # noqa: E731
+    elif style == "dataclass":
+        cls = dataclasses.make_dataclass("Record", fields.items())
+        build = lambda values: cls(**values)  # noqa: E731
+    else:
+        cls, build = typing_extensions.TypedDict("Record", fields), dict
+    entries = st.tuples(a.values, b.values).map(lambda pair: dict(zip("ab", pair, strict=True)))
+    return Kind(cls, entries.map(lambda p: members(build, p)))
+
+
+def kinds(leaves):
+    return st.recursive(
+        st.sampled_from(leaves),
+        lambda inner: st.one_of(
+            st.builds(list_of, inner),
+            st.builds(optional, inner),
+            st.builds(dict_of, inner, st.sampled_from([str, int])),
+            st.builds(tuple_of, inner, inner),
+            st.builds(record_of, inner, inner, st.sampled_from(["model", "dataclass", "dict"])),
+        ),
+        max_leaves=4,
+    )
+
+
+@settings(max_examples=300)
+@given(kinds(PLAIN + CAREFUL + BINARY), st.data())
+def test_any_value_written_as_json_satisfies_the_schema_and_arrives_equal(kind, data):
+    value, text = data.draw(kind.values)
+    schema = receiver(kind.annotation)[0].json_schema
+    jsonschema.Draft202012Validator(schema).validate({"x": json.loads(text)})
+    arrived = arrives(kind.annotation, text)
+    assert arrived == value
+    assert type(arrived) is type(value)
+
+
+@settings(max_examples=300)
+@given(kinds(PLAIN + CAREFUL), st.data())
+def test_any_result_satisfies_the_return_schema_and_reads_back_equal(kind, data):
+    value, _ = data.draw(kind.values)
+    result = result_of(kind.annotation, value)
+    schema = returning(kind.annotation, value).return_json_schema
+    jsonschema.Draft202012Validator(schema).validate(result)
+    assert arrives(kind.annotation, json.dumps(result)) == value
+
+
+def outcome(annotation, text, **options):
+    try:
+        return repr(arrives(annotation, text, **options))
+    except aifn.ArgumentError as error:
+        return error.problems
+
+
+STRAYS = ["true", "1", "1.0", '"1"', "null", "NaN", "1e999", "[]", '{"z": 1}', '"RED"', "9" * 400]
+
+
+@settings(max_examples=300)
+@given(kinds(PLAIN), st.data())
+def test_the_quick_path_and_the_careful_one_agree_on_good_and_spoilt_text(kind, data):
+    _, text = data.draw(kind.values)
+    if spots := list(re.finditer(r'(?<=[ \[])[-\w.+]+|^[-\w.+]+$|"\w*"(?!:)', text)):
+        spot, stray = data.draw(st.sampled_from(spots)), data.draw(st.sampled_from([None, *STRAYS]))
+        text = text[: spot.start()] + (stray or spot[0]) + text[spot.end() :]
+    careful = outcome(kind.annotation, text, marshal_arguments=aifn.repair_arguments)
+    assert outcome(kind.annotation, text) == careful
+
+
+@given(st.text('{}[]",:0123456789.eE-\\xtrue ', max_size=20) | st.binary(max_size=12))
+def test_no_text_raises_anything_but_an_argument_error(text):
+    function, received = receiver(list[Decimal] | dict[int, float])
+    try:
+        asyncio.run(function.invoke_json(text if isinstance(text, bytes) else f'{{"x":{text}}}'))
+    except aifn.ArgumentError as error:
+        outcome = error.problems
+    else:
+        outcome = received
+    assert outcome

@@ -1,0 +1,79 @@
+"""Subclasses, wrappers and declarations."""
+
+import asyncio
+import subprocess
+import sys
+from typing import Annotated
+
+import pytest
+
+import aifn
+
+
+def whoami(user: Annotated[str, aifn.FromContext()] = "nobody") -> str:
+    """Say who is asking."""
+    return user
+
+
+class SignedIn(aifn.DelegatingAIFunction):
+    async def invoke(self, arguments=None, *, cancellation=None):
+        arguments = aifn.AIFunctionArguments.of(arguments)
+        arguments.context["user"] = "ada"
+        return await super().invoke(arguments, cancellation=cancellation)
+
+
+def test_a_subclass_needs_only_invoke():
+    class Echo(aifn.AIFunction):
+        async def invoke(self, arguments=None, *, cancellation=None):
+            return dict(arguments)
+
+    echo = Echo()
+    assert (echo.name, echo.description, echo.json_schema) == ("Echo", "", {})
+    assert (echo.return_json_schema, echo.underlying, echo.additional_properties) == (
+        None,
+        None,
+        {},
+    )
+    assert SignedIn(echo).invoke_sync({"a": 1}) == {"a": 1}
+    assert asyncio.run(echo.invoke_json('{"a": 1.10}')) == '{"a":1.1}'
+
+
+def test_a_wrapper_acts_on_every_kind_of_call_and_forwards_the_rest():
+    inner = aifn.create(whoami, additional_properties={"owner": "ops"})
+    outer = aifn.DelegatingAIFunction(SignedIn(inner))
+    assert outer.invoke_sync() == asyncio.run(outer.invoke()) == "ada"
+    assert asyncio.run(outer.invoke_json("")) == '"ada"'
+    for name in ("name", "description", "json_schema", "return_json_schema", "underlying"):
+        assert getattr(outer, name) == getattr(inner, name)
+    assert outer.additional_properties == {"owner": "ops"}
+    outer.name = "renamed"
+    assert (outer.name, inner.name) == ("renamed", "whoami")
+    with pytest.raises(TypeError):
+        aifn.DelegatingAIFunction(None)
+
+
+def test_the_approval_mark_is_found_at_any_depth_and_asks_nobody():
+    marked = aifn.ApprovalRequiredAIFunction(aifn.create(whoami))
+    declaration = SignedIn(marked).as_declaration()
+    assert declaration.requires_approval
+    assert declaration.find(aifn.ApprovalRequiredAIFunction) is marked
+    assert not isinstance(declaration, aifn.AIFunction)
+    assert (declaration.name, marked.invoke_sync()) == ("whoami", "nobody")
+
+
+def test_a_declaration_needs_a_name():
+    assert aifn.AIFunctionDeclaration("f", None, {"type": "object"}).description == ""
+    with pytest.raises(aifn.DefinitionError):
+        aifn.AIFunctionDeclaration("")
+
+
+def test_every_public_name_is_exported():
+    assert sorted(aifn.__all__) == sorted(aifn._HOMES)
+    assert all(getattr(aifn, name) for name in aifn.__all__)
+
+
+def test_marking_tools_and_hooks_loads_no_pydantic():
+    code = (
+        "import sys; from aifn import hookimpl, tool, FromContext; print('pydantic' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

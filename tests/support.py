@@ -1,0 +1,132 @@
+"""Helpers that the tests share."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+import aifn
+
+REPOSITORY = Path(__file__).parent.parent
+AIFN = str(Path(sys.executable).with_name("aifn"))
+
+
+def receiver(annotation, **options):
+    """Make a function of one parameter, `x`, and the list that gets each value it is called with."""
+    received = []
+
+    async def tool(x):
+        received.append(x)
+
+    tool.__annotations__ = {"x": annotation}
+    return aifn.create(tool, **options), received
+
+
+def arrives(annotation, text, **options):
+    """Give what a tool receives for this JSON text."""
+    function, received = receiver(annotation, **options)
+    asyncio.run(function.invoke_json(f'{{"x": {text}}}'))
+    return received[0]
+
+
+def arrives_from_python(annotation, value, **options):
+    function, received = receiver(annotation, **options)
+    function.invoke_sync({"x": value})
+    return received[0]
+
+
+def problems(annotation, text, **options):
+    """Give the problems for which this JSON text is refused, by path."""
+    function, received = receiver(annotation, **options)
+    with pytest.raises(aifn.ArgumentError) as caught:
+        asyncio.run(function.invoke_json(f'{{"x": {text}}}'))
+    assert not received
+    return dict(caught.value.problems)
+
+
+def returning(annotation, value, **options):
+    async def tool():
+        return value
+
+    tool.__annotations__ = {"return": annotation}
+    return aifn.create(tool, **options)
+
+
+def result_of(annotation, value, **options):
+    """Give what a caller gets, checking that the value and the text agree."""
+    function = returning(annotation, value, **options)
+    result = function.invoke_sync()
+    assert strict_json(asyncio.run(function.invoke_json(""))) == result
+    return result
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return strict_json(self.out)
+
+    @property
+    def result(self):
+        assert self.code == 0, self.err
+        return self.json
+
+
+@dataclass
+class Project:
+    """A folder of a user's, in which the real `aifn` command is run."""
+
+    root: Path
+    env: dict = field(default_factory=dict)
+
+    def write(self, name, content):
+        file = self.root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        data = content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        file.write_bytes(data)
+        return file
+
+    def install(self, distribution, modules, *, tools=None, plugins=None):
+        """Lay a distribution out as an installer would, in a folder on `PYTHONPATH`."""
+        site = self.root.parent / "site"
+        for module, source in modules.items():
+            self.write(site / f"{module}.py", source)
+        info = site / f"{distribution.replace('-', '_')}-1.0.dist-info"
+        self.write(
+            info / "METADATA", f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n"
+        )
+        groups = {"aifn.tools": tools or {}, "aifn.plugins": plugins or {}}
+        sections = (
+            f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in entries.items())
+            for group, entries in groups.items()
+        )
+        self.write(info / "entry_points.txt", "\n".join(sections))
+        self.env["PYTHONPATH"] = str(site)
+
+    def environment(self, **extra):
+        return {**os.environ, "NO_COLOR": "", "TERM": "xterm", **self.env, **extra}
+
+    def run(self, *arguments, stdin=b"", cwd=".", env=None):
+        done = subprocess.run(
+            [AIFN, *arguments],
+            cwd=self.root / cwd,
+            env=self.environment(**env or {}),
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            timeout=60,
+        )
+        return Run(done.returncode, done.stdout.decode(), done.stderr.decode())
