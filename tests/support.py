@@ -18,7 +18,7 @@ AIFN = str(Path(sys.executable).with_name("aifn"))
 
 
 def receiver(annotation, **options):
-    """Make a function of one parameter, `x`, and the list that gets each value it is called with."""
+    """Make a function of one parameter, `x`, and a list of the values that it receives."""
     received = []
 
     async def tool(x):

@@ -6,13 +6,14 @@ import typer
 
 from aifn.cli.completion import complete_target
 from aifn.cli.shared import AsJson
-from aifn.cli.tables import cell, table
+from aifn.cli.tables import cell
 from aifn.console.console import Console
 from aifn.console.preview import injected, origin
 from aifn.functions.errors import AifnError
 from aifn.host.host import Built
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.text import Text
 
 
@@ -38,8 +39,7 @@ def list_tools(
     if as_json:
         console.show(rows)
     elif rows:
-        headings = ["Tool", "Model sees", "Injected", "Description"]
-        console.terminal.print_rich(table(headings, map(_cells, rows)))
+        console.terminal.print_rich(*map(_entry, rows))
     else:
         console.terminal.tell("No tools are installed or configured. Try: aifn list FILE.py")
 
@@ -61,16 +61,24 @@ def _row(built: Built) -> dict[str, Any]:
     }
 
 
-def _cells(row: dict[str, Any]) -> list["Text"]:
+def _entry(row: dict[str, Any]) -> "RenderableType":
+    """Give a tool two paragraphs, since a table of four columns does not fit a narrow screen."""
+    from rich.console import Group
+    from rich.padding import Padding
+
     if row["error"]:
-        return [cell(row["target"], "bold red"), cell(""), cell(""), cell(row["error"], "red")]
+        heading, description = cell(row["target"], "bold red"), cell(row["error"], "red")
+    else:
+        heading = _signature(row)
+        description = cell(" ".join(row["description"].partition("\n\n")[0].split()))
+    return Group(heading, Padding.indent(description, 4)) if description else heading
+
+
+def _signature(row: dict[str, Any]) -> "Text":
     seen = [name if name in row["required"] else f"{name}?" for name in row["parameters"]]
-    description = cell(" ".join(row["description"].partition("\n\n")[0].split()))
+    parts = [cell(row["target"], "bold"), cell(f"({', '.join(seen)})", "cyan")]
+    if row["injected"]:
+        parts.append(cell(f"  injected: {', '.join(row['injected'])}", "magenta"))
     if row["requires_approval"]:
-        description.append(" Requires approval.", "yellow")
-    return [
-        cell(row["target"], "bold"),
-        cell(", ".join(seen), "cyan"),
-        cell(", ".join(row["injected"]), "magenta"),
-        description,
-    ]
+        parts.append(cell("  requires approval", "yellow"))
+    return cell("").join(parts)

@@ -26,6 +26,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 
 _T = TypeVar("_T")
+_FRAMES_PER_LEVEL = 8
 
 
 class Console:
@@ -46,7 +47,10 @@ class Console:
     @cached_property
     def host(self) -> Host:
         """The host. Its tools run on the main thread, where signals and debuggers work."""
-        return Host(Settings.load(**self._settings), worker=self._thread, warn=self.warn)
+        settings = Settings.load(**self._settings)
+        if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
+            sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_LEVEL * min(depth, 1000))
+        return Host(settings, worker=self._thread, warn=self.warn)
 
     @property
     def cancellation(self) -> CancellationToken:

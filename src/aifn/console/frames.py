@@ -35,6 +35,14 @@ def _users(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
     return traceback.StackSummary.from_list(kept)
 
 
+def is_pythons_own(frame: traceback.FrameSummary) -> bool:
+    """Say whether a frame is in the standard library."""
+    file = Path(frame.filename)
+    return (
+        file.is_relative_to(Path(contextlib.__file__).parent) and "site-packages" not in file.parts
+    )
+
+
 def users_traceback(error: BaseException) -> str:
     """Format an exception and its causes, or give nothing if none of it is the user's."""
     report = traceback.TracebackException.from_exception(error)

@@ -6,6 +6,7 @@ from typing import Any
 
 from aifn.functions.conversion.problems import show_value
 from aifn.functions.errors import Problem
+from aifn.functions.json_text import kind_of
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import Path, format_path
 
@@ -33,4 +34,7 @@ def _fits(value: object, shape: Shape) -> bool:
         return True
     if not shape.admits_kind_of(value):
         return False
-    return value is None or not shape.lists_every_value or value in shape.choices
+    if not shape.choices or value in shape.choices:
+        return True
+    kind = kind_of(value) or ""
+    return shape.is_open_to(kind) or (kind == "integer" and shape.is_open_to("number"))

@@ -26,8 +26,8 @@ from types import FrameType
 from typing import Self
 
 from aifn.console.failures import Failure
-from aifn.console.frames import where_the_tool_is
-from aifn.functions.cancellation import CancellationToken
+from aifn.console.frames import is_pythons_own, where_the_tool_is
+from aifn.functions.cancellation import WithdrawingToken
 
 _INTERRUPT_SECONDS = 0.3
 _GIVE_UP_SECONDS = 0.7
@@ -47,7 +47,7 @@ class Stopper:
     """Watches over a command. Use it on the main thread."""
 
     def __init__(self, give_up: Callable[[Failure], object]) -> None:
-        self.token = CancellationToken()
+        self.token = WithdrawingToken()
         self.failure: Failure | None = None
         """Why the command is being stopped."""
         self._give_up = give_up
@@ -145,7 +145,7 @@ class Stopper:
         self._set_alarm(_INTERRUPT_SECONDS)
         self._ring()
         if self._is_calling and (stack := where_the_tool_is(self._loop)):
-            last = stack[-1]
+            last = next((f for f in reversed(stack) if not is_pythons_own(f)), stack[-1])
             failure.message += f", in {last.name} at {last.filename}:{last.lineno}"
             failure.trace = "The tool was here:\n" + "".join(traceback.format_list(stack)).rstrip()
         self.token.cancel()

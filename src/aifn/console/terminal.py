@@ -69,8 +69,8 @@ class Terminal:
         """Write text to standard output: exactly, unless a terminal would obey it."""
         self._write(as_text(text.replace("\r\n", "\n")) if self.out.isatty() else text)
 
-    def print_rich(self, renderable: "RenderableType", *, soft_wrap: bool = False) -> None:
-        """Write a table or the like to standard output. No string in it is read as markup."""
+    def print_rich(self, *renderables: "RenderableType", soft_wrap: bool = False) -> None:
+        """Write tables or the like to standard output. No string in them is read as markup."""
         from rich.console import Console
 
         is_terminal = self.out.isatty()
@@ -84,7 +84,8 @@ class Terminal:
             highlight=False,
         )
         with console.capture() as capture:
-            console.print(renderable, soft_wrap=soft_wrap)
+            for renderable in renderables:
+                console.print(renderable, soft_wrap=soft_wrap)
         self._write("\n".join(line.rstrip(" ") for line in capture.get().split("\n")))
 
     def _write(self, text: str) -> None:

@@ -49,3 +49,7 @@ class CancellationToken:
         # An atomic pop stands in for a lock, so that a signal handler may cancel too.
         if callback := self._callbacks.pop(key, None):
             callback()
+
+
+class WithdrawingToken(CancellationToken):
+    """The token of a caller who, once it fires, will take no result: so nothing may commit."""

@@ -92,17 +92,14 @@ class Shape:
         """The values that are listed one by one."""
         return [value for node in self.alternatives for value in _listed(node) or ()]
 
-    @cached_property
-    def lists_every_value(self) -> bool:
-        """Whether nothing is allowed beyond `choices` and null."""
-        return bool(self.choices) and all(
-            _listed(node) or node.get("type") == "null" for node in self.alternatives
-        )
+    def is_open_to(self, kind: str) -> bool:
+        """Say whether values of a JSON type are allowed beyond those in `choices`."""
+        return any(kind in _kinds(node) and not _listed(node) for node in self.alternatives)
 
     @cached_property
     def takes_free_text(self) -> bool:
         """Whether strings are allowed beyond those in `choices`."""
-        return any("string" in _kinds(node) and not _listed(node) for node in self.alternatives)
+        return self.is_open_to("string")
 
     @cached_property
     def properties(self) -> dict[str, Any]:

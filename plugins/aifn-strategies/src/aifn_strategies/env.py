@@ -35,18 +35,15 @@ def env_binder(
             return None
         marked = marks[0].variable if marks else None
         variable = variables.get(parameter.name) or marked or parameter.name.upper()
-        others = tuple(item for item in parameter.metadata if item not in marks)
-        unmarked = dataclasses.replace(parameter, metadata=others)
-        return aifn.ParameterBinding(_Reader(variable, unmarked), exclude_from_schema=True)
+        return aifn.ParameterBinding(_Reader(variable), exclude_from_schema=True)
 
     return env
 
 
 class _Reader:
-    def __init__(self, variable: str, parameter: aifn.Parameter) -> None:
+    def __init__(self, variable: str) -> None:
         self.origin = f"${variable}"
         self._variable = variable
-        self._parameter = parameter
 
     def __call__(self, parameter: aifn.Parameter, arguments: aifn.AIFunctionArguments) -> Any:
         text = os.environ.get(self._variable)
@@ -57,6 +54,6 @@ class _Reader:
                 f"parameter '{parameter.name}' needs the environment variable {self._variable}"
             )
         try:
-            return self._parameter.convert(text)
+            return parameter.convert(text)
         except aifn.BindingError as error:
             raise aifn.BindingError(f"{self.origin}: {error}") from None

@@ -17,7 +17,6 @@ from aifn.functions.options import SerializerOptions
 from aifn.functions.parameters import Parameter
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import Shape
-from aifn.functions.sources import Source
 from aifn.functions.wording import type_name
 
 
@@ -57,6 +56,14 @@ def _constrained_type(parameter: Parameter) -> Any:
     for item in parameter.metadata:
         if isinstance(item, FieldInfo):
             constraints += item.metadata
-        elif not isinstance(item, Source | type):
+        elif not _is_marker(item):
             constraints.append(item)
     return Annotated[parameter.annotation, *constraints] if constraints else parameter.annotation
+
+
+def _is_marker(item: object) -> bool:
+    """Recognise metadata that converts nothing, and may refuse to be shown to a model."""
+    return isinstance(item, type) or (
+        hasattr(item, "__get_pydantic_json_schema__")
+        and not hasattr(item, "__get_pydantic_core_schema__")
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from aifn.functions.arguments import AIFunctionArguments
-from aifn.functions.cancellation import CancellationToken
+from aifn.functions.cancellation import CancellationToken, WithdrawingToken
 from aifn.functions.runtime.lifetime import Lifetime, Wait
 
 
@@ -24,8 +24,14 @@ class Call:
     """Withdraws lasting things from use, should the call be given up while it holds them."""
     building: tuple[object, ...] = ()
     """The services that are waiting for the one now being made."""
-    withdrawn: bool = False
-    """The caller has stopped waiting, so whatever the tool returns is no success."""
+    caller_left: bool = False
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether the caller has given up, so that whatever the tool returns is no success."""
+        return self.caller_left or (
+            isinstance(self.token, WithdrawingToken) and self.token.cancelled
+        )
 
 
 current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("call", default=None)

@@ -49,7 +49,7 @@ class Lifetime:
 
     async def close(self, wait: Wait, error: BaseException | None = None) -> None:
         """Close everything, newest first. Each sees the failure so far, and may replace it."""
-        failure = error
+        failure, traceback = error, error.__traceback__ if error else None
         while self._exits:
             try:
                 await _run_exit(*self._exits.pop(), failure, wait)
@@ -58,6 +58,8 @@ class Lifetime:
                     new.__context__ = failure
                 failure = new
         self.made.clear()
+        if error is not None:  # Passing through a generator must not add to where it came from.
+            error.__traceback__ = traceback
         if failure is not None and failure is not error:
             raise failure
 

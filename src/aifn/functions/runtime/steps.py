@@ -127,7 +127,7 @@ class _WorkerRun:
 
     def _withdraw(self, cancellation: asyncio.CancelledError) -> None:
         self._cancellation = cancellation
-        self._call.withdrawn = True
+        self._call.caller_left = True
         self._call.token.cancel()
 
     async def _on_worker(self, reply: Outcome) -> Outcome | Awaitable[Any]:
@@ -155,7 +155,7 @@ class _WorkerRun:
 
     def _abandon(self, arrival: "_Arrival") -> asyncio.CancelledError:
         """Stop waiting. Should the tool ever return, a task of its own finishes the clean-up."""
-        self._call.withdrawn = self._worker.abandoned = True
+        self._call.caller_left = self._worker.abandoned = True
         for withdraw in self._call.on_abandon:
             withdraw()
         self._heir = self._loop.create_task(self._finish_late(arrival))
