@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, MappingView
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pydantic_core
 
 from aifn.functions.core_schemas import Node, declared_extra, field_list, fields_of
 from aifn.functions.results.leaves import LEAVES
+from aifn.functions.results.place import Place
+from aifn.functions.wording import type_name
 
 UNSET: Any = pydantic_core.PydanticUndefined
 LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)
@@ -79,10 +81,32 @@ class Record:
         known = {key for name, field in self.fields.items() for key in _names(name, field)}
         return {key: self.value[key] for key in self.value.keys() if key not in known}  # noqa: SIM118
 
-    def computed_fields(self) -> list[Node]:
-        """List the class's computed fields."""
-        computed: list[Node] = field_list(self.node).get("computed_fields", [])
-        return computed
+    def completed(self, place: Place) -> Self:
+        """Give this record, unless it lacks a required field."""
+        if self.missing:
+            declared = getattr(self.node.get("cls"), "__name__", "its type")
+            raise place.at(self.missing[0]).error(
+                f"is missing: {declared} requires it, and the tool returned "
+                f"{type_name(type(self.value))}"
+            )
+        return self
+
+    def to_write(self, place: Place) -> Iterator[tuple[str, str, Node, Any]]:
+        """Yield the name, key, node and value of each field, and then of each computed field."""
+        for name, field in self.fields.items():
+            value = self.present.get(name, field["schema"].get("default", UNSET))
+            if value is not UNSET and value is not pydantic_core.MISSING and _is_kept(field, value):
+                yield name, field.get("serialization_alias", name), field["schema"], value
+        for field in field_list(self.node).get("computed_fields", ()):
+            name = field["property_name"]
+            key = field.get("alias") or name
+            try:
+                value = self.get(name, field)
+                value = getattr(self.instance, name) if value is UNSET else value
+            except Exception as error:
+                raise place.at(key).error(f"could not be computed: {error!r}") from error
+            if _is_kept(field, value):
+                yield name, key, field["return_schema"], value
 
     @cached_property
     def instance(self) -> Any:
@@ -94,6 +118,11 @@ class Record:
         for name, value in self.present.items():
             object.__setattr__(instance, name, value)
         return instance
+
+
+def _is_kept(field: Node, value: object) -> bool:
+    exclude_if = field.get("serialization_exclude_if")
+    return not (field.get("serialization_exclude") or (exclude_if and exclude_if(value)))
 
 
 def _names(name: str, field: Node) -> list[str]:

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.core_schemas import Node
+from aifn.functions.core_schemas import Node, walk
+from aifn.functions.results.leaves import SECRETS
 from aifn.functions.results.place import Place
+
+FUNCTIONS = ("function-plain", "function-wrap", "to-string", "format")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,16 @@ def is_pydantics_own(serializer: Node) -> bool:
     return module.partition(".")[0] in ("pydantic", "operator", "builtins")
 
 
-def run_serializer(
+def holds_secret(node: Node) -> bool:
+    """Recognise the node of a secret type."""
+    python_side = node.get("python_schema", {})
+    classes = [part.get("cls") for part in walk(python_side)] if python_side else []
+    return node["type"] == "json-or-python" and any(
+        isinstance(cls, type) and issubclass(cls, SECRETS) for cls in classes[:2]
+    )
+
+
+def run(
     serializer: Node, value: Any, place: Place, default: Callable[[Any], Any], omit_nulls: bool
 ) -> Any:
     """Call a serializer. A wrapping one gets `default` as its handler."""

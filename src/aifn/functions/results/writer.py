@@ -6,12 +6,11 @@ the same serializer functions, and trusts nothing.
 """
 
 import dataclasses
-import enum
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import PurePath
 from typing import Any
 
 import pydantic_core
@@ -27,16 +26,14 @@ from aifn.functions.core_schemas import (
     field_list,
     split_definitions,
     union_members,
-    walk,
 )
 from aifn.functions.errors import ResultError
 from aifn.functions.inspection.adapters import core_schema_of
 from aifn.functions.limits import Limits
-from aifn.functions.results import leaves
+from aifn.functions.results import leaves, serializers
 from aifn.functions.results.draining import drain
 from aifn.functions.results.place import ROOT, Place
-from aifn.functions.results.records import LISTS, UNSET, Record, could_have_fields, is_keyed
-from aifn.functions.results.serializers import applies, is_pydantics_own, run_serializer
+from aifn.functions.results.records import LISTS, Record, could_have_fields, is_keyed
 from aifn.functions.results.unions import INCOMPLETE, NO_FIT, fit, inner_node, item_nodes
 from aifn.functions.wording import type_name
 
@@ -44,7 +41,6 @@ ANY: Node = {"type": "any"}
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SCALAR_NODES = frozenset({"any", "str", "int", "bool", "float", "none", "literal"})
-_SERIALIZER_FUNCTIONS = ("function-plain", "function-wrap", "to-string", "format")
 _TUPLES = ("tuple", "named-tuple", "call")
 
 
@@ -73,7 +69,7 @@ class Writer:
     def write(self, node: Node, value: Any, place: Place) -> Any:
         """Write a value by its declared type, or as it is if it is of another."""
         while True:
-            if (serializer := node.get("serialization")) and applies(serializer, value):
+            if (serializer := node.get("serialization")) and serializers.applies(serializer, value):
                 return self._write_serialized(node, serializer, value, place)
             kind = node["type"]
             if type(value) in _AS_THEY_ARE and kind in _SCALAR_NODES:
@@ -101,35 +97,32 @@ class Writer:
         if kind in MAPPINGS and is_keyed(value):
             return self._write_members(value, place, node)
         if kind in ("int", "float") and isinstance(value, Decimal | Fraction):
-            return self.write_any(_as_number(value), place)
+            return self.write_any(leaves.as_number(value), place)
         return self.write_any(value, place)
 
     def _write_serialized(self, node: Node, serializer: Node, value: Any, place: Place) -> Any:
         bare = {key: part for key, part in node.items() if key != "serialization"}
-        if serializer["type"] not in _SERIALIZER_FUNCTIONS:
+        if serializer["type"] not in serializers.FUNCTIONS:
             return self.write(serializer if serializer["type"] == "any" else bare, value, place)
-        is_own = is_pydantics_own(serializer)
-        if is_own and _holds_secret(bare):
-            return self.write_any(
-                value if value is None or _is_secret(value) else leaves.MASK, place
-            )
-        if (
-            is_own
-            and node["type"] in ("json-or-python", "lax-or-strict")
-            and "schema" in serializer
-        ):
-            return self.write(bare, value, place)  # A collection, which pydantic treats as a list.
-        if node["type"] in ("model", "dataclass") and not is_own:
+        if serializers.is_pydantics_own(serializer):
+            if serializers.holds_secret(bare):
+                return None if value is None else self.write_any(leaves.masked(value), place)
+            if node["type"] in ("json-or-python", "lax-or-strict") and "schema" in serializer:
+                return self.write(bare, value, place)  # A collection, to be written as a list.
+        elif node["type"] in ("model", "dataclass"):
             if not could_have_fields(value) or (record := Record(node, value)).is_unrelated:
                 return self.write(bare, value, place)
-            value = self._complete(record, place).instance
+            value = record.completed(place).instance
+        return self._run_serializer(bare, serializer, value, place)
+
+    def _run_serializer(self, bare: Node, serializer: Node, value: Any, place: Place) -> Any:
         default = functools.partial(self.write, serializer.get("schema", bare), place=place)
         try:
-            result = run_serializer(serializer, value, place, default, self._omit_nulls)
+            result = serializers.run(serializer, value, place, default, self._omit_nulls)
         except (ResultError, RecursionError):
             raise
         except Exception as error:
-            if is_own:
+            if serializers.is_pydantics_own(serializer):
                 return self.write(bare, value, place)
             raise place.error(f"failed in its serializer: {error!r}") from error
         return self.write(serializer.get("return_schema", ANY), result, place)
@@ -195,7 +188,7 @@ class Writer:
         if record.is_unrelated and not record.missing:
             return self.write_any(value, place)
         self._check_depth(place)
-        return dict(self._write_fields(self._complete(record, place), place))
+        return dict(self._write_fields(record.completed(place), place))
 
     def _write_misplaced(self, node: Node, value: Any, place: Place) -> Any:
         if not isinstance(value, LISTS):
@@ -205,17 +198,8 @@ class Writer:
             for index, item in enumerate(self._items_of(value, place))
         ]
 
-    def _complete(self, record: Record, place: Place) -> Record:
-        if record.missing:
-            declared = getattr(record.node.get("cls"), "__name__", "its type")
-            raise place.at(record.missing[0]).error(
-                f"is missing: {declared} requires it, and the tool returned "
-                f"{type_name(type(record.value))}"
-            )
-        return record
-
     def _write_fields(self, record: Record, place: Place) -> Iterator[tuple[str, Any]]:
-        for name, key, node, value in _fields_to_write(record, place):
+        for name, key, node, value in record.to_write(place):
             if value is not None or not self._omit_nulls:
                 at = Place((*place.path, key), place.config, record, name)
                 yield key, self.write(node, value, at)
@@ -251,31 +235,13 @@ class Writer:
         )
 
     def _write_leaf(self, value: Any, place: Place) -> Any:
-        if isinstance(value, enum.Enum):
-            return self.write_any(value.value, place)
-        if isinstance(value, float):
-            return leaves.write_float(value)
-        if isinstance(value, str):
-            return str.__str__(value)
-        if isinstance(value, Fraction | PurePath):
-            return str(value)
         try:
-            if isinstance(value, leaves.BINARY):
-                return leaves.write_bytes(bytes(value), place.config)
-            if not isinstance(value, complex) and (plain := leaves.as_python(value)) is not value:
-                return (
-                    leaves.write_float(plain)
-                    if isinstance(plain, float)
-                    else (self.write_any(plain, place))
-                )
-            return leaves.write_by_pydantic(value, place.config)
-        except UnicodeDecodeError:
-            raise place.error(
-                "is bytes that are not UTF-8, in a model that writes bytes as text; "
-                'set ser_json_bytes="base64" in its model_config'
-            ) from None
+            plain = leaves.simplified(value, place)
         except (pydantic_core.PydanticSerializationError, TypeError):
             return self.write_unknown(value, place)
+        return (
+            plain if type(plain) is float and math.isfinite(plain) else self.write_any(plain, place)
+        )
 
     def _write_instance(self, value: Any, place: Place) -> Any:
         if isinstance(value, AIContent):
@@ -298,25 +264,6 @@ class Writer:
             )
 
 
-def _fields_to_write(record: Record, place: Place) -> Iterator[tuple[str, str, Node, Any]]:
-    for name, field in record.fields.items():
-        value = record.present.get(name, field["schema"].get("default", UNSET))
-        if value is UNSET or value is pydantic_core.MISSING or field.get("serialization_exclude"):
-            continue
-        if not ((exclude_if := field.get("serialization_exclude_if")) and exclude_if(value)):
-            yield name, field.get("serialization_alias", name), field["schema"], value
-    for field in record.computed_fields():
-        name = field["property_name"]
-        key = field.get("alias") or name
-        try:
-            value = record.get(name, field)
-            value = getattr(record.instance, name) if value is UNSET else value
-        except Exception as error:
-            raise place.at(key).error(f"could not be computed: {error!r}") from error
-        if not ((exclude_if := field.get("serialization_exclude_if")) and exclude_if(value)):
-            yield name, key, field["return_schema"], value
-
-
 def _has_own_schema(value: object) -> bool:
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     return is_dataclass or isinstance(value, BaseModel)
@@ -332,24 +279,3 @@ def _schema_of_class(cls: type) -> Node | None:
 
 def _is_plainly_iterable(value: object) -> bool:
     return hasattr(type(value), "__iter__") and not hasattr(type(value), "tolist")
-
-
-def _is_secret(value: object) -> bool:
-    return isinstance(value, leaves.SECRETS)
-
-
-def _holds_secret(node: Node) -> bool:
-    python_side = node.get("python_schema", {})
-    classes = [part.get("cls") for part in walk(python_side)] if python_side else []
-    return node["type"] == "json-or-python" and any(
-        isinstance(cls, type) and issubclass(cls, leaves.SECRETS) for cls in classes[:2]
-    )
-
-
-def _as_number(value: Decimal | Fraction) -> object:
-    """Give an exact number as the plain one that was declared, if no digit is lost."""
-    if isinstance(value, Decimal) and not value.is_finite():
-        return float("nan") if value.is_nan() else float(value)
-    if value == int(value):
-        return int(value)
-    return float(value) if type(value)(repr(float(value))) == value else value
