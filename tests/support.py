@@ -92,6 +92,7 @@ class Project:
 
     root: Path
     env: dict = field(default_factory=dict)
+    command: str = AIFN
 
     def write(self, name, content):
         file = self.root / name
@@ -122,7 +123,7 @@ class Project:
 
     def run(self, *arguments, stdin=b"", cwd=".", env=None):
         done = subprocess.run(
-            [AIFN, *arguments],
+            [self.command, *arguments],
             cwd=self.root / cwd,
             env=self.environment(**env or {}),
             input=stdin.encode() if isinstance(stdin, str) else stdin,

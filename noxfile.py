@@ -1,0 +1,56 @@
+"""The project's checks. `nox` runs all but `bench`; `nox -s tests -- -k NAME` runs some tests."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["lint", "tests", "docs", "wheel"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PACKAGES = [".", *(f"./{file.parent}" for file in sorted(Path().glob("plugins/*/pyproject.toml")))]
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    """Install aifn and its plugins from this checkout, with some dependency groups."""
+    editable = [word for package in PACKAGES for word in ("-e", package)]
+    session.install(*editable, *nox.project.dependency_groups(PROJECT, *groups), silent=True)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the direction of imports."""
+    install(session, "test", "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests of aifn and its plugins."""
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "auto", "-m", "not docs and not install", *session.posargs)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Run the examples in the README and the docs."""
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "auto", "-m", "docs", *session.posargs)
+
+
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build the wheels, and use them in new environments outside the checkout."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "install", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
+    install(session, "test")
+    for name in session.posargs or sorted(file.stem for file in Path("benchmarks").glob("*.py")):
+        session.run("python", f"benchmarks/{name}.py")
