@@ -27,8 +27,10 @@ def inside(project, monkeypatch):
     """The project as this process's own, for `aifn.Host`. Its modules are forgotten afterwards."""
     monkeypatch.chdir(project.root)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    known = set(sys.modules)
     yield project
-    for name, module in list(sys.modules.items()):
+    for name in sorted(sys.modules.keys() - known, reverse=True):
+        module = sys.modules[name]
         places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
         if any(str(project.root.parent) in str(place) for place in places):
             del sys.modules[name]

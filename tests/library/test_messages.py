@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -26,6 +27,12 @@ Part = Annotated[Text | Image, Field(discriminator="type")]
 
 def refuse(value):
     raise ValueError(f"{value} should never be sent")
+
+
+def test_text_that_is_no_decimal_is_not_told_that_a_string_would_do():
+    assert problems(Decimal | None, '"n/a"') == {
+        "x": 'expected a number such as 19.90 or "19.90", got "n/a"'
+    }
 
 
 def test_all_problems_come_at_once():
@@ -86,6 +93,7 @@ def test_a_secret_is_not_quoted():
         ('{"a": [1,\n 2,]}', "line 2, column 3: invalid JSON: a trailing comma"),
         ('{\n  // why\n  "a": 1}', "line 2, column 3: invalid JSON: a comment"),
         ('{"a": 1} /* why */', "a comment"),
+        ('```json\n{"a": 1}\n```', "a Markdown code fence"),
         ("{'a': 1}", "single quotes"),
         ("{\u201ca\u201d: 1}", "curly quotes"),
         ('{"a":\u00a01}', "U\\+00A0"),

@@ -31,6 +31,8 @@ def _habit(rest: str) -> str | None:
         return "a trailing comma; remove it"
     if rest.startswith(("//", "/*", "#")):
         return "a comment; JSON has none"
+    if rest.startswith("```"):
+        return "a Markdown code fence; remove it"
     if rest[0] in "'\u2018\u2019":
         return 'single quotes; JSON needs double ones (")'
     if rest[0] in "\u201c\u201d":

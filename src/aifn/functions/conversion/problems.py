@@ -133,6 +133,8 @@ class _Wording:
         shape = self._shape.at(path, self._values)
         value = _value_at(self._values, path, details["input"])
         kind = details["type"]
+        if kind == "decimal_parsing":  # Its schema allows a string, but not just any.
+            return f'expected a number such as 19.90 or "19.90"{self._got(shape, value)}'
         if error.is_about_kind and shape.alternatives:
             return self._expected(shape, value)
         if kind.endswith("_parsing"):
