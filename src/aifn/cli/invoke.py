@@ -1,6 +1,5 @@
 """`aifn invoke`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,14 +13,13 @@ from aifn.console.failures import Failure
 from aifn.console.items import apply_items
 from aifn.console.preview import preview
 from aifn.console.reading import read_arguments
+from aifn.console.stopping import checked_timeout
 from aifn.functions.base import shape_of
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.wording import join
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
-
-_LONGEST_TIMEOUT = 365 * 24 * 3600
 
 
 def invoke(
@@ -64,8 +62,7 @@ def invoke(
     as_json: AsJson = False,
 ) -> None:
     """Call a tool, and print its result."""
-    if timeout is not None and not (math.isfinite(timeout) and 0 < timeout <= _LONGEST_TIMEOUT):
-        raise Failure("usage", "--timeout takes a number of seconds above zero, up to a year")
+    checked_timeout(timeout)
     function = _one_function(console.host, target)
     arguments = read_arguments(args, function.limits) if args is not None else {}
     apply_items(arguments, items or (), shape_of(function), function.limits)

@@ -1,10 +1,11 @@
 """`Console`: what a command gets from aifn, whether it is built in or a plugin's."""
 
 import contextlib
+import logging
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
@@ -13,6 +14,7 @@ from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
 from aifn.console.spinner import Spinner
+from aifn.console.stage import Stage
 from aifn.console.stopping import Stopper
 from aifn.console.terminal import Terminal
 from aifn.functions import json_text
@@ -20,7 +22,6 @@ from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import DataContent, is_content
 from aifn.functions.results.writer import any_to_json
-from aifn.functions.runtime.calling_thread import CallingThread
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
@@ -37,20 +38,23 @@ class Console:
     ) -> None:
         self.terminal = terminal
         self.as_json = as_json
-        self._settings = settings
+        self.flags = settings
         self._warned = warned
-        self._thread = CallingThread()
         self._stopper = Stopper(self._end_now)
+        self.stage = Stage(self._stopper)
         self._spinner: Spinner | None = None
         self._verdict = threading.Lock()
 
     @cached_property
     def host(self) -> Host:
         """The host. Its tools run on the main thread, where signals and debuggers work."""
-        settings = Settings.load(**self._settings)
+        return self.new_host(Settings.load(**self.flags))
+
+    def new_host(self, settings: Settings) -> Host:
+        """Make a host for the caller to close."""
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_LEVEL * min(depth, 1000))
-        return Host(settings, worker=self._thread, warn=self.warn)
+        return Host(settings, worker=self.stage.worker, warn=self.warn)
 
     @property
     def cancellation(self) -> CancellationToken:
@@ -59,7 +63,7 @@ class Console:
 
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something from a command that is not async, on the loop that the tools share."""
-        return self._thread.run(awaitable)
+        return self.stage.worker.run(awaitable)
 
     def approve(
         self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
@@ -76,19 +80,15 @@ class Console:
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
         self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
-        self.terminal.err.write("Call it? [y/N] ")
-        self.terminal.err.flush()
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if self.terminal.ask("Call it? [y/N] ").strip().lower() not in ("y", "yes"):
             raise Failure("approval", f"approval was not given, and {name} did not run")
 
     @contextlib.contextmanager
     def calling(self, function: AIFunction, timeout: float | None = None) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
         self._spinner = Spinner(self.terminal.err, getattr(function, "target", function.name))
-        with self._stopper.calling(timeout, self._thread.loop), self._spinner.turning():
+        with self._stopper.calling(timeout, self.stage.worker.loop), self._spinner.turning():
             yield
-        if self._stopper.failure:  # A tool that stopped when it was asked to has not succeeded.
-            raise self._stopper.failure
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
         """Write a result to standard output, and say where it is not of its declared type."""
@@ -121,7 +121,7 @@ class Console:
     def supervised(self) -> Iterator[None]:
         """Run a command: watch for signals, close the host, and stop for good when told to."""
         try:
-            with self._stopper, self._thread:
+            with self._stopper, self.stage.worker:
                 try:
                     yield
                 except BaseException as error:
@@ -132,6 +132,27 @@ class Console:
             if self._stopper.failure:
                 self._end_now(self._stopper.failure)
 
+    def persevere(self, command: Callable[[], int], *, through_ctrl_c: bool = False) -> int:
+        """Run a command that gives the user's code to `stage.run`, and outlives its timeouts."""
+
+        def reporting() -> int:
+            try:
+                return command()
+            except BaseException as error:
+                return self.report(error).exit_code
+
+        if through_ctrl_c:
+            self._stopper.survive_ctrl_c()
+        logging.getLogger("aifn").addHandler(
+            logging.NullHandler()
+        )  # The stage tells of abandoning.
+        return self.stage.serve_during(reporting)
+
+    def stop_spinner(self) -> None:
+        """Erase the spinner of a call that will not get to do so itself."""
+        if self._spinner:
+            self._spinner.stop()
+
     def _close_host(self, error: BaseException | None) -> None:
         if "host" in vars(self) and self.host.is_open:
             self.run(self.host.__aexit__(type(error), error, None))
@@ -140,14 +161,13 @@ class Console:
         """Report and exit without waiting for threads. Two threads may get here; one speaks."""
         self._verdict.acquire()
         try:
-            if self._spinner:
-                self._spinner.stop()
             self.report(failure)
         finally:
             os._exit(failure.exit_code)
 
     def report(self, error: BaseException) -> Failure:
         """Show an error the way that every command does, and give what it was taken for."""
+        self.stop_spinner()
         failure = failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)
         return failure

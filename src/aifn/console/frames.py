@@ -55,11 +55,13 @@ def users_traceback(error: BaseException) -> str:
     return "".join(report.format()).rstrip() if has_place else ""
 
 
-def where_the_tool_is(loop: asyncio.AbstractEventLoop | None) -> list[traceback.FrameSummary]:
-    """Give the main thread's stack if the user's code is on it, or else a waiting task's."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+def where_the_tool_is(
+    thread: threading.Thread, loop: asyncio.AbstractEventLoop
+) -> list[traceback.FrameSummary]:
+    """Give the thread's stack if the user's code is on it, or else a waiting task's."""
+    frame = sys._current_frames().get(thread.ident or 0)
     running = [each for each, _ in traceback.walk_stack(frame)] if frame else []
-    tasks = sorted(asyncio.all_tasks(loop), key=_age) if loop else []
+    tasks = sorted(asyncio.all_tasks(loop), key=_age)
     stacks = [reversed(running), *(_awaiting(task.get_coro()) for task in tasks)]
     return next(filter(None, map(_users_stack, stacks)), [])
 

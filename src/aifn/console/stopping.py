@@ -1,159 +1,210 @@
-"""Making a timeout, Ctrl-C or SIGTERM end the process within a second, whatever the tool is doing.
+"""Making a timeout, Ctrl-C or SIGTERM take effect within a second, whatever the tool is doing.
 
 No one mechanism can. A signal handler waits while SQLite runs a query, a watchdog thread waits
 while a regex holds the interpreter lock, and some C code holds off both. So each is tried, the
 gentlest first:
 
     0.0 s   the token fires
-    0.3 s   `KeyboardInterrupt` is raised in the main thread, so that `finally` blocks run
-    0.7 s   the watchdog thread reports the failure and exits
+    0.3 s   `KeyboardInterrupt` is raised in the tool's thread, so that `finally` blocks run
+    0.7 s   the watchdog thread gives up: it ends the command, or abandons the attempt
     0.9 s   C code ends the process: `faulthandler` for a timeout, a waiting shell for a signal
 """
 
 import asyncio
 import contextlib
 import faulthandler
-import os
-import select
 import signal
-import socket
-import subprocess
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
+from dataclasses import dataclass, field
 from typing import Self
 
 from aifn.console.failures import Failure
 from aifn.console.frames import is_pythons_own, where_the_tool_is
+from aifn.console.signals import KILL_SECONDS, Signals, interrupt_thread
 from aifn.functions.cancellation import WithdrawingToken
 
 _INTERRUPT_SECONDS = 0.3
 _GIVE_UP_SECONDS = 0.7
-_KILL_SECONDS = 0.9
-_SIGNALS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
-_IS_POSIX = os.name == "posix"
+_ATTEMPT_KILL_SECONDS = 30.0
+"""The end of the process costs the attempts to come, so C code is given longer to return."""
+_WORDS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
+_LONGEST_TIMEOUT = 365 * 24 * 3600
 
-# `faulthandler` writes to this shell from inside the signal handler, where no lock can delay it.
-# The end of its input means that aifn has ended by itself.
-_EXECUTIONER = f"""
-read -r _ || exit
-(sleep {_KILL_SECONDS}; kill -9 $PPID) & cat >/dev/null; kill $!
-"""
+GiveUp = Callable[[Failure], object]
+
+
+@dataclass(eq=False)
+class _Watch:
+    """Something that can be stopped: the command, or one attempt within it."""
+
+    thread: threading.Thread
+    give_up: GiveUp
+    token: WithdrawingToken = field(default_factory=WithdrawingToken)
+    failure: Failure | None = None
+    stopped_at: float = 0.0
+    timeout: float | None = None
+    deadline: float | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+    """Set for as long as a tool is being called."""
+    escalations: int = 0
+    once: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def due(self) -> float | None:
+        """When the watchdog must next look at it."""
+        if self.failure is None:
+            return self.deadline
+        delays = (_INTERRUPT_SECONDS, _GIVE_UP_SECONDS)[self.escalations :]
+        return self.stopped_at + delays[0] if delays else None
 
 
 class Stopper:
-    """Watches over a command. Use it on the main thread."""
+    """Watches over a command. Enter it on the main thread."""
 
-    def __init__(self, give_up: Callable[[Failure], object]) -> None:
-        self.token = WithdrawingToken()
-        self.failure: Failure | None = None
+    def __init__(self, give_up: GiveUp, signals: Signals | None = None) -> None:
+        self._command = self._current = _Watch(threading.current_thread(), give_up)
+        self._signals = signals or Signals(*_WORDS)
+        self._survives_ctrl_c = False
+        self._is_finished = False
+
+    @property
+    def failure(self) -> Failure | None:
         """Why the command is being stopped."""
-        self._give_up = give_up
-        self._once = threading.Lock()
-        self._finished = threading.Event()
-        self._timeout: float | None = None
-        self._deadline: float | None = None
-        self._stopped_at = 0.0
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._is_calling = False
-        self._undo = contextlib.ExitStack()
+        return self._command.failure
+
+    @property
+    def token(self) -> WithdrawingToken:
+        """The token for a call that is made now."""
+        return self._current.token
 
     def __enter__(self) -> Self:
-        self._alarms, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(self._bell.fileno()))
-        for number in (*_SIGNALS, *([signal.SIGALRM] if _IS_POSIX else [])):
-            self._undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
-        if _IS_POSIX:
-            self._hire_executioner()
-            # A worker that `multiprocessing` forks gets SIGTERM in the ordinary course of things.
-            os.register_at_fork(after_in_child=self._undo.close)
+        self._signals.open(self._on_signal)
         threading.Thread(target=self._watch, name="aifn-watchdog", daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._finished.set()
-        self._set_alarm(0)
+        self._is_finished = True
+        self._signals.set_alarm(0)
         if self.failure is None:  # Otherwise the last resorts stay armed until the process is gone.
-            self._ring()
-            self._undo.close()
+            self._signals.release()
 
-    def _hire_executioner(self) -> None:
-        with contextlib.suppress(OSError):  # With no shell there is one resort fewer.
-            self._executioner = shell = subprocess.Popen(
-                ["/bin/sh", "-c", _EXECUTIONER],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            assert shell.stdin is not None
-            self._undo.callback(shell.stdin.close)
-            for number in _SIGNALS:
-                faulthandler.register(number, shell.stdin, all_threads=False, chain=True)
-                self._undo.callback(faulthandler.unregister, number)
+    def survive_ctrl_c(self) -> None:
+        """From now on let Ctrl-C stop only the attempt, and nothing but SIGTERM the process."""
+        self._survives_ctrl_c = True
+        self._signals.spare(signal.SIGINT)
+
+    def rearm(self) -> None:
+        """Take the signals back from a debugger or a library that a tool has used."""
+        self._signals.rearm()
+
+    @contextlib.contextmanager
+    def attempt(self, thread: threading.Thread, give_up: GiveUp) -> Iterator[None]:
+        """Mark work on a thread that can be stopped, or given up, while the command goes on."""
+        watch = self._current = _Watch(thread, give_up)
+        try:
+            yield
+        except BaseException:
+            if watch.failure is None:
+                raise
+        finally:
+            self._current = self._command
+            self._disarm()
+        if watch.failure:
+            raise watch.failure
 
     @contextlib.contextmanager
     def calling(self, timeout: float | None, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         """Mark the time during which a tool runs, and bound it."""
-        self._is_calling, self._timeout, self._loop = True, timeout, loop
+        watch = self._current
+        if watch.failure or watch.thread is not threading.current_thread():
+            raise KeyboardInterrupt  # This work was stopped or abandoned before it came so far.
+        watch.timeout, watch.loop = timeout, loop
         if timeout is not None:
-            self._deadline = time.monotonic() + timeout
-            self._set_alarm(timeout)
-            faulthandler.dump_traceback_later(timeout + _KILL_SECONDS, exit=True, file=2)
-            self._ring()
+            self._arm(watch, timeout)
         try:
             yield
         finally:
-            self._is_calling, self._deadline = False, None
-            if self.failure is None:
-                self._set_alarm(0)
-                faulthandler.cancel_dump_traceback_later()
+            watch.loop = watch.deadline = None
+            if watch is self._current and watch.failure is None and timeout is not None:
+                self._disarm()
+        if watch.failure:  # A tool that stopped when it was asked to has not succeeded.
+            raise watch.failure
 
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self._notice(number)
-        if self.failure is None or self._finished.is_set():
+    def _arm(self, watch: _Watch, timeout: float) -> None:
+        watch.deadline = time.monotonic() + timeout
+        self._signals.set_alarm(timeout)
+        if not self._survives_ctrl_c:
+            extra = KILL_SECONDS if watch is self._command else _ATTEMPT_KILL_SECONDS
+            faulthandler.dump_traceback_later(timeout + extra, exit=True, file=2)
+        self._signals.ring()
+
+    def _disarm(self) -> None:
+        if self.failure is None:
+            self._signals.set_alarm(0)
+            faulthandler.cancel_dump_traceback_later()
+
+    def _on_signal(self, number: int) -> None:
+        """Run on the main thread, which may be the only one that can get the interpreter lock."""
+        watch = self._current
+        if watch.thread is not threading.main_thread():  # Abandoned, so this is long overdue.
             return
-        if not self._is_calling or time.monotonic() >= self._stopped_at + _INTERRUPT_SECONDS:
+        self._notice(number)
+        if watch.failure is None or self._is_finished:
+            return
+        if watch.loop is None or time.monotonic() >= watch.stopped_at + _INTERRUPT_SECONDS:
             raise KeyboardInterrupt
 
     def _watch(self) -> None:
-        while self.failure is None and not self._finished.is_set():
-            deadline = self._deadline
-            wait = None if deadline is None else max(0.0, deadline - time.monotonic())
-            ready, _, _ = select.select([self._alarms], [], [], wait)
-            for number in self._alarms.recv(64) if ready else [0]:
-                if not self._finished.is_set():
-                    self._notice(number)
-        if self.failure is not None:
-            time.sleep(max(0.0, self._stopped_at + _GIVE_UP_SECONDS - time.monotonic()))
-            self._give_up(self.failure)
+        with self._signals.listening():
+            while self.failure or not self._is_finished:
+                dues = [due for due in (self._current.due, self._command.due) if due is not None]
+                for number in self._signals.wait(min(dues, default=None)):
+                    if not self._is_finished:
+                        self._notice(number)
+                for watch in dict.fromkeys([self._current, self._command]):
+                    self._escalate(watch)
+
+    def _escalate(self, watch: _Watch) -> None:
+        due = watch.due
+        if watch.failure is None or due is None or time.monotonic() < due:
+            return
+        watch.escalations += 1
+        if watch.escalations > 1:
+            watch.give_up(watch.failure)
+        elif watch.thread is not threading.main_thread():  # That one has its alarm.
+            interrupt_thread(watch.thread)
 
     def _notice(self, number: int) -> None:
-        if number in _SIGNALS:
-            self._stop("interrupted", _SIGNALS[signal.Signals(number)])
-        elif self._deadline is not None and time.monotonic() >= self._deadline:
-            self._stop("timeout", f"timed out after {self._timeout:g} s")
+        watch = self._current
+        if number in self._signals.numbers:
+            failure = Failure("interrupted", _WORDS[signal.Signals(number)])
+            is_fatal = number == signal.SIGTERM or not self._survives_ctrl_c
+            if is_fatal and watch is not self._command:
+                self._stop(self._command, failure)
+            if is_fatal or watch is not self._command:
+                self._stop(watch, failure)
+        elif (deadline := watch.deadline) is not None and time.monotonic() >= deadline:
+            self._stop(watch, Failure("timeout", f"timed out after {watch.timeout:g} s"))
 
-    def _stop(self, kind: str, message: str) -> None:
-        if not self._once.acquire(blocking=False):
+    def _stop(self, watch: _Watch, failure: Failure) -> None:
+        if not watch.once.acquire(blocking=False):
             return
-        self._stopped_at = time.monotonic()
-        failure = self.failure = Failure(kind, message)
-        self._set_alarm(_INTERRUPT_SECONDS)
-        self._ring()
-        if self._is_calling and (stack := where_the_tool_is(self._loop)):
+        watch.stopped_at, watch.failure = time.monotonic(), failure
+        self._signals.set_alarm(_INTERRUPT_SECONDS)
+        self._signals.ring()
+        if watch.loop and (stack := where_the_tool_is(watch.thread, watch.loop)):
             last = next((f for f in reversed(stack) if not is_pythons_own(f)), stack[-1])
             failure.message += f", in {last.name} at {last.filename}:{last.lineno}"
             failure.trace = "The tool was here:\n" + "".join(traceback.format_list(stack)).rstrip()
-        self.token.cancel()
+        watch.token.cancel()
 
-    def _ring(self) -> None:
-        with contextlib.suppress(OSError):
-            self._bell.send(b"\0")
 
-    def _set_alarm(self, seconds: float) -> None:
-        if _IS_POSIX:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+def checked_timeout(seconds: float | str | None, label: str = "--timeout") -> float | None:
+    """Give a timeout as a number, refusing one that no timer can be set to."""
+    with contextlib.suppress(ValueError):
+        if seconds is None or 0 < float(seconds) <= _LONGEST_TIMEOUT:
+            return None if seconds is None else float(seconds)
+    raise Failure("usage", f"{label} takes a number of seconds above zero, up to a year")

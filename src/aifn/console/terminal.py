@@ -55,6 +55,12 @@ class Terminal:
         """Whether there is a person to ask."""
         return sys.stdin is not None and sys.stdin.isatty() and self.err.isatty()
 
+    def ask(self, question: str) -> str:
+        """Read a person's answer."""
+        self.err.write(question)
+        self.err.flush()
+        return sys.stdin.readline()
+
     def print_json(self, value: object) -> None:
         """Write a JSON value to standard output, in colour if that is a terminal."""
         text = as_text(json_text.dumps(value, indent=2))

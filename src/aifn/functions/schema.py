@@ -21,9 +21,9 @@ from aifn.functions.shapes import JsonSchema, Shape
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
 
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
-_SCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
-_SCHEMAS = (
+SUBSCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+SUBSCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
+SUBSCHEMAS = (
     "items", "additionalProperties", "propertyNames", "contains", "contentSchema",
     "not", "if", "then", "else",
 )  # fmt: skip
@@ -46,11 +46,11 @@ def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] 
 
     result = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _SCHEMA_MAPS:
+        if keyword in SUBSCHEMA_MAPS:
             result[keyword] = {name: visit(node, keyword, name) for name, node in value.items()}
-        elif keyword in _SCHEMA_LISTS:
+        elif keyword in SUBSCHEMA_LISTS:
             result[keyword] = [visit(node, keyword, str(i)) for i, node in enumerate(value)]
-        elif keyword in _SCHEMAS:
+        elif keyword in SUBSCHEMAS:
             result[keyword] = visit(value, keyword)
     return result
 

@@ -57,7 +57,8 @@ class Shape:
         elif "$ref" in node:
             if node["$ref"] not in seen:
                 seen.add(node["$ref"])
-                yield from self._flatten(self._follow(node["$ref"]), seen)
+                target = follow(node["$ref"], self._root)
+                yield from self._flatten(True if target is None else target, seen)
         elif "type" not in node and (members := node.get("anyOf") or node.get("oneOf")):
             for member in members:
                 yield from self._flatten(member, seen)
@@ -65,15 +66,6 @@ class Shape:
             yield from self._flatten(node["allOf"][0], seen)
         else:
             yield node
-
-    def _follow(self, reference: str) -> Any:
-        """Resolve a local reference. Any other is never fetched, and so allows anything."""
-        head, *steps = unquote(reference).split("/")
-        node: Any = self._root if head == "#" else {}
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node.get(key, {}) if isinstance(node, dict) else {}
-        return node
 
     @cached_property
     def kinds(self) -> frozenset[str]:
@@ -178,6 +170,17 @@ class Shape:
         """Say what is allowed, to follow the word "expected"."""
         phrases = [phrase for node in self.alternatives for phrase in _phrases(node)]
         return join(list(dict.fromkeys(phrases)) or ["another value"])
+
+
+def follow(reference: str, root: JsonSchema) -> JsonSchema | bool | None:
+    """Resolve a local reference. Any other is never fetched, and gives `None`."""
+    head, *steps = unquote(reference).split("/")
+    node: Any = root if head == "#" else None
+    for step in steps:
+        members = {str(i): item for i, item in enumerate(node)} if isinstance(node, list) else node
+        key = step.replace("~1", "/").replace("~0", "~")
+        node = members.get(key) if isinstance(members, dict) else None
+    return node if isinstance(node, dict | bool) else None
 
 
 def _listed(node: JsonSchema | bool) -> list[Any] | None:

@@ -1,0 +1,129 @@
+"""Where the user's code runs, for commands that must outlive a call that will not stop.
+
+That is the main thread, the only one that a signal can pull out of a sleep or a runaway regex. The
+command itself moves to another, and hands its jobs over. Should one never end, its thread is left
+behind and a new one takes its place.
+"""
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from aifn.console.failures import Failure
+from aifn.console.stopping import Stopper
+from aifn.functions.runtime.calling_thread import CallingThread
+from aifn.functions.runtime.outcome import Outcome, capture
+from aifn.functions.runtime.steps import call_soon
+
+_T = TypeVar("_T")
+
+
+class Stage:
+    """Runs jobs one at a time, on a thread whose event loop keeps turning between them."""
+
+    def __init__(self, stopper: Stopper) -> None:
+        self._stopper = stopper
+        self._first = self._server = _Server(stopper)
+
+    @property
+    def worker(self) -> CallingThread:
+        """The thread of the next job. It is another object after a job has been abandoned."""
+        return self._server.worker
+
+    def serve_during(self, command: Callable[[], int]) -> int:
+        """Run a command on a thread of its own and its jobs on this one. Give its exit code."""
+        codes: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+        def direct() -> None:
+            code = 1
+            try:
+                code = command()
+            finally:
+                if self._server is not self._first and self._first.is_busy:
+                    sys.stderr.flush()
+                    os._exit(code)  # Python would wait for the main thread.
+                codes.put(code)
+                self._first.retire()
+
+        self.worker.loop  # noqa: B018 - Made now, before two threads can race to make it.
+        threading.Thread(target=direct, name="aifn-command", daemon=True).start()
+        self._first.serve()
+        return codes.get()
+
+    def run(self, job: Callable[[], _T]) -> _T:
+        """Run a job and wait for it.
+
+        Raises:
+            Failure: It was stopped, or had to be abandoned.
+        """
+        server = self._server
+        answers: queue.SimpleQueue[Outcome | Failure] = queue.SimpleQueue()
+        answer = None
+        try:
+            with self._stopper.attempt(server.thread, give_up=answers.put):
+                server.submit(job, answers.put)
+                answer = answers.get()
+        except Failure as failure:
+            if self._stopper.failure:  # The command is ending too, and `Console` sees to that.
+                threading.Event().wait()
+            raise self._abandon(failure) if isinstance(answer, Failure) else failure from None
+        assert isinstance(answer, Outcome)
+        result: _T = answer.unwrap()
+        return result
+
+    def _abandon(self, failure: Failure) -> Failure:
+        self._server.retire()
+        self._server = _Server(self._stopper)
+        self._server.start()
+        return replace(failure, message=f"{failure.message}; it did not stop, and is still running")
+
+
+class _Server:
+    def __init__(self, stopper: Stopper) -> None:
+        self.worker = CallingThread()
+        self.thread = threading.current_thread()
+        self.is_busy = False
+        self._stopper = stopper
+        self._jobs: list[tuple[Callable[[], object], Callable[[Outcome], object]]] = []
+        self._is_retired = False
+
+    def start(self) -> None:
+        self.worker.loop  # noqa: B018 - As above.
+        self.thread = threading.Thread(target=self.serve, name="aifn-tools", daemon=True)
+        self.thread.start()
+
+    def submit(self, job: Callable[[], object], deliver: Callable[[Outcome], object]) -> None:
+        self.is_busy = True
+        self._jobs.append((job, deliver))
+        self._wake()
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._wake()
+
+    def _wake(self) -> None:
+        call_soon(self.worker.loop, self.worker.loop.stop)
+
+    def serve(self) -> None:
+        while not self._is_retired:
+            # Either may come from a task that a tool left running, or arrive just after its job.
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                self._serve_one()
+            if self._stopper.failure and self.thread is threading.main_thread():
+                raise KeyboardInterrupt
+        self.is_busy = False
+
+    def _serve_one(self) -> None:
+        if not self._jobs:
+            self.worker.loop.run_forever()
+            return
+        job, deliver = self._jobs.pop()
+        self._stopper.rearm()
+        outcome = capture(job)
+        self.is_busy = False
+        deliver(outcome)
