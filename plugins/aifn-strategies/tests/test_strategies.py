@@ -232,3 +232,9 @@ def test_truncate_keeps_as_much_as_fits():
     assert result["result"] == {"total": 1000, "rows": list(range(kept))}
     assert result["truncated"] == [f"result.rows: kept {kept} of 1000 items"]
     assert kept > 60
+
+
+def test_lenient_does_not_unwrap_a_key_that_has_a_meaning_of_its_own(project):
+    project.write("tools.py", "def delete(ids: list[int]): return ids")
+    run = project.run("invoke", "tools.delete", 'exclude:={"ids": [1]}', "--arg-marshaller=lenient")
+    assert run.code == 3

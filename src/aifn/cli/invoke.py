@@ -40,7 +40,7 @@ def invoke(
         ),
     ] = None,
     args: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(metavar="FILE", help="Read the arguments from a JSON file, or - for stdin."),
     ] = None,
     dry_run: Annotated[
@@ -63,14 +63,17 @@ def invoke(
 ) -> None:
     """Call a tool, and print its result."""
     checked_timeout(timeout)
+    if args and len(args) > 1:
+        raise Failure("usage", "--args is given twice; it takes one file")
     function = _one_function(console.host, target)
-    arguments = read_arguments(args, function.limits) if args is not None else {}
-    apply_items(arguments, items or (), shape_of(function), function.limits)
+    with console.at_home():
+        arguments = read_arguments(args[0], function.limits) if args else {}
+        apply_items(arguments, items or (), shape_of(function), function.limits)
+        if output and not dry_run:
+            files.check_writable(output)
     if dry_run:
         console.show(preview(function, arguments))
         return
-    if output:
-        files.check_writable(output)
     console.approve(function, arguments, yes)
     with console.calling(function, timeout):
         result = console.run(_call_and_close(console, function, arguments))
@@ -96,7 +99,8 @@ async def _call_and_close(console: Console, function: HostedFunction, arguments:
 
 def _save(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
     try:
-        written, rest = files.save(result, function, path)
+        with console.at_home():
+            written, rest = files.save(result, function, path)
     except OSError as error:
         if not console.as_json:  # The tool has done its work, so its result must not be lost.
             console.terminal.print_json(any_to_json(result, function.limits))

@@ -111,4 +111,5 @@ def _exit_code(error: BaseException, console: Console, *, debug: bool) -> int:
         import pdb
 
         pdb.post_mortem(failure.culprit.__traceback__)
+    console.bound_leftovers()
     return failure.exit_code

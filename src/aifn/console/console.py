@@ -5,11 +5,14 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from aifn.console.failures import Failure, failure_of
+from aifn.console.failures import EXIT_CODES, Failure, failure_of
 from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
@@ -21,9 +24,11 @@ from aifn.functions import json_text
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import DataContent, is_content
+from aifn.functions.errors import Problem
 from aifn.functions.results.writer import any_to_json
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
+from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
 
 _T = TypeVar("_T")
@@ -39,7 +44,10 @@ class Console:
         self.terminal = terminal
         self.as_json = as_json
         self.flags = settings
+        self.secrets = Secrets()
+        self._folder = Path.cwd()
         self._warned = warned
+        self._deadline: float | None = None
         self._stopper = Stopper(self._end_now)
         self.stage = Stage(self._stopper)
         self._spinner: Spinner | None = None
@@ -54,7 +62,7 @@ class Console:
         """Make a host for the caller to close."""
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_LEVEL * min(depth, 1000))
-        return Host(settings, worker=self.stage.worker, warn=self.warn)
+        return Host(settings, worker=self.stage.worker, warn=self.warn, secrets=self.secrets)
 
     @property
     def cancellation(self) -> CancellationToken:
@@ -64,6 +72,10 @@ class Console:
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something from a command that is not async, on the loop that the tools share."""
         return self.stage.worker.run(awaitable)
+
+    def at_home(self) -> contextlib.AbstractContextManager[None]:
+        """Go back to where the user is, to read or write their files: a tool may have moved."""
+        return contextlib.chdir(self._folder)
 
     def approve(
         self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
@@ -87,6 +99,8 @@ class Console:
     def calling(self, function: AIFunction, timeout: float | None = None) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
         self._spinner = Spinner(self.terminal.err, getattr(function, "target", function.name))
+        if timeout is not None and not self.stage.is_serving:
+            self._deadline = time.monotonic() + timeout
         with self._stopper.calling(timeout, self.stage.worker.loop), self._spinner.turning():
             yield
 
@@ -115,7 +129,7 @@ class Console:
         """Write a warning to standard error, once however often it is given."""
         if message not in self._warned:
             self._warned.add(message)
-            self.terminal.tell(message, "warning")
+            self.terminal.tell(self.secrets.conceal(message), "warning")
 
     @contextlib.contextmanager
     def supervised(self) -> Iterator[None]:
@@ -128,6 +142,7 @@ class Console:
                     self._close_host(error)
                     raise
                 self._close_host(None)
+                self.bound_leftovers()
         finally:
             if self._stopper.failure:
                 self._end_now(self._stopper.failure)
@@ -143,10 +158,21 @@ class Console:
 
         if through_ctrl_c:
             self._stopper.survive_ctrl_c()
-        logging.getLogger("aifn").addHandler(
-            logging.NullHandler()
-        )  # The stage tells of abandoning.
+        # The library would log an abandoned call, which the stage reports already.
+        logging.getLogger("aifn").addHandler(logging.NullHandler())
         return self.stage.serve_during(reporting)
+
+    def bound_leftovers(self) -> None:
+        """Hold the timeout against the threads and tasks that Python would wait for at exit."""
+
+        def give_up() -> None:
+            self.terminal.tell("timed out waiting for work that the tool left running", "error")
+            os._exit(EXIT_CODES["timeout"])
+
+        if self._deadline is not None:
+            timer = threading.Timer(max(self._deadline - time.monotonic(), 0.5), give_up)
+            timer.daemon = True
+            timer.start()
 
     def stop_spinner(self) -> None:
         """Erase the spinner of a call that will not get to do so itself."""
@@ -165,10 +191,17 @@ class Console:
         finally:
             os._exit(failure.exit_code)
 
+    def failure_of(self, error: BaseException) -> Failure:
+        """Classify an exception, with the values that binders supplied masked."""
+        failure, conceal = failure_of(error), self.secrets.conceal
+        problems = [Problem(path, conceal(message)) for path, message in failure.problems]
+        message, trace = conceal(failure.message), conceal(failure.trace)
+        return replace(failure, message=message, problems=problems, trace=trace)
+
     def report(self, error: BaseException) -> Failure:
         """Show an error the way that every command does, and give what it was taken for."""
         self.stop_spinner()
-        failure = failure_of(error)
+        failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)
         return failure
 

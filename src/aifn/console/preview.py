@@ -17,11 +17,15 @@ from aifn.functions.wording import type_name
 from aifn.host.hosted import HostedFunction
 
 _SECRET_NAME = re.compile(
-    r"secret|token|passw|passphrase|pwd|credential|auth(?!or)|authoriz|key|cookie|dsn|signature"
+    r"secret|token|passw|passphrase|pwd|credential|auth(?!or)|authoriz|key(?!word)|cookie|dsn|signature"
     r"|session|bearer|private|(?<![a-z])(?:pin|pass|jwt|otp)(?![a-z])",
     re.IGNORECASE,
 )
-_SECRET_TEXT = re.compile(r"://[^/\s]*@|(?:secret|token|password|pwd|key|sig)\w*+=|^Bearer ", re.I)
+_SECRET_TEXT = re.compile(
+    r"://[^/\s]*@|(?:secret|token|password|pwd|key(?!word)|sig)\w*+\s*+="
+    r"|(?:^|: )(?:Bearer|Basic) \S+$",
+    re.IGNORECASE,
+)
 
 
 def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Stage:
     def __init__(self, stopper: Stopper) -> None:
         self._stopper = stopper
         self._first = self._server = _Server(stopper)
+        self.is_serving = False
 
     @property
     def worker(self) -> CallingThread:
@@ -50,6 +51,7 @@ class Stage:
                 codes.put(code)
                 self._first.retire()
 
+        self.is_serving = True
         self.worker.loop  # noqa: B018 - Made now, before two threads can race to make it.
         threading.Thread(target=direct, name="aifn-command", daemon=True).start()
         self._first.serve()

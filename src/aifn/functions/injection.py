@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from aifn.functions.parameters import Binder, Parameter
 from aifn.functions.runtime.call import Call
 from aifn.functions.runtime.lifetime import Lifetime
 from aifn.functions.sources import FromServices
+
+_NOTHING = object()
 
 
 class Factory:
@@ -53,9 +55,9 @@ class Factory:
     def _open(self, made: Any, lifetime: Lifetime) -> Any:
         """Run a generator up to its `yield`, whether or not it was made a context manager."""
         if inspect.isgenerator(made):
-            return lifetime.enter(contextlib.contextmanager(lambda: made)())
+            return lifetime.enter(contextlib.contextmanager(self._yielding_once)(made))
         if inspect.isasyncgen(made):
-            manager = contextlib.asynccontextmanager(lambda: made)()
+            manager = contextlib.asynccontextmanager(self._yielding_once_async)(made)
             return _Pending(self, lifetime, lambda: lifetime.enter_async(manager))
         if inspect.iscoroutine(made):
             return _Pending(self, lifetime, lambda: made)
@@ -65,6 +67,37 @@ class Factory:
         if inspect.isasyncgenfunction(core):
             return _Pending(self, lifetime, lambda: lifetime.enter_async(made))
         return made
+
+    def _yielding_once(self, generator: Generator[Any, Any, Any]) -> Iterator[Any]:
+        """Do what `contextmanager` does, but name the factory that does not yield once."""
+        with contextlib.closing(generator):
+            if (value := next(generator, _NOTHING)) is _NOTHING:
+                raise self._miscount("ended before its yield")
+            with contextlib.suppress(StopIteration):
+                try:
+                    yield value
+                except BaseException as error:
+                    generator.throw(error)
+                else:
+                    next(generator)
+                raise self._miscount("yields more than once")
+
+    async def _yielding_once_async(self, generator: AsyncGenerator[Any, Any]) -> AsyncIterator[Any]:
+        async with contextlib.aclosing(generator):
+            if (value := await anext(generator, _NOTHING)) is _NOTHING:
+                raise self._miscount("ended before its yield")
+            with contextlib.suppress(StopAsyncIteration):
+                try:
+                    yield value
+                except BaseException as error:
+                    await generator.athrow(error)
+                else:
+                    await anext(generator)
+                raise self._miscount("yields more than once")
+
+    def _miscount(self, fault: str) -> BindingError:
+        module = getattr(self._function, "__module__", "")
+        return BindingError(f"the factory {module}:{self.name} {fault}")
 
     async def _adopt(self, call: Call) -> None:
         try:

@@ -139,6 +139,11 @@ class _Generator(GenerateJsonSchema):
     def dataclass_schema(self, schema: Any) -> JsonSchema:
         return self._record(schema, super().dataclass_schema(schema))
 
+    def dataclass_args_schema(self, schema: Any) -> JsonSchema:
+        if self.mode == "validation":
+            schema = {**schema, "fields": [f for f in schema["fields"] if f.get("init", True)]}
+        return super().dataclass_args_schema(schema)
+
     def typed_dict_schema(self, schema: Any) -> JsonSchema:
         return self._record(schema, super().typed_dict_schema(schema))
 

@@ -28,9 +28,9 @@ class Lasting:
         self._context = context
 
     @property
-    def is_open(self) -> bool:
-        """Whether anything has been made since the last close."""
-        return bool(self._lifetime.made)
+    def made(self) -> list[Factory]:
+        """The factories that have made something since the last close."""
+        return [key for key in self._lifetime.made if isinstance(key, Factory)]
 
     def as_call(self, provider: ServiceProvider | None, wait: Wait) -> Call:
         """Stand in for a call while making a lasting service, which must keep no call's values."""

@@ -104,6 +104,24 @@ class Shape:
         return any(node.get("writeOnly") for node in self.alternatives)
 
     @cached_property
+    def holds_secret(self) -> bool:
+        """Whether there is a secret here or at any place within."""
+        pending: list[Any] = list(self.alternatives)
+        seen = set()
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and id(node) not in seen:
+                seen.add(id(node))
+                if node.get("writeOnly") is True:
+                    return True
+                pending += node.values()
+                if isinstance(reference := node.get("$ref"), str):
+                    pending.append(follow(reference, self._root))
+            elif isinstance(node, list):
+                pending += node
+        return False
+
+    @cached_property
     def is_binary(self) -> bool:
         """Whether strings here are bytes in base64."""
         return any(_format(node) == "base64" for node in self.alternatives)

@@ -32,13 +32,13 @@ def type_name(annotation: object) -> str:
     return _MODULE_PREFIX.sub("", repr(annotation))
 
 
-def did_you_mean(given: object, known: Iterable[str]) -> str:
+def did_you_mean(given: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """Give a sentence ending that suggests the nearest known name, or nothing."""
     import difflib  # Only failures need it.
 
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(
-        str(given)[:_LONGEST_NAME_TO_MATCH].casefold(), by_folded, n=1
+        str(given)[:_LONGEST_NAME_TO_MATCH].casefold(), by_folded, n=1, cutoff=likeness
     )
     return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 

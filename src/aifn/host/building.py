@@ -1,6 +1,7 @@
 """Building a tool that was found into a function, by the settings in force."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
 from aifn.functions.callable_function import CallableFunction, keeps_shape
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.errors import BindingError
 from aifn.functions.factory import create_with
 from aifn.functions.injection import Factory
 from aifn.functions.instances import Constructed
@@ -18,15 +20,18 @@ from aifn.functions.options import AIFunctionFactoryOptions, overlay
 from aifn.functions.parameters import Binder, chain_binders
 from aifn.functions.runtime.workers import Worker
 from aifn.functions.services import LayeredServices
+from aifn.functions.sources import FromContext
+from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
-from aifn.host import builtin
+from aifn.host import builtin, out_of_reach
 from aifn.host.collecting import Tool
 from aifn.host.errors import HostError
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import Plugin, Plugins, call_hook
+from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
-from aifn.host.strategies import accountable, after, strategy
+from aifn.host.strategies import accountable, after, blamed, strategy
 from aifn.host.supplies import Supplies
 
 
@@ -39,27 +44,39 @@ class Builder:
         plugins: Plugins,
         overrides: Overrides,
         worker: Callable[[], Worker],
+        secrets: Secrets,
     ) -> None:
         self.supplies = Supplies(plugins, overrides, settings.context)
-        self._settings = settings
+        self._secrets = secrets
         self._plugins = plugins
         self._overrides = overrides
         self._worker = worker
         self._instances: dict[type, Constructed] = {}
-        self._marshal_arguments = self._strategy("arg-marshaller", settings.arg_marshaller)
-        self._marshal_result = self._strategy("result-marshaller", settings.result_marshaller)
-        if self._marshal_result is builtin.as_json:  # Left to the function, which has its options.
-            self._marshal_result = None
-        for name in settings.binders:
-            self._strategy("binder", name)
+        self.follow(settings)
 
-    def _strategy(self, kind: str, name: str | None) -> Callable[..., Any] | None:
-        return None if name is None else strategy(kind, name, self._plugins).function
+    def follow(self, settings: Settings) -> None:
+        """Build by these settings from now on. Instances that have been made are kept."""
+        self._settings = settings
+        self._marshal_arguments = self._marshaller("arg-marshaller", settings.arg_marshaller)
+        self._marshal_result = self._marshaller("result-marshaller", settings.result_marshaller)
+        for name in settings.binders:
+            binder = strategy("binder", name, self._plugins).function
+            self._overrides.expect(getattr(binder, "parameters", ()), name)
+        made = self.supplies.lasting.made
+        self._instances = {k: v for k, v in self._instances.items() if v.factory in made}
+
+    def _marshaller(self, kind: str, name: str | None) -> Callable[..., Any] | None:
+        offer = None if name is None else strategy(kind, name, self._plugins)
+        if offer is None or offer.function is builtin.as_json:  # The function has its options.
+            return None
+        return blamed(kind, offer)
 
     def build(self, tool: Tool) -> HostedFunction:
         """Build one function, or raise the `AifnError` that says why not."""
+        self._plugins.refuse_missing_guards()
         services = self.supplies.for_tool(tool)
         function = self._create(tool, services)
+        _refuse_misspelt_context(function, self._settings.context)
         wrapped = function
         for plugin, hook in self._plugins.implementers("aifn_wrap_function"):
             wrapped = self._wrap(wrapped, plugin, hook)
@@ -67,7 +84,7 @@ class Builder:
             wrapped,
             target=tool.target,
             context=self._settings.context,
-            services=services,
+            services=functools.partial(self.supplies.for_tool, tool),
             worker=self._worker,
         )
         leaf = function.find(CallableFunction)
@@ -91,13 +108,23 @@ class Builder:
             attribute = getattr(tool.subject, "__name__", "")
             inherited = inherited_options(tool.owner, attribute) if tool.owner else None
             own = overlay(recorded_options(tool.subject) or inherited)
-            return create_with(tool.subject, self._options(tool, own, services))
+            created = create_with(tool.subject, self._options(tool, own, services))
+            self._refuse_out_of_reach(tool)
+            return created
         if made := _made_by_factory(tool.subject):
             own = dataclasses.replace(
                 made.options, requires_approval=tool.subject.requires_approval
             )
             return create_with(made.underlying, self._options(tool, own, services))
-        return self._ready_made(tool.subject)
+        return self._ready_made(tool.subject, services)
+
+    def _refuse_out_of_reach(self, tool: Tool) -> None:
+        if self._settings.overrides:
+            why = f"{tool.target}, where a partial has fixed that parameter"
+            self._overrides.refuse_for(out_of_reach.fixed_by_partial(tool.subject), why)
+        if self._settings.overrides and tool.owner:
+            why = f"{tool.target}, whose constructor takes that parameter only through **kwargs"
+            self._overrides.refuse_for(out_of_reach.behind_kwargs(tool.owner), why)
 
     def _options(
         self, tool: Tool, own: AIFunctionFactoryOptions, services: LayeredServices
@@ -118,26 +145,43 @@ class Builder:
         return overlay(own, chosen)
 
     def _binder(self, services: LayeredServices) -> Binder | None:
-        offers = [
-            strategy("binder", n, self._plugins, services.types) for n in self._settings.binders
-        ]
-        named = [accountable(offer, self._plugins) for offer in offers]
-        return chain_binders([self._overrides.for_tool, *named])
+        return chain_binders([self._overrides.for_tool, *self._named_binders(services).values()])
+
+    def _named_binders(self, services: LayeredServices) -> dict[str, Binder]:
+        names = self._settings.binders
+        offers = {name: strategy("binder", name, self._plugins, services.types) for name in names}
+        return {name: accountable(o, self._plugins, self._secrets) for name, o in offers.items()}
 
     def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
         # Made each time, so that the binders hear of the constructor's parameters each time.
         made = Constructed(Factory(owner, binder, dispose=True), self.supplies.lasting)
         return self._instances.setdefault(owner, made)
 
-    def _ready_made(self, function: AIFunction) -> AIFunction:
-        leaf = function.find(CallableFunction)
-        hidden = [binding.parameter.name for binding in leaf.plan.bindings] if leaf else []
-        self._overrides.refuse_for(
-            function.name, [*function.json_schema.get("properties", ()), *hidden]
+    def _ready_made(self, function: AIFunction, services: LayeredServices) -> AIFunction:
+        why = (
+            f"{function.name}, which is a ready-made AIFunction; name the callable that it was "
+            "made from as the target"
         )
+        parameters = out_of_reach.of_ready_made(function)
+        self._overrides.refuse_for(parameters, why)
+        shown = [p for p in parameters if p.name in function.json_schema.get("properties", ())]
+        for name, binder in self._named_binders(services).items():
+            if any(map(binder, shown)):
+                raise HostError(f"binder {name} cannot be applied to {why}")
         if self._marshal_arguments or self._marshal_result:
             return _Marshalled(function, self._marshal_arguments, self._marshal_result)
         return function
+
+
+def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -> None:
+    """Keep a typing slip from silently leaving a trusted parameter at its default."""
+    leaf = function.find(CallableFunction)
+    injected = leaf.plan.injected if leaf and context else []
+    read = {source.key_for(p) for p, source in injected if isinstance(source, FromContext)}
+    unset = [key for key in read - context.keys() if isinstance(key, str)]
+    for key in context.keys() - read if unset else ():
+        if hint := did_you_mean(key, unset, likeness=0.9):
+            raise BindingError(f"{function.name} does not read {key!r} from the context{hint}")
 
 
 def _made_by_factory(function: AIFunction) -> CallableFunction | None:

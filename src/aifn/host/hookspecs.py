@@ -50,7 +50,9 @@ def aifn_binders(service_types: list[Any], config: Mapping[str, Any]) -> Mapping
     A binder is a `configure_parameter_binding`. Once named, it is asked about each parameter of
     each tool and of its class's constructor. If it raises, that function is not built.
     `service_types` lists the services that those tools can be given. A `bind` function may have the
-    attribute `origin`, a few words that `--dry-run` shows. Its value is never shown.
+    attribute `origin`, a few words that `--dry-run` shows. Its value is never shown. A
+    binder may have the attribute `parameters`, the names that the user has told it to fill: like a
+    configured `bind`, each must then match a parameter.
     """
     raise NotImplementedError
 

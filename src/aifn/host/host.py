@@ -20,6 +20,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
+from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings, check_plugin_tables
 from aifn.host.targets import Targets
 
@@ -44,7 +45,9 @@ class Host:
         *,
         worker: Worker | None = None,
         warn: Callable[[str], object] | None = None,
+        secrets: Secrets | None = None,
     ) -> None:
+        self.secrets = secrets or Secrets()
         self.settings = settings
         self._current_worker = worker or self._start_worker()
         # Looked for before the project joins `sys.path`, where stale build metadata may lie.
@@ -85,7 +88,7 @@ class Host:
 
     @cached_property
     def _builder(self) -> Builder:
-        return Builder(self.settings, self.plugins, self._overrides, self._worker)
+        return Builder(self.settings, self.plugins, self._overrides, self._worker, self.secrets)
 
     def functions(self, *targets: str) -> list[AIFunction]:
         """Build every tool of these targets; with none, of `tools`, or else of all namespaces.
@@ -119,7 +122,7 @@ class Host:
 
     def build(self, tools: Iterable[Tool]) -> list[Built]:
         """Build tools, each failing by itself, and refuse an override that none of them takes."""
-        self._overrides.matched.clear()
+        self._overrides.forget_matches()
         built = [self._build_one(tool) for tool in tools]
         failed = [each.outcome for each in built if isinstance(each.outcome, AifnError)]
         # A tool that a setting or a plugin stopped may not have got as far as its parameters.
@@ -164,7 +167,7 @@ class Host:
     @property
     def is_open(self) -> bool:
         """Whether there is anything lasting to close."""
-        return "_builder" in vars(self) and self._builder.supplies.lasting.is_open
+        return "_builder" in vars(self) and bool(self._builder.supplies.lasting.made)
 
 
 def unwrap(built: Built) -> HostedFunction:

@@ -20,7 +20,7 @@ class HostedFunction(DelegatingAIFunction):
         *,
         target: str,
         context: Mapping[Any, Any],
-        services: LayeredServices,
+        services: Callable[[], LayeredServices],
         worker: Callable[[], Worker],
     ) -> None:
         super().__init__(inner)
@@ -34,7 +34,7 @@ class HostedFunction(DelegatingAIFunction):
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""
         own = AIFunctionArguments.of(arguments)
-        services = self._services if own.services is None else self._services.under(own.services)
+        services = self._services().under(*([] if own.services is None else [own.services]))
         return AIFunctionArguments(own, context={**self._context, **own.context}, services=services)
 
     async def invoke(

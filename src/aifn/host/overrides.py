@@ -6,6 +6,7 @@ import datetime
 import functools
 import inspect
 import sys
+import types
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,27 +66,45 @@ class Overrides:
         self._importer = importer
         self._loaded: dict[Override, Any] = {}
         self._factories: dict[Override, Factory] = {}
-        self.matched: set[Override] = set()
+        self._expected: list[Override] = []
+        self._matched: set[Override] = set()
+        self._matched_by_services: set[Override] = set()
         self.seen_names: set[str] = set()
+
+    def revise(self, overrides: list[Override]) -> None:
+        """Take other `bind`s. What is provided must be the same as before."""
+        provided = [override for override in self._overrides if override.setting == "provide"]
+        merged = (next((p for p in provided if p.is_like(o)), o) for o in overrides)
+        self._overrides, self._expected = list(merged), []
+
+    def expect(self, names: Iterable[str], binder: str) -> None:
+        """Count it as a fault if no parameter has one of these names."""
+        self._expected += [Override("parameter", name, None, f"binder {binder}") for name in names]
+
+    def forget_matches(self) -> None:
+        """Begin on another set of tools. Services are registered only once, so theirs stand."""
+        self._matched.clear()
 
     def for_tool(self, parameter: Parameter) -> ParameterBinding | None:
         """Bind a parameter of a tool, or of its class's constructor."""
         self.seen_names.add(parameter.name)
+        self._matched.update(each for each in self._expected if each.key == parameter.name)
         return self._binding(parameter, self._overrides)
 
     def for_service(self, parameter: Parameter) -> ParameterBinding | None:
         """Bind a parameter of a service's factory, so that no real thing gets in behind a fake."""
-        return self._binding(parameter, [o for o in self._overrides if o.setting == "provide"])
+        provided = [override for override in self._overrides if override.setting == "provide"]
+        self._matched_by_services.update(_matching(parameter, provided))
+        return self._binding(parameter, provided)
 
     def _binding(self, parameter: Parameter, among: list[Override]) -> ParameterBinding | None:
-        names = {parameter.name, *keys_of(parameter, camel_case=False)}
-        matches = [o for o in among if o.key in names or _names_type(o, parameter.value_type)]
+        matches = _matching(parameter, among)
         if not matches:
             return None
-        self.matched.update(matches)
+        self._matched.update(matches)
         # Within one table, or among the flags, a name is more precise than a type.
         peers = [override for override in matches if override.table == matches[0].table]
-        chosen = next((override for override in peers if override.key in names), peers[0])
+        chosen = min(peers, key=lambda override: _distance(override, parameter.value_type))
         return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
 
     def _source(self, override: Override, parameter: Parameter) -> Source:
@@ -100,9 +119,10 @@ class Overrides:
         """Register what was provided in place of each of these types."""
         for service_type in service_types:
             matches = [o for o in self._overrides if _names_type(o, service_type)]
-            self.matched.update(matches)
+            self._matched_by_services.update(matches)
             if matches:
-                provided = self._provided(matches[0], service_type)
+                nearest = min(matches, key=lambda override: _distance(override, service_type))
+                provided = self._provided(nearest, service_type)
                 add = (
                     services.add_factory if isinstance(provided, Factory) else services.add_instance
                 )
@@ -132,23 +152,20 @@ class Overrides:
         except TargetError as error:
             raise ConfigurationError(f"{override}: {error}") from None
 
-    def refuse_for(self, function_name: str, parameter_names: Iterable[str]) -> None:
-        """Fail if an override names a parameter of a function that cannot be rebuilt."""
-        names = set(parameter_names)
-        for override in self._overrides:
-            if override.key in names:
-                raise ConfigurationError(
-                    f"{override} cannot be applied to {function_name}, which is a ready-made "
-                    "AIFunction; name the callable that it was made from as the target"
-                )
+    def refuse_for(self, parameters: Iterable[Parameter], why: str) -> None:
+        """Fail if an override is meant for one of these parameters, which are out of reach."""
+        for parameter in parameters:
+            for override in _matching(parameter, self._overrides):
+                raise ConfigurationError(f"{override} cannot be applied to {why}")
 
     def unmatched(self) -> list[Override]:
         """List the overrides that no parameter or service has answered to."""
-        return [override for override in self._overrides if override not in self.matched]
+        matched = self._matched | self._matched_by_services
+        return [each for each in (*self._overrides, *self._expected) if each not in matched]
 
     def complaint(self, override: Override) -> ConfigurationError:
         """Make the error for an override that matches nothing."""
-        what = "parameter" if override.setting == "bind" else "parameter, type or service"
+        what = "parameter, type or service" if override.setting == "provide" else "parameter"
         where = "these tools" if override.table is None else "these tools or the configured `tools`"
         names = sorted(self.seen_names)
         hint = did_you_mean(override.key, names) or (
@@ -168,12 +185,34 @@ def _converted(override: Override, parameter: Parameter) -> Any:
     return parameter.convert(value)
 
 
+def _matching(parameter: Parameter, among: list[Override]) -> list[Override]:
+    if not among:
+        return []
+    names = {parameter.name, *keys_of(parameter, camel_case=False)}
+    return [o for o in among if o.key in names or _names_type(o, parameter.value_type)]
+
+
+def _distance(override: Override, annotation: Any) -> int:
+    """Rank a match by name first, then one by the type itself, then one by a base or a member."""
+    if not _names_type(override, annotation):
+        return 0
+    return 1 if _names_exactly(override, annotation) else 2
+
+
 def _names_type(override: Override, annotation: Any) -> bool:
+    """A fake stands for a type's subclasses too, and for it as a member of a union."""
     if override.setting != "provide":
         return False
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return any(_names_type(override, member) for member in typing.get_args(annotation))
+    bases = getattr(annotation, "__mro__", ())[:-1]
+    return any(_names_exactly(override, each) for each in (annotation, *bases))
+
+
+def _names_exactly(override: Override, annotation: Any) -> bool:
     module, _, name = override.key.replace(":", ".").rpartition(".")
     if isinstance(annotation, str):  # It could not be resolved, so all there is to go by is text.
-        return annotation.removesuffix(" | None").rpartition(".")[2] == name
+        return name in (member.strip().rpartition(".")[2] for member in annotation.split("|"))
     cls = typing.get_origin(annotation) or annotation
     if getattr(cls, "__name__", None) != name:
         return False

@@ -192,6 +192,13 @@ class Plugins:
             else:
                 yield from ((plugin, name, value) for name, value in named.items())
 
+    def refuse_missing_guards(self) -> None:
+        """Fail if a plugin that has settings did not load, since they may ask it for a guard."""
+        for plugin in self.all:
+            is_missing = plugin.state == "failed" and plugin.holder is None
+            if is_missing and plugin.config and plugin.group == PLUGINS_GROUP:
+                raise LoadError(f"plugin {plugin} is configured, but {plugin.error}")
+
     def config_of(self, holder: object) -> Mapping[str, Any]:
         """Give the table of the plugin that this was loaded as, if it is one."""
         return next((plugin.config for plugin in self.all if plugin.holder is holder), {})
@@ -204,6 +211,9 @@ class Plugins:
 
 def call_hook(hook: Callable[..., Any], **available: Any) -> Any:
     """Call a hook with those of the arguments that it asks for."""
+    is_async = inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook)
+    if is_async or (inspect.isgeneratorfunction(hook) and hook.__name__ != "aifn_tools"):
+        raise HostError(f"{hook.__name__} must be a plain function, without async or yield")
     wanted = inspect.signature(hook).parameters
     return hook(**{name: value for name, value in available.items() if name in wanted})
 

@@ -23,15 +23,21 @@ KEYS = (*_LISTS, *_TABLES, *_NAMES)
 
 @dataclass(frozen=True, eq=False)
 class Override:
-    """One `--bind` or `--provide`, or its like in a file."""
+    """One `--bind` or `--provide`, its like in a file, or a parameter that a binder expects."""
 
-    setting: Literal["bind", "provide"]
+    setting: Literal["bind", "provide", "parameter"]
     key: str
     value: Any = field(repr=False)
     table: str | None
     """The table that it stands in, or `None` for a flag."""
 
+    def is_like(self, other: "Override") -> bool:
+        """Say whether two readings of the settings say the same here."""
+        return vars(self) == vars(other)
+
     def __str__(self) -> str:
+        if self.setting == "parameter":
+            return f"{self.key!r}, which {self.table} is set to fill,"
         if self.table is None:
             return f"--{self.setting} {self.key}"
         return f"{self.setting}.{self.key} in {self.table}"
@@ -78,8 +84,14 @@ class Settings:
         self.arg_marshaller = layer.name("arg-marshaller") or self.arg_marshaller
         self.result_marshaller = layer.name("result-marshaller") or self.result_marshaller
         self.limits |= layer.limits()
-        for name, table in layer.plugin_tables().items():
-            self.plugin_tables[name] = self.plugin_tables.get(name, {}) | table
+        self.plugin_tables = _merged(self.plugin_tables, layer.plugin_tables())
+
+
+def _merged(under: Any, over: Any) -> Any:
+    """Merge tables key by key at any depth, so that adding to one takes nothing away."""
+    if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
+        return over
+    return {**under, **{key: _merged(under.get(key), value) for key, value in over.items()}}
 
 
 def _read_table(file: Path) -> dict[str, Any]:

@@ -1,17 +1,22 @@
 """Choosing binders and marshallers by name."""
 
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.options import ResultMarshaller
 from aifn.functions.parameters import Binder, Parameter, ParameterBinding
+from aifn.functions.runtime.call import Call
 from aifn.functions.sources import FromBinder, Source
 from aifn.functions.wording import join, suggest_or_list
-from aifn.host.errors import ConfigurationError
+from aifn.host.errors import ConfigurationError, LoadError, summarize
 from aifn.host.plugins import Plugin, Plugins
+from aifn.host.secrets import Secrets
 
 HOOKS_BY_KIND = {
     "binder": "aifn_binders",
@@ -71,7 +76,7 @@ def strategy(
     return choose(kind, name, offers_of(plugins, HOOKS_BY_KIND[kind], service_types), plugins)
 
 
-def accountable(offer: Offer, plugins: Plugins) -> Binder:
+def accountable(offer: Offer, plugins: Plugins, secrets: Secrets) -> Binder:
     """Make a binder answer under its name: in its failures, and in `--dry-run`."""
 
     def binder(parameter: Parameter) -> ParameterBinding | None:
@@ -84,9 +89,48 @@ def accountable(offer: Offer, plugins: Plugins) -> Binder:
         if answer is None or bind is None or isinstance(bind, Source):
             return answer
         detail = f" ({bind.origin})" if hasattr(bind, "origin") else ""
-        return replace(answer, bind=FromBinder(bind, f"binder {offer.name}{detail}"))
+        return replace(answer, bind=_Confidential(bind, f"binder {offer.name}{detail}", secrets))
 
     return binder
+
+
+@dataclass(frozen=True)
+class _Confidential(FromBinder):
+    secrets: Secrets = field(default_factory=Secrets)
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        value = await super().resolve(parameter, call)
+        if value is not parameter.default:
+            self.secrets.add(value, getattr(self.bind, "origin", self.label))
+        return value
+
+
+def blamed(kind: str, offer: Offer) -> Callable[..., Any]:
+    """Make a marshaller's failure its plugin's, where it would be taken for the tool's."""
+
+    @contextlib.contextmanager
+    def blaming() -> Iterator[None]:
+        try:
+            yield
+        except (ArgumentError, ResultError, RecursionError):
+            raise
+        except (Exception, SystemExit) as error:
+            fault = f"the {kind} {offer.name} of plugin {offer.plugin} failed: {summarize(error)}"
+            if kind == "arg-marshaller":
+                raise LoadError(fault) from error
+            raise ResultError(f"is lost, since {fault}") from error
+
+    async def finish(pending: Awaitable[Any]) -> Any:
+        with blaming():
+            return await pending
+
+    @functools.wraps(offer.function)
+    def marshal(*arguments: Any) -> Any:
+        with blaming():
+            answer = offer.function(*arguments)
+        return finish(answer) if inspect.isawaitable(answer) else answer
+
+    return marshal
 
 
 def after(own: ResultMarshaller, chosen: ResultMarshaller) -> ResultMarshaller:

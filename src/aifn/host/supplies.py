@@ -21,9 +21,21 @@ class Supplies:
         self._plugins = plugins
         self._overrides = overrides
         self._own: dict[Callable[..., Any], Services] = {}
+        self._by_home: dict[int, LayeredServices] = {}
+
+    def forget(self) -> None:
+        """Have the hooks register their services again when they are next needed."""
+        self._own.clear()
+        self._by_home.clear()
+        vars(self).pop("_of_plugins", None)
 
     def for_tool(self, tool: Tool) -> LayeredServices:
         """Give a tool's services, raising a `LoadError` if any hook that serves it fails."""
+        if id(tool.home) not in self._by_home:
+            self._by_home[id(tool.home)] = self._gather(tool)
+        return self._by_home[id(tool.home)]
+
+    def _gather(self, tool: Tool) -> LayeredServices:
         named, installed = self._of_plugins
         own = [self._of_holder(holder, hook) for holder, hook in _hooks_around(tool)]
         real = LayeredServices([named, *own, installed], self.lasting)

@@ -37,6 +37,7 @@ def env_binder(
         variable = variables.get(parameter.name) or marked or parameter.name.upper()
         return aifn.ParameterBinding(_Reader(variable), exclude_from_schema=True)
 
+    env.parameters = list(variables)  # type: ignore[attr-defined]
     return env
 
 

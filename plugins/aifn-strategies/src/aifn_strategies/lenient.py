@@ -10,7 +10,11 @@ _BOOLEANS = {
     **dict.fromkeys(("yes", "y", "true", "on"), True),
     **dict.fromkeys(("no", "n", "false", "off"), False),
 }
-_USUAL_WRAPPERS = ("arguments", "args", "parameters", "params", "input", "kwargs", "properties")
+# Only words that say nothing of their own: `{"exclude": {"ids": [1]}}` does not mean `ids=[1]`.
+_WRAPPER = re.compile(
+    r".*(?:arguments|args|parameters|params|inputs?|request)"
+    r"|properties|data|payload|body|fields|values?|json|object|wrapper"
+)
 _MOST_ROUNDS = 32
 
 
@@ -23,31 +27,34 @@ def lenient(arguments: dict[str, Any], function: aifn.AIFunctionDeclaration) -> 
         and "name" not in shape.properties
     ):
         without_name = {key: value for key, value in arguments.items() if key != "name"}
-        arguments = without_name if _wrapped(without_name, shape) is not None else arguments
+        arguments = (
+            without_name if _wrapped(without_name, shape, function.name) is not None else arguments
+        )
     # One mending can uncover the next: JSON in a string, under a misspelt key, inside a wrapper.
     for _ in range(_MOST_ROUNDS):
         repaired = aifn.repair_arguments(arguments, function)
-        arguments = _mend(repaired, shape)
+        arguments = _mend(repaired, shape, function.name)
         if arguments == repaired:
             break
     return arguments
 
 
-def _mend(value: Any, shape: aifn.Shape) -> Any:
+def _mend(value: Any, shape: aifn.Shape, name: str) -> Any:
+    """Mend a value. `name` is its key, or for the whole the tool's name."""
     if type(value) is str and "boolean" in shape.kinds and "string" not in shape.kinds:
         value = _BOOLEANS.get(value.strip().casefold(), value)
     if _is_lone_item(value, shape):
         return [value]
     if type(value) is list:
-        return [_mend(item, shape.child(index)) for index, item in enumerate(value)]
+        return [_mend(item, shape.child(index), name) for index, item in enumerate(value)]
     if type(value) is not dict or "object" not in shape.kinds:
         return value
     if (renamed := _renamed(value, shape)).keys() != value.keys():
         return renamed
-    if (inner := _wrapped(value, shape)) is not None:
+    if (inner := _wrapped(value, shape, name)) is not None:
         return inner
     shape = shape.narrowed_to(value)
-    return {key: _mend(item, shape.child(key)) for key, item in value.items()}
+    return {key: _mend(item, shape.child(key), key) for key, item in value.items()}
 
 
 def _is_lone_item(value: object, shape: aifn.Shape) -> bool:
@@ -75,7 +82,7 @@ def _renamed(members: dict[str, Any], shape: aifn.Shape) -> dict[str, Any]:
     return {name_for(key): value for key, value in members.items()}
 
 
-def _wrapped(members: dict[str, Any], shape: aifn.Shape) -> dict[str, Any] | None:
+def _wrapped(members: dict[str, Any], shape: aifn.Shape, name: str) -> dict[str, Any] | None:
     """Give the object inside `{"arguments": {...}}`, where that key has no place of its own."""
     if len(members) != 1:
         return None
@@ -88,6 +95,7 @@ def _wrapped(members: dict[str, Any], shape: aifn.Shape) -> dict[str, Any] | Non
         inner = aifn.repair_arguments({"inner": inner}, holder)["inner"]
     if not isinstance(inner, dict):
         return None
-    names = set(map(_folded, shape.properties))
-    is_wrapper = _folded(key) in _USUAL_WRAPPERS or (inner and set(map(_folded, inner)) <= names)
+    is_wrapper = _folded(name) in (_folded(key), f"{_folded(key)}s") or _WRAPPER.fullmatch(
+        _folded(key)
+    )
     return inner if is_wrapper else None

@@ -181,8 +181,15 @@ def _guard_for(node: Node, config: Node) -> guards.Guard | None:
             return guards.choice(node["members"])
         case "literal":
             return guards.choice(node["expected"])
+        case "function-plain" if _is_from_pydantics_networks(node):
+            return guards.no_number
         case kind:
             return guards.BY_NODE_TYPE.get(kind)
+
+
+def _is_from_pydantics_networks(node: Node) -> bool:
+    """Recognise `IPvAnyAddress` and its kin, which would read `true` as 0.0.0.1."""
+    return getattr(node["function"]["function"], "__module__", "") == "pydantic.networks"
 
 
 def _with_text_keys(node: Node) -> Node:

@@ -87,6 +87,11 @@ def fraction(value: Any) -> Any:
     return value if _is_number(value) or isinstance(value, str | Fraction) else wrong_kind(value)
 
 
+def no_number(value: Any) -> Any:
+    """Take anything but a number or a boolean."""
+    return wrong_kind(value) if isinstance(value, int | float) else value
+
+
 def only(*types: type) -> Guard:
     """Make a guard that takes instances of these types alone."""
 

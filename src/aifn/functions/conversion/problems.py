@@ -49,10 +49,9 @@ def unknown_key(key: str, shape: Shape, given: object) -> str:
     unused = [name for name in shape.properties if name not in present]
     if suggestion := did_you_mean(key, unused):
         return f"unknown key{suggestion}"
-    known = list(shape.properties)
-    return (
-        f"unknown key; the keys are {join(known, 'and')}" if known else "unknown key; none is taken"
-    )
+    if known := list(shape.properties):
+        return f"unknown key; the keys are {join(known, 'and')}"
+    return "unknown key; none is taken" if "object" in shape.kinds else "unknown key"
 
 
 def _without_tags(location: Path) -> Path:
@@ -149,7 +148,10 @@ class _Wording:
             )
         if kind in ("value_error", "assertion_error") and not self._may_show(shape):
             return "was refused by its validator"  # Its text could quote the value.
-        return f"{_reason(details)}{self._got(shape, value)}"
+        reason = _reason(details)
+        if kind in ("too_short", "too_long") and isinstance(value, str):
+            reason = reason.replace(" item", " character")  # pydantic's word, for a secret.
+        return f"{reason}{self._got(shape, value)}"
 
     def _expected(self, shape: Shape, value: object) -> str:
         texts = [choice for choice in shape.choices if isinstance(choice, str)]
@@ -171,7 +173,7 @@ def show_value(value: object, shape: Shape) -> str:
 
 def _fragments(value: Any, shape: Shape, budget: list[int]) -> Iterator[str]:
     budget[0] -= 1
-    if shape.is_secret:
+    if shape.is_secret or (not shape.admits_kind_of(value) and shape.holds_secret):
         yield "…"
     elif isinstance(value, dict | list):
         is_object = isinstance(value, dict)

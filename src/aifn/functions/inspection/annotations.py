@@ -8,13 +8,27 @@ import contextlib
 import functools
 import inspect
 import linecache
+import operator
 import sys
 import types
 import typing
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
+
+
+def map_arguments(annotation: Any, change: Callable[[Any], Any]) -> Any:
+    """Rebuild a generic type or a union with `change` applied to each of its arguments."""
+    origin, old = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is None or origin is typing.Literal:
+        return annotation
+    new = tuple(map(change, old))
+    if all(map(operator.is_, old, new)):
+        return annotation
+    if origin is types.UnionType:
+        return functools.reduce(operator.or_, new)
+    return origin[new if len(new) > 1 else new[0]]
 
 
 class Namespace:

@@ -38,6 +38,9 @@ def peel(target: Any) -> Peeled:
         return _peel_class(target)
     if callable(inspect.getattr_static(target, "__wrapped__", None)):
         return _peel_wrapper(target)
+    own = getattr(target, "__dict__", {}).values() if inspect.isfunction(target) else ()
+    if method := next((v for v in own if isinstance(v, functools.partialmethod)), None):
+        return _peel_partial_method(method)
     if inspect.isroutine(target):
         doc = inspect.getdoc(target) or ""
         return Peeled(_signature(target), target, target.__name__, doc, _is_async(target))
@@ -49,6 +52,16 @@ def _peel_partial(partial: functools.partial[Any]) -> Peeled:
     own = vars(partial)
     doc = inspect.cleandoc(own.get("__doc__") or "") or peeled.doc
     return replace(peeled, name=own.get("__name__", peeled.name), doc=doc)
+
+
+def _peel_partial_method(method: functools.partialmethod[Any]) -> Peeled:
+    """Describe a `partialmethod` that was read from its class, and so still takes `self`."""
+    peeled = peel(method.func)
+    first, *rest = peeled.signature.parameters.values()
+    without_self = replace(peeled, signature=peeled.signature.replace(parameters=rest))
+    fixed = _fix(without_self, method.args, method.keywords)
+    parameters = [first, *fixed.signature.parameters.values()]
+    return replace(fixed, signature=fixed.signature.replace(parameters=parameters))
 
 
 def _fix(peeled: Peeled, args: tuple[Any, ...], keywords: dict[str, Any]) -> Peeled:

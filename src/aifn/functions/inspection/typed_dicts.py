@@ -1,7 +1,5 @@
 """Letting pydantic read `typing.TypedDict` on Python 3.11, where it takes only the backport."""
 
-import functools
-import operator
 import sys
 import types
 import typing
@@ -9,7 +7,7 @@ from typing import Any
 
 import typing_extensions
 
-from aifn.functions.inspection.annotations import Namespace
+from aifn.functions.inspection.annotations import Namespace, map_arguments
 
 
 def backport_typed_dicts(annotation: Any) -> Any:
@@ -20,17 +18,10 @@ def backport_typed_dicts(annotation: Any) -> Any:
 def _replace(annotation: Any, twins: dict[Any, Any]) -> Any:
     if typing.is_typeddict(annotation):
         return twins.get(annotation) or _twin(annotation, twins)
-    origin, old = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is None or origin is typing.Literal:
-        return annotation
-    new = tuple(_replace(argument, twins) for argument in old)
-    if typing.is_typeddict(origin):
-        return _replace(origin, twins)[new]
-    if all(map(operator.is_, old, new)):
-        return annotation
-    if origin is types.UnionType:
-        return functools.reduce(operator.or_, new)
-    return origin[new if len(new) > 1 else new[0]]
+    if typing.is_typeddict(origin := typing.get_origin(annotation)):
+        arguments = tuple(_replace(argument, twins) for argument in typing.get_args(annotation))
+        return _replace(origin, twins)[arguments]
+    return map_arguments(annotation, lambda argument: _replace(argument, twins))
 
 
 def _twin(cls: Any, twins: dict[Any, Any]) -> Any:

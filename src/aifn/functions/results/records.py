@@ -10,7 +10,7 @@ import pydantic_core
 from aifn.functions.core_schemas import Node, declared_extra, field_list, fields_of
 from aifn.functions.results.leaves import LEAVES
 from aifn.functions.results.place import Place
-from aifn.functions.wording import type_name
+from aifn.functions.wording import join, type_name
 
 UNSET: Any = pydantic_core.PydanticUndefined
 LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)
@@ -27,6 +27,22 @@ def could_have_fields(value: object) -> bool:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return True
     return not isinstance(value, LEAVES) and not isinstance(value, LISTS)
+
+
+def tuple_fields(node: Node) -> list[Node]:
+    """List the fields of a named tuple, and none for any other type."""
+    if node["type"] == "call":  # As older pydantic has it.
+        return list(node["arguments_schema"]["arguments_schema"])
+    return list(node["fields"]) if node["type"] == "named-tuple" else []
+
+
+def declared_items(fields: list[Node], value: Any, place: Place) -> Any:
+    """Give only what a named tuple declares, out of a longer row or of something with fields."""
+    if not could_have_fields(value):
+        return value[: len(fields)] if isinstance(value, list | tuple) else value
+    by_name = {field["name"]: field for field in fields}
+    record = Record({"type": "typed-dict", "fields": by_name}, value).completed(place)
+    return [item for _, _, _, item in record.to_write(place)]
 
 
 class Record:
@@ -82,20 +98,23 @@ class Record:
         return {key: self.value[key] for key in self.value.keys() if key not in known}  # noqa: SIM118
 
     def completed(self, place: Place) -> Self:
-        """Give this record, unless it lacks a required field."""
+        """Give this record, unless it lacks a required field or would be written empty."""
+        declared = getattr(self.node.get("cls"), "__name__", "its type")
         if self.missing:
-            declared = getattr(self.node.get("cls"), "__name__", "its type")
             raise place.at(self.missing[0]).error(
                 f"is missing: {declared} requires it, and the tool returned "
                 f"{type_name(type(self.value))}"
             )
+        if self._keys and self.fields and not self.present and not self.extras():
+            keys = join(sorted(map(str, self._keys)), "and")
+            raise place.error(f"has none of the fields of {declared}; its keys are {keys}")
         return self
 
     def to_write(self, place: Place) -> Iterator[tuple[str, str, Node, Any]]:
         """Yield the name, key, node and value of each field, and then of each computed field."""
         for name, field in self.fields.items():
             value = self.present.get(name, field["schema"].get("default", UNSET))
-            if value is not UNSET and value is not pydantic_core.MISSING and _is_kept(field, value):
+            if value is not UNSET and value is not pydantic_core.MISSING and is_kept(field, value):
                 yield name, field.get("serialization_alias", name), field["schema"], value
         for field in field_list(self.node).get("computed_fields", ()):
             name = field["property_name"]
@@ -105,7 +124,7 @@ class Record:
                 value = getattr(self.instance, name) if value is UNSET else value
             except Exception as error:
                 raise place.at(key).error(f"could not be computed: {error!r}") from error
-            if _is_kept(field, value):
+            if is_kept(field, value):
                 yield name, key, field["return_schema"], value
 
     @cached_property
@@ -120,7 +139,8 @@ class Record:
         return instance
 
 
-def _is_kept(field: Node, value: object) -> bool:
+def is_kept(field: Node, value: object) -> bool:
+    """Say whether a field is written when it has this value."""
     exclude_if = field.get("serialization_exclude_if")
     return not (field.get("serialization_exclude") or (exclude_if and exclude_if(value)))
 

@@ -2,6 +2,7 @@
 
 import collections.abc
 import functools
+import types
 import typing
 from functools import cached_property
 from typing import Annotated, Any, NoReturn, Self
@@ -12,7 +13,7 @@ from pydantic_core import SchemaSerializer
 from aifn.functions.content import is_content
 from aifn.functions.core_schemas import Node, split_definitions, with_definitions
 from aifn.functions.inspection.adapters import core_schema_of
-from aifn.functions.inspection.annotations import Namespace
+from aifn.functions.inspection.annotations import Namespace, map_arguments
 from aifn.functions.inspection.signature import Signature, split_metadata, text_in
 from aifn.functions.limits import Limits
 from aifn.functions.options import SerializerOptions
@@ -26,6 +27,13 @@ _abc = collections.abc
 _AWAITED = (_abc.Awaitable, _abc.Coroutine)
 _DRAINED = (
     _abc.Iterator, _abc.Generator, _abc.AsyncIterable, _abc.AsyncIterator, _abc.AsyncGenerator,
+)  # fmt: skip
+_AS_LISTS = (
+    _abc.Collection, _abc.Container, _abc.Reversible, _abc.KeysView, _abc.ValuesView, _abc.Iterator,
+    collections.UserList,
+)  # fmt: skip
+_AS_DICTS = (
+    collections.defaultdict, collections.ChainMap, collections.UserDict, types.MappingProxyType,
 )  # fmt: skip
 _NEEDS_CARE = "\0"
 
@@ -152,11 +160,21 @@ def _finished(hint: Any) -> Any:
     return None if hint in (None, type(None), NoReturn, typing.Never) else hint
 
 
+def _as_written(hint: Any) -> Any:
+    """Replace the types whose items pydantic would write whole, undeclared fields and all."""
+    if isinstance(hint, typing.TypeVar) and isinstance(hint.__bound__, type):
+        return hint.__bound__
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if arguments and origin in (*_AS_LISTS, *_AS_DICTS):
+        hint = types.GenericAlias(list if origin in _AS_LISTS else dict, arguments)
+    return map_arguments(hint, _as_written)
+
+
 def _best_schema(hint: Any, namespace: Namespace | None) -> tuple[Node, bool]:
     """Build the core schema, and say whether it is whole. Even a part stops leaks."""
     for loosely in (False, True):
         try:
-            return core_schema_of(hint, namespace, loosely=loosely), not loosely
+            return core_schema_of(_as_written(hint), namespace, loosely=loosely), not loosely
         except Exception:
             continue
     return ANY, False

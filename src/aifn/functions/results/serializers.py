@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.core_schemas import Node, walk
+from aifn.functions.core_schemas import RECORDS, Node, walk
 from aifn.functions.results.leaves import SECRETS
 from aifn.functions.results.place import Place
 
@@ -43,6 +43,16 @@ def is_pydantics_own(serializer: Node) -> bool:
     """Recognise the serializers of standard types, which expect a value of exactly their type."""
     module = getattr(serializer.get("function"), "__module__", None) or "operator"
     return module.partition(".")[0] in ("pydantic", "operator", "builtins")
+
+
+def authors_own(node: Node) -> set[object]:
+    """Give the serializer functions that were written for a field itself."""
+    found = set()
+    while node:
+        if (serializer := node.get("serialization")) and not is_pydantics_own(serializer):
+            found.add(serializer["function"])
+        node = node.get("schema", {}) if node["type"] not in RECORDS else {}
+    return found
 
 
 def holds_secret(node: Node) -> bool:

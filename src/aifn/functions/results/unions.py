@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from aifn.functions.core_schemas import MAPPINGS, RECORDS, SEQUENCES, Node, union_members
 from aifn.functions.results.leaves import CLASSES_BY_NODE_TYPE
-from aifn.functions.results.records import LISTS, Record, could_have_fields
+from aifn.functions.results.records import LISTS, Record, could_have_fields, tuple_fields
 
 # A record that lacks a field outranks a dictionary of the wrong values: a row meant for that
 # record must end in an error rather than be written whole.
@@ -114,10 +114,8 @@ def _fit_container(node: Node, value: Any, definitions: Mapping[str, Node]) -> f
 def item_nodes(node: Node, count: int) -> list[Node | None]:
     """Give the declared type of each item of a list, a tuple or a named tuple."""
     listed = node.get("items_schema")
-    if node["type"] == "named-tuple":
-        listed = [field["schema"] for field in node["fields"]]
-    elif node["type"] == "call":
-        listed = [field["schema"] for field in node["arguments_schema"]["arguments_schema"]]
+    if fields := tuple_fields(node):
+        listed = [field["schema"] for field in fields]
     if not isinstance(listed, list):
         return [listed] * count
     if (at := node.get("variadic_item_index")) is not None:

@@ -24,6 +24,7 @@ from aifn.functions.core_schemas import (
     SEQUENCES,
     Node,
     field_list,
+    fields_of,
     split_definitions,
     union_members,
 )
@@ -33,7 +34,15 @@ from aifn.functions.limits import Limits
 from aifn.functions.results import leaves, serializers
 from aifn.functions.results.draining import drain
 from aifn.functions.results.place import ROOT, Place
-from aifn.functions.results.records import LISTS, Record, could_have_fields, is_keyed
+from aifn.functions.results.records import (
+    LISTS,
+    Record,
+    could_have_fields,
+    declared_items,
+    is_kept,
+    is_keyed,
+    tuple_fields,
+)
 from aifn.functions.results.unions import INCOMPLETE, NO_FIT, fit, inner_node, item_nodes
 from aifn.functions.wording import type_name
 
@@ -41,7 +50,6 @@ ANY: Node = {"type": "any"}
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SCALAR_NODES = frozenset({"any", "str", "int", "bool", "float", "none", "literal"})
-_TUPLES = ("tuple", "named-tuple", "call")
 
 
 def any_to_json(value: object, limits: Limits | None = None) -> Any:
@@ -86,13 +94,18 @@ class Writer:
     def _member_for(self, union: Node, value: object) -> Node:
         rated = [(fit(member, value, self._definitions), member) for member in union_members(union)]
         rating, member = max(rated, key=lambda pair: pair[0])
-        return ANY if rating == NO_FIT else member
+        if rating != NO_FIT:
+            return member
+        rows = value[:1] if isinstance(value, list | tuple) else ()
+        return next((m for _, m in rated for row in rows if self._stands_for_record(m, row)), ANY)
 
     def _write_as(self, node: Node, value: Any, place: Place) -> Any:
         kind = node["type"]
         if kind in RECORDS and not isinstance(value, AIContent):
             return self._write_record(node, value, place)
-        if kind in SEQUENCES or kind in _TUPLES:
+        if fields := tuple_fields(node):
+            return self._write_sequence(node, declared_items(fields, value, place), place)
+        if kind in SEQUENCES or kind == "tuple":
             return self._write_sequence(node, value, place)
         if kind in MAPPINGS and is_keyed(value):
             return self._write_members(value, place, node)
@@ -199,13 +212,31 @@ class Writer:
         ]
 
     def _write_fields(self, record: Record, place: Place) -> Iterator[tuple[str, Any]]:
+        own_writer, own_fields = self._subclass_of(record)
         for name, key, node, value in record.to_write(place):
-            if value is not None or not self._omit_nulls:
-                at = Place((*place.path, key), place.config, record, name)
+            own = own_fields.get(name)
+            if (value is None and self._omit_nulls) or (own and not is_kept(own, value)):
+                continue
+            at = Place((*place.path, key), place.config, record, name)
+            if own and serializers.authors_own(own["schema"]) - serializers.authors_own(node):
+                yield key, own_writer.write(own["schema"], value, at)
+            else:
                 yield key, self.write(node, value, at)
         if extras := record.extras():
             extras_node = {"values_schema": field_list(record.node).get("extras_schema", ANY)}
             yield from self._write_members(extras, place, extras_node).items()
+
+    def _subclass_of(self, record: Record) -> "tuple[Writer, dict[str, Node]]":
+        """Give the fields as a returned subclass has them, since it may redact or exclude some."""
+        cls, declared = record.value.__class__, record.node.get("cls", object)
+        is_subclass = cls is not declared and declared in cls.__mro__
+        if not (is_subclass and _has_own_schema(record.value) and (own := _schema_of_class(cls))):
+            return self, {}
+        root, definitions = split_definitions(own)
+        while inner := inner_node(root, definitions):
+            root = inner
+        fields = fields_of(root) if root["type"] in RECORDS else {}
+        return type(self)(definitions, self._limits, self._omit_nulls), fields
 
     def write_any(self, value: Any, place: Place) -> Any:
         """Write a value by what it is."""

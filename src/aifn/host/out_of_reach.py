@@ -1,0 +1,38 @@
+"""Parameters that can be seen but not bound, where a fake would silently give way."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from aifn.functions.base import AIFunction
+from aifn.functions.callable_function import CallableFunction
+from aifn.functions.inspection.signature import read_signature
+from aifn.functions.parameters import Parameter
+
+
+def of_ready_made(function: AIFunction) -> list[Parameter]:
+    """List the parameters of a function that cannot be rebuilt."""
+    leaf = function.find(CallableFunction)
+    own = [binding.parameter for binding in leaf.plan.bindings] if leaf else []
+    shown = function.json_schema.get("properties", ())
+    return own + [Parameter(name) for name in shown if all(p.name != name for p in own)]
+
+
+def fixed_by_partial(subject: Any) -> Iterator[Parameter]:
+    """Yield the parameters to which a partial has given values."""
+    if isinstance(subject, functools.partial):
+        left = {parameter.name for parameter in read_signature(subject).parameters}
+        yield from (p for p in read_signature(subject.func).parameters if p.name not in left)
+        yield from (Parameter(name, type(value)) for name, value in subject.keywords.items())
+
+
+def behind_kwargs(cls: type) -> Iterator[Parameter]:
+    """Yield the parameters of base classes that a constructor reaches only through `**kwargs`."""
+    found = (vars(base).get("__init__") for base in cls.__mro__)
+    inits = [init for init in found if inspect.isfunction(init)]
+    if inits and inits[0].__code__.co_flags & inspect.CO_VARKEYWORDS:
+        named = inspect.signature(inits[0]).parameters
+        for init in inits[1:]:
+            parameters = read_signature(init).parameters
+            yield from (p for p in parameters if p.name not in named and p.has_default)

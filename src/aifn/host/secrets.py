@@ -1,0 +1,26 @@
+"""The values that binders have supplied, which must never be printed."""
+
+from aifn.functions.results.leaves import MASK, SECRETS
+
+_SHORTEST = 4
+"""Masking every "7" would hide nothing but the message."""
+
+
+class Secrets:
+    """Each value's text, with a few words on where it came from."""
+
+    def __init__(self) -> None:
+        self.origins: dict[str, str] = {}
+
+    def add(self, value: object, origin: str) -> None:
+        """Remember a value, if it is text that could turn up in a message."""
+        plain = value.get_secret_value() if isinstance(value, SECRETS) else value
+        text = plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
+        if len(text) >= _SHORTEST and not isinstance(plain, bool | None):
+            self.origins[text] = origin
+
+    def conceal(self, message: str) -> str:
+        """Mask the values in a message, as they stand and as `repr` would quote them."""
+        for text in sorted(self.origins, key=len, reverse=True):
+            message = message.replace(text, MASK).replace(repr(text)[1:-1], MASK)
+        return message
