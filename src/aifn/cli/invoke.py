@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from aifn.cli.completion import complete_item, complete_target
-from aifn.cli.shared import AsJson
+from aifn.cli.shared import AsJson, Timeout, Yes
 from aifn.console import output as files
 from aifn.console.console import Console
 from aifn.console.failures import Failure
@@ -46,12 +46,8 @@ def invoke(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what the tool would be given; call nothing.")
     ] = False,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Stop the call after this long.")
-    ] = None,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")
-    ] = False,
+    timeout: Timeout = None,
+    yes: Yes = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write the result to a file."),

@@ -12,6 +12,7 @@ from aifn.cli.listing import list_tools
 from aifn.cli.new_plugin import new_plugin
 from aifn.cli.plugin_commands import plugin_commands
 from aifn.cli.plugins import plugins
+from aifn.cli.repl import repl
 from aifn.cli.schema import schema
 from aifn.cli.shared import as_command
 from aifn.console.failures import Failure, failure_of
@@ -22,6 +23,7 @@ BUILT_IN: dict[str, Callable[..., object]] = {
     "list": list_tools,
     "schema": schema,
     "invoke": invoke,
+    "repl": repl,
     "plugins": plugins,
     "new-plugin": new_plugin,
 }

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from aifn.cli.shared import AsJson
-from aifn.cli.tables import cell, table
 from aifn.console.console import Console
+from aifn.console.tables import cell, table
 from aifn.host.host import Host
 from aifn.host.plugins import Plugin
 from aifn.host.strategies import HOOKS_BY_KIND, Offer, offers_of

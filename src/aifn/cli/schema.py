@@ -1,6 +1,6 @@
 """`aifn schema`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -8,6 +8,7 @@ from aifn.cli.completion import complete_target
 from aifn.cli.shared import AsJson
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.console.listing import declaration
 from aifn.functions.base import AIFunction
 from aifn.functions.errors import Problem
 from aifn.host.host import unwrap
@@ -28,9 +29,9 @@ def schema(
     found = console.host.targets.find(target)
     built = console.host.build(found.tools)
     if found.is_single:
-        console.show(_declaration(unwrap(built[0])))
+        console.show(declaration(unwrap(built[0])))
         return
-    good = [_declaration(each.outcome) for each in built if isinstance(each.outcome, AIFunction)]
+    good = [declaration(each.outcome) for each in built if isinstance(each.outcome, AIFunction)]
     bad = [
         Problem(b.tool.target, str(b.outcome)) for b in built if isinstance(b.outcome, Exception)
     ]
@@ -38,12 +39,3 @@ def schema(
         console.show(good)
     if bad:
         raise Failure("definition", f"{len(bad)} of {len(built)} tools cannot be described", bad)
-
-
-def _declaration(function: AIFunction) -> dict[str, Any]:
-    return {
-        "name": function.name,
-        "description": function.description,
-        "parameters": function.json_schema,
-        "returns": function.return_json_schema,
-    }

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from aifn.cli.completion import complete_target
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal
@@ -16,6 +17,18 @@ from aifn.functions.callable_function import raised_by_tool
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, for success and failure alike.")
 ]
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Namespaces, modules, files or classes. By default, all that aifn knows of.",
+        autocompletion=complete_target,
+        show_default=False,
+    ),
+]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Stop a call after this long.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
 
 
 def _flag(name: str, metavar: str, text: str, kind: Any = list[str]) -> inspect.Parameter:

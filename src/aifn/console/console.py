@@ -45,8 +45,8 @@ class Console:
         self.as_json = as_json
         self.flags = settings
         self.secrets = Secrets()
-        self._folder = Path.cwd()
-        self._warned = warned
+        self.folder = Path.cwd()
+        self.warned = warned
         self._deadline: float | None = None
         self._stopper = Stopper(self._end_now)
         self.stage = Stage(self._stopper)
@@ -61,7 +61,9 @@ class Console:
     def new_host(self, settings: Settings) -> Host:
         """Make a host for the caller to close."""
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
-            sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_LEVEL * min(depth, 1000))
+            sys.setrecursionlimit(
+                max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
+            )
         return Host(settings, worker=self.stage.worker, warn=self.warn, secrets=self.secrets)
 
     @property
@@ -75,7 +77,7 @@ class Console:
 
     def at_home(self) -> contextlib.AbstractContextManager[None]:
         """Go back to where the user is, to read or write their files: a tool may have moved."""
-        return contextlib.chdir(self._folder)
+        return contextlib.chdir(self.folder)
 
     def approve(
         self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
@@ -127,8 +129,8 @@ class Console:
 
     def warn(self, message: str) -> None:
         """Write a warning to standard error, once however often it is given."""
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.warned:
+            self.warned.add(message)
             self.terminal.tell(self.secrets.conceal(message), "warning")
 
     @contextlib.contextmanager
@@ -187,6 +189,7 @@ class Console:
         """Report and exit without waiting for threads. Two threads may get here; one speaks."""
         self._verdict.acquire()
         try:
+            self.terminal.leave()
             self.report(failure)
         finally:
             os._exit(failure.exit_code)

@@ -18,7 +18,8 @@ from aifn.functions.wording import Path, format_path
 _KEY = r"(?:[^.\[\]=:]|:(?!=))++"
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _STEP = re.compile(rf"\.(?P<key>{_KEY})|\[(?P<index>[0-9]{{0,9}})\]|\[(?P<quoted>{_QUOTED})\]")
-_APPEND = -1
+EVERY = -1
+"""The step `[]`. In an item it stands for one more, and in a pattern for each."""
 
 
 @dataclass(frozen=True)
@@ -55,24 +56,29 @@ def apply_items(
     return arguments
 
 
-def _parse(text: str, limits: Limits) -> _Item:
+def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[Path, str]:
+    """Read the path, such as `lines[0].sku`, that text begins with. Give the rest too."""
     source = text if text.startswith("[") else f".{text}"
     path: list[str | int] = []
     position = 0
-    while (step := _STEP.match(source, position)) and len(path) <= limits.max_depth:
+    while (step := _STEP.match(source, position)) and len(path) <= most_steps:
         position = step.end()
         if step["key"] is not None:
             path.append(step["key"])
         elif step["quoted"] is not None:
             path.append(json_text.parse(step["quoted"]))
         else:
-            path.append(int(step["index"]) if step["index"] else _APPEND)
+            path.append(int(step["index"]) if step["index"] else EVERY)
+    return tuple(path), source[position:] if path else text
+
+
+def _parse(text: str, limits: Limits) -> _Item:
+    path, rest = split_path(text, limits.max_depth)
     if len(path) > limits.max_depth:
         raise ArgumentError(f"an item is nested past the limit of {limits.max_depth} (max_depth)")
-    rest = source[position:]
     if text.lstrip().startswith("{") or not path or not rest.startswith(("=", ":=")):
         raise ArgumentError(_not_an_item(text))
-    return _Item(tuple(path), rest.startswith(":"), rest.partition("=")[2])
+    return _Item(path, rest.startswith(":"), rest.partition("=")[2])
 
 
 def _not_an_item(text: str) -> str:
@@ -117,11 +123,11 @@ def _is_array(next_step: str | int, shape: Shape) -> bool:
 
 
 def _step_into(container: Any, step: str | int, path: Path) -> str | int:
-    if isinstance(container, dict) and step != _APPEND:
+    if isinstance(container, dict) and step != EVERY:
         return str(step)
     if not isinstance(container, list) or not str(step).removeprefix("-").isdecimal():
         raise _fault(path, f"is {_article(container)}, so it has no {format_path((step,))}")
-    index = len(container) if step == _APPEND else int(str(step)[:10])
+    index = len(container) if step == EVERY else int(str(step)[:10])
     if not 0 <= index <= len(container):
         raise _fault((*path, index), f"comes too soon; give item {len(container)} first")
     return index

@@ -60,7 +60,7 @@ def preview(function: HostedFunction, arguments: Mapping[str, Any]) -> dict[str,
     values = converted_arguments(function, arguments)
     return {
         "tool": function.target,
-        "arguments": {name: _masked(value, name) for name, value in values.items()},
+        "arguments": {name: masked(value, name) for name, value in values.items()},
         "bindings": {name: _describe(b, supplied) for name, b in injected(function).items()},
         "requires_approval": function.requires_approval,
     }
@@ -75,7 +75,7 @@ def _describe(binding: Binding, arguments: AIFunctionArguments) -> dict[str, Any
         if source.key_for(parameter) not in arguments.context:
             return described | {"from": f"{described['from']}, which is not set"}
     value = source.peek(parameter, arguments) if source else ABSENT
-    return described if value is ABSENT else described | {"value": _masked(_as_json(value), names)}
+    return described if value is ABSENT else described | {"value": masked(_as_json(value), names)}
 
 
 def _as_json(value: object) -> Any:
@@ -85,12 +85,22 @@ def _as_json(value: object) -> Any:
         return f"<{type_name(type(value))}>"
 
 
-def _masked(value: Any, name: str) -> Any:
+def is_secret_name(name: str) -> bool:
+    """Say whether a parameter or key is named as secrets are."""
+    return bool(_SECRET_NAME.search(name))
+
+
+def looks_secret(value: object) -> bool:
+    """Recognise text such as a URL with a password in it."""
+    return isinstance(value, str) and bool(_SECRET_TEXT.search(value))
+
+
+def masked(value: Any, name: str) -> Any:
     """Mask what is secret by its name or its look. A secret type has masked itself."""
     if value is None or isinstance(value, bool):
         return value
-    if _SECRET_NAME.search(name) or (isinstance(value, str) and _SECRET_TEXT.search(value)):
+    if is_secret_name(name) or looks_secret(value):
         return MASK
     if isinstance(value, dict):
-        return {key: _masked(item, key) for key, item in value.items()}
-    return [_masked(item, "") for item in value] if isinstance(value, list) else value
+        return {key: masked(item, key) for key, item in value.items()}
+    return [masked(item, "") for item in value] if isinstance(value, list) else value

@@ -78,6 +78,12 @@ class Stage:
         result: _T = answer.unwrap()
         return result
 
+    def run_unwatched(self, job: Callable[[], object]) -> None:
+        """Run a job that talks to the user, such as a debugger, and is never to be abandoned."""
+        answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._server.submit(job, answers.put)
+        answers.get().unwrap()
+
     def _abandon(self, failure: Failure) -> Failure:
         self._server.retire()
         self._server = _Server(self._stopper)

@@ -13,8 +13,8 @@ from aifn.functions import json_text
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-# Control characters other than tab and newline, and those that reorder text on screen.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters other than tab and newline, and those that break or reorder lines.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {"error": "1;31", "warning": "1;33"}
 _LONGEST_TO_COLOUR = 200_000
 
@@ -61,9 +61,16 @@ class Terminal:
         self.err.flush()
         return sys.stdin.readline()
 
-    def print_json(self, value: object) -> None:
+    def shorten(self, text: str) -> str:
+        """Give as much of a result as is to be shown."""
+        return text
+
+    def leave(self) -> None:
+        """Put the terminal back as it was, since the process is about to be ended."""
+
+    def print_json(self, value: object, indent: int | None = 2) -> None:
         """Write a JSON value to standard output, in colour if that is a terminal."""
-        text = as_text(json_text.dumps(value, indent=2))
+        text = as_text(self.shorten(json_text.dumps(value, indent=indent)))
         if _wants_colour(self.out) and len(text) < _LONGEST_TO_COLOUR:
             from rich.highlighter import JSONHighlighter
 
@@ -73,6 +80,7 @@ class Terminal:
 
     def print_text(self, text: str) -> None:
         """Write text to standard output: exactly, unless a terminal would obey it."""
+        text = self.shorten(text)
         self._write(as_text(text.replace("\r\n", "\n")) if self.out.isatty() else text)
 
     def print_rich(self, *renderables: "RenderableType", soft_wrap: bool = False) -> None:
@@ -105,13 +113,21 @@ class Terminal:
                 self.tell(f"cannot write to standard output: {error.strerror}", "error")
                 self.has_lost_output = True
 
+    def note(self, message: str) -> None:
+        """Write an aside to standard error."""
+        dim, plain = ("\x1b[2m", "\x1b[0m") if _wants_colour(self.err) else ("", "")
+        self._tell(f"{dim}{as_text(message)}{plain}")
+
     def tell(self, message: str, label: str | None = None) -> None:
         """Write a message to standard error, after a label such as `error`."""
         lead = f"{label}: " if label else ""
         if label in _COLOURS and _wants_colour(self.err):
             lead = f"\x1b[{_COLOURS[label]}m{label}:\x1b[0m "
+        self._tell(f"{lead}{as_text(message)}")
+
+    def _tell(self, line: str) -> None:
         with contextlib.suppress(OSError, ValueError):  # There is nowhere left to say so.
-            self.err.write(f"{lead}{as_text(message)}\n")
+            self.err.write(f"{line}\n")
             self.err.flush()
 
 

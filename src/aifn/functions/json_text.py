@@ -141,6 +141,19 @@ def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
                 pending.append((item, depth + 1))
 
 
+def dumps_as_written(value: object, indent: str | None = None, _margin: str = "\n") -> str:
+    """Write arguments back as text, with each number spelt as it was read."""
+    if not (isinstance(value, dict | list) and value):
+        return repr(value) if type(value) is WrittenFloat else dumps(value)
+    inner = "" if indent is None else _margin + indent
+    if isinstance(value, dict):
+        parts = [f"{dumps(k)}: {dumps_as_written(v, indent, inner)}" for k, v in value.items()]
+    else:
+        parts = [dumps_as_written(item, indent, inner) for item in value]
+    body = ", ".join(parts) if indent is None else inner + f",{inner}".join(parts) + _margin
+    return f"{{{body}}}" if isinstance(value, dict) else f"[{body}]"
+
+
 def dumps(value: object, *, indent: int | None = None) -> str:
     """Write a JSON value as text."""
     try:

@@ -1,9 +1,10 @@
 """`Host`: plugins, settings and lasting state, behind one object."""
 
+import itertools
 import logging
 import weakref
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
+from aifn.host.revising import can_go_on
 from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings, check_plugin_tables
 from aifn.host.targets import Targets
@@ -123,7 +125,7 @@ class Host:
     def build(self, tools: Iterable[Tool]) -> list[Built]:
         """Build tools, each failing by itself, and refuse an override that none of them takes."""
         self._overrides.forget_matches()
-        built = [self._build_one(tool) for tool in tools]
+        built = [self.build_one(tool) for tool in tools]
         failed = [each.outcome for each in built if isinstance(each.outcome, AifnError)]
         # A tool that a setting or a plugin stopped may not have got as far as its parameters.
         stopped = next((error for error in failed if not _got_to_parameters(error)), None)
@@ -132,7 +134,16 @@ class Host:
         self._refuse_unmatched()
         return built
 
-    def _build_one(self, tool: Tool) -> Built:
+    def check_overrides(self, tools: Iterable[Tool]) -> None:
+        """Refuse an override that none of these tools takes, building no more than that needs."""
+        self._builder  # noqa: B018 - Making it checks the strategies.
+        self._overrides.forget_matches()
+        for tool in itertools.takewhile(lambda _: self._overrides.unmatched(), tools):
+            self.build_one(tool)
+        self._refuse_unmatched()
+
+    def build_one(self, tool: Tool) -> Built:
+        """Build one of several tools, for a caller that uses `check_overrides`."""
         builder = self._builder
         try:
             return Built(tool, builder.build(tool))
@@ -145,10 +156,30 @@ class Host:
         unmatched = self._overrides.unmatched()
         if unmatched and all(override.table for override in unmatched):
             for tool in self.tools_of(self.settings.tools):
-                self._build_one(tool)
+                self.build_one(tool)
             unmatched = self._overrides.unmatched()
         if unmatched:
             raise self._overrides.complaint(unmatched[0])
+
+    def revise(self, settings: Settings) -> bool:
+        """Go on under other settings, unless what lasts would have been made otherwise by them."""
+        if not can_go_on(self.settings, settings, self._builder.supplies.lasting.made):
+            return False
+        self._replace_context(settings.context)
+        self.settings = replace(settings, context=self.settings.context)
+        self._overrides.revise(settings.overrides)
+        self._builder.follow(self.settings)
+        return True
+
+    def start_afresh(self, context: Mapping[Any, Any]) -> None:
+        """After `aclose`, give the functions that were built new services and this context."""
+        self._replace_context(context)
+        self._builder.supplies.forget()
+
+    def _replace_context(self, context: Mapping[Any, Any]) -> None:
+        shared, values = self.settings.context, dict(context)  # Functions and services hold it too.
+        shared.clear()
+        shared.update(values)
 
     async def aclose(self) -> None:
         """Close the lasting instances and services, except those that an abandoned call holds."""

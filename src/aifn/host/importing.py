@@ -13,6 +13,7 @@ from typing import Any
 
 from aifn.functions.wording import did_you_mean
 from aifn.host.errors import LoadError, TargetError, TargetNotFoundError, summarize
+from aifn.host.user_code import loader_for
 
 
 class Importer:
@@ -162,7 +163,7 @@ def _import_under_new_name(file: Path) -> ModuleType:
             break
         if getattr(sys.modules[name], "__file__", None) == str(file):
             return sys.modules[name]
-    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    loader = loader_for(name, str(file))
     spec = importlib.util.spec_from_file_location(name, file, loader=loader)
     assert spec is not None, "a spec is always made when the loader is given"
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -58,6 +58,9 @@ class Settings:
     plugins: list[Any] = field(default_factory=list)
     disabled: list[str] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
+    profile: str | None = None
+    profiles: list[str] = field(default_factory=list)
+    """The names of all that are defined."""
     plugin_tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Tables that are no setting of aifn's. Each must turn out to have a plugin's name."""
 
@@ -68,8 +71,12 @@ class Settings:
         files = (folder / "pyproject.toml" for folder in (here, *here.parents))
         file = next(filter(Path.is_file, files), None)
         settings = cls(file.parent if file else here)
-        for table, values in _layers(_read_table(file) if file else {}, profile):
-            settings._apply(_Layer(values, table, settings.root))
+        table = _read_table(file) if file else {}
+        profiles = _as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
+        default = table.pop("profile", None)
+        settings.profile, settings.profiles = default if profile is None else profile, [*profiles]
+        for label, values in _layers(table, profiles, settings.profile):
+            settings._apply(_Layer(values, label, settings.root))
         settings._apply(_Layer({k: v for k, v in given.items() if v is not None}, None, here))
         return settings
 
@@ -112,11 +119,11 @@ def _as_table(value: object, label: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _layers(table: dict[str, Any], profile: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    profiles = _as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
-    default = table.pop("profile", None)
+def _layers(
+    table: dict[str, Any], profiles: dict[str, Any], profile: str | None
+) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "[tool.aifn]", table
-    if (profile := default if profile is None else profile) is None:
+    if profile is None:
         return
     if not isinstance(profile, str) or profile not in profiles:
         hint = suggest_or_list(profile, list(profiles)) or "; pyproject.toml defines none"

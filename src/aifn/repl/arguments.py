@@ -1,0 +1,96 @@
+"""From the words after a tool's name to its arguments, by way of `aifn invoke`'s own reading."""
+
+import copy
+import re
+from typing import Any
+
+from aifn.console.items import apply_items, split_path
+from aifn.console.reading import read_arguments
+from aifn.functions import json_text
+from aifn.functions.base import AIFunction, shape_of
+from aifn.functions.errors import ArgumentError
+from aifn.functions.wording import format_path, suggest_or_list
+from aifn.repl.words import STRING, Word, split_words
+
+NO_RESULT: Any = object()
+REFERENCE = re.compile(rf"(?<![\w.])_(?:\.[\w$-]++|\[[0-9]{{1,9}}\]|\[{STRING}\])*+(?!\w)")
+
+_STRING_OR_REFERENCE = re.compile(rf"{STRING}|{REFERENCE.pattern}")
+
+
+def look_up(reference: str, result: Any) -> Any:
+    """Give the part of the last result that `_` or `_.path[0]` stands for."""
+    if result is NO_RESULT:
+        raise ArgumentError('_ is the last result, and there is none yet; for text, write "_"')
+    path = split_path(reference)[0][1:]
+    for depth, step in enumerate(path):
+        is_item = isinstance(result, list) and isinstance(step, int) and step < len(result)
+        if not is_item and not (isinstance(result, dict) and str(step) in result):
+            raise ArgumentError(
+                f"{format_path(path[:depth], '_')} has no {format_path((step,))}"
+                + _what_there_is(result, step)
+            )
+        result = result[step if is_item else str(step)]
+    return result
+
+
+def _what_there_is(value: object, step: str | int) -> str:
+    if isinstance(value, dict):
+        return suggest_or_list(step, list(value))
+    return f"; it is a list of {len(value)}" if isinstance(value, list) else ""
+
+
+def read_call(
+    text: str, function: AIFunction, result: Any, earlier: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Read a whole object, a file or `_`, or else take the earlier arguments; then apply items."""
+    json_text.check_size(text, function.limits)
+    if text.startswith("("):
+        raise ArgumentError('a call has no parentheses; write TOOL key=value or TOOL {"key": 1}')
+    words = list(split_words(text))
+    for word in words:
+        if word.form == "misquoted":
+            raise ArgumentError(f"a quote is not closed at the end of its word: {word.value[:40]}")
+    wholes = [word for word in words if _is_whole(word)]
+    if len(wholes) > 1:
+        raise ArgumentError("a call takes one object or file; add to it with key=value")
+    arguments = _whole(wholes[0], function, result) if wholes else copy.deepcopy(earlier or {})
+    items = [as_item(word, result) for word in words if not _is_whole(word)]
+    return apply_items(arguments, items, shape_of(function), function.limits)
+
+
+def _is_whole(word: Word) -> bool:
+    if word.lead:
+        return word.lead == "@"
+    return word.value.lstrip().startswith("{") or bool(REFERENCE.fullmatch(word.value))
+
+
+def _whole(word: Word, function: AIFunction, result: Any) -> dict[str, Any]:
+    if word.lead:
+        return read_arguments(word.value, function.limits)
+    text = _with_references(word.value, result)
+    return json_text.parse_arguments(text, function.limits, refuse_duplicates=True)
+
+
+def as_item(word: Word, result: Any) -> str:
+    """Write a word as an item of the command line."""
+    key = word.lead.removesuffix("=")
+    if not word.lead and word.value.endswith(".json") and "=" not in word.value:
+        raise ArgumentError(f"to read that file, write @{word.value}")
+    if word.form == "json":
+        return word.lead + _with_references(word.value, result)
+    if word.lead.endswith("=") and not key.endswith(":"):
+        if word.form == "plain" and REFERENCE.fullmatch(word.value):
+            return f"{key}:={_with_references(word.value, result)}"
+        if word.form == "plain" and word.value.startswith("_."):
+            raise ArgumentError(f"{word.value} is no path into the last result; quote it for text")
+        if word.form == "quoted" and word.value.startswith("@"):
+            return f"{key}:={json_text.dumps(word.value)}"
+    return word.lead + word.value
+
+
+def _with_references(text: str, result: Any) -> str:
+    def replace(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == '"' else json_text.dumps(look_up(match[0], result))
+
+    return _STRING_OR_REFERENCE.sub(replace, text)

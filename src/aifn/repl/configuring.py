@@ -1,0 +1,105 @@
+"""The commands that change a session's settings. Each acts as the flag of its name would."""
+
+from typing import Any
+
+from aifn.console.failures import Failure
+from aifn.console.preview import masked
+from aifn.functions import json_text
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.wording import suggest_or_list
+from aifn.host.settings import Settings
+from aifn.host.strategies import HOOKS_BY_KIND
+from aifn.repl.session import Session
+
+
+class MisuseError(Exception):
+    """A command was not given the words that it takes."""
+
+
+def use(session: Session, words: list[str]) -> None:
+    """Use a binder, arg-marshaller or result-marshaller. -NAME drops a binder."""
+    if words:
+        if len(words) != 2:
+            raise MisuseError
+        kind, name = words
+        if kind not in HOOKS_BY_KIND:
+            hint = suggest_or_list(kind, list(HOOKS_BY_KIND))
+            raise Failure("usage", f"{kind!r} is no kind of strategy{hint}")
+        value = _binders(session, name) if kind == "binder" else name
+        _configure(session, **{kind.replace("-", "_"): value})
+    session.console.terminal.note(strategies(session.project.workspace.host.settings))
+
+
+def _binders(session: Session, word: str) -> list[str]:
+    named = dict.fromkeys(session.project.flags.get("binder", ()))
+    return list(_without(word[1:], named) if word.startswith("-") else {word: None} | named)
+
+
+def strategies(settings: Settings) -> str:
+    """Name the strategies that are in force."""
+    parts = [f"profile {settings.profile}"] * bool(settings.profile)
+    parts += [f"binder {', '.join(settings.binders)}"] * bool(settings.binders)
+    parts += [f"arguments {settings.arg_marshaller or 'json'}"]
+    return "  ·  ".join([*parts, f"results {settings.result_marshaller or 'json'}"])
+
+
+def bind(session: Session, words: list[str]) -> None:
+    """Hide a parameter, and give it this value. -NAME undoes that."""
+    _set_pairs(session, "bind", words)
+
+
+def provide(session: Session, words: list[str]) -> None:
+    """The same with an object or a factory, by name or type."""
+    _set_pairs(session, "provide", words)
+
+
+def context(session: Session, words: list[str]) -> None:
+    """Put a trusted value in the context. -KEY takes it out."""
+    _set_pairs(session, "context", words)
+
+
+def profile(session: Session, words: list[str]) -> None:
+    """Use a profile of pyproject.toml, or with - the default."""
+    if len(words) > 1:
+        raise MisuseError
+    if words:
+        _configure(session, profile=None if words[0] == "-" else words[0])
+    name = session.project.workspace.host.settings.profile
+    session.console.terminal.note(f"profile {name}" if name else "no profile")
+
+
+def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
+    flags = session.project.flags
+    changed = {name: dict(flags.get(name, {})) for name in ("bind", "provide", "context")}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key and not key.endswith(":"):
+            for rival in {"bind", "provide"} if setting != "context" else ():
+                changed[rival].pop(key, None)
+            changed[setting][key] = value
+        elif word.startswith("-"):
+            changed[setting] = _without(word[1:], changed[setting])
+        else:
+            raise MisuseError
+    if words:
+        _configure(session, **changed)
+    else:
+        _show_pairs(session, setting)
+
+
+def _show_pairs(session: Session, setting: str) -> None:
+    settings = session.project.workspace.host.settings
+    overrides = {o.key: o.value for o in reversed(settings.overrides) if o.setting == setting}
+    pairs = settings.context if setting == "context" else overrides
+    lines = [f"{k} = {json_text.dumps(masked(any_to_json(v), k))}" for k, v in pairs.items()]
+    session.console.terminal.note("\n".join(lines) or "nothing is set")
+
+
+def _without(name: str, named: dict[str, Any]) -> dict[str, Any]:
+    if name not in named:
+        raise Failure("usage", f"{name} was not set by a flag or in this session")
+    return {key: value for key, value in named.items() if key != name}
+
+
+def _configure(session: Session, **changes: Any) -> None:
+    session.staged(lambda: session.project.configure({**session.project.flags, **changes}))

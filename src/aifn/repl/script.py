@@ -1,0 +1,86 @@
+"""A session whose lines come from a pipe or a file: one JSON line for each call, and no prompts."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.terminal import Terminal
+from aifn.functions.results.writer import any_to_json
+from aifn.host.hosted import HostedFunction
+from aifn.repl.commands import command_of, execute, is_call
+from aifn.repl.session import Session
+from aifn.repl.words import entries
+
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+
+
+class Script:
+    """Keeps standard output for the calls' lines. What commands print goes to standard error."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._records = console.terminal
+        console.terminal = Terminal(console.terminal.err, console.terminal.err)
+        self._lines = _take_standard_input()
+        self._failed_guards: set[str] = set()
+
+    def run(self, session: Session) -> int:
+        """Run every line, and give the exit code of the first that failed."""
+        code = 0
+        for entry in entries(self._lines):
+            failure = self._try(session, entry)
+            code = code or (failure.exit_code if failure else 0)
+            if session.is_over:
+                break
+        return code or self._records.has_lost_output
+
+    def _try(self, session: Session, entry: str) -> Failure | None:
+        command = command_of(entry)
+        try:
+            self._check(entry)
+            execute(session, entry)
+        except BaseException as error:
+            failure = session.failure_of(error)
+            if command and command.guards_calls:
+                self._failed_guards.add(command.name)
+            if is_call(entry):
+                self._records.print_json({"ok": False, "error": failure.to_json()}, indent=None)
+            failure.report(self._console.terminal, as_json=False)
+            return failure
+        return None
+
+    def _check(self, entry: str) -> None:
+        if _UNDECODABLE.search(entry):
+            raise Failure("arguments", "this line is not UTF-8; save the script as UTF-8")
+        if self._failed_guards and is_call(entry):
+            failed = " and ".join(sorted(self._failed_guards))
+            raise Failure("configuration", f"not called, since an earlier {failed} failed")
+
+    def complete_call(self, function: HostedFunction, session: Session) -> dict[str, Any]:
+        return {}
+
+    def show_result(self, result: Any, function: HostedFunction, seconds: float) -> None:
+        self.show_whole(any_to_json(result, function.limits))
+        self._console.point_out_mismatches(result, function)
+
+    def show_whole(self, value: Any) -> None:
+        self._records.print_json({"ok": True, "result": value}, indent=None)
+
+
+def _take_standard_input() -> Iterator[str]:
+    """Move the script out of the way of tools, which would otherwise read its next lines."""
+    script = io.BufferedReader(io.FileIO(os.dup(0)))
+    with io.FileIO(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def lines() -> Iterator[str]:
+        encoding = json.detect_encoding(script.peek(4)[:4])
+        with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
+            yield from text
+
+    return lines()

@@ -1,0 +1,111 @@
+"""One session: its calls, and what they leave behind for the next."""
+
+import copy
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.functions.results.writer import any_to_json
+from aifn.host.hosted import HostedFunction
+from aifn.repl.arguments import NO_RESULT, read_call
+from aifn.repl.project import Project
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Call:
+    """A call that was made, or at least read."""
+
+    name: str
+    arguments: dict[str, Any]
+    draft: str | None = None
+    """Text from the editor that could not be read, kept for the next edit."""
+
+
+class Audience(Protocol):
+    """A person at a terminal, or a program that reads JSON lines."""
+
+    def complete_call(self, function: HostedFunction, session: "Session") -> dict[str, Any]:
+        """Give the arguments for a tool that was named alone."""
+
+    def show_result(self, result: Any, function: HostedFunction, seconds: float) -> None:
+        """Show what a call returned."""
+
+    def show_whole(self, value: Any) -> None:
+        """Show a part of the last result."""
+
+
+class Session:
+    """Runs on the command's own thread, and hands the user's code to the stage."""
+
+    def __init__(self, console: Console, project: Project, audience: Audience) -> None:
+        self.console = console
+        self.project = project
+        self.audience = audience
+        self.timeout: float | None = None
+        self.approves_all = False
+        self.is_over = False
+        self.result: Any = NO_RESULT
+        self.culprit: BaseException | None = None
+        """The last exception from the user's code."""
+        self._last: Call | None = None
+
+    def staged(self, job: Callable[[], _T]) -> _T:
+        """Run a job where the user's code runs."""
+        try:
+            return self.console.stage.run(job)
+        finally:
+            if sys.stdin.closed:  # As the built-in `exit()` leaves it.
+                sys.stdin = os.fdopen(0, closefd=False)
+
+    @property
+    def last(self) -> Call:
+        """The last call."""
+        if self._last is None:
+            raise Failure("usage", "there has been no call yet")
+        return self._last
+
+    def function(self, name: str) -> HostedFunction:
+        """Give a function that runs the code as it is now."""
+        return self.staged(lambda: self.project.function(name))
+
+    def call(self, name: str, text: str, earlier: dict[str, Any] | None = None) -> None:
+        """Call a tool with the arguments that this text gives, laid over any earlier ones."""
+        function = self.function(name)
+        if text.strip() or earlier is not None:
+            arguments = self.staged(lambda: self._read(text, function, earlier))
+        else:
+            arguments = self.audience.complete_call(function, self)
+            function = self.function(name)  # There has been time to edit it.
+        self._last = Call(function.target, arguments)
+        self.staged(lambda: self._invoke(function, arguments))
+
+    def _read(
+        self, text: str, function: HostedFunction, earlier: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        with self.console.at_home():
+            return read_call(text, function, self.result, earlier)
+
+    def _invoke(self, function: HostedFunction, arguments: dict[str, Any]) -> None:
+        console = self.console
+        console.approve(function, arguments, self.approves_all)
+        own = copy.deepcopy(arguments)  # A tool may change a list that it is given.
+        with console.calling(function, self.timeout):
+            start = time.perf_counter()
+            result = console.run(function.invoke(own, cancellation=console.cancellation))
+            seconds = time.perf_counter() - start
+        self.result = any_to_json(result, function.limits)
+        self.audience.show_result(result, function, seconds)
+
+    def failure_of(self, error: BaseException) -> Failure:
+        """Classify an error, and keep it for the debugger if it came from the user's code."""
+        self.console.stop_spinner()
+        failure = self.console.failure_of(error)
+        self.culprit = failure.culprit or self.culprit
+        return failure

@@ -1,0 +1,199 @@
+"""What could be typed at the end of some text. No terminal is involved."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from aifn.console.items import EVERY, split_path
+from aifn.functions.errors import ArgumentError
+from aifn.functions.shapes import Shape
+from aifn.functions.wording import Path as Steps
+from aifn.functions.wording import format_path
+from aifn.host.strategies import HOOKS_BY_KIND
+from aifn.repl.arguments import look_up
+from aifn.repl.commands import COMMANDS, command_of
+from aifn.repl.json_cursor import cursor_in
+from aifn.repl.words import Word, split_name, split_words
+
+
+class Suggestion(NamedTuple):
+    """Text to put in place of the last few characters."""
+
+    text: str
+    replaces: int
+    note: str = ""
+
+
+class Knowledge(Protocol):
+    """What a session can tell about itself."""
+
+    def tool_names(self) -> Iterable[str]: ...
+    def shape_of(self, tool: str | None) -> Shape | None:
+        """Give the shape of a tool's arguments, or with `None` of the last call's."""
+
+    def words_for(self, command: str, earlier: list[str]) -> Iterable[str]: ...
+    def last_result(self) -> Any: ...
+
+
+def suggest(text: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+    """Yield the ways to go on. Text that makes no sense has none."""
+    try:
+        yield from _suggest(text, knowledge)
+    except (ArgumentError, ValueError):
+        return
+
+
+def _suggest(text: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+    name, rest = split_name(text)
+    if not rest:
+        return _first_word(name, knowledge)
+    words = list(split_words(rest))
+    if not words or words[-1].end < len(rest):
+        words.append(Word("", "", "plain", len(rest)))
+    command = command_of(text)
+    if command and command.name != ":again":
+        return _command_word(command.name, [w.lead + w.value for w in words], knowledge)
+    shape = knowledge.shape_of(None if command else name)
+    return _argument(words[-1], words[:-1], shape, knowledge) if shape else iter(())
+
+
+def _starting(typed: str, offers: Iterable[tuple[str, str]]) -> Iterator[Suggestion]:
+    folded = typed.casefold()
+    for text, note in offers:
+        if text.casefold().startswith(folded) and text != typed:
+            yield Suggestion(text, len(typed), note)
+
+
+def _first_word(typed: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+    if typed.startswith(":"):
+        return _starting(typed, ((each.name, each.summary) for each in COMMANDS.values()))
+    if typed.startswith(("_.", "_[")):
+        return _reference(typed, knowledge)
+    return _starting(typed, ((name, "") for name in knowledge.tool_names()))
+
+
+def _command_word(command: str, words: list[str], knowledge: Knowledge) -> Iterator[Suggestion]:
+    *earlier, typed = words
+    offers = HOOKS_BY_KIND if (command, earlier) == (":use", []) else ()
+    yield from _starting(typed, ((w, "") for w in offers or knowledge.words_for(command, earlier)))
+    if command in (":load", ":save"):
+        yield from _files(typed, ".py" if command == ":load" else ".aifn.yaml")
+
+
+def _argument(
+    word: Word, earlier: list[Word], shape: Shape, knowledge: Knowledge
+) -> Iterator[Suggestion]:
+    if word.lead.endswith("@"):
+        return _files(word.value) if word.form == "plain" else iter(())
+    if word.value.startswith(("_.", "_[")):
+        return _reference(word.value, knowledge)
+    given = _given(earlier)
+    if not word.lead and word.form == "plain":
+        return _keys(word.value, shape, given)
+    place = _at(shape, split_path(word.lead)[0], given)
+    if word.form == "json":
+        return _in_json(word.value, place)
+    return _starting(word.value, ((_as_word(value), "") for value in values_of(place)))
+
+
+def values_of(shape: Shape) -> list[Any]:
+    """List the values that can be named."""
+    return [*shape.choices, *([True, False] if shape.is_open_to("boolean") else [])]
+
+
+def _as_word(value: object) -> str:
+    is_bare = isinstance(value, str) and re.fullmatch(r"""[^\s"'@_\[{]\S*""", value)
+    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+
+
+def _given(words: list[Word]) -> dict[Steps, Any]:
+    given: dict[Steps, Any] = {split_path(w.lead)[0]: w.value for w in words if "=" in w.lead}
+    for word in (word for word in words if word.form == "json" and not word.lead):
+        given |= {(key,): value for key, value in cursor_in(word.value[:-1]).members.items()}
+    return {path: value for path, value in given.items() if path}
+
+
+def _at(shape: Shape, path: Steps, given: dict[Steps, Any]) -> Shape:
+    """Follow a path, choosing among the members of unions by the tags that have been given."""
+    for depth in range(len(path) + 1):
+        members = {str(p[-1]): value for p, value in given.items() if p[:-1] == path[:depth]}
+        shape = _tagged(shape, members)
+        if depth < len(path):
+            shape = shape.child(0 if path[depth] == EVERY else path[depth])
+    return shape
+
+
+def _tagged(shape: Shape, members: dict[str, Any]) -> Shape:
+    has_tag = any(key in shape.properties and shape.child(key).choices for key in members)
+    return shape.narrowed_to(members) if has_tag else shape
+
+
+def _keys(typed: str, shape: Shape, given: dict[Steps, Any]) -> Iterator[Suggestion]:
+    parent, _, start = typed.rpartition(".")
+    path = split_path(parent)[0] if parent else ()
+    holder = _at(shape, path, given)
+    for key in holder.properties:
+        if (*path, key) not in given and key.casefold().startswith(start.casefold()):
+            steps = _with_first_step(holder.child(key), (*path, key), given)
+            yield Suggestion(steps, len(typed), note_on(holder, key))
+
+
+def _with_first_step(shape: Shape, path: Steps, given: dict[Steps, Any]) -> str:
+    """Write a key with what comes next: `=`, or the way into an object or a list of them."""
+    if shape.properties:
+        return f"{format_path(path)}."
+    if "array" in shape.kinds and shape.child(0).properties:
+        steps = (other[len(path)] for other in given if other[:-2] == path)
+        index = max([0, *(step for step in steps if isinstance(step, int))])
+        return f"{format_path((*path, index))}."
+    return (
+        f"{format_path(path)}[]="
+        if shape.kinds - {"null"} == {"array"}
+        else f"{format_path(path)}="
+    )
+
+
+def note_on(holder: Shape, key: str) -> str:
+    """Give a key's description, or failing that its type."""
+    node = holder.properties[key]
+    text = node.get("description", "") if isinstance(node, dict) else ""
+    return " ".join(text.split()) or holder.child(key).describe()
+
+
+def _in_json(text: str, shape: Shape) -> Iterator[Suggestion]:
+    cursor = cursor_in(text)
+    place = _tagged(shape.at(cursor.path), cursor.members)
+    if cursor.expects == "key":
+        keys = (key for key in place.properties if key not in cursor.members)
+        offers = [(f"{json.dumps(key, ensure_ascii=False)}: ", note_on(place, key)) for key in keys]
+    elif cursor.expects == "value":
+        offers = [(json.dumps(value, ensure_ascii=False), "") for value in values_of(place)]
+    else:
+        return iter(())
+    return _starting(cursor.typed, offers)
+
+
+def _reference(typed: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+    parent = typed.rpartition(".")[0] or "_"
+    value = look_up(parent, knowledge.last_result())
+    keys = value if isinstance(value, dict) else ()
+    return _starting(typed, ((format_path((key,), parent), "") for key in keys))
+
+
+def _files(typed: str, suffix: str = "") -> Iterator[Suggestion]:
+    folder, slash, start = typed.rpartition("/")
+    try:
+        paths = sorted(Path(folder + slash).expanduser().iterdir())
+    except (OSError, RuntimeError):
+        return
+    for path in paths:
+        is_hidden = path.name.startswith((".", "__")) and not start
+        if path.name.startswith(start) and not is_hidden:
+            if path.is_dir():
+                yield Suggestion(f"{path.name}/", len(start))
+            elif path.name.endswith(suffix) and " " in path.name:
+                yield Suggestion(f'"{folder}{slash}{path.name}"', len(typed))
+            elif path.name.endswith(suffix) and path.name != start:
+                yield Suggestion(path.name, len(start))

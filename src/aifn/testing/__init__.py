@@ -1,0 +1,1 @@
+"""Saved cases, contracts, fuzzing and the pytest plugin."""

@@ -1,0 +1,96 @@
+"""What has changed between two sets of tools, and whether it breaks their callers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.shapes import JsonSchema
+from aifn.testing.contracts.inclusion import Inclusion
+from aifn.testing.contracts.options import as_text
+
+Severity = Literal["breaking", "compatible", "wording"]
+Terms = dict[str, Any]
+
+_SEVERITIES: dict[str, Severity] = {
+    "refused": "breaking",
+    "removed": "breaking",
+    "added": "compatible",
+    "default": "compatible",
+    "wording": "wording",
+}
+_MARKS: dict[tuple[str, bool], tuple[Severity, str]] = {
+    ("read_only", True): ("compatible", "is now marked read-only"),
+    ("read_only", False): ("breaking", "is no longer marked read-only"),
+    ("requires_approval", True): ("breaking", "now requires approval"),
+    ("requires_approval", False): ("breaking", "no longer requires approval"),
+}
+
+
+class Change(NamedTuple):
+    """One difference. The path, such as `arguments.lines[].sku`, is empty for the whole tool."""
+
+    severity: Severity
+    tool: str
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.severity:<10}  {f'{self.tool} {self.path}'.strip()}: {self.message}"
+
+
+def terms_of(function: AIFunctionDeclaration) -> Terms:
+    """Give all that a function promises to its callers."""
+    return {
+        "name": function.name,
+        "description": function.description,
+        "parameters": function.json_schema,
+        "returns": function.return_json_schema,
+        "read_only": function.read_only,
+        "requires_approval": function.requires_approval,
+    }
+
+
+def changes_between(old: Mapping[str, Terms], new: Mapping[str, Terms]) -> list[Change]:
+    """Compare tools by their targets. The gravest changes come first."""
+    changes = [Change("breaking", tool, "", "was removed") for tool in old if tool not in new]
+    changes += [Change("compatible", tool, "", "was added") for tool in new if tool not in old]
+    for tool in (tool for tool in old if tool in new):
+        changes += [Change(s, tool, path, text) for s, path, text in _of_tool(old[tool], new[tool])]
+    return sorted(dict.fromkeys(changes), key=lambda change: change[:2])
+
+
+def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
+    if old["name"] != new["name"]:
+        yield "breaking", "", f"was called {old['name']}, and is now called {new['name']}"
+    if old["description"] != new["description"]:
+        yield "wording", "", "its description changed"
+    for (mark, value), (severity, message) in _MARKS.items():
+        if new[mark] == value != old[mark]:
+            yield severity, "", message
+    yield from _of_schema("arguments", old["parameters"], new["parameters"])
+    if None not in (old["returns"], new["returns"]):
+        yield from _of_schema("result", old["returns"], new["returns"])
+    elif old["returns"] is not None:
+        yield "breaking", "result", "has no schema any more"
+    elif new["returns"] is not None:
+        yield "compatible", "result", "now has a schema"
+
+
+def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Severity, str, str]]:
+    """Old arguments must still be taken, and new results must be such as there were before."""
+    if as_text(old) == as_text(new):
+        return
+    try:
+        narrowed = Inclusion(old, new, inner_is_old=True).findings()
+        widened = Inclusion(new, old, inner_is_old=False).findings()
+    except (AttributeError, TypeError, ValueError, ArithmeticError, RecursionError):
+        # A keyword has a form that draft 2020-12 does not give it, or the schema is very deep.
+        yield "breaking", root, "changed in a way that cannot be classed"
+        return
+    harmful, harmless = (narrowed, widened) if root == "arguments" else (widened, narrowed)
+    yield from ((_SEVERITIES[each.nature], root + each.path, each.message) for each in harmful)
+    told = {each[:2] for each in harmful}
+    settled = {each.path for each in harmful if each.message.startswith(("was ", "is new"))}
+    for each in harmless:
+        if each.nature == "refused" and each.path not in settled and each[:2] not in told:
+            yield "compatible", root + each.path, each.message

@@ -1,0 +1,202 @@
+"""Finding out whether every value that one schema allows, another allows too.
+
+The answer errs on one side only: what cannot be shown to be allowed is a finding.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from aifn.functions.shapes import JsonSchema
+from aifn.functions.wording import join
+from aifn.testing.contracts import bounds
+from aifn.testing.contracts.options import (
+    NO_CONSTRAINT,
+    WORDING,
+    Document,
+    Node,
+    Option,
+    are_same,
+    as_text,
+)
+
+_TAKEN_APART = {
+    *NO_CONSTRAINT, *bounds.KEYWORDS, "type", "required", "properties", "additionalProperties",
+    "patternProperties", "prefixItems", "items",
+}  # fmt: skip
+_READING_THEIR_SIBLINGS = (
+    "unevaluatedItems", "unevaluatedProperties", "if", "then", "else", "minContains", "maxContains",
+)  # fmt: skip
+_MOST_FINDINGS = 100
+"""For each node. Shared definitions can make the number of paths grow exponentially."""
+
+
+class Finding(NamedTuple):
+    """A difference, at a path such as `.lines[].sku`."""
+
+    path: str
+    message: str
+    nature: Literal["refused", "removed", "added", "default", "wording"] = "refused"
+    """Only `refused` says that a value of the inner schema may not fit the outer."""
+
+
+class Inclusion:
+    """Compares an inner schema with an outer one, of which either may be the older."""
+
+    def __init__(self, inner: JsonSchema, outer: JsonSchema, *, inner_is_old: bool) -> None:
+        self._inner, self._outer = Document(inner), Document(outer)
+        self._inner_is_old = inner_is_old
+        self._known: dict[tuple[int, int], list[Finding]] = {}
+
+    def findings(self) -> list[Finding]:
+        """List the differences between the two roots."""
+        return self._compare(self._inner.root, self._outer.root)
+
+    def _compare(self, inner: Node, outer: Node, step: str = "") -> list[Finding]:
+        found = [*self._annotations(inner, outer), *self._options(inner, outer)]
+        return [each._replace(path=step + each.path) for each in found[:_MOST_FINDINGS]]
+
+    def _options(self, inner: Node, outer: Node) -> Iterator[Finding]:
+        if _allows_anything(outer):
+            return
+        offers, unmatched = self._outer.options(outer), []
+        for option in self._inner.options(inner):
+            if option.value and any(self._outer.allows(each, *option.value) for each in offers):
+                continue
+            rivals = [] if option.value else [each for each in offers if _could_hold(each, option)]
+            if rivals:
+                yield from min((self._remembered(option, each) for each in rivals), key=_weight)
+            else:
+                unmatched.append(option.describe())
+        if unmatched:
+            lead = "no longer allows" if self._inner_is_old else "now allows"
+            yield Finding("", f"{lead} {join(unmatched)}")
+
+    def _remembered(self, inner: Option, outer: Option) -> list[Finding]:
+        """Take a pair that is being compared to fit, which is what ends a recursive type."""
+        key = id(inner), id(outer)
+        if key not in self._known:
+            count = len(self._known)
+            self._known[key] = []
+            found = list(itertools.islice(self._constraints(inner, outer.node), _MOST_FINDINGS))
+            if any(each.nature == "refused" for each in found):
+                for later in list(self._known)[count + 1 :]:  # Those that leant on it are void.
+                    if not any(each.nature == "refused" for each in self._known[later]):
+                        del self._known[later]
+            self._known[key] = found
+        return self._known[key]
+
+    def _constraints(self, inner: Option, outer: JsonSchema) -> Iterator[Finding]:
+        if any(keyword in outer for keyword in _READING_THEIR_SIBLINGS):
+            if not are_same(inner.node, self._inner, outer, self._outer):
+                yield Finding("", "changed in a way that cannot be classed")
+            return
+        for keywords in bounds.tighter_bounds(inner, outer):
+            yield self._changed(keywords, inner.node, outer)
+        for keyword in sorted(outer.keys() - _TAKEN_APART):
+            own = {keyword: inner.node[keyword]} if keyword in inner.node else {}
+            if not are_same(own, self._inner, {keyword: outer[keyword]}, self._outer):
+                yield self._changed((keyword,), inner.node, outer)
+        if inner.kind == "array":
+            yield from self._items(inner.node, outer)
+        elif inner.kind == "object":
+            yield from self._members(inner.node, outer)
+
+    def _changed(self, keywords: tuple[str, ...], inner: JsonSchema, outer: JsonSchema) -> Finding:
+        old, new = (
+            ", ".join(f"{k} {_briefly(node[k])}" for k in keywords if k in node)
+            for node in self._old_and_new(inner, outer)
+        )
+        if old == new:
+            return Finding("", f"its {keywords[0]} changed in a way that cannot be classed")
+        return Finding("", f"had {old or f'no {keywords[0]}'}, and now has {new or 'none'}")
+
+    def _old_and_new(self, inner: Any, outer: Any) -> tuple[Any, Any]:
+        return (inner, outer) if self._inner_is_old else (outer, inner)
+
+    def _items(self, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
+        listed = max(len(node.get("prefixItems", ())) for node in (inner, outer))
+        for index in range(min(listed + 1, inner.get("maxItems", listed + 1))):
+            step = f"[{index}]" if index < listed else "[]"
+            yield from self._compare(_item(inner, index), _item(outer, index), step)
+
+    def _members(self, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
+        own, theirs = inner.get("properties", {}), outer.get("properties", {})
+        patterns = inner.get("patternProperties", {}), outer.get("patternProperties", {})
+        if any(patterns) and (patterns[0].keys(), own.keys()) != (
+            patterns[1].keys(),
+            theirs.keys(),
+        ):
+            yield Finding("", "its patternProperties changed in a way that cannot be classed")
+            return
+        for name in dict.fromkeys([*own, *theirs, *outer.get("required", ())]):
+            yield from self._member(name, inner, outer)
+        for pattern, node in patterns[0].items():
+            yield from self._compare(node, patterns[1][pattern], ".*")
+        others = _member(inner, None), _member(outer, None)
+        if others[1] is False and others[0] is not False:
+            yield Finding("", f"{'no longer' if self._inner_is_old else 'now'} allows other keys")
+        else:
+            yield from self._compare(*others, ".*")
+
+    def _member(self, name: str, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
+        step = f".{name}"
+        found = self._compare(_member(inner, name), _member(outer, name), step)
+        is_wanted = name in outer.get("required", ()) and name not in inner.get("required", ())
+        was, is_ = (name in node.get("properties", ()) for node in self._old_and_new(inner, outer))
+        is_refused = is_wanted or any(each.nature == "refused" for each in found)
+        if was and not is_:
+            yield Finding(step, "was removed", "refused" if is_refused else "removed")
+        elif is_ and not was and is_wanted:
+            yield Finding(step, "is new, and required")
+        elif is_ and not was and is_refused:
+            yield Finding(step, "is new, and was not treated this way as one of the other keys")
+        elif is_ and not was:
+            yield Finding(step, "was added", "added")
+        else:
+            if is_wanted:
+                yield Finding(step, f"is {'now' if self._inner_is_old else 'no longer'} required")
+            yield from found
+
+    def _annotations(self, inner: Node, outer: Node) -> Iterator[Finding]:
+        for keyword in (*WORDING, "default"):
+            said = self._inner.annotation(inner, keyword), self._outer.annotation(outer, keyword)
+            old, new = self._old_and_new(*said)
+            if as_text(old) == as_text(new):
+                continue
+            if keyword in WORDING:
+                yield Finding("", f"its {keyword} changed", "wording")
+            else:
+                old, new = (_briefly(each[0]) if each else "none" for each in (old, new))
+                yield Finding("", f"its default was {old}, and is now {new}", "default")
+
+
+def _allows_anything(node: Node) -> bool:
+    return node is True or (isinstance(node, dict) and not node.keys() - NO_CONSTRAINT)
+
+
+def _could_hold(outer: Option, inner: Option) -> bool:
+    """Say whether an option is the other's counterpart: of its type, and with no other tag."""
+    is_kind = outer.kind == inner.kind or (outer.kind, inner.kind) == ("number", "integer")
+    tags = outer.tags
+    return is_kind and not outer.value and all(tags.get(k, v) == v for k, v in inner.tags.items())
+
+
+def _weight(findings: list[Finding]) -> tuple[int, int]:
+    return sum(each.nature == "refused" for each in findings), len(findings)
+
+
+def _item(array: JsonSchema, index: int) -> Node:
+    prefix = array.get("prefixItems", ())
+    node: Node = prefix[index] if index < len(prefix) else array.get("items", True)
+    return node
+
+
+def _member(holder: JsonSchema, name: str | None) -> Node:
+    node: Node = holder.get("properties", {}).get(name, holder.get("additionalProperties", True))
+    return node
+
+
+def _briefly(value: object) -> str:
+    text = as_text(value)
+    return text if len(text) <= 60 else f"{text[:60]}…"

@@ -1,0 +1,132 @@
+"""A schema as a flat list of options, each of one JSON type."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.functions.json_text import kind_of
+from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
+from aifn.functions.shapes import JsonSchema, Shape, follow
+from aifn.testing.validation import is_valid
+
+Node = JsonSchema | bool
+
+WORDING = ("title", "description", "examples", "deprecated", "$comment")
+NO_CONSTRAINT = (*WORDING, "default", "readOnly", "writeOnly", "discriminator", "$defs", "$schema")
+_ALL_KINDS = ("null", "boolean", "number", "string", "array", "object")
+_FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
+
+
+@dataclass(frozen=True)
+class Option:
+    """One type with its constraints, or one listed value."""
+
+    kind: str
+    node: JsonSchema
+    value: tuple[Any, ...] = ()
+    """Holds the value, if it is a listed one."""
+
+    def describe(self) -> str:
+        """Say what it allows."""
+        if self.value:
+            return json.dumps(self.value[0], ensure_ascii=False)
+        if self.kind == "object" and (tags := self.tags):
+            return "an object with " + ", ".join(f"{k} = {v}" for k, v in tags.items())
+        return Shape.of({"type": self.kind}).describe()
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The keys that have one value only, which tell the members of a union apart."""
+        members = self.node.get("properties", {}).items()
+        return {k: as_text(v["const"]) for k, v in members if isinstance(v, dict) and "const" in v}
+
+
+class Document:
+    """A whole schema, against which references are resolved."""
+
+    def __init__(self, root: JsonSchema) -> None:
+        self.root = root
+        self._options: dict[int, tuple[Node, list[Option]]] = {}
+
+    def options(self, node: Node) -> list[Option]:
+        """List what a node allows. What cannot be taken apart stays as a keyword of each option."""
+        if id(node) not in self._options:  # The node is held, so that its id stays its own.
+            self._options[id(node)] = node, list(self._flatten(node, set()))
+        return self._options[id(node)][1]
+
+    def _flatten(self, node: Node, seen: set[int]) -> Iterator[Option]:
+        if node is False or id(node) in seen:
+            return
+        seen.add(id(node))
+        node = {} if node is True else node
+        keywords = node.keys() - NO_CONSTRAINT
+        if keywords == {"$ref"} and (target := follow(node["$ref"], self.root)) is not None:
+            yield from self._flatten(target, seen)
+        elif keywords == {"anyOf"} or (keywords == {"oneOf"} and "discriminator" in node):
+            for member in node[keywords.pop()]:
+                yield from self._flatten(member, seen)
+        elif "const" in node or "enum" in node:
+            values = [node["const"]] if "const" in node else node["enum"]
+            kept = (value for value in values if is_valid(value, node, self.root))
+            yield from (Option(kind_of(value) or "", node, (value,)) for value in kept)
+        else:
+            declared = node.get("type", _ALL_KINDS)
+            for kind in [declared] if isinstance(declared, str) else declared:
+                few = _FEW_VALUES.get(kind) if keywords <= {"type"} else None
+                yield from [Option(kind, node, (v,)) for v in few] if few else [Option(kind, node)]
+
+    def allows(self, option: Option, value: object) -> bool:
+        """Say whether an option is known to allow a value."""
+        if option.value:
+            return as_text(option.value[0]) == as_text(value)
+        return is_valid(value, option.node | {"type": option.kind}, self.root)
+
+    def annotation(self, node: Node, keyword: str) -> Any:
+        """Give what a node says of itself, or else what the node that it refers to says."""
+        if not isinstance(node, dict):
+            return None
+        target = follow(node["$ref"], self.root) if "$ref" in node else None
+        said = [
+            each[keyword] for each in (node, target) if isinstance(each, dict) and keyword in each
+        ]
+        return said or None
+
+
+def are_same(one: Node, its: Document, other: Node, theirs: Document) -> bool:
+    """Say whether two nodes have the same constraints, wherever their references lead."""
+    pending: list[tuple[Any, Any]] = [(one, other)]
+    seen: set[tuple[int, int]] = set()
+    while pending:
+        left, right = pending.pop()
+        if not (isinstance(left, dict) and isinstance(right, dict)):
+            if as_text(left) != as_text(right):
+                return False
+        elif (id(left), id(right)) not in seen:
+            seen.add((id(left), id(right)))
+            if left.keys() - NO_CONSTRAINT != right.keys() - NO_CONSTRAINT:
+                return False
+            for keyword in left.keys() - NO_CONSTRAINT:
+                pending += _parts(keyword, left[keyword], its, right[keyword], theirs)
+    return True
+
+
+def _parts(
+    keyword: str, left: Any, its: Document, right: Any, theirs: Document
+) -> list[tuple[Any, Any]]:
+    """Pair up what must be the same for a keyword to be."""
+    if keyword == "$ref":
+        targets = follow(left, its.root), follow(right, theirs.root)
+        return [(left, right) if None in targets else targets]
+    if keyword in SUBSCHEMAS:
+        return [(left, right)]
+    if keyword in SUBSCHEMA_LISTS and len(left) == len(right):
+        return list(zip(left, right, strict=True))
+    if keyword in SUBSCHEMA_MAPS and left.keys() == right.keys():
+        return [(left[name], right[name]) for name in left]
+    return [(as_text(left), as_text(right))]
+
+
+def as_text(value: object) -> str:
+    """Write a value so that only the same JSON compares equal: in Python, `True == 1`."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)
