@@ -29,9 +29,11 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests of aifn and its plugins."""
+    """Run the tests of aifn and its plugins, and check the shop's cases and contract."""
     install(session, "test")
     session.run("pytest", "-q", "-n", "auto", "-m", "not docs and not install", *session.posargs)
+    session.run("aifn", "test", "plugins")
+    session.run("aifn", "diff", "plugins/aifn-shop/tests/contract.json")
 
 
 @nox.session

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from aifn.cli.completion import complete_item, complete_target
-from aifn.cli.shared import AsJson, Timeout, Yes
+from aifn.cli.shared import AsJson, Save, Timeout, Yes
 from aifn.console import output as files
 from aifn.console.console import Console
 from aifn.console.failures import Failure
@@ -17,8 +17,7 @@ from aifn.console.stopping import checked_timeout
 from aifn.functions.base import shape_of
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.wording import join
-from aifn.host.errors import TargetError
-from aifn.host.host import Host, unwrap
+from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 
 
@@ -55,13 +54,17 @@ def invoke(
     pdb: Annotated[
         bool, typer.Option("--pdb", help="Open the debugger if the tool fails.")
     ] = False,
+    save: Save = None,
+    name: Annotated[str | None, typer.Option(help="The name of the saved case.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Call a tool, and print its result."""
     checked_timeout(timeout)
     if args and len(args) > 1:
         raise Failure("usage", "--args is given twice; it takes one file")
-    function = _one_function(console.host, target)
+    if (save and dry_run) or (name and not save):
+        raise Failure("usage", "--save keeps a call that is made, and --name names it")
+    function = unwrap(console.host.build([console.host.one_tool(target)])[0])
     with console.at_home():
         arguments = read_arguments(args[0], function.limits) if args else {}
         apply_items(arguments, items or (), shape_of(function), function.limits)
@@ -70,30 +73,25 @@ def invoke(
     if dry_run:
         console.show(preview(function, arguments))
         return
-    console.approve(function, arguments, yes)
-    with console.calling(function, timeout):
-        result = console.run(_call_and_close(console, function, arguments))
+
+    def call() -> Any:
+        console.approve(function, arguments, yes)
+        with console.calling(function, timeout):
+            return console.run(console.invoke(function, arguments, closing=console.host))
+
+    if save:
+        from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
+
+        result = Saver(console, save).keep(call, function, arguments, name, timeout)
+    else:
+        result = call()
     if output:
-        _save(console, result, function, output)
+        _write(console, result, function, output)
     else:
         console.show(result, function)
 
 
-def _one_function(host: Host, target: str) -> HostedFunction:
-    found = host.targets.find(target)
-    if not found.is_single:
-        names = join([tool.target for tool in found.tools])
-        raise TargetError(f"{target} holds tools, and invoke takes one; choose {names}")
-    return unwrap(host.build(found.tools)[0])
-
-
-async def _call_and_close(console: Console, function: HostedFunction, arguments: Any) -> Any:
-    """Close the host before there is a result to show, so that a failed clean-up fails the call."""
-    async with console.host:
-        return await function.invoke(arguments, cancellation=console.cancellation)
-
-
-def _save(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
+def _write(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
     try:
         with console.at_home():
             written, rest = files.save(result, function, path)

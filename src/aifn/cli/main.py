@@ -7,6 +7,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from aifn.cli import testing
 from aifn.cli.invoke import invoke
 from aifn.cli.listing import list_tools
 from aifn.cli.new_plugin import new_plugin
@@ -24,6 +25,10 @@ BUILT_IN: dict[str, Callable[..., object]] = {
     "schema": schema,
     "invoke": invoke,
     "repl": repl,
+    "test": testing.test,
+    "snapshot": testing.snapshot,
+    "diff": testing.diff,
+    "fuzz": testing.fuzz,
     "plugins": plugins,
     "new-plugin": new_plugin,
 }

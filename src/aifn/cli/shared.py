@@ -4,6 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -27,6 +28,9 @@ Targets = Annotated[
 ]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Stop a call after this long.")
+]
+Save = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Keep it as a case, in a file NAME.aifn.yaml.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
 

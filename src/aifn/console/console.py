@@ -10,12 +10,13 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
-from aifn.console.failures import EXIT_CODES, Failure, failure_of
+from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
+from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
 from aifn.console.stage import Stage
 from aifn.console.stopping import Stopper
@@ -39,7 +40,13 @@ class Console:
     """A host built from the shared flags, with aifn's way of asking, calling and showing."""
 
     def __init__(
-        self, terminal: Terminal, settings: Mapping[str, Any], *, as_json: bool, warned: set[str]
+        self,
+        terminal: Terminal,
+        settings: Mapping[str, Any],
+        *,
+        as_json: bool,
+        warned: set[str],
+        signals: Signals | None = None,
     ) -> None:
         self.terminal = terminal
         self.as_json = as_json
@@ -48,10 +55,21 @@ class Console:
         self.folder = Path.cwd()
         self.warned = warned
         self._deadline: float | None = None
-        self._stopper = Stopper(self._end_now)
+        self._stopper = Stopper(self._end_now, signals)
         self.stage = Stage(self._stopper)
         self._spinner: Spinner | None = None
         self._verdict = threading.Lock()
+
+    @classmethod
+    def as_guest(cls, terminal: Terminal, folder: Path) -> Self:
+        """Make a console inside another program, such as pytest, which keeps Ctrl-C to itself."""
+        console = cls(terminal, {}, as_json=False, warned=set(), signals=Signals())
+        console.folder = folder
+        return console
+
+    def keeping_time(self) -> contextlib.AbstractContextManager[object]:
+        """Make timeouts work for the length of a block, in a console that is a guest."""
+        return self._stopper
 
     @cached_property
     def host(self) -> Host:
@@ -98,13 +116,32 @@ class Console:
             raise Failure("approval", f"approval was not given, and {name} did not run")
 
     @contextlib.contextmanager
-    def calling(self, function: AIFunction, timeout: float | None = None) -> Iterator[None]:
+    def calling(
+        self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
+    ) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
         self._spinner = Spinner(self.terminal.err, getattr(function, "target", function.name))
         if timeout is not None and not self.stage.is_serving:
             self._deadline = time.monotonic() + timeout
-        with self._stopper.calling(timeout, self.stage.worker.loop), self._spinner.turning():
+        turning = self._spinner.turning() if spins else contextlib.nullcontext()
+        with self._stopper.calling(timeout, self.stage.worker.loop), turning:
             yield
+
+    async def invoke(
+        self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
+    ) -> Any:
+        """Call a function. `closing` is closed as a part of that, so a failed clean-up counts."""
+        async with closing or contextlib.nullcontext():
+            return await function.invoke(arguments, cancellation=self.cancellation)
+
+    def conclude(self, result: Any, failures: list[Failure]) -> int:
+        """End a command that checks things. Unless this is to print JSON, it has shown them."""
+        if self.as_json:
+            error = {"error": combined(failures).to_json()} if failures else {}
+            self.terminal.print_json({"ok": not failures, **error, "result": result})
+        for failure in () if self.as_json else failures:
+            self.report(failure)
+        return max((failure.exit_code for failure in failures), default=0)
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
         """Write a result to standard output, and say where it is not of its declared type."""

@@ -22,6 +22,7 @@ from aifn.host.errors import ConfigurationError, LoadError, TargetError, summari
 EXIT_CODES = {
     "tool": 1,
     "result": 1,
+    "check": 1,
     "output": 1,
     "internal": 1,
     "usage": 2,
@@ -76,12 +77,23 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
             terminal.tell(self.trace)
         if as_json:
             terminal.print_json({"ok": False, "error": self.to_json()})
-            return
+        else:
+            terminal.tell(self.text, "error")
+
+    @property
+    def text(self) -> str:
+        """The message, and under it the problems."""
         listed = [problem for problem in self.problems if problem.message not in self.message]
         lines = [f"  {problem}" for problem in listed[:_MOST_PROBLEMS_SHOWN]]
         if len(listed) > _MOST_PROBLEMS_SHOWN:
             lines.append(f"  and {len(listed) - _MOST_PROBLEMS_SHOWN} more; --json gives them all")
-        terminal.tell("\n".join([self.message, *lines]), "error")
+        return "\n".join([self.message, *lines])
+
+
+def combined(failures: list[Failure]) -> Failure:
+    """Make one failure of several, of the kind of the first."""
+    problems = [problem for failure in failures for problem in failure.problems]
+    return Failure(failures[0].kind, "; ".join(map(str, failures)), problems)
 
 
 def failure_of(error: BaseException) -> Failure:

@@ -10,7 +10,7 @@ from aifn.functions.json_text import kind_of
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import Path, format_path
 
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _MOST_SHOWN = 10
 
 
@@ -30,7 +30,7 @@ def _check(value: Any, shape: Shape, path: Path) -> Iterator[Problem]:
 
 
 def _fits(value: object, shape: Shape) -> bool:
-    if value in _NON_FINITE and "number" in shape.kinds:
+    if value in NON_FINITE and "number" in shape.kinds:
         return True
     if not shape.admits_kind_of(value):
         return False

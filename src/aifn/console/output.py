@@ -1,6 +1,7 @@
 """Writing a result to the file that `--output` names."""
 
 import base64
+import contextlib
 import os
 import shutil
 import tempfile
@@ -33,7 +34,7 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
     parts = list(result) if isinstance(result, list | tuple) else [result]
     binary = [part for part in parts if isinstance(part, DataContent)] if is_content(result) else []
     if not binary:
-        _write(path, _as_bytes(result, function))
+        write_whole(path, _as_bytes(result, function))
         return [path], None
     files = [
         path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in range(1, len(binary) + 1)
@@ -42,7 +43,7 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
     rest = []
     for part in parts:
         if isinstance(part, DataContent):
-            _write(file := next(names), part.data)
+            write_whole(file := next(names), part.data)
             rest.append({"type": "data", "media_type": part.media_type, "file": str(file)})
         else:
             rest.append(any_to_json(part))
@@ -66,7 +67,23 @@ def _as_bytes(result: Any, function: HostedFunction) -> bytes:
     return (text if text.endswith("\n") else f"{text}\n").encode(errors="backslashreplace")
 
 
-def _write(path: Path, data: bytes) -> None:
+def make_way_for(path: Path) -> None:
+    """Make a report's folder if it is missing, and refuse a file that cannot be written."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path)
+
+
+def write_or_fail(path: Path, data: bytes) -> None:
+    """Write a file, or raise the `Failure` that says why not."""
+    make_way_for(path)
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        raise Failure("output", f"cannot write to {path}: {error.strerror}") from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
     """Replace a file whole or not at all. A device or a pipe is simply written to."""
     if path.exists() and not path.is_file():
         path.write_bytes(data)
@@ -77,7 +94,10 @@ def _write(path: Path, data: bytes) -> None:
         draft.touch()
         if path.exists():
             shutil.copymode(path, draft)
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -30,6 +30,7 @@ class Signals:
     def __init__(self, *numbers: signal.Signals) -> None:
         self.numbers = numbers
         self._undo = contextlib.ExitStack()
+        self._handler: Callable[[int, object], None] = lambda *_: None
 
     def open(self, handle: Callable[[int], None]) -> None:
         """Begin to call `handle` on the main thread, and to wake whoever is in `wait`."""
@@ -48,7 +49,7 @@ class Signals:
             os.register_at_fork(after_in_child=self._undo.close)
 
     def release(self) -> None:
-        """Put everything back as it was, which also ends a `wait`."""
+        """Put everything back as it was."""
         self._undo.close()
 
     def rearm(self) -> None:

@@ -63,6 +63,9 @@ class Stage:
         Raises:
             Failure: It was stopped, or had to be abandoned.
         """
+        if not self.is_serving:  # The thread is another program's, and cannot be left behind.
+            with self._stopper.attempt(threading.current_thread(), give_up=lambda _: None):
+                return job()
         server = self._server
         answers: queue.SimpleQueue[Outcome | Failure] = queue.SimpleQueue()
         answer = None

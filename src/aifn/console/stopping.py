@@ -28,7 +28,7 @@ from aifn.functions.cancellation import WithdrawingToken
 
 _INTERRUPT_SECONDS = 0.3
 _GIVE_UP_SECONDS = 0.7
-_ATTEMPT_KILL_SECONDS = 30.0
+_ATTEMPT_KILL_SECONDS = 10.0
 """The end of the process costs the attempts to come, so C code is given longer to return."""
 _WORDS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 _LONGEST_TIMEOUT = 365 * 24 * 3600
@@ -81,14 +81,18 @@ class Stopper:
         return self._current.token
 
     def __enter__(self) -> Self:
+        self._is_finished = False
         self._signals.open(self._on_signal)
-        threading.Thread(target=self._watch, name="aifn-watchdog", daemon=True).start()
+        self._watchdog = threading.Thread(target=self._watch, name="aifn-watchdog", daemon=True)
+        self._watchdog.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._is_finished = True
         self._signals.set_alarm(0)
         if self.failure is None:  # Otherwise the last resorts stay armed until the process is gone.
+            self._signals.ring()
+            self._watchdog.join()
             self._signals.release()
 
     def survive_ctrl_c(self) -> None:

@@ -48,6 +48,11 @@ def suggest_or_list(given: object, known: Sequence[str]) -> str:
     return did_you_mean(given, known) or (f"; choose from {join(known)}" if known else "")
 
 
+def counted(count: int, noun: str) -> str:
+    """Give a number with its noun."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def join(words: Sequence[str], conjunction: str = "or", most: int = 12) -> str:
     """List words in a sentence, cutting a long list short."""
     if len(words) > most:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,18 +12,18 @@ from aifn.functions.base import AIFunction
 from aifn.functions.errors import AifnError, BindingError
 from aifn.functions.runtime.steps import hand_over, run_on_worker
 from aifn.functions.runtime.workers import ThreadWorker, Worker, pinned_to
-from aifn.functions.wording import did_you_mean
+from aifn.functions.wording import did_you_mean, join
 from aifn.host import builtin
 from aifn.host.building import Builder
 from aifn.host.collecting import Tool
-from aifn.host.errors import ConfigurationError, HostError, LoadError
+from aifn.host.errors import ConfigurationError, HostError, LoadError, TargetError
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
 from aifn.host.revising import can_go_on
 from aifn.host.secrets import Secrets
-from aifn.host.settings import Settings, check_plugin_tables
+from aifn.host.settings import Override, Settings, check_plugin_tables
 from aifn.host.targets import Targets
 
 
@@ -54,11 +54,11 @@ class Host:
         self._current_worker = worker or self._start_worker()
         # Looked for before the project joins `sys.path`, where stale build metadata may lie.
         installed = installed_plugins()
-        self._importer = Importer(settings.root)
+        self._importer = Importer(settings.root, settings.further_folders)
         self.plugins = Plugins(
             self._configured(installed), warn or logging.getLogger("aifn").warning
         )
-        self._worker().call(self.plugins.start)
+        self.worker.call(self.plugins.start)
         self.targets = Targets(self.plugins, self._importer)
         self._overrides = Overrides(settings.overrides, self._importer)
 
@@ -83,14 +83,18 @@ class Host:
         weakref.finalize(self, worker.stop)
         return worker
 
-    def _worker(self) -> Worker:
+    @property
+    def worker(self) -> Worker:
+        """The thread on which its tools run."""
         if self._current_worker.abandoned and isinstance(self._current_worker, ThreadWorker):
             self._current_worker = self._start_worker()
         return self._current_worker
 
     @cached_property
     def _builder(self) -> Builder:
-        return Builder(self.settings, self.plugins, self._overrides, self._worker, self.secrets)
+        return Builder(
+            self.settings, self.plugins, self._overrides, lambda: self.worker, self.secrets
+        )
 
     def functions(self, *targets: str) -> list[AIFunction]:
         """Build every tool of these targets; with none, of `tools`, or else of all namespaces.
@@ -103,7 +107,7 @@ class Host:
             named = targets or self.settings.tools
             return self.build(self.tools_of(named) if named else self.installed_tools())
 
-        return [unwrap(built) for built in self._worker().call(build)]
+        return [unwrap(built) for built in self.worker.call(build)]
 
     def tools_of(self, targets: Iterable[str]) -> list[Tool]:
         """Find the tools of these targets, each once."""
@@ -111,6 +115,14 @@ class Host:
             tool for target in dict.fromkeys(targets) for tool in self.targets.find(target).tools
         ]
         return list({(tool.target, id(tool.subject)): tool for tool in tools}.values())
+
+    def one_tool(self, target: str) -> Tool:
+        """Find the tool of a target that must name just one."""
+        found = self.targets.find(target)
+        if not found.is_single:
+            names = join([tool.target for tool in found.tools])
+            raise TargetError(f"{target} holds tools, and a call takes one; choose {names}")
+        return found.tools[0]
 
     def installed_tools(self) -> list[Tool]:
         """Find the tools of every namespace that works."""
@@ -126,21 +138,34 @@ class Host:
         """Build tools, each failing by itself, and refuse an override that none of them takes."""
         self._overrides.forget_matches()
         built = [self.build_one(tool) for tool in tools]
-        failed = [each.outcome for each in built if isinstance(each.outcome, AifnError)]
-        # A tool that a setting or a plugin stopped may not have got as far as its parameters.
-        stopped = next((error for error in failed if not _got_to_parameters(error)), None)
-        if self._overrides.unmatched() and stopped:
-            raise stopped
+        if self._overrides.unmatched():
+            _raise_what_stopped(built)
         self._refuse_unmatched()
         return built
 
-    def check_overrides(self, tools: Iterable[Tool]) -> None:
-        """Refuse an override that none of these tools takes, building no more than that needs."""
+    def check_overrides(self, tools: Iterable[Tool], only: Collection[str] | None = None) -> None:
+        """Refuse an override, or one with `only` these keys, that none of these tools takes."""
+
+        def unmatched() -> list[Override]:
+            return [o for o in self._overrides.unmatched() if only is None or o.key in only]
+
         self._builder  # noqa: B018 - Making it checks the strategies.
         self._overrides.forget_matches()
-        for tool in itertools.takewhile(lambda _: self._overrides.unmatched(), tools):
+        # No more are built than it takes.
+        built = [self.build_one(tool) for tool in itertools.takewhile(lambda _: unmatched(), tools)]
+        if unmatched():
+            _raise_what_stopped(built)
+            if only is not None:
+                raise self._overrides.complaint(unmatched()[0])
+            self._refuse_unmatched()
+
+    def overrides_of(self, tools: Iterable[Tool]) -> list[Override]:
+        """On a new host, list the overrides that these tools take, each key's weightiest only."""
+        for tool in tools:
             self.build_one(tool)
-        self._refuse_unmatched()
+        unmatched = self._overrides.unmatched()
+        taken = (o for o in reversed(self.settings.overrides) if o not in unmatched)
+        return list({override.key: override for override in taken}.values())
 
     def build_one(self, tool: Tool) -> Built:
         """Build one of several tools, for a caller that uses `check_overrides`."""
@@ -165,21 +190,18 @@ class Host:
         """Go on under other settings, unless what lasts would have been made otherwise by them."""
         if not can_go_on(self.settings, settings, self._builder.supplies.lasting.made):
             return False
-        self._replace_context(settings.context)
-        self.settings = replace(settings, context=self.settings.context)
+        shared, values = self.settings.context, dict(settings.context)
+        shared.clear()  # The services hold this very dictionary.
+        shared.update(values)
+        self.settings = replace(settings, context=shared)
         self._overrides.revise(settings.overrides)
         self._builder.follow(self.settings)
         return True
 
     def start_afresh(self, context: Mapping[Any, Any]) -> None:
-        """After `aclose`, give the functions that were built new services and this context."""
-        self._replace_context(context)
+        """After `aclose`, give the functions new services, and these values for the context."""
+        self.settings.context.update(context)
         self._builder.supplies.forget()
-
-    def _replace_context(self, context: Mapping[Any, Any]) -> None:
-        shared, values = self.settings.context, dict(context)  # Functions and services hold it too.
-        shared.clear()
-        shared.update(values)
 
     async def aclose(self) -> None:
         """Close the lasting instances and services, except those that an abandoned call holds."""
@@ -192,7 +214,7 @@ class Host:
         if self.is_open:
             lasting = self._builder.supplies.lasting
             steps = lasting.close(hand_over, error)
-            with pinned_to(self._worker()):
+            with pinned_to(self.worker):
                 await run_on_worker(steps, lasting.as_call(None, hand_over))
 
     @property
@@ -208,8 +230,11 @@ def unwrap(built: Built) -> HostedFunction:
     return built.outcome
 
 
-def _got_to_parameters(error: AifnError) -> bool:
-    return not isinstance(error, HostError | BindingError)
+def _raise_what_stopped(built: list[Built]) -> None:
+    """A tool that a setting or a plugin stopped may not have got as far as its parameters."""
+    for each in built:
+        if isinstance(each.outcome, HostError | BindingError):
+            raise each.outcome
 
 
 def _disable(name: str, plugins: list[Plugin]) -> None:

@@ -6,7 +6,7 @@ import importlib.machinery
 import importlib.util
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,8 +19,8 @@ from aifn.host.user_code import loader_for
 class Importer:
     """Imports as the project's own code would: its root, its `src/` and this folder come first."""
 
-    def __init__(self, root: Path) -> None:
-        folders = dict.fromkeys([Path.cwd(), root / "src", root])
+    def __init__(self, root: Path, further_folders: Iterable[Path] = ()) -> None:
+        folders = dict.fromkeys([Path.cwd(), root / "src", root, *further_folders])
         self._folders = [folder for folder in folders if folder.is_dir()]
         for folder in reversed(self._folders):
             _put_on_path(folder)
@@ -110,8 +110,9 @@ def attribute(holder: object, name: str, label: str, suggestions: list[str] | No
     """Get an attribute, or say what may have been meant."""
     with blamed_on(f"{label}.{name}"), contextlib.suppress(AttributeError):
         return getattr(holder, name)
-    known = suggestions or [other for other in dir(holder) if not other.startswith("_")]
-    raise TargetError(f"{label} has no {name!r}{did_you_mean(name, known)}")
+    public = [other for other in dir(holder) if not other.startswith("_")]
+    hint = did_you_mean(name, suggestions or ()) or did_you_mean(name, public)
+    raise TargetError(f"{label} has no {name!r}{hint}")
 
 
 def module_exists(name: str) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.conversion.fields import keys_of
+from aifn.functions.conversion.trusted import Untyped
 from aifn.functions.errors import BindingError
 from aifn.functions.injection import Factory
 from aifn.functions.json_text import kind_of
@@ -176,7 +177,7 @@ class Overrides:
 
 def _converted(override: Override, parameter: Parameter) -> Any:
     value = override.value
-    if kind_of(value) is None and not isinstance(value, datetime.date | datetime.time):
+    if kind_of(value) is None and not isinstance(value, datetime.date | datetime.time | Untyped):
         return value
     if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
         return Parameter(parameter.name, list[parameter.annotation]).convert(value)  # type: ignore[name-defined]

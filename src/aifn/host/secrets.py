@@ -1,9 +1,13 @@
 """The values that binders have supplied, which must never be printed."""
 
+import json
+
 from aifn.functions.results.leaves import MASK, SECRETS
 
 _SHORTEST = 4
 """Masking every "7" would hide nothing but the message."""
+_QUOTED_PART = 59
+"""As much of a long value as a refusal shows."""
 
 
 class Secrets:
@@ -20,7 +24,8 @@ class Secrets:
             self.origins[text] = origin
 
     def conceal(self, message: str) -> str:
-        """Mask the values in a message, as they stand and as `repr` would quote them."""
+        """Mask the values in a message, as they stand, quoted, or cut short."""
         for text in sorted(self.origins, key=len, reverse=True):
-            message = message.replace(text, MASK).replace(repr(text)[1:-1], MASK)
+            for form in (text, repr(text)[1:-1], json.dumps(text)[1:-1], text[:_QUOTED_PART]):
+                message = message.replace(form, MASK)
         return message

@@ -48,6 +48,8 @@ class Settings:
     """Everything that decides which functions a host builds, and how."""
 
     root: Path
+    further_folders: list[Path] = field(default_factory=list)
+    """Where else the user's modules may be."""
     tools: list[str] = field(default_factory=list)
     overrides: list[Override] = field(default_factory=list)
     """The weightiest first."""
@@ -68,8 +70,7 @@ class Settings:
     def load(cls, profile: str | None = None, **given: Any) -> "Settings":
         """Read the nearest `pyproject.toml`, and lay the given settings over it."""
         here = Path.cwd()
-        files = (folder / "pyproject.toml" for folder in (here, *here.parents))
-        file = next(filter(Path.is_file, files), None)
+        file = nearest_configuration(here)
         settings = cls(file.parent if file else here)
         table = _read_table(file) if file else {}
         profiles = _as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
@@ -92,6 +93,12 @@ class Settings:
         self.result_marshaller = layer.name("result-marshaller") or self.result_marshaller
         self.limits |= layer.limits()
         self.plugin_tables = _merged(self.plugin_tables, layer.plugin_tables())
+
+
+def nearest_configuration(folder: Path) -> Path | None:
+    """Find the `pyproject.toml` in a folder, or in the nearest one above it."""
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    return next(filter(Path.is_file, files), None)
 
 
 def _merged(under: Any, over: Any) -> Any:

@@ -10,7 +10,7 @@ from aifn.console.listing import declaration, entry_of, row_of
 from aifn.console.stopping import checked_timeout
 from aifn.console.tables import cell, table
 from aifn.functions.wording import did_you_mean, join
-from aifn.repl import configuring
+from aifn.repl import configuring, keeping
 from aifn.repl.arguments import NO_RESULT, REFERENCE, look_up
 from aifn.repl.editing import edit_last_call
 from aifn.repl.session import Session
@@ -142,7 +142,7 @@ def _quit(session: Session, text: str) -> None:
     session.is_over = True
 
 
-def _setting(handler: Callable[[Session, list[str]], None]) -> _Handler:
+def _with_words(handler: Callable[[Session, list[str]], None]) -> _Handler:
     def handle(session: Session, text: str) -> None:
         handler(session, _values(text))
 
@@ -158,18 +158,21 @@ COMMANDS = {
         Command(":load", "TARGET…", _load),
         Command(":again", "[k=v…]", _again, makes_call=True),
         Command(":edit", "", _edit, makes_call=True),
+        Command(":save", "FILE [COUNT] [NAME]", _with_words(keeping.save)),
         Command(":debug", "", _debug),
-        Command(":use", "KIND NAME", _setting(configuring.use)),
+        Command(":use", "KIND NAME", _with_words(configuring.use)),
         Command(
             ":bind",
             "NAME=VALUE…",
-            _setting(configuring.bind),
+            _with_words(configuring.bind),
             takes_secrets=True,
             guards_calls=True,
         ),
-        Command(":provide", "NAME=MODULE:ATTR…", _setting(configuring.provide), guards_calls=True),
-        Command(":context", "KEY=VALUE…", _setting(configuring.context), takes_secrets=True),
-        Command(":profile", "[NAME]", _setting(configuring.profile), guards_calls=True),
+        Command(
+            ":provide", "NAME=MODULE:ATTR…", _with_words(configuring.provide), guards_calls=True
+        ),
+        Command(":context", "KEY=VALUE…", _with_words(configuring.context), takes_secrets=True),
+        Command(":profile", "[NAME]", _with_words(configuring.profile), guards_calls=True),
         Command(":timeout", "[SECONDS|off]", _timeout),
         Command(":reload", "", _reload),
         Command(":reset", "", _reset),

@@ -5,6 +5,7 @@ from typing import Any
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from aifn.console.console import Console
+from aifn.functions.wording import counted
 from aifn.host.hosted import HostedFunction
 from aifn.repl.asking import ask_for_arguments
 from aifn.repl.commands import execute
@@ -27,7 +28,7 @@ class Interactive:
         """Hold the session."""
         prompt = main_prompt(session, self._history, self._screen.keyboard)
         count = len(session.project.workspace.tools)
-        self._screen.note(f"{count} tool{'s' * (count != 1)}; :list shows them, and :help the rest")
+        self._screen.note(f"{counted(count, 'tool')}; :list shows them, and :help the rest")
         while not session.is_over:
             try:
                 with patch_stdout(raw=True):  # For what a tool's leftover tasks and threads print.

@@ -15,7 +15,6 @@ from aifn.functions.errors import AifnError
 from aifn.functions.wording import join
 from aifn.host import user_code
 from aifn.host.collecting import Tool
-from aifn.host.errors import TargetError
 from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
@@ -50,9 +49,7 @@ class Project:
         """Give the function that a name means. A whole target need not have been loaded."""
         self.refresh(name)
         if not self.workspace.known_as(name) and ("." in name or ":" in name):
-            found = self.workspace.host.targets.find(name)
-            if not found.is_single:
-                raise TargetError(f"{name} holds tools; :load it, or name one of them")
+            self.workspace.host.one_tool(name)
             name = self.load(name)[0].target
         return self.workspace.function(self.workspace.find(name))
 

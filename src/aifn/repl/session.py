@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -12,10 +13,13 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.functions.results.writer import any_to_json
 from aifn.host.hosted import HostedFunction
+from aifn.host.settings import Settings
 from aifn.repl.arguments import NO_RESULT, read_call
 from aifn.repl.project import Project
+from aifn.testing.outcomes import Outcome
 
 _T = TypeVar("_T")
+_MOST_KEPT = 50
 
 
 @dataclass
@@ -54,6 +58,8 @@ class Session:
         self.result: Any = NO_RESULT
         self.culprit: BaseException | None = None
         """The last exception from the user's code."""
+        self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
+        """The latest calls, with the settings of each."""
         self._last: Call | None = None
 
     def staged(self, job: Callable[[], _T]) -> _T:
@@ -84,7 +90,13 @@ class Session:
             arguments = self.audience.complete_call(function, self)
             function = self.function(name)  # There has been time to edit it.
         self._last = Call(function.target, arguments)
-        self.staged(lambda: self._invoke(function, arguments))
+        outcome = Outcome(function, arguments)
+        self.made.append((outcome, copy.deepcopy(self.project.workspace.host.settings)))
+        try:
+            self.staged(lambda: self._invoke(outcome))
+        except BaseException as error:
+            outcome.failure = self.console.failure_of(error)
+            raise
 
     def _read(
         self, text: str, function: HostedFunction, earlier: dict[str, Any] | None
@@ -92,15 +104,15 @@ class Session:
         with self.console.at_home():
             return read_call(text, function, self.result, earlier)
 
-    def _invoke(self, function: HostedFunction, arguments: dict[str, Any]) -> None:
-        console = self.console
+    def _invoke(self, outcome: Outcome) -> None:
+        console, function, arguments = self.console, outcome.function, outcome.arguments
         console.approve(function, arguments, self.approves_all)
         own = copy.deepcopy(arguments)  # A tool may change a list that it is given.
         with console.calling(function, self.timeout):
             start = time.perf_counter()
-            result = console.run(function.invoke(own, cancellation=console.cancellation))
+            result = console.run(console.invoke(function, own))
             seconds = time.perf_counter() - start
-        self.result = any_to_json(result, function.limits)
+        self.result = outcome.value = any_to_json(result, function.limits)
         self.audience.show_result(result, function, seconds)
 
     def failure_of(self, error: BaseException) -> Failure:

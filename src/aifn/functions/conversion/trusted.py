@@ -1,5 +1,6 @@
 """Converting a value that the host supplies, such as text from `--context` or the environment."""
 
+import abc
 from typing import Annotated, Any
 
 from pydantic.fields import FieldInfo
@@ -18,6 +19,14 @@ from aifn.functions.parameters import Parameter
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import type_name
+
+
+class Untyped(abc.ABC):
+    """A value whose meaning depends on its parameter's type, as an unquoted YAML scalar's does."""
+
+    @abc.abstractmethod
+    def typed_by(self, shape: Shape) -> Any:
+        """Give the JSON value that it is there."""
 
 
 class TrustedConverter:
@@ -41,7 +50,8 @@ class TrustedConverter:
     def convert(self, value: object) -> Any:
         """Give the value as the parameter's type."""
         shape = self._shape.child(self._name)
-        typed = repair(read_text(value, shape) if type(value) is str else value, shape)
+        value = read_text(value, shape) if type(value) is str else value
+        typed = repair(value.typed_by(shape) if isinstance(value, Untyped) else value, shape)
         try:
             return validate(self._validator, {self._name: typed}, Limits())[self._name]
         except Refused as refused:

@@ -18,7 +18,7 @@ _ALL_KINDS = ("null", "boolean", "number", "string", "array", "object")
 _FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Option:
     """One type with its constraints, or one listed value."""
 
@@ -52,20 +52,20 @@ class Document:
     def options(self, node: Node) -> list[Option]:
         """List what a node allows. What cannot be taken apart stays as a keyword of each option."""
         if id(node) not in self._options:  # The node is held, so that its id stays its own.
-            self._options[id(node)] = node, list(self._flatten(node, set()))
+            self._options[id(node)] = node, []  # For a reference that leads only to itself.
+            self._options[id(node)] = node, list(dict.fromkeys(self._flatten(node)))
         return self._options[id(node)][1]
 
-    def _flatten(self, node: Node, seen: set[int]) -> Iterator[Option]:
-        if node is False or id(node) in seen:
+    def _flatten(self, node: Node) -> Iterator[Option]:
+        if node is False:
             return
-        seen.add(id(node))
         node = {} if node is True else node
         keywords = node.keys() - NO_CONSTRAINT
         if keywords == {"$ref"} and (target := follow(node["$ref"], self.root)) is not None:
-            yield from self._flatten(target, seen)
+            yield from self.options(target)
         elif keywords == {"anyOf"} or (keywords == {"oneOf"} and "discriminator" in node):
             for member in node[keywords.pop()]:
-                yield from self._flatten(member, seen)
+                yield from self.options(member)
         elif "const" in node or "enum" in node:
             values = [node["const"]] if "const" in node else node["enum"]
             kept = (value for value in values if is_valid(value, node, self.root))

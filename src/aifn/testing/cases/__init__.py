@@ -1,0 +1,1 @@
+"""Calls that are kept as tests, in YAML files that people review and edit."""

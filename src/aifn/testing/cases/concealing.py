@@ -1,0 +1,122 @@
+"""Keeping secrets, and values from the environment, out of a file that will be committed."""
+
+import contextlib
+import itertools
+import os
+import re
+from typing import Any
+
+from aifn.console.preview import is_secret_name, looks_secret
+from aifn.functions import json_text
+from aifn.functions.errors import ArgumentError
+from aifn.functions.results.leaves import MASK
+from aifn.functions.shapes import Shape
+from aifn.functions.wording import Path, format_path
+from aifn.host.secrets import Secrets
+from aifn.testing.cases.rendering import Verbatim, from_environment
+from aifn.testing.cases.values import ANYTHING
+
+# Narrower than the names that are masked on a screen: a case fails until such a variable is set.
+_CREDENTIAL = re.compile(
+    r"passw(?:or)?d|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key"
+    r"|^(?:\w*?(?:access|auth|api|bearer|refresh|session)[_-]?)?token$",
+    re.IGNORECASE,
+)
+_SHORTEST_TO_RECOGNISE = 8
+
+
+class Concealer:
+    """Replaces values by `{env: NAME}`, and remembers them so as to know them in a result."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.unset: list[str] = []
+        """The variables that it had to make up."""
+        self.ignored: list[str] = []
+        """The places in a result where a secret had to be masked."""
+        self._secrets = secrets
+        for name, value in os.environ.items():
+            if is_secret_name(name) and len(value) >= _SHORTEST_TO_RECOGNISE and value[0] != "/":
+                secrets.add(value, f"${name}")
+
+    def setting(self, name: str, value: Any, shape: Shape = ANYTHING) -> Any:
+        """Give what to write for a bound value, or one in the context."""
+        text = _as_text(value)
+        holders = [variable for variable, held in os.environ.items() if held == text]
+        is_exported = len(text) >= _SHORTEST_TO_RECOGNISE or any(_is_like(h, name) for h in holders)
+        is_secret = is_secret_name(name) and not isinstance(value, bool)
+        if (holders and is_exported) or is_secret or shape.holds_secret:
+            return self._variable(name, text)
+        inner = _structure_in(text) if isinstance(value, str) else value
+        is_whole = self._holds_secret(text) or _has_credential(inner)
+        return self._variable(name, text) if is_whole else value
+
+    def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
+        """Give what to write for a call's arguments."""
+        if isinstance(value, dict) and not shape.is_secret:
+            shape = shape.narrowed_to(value)
+            return {k: self.arguments(item, shape.child(k), k) for k, item in value.items()}
+        if isinstance(value, list) and not shape.is_secret:
+            return [self.arguments(item, shape.child(i), name) for i, item in enumerate(value)]
+        if value is None or value == "":
+            return value
+        is_text = isinstance(value, str)
+        is_named = is_text and (_CREDENTIAL.search(name) or _has_credential(_structure_in(value)))
+        if shape.holds_secret or is_named or (is_text and self._holds_secret(value)):
+            return self._variable(name, _as_text(value))
+        return value
+
+    def result(self, value: Any, path: Path = ()) -> Any:
+        """Give what to write for a result."""
+        if isinstance(value, dict):
+            return {self._secrets.conceal(k): self.result(v, (*path, k)) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self.result(item, (*path, index)) for index, item in enumerate(value)]
+        origin = self._secrets.origins.get(_as_text(value), "")
+        if origin.startswith("$"):
+            return from_environment(origin[1:])
+        name = next((step for step in reversed(path) if isinstance(step, str)), "")
+        is_text = isinstance(value, str) and value not in ("", MASK)
+        if is_text and (self._holds_secret(value) or _CREDENTIAL.search(name)):
+            self.ignored.append(format_path(path))
+            return MASK
+        return value
+
+    def _holds_secret(self, text: str) -> bool:
+        return looks_secret(text) or self._secrets.conceal(text) != text
+
+    def _variable(self, name: str, text: str) -> Verbatim:
+        holders = [variable for variable, held in os.environ.items() if held == text]
+        if len(text) < _SHORTEST_TO_RECOGNISE:  # It may be the same by chance.
+            holders = [variable for variable in holders if _is_like(variable, name)]
+        known = self._secrets.origins.get(text, "")
+        variable = max(holders, key=lambda each: _is_like(each, name), default=None)
+        variable = variable or (known[1:] if known.startswith("$") else self._new_variable(name))
+        self._secrets.add(text, f"${variable}")
+        return from_environment(variable)
+
+    def _new_variable(self, name: str) -> str:
+        base = re.sub(r"^(?=\d|$)|[^A-Z0-9]+", "_", name.upper())
+        names = (base if number == 1 else f"{base}_{number}" for number in itertools.count(1))
+        self.unset.append(next(n for n in names if n not in os.environ and n not in self.unset))
+        return self.unset[-1]
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json_text.dumps_as_written(value)
+
+
+def _is_like(variable: str, name: str) -> bool:
+    return variable.lower().endswith(name.lower())
+
+
+def _structure_in(text: str) -> Any:
+    """Give the object or array that text spells, if it does."""
+    with contextlib.suppress(ArgumentError):
+        return json_text.parse(text) if text.lstrip()[:1] in ("{", "[") else None
+    return None
+
+
+def _has_credential(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_CREDENTIAL.search(key) or _has_credential(v) for key, v in value.items())
+    return any(map(_has_credential, value)) if isinstance(value, list) else looks_secret(value)

@@ -1,0 +1,137 @@
+"""The smallest edits that make a node stand for another value."""
+
+from typing import Any
+
+from aifn.functions.shapes import Shape
+from aifn.functions.wording import Path
+from aifn.testing.cases import rendering
+from aifn.testing.cases.concealing import Concealer
+from aifn.testing.cases.editing import Edit, column_of, end_of, end_of_line
+from aifn.testing.cases.matching import Matcher
+from aifn.testing.cases.nodes import Node
+from aifn.testing.cases.values import Values, variable_of
+
+
+class Patcher:
+    """Plans edits to one text. What still matches, or is ignored, stays as it was written."""
+
+    def __init__(self, text: str, matcher: Matcher, values: Values, concealer: Concealer) -> None:
+        self._text = text
+        self._matcher = matcher
+        self._values = values
+        self._concealer = concealer
+
+    def member(self, holder: Node, key: str, value: Any, shape: Shape, path: Path) -> list[Edit]:
+        """Bring the value under a key up to date."""
+        node = (holder.members or {})[key]
+        edits = self._within(node, value, shape, path)
+        return (
+            [self.replace(holder, key, None, self._written(value, shape, path))]
+            if edits is None
+            else edits
+        )
+
+    def _within(self, node: Node, value: Any, shape: Shape, path: Path) -> list[Edit] | None:
+        """Edit a node where it stands, or give `None` if it has to be written anew."""
+        if self._matcher.matches(self._values.of(node, shape), value, path):
+            return []
+        if node.members and isinstance(value, dict) and not variable_of(node, shape):
+            return self._mapping(node, node.members, value, shape.narrowed_to(value), path)
+        if node.items and isinstance(value, list) and value and not self._matcher.is_subset:
+            return self._sequence(node, node.items, value, shape, path)
+        if node.is_block or node.is_empty:
+            return None
+        return [self._in_line(node, value, shape, path)]
+
+    def _in_line(self, node: Node, value: Any, shape: Shape, path: Path) -> Edit:
+        line = rendering.on_one_line(self._written(value, shape, path))
+        return Edit(node.start, end_of(node, self._text), line)
+
+    def _mapping(
+        self, node: Node, members: dict[str, Node], value: Any, shape: Shape, path: Path
+    ) -> list[Edit] | None:
+        matters = {key for key in (*members, *value) if not self._matcher.ignores((*path, key))}
+        gone = [key for key in members if key not in value and key in matters]
+        new = [key for key in value if key not in members and key in matters]
+        if len(gone) == len(members):
+            return None
+        edits = [
+            e
+            for k in members
+            if k in value
+            for e in self.member(node, k, value[k], shape.child(k), (*path, k))
+        ]
+        spans = [(node.keys[key].start, end_of(members[key], self._text)) for key in members]
+        edits += self._removals(node, spans, [key in gone for key in members])
+        if new and not self._matcher.is_subset:
+            edits.append(
+                self.add(
+                    node, {k: self._written(value[k], shape.child(k), (*path, k)) for k in new}
+                )
+            )
+        return edits
+
+    def _sequence(
+        self, node: Node, items: list[Node], value: list[Any], shape: Shape, path: Path
+    ) -> list[Edit]:
+        edits = []
+        for index, (item, part) in enumerate(zip(items, value, strict=False)):
+            place = part, shape.child(index), (*path, index)
+            inner = self._within(item, *place)
+            edits += [self._in_line(item, *place)] if inner is None else inner
+        spans = [(item.start, end_of(item, self._text)) for item in items]
+        edits += self._removals(node, spans, [index >= len(value) for index in range(len(items))])
+        for index in range(len(items), len(value)):
+            written = self._written(value[index], shape.child(index), (*path, index))
+            line = (
+                rendering.item(written, column_of(node, self._text))
+                if node.is_block
+                else rendering.on_one_line(written)
+            )
+            edits.append(self._after_last(node, spans[-1][1], line))
+        return edits
+
+    def _removals(self, node: Node, spans: list[tuple[int, int]], gone: list[bool]) -> list[Edit]:
+        """Remove each part with the separator before it or, if it leads, the one after it."""
+        first_kept = gone.index(False)
+        edits = [Edit(spans[0][0], spans[first_kept][0], "")] * bool(first_kept)
+        for index in (index for index in range(first_kept, len(spans)) if gone[index]):
+            start, end = spans[index - 1][1], spans[index][1]
+            if node.is_block:
+                start, end = end_of_line(start, self._text), end_of_line(end, self._text)
+            edits.append(Edit(start, end, ""))
+        return edits
+
+    def add(self, holder: Node, members: dict[str, Any]) -> Edit:
+        """Add keys at the end of a mapping."""
+        end = max(
+            end_of(node, self._text)
+            for key, node in (holder.members or {}).items()
+            if key in holder.keys
+        )
+        if holder.is_block:
+            return self._after_last(
+                holder, end, rendering.members(members, column_of(holder, self._text))
+            )
+        return self._after_last(holder, end, rendering.on_one_line(members)[1:-1])
+
+    def _after_last(self, holder: Node, end: int, text: str) -> Edit:
+        if not holder.is_block:
+            return Edit(end, end, f", {text}")
+        end = end_of_line(end, self._text)
+        return Edit(end, end, f"\n{' ' * column_of(holder, self._text)}{text}")
+
+    def replace(self, holder: Node, key: str, new_key: str | None, value: Any) -> Edit:
+        """Write a key's value anew, under another key if one is given."""
+        written, end = holder.keys[key], end_of((holder.members or {})[key], self._text)
+        # A comment after the old value would become part of a block scalar.
+        is_free = holder.is_block and end == end_of_line(end, self._text) < len(self._text)
+        rest = (
+            rendering.after_key(value, written.column, key)
+            if is_free
+            else f": {rendering.on_one_line(value)}"
+        )
+        return Edit(written.start, end, (new_key or self._text[written.start : written.end]) + rest)
+
+    def _written(self, value: Any, shape: Shape, path: Path) -> Any:
+        return rendering.settled(self._concealer.result(value, path), shape)

@@ -1,0 +1,188 @@
+"""Keeping calls as a case, with all the settings that they were made under."""
+
+import copy
+import itertools
+import re
+import textwrap
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.output import make_way_for
+from aifn.console.preview import injected, looks_secret
+from aifn.functions.base import shape_of
+from aifn.functions.errors import ToolError
+from aifn.functions.results.leaves import MASK, SECRETS
+from aifn.functions.results.writer import any_to_json
+from aifn.functions.shapes import Shape
+from aifn.functions.wording import join
+from aifn.host.errors import summarize
+from aifn.host.hosted import HostedFunction
+from aifn.host.secrets import Secrets
+from aifn.host.settings import Settings
+from aifn.testing.cases import editing, rendering
+from aifn.testing.cases.concealing import Concealer
+from aifn.testing.cases.model import SUFFIXES, CaseFile, read_case_file, shown
+from aifn.testing.cases.values import ANYTHING, NUMBER
+from aifn.testing.outcomes import Outcome
+from aifn.testing.places import Place
+
+_LONGEST_NAME = 70
+
+
+class Saver:
+    """Adds cases to one file. It checks the file at once, while no call's outcome can be lost."""
+
+    def __init__(self, console: Console, path: Path) -> None:
+        self._console = console
+        self._path = console.folder / path.expanduser()
+        self._place = Place.of(self._path, console.folder)
+        make_way_for(self._path)
+        self._file = read_case_file(self._path)
+
+    def keep(
+        self,
+        call: Callable[[], Any],
+        function: HostedFunction,
+        arguments: dict[str, Any],
+        name: str | None,
+        timeout: float | None,
+    ) -> Any:
+        """Make a call and save it, also if it is refused or the tool raises."""
+        console, outcome = self._console, Outcome(function, copy.deepcopy(arguments))
+        try:
+            result = call()
+        except BaseException as error:
+            outcome.failure = console.failure_of(error)
+            if outcome.can_be_saved:
+                self.save([outcome], console.host.settings, name, timeout)
+            raise
+        outcome.value = any_to_json(result, function.limits)
+        try:
+            self.save([outcome], console.host.settings, name, timeout)
+        except Failure:
+            if not console.as_json:  # The tool has done its work, so its result must not be lost.
+                console.show(result, function)
+            raise
+        return result
+
+    def save(
+        self, outcomes: list[Outcome], settings: Settings, name: str | None, timeout: float | None
+    ) -> None:
+        """Add one case, with a step for each outcome, and say what the user has yet to do."""
+        concealer = Concealer(self._console.secrets)
+        in_force = self._in_force(settings, outcomes, concealer)
+        steps = [self._step(outcome, concealer) for outcome in outcomes]
+        case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
+        body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
+        rest = in_force | ({"timeout": rendering.Verbatim(f"{timeout:.12g}")} if timeout else {})
+        case |= rest | body if len(steps) > 1 else body | rest | steps[0]
+        editing.rewrite(self._path, lambda file: self._planned(file, case), self._file)
+        self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
+        for advice in self._advice(outcomes, concealer):
+            self._console.terminal.tell(advice, "note")
+
+    def _planned(self, file: CaseFile, case: dict[str, Any]) -> list[editing.Edit]:
+        taken, name = {each.name for each in file.cases}, case["name"]
+        names = (f"{name} ({number})" for number in range(2, len(taken) + 2))
+        case["name"] = next(each for each in itertools.chain([name], names) if each not in taken)
+        alone = editing.edited("", editing.appended(CaseFile(file.path, b""), case))
+        CaseFile(file.path, alone.encode())  # What could not be read back is not written.
+        return editing.appended(file, case)
+
+    def _step(self, outcome: Outcome, concealer: Concealer) -> dict[str, Any]:
+        shape = shape_of(outcome.function)
+        step: dict[str, Any] = {"tool": self._place.portable(outcome.function.target)}
+        if outcome.arguments:
+            step["args"] = rendering.settled(concealer.arguments(outcome.arguments, shape), shape)
+        concealer.ignored.clear()
+        step |= expectation_of(outcome, concealer, self._console.secrets)
+        return step | ({"ignore": list(concealer.ignored)} if concealer.ignored else {})
+
+    def _in_force(
+        self, settings: Settings, outcomes: list[Outcome], concealer: Concealer
+    ) -> dict[str, Any]:
+        """Give the settings that bear on these tools, the configured ones too: those may change."""
+        with self._console.at_home():
+            host = self._console.new_host(settings)
+            overrides = host.overrides_of(host.one_tool(o.function.target) for o in outcomes)
+        shapes, portable = _hidden_shapes(outcomes), self._place.portable
+
+        def conceal(name: str, value: Any) -> Any:
+            return concealer.setting(name, any_to_json(value), shapes.get(name, ANYTHING))
+
+        found = {
+            "profile": settings.profile,
+            "binder": settings.binders,
+            "arg-marshaller": settings.arg_marshaller,
+            "result-marshaller": settings.result_marshaller,
+            "plugin": [*map(portable, settings.plugins)],
+            "disable": settings.disabled,
+            "limit": settings.limits,
+            "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
+            "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
+            "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},
+        }
+        return {key: value for key, value in found.items() if value}
+
+    def _advice(self, outcomes: list[Outcome], concealer: Concealer) -> Iterable[str]:
+        if any(o.function.requires_approval and not o.is_refused for o in outcomes):
+            yield "approval is never saved; the case fails until you add `approve: true` to it"
+        if concealer.unset:
+            names = join(concealer.unset, "and")
+            yield f"secrets are never saved; the case fails until you set {names}"
+        if not self._path.name.endswith(SUFFIXES):
+            yield f"only files called *{SUFFIXES[0]} are found without being named"
+
+
+def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> dict[str, Any]:
+    """Give the key and value that expect this outcome. A call that hung has none."""
+    failure = outcome.failure
+    if failure is None or outcome.breaks_schema:
+        value = concealer.result(outcome.value)
+        if "" in concealer.ignored:  # It is one piece of text, of which only a part can be kept.
+            concealer.ignored.clear()
+            return {"contains": _longest_harmless_part(outcome.value, secrets)}
+        return {"returns": rendering.settled(value, outcome.result_shape)}
+    if failure.kind == "arguments":
+        paths = list(dict.fromkeys(problem.path for problem in failure.problems))
+        return {"refused": paths if len(paths) > 1 else paths[0]}
+    if failure.kind == "tool":  # Another exception's text is apt to differ from run to run.
+        is_told = isinstance(failure.culprit, ToolError)
+        text = f": {summarize(failure.culprit)}" if failure.culprit and is_told else ""
+        is_safe = secrets.conceal(text) == text and not looks_secret(text)
+        return {"raises": type(failure.culprit).__name__ + text * is_safe}
+    return {}
+
+
+def _longest_harmless_part(text: str, secrets: Secrets) -> str:
+    parts = re.split(rf"{re.escape(MASK)}|\n", secrets.conceal(text))
+    return max((part for part in parts if not looks_secret(part)), key=len, default="")
+
+
+def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:
+    """Mark the hidden parameters of a secret type, by their names and their context keys."""
+    names = []
+    for binding in (b for outcome in outcomes for b in injected(outcome.function).values()):
+        kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
+        if isinstance(kind, type) and issubclass(kind, SECRETS):
+            names += [binding.parameter.name, getattr(binding.source, "key", None)]
+    return {name: Shape.of({"writeOnly": True}) for name in names if name}
+
+
+def _unquoted(value: Any) -> Any:
+    """The context is text whichever way it is written, so a number there needs no quotes."""
+    return (
+        rendering.Verbatim(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
+    )
+
+
+def _name_for(outcome: Outcome, step: dict[str, Any]) -> str:
+    given = step.get("args", {}).items()
+    words = [f"{k}={v}" for k, v in given if isinstance(v, str | int | float) and len(str(v)) < 30]
+    return textwrap.shorten(
+        " ".join([outcome.function.name, *words]), _LONGEST_NAME, placeholder=" …"
+    )

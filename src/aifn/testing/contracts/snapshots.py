@@ -1,0 +1,123 @@
+"""The file that holds a contract, and taking today's tools in the way that it was taken."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.functions import json_text
+from aifn.functions.errors import AifnError, ArgumentError
+from aifn.host.errors import TargetError
+from aifn.host.host import Host, unwrap
+from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
+from aifn.testing.places import Place
+
+VERSION = 1
+
+_KEPT_FLAGS = ("profile", "binder", "result_marshaller", "plugin", "disable")
+_TERMS: dict[str, Any] = {
+    "name": str,
+    "description": str,
+    "parameters": dict,
+    "returns": dict | None,
+    "read_only": bool,
+    "requires_approval": bool,
+}
+
+
+def take_snapshot(console: Console, targets: list[str], file: Path | None) -> dict[str, Any]:
+    """Describe tools, with the flags that bear on their schemas. No bound value is kept."""
+    place = Place.of(file or Path("contract.json"), console.folder)
+    flags = place.portable_flags(console.flags)
+    with contextlib.chdir(place.root):
+        host = console.new_host(place.settings(flags))
+        named = [place.portable(target) for target in targets] or [
+            *map(place.portable, host.settings.tools)
+        ]
+        if not named:
+            raise Failure("usage", "name the tools to take, or set `tools` in [tool.aifn]")
+        tools = {
+            each.tool.target: terms_of(unwrap(each)) for each in host.build(host.tools_of(named))
+        }
+    settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
+    hidden = sorted([*flags.get("bind", ()), *flags.get("provide", ())])
+    return {
+        "version": VERSION,
+        "targets": sorted(set(named)),
+        "settings": settings | ({"hidden": hidden} if hidden else {}),
+        "tools": dict(sorted(tools.items())),
+    }
+
+
+def read_snapshot(file: Path) -> dict[str, Any]:
+    """Read a contract, or raise the `Failure` that says what is wrong with it."""
+    try:
+        text = json_text.decode(file.read_bytes())
+        json_text.parse(text, refuse_duplicates=True)
+    except (OSError, ArgumentError) as error:
+        raise Failure("usage", f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
+    snapshot = json.loads(text)
+    if isinstance(snapshot, dict) and snapshot.get("version", VERSION) != VERSION:
+        fault = f"version {snapshot['version']} is unknown; this aifn reads version {VERSION}"
+        raise Failure("configuration", f"{file}: {fault}")
+    if not _is_whole(snapshot):
+        raise Failure("configuration", f"{file} is not a contract as aifn snapshot writes one")
+    return dict(snapshot)
+
+
+def _is_whole(snapshot: Any) -> bool:
+    match snapshot:
+        case {
+            "version": int(),
+            "targets": [_, *_] as targets,
+            "settings": {**settings},
+            "tools": {**tools},
+        }:
+            hidden = settings.get("hidden", [])
+            names = [*targets, *hidden] if isinstance(hidden, list) else [None]
+            return all(isinstance(name, str) for name in names) and all(
+                map(_are_terms, tools.values())
+            )
+    return False
+
+
+def _are_terms(terms: Any) -> bool:
+    return isinstance(terms, dict) and all(
+        k in terms and isinstance(terms[k], t) for k, t in _TERMS.items()
+    )
+
+
+def changes_since(console: Console, file: Path) -> list[Change]:
+    """Compare today's tools with a contract."""
+    snapshot, place = read_snapshot(file), Place.of(file, console.folder)
+    settings = {key.replace("-", "_"): value for key, value in snapshot["settings"].items()}
+    flags = place.portable_flags(console.flags)
+    # Nothing is called, so any object will do to hide a parameter.
+    hidden = {
+        name: object() for name in settings.pop("hidden", ()) if name not in flags.get("bind", ())
+    }
+    given = settings | flags | {"provide": hidden | flags.get("provide", {})}
+    with contextlib.chdir(place.root):
+        host = console.new_host(place.settings(given))
+        today, faults = _terms_today(host, [*map(place.found, snapshot["targets"])], flags, console)
+    old = {target: terms for target, terms in snapshot["tools"].items() if target not in faults}
+    broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
+    return broken + changes_between(old, json.loads(json_text.dumps(today)))
+
+
+def _terms_today(
+    host: Host, targets: list[str], flags: Mapping[str, Any], console: Console
+) -> tuple[dict[str, Terms], dict[str, AifnError]]:
+    tools = []
+    for target in targets:
+        try:
+            tools += host.tools_of([target])
+        except TargetError as error:  # Its tools are gone, and will be reported so.
+            console.warn(str(error))
+    host.check_overrides(tools, only=[*flags.get("bind", ()), *flags.get("provide", ())])
+    outcomes = {tool.target: host.build_one(tool).outcome for tool in tools}
+    faults = {target: each for target, each in outcomes.items() if isinstance(each, AifnError)}
+    return {t: terms_of(f) for t, f in outcomes.items() if not isinstance(f, AifnError)}, faults

@@ -1,0 +1,1 @@
+"""Generated calls that look for crashes, hangs and results that break their schema."""

@@ -1,0 +1,184 @@
+"""One run of `aifn fuzz`: choosing the tools, calling them, and telling what was found."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.progress import Progress
+from aifn.console.terminal import as_text
+from aifn.functions.errors import AifnError, Problem
+from aifn.functions.wording import counted, join
+from aifn.host.host import unwrap
+from aifn.host.hosted import HostedFunction
+from aifn.host.settings import Settings
+from aifn.host.user_code import forget_users_modules
+from aifn.testing.cases.reports import explanation
+from aifn.testing.cases.saving import Saver
+from aifn.testing.fuzzing.pasting import command_for
+from aifn.testing.fuzzing.search import Report, search
+from aifn.testing.outcomes import Caller, Outcome
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How far a search goes."""
+
+    examples: int
+    timeout: float
+    seed: int
+
+
+class Campaign:
+    """Gives each call new instances and services, so that its command repeats it."""
+
+    def __init__(self, console: Console, target: str, bounds: Bounds) -> None:
+        self._console = console
+        self._target = target
+        self._bounds = bounds
+        self._caller = Caller(console)
+        self._load()
+
+    def _load(self) -> None:
+        with self._console.at_home():
+            self._host = self._console.new_host(Settings.load(**self._console.flags))
+            found = self._host.targets.find(self._target)
+        self._is_single = found.is_single
+        self._built = {each.tool.target: each for each in self._host.build(found.tools)}
+
+    def choose(self, yes: bool) -> list[str]:
+        """Give the tools that may be called: the read-only ones, or one that the user agrees to."""
+        built = self._built.values()
+        functions = [
+            unwrap(b) for b in built if self._is_single or not isinstance(b.outcome, AifnError)
+        ]
+        safe = [f.target for f in functions if f.read_only and not f.requires_approval]
+        if self._is_single and not safe:
+            self._confirm(functions[0], yes)
+            return [functions[0].target]
+        hint = "mark them @aifn.tool(read_only=True), or name one and confirm"
+        if not safe:
+            raise Failure("approval", f"no tool of {self._target} is marked read-only; {hint}")
+        if skipped := [target for target in self._built if target not in safe]:
+            self._console.terminal.note(
+                f"left out, as not known to be harmless: {join(skipped, 'and')}"
+            )
+        return safe
+
+    def _confirm(self, function: HostedFunction, yes: bool) -> None:
+        why = "requires approval" if function.requires_approval else "is not marked read-only"
+        warning = f"{function.target} {why}, and fuzzing calls it many times with made-up arguments"
+        terminal = self._console.terminal
+        if not yes and not terminal.is_interactive:
+            raise Failure("approval", f"{warning}; pass --yes to agree")
+        if not yes and terminal.ask(as_text(f"{warning}. Go on? [y/N] ")).strip().lower() not in (
+            "y",
+            "yes",
+        ):
+            raise Failure("approval", f"{function.target} was not called")
+
+    def run(self, targets: list[str], saver: Saver | None) -> int:
+        """Fuzz the tools, and give the exit code."""
+        rows, problems = [], []
+        for target in targets:
+            report = self._fuzz(target)
+            rows.append(self._row(target, report))
+            problems += [Problem(target, each["error"]["message"]) for each in rows[-1]["findings"]]
+            problems += [Problem(target, "no call reached it")] * (not report.reached)
+            self._show(target, report)
+            if saver and report.findings:
+                self._console.stage.run(functools.partial(self._save, report, saver))
+        failures = [Failure("check", "fuzzing found faults", problems)] * bool(problems)
+        return self._console.conclude(rows, failures * self._console.as_json) or bool(problems)
+
+    def _fuzz(self, target: str) -> Report:
+        bounds = self._bounds
+        progress = Progress(self._console, bounds.examples)
+        with _last_words() as say:
+
+            def call(arguments: dict[str, Any]) -> Outcome:
+                command = command_for(target, arguments, self._console.flags)
+                say(f"The process ended in this call: {command}")
+                with progress.showing(target):
+                    return self._call(target, arguments)
+
+            return search(
+                unwrap(self._built[target]).json_schema, call, bounds.examples, bounds.seed
+            )
+
+    def _call(self, target: str, arguments: dict[str, Any]) -> Outcome:
+        stage = self._console.stage
+        function, host = unwrap(self._built[target]), self._host
+
+        def call() -> Outcome:
+            host.start_afresh({})
+            return self._caller.call(function, arguments, self._bounds.timeout, host)
+
+        try:
+            return stage.run(call)
+        except (AifnError, KeyboardInterrupt) as error:
+            if host.worker is not stage.worker:  # It was abandoned, with its thread.
+                forget_users_modules()
+                stage.run(self._load)
+            return Outcome(function, arguments, failure=self._console.failure_of(error))
+
+    def _command(self, outcome: Outcome) -> str:
+        flags = {
+            **self._console.flags,
+            **({"timeout": f"{self._bounds.timeout:g}"} if outcome.has_hung else {}),
+        }
+        return command_for(outcome.function.target, outcome.arguments, flags)
+
+    def _row(self, target: str, report: Report) -> dict[str, Any]:
+        findings = [
+            {"arguments": o.arguments, "error": o.failure.to_json(), "command": self._command(o)}
+            for o in report.findings.values()
+            if o.failure
+        ]
+        return {
+            "tool": target,
+            "calls": report.calls,
+            "reached": report.reached,
+            "findings": findings,
+        }
+
+    def _show(self, target: str, report: Report) -> None:
+        count = len(report.findings)
+        found = counted(count, "finding")
+        lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
+        if not report.reached:
+            lines.append(textwrap.indent(f"Nothing was tested, since {report.obstacle}", "  "))
+        for outcome in report.findings.values():
+            details = textwrap.indent(explanation(outcome.failure), "  ") if outcome.failure else ""
+            lines += ["", details, f"  {self._command(outcome)}"]
+        if not self._console.as_json:
+            self._console.terminal.print_text(as_text("\n".join(lines) + "\n\n" * bool(count)))
+
+    def _save(self, report: Report, saver: Saver) -> None:
+        for outcome in report.findings.values():
+            timeout = self._bounds.timeout if outcome.has_hung else None
+            saver.save([outcome], self._host.settings, None, timeout)
+        hint = "once the tool is mended, aifn test --update records its new answer"
+        self._console.terminal.tell(f"a saved finding records what happens today; {hint}", "note")
+
+
+@contextlib.contextmanager
+def _last_words() -> Iterator[Callable[[str], object]]:
+    """Have another process print the last line that it is told, should this one die."""
+    if os.name != "posix":
+        yield lambda _: None
+        return
+    script = 'words=$(tail -n 1); [ -z "$words" ] || printf "%s\\n" "$words" >&2'
+    with subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, bufsize=0) as witness:
+        assert witness.stdin is not None
+        write = witness.stdin.write
+        try:
+            yield lambda line: write(f"{as_text(line)}\n".encode())
+        finally:
+            write(b"\n")

@@ -1,0 +1,93 @@
+"""`aifn fuzz`."""
+
+import subprocess
+
+import pytest
+
+from support import AIFN
+
+TOOLS = """
+import datetime, decimal, os, time, uuid
+from typing import Annotated
+from pydantic import AfterValidator, BaseModel, Field
+import aifn
+
+harmless = aifn.tool(read_only=True)
+
+@harmless
+def share(total: int, people: Annotated[int, Field(ge=0)]) -> int: return total // people
+@harmless
+def polite(n: int): raise aifn.ToolError("no")
+@harmless
+def count(n: int) -> Annotated[int, Field(le=9)]: return n
+@aifn.tool
+def wipe(n: int): open("wiped", "w").close()
+
+def hang(n: Annotated[int, Field(ge=0, le=1)]): time.sleep(600 * n)
+def crash(n: int): os._exit(9)
+def never(value): raise ValueError
+def picky(n: Annotated[int, AfterValidator(never)]): ...
+
+class Tree(BaseModel):
+    kids: list["Tree"]
+def deep(tree: Tree): assert not any(kid.kids for kid in tree.kids)
+def awkward(
+    pair: tuple[int, str], id: uuid.UUID, data: bytes, span: datetime.timedelta,
+    at: datetime.datetime, day: datetime.date, tree: Tree, scores: dict[str, float],
+): ...
+"""
+
+
+@pytest.fixture
+def tools(project):
+    project.write("tools.py", TOOLS)
+    project.env["XDG_CACHE_HOME"] = str(project.root.parent / "cache")
+    return project
+
+
+def test_only_read_only_tools_are_called_and_each_finding_is_small(tools):
+    run = tools.run("fuzz", "tools", "--json", "--save", "found.aifn.yaml")
+    rows = {row["tool"]: row["findings"] for row in run.json["result"]}
+    assert (run.code, list(rows)) == (1, ["tools.share", "tools.polite", "tools.count"])
+    assert [[each["arguments"] for each in found] for found in rows.values()] == [
+        [{"total": 0, "people": 0}],
+        [],
+        [{"n": 10}],
+    ]
+    assert not (tools.root / "wiped").exists()
+    assert not (tools.root / ".hypothesis").exists()
+    command = rows["tools.share"][0]["command"].replace("aifn", AIFN, 1)
+    pasted = subprocess.run(command, shell=True, cwd=tools.root, capture_output=True, text=True)
+    assert "ZeroDivisionError" in pasted.stderr
+    assert tools.run("test").out.endswith("1 failed, 1 passed\n")
+
+
+def test_another_tool_is_called_only_when_it_is_named_and_agreed_to(tools):
+    assert tools.run("fuzz", "tools.wipe").code == 2
+    assert not (tools.root / "wiped").exists()
+    run = tools.run("fuzz", "tools.wipe", "--yes", "--examples", "7")
+    assert (run.code, run.out) == (0, "tools.wipe: 7 of 7 calls reached the tool; 0 findings\n")
+
+
+def test_a_hang_is_a_finding(tools):
+    run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2")
+    assert (run.code, "aifn invoke tools.hang n:=1 --timeout 0.2" in run.out) == (1, True)
+
+
+def test_a_call_that_kills_the_process_is_still_told(tools):
+    assert (
+        "in this call: aifn invoke tools.crash n:=0" in tools.run("fuzz", "tools.crash", "-y").err
+    )
+
+
+def test_it_fails_if_no_call_reached_the_tool(tools):
+    run = tools.run("fuzz", "tools.picky", "--yes", "--examples", "5")
+    assert (run.code, "0 of 5 calls reached the tool" in run.out) == (1, True)
+
+
+def test_tuples_formats_and_recursion_are_generated_and_the_run_is_seeded(tools):
+    [row] = tools.run("fuzz", "tools.awkward", "--yes", "--examples=30", "--json").json["result"]
+    assert (row["calls"], row["reached"]) == (30, 30)
+    first, second = (tools.run("fuzz", "tools.deep", "--yes").out for _ in range(2))
+    assert first == second
+    assert """'tree:={"kids":[{"kids":[{"kids":[]}]}]}'""" in first
