@@ -1,5 +1,6 @@
 """`aifn invoke`."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +11,11 @@ from aifn.cli.shared import AsJson, Save, Timeout, Yes
 from aifn.console import output as files
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.items import apply_items
 from aifn.console.preview import preview
-from aifn.console.reading import read_arguments
+from aifn.console.request import Request
 from aifn.console.stopping import checked_timeout
-from aifn.functions.base import shape_of
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.wording import join
-from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 
 
@@ -42,6 +40,18 @@ def invoke(
         list[str] | None,
         typer.Option(metavar="FILE", help="Read the arguments from a JSON file, or - for stdin."),
     ] = None,
+    call: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Run a tool call pasted from a provider's log, or - for stdin."
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take the arguments in this dialect's form.")
+    ] = None,
+    reply: Annotated[
+        bool, typer.Option("--reply", help="With --call, print the provider's result message.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what the tool would be given; call nothing.")
     ] = False,
@@ -60,35 +70,51 @@ def invoke(
 ) -> None:
     """Call a tool, and print its result."""
     checked_timeout(timeout)
-    if args and len(args) > 1:
-        raise Failure("usage", "--args is given twice; it takes one file")
-    if (save and dry_run) or (name and not save):
-        raise Failure("usage", "--save keeps a call that is made, and --name names it")
-    function = unwrap(console.host.build([console.host.one_tool(target)])[0])
-    with console.at_home():
-        arguments = read_arguments(args[0], function.limits) if args else {}
-        apply_items(arguments, items or (), shape_of(function), function.limits)
-        if output and not dry_run:
-            files.check_writable(output)
-    if dry_run:
-        console.show(preview(function, arguments))
-        return
+    _refuse_clashes(
+        {
+            "the arguments come from one file, by --args or --call": len(args or ()) + bool(call)
+            > 1,
+            "--save keeps a call that is made, and --name names it": (save and dry_run)
+            or (name and not save),
+            "--reply answers a --call, on standard output": reply
+            and (not call or output or dry_run),
+        }
+    )
+    request = Request(console, target, dialect, call)
+    function = request.function
+    with request.explaining_failure(as_reply=reply):
+        arguments = request.arguments(args[0] if args else None, items or [])
+        if dry_run:
+            console.show(preview(function, arguments))
+            return
+        if output:
+            files.check_writable(console.folder / output)
+        make_call = functools.partial(_call, console, function, arguments, timeout, yes)
+        if save:
+            from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
 
-    def call() -> Any:
-        console.approve(function, arguments, yes)
-        with console.calling(function, timeout):
-            return console.run(console.invoke(function, arguments, closing=console.host))
-
-    if save:
-        from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
-
-        result = Saver(console, save).keep(call, function, arguments, name, timeout)
-    else:
-        result = call()
+            result = Saver(console, save).keep(make_call, function, arguments, name, timeout)
+        else:
+            result = make_call()
     if output:
         _write(console, result, function, output)
+    elif reply:
+        request.show_reply(result)
     else:
         console.show(result, function)
+
+
+def _refuse_clashes(rules: dict[str, object]) -> None:
+    for message in (message for message, is_broken in rules.items() if is_broken):
+        raise Failure("usage", message)
+
+
+def _call(
+    console: Console, function: HostedFunction, arguments: Any, timeout: float | None, yes: bool
+) -> Any:
+    console.approve(function, arguments, yes)
+    with console.calling(function, timeout):
+        return console.run(console.invoke(function, arguments, closing=console.host))
 
 
 def _write(console: Console, result: Any, function: HostedFunction, path: Path) -> None:

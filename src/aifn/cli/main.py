@@ -8,6 +8,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from aifn.cli import testing
+from aifn.cli.check import check
 from aifn.cli.invoke import invoke
 from aifn.cli.listing import list_tools
 from aifn.cli.new_plugin import new_plugin
@@ -25,6 +26,7 @@ BUILT_IN: dict[str, Callable[..., object]] = {
     "schema": schema,
     "invoke": invoke,
     "repl": repl,
+    "check": check,
     "test": testing.test,
     "snapshot": testing.snapshot,
     "diff": testing.diff,

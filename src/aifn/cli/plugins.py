@@ -21,6 +21,7 @@ def plugins(console: Console, as_json: AsJson = False) -> None:
     # Whatever can be tried without a tool is tried first, so that the states are true.
     host.installed_tools()
     offers = {kind: offers_of(host.plugins, hook) for kind, hook in HOOKS_BY_KIND.items()}
+    offers["dialect"] = offers_of(host.plugins, "aifn_dialects")
     offers["command"] = offers_of(host.plugins, "aifn_commands")
     strategies = [
         _strategy(kind, offer, rivals, host)

@@ -8,9 +8,8 @@ from aifn.cli.completion import complete_target
 from aifn.cli.shared import AsJson
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.listing import declaration
-from aifn.functions.base import AIFunction
-from aifn.functions.errors import Problem
+from aifn.console.listing import describer
+from aifn.functions.errors import AifnError, Problem
 from aifn.host.host import unwrap
 
 
@@ -23,18 +22,25 @@ def schema(
             autocompletion=complete_target,
         ),
     ],
+    dialect: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print a provider's payload, such as openai-strict."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print what a model is told about a tool."""
+    describe = describer(console.host, dialect)
     found = console.host.targets.find(target)
     built = console.host.build(found.tools)
     if found.is_single:
-        console.show(declaration(unwrap(built[0])))
+        console.show(describe(unwrap(built[0])))
         return
-    good = [declaration(each.outcome) for each in built if isinstance(each.outcome, AIFunction)]
-    bad = [
-        Problem(b.tool.target, str(b.outcome)) for b in built if isinstance(b.outcome, Exception)
-    ]
+    good, bad = [], []
+    for each in built:
+        try:
+            good.append(describe(unwrap(each)))
+        except AifnError as error:
+            bad.append(Problem(each.tool.target, str(error)))
     if not (bad and as_json):
         console.show(good)
     if bad:

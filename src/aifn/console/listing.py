@@ -1,12 +1,14 @@
 """Describing tools: as a model is told of them, and in a listing."""
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from aifn.console.preview import injected, origin
 from aifn.console.tables import cell
 from aifn.functions.base import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
-from aifn.host.host import Built
+from aifn.host.host import Built, Host
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -21,6 +23,13 @@ def declaration(function: AIFunctionDeclaration) -> dict[str, Any]:
         "parameters": function.json_schema,
         "returns": function.return_json_schema,
     }
+
+
+def describer(host: Host, dialect: str | None) -> Callable[[AIFunctionDeclaration], Any]:
+    """Give the way to describe a tool: aifn's own, or as a provider's payload."""
+    if dialect is None:
+        return declaration
+    return functools.partial(host.dialects.get(dialect), ignore=host.dialects.ignored())
 
 
 def row_of(built: Built) -> dict[str, Any]:

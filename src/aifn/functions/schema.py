@@ -21,12 +21,22 @@ from aifn.functions.shapes import JsonSchema, Shape
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
 
-SUBSCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+SUBSCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 SUBSCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
 SUBSCHEMAS = (
     "items", "additionalProperties", "propertyNames", "contains", "contentSchema",
     "not", "if", "then", "else",
 )  # fmt: skip
+
+_DECIMAL_KEYWORDS = {"decimal_places": "decimalPlaces", "max_digits": "maxDigits"}
+_TEMPORAL_KEYWORDS = {
+    "ge": "formatMinimum",
+    "gt": "formatExclusiveMinimum",
+    "le": "formatMaximum",
+    "lt": "formatExclusiveMaximum",
+    "now_op": "pastOrFuture",
+    "tz_constraint": "timezone",
+}
 
 Transform = Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
 
@@ -111,6 +121,33 @@ class _Generator(GenerateJsonSchema):
         described = super().decimal_schema(schema)
         for member in described.get("anyOf", [described]):
             member.pop("pattern", None)
+        return self._with_unstated(schema, described, _DECIMAL_KEYWORDS)
+
+    def date_schema(self, schema: Any) -> JsonSchema:
+        return self._with_unstated(schema, super().date_schema(schema), _TEMPORAL_KEYWORDS)
+
+    def time_schema(self, schema: Any) -> JsonSchema:
+        return self._with_unstated(schema, super().time_schema(schema), _TEMPORAL_KEYWORDS)
+
+    def datetime_schema(self, schema: Any) -> JsonSchema:
+        return self._with_unstated(schema, super().datetime_schema(schema), _TEMPORAL_KEYWORDS)
+
+    def timedelta_schema(self, schema: Any) -> JsonSchema:
+        return self._with_unstated(schema, super().timedelta_schema(schema), _TEMPORAL_KEYWORDS)
+
+    def _with_unstated(
+        self, node: Node, described: JsonSchema, keywords: dict[str, str]
+    ) -> JsonSchema:
+        """State the constraints that JSON Schema has no word for, since a call must meet them."""
+        kept = keywords.keys() & node.keys() if self.mode == "validation" else ()
+        return described | {
+            keywords[key]: any_to_json(node[key]) for key in keywords if key in kept
+        }
+
+    def dict_schema(self, schema: Any) -> JsonSchema:
+        described = super().dict_schema(schema)
+        if self.mode == "validation" and schema.get("keys_schema", {}).get("type") == "int":
+            described.setdefault("propertyNames", {"pattern": "^-?[0-9]+$"})
         return described
 
     def bytes_schema(self, schema: Any) -> JsonSchema:

@@ -40,7 +40,7 @@ class Shape:
     """
 
     def __init__(self, nodes: Iterable[JsonSchema | bool], root: JsonSchema) -> None:
-        self._root = root
+        self.root = root
         self._children: dict[object, Shape] = {}
         self._narrowings: dict[tuple[int, ...], Shape] = {}
         seen: set[str] = set()
@@ -57,7 +57,7 @@ class Shape:
         elif "$ref" in node:
             if node["$ref"] not in seen:
                 seen.add(node["$ref"])
-                target = follow(node["$ref"], self._root)
+                target = follow(node["$ref"], self.root)
                 yield from self._flatten(True if target is None else target, seen)
         elif "type" not in node and (members := node.get("anyOf") or node.get("oneOf")):
             for member in members:
@@ -116,7 +116,7 @@ class Shape:
                     return True
                 pending += node.values()
                 if isinstance(reference := node.get("$ref"), str):
-                    pending.append(follow(reference, self._root))
+                    pending.append(follow(reference, self.root))
             elif isinstance(node, list):
                 pending += node
         return False
@@ -131,7 +131,7 @@ class Shape:
         slot = self._slot(step)
         if slot not in self._children:
             nodes = [child for node in self.alternatives for child in _children(node, step)]
-            self._children[slot] = Shape(nodes, self._root)
+            self._children[slot] = Shape(nodes, self.root)
         return self._children[slot]
 
     def _slot(self, step: str | int) -> object:
@@ -163,7 +163,7 @@ class Shape:
         fewest = min(faults.values(), default=None)
         kept = tuple(index for index, count in faults.items() if count == fewest)
         if kept and kept not in self._narrowings:
-            self._narrowings[kept] = Shape([self.alternatives[i] for i in kept], self._root)
+            self._narrowings[kept] = Shape([self.alternatives[i] for i in kept], self.root)
         return self._narrowings.get(kept, self)
 
     def _count_faults(self, node: JsonSchema, value: Mapping[str, Any]) -> tuple[int, int]:

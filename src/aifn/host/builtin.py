@@ -1,6 +1,6 @@
 """aifn's own strategies, offered through the hooks that any plugin has."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from aifn.functions.base import AIFunctionDeclaration
@@ -32,6 +32,13 @@ def aifn_arg_marshallers() -> Mapping[str, ArgumentMarshaller]:
 @hookimpl
 def aifn_result_marshallers() -> Mapping[str, ResultMarshaller]:
     return {"json": as_json}
+
+
+@hookimpl
+def aifn_dialects() -> Mapping[str, Callable[..., object]]:
+    from aifn.dialects import BUILT_IN  # Most commands have no use for them.
+
+    return BUILT_IN
 
 
 def strict(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:

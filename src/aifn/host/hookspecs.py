@@ -108,6 +108,16 @@ def aifn_adapt_tool(tool: object, config: Mapping[str, Any]) -> object | None:
 
 
 @hookspec
+def aifn_dialects(config: Mapping[str, Any]) -> Mapping[str, Callable[..., object]]:
+    """Return dialects by the names that `--dialect` takes.
+
+    Each is an `aifn.dialects.Dialect`, or simply a function from an `AIFunctionDeclaration` to its
+    payload. `aifn check` uses one only when it is named.
+    """
+    raise NotImplementedError
+
+
+@hookspec
 def aifn_commands(config: Mapping[str, Any]) -> Mapping[str, Callable[..., object]]:
     """Return commands by name. Each is a function, sync or async, as Typer takes them.
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from aifn.functions.base import AIFunction
 from aifn.functions.errors import AifnError, BindingError
@@ -25,6 +25,9 @@ from aifn.host.revising import can_go_on
 from aifn.host.secrets import Secrets
 from aifn.host.settings import Override, Settings, check_plugin_tables
 from aifn.host.targets import Targets
+
+if TYPE_CHECKING:
+    from aifn.host.dialects import Dialects
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,13 @@ class Host:
         return Builder(
             self.settings, self.plugins, self._overrides, lambda: self.worker, self.secrets
         )
+
+    @cached_property
+    def dialects(self) -> "Dialects":
+        """The built-in dialects and the plugins'. `host.dialects.get(name)` gives one."""
+        from aifn.host.dialects import Dialects  # Most commands have no use for them.
+
+        return Dialects(self.plugins, self.settings)
 
     def functions(self, *targets: str) -> list[AIFunction]:
         """Build every tool of these targets; with none, of `tools`, or else of all namespaces.

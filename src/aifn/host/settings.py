@@ -18,6 +18,7 @@ from aifn.host.errors import ConfigurationError
 _LISTS = ("tools", "binder", "plugin", "disable")
 _TABLES = ("bind", "provide", "context", "limit")
 _NAMES = ("arg-marshaller", "result-marshaller")
+CHECK_TABLE = "check"
 KEYS = (*_LISTS, *_TABLES, *_NAMES)
 
 
@@ -224,8 +225,8 @@ class _Layer:
 
 def check_plugin_tables(settings: Settings, plugin_names: list[str]) -> None:
     """Refuse a table that belongs to no plugin, since it is most likely a misspelt setting."""
-    for name in settings.plugin_tables.keys() - set(plugin_names):
-        hint = did_you_mean(name, [*KEYS, "profiles", *plugin_names])
+    for name in settings.plugin_tables.keys() - {CHECK_TABLE, *plugin_names}:
+        hint = did_you_mean(name, [*KEYS, "profiles", CHECK_TABLE, *plugin_names])
         raise ConfigurationError(
             f"{name!r} in [tool.aifn] is neither a setting nor the name of a plugin{hint}"
         )

@@ -45,8 +45,9 @@ class Offer:
 
     @property
     def summary(self) -> str:
-        """The first line of its docstring."""
-        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+        """The first line of its `summary` or its docstring."""
+        text = getattr(self.function, "summary", None) or inspect.getdoc(self.function) or ""
+        return text.partition("\n")[0]
 
 
 def offers_of(plugins: Plugins, hook: str, service_types: list[Any] | None = None) -> list[Offer]:

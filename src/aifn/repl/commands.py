@@ -2,11 +2,12 @@
 
 import inspect
 import pdb
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from aifn.console.failures import Failure
-from aifn.console.listing import declaration, entry_of, row_of
+from aifn.console.listing import describer, entry_of, row_of
 from aifn.console.stopping import checked_timeout
 from aifn.console.tables import cell, table
 from aifn.functions.wording import did_you_mean, join
@@ -73,9 +74,11 @@ def _list(session: Session, text: str) -> None:
 
 
 def _schema(session: Session, text: str) -> None:
-    """Show what a model is told about a tool."""
-    function = session.function(*_values(text, 1, 1))
-    session.console.terminal.print_json(session.staged(lambda: declaration(function)))
+    """Show what a model is told about a tool, or a provider's payload."""
+    words = _values(re.sub(r"--dialect[= ]", "", text), 1, 2)
+    function, host = session.function(words[0]), session.project.workspace.host
+    dialect = words[1] if words[1:] else None
+    session.console.terminal.print_json(session.staged(lambda: describer(host, dialect)(function)))
 
 
 def _load(session: Session, text: str) -> None:
@@ -154,7 +157,7 @@ COMMANDS = {
     command.name: command
     for command in (
         Command(":list", "[TEXT]", _list),
-        Command(":schema", "TOOL", _schema),
+        Command(":schema", "TOOL [DIALECT]", _schema),
         Command(":load", "TARGET…", _load),
         Command(":again", "[k=v…]", _again, makes_call=True),
         Command(":edit", "", _edit, makes_call=True),

@@ -49,6 +49,8 @@ class SessionKnowledge:
         match command, earlier:
             case ":schema", []:
                 return self.tool_names()
+            case ":schema", _:
+                return [each.name for each in self._quietly(lambda: host.dialects.all()) or ()]
             case ":load", _:
                 return [namespace.name for namespace in host.targets.namespaces()]
             case ":profile", []:

@@ -14,12 +14,12 @@ from aifn.console.mismatches import NON_FINITE, mismatches
 from aifn.console.preview import converted_arguments
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.json_validation import validator_for
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import format_path
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
-from aifn.testing.validation import validator_for
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

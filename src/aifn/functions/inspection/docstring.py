@@ -30,6 +30,8 @@ class Docstring:
 
     description: str
     parameters: dict[str, str]
+    strays: list[str]
+    """Names that it describes as parameters, though there are no such."""
 
 
 class _Line(NamedTuple):
@@ -53,13 +55,14 @@ class _Reader:
         self._at = 0
         self._prose: list[str] = []
         self._parameters: dict[str, str] = {}
+        self._strays: list[str] = []
 
     def read(self) -> Docstring:
         while self._at < len(self._lines):
             if not (self._read_sphinx_field() or self._read_section()):
                 self._prose.append(self._take().raw)
         description = re.sub(r"\n{3,}", "\n\n", "\n".join(self._prose)).strip("\n")
-        return Docstring(description, self._parameters)
+        return Docstring(description, self._parameters, list(dict.fromkeys(self._strays)))
 
     def _peek(self, ahead: int = 0) -> _Line:
         at = self._at + ahead
@@ -99,6 +102,7 @@ class _Reader:
         else:
             name, text = words[-1], field["text"]
         if name not in self._names:
+            self._strays.append(name)
             return False
         self._take()
         more = self._take_indented(line.indent)
@@ -139,8 +143,15 @@ class _Reader:
                     more += self._take_unindented_continuation(line.indent)
                 self._record(names, _entry_text(line.text, underlined, bool(more)), more)
             else:
+                self._note_stray(line.text, underlined)
                 leftovers += [line.raw, *(extra.raw for extra in more)]
         return leftovers
+
+    def _note_stray(self, text: str, underlined: bool) -> None:
+        entry = _ENTRY.fullmatch(text)
+        if entry and (entry["mark"] or underlined) and not _OTHER_HEADING.match(text):
+            names = (name.strip(" `*\\") for name in entry["names"].split(","))
+            self._strays += [name for name in names if name not in self._names]
 
     def _ends_section(self, ahead: int, heading_indent: int, underlined: bool) -> bool:
         line = self._peek(ahead)

@@ -6,14 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from aifn.functions.json_text import kind_of
+from aifn.functions.json_validation import is_valid
 from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
 from aifn.functions.shapes import JsonSchema, Shape, follow
-from aifn.testing.validation import is_valid
 
 Node = JsonSchema | bool
 
 WORDING = ("title", "description", "examples", "deprecated", "$comment")
-NO_CONSTRAINT = (*WORDING, "default", "readOnly", "writeOnly", "discriminator", "$defs", "$schema")
+NO_CONSTRAINT = (
+    *WORDING,
+    "default",
+    "readOnly",
+    "writeOnly",
+    "discriminator",
+    "$defs",
+    "definitions",
+    "$schema",
+)
 _ALL_KINDS = ("null", "boolean", "number", "string", "array", "object")
 _FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
 

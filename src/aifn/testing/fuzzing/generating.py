@@ -42,7 +42,11 @@ class _Unroller:
         return self._nodes < _MOST_NODES
 
     def node(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:
-        own = {keyword: value for keyword, value in node.items() if keyword != "$defs"}
+        own = {
+            keyword: value
+            for keyword, value in node.items()
+            if keyword not in ("$defs", "definitions")
+        }
         return self._translate(map_subschemas(own, lambda n, _: self._translate(n, trail)), trail)
 
     def _translate(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:

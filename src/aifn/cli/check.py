@@ -1,0 +1,120 @@
+"""`aifn check`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from aifn.cli.shared import AsJson, Targets
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.tables import cell, table
+from aifn.functions.errors import Problem
+from aifn.functions.wording import counted
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from aifn.dialects.checking import Placed
+
+_STYLES = {"error": "bold red", "warning": "yellow", "rewritten": "cyan", "ok": "green"}
+_WORDS = {
+    "error": "error, cannot be expressed",
+    "warning": "warning",
+    "rewritten": "rewritten by aifn",
+}
+_REQUEST = "(one request)"
+
+
+def check(
+    console: Console,
+    targets: Targets = None,
+    dialect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Check against this dialect. By default, all nine."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="Switch a rule off.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say, offline, whether a provider would reject these tools."""
+    from aifn.dialects import checking  # No other command should pay for this import.
+
+    host = console.host
+    dialects = host.dialects.to_check(dialect or [])
+    named = targets or host.settings.tools
+    built = host.build(host.tools_of(named) if named else host.installed_tools())
+    if not built:
+        raise Failure("usage", "there are no tools to check; name a target")
+    tools = {each.tool.target: each.outcome for each in built}
+    found = checking.check(tools, dialects, host.dialects.ignored(ignore))
+    states = _states(list(tools), [each.name for each in dialects], found)
+    errors = [each for each in found if each.finding.severity == "error"]
+    if as_json:
+        problems = [Problem(_place(each), each.finding.message) for each in errors]
+        failures = [Failure("check", _summary(found), list(dict.fromkeys(problems)))] * bool(errors)
+        console.conclude({"tools": states, "findings": [*map(_as_json, found)]}, failures)
+    else:
+        console.terminal.print_rich(*_details(found), *_tables(states), cell(_summary(found)))
+    raise typer.Exit(1 if errors else 0)
+
+
+def _states(
+    tools: list[str], dialects: list[str], found: list["Placed"]
+) -> dict[str, dict[str, str]]:
+    """Give the gravest severity for each tool in each dialect."""
+    states = defaultdict(
+        lambda: dict.fromkeys(dialects, "ok"), {t: dict.fromkeys(dialects, "ok") for t in tools}
+    )
+    for tool, dialect, finding in found:
+        row = states[tool or _REQUEST]
+        for name in [dialect] if dialect else dialects:
+            row[name] = min(row[name], finding.severity, key=list(_STYLES).index)
+    return dict(states)
+
+
+def _place(placed: "Placed") -> str:
+    return f"{placed.tool or _REQUEST} {placed.finding.path}".strip()
+
+
+def _as_json(placed: "Placed") -> dict[str, Any]:
+    return {"tool": placed.tool, "dialect": placed.dialect, **placed.finding._asdict()}
+
+
+def _tables(states: dict[str, dict[str, str]]) -> Iterator["RenderableType"]:
+    """Break the columns into tables that fit a narrow screen."""
+    names = list(next(iter(states.values())))
+    for group in (names[start : start + 3] for start in range(0, len(names), 3)):
+        rows = (
+            [cell(tool), *(cell(row[n], _STYLES[row[n]]) for n in group)]
+            for tool, row in states.items()
+        )
+        yield table(["Tool", *group], rows)
+        yield cell("")
+
+
+def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
+    """Show each finding once, with all the dialects that have it. Errors come last."""
+    from rich.padding import Padding
+
+    dialects = defaultdict(list)
+    for placed in sorted(
+        found, key=lambda p: (-list(_STYLES).index(p.finding.severity), _place(p))
+    ):
+        dialects[_place(placed), placed.finding].append(placed.dialect or "any provider")
+    for (place, finding), names in dialects.items():
+        verdict = cell(f"  {_WORDS[finding.severity]}", _STYLES[finding.severity])
+        yield cell("").join([cell(place, "bold"), verdict, cell(f"  [{finding.rule}]", "dim")])
+        yield Padding.indent(cell(f"{', '.join(names)}: {finding.message}. {finding.fix}"), 4)
+    if found:
+        yield cell("")
+
+
+def _summary(found: list["Placed"]) -> str:
+    counts = Counter(
+        finding.severity for _, finding in {(each.tool, each.finding) for each in found}
+    )
+    parts = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
+    return ", ".join([*parts, f"{counts['rewritten']} rewritten"])

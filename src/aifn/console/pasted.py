@@ -1,0 +1,73 @@
+"""A tool call that was pasted from a provider's log, and the reply to it."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.console.failures import Failure
+from aifn.console.reading import in_file, read_bytes
+from aifn.dialects import Dialect, ToolCall, Wire
+from aifn.dialects.calls import calls_in
+from aifn.functions import json_text
+from aifn.functions.base import AIFunction
+from aifn.functions.errors import ArgumentError, ToolError
+from aifn.functions.json_validation import is_valid
+from aifn.functions.limits import Limits
+from aifn.functions.wording import join, suggest_or_list
+from aifn.host.collecting import Tool, pick
+from aifn.host.errors import TargetError
+from aifn.host.host import Host
+
+
+@dataclass(frozen=True)
+class Pasted:
+    """A call, the form that it came in, and the tool that it means."""
+
+    wire: Wire
+    call: ToolCall
+    tool: Tool
+
+    def reply_to(self, failure: Failure) -> Any:
+        """Tell the model what it can act on, and nothing of a tool's inner workings."""
+        if isinstance(failure.culprit, ToolError):
+            return self.wire.error_reply(self.call, failure.message.removeprefix("ToolError: "))
+        text = failure.text if failure.kind == "arguments" else "the tool failed"
+        return self.wire.error_reply(self.call, text)
+
+    def likely_dialect(
+        self, arguments: dict[str, Any], function: AIFunction, host: Host
+    ) -> str | None:
+        """Name a dialect of this provider's in whose special form the arguments are."""
+        for dialect in (d for d in host.dialects.all() if type(d.wire) is type(self.wire)):
+            schema, _ = dialect.assess(function)
+            with contextlib.suppress(ArgumentError):
+                is_special = dialect.restore(arguments, function) != arguments
+                if is_special and schema and is_valid(arguments, schema, schema):
+                    return dialect.name
+        return None
+
+
+def read_pasted(source: str, target: str, host: Host, dialect: Dialect | None) -> Pasted:
+    """Read the one call in a file that is for a tool of this target."""
+    wires = [each.wire for each in (*filter(None, [dialect]), *host.dialects.all())]
+    data = read_bytes(source, Limits(**host.settings.limits))
+    try:
+        calls = list(
+            calls_in(json_text.parse(json_text.decode(data), refuse_duplicates=True), wires)
+        )
+        if not calls:
+            raise ArgumentError("there is no tool call in it; for bare arguments, use --args")
+    except ArgumentError as error:
+        raise in_file(source, error) from None
+    tools = host.tools_of([target])
+    found = [
+        Pasted(wire, call, tool) for wire, call in calls if (tool := pick(tools, call.name, target))
+    ]
+    if not found:
+        name = calls[0][1].name
+        hint = suggest_or_list(name, [tool.name for tool in tools])
+        raise TargetError(f"the call is for {name!r}, and {target} has no such tool{hint}")
+    if len(found) > 1:
+        names = join([each.call.name for each in found], "and")
+        raise Failure("usage", f"there are calls for {names}; name one tool, or keep one call")
+    return found[0]

@@ -1,0 +1,24 @@
+"""Providers' formats: a tool's exact payload, whether it would be rejected, and the way back."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from aifn.dialects import anthropic, gemini, mcp, openai
+from aifn.dialects.dialect import Dialect, Rewrite
+from aifn.dialects.rules import Finding, Rule
+from aifn.dialects.wire import ToolCall, Wire
+from aifn.functions.errors import DefinitionError
+from aifn.functions.wording import suggest_or_list
+
+__all__ = ["BUILT_IN", "Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
+
+BUILT_IN: Mapping[str, Dialect] = MappingProxyType(
+    {each.name: each for module in (openai, anthropic, gemini, mcp) for each in module.DIALECTS}
+)
+
+
+def get(name: str) -> Dialect:
+    """Give a built-in dialect. A host has plugins' too: see `Host.dialects`."""
+    if name not in BUILT_IN:
+        raise DefinitionError(f"there is no dialect {name!r}{suggest_or_list(name, [*BUILT_IN])}")
+    return BUILT_IN[name]

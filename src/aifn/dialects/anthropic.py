@@ -1,0 +1,125 @@
+"""Anthropic's Messages, with and without strict mode."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.dialects import rewrites, rules, transforms
+from aifn.dialects.dialect import Dialect, Rewrite
+from aifn.dialects.rules import Quota
+from aifn.dialects.walking import parts
+from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.content import AIContent
+from aifn.functions.shapes import JsonSchema
+
+
+@dataclass(frozen=True)
+class _Messages(Wire):
+    is_strict: bool
+
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        strict = {"strict": True} if self.is_strict else {}
+        return named(function) | {"input_schema": parameters} | strict
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        match node:
+            case {"name": str(name), "input": arguments} if (
+                node.get("type", "tool_use") == "tool_use"
+            ):
+                return ToolCall(node.get("id"), name, arguments)
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        contents = contents_of(result)
+        if any(map(is_image, contents)):
+            return self._message(call, content=[*map(_block, contents)])
+        return self._message(call, content="\n".join(map(text_of, contents)))
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._message(call, content=message, is_error=True)
+
+    def _message(self, call: ToolCall, **members: Any) -> dict[str, Any]:
+        block = {"type": "tool_result", "tool_use_id": call.id or "", **members}
+        return {"role": "user", "content": [block]}
+
+
+def _block(content: AIContent) -> dict[str, Any]:
+    if not is_image(content):
+        return {"type": "text", "text": text_of(content)}
+    source = {"type": "base64", "media_type": content.media_type, "data": encoded(content)}
+    return {"type": "image", "source": source}
+
+
+_STRICT_KEYWORDS = (
+    "type", "title", "properties", "required", "additionalProperties", "items", "enum", "const",
+    "anyOf", "$ref", *transforms.DEFINITIONS, "default", "pattern", "format", "minItems",
+)  # fmt: skip
+# Lookaround, backreferences, word boundaries, and counts of a hundred or more.
+_HARD_PATTERN = re.compile(r"\(\?<?[=!]|\(\?P=|\\[1-9bBk]|\{(?:\d*,)?\d{3}")
+
+
+def _is_refused(keyword: str, value: Any) -> bool:
+    match keyword:
+        case "pattern":
+            return bool(_HARD_PATTERN.search(value))
+        case "format":
+            return value not in (*rewrites.STRING_FORMATS, "uri")
+        case "minItems":
+            return value not in (0, 1)
+    return rewrites.is_reshaped_default(keyword, value)
+
+
+def _unions_alone(schema: JsonSchema) -> JsonSchema:
+    """A union beside a type only constrains it further, so that is said in words."""
+
+    def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
+        is_typed = "type" in node or "properties" in node
+        return transforms.in_words(node, "anyOf") if is_typed and path else node
+
+    return transforms.each_node(schema, change)
+
+
+def _parameters(node: Any) -> Iterator[tuple[JsonSchema, bool]]:
+    """Yield each key's schema and whether it is required, leaving out those behind a reference."""
+    for keyword, step, part in parts(node) if isinstance(node, dict) else ():
+        if keyword == "properties":
+            yield part, step[1:] in node.get("required", ())
+        yield from _parameters(part)
+
+
+def _count_optional(schema: JsonSchema) -> int:
+    return sum(not is_required for _, is_required in _parameters(schema))
+
+
+def _count_unions(schema: JsonSchema) -> int:
+    return sum("anyOf" in node for node, _ in _parameters(schema))
+
+
+_RULES = (
+    rules.tool_name("[a-zA-Z0-9_-]{1,128}"),
+    rules.property_names("[a-zA-Z0-9_.-]{1,64}"),
+    rules.plain_root("oneOf", "anyOf", "allOf"),
+)
+
+DIALECTS = (
+    Dialect("anthropic", "Anthropic Messages.", _Messages(False), [rewrites.OBJECT_ROOT], _RULES),
+    Dialect(
+        "anthropic-strict",
+        "Anthropic Messages in strict mode.",
+        _Messages(True),
+        rewrites=[
+            *rewrites.FIXED_FORMS,
+            rewrites.CLOSED,
+            Rewrite("keyword", _unions_alone),
+            rewrites.only_keywords(_STRICT_KEYWORDS, _is_refused),
+        ],
+        rules=[*_RULES, rules.NO_RECURSION, rules.LOCAL_REFERENCES],
+        quotas=[
+            Quota("tool-count", "error", 20, "strict tools"),
+            Quota("optional-count", "error", 24, "optional parameters", _count_optional),
+            Quota("union-count", "error", 16, "parameters that are unions", _count_unions),
+        ],
+    ),
+)

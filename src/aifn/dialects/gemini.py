@@ -1,0 +1,132 @@
+"""Gemini's function declarations, in JSON Schema and in its subset of OpenAPI."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.dialects import rewrites, rules, transforms
+from aifn.dialects.dialect import Dialect, Rewrite
+from aifn.dialects.rules import Fault, Quota, Rule
+from aifn.dialects.walking import cycles
+from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.content import is_content
+from aifn.functions.shapes import JsonSchema
+
+
+@dataclass(frozen=True)
+class _Declarations(Wire):
+    key: str
+
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        is_empty = self.key == "parameters" and not parameters.get("properties")
+        return named(function) | ({} if is_empty else {self.key: parameters})
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        call = node.get("functionCall") or node.get("function_call") or ("args" in node and node)
+        if isinstance(call, dict) and isinstance(call.get("name"), str) and "arguments" not in call:
+            return ToolCall(call.get("id"), call["name"], call.get("args"))
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        contents = contents_of(result)
+        output = "\n".join(map(text_of, contents)) if is_content(result) else result
+        blobs = ({"mimeType": c.media_type, "data": encoded(c)} for c in contents if is_image(c))
+        images = [{"inlineData": blob} for blob in blobs]
+        return self._message(
+            call, {"response": {"output": output}} | ({"parts": images} if images else {})
+        )
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._message(call, {"response": {"error": message}})
+
+    def _message(self, call: ToolCall, members: dict[str, Any]) -> dict[str, Any]:
+        response = ({"id": call.id} if call.id else {}) | {"name": call.name} | members
+        return {"role": "user", "parts": [{"functionResponse": response}]}
+
+
+_SHARED_KEYWORDS = (
+    "type", "title", "format", "default", "enum", "items", "minItems", "maxItems", "properties",
+    "required", "minLength", "maxLength", "pattern", "minimum", "maximum", "anyOf", "$ref",
+)  # fmt: skip
+_JSON_KEYWORDS = (*_SHARED_KEYWORDS, *transforms.DEFINITIONS, "prefixItems", "additionalProperties")
+_OPENAPI_KEYWORDS = (*_SHARED_KEYWORDS, "nullable", "minProperties", "maxProperties")
+
+
+def _is_refused_by_openapi(keyword: str, value: Any) -> bool:
+    if keyword == "enum":
+        return not all(isinstance(each, str) for each in value)
+    is_unconfirmed = keyword == "format" and value != "date-time"
+    return is_unconfirmed or rewrites.is_reshaped_default(keyword, value)
+
+
+def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    message = "this type holds itself through required places only"
+    return ((path, message) for path in cycles(schema, forced=True))
+
+
+def _without_closing(schema: JsonSchema) -> JsonSchema:
+    return transforms.each_node(schema, lambda n, _: transforms.without(n, "additionalProperties"))
+
+
+_CHOICES_AND_BOUNDS = (
+    Rewrite("const", transforms.const_as_enum, "const is not taken", "It is written as an enum."),
+    Rewrite(
+        "exclusive-bound",
+        transforms.inclusive_bounds,
+        "{} is not taken",
+        "It is written as the inclusive bound that means the same.",
+    ),
+)
+_RULES = (rules.tool_name("[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"), rules.plain_root())
+_QUOTAS = (Quota("tool-count", "error", 512, "tools"), Quota("tool-count", "warning", 128, "tools"))
+
+DIALECTS = (
+    Dialect(
+        "gemini",
+        "Gemini, by parametersJsonSchema.",
+        _Declarations("parametersJsonSchema"),
+        rewrites=[
+            rewrites.OBJECT_ROOT,
+            Rewrite("all-of", transforms.unwrap_all_of),
+            rewrites.ONE_OF,
+            *_CHOICES_AND_BOUNDS,
+            rewrites.only_keywords(_JSON_KEYWORDS),
+            Rewrite(
+                "reference", lambda s: transforms.isolate_references(s, ("description", "default"))
+            ),
+        ],
+        rules=[*_RULES, Rule("recursion", "warning", "Make one of them optional.", _forced_cycles)],
+        quotas=_QUOTAS,
+    ),
+    Dialect(
+        "gemini-openapi",
+        "Gemini, by parameters, its subset of OpenAPI.",
+        _Declarations("parameters"),
+        rewrites=[
+            *rewrites.FIXED_FORMS,
+            *_CHOICES_AND_BOUNDS,
+            Rewrite("closed", _without_closing),
+            Rewrite(
+                "reference",
+                transforms.inline_references,
+                "references are not taken",
+                "The definition is written out.",
+            ),
+            Rewrite(
+                "nullable",
+                transforms.nullable_as_keyword,
+                "null is no member of a union",
+                "It is written as nullable: true.",
+            ),
+            rewrites.only_keywords(_OPENAPI_KEYWORDS, _is_refused_by_openapi),
+        ],
+        rules=[
+            *_RULES,
+            rules.property_names("[A-Za-z_][A-Za-z0-9_]{0,63}"),
+            rules.NO_RECURSION,
+            rules.LOCAL_REFERENCES,
+        ],
+        quotas=_QUOTAS,
+    ),
+)

@@ -1,0 +1,55 @@
+"""What hurts on any provider, though none rejects it."""
+
+import inspect
+from collections.abc import Iterator
+
+from aifn.dialects.rules import Fault, Rule
+from aifn.dialects.walking import ROOT, walk
+from aifn.functions import json_text
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.callable_function import CallableFunction
+from aifn.functions.json_validation import is_valid
+from aifn.functions.shapes import JsonSchema, Shape
+from aifn.functions.wording import did_you_mean
+
+
+def _no_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    if not function.description.strip():
+        yield "", "the model is told nothing but its name"
+
+
+def _untyped(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    shape = Shape.of(schema)
+    for name in shape.properties:
+        options = shape.child(name).alternatives
+        if any(node.keys().isdisjoint(("type", "enum", "const")) for node in options):
+            yield f"{ROOT}.{name}", "it has no type, so the model may send anything"
+
+
+def _stray_documentation(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    leaf = function.find(CallableFunction)
+    parameters = leaf.signature.parameters if leaf else ()
+    if leaf and all(each.kind is not inspect.Parameter.VAR_KEYWORD for each in parameters):
+        for name in leaf.signature.docstring.strays:
+            hint = did_you_mean(name, [each.name for each in parameters])
+            yield (
+                f"{ROOT}.{name}",
+                f"the docstring describes it, but there is no such parameter{hint}",
+            )
+
+
+def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    for path, node in walk(schema):
+        if "default" in node and not is_valid(node["default"], node, schema):
+            default = json_text.dumps(node["default"])[:60]
+            yield path, f"its default, {default}, would be refused if the model sent it"
+
+
+RULES = (
+    Rule(
+        "no-description", "warning", "Write a docstring that says when to use it.", _no_description
+    ),
+    Rule("untyped", "warning", "Annotate the parameter.", _untyped),
+    Rule("stray-documentation", "warning", "Correct the docstring.", _stray_documentation),
+    Rule("bad-default", "warning", "Change the default, or widen the type.", _bad_defaults),
+)

@@ -1,0 +1,92 @@
+"""The Model Context Protocol, in a form that revisions 2025-11-25 and 2026-07-28 both take."""
+
+from typing import Any
+
+from aifn.dialects import rewrites, rules, transforms
+from aifn.dialects.dialect import Dialect
+from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, named, text_of
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.content import AIContent, DataContent, UriContent, is_content
+from aifn.functions.shapes import JsonSchema, Shape
+
+_CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
+
+
+class _Tools(Wire):
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        tool = named(function) | {"inputSchema": parameters}
+        if schema := _described_result(function):
+            tool["outputSchema"] = (
+                transforms.object_root(schema) if _is_object(schema) else _wrapped(schema)
+            )
+        if function.read_only or function.requires_approval:
+            hint = "readOnlyHint" if function.read_only else "destructiveHint"
+            tool["annotations"] = {hint: True}
+        return tool
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        match node:
+            case {"method": "tools/call", "params": {"name": str(name)} as params}:
+                return ToolCall(node.get("id"), name, params.get("arguments"))
+            case {"name": str(name), "arguments": dict(arguments)}:
+                return ToolCall(None, name, arguments)
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        answer: dict[str, Any] = {"content": [*map(_block, contents_of(result))]}
+        if (schema := _described_result(function)) and not is_content(result):
+            answer["structuredContent"] = result if _is_object(schema) else {"result": result}
+        return self._response(call, answer)
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._response(
+            call, {"content": [{"type": "text", "text": message}], "isError": True}
+        )
+
+    def _response(self, call: ToolCall, answer: dict[str, Any]) -> dict[str, Any]:
+        result = answer | {"resultType": "complete"}
+        return result if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": result}
+
+
+def _described_result(function: AIFunctionDeclaration) -> JsonSchema | None:
+    """Give the return schema, unless the result may be content, which has no structured form."""
+    shape = Shape.of(function.return_json_schema or {})
+    is_open = any(node.keys().isdisjoint(("type", "enum", "const")) for node in shape.alternatives)
+    options = (*shape.alternatives, *shape.child(0).alternatives)
+    is_content = any(set(node.get("properties", ())) in _CONTENT_KEYS for node in options)
+    return None if is_open or is_content else function.return_json_schema
+
+
+def _is_object(schema: JsonSchema) -> bool:
+    return Shape.of(schema).kinds == {"object"}
+
+
+def _wrapped(schema: JsonSchema) -> JsonSchema:
+    """Put a result in an object, since the older revision takes nothing else."""
+    shared = {key: schema[key] for key in ("$schema", *transforms.DEFINITIONS) if key in schema}
+    properties = {"result": transforms.without(schema, *shared)}
+    return {"type": "object", "properties": properties, "required": ["result"], **shared}
+
+
+def _block(content: AIContent) -> dict[str, Any]:
+    if isinstance(content, UriContent):
+        kind = {"mimeType": content.media_type} if content.media_type else {}
+        return {"type": "resource_link", "uri": content.uri, "name": content.uri, **kind}
+    if not isinstance(content, DataContent):
+        return {"type": "text", "text": text_of(content)}
+    family = content.media_type.partition("/")[0]
+    if family in ("image", "audio"):
+        return {"type": family, "data": encoded(content), "mimeType": content.media_type}
+    resource = {"uri": "aifn:result", "mimeType": content.media_type, "blob": encoded(content)}
+    return {"type": "resource", "resource": resource}
+
+
+DIALECTS = (
+    Dialect(
+        "mcp",
+        "The Model Context Protocol.",
+        _Tools(),
+        [rewrites.OBJECT_ROOT],
+        [rules.tool_name("[A-Za-z0-9_.-]{1,128}", "warning"), rules.plain_root()],
+    ),
+)

@@ -1,0 +1,196 @@
+"""OpenAI's Chat Completions and Responses, each with and without strict mode."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from aifn.dialects import reshaping, rewrites, rules, transforms
+from aifn.dialects.dialect import Dialect, Rewrite
+from aifn.dialects.rules import Fault, Quota, Rule
+from aifn.dialects.walking import ROOT, parts, walk
+from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
+from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.content import DataContent
+from aifn.functions.shapes import JsonSchema
+
+
+@dataclass(frozen=True)
+class _Chat(Wire):
+    is_strict: bool
+
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        strict = {"strict": True} if self.is_strict else {}
+        return {
+            "type": "function",
+            "function": named(function) | {"parameters": parameters} | strict,
+        }
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        match node:
+            case {"function": {"name": str(name), "arguments": arguments}}:
+                return ToolCall(node.get("id"), name, arguments)
+            case {"name": str(name), "arguments": str(text)} if "call_id" not in node:
+                return ToolCall(None, name, text)
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        """A tool's message holds no image, so images follow it in one of the user's."""
+        contents = contents_of(result)
+        message = self._message(call, "\n".join(map(text_of, contents)))
+        urls = (_data_url(each) for each in contents if is_image(each))
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        return [message, {"role": "user", "content": images}] if images else message
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._message(call, f"Error: {message}")
+
+    def _message(self, call: ToolCall, text: str) -> dict[str, Any]:
+        return {"role": "tool", "tool_call_id": call.id or "", "content": text}
+
+
+@dataclass(frozen=True)
+class _Responses(Wire):
+    is_strict: bool
+
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        # Where `strict` is left out, this API tries it by itself and makes every key required.
+        rest = {"parameters": parameters, "strict": self.is_strict}
+        return {"type": "function", **named(function), **rest}
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        match node:
+            case {"call_id": call_id, "name": str(name), "arguments": arguments}:
+                return ToolCall(call_id, name, arguments)
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        contents = contents_of(result)
+        if not any(map(is_image, contents)):
+            return self._item(call, "\n".join(map(text_of, contents)))
+        return self._item(call, [
+            {"type": "input_image", "image_url": _data_url(each)}
+            if is_image(each)
+            else {"type": "input_text", "text": text_of(each)}
+            for each in contents
+        ])  # fmt: skip
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._item(call, f"Error: {message}")
+
+    def _item(self, call: ToolCall, output: Any) -> dict[str, Any]:
+        return {"type": "function_call_output", "call_id": call.id, "output": output}
+
+
+def _data_url(image: DataContent) -> str:
+    return f"data:{image.media_type};base64,{encoded(image)}"
+
+
+_STRICT_KEYWORDS = (
+    "type", "title", "properties", "required", "additionalProperties", "items", "enum", "const",
+    "anyOf", "$ref", *transforms.DEFINITIONS, "pattern", "format", "minLength", "maxLength",
+    "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems",
+    "maxItems",
+)  # fmt: skip
+_MOST_LEVELS = 10
+
+
+def _is_refused(keyword: str, value: Any) -> bool:
+    if keyword == "pattern":
+        return bool(re.search(r"\(\?<?[=!]", value))
+    return keyword == "format" and value not in rewrites.STRING_FORMATS
+
+
+def _too_deep(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    """Levels are counted in each definition by itself, without following references."""
+    paths = {id(node): path for path, node in walk(schema)}
+    definitions = [d for key in transforms.DEFINITIONS for d in schema.get(key, {}).values()]
+    pending = [(node, 0) for node in (schema, *definitions)]
+    for node, levels in pending:
+        if (levels := levels + ("properties" in node)) > _MOST_LEVELS:
+            yield paths.get(id(node), ROOT), f"objects are nested more than {_MOST_LEVELS} deep"
+        else:
+            pending += [(part, levels) for _, _, part in parts(node) if isinstance(part, dict)]
+
+
+def _too_large(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    nodes = list(walk(schema))
+    names = [name for _, node in nodes for name in node.get("properties", ())]
+    choices = [value for _, node in nodes for value in node.get("enum", ())]
+    constants = [node["const"] for _, node in nodes if "const" in node]
+    words = [*names, *choices, *constants, *schema.get("$defs", ())]
+    for count, most, what in (
+        (len(names), 5000, "properties"),
+        (len(choices), 1000, "choices"),
+        (sum(len(str(word)) for word in words), 120_000, "characters of names and choices"),
+    ):
+        if count > most:
+            yield ROOT, f"it has {count:,} {what}; the limit is {most:,}"
+    for path, node in nodes:
+        listed = node.get("enum", ())
+        if (
+            len(listed) > 250
+            and sum(len(each) for each in listed if isinstance(each, str)) > 15_000
+        ):
+            yield path, "more than 250 choices may have 15,000 characters at most"
+
+
+def _long_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    if (length := len(function.description)) > 1024:
+        yield "", f"its description has {length:,} characters, and 1,024 was once the limit"
+
+
+def _deep_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    for path, node in walk(schema):
+        if not re.fullmatch(r"#(/(\$defs|definitions)/[^/]+)?", node.get("$ref", "#")):
+            yield path, f"{node['$ref']} is not a top-level definition"
+
+
+_RULES = (
+    rules.tool_name("[a-zA-Z0-9_-]{1,64}"),
+    rules.plain_root("oneOf", "anyOf", "allOf", "enum", "not"),
+)
+_CHAT_RULES = (Rule("long-description", "warning", "Shorten it.", _long_description),)
+_STRICT_RULES = (
+    Rule("depth", "error", "Flatten it.", _too_deep),
+    Rule("size", "error", "Take a string, and check it in the tool.", _too_large),
+    rules.LOCAL_REFERENCES,
+    Rule("reference", "warning", rules.LOCAL_REFERENCES.fix, _deep_references),
+)
+_LOOSE = (rewrites.OBJECT_ROOT, rewrites.ARRAY_ITEMS)
+_STRICT = (
+    *rewrites.FIXED_FORMS,
+    rewrites.CLOSED,
+    Rewrite(
+        "optional",
+        transforms.optional_as_nullable,
+        "every key must be sent",
+        "Null is allowed, and means the default.",
+        reshaping.null_to_default,
+    ),
+    Rewrite("optional", transforms.require_all),
+    rewrites.only_keywords(_STRICT_KEYWORDS, _is_refused),
+    Rewrite("reference", transforms.isolate_references),
+)
+_chat = partial(Dialect, quotas=[Quota("tool-count", "error", 128, "tools")])
+_responses = partial(Dialect, quotas=[Quota("tool-count", "warning", 128, "tools")])
+
+DIALECTS = (
+    _chat("openai", "OpenAI Chat Completions.", _Chat(False), _LOOSE, _RULES + _CHAT_RULES),
+    _chat(
+        "openai-strict",
+        "OpenAI Chat Completions in strict mode.",
+        _Chat(True),
+        _STRICT,
+        _RULES + _CHAT_RULES + _STRICT_RULES,
+    ),
+    _responses("openai-responses", "OpenAI Responses.", _Responses(False), _LOOSE, _RULES),
+    _responses(
+        "openai-responses-strict",
+        "OpenAI Responses in strict mode.",
+        _Responses(True),
+        _STRICT,
+        _RULES + _STRICT_RULES,
+    ),
+)

@@ -1,0 +1,261 @@
+"""Small, pure changes to a JSON schema. Each takes a schema and returns a new one.
+
+They reach every subschema, under `$defs` and `prefixItems` too, and never take a property that is
+called `title` or `default` for the keyword. None of these changes the form of a value: for those
+that do, see `reshaping`.
+"""
+
+import copy
+import json
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from aifn.dialects.walking import cycles
+from aifn.functions.errors import DefinitionError
+from aifn.functions.json_text import kind_of
+from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, map_subschemas
+from aifn.functions.shapes import JsonSchema, Shape, follow
+
+Transform = Callable[[JsonSchema], JsonSchema]
+
+DEFINITIONS = ("$defs", "definitions")
+_FOR_MACHINES = ("$schema", "$id", "$comment", "discriminator", "readOnly", "writeOnly")
+_MOST_INLINED = 20_000
+
+
+def each_node(
+    schema: JsonSchema, change: Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
+) -> JsonSchema:
+    """Replace each node, children first. `change` gets a copy of it, and its path of keywords."""
+    return change(map_subschemas(copy.deepcopy(schema), change), ())
+
+
+def _each(schema: JsonSchema, change: Transform) -> JsonSchema:
+    return each_node(schema, lambda node, _: change(node))
+
+
+def without(node: JsonSchema, *keywords: str) -> JsonSchema:
+    """Give one node less some keywords."""
+    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
+
+
+def with_note(node: JsonSchema, note: str) -> JsonSchema:
+    """Give one node with a few words added to its description."""
+    text = node.get("description")
+    return node | {"description": f"{text} ({note})" if text else note}
+
+
+def in_words(node: JsonSchema, *keywords: str) -> JsonSchema:
+    """Give one node with some keywords stated in its description instead."""
+    stated = [
+        f"{keyword}: {json.dumps(value, ensure_ascii=False, separators=(',', ':'))}"
+        for keyword, value in node.items()
+        if keyword in keywords and keyword not in _FOR_MACHINES
+    ]
+    rest = without(node, *keywords)
+    return with_note(rest, ", ".join(stated)) if stated else rest
+
+
+def close_objects(schema: JsonSchema) -> JsonSchema:
+    """Forbid other keys wherever there are `properties` and nothing is said of them."""
+    closed = {"additionalProperties": False}
+    return _each(schema, lambda node: node | (closed | node) if "properties" in node else node)
+
+
+def require_all(schema: JsonSchema) -> JsonSchema:
+    """Make every property required."""
+    return _each(schema, lambda n: n | {"required": [*n["properties"]]} if "properties" in n else n)
+
+
+def optional_as_nullable(schema: JsonSchema) -> JsonSchema:
+    """Let each property that is not required be null."""
+
+    def nullable(node: Any) -> Any:
+        if "null" in Shape([node], schema).kinds:
+            return node
+        outside = {k: node[k] for k in ("description", "title", "default") if k in node}
+        inside = without(node, *outside)
+        members = inside["anyOf"] if inside.keys() == {"anyOf"} else [inside]
+        return {"anyOf": [*members, {"type": "null"}], **outside}
+
+    def change(node: JsonSchema) -> JsonSchema:
+        for name in node.get("properties", {}).keys() - node.get("required", ()):
+            node["properties"][name] = nullable(node["properties"][name])
+        return node
+
+    return _each(booleans_as_objects(schema), change)
+
+
+def nullable_as_keyword(schema: JsonSchema) -> JsonSchema:
+    """Write a null among the types, the choices or the members of a union as `nullable: true`."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if isinstance(kinds := node.get("type"), list) and len(kinds) == 2 and "null" in kinds:
+            node |= {"type": next(kind for kind in kinds if kind != "null"), "nullable": True}
+        if None in node.get("enum", ()) and len(node["enum"]) > 1:
+            node |= {"enum": [each for each in node["enum"] if each is not None], "nullable": True}
+        members = [each for each in node.get("anyOf", ()) if each != {"type": "null"}]
+        if members and len(members) < len(node["anyOf"]):
+            rest = without(node, "anyOf") | {"nullable": True}
+            return _merged(members[0], rest) if len(members) == 1 else {"anyOf": members, **rest}
+        return node
+
+    return _each(schema, change)
+
+
+def move_to_description(schema: JsonSchema, which: Callable[[str, Any], bool]) -> JsonSchema:
+    """State in words each keyword for which `which(keyword, value)` holds, and remove it."""
+    return _each(schema, lambda node: in_words(node, *(k for k, v in node.items() if which(k, v))))
+
+
+def move_defaults(schema: JsonSchema) -> JsonSchema:
+    """State each default in the description instead."""
+    return move_to_description(schema, lambda keyword, _: keyword == "default")
+
+
+def booleans_as_objects(schema: JsonSchema) -> JsonSchema:
+    """Write `true` as `{}` and `false` as `{"not": {}}`, but for `additionalProperties: false`."""
+
+    def written(node: Any) -> Any:
+        return {} if node is True else {"not": {}} if node is False else node
+
+    def change(node: JsonSchema) -> JsonSchema:
+        for keyword, value in node.items():
+            if keyword in SUBSCHEMA_MAPS:
+                node[keyword] = {name: written(part) for name, part in value.items()}
+            elif keyword in SUBSCHEMA_LISTS:
+                node[keyword] = [*map(written, value)]
+            elif keyword in SUBSCHEMAS and (keyword, value) != ("additionalProperties", False):
+                node[keyword] = written(value)
+        return node
+
+    return _each(schema, change)
+
+
+def one_of_as_any_of(schema: JsonSchema) -> JsonSchema:
+    """Write `oneOf` as `anyOf`, which a tagged union's members make the same thing."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if "oneOf" not in node or "anyOf" in node:
+            return node
+        return {"anyOf": node["oneOf"], **without(node, "oneOf", "discriminator")}
+
+    return _each(schema, change)
+
+
+def unwrap_all_of(schema: JsonSchema) -> JsonSchema:
+    """Merge an `allOf` of one member into its node."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        members = node.get("allOf", ())
+        is_lone = len(members) == 1 and isinstance(members[0], dict) and "type" not in node
+        return _merged(members[0], without(node, "allOf")) if is_lone else node
+
+    return _each(schema, change)
+
+
+def const_as_enum(schema: JsonSchema) -> JsonSchema:
+    """Write `const` as an `enum` of one."""
+    return _each(
+        schema, lambda n: without(n, "const") | {"enum": [n["const"]]} if "const" in n else n
+    )
+
+
+def one_type_each(schema: JsonSchema) -> JsonSchema:
+    """Give each node one `type`, making a union of a list of types or of mixed choices."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if "const" in node:
+            return {"type": kind_of(node["const"])} | node
+        if "enum" in node and not isinstance(node.get("type"), str):
+            kinds = list(dict.fromkeys(map(kind_of, node["enum"])))
+        elif isinstance(node.get("type"), list):
+            kinds = node["type"]
+        else:
+            return node
+        outside = {k: node[k] for k in ("description", "title", "default") if k in node}
+        members = [_of_one_kind(without(node, *outside), kind) for kind in kinds]
+        return (members[0] if len(members) == 1 else {"anyOf": members}) | outside
+
+    return _each(schema, change)
+
+
+def _of_one_kind(node: JsonSchema, kind: str | None) -> JsonSchema:
+    if kind == "null":
+        return {"type": "null"}
+    if "enum" not in node:
+        return node | {"type": kind}
+    is_of_kind = Shape.of({"type": kind}).admits_kind_of
+    return {"type": kind} | without(node, "type") | {"enum": [*filter(is_of_kind, node["enum"])]}
+
+
+def inclusive_bounds(schema: JsonSchema) -> JsonSchema:
+    """Write an integer's exclusive bounds as the inclusive ones that mean the same."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if node.get("type") == "integer" and "exclusiveMinimum" in node:
+            least = math.floor(node.pop("exclusiveMinimum")) + 1
+            node["minimum"] = max(least, node.get("minimum", least))
+        if node.get("type") == "integer" and "exclusiveMaximum" in node:
+            most = math.ceil(node.pop("exclusiveMaximum")) - 1
+            node["maximum"] = min(most, node.get("maximum", most))
+        return node
+
+    return _each(schema, change)
+
+
+def give_arrays_items(schema: JsonSchema) -> JsonSchema:
+    """Say `items: {}` for each array that says nothing of them."""
+    return _each(schema, lambda n: n | ({"items": {}} | n) if "array" in types_of(n) else n)
+
+
+def types_of(node: JsonSchema) -> list[str]:
+    """List the types that one node states."""
+    kinds = node.get("type", [])
+    return [kinds] if isinstance(kinds, str) else list(kinds)
+
+
+def object_root(schema: JsonSchema) -> JsonSchema:
+    """Make the root say that it is an object, in place of a reference to one."""
+    target = follow(schema["$ref"], schema) if "$ref" in schema else None
+    root = _merged(target, without(schema, "$ref")) if isinstance(target, dict) else schema
+    return copy.deepcopy({"type": "object"} | root)
+
+
+def isolate_references(schema: JsonSchema, beside: Collection[str] = ()) -> JsonSchema:
+    """Wrap in `anyOf` each `$ref` that has other keywords beside it than these."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if "$ref" not in node or not node.keys() - {"$ref", *beside}:
+            return node
+        return {"anyOf": [{"$ref": node["$ref"]}], **without(node, "$ref")}
+
+    return _each(schema, change)
+
+
+def inline_references(schema: JsonSchema) -> JsonSchema:
+    """Write out each reference, and drop the definitions.
+
+    Raises:
+        DefinitionError: The schema is recursive, or would grow past 20,000 nodes.
+    """
+    if path := next(cycles(schema), None):
+        raise DefinitionError(f"{path} is recursive, so it cannot be written out")
+    budget = iter(range(_MOST_INLINED))
+
+    def change(node: JsonSchema) -> JsonSchema:
+        if next(budget, None) is None:
+            raise DefinitionError(f"written out, it would have more than {_MOST_INLINED:,} nodes")
+        target = follow(node["$ref"], schema) if "$ref" in node else None
+        if not isinstance(target, dict):
+            return node
+        return _merged(_each(target, change), without(node, "$ref"))
+
+    return _each(without(schema, *DEFINITIONS), change)
+
+
+def _merged(inner: JsonSchema, outer: JsonSchema) -> JsonSchema:
+    """Lay one node over another, keeping what both of them have to say."""
+    texts = dict.fromkeys(each["description"] for each in (outer, inner) if each.get("description"))
+    return inner | outer | ({"description": " ".join(texts)} if texts else {})
