@@ -9,7 +9,7 @@ import pytest
 from terminal import Seat
 
 TOOLS = """
-import asyncio, re, sqlite3, time
+import asyncio, re, sqlite3, sys, time
 
 db = sqlite3.connect(":memory:")
 notes = []
@@ -28,7 +28,8 @@ def will_not_stop():
     while True:
         try: time.sleep(600)
         except BaseException: pass
-def quits(): exit(3)
+def quits():
+    with sys.stdout: exit(3)
 def divide(by: int) -> float: return 1 / by
 def huge() -> list[int]: return list(range(100_000))
 """

@@ -1,5 +1,6 @@
 """The REPL with its lines from a pipe, which is also the quickest way to test a living session."""
 
+import contextlib
 import subprocess
 
 import pytest
@@ -87,9 +88,37 @@ def test_a_script_may_be_saved_as_windows_does(project, encoding):
     assert results(project.run("repl", "tools", stdin=script)) == ["é", "b"]
 
 
-def test_no_call_follows_a_fake_that_did_not_get_in(project):
-    run = project.run("repl", "shop", stdin=":provide dbb=os:getcwd\nquote sku=A1")
-    assert results(run) == ["configuration"]
+@pytest.mark.parametrize(
+    "line",
+    [":provide dbb=os:getcwd", ":provde db=a:b", "bind a=1", ":context a = 1", ":use binder x"],
+)
+def test_no_call_follows_a_fake_that_did_not_get_in(project, line):
+    assert (
+        results(project.run("repl", "shop", stdin=f"{line}\nquote sku=A1"))[-1] == "configuration"
+    )
+
+
+def test_a_tool_may_close_the_standard_streams(project):
+    project.write("tools.py", "import sys\ndef shut():\n  with sys.stdout as f: print(1, file=f)")
+    assert results(project.run("repl", "tools", stdin="shut\nnope\nshut")) == [None, "target", None]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def warm(f): T.append(f()); return f\n@warm\ndef rate(): return 1",
+        "def rate(): return 1\nT.append(globals()['rate']())",
+        "import runpy\nT.append(runpy.run_path('rate.py')['rate']())",
+    ],
+)
+def test_no_result_of_old_code_outlasts_an_edit(project, source):
+    with contextlib.ExitStack() as stack:
+        for rate in "12":
+            project.write("rate.py", f"def rate(): return {rate}")
+            project.write("tools.py", f"T = []\ndef price(): return T\n{source.replace('1', rate)}")
+            if rate == "1":
+                session = stack.enter_context(Pipe(project, "tools"))
+            assert session.call("price") == [int(rate)]
 
 
 def test_a_timeout_stops_one_call_only(project):

@@ -81,6 +81,8 @@ FAILING = {
     "tool: tools.echo\nargs: {x: '5'}\nreturns: 5": 'result: expected 5, got "5"',
     "tool: tools.echo\nargs: {x: [1]}\ncontains: [1, 1]": "has no item like 1",
     "tool: tools.echo\nargs: {x: {a: 1}}\ncontains: {}": "expects nothing",
+    "tool: tools.row\ncontains: {code: x}\nignore: code": "expects nothing",
+    "tool: tools.divide\nargs: {old: -1}\nrefused: old": "a: missing",
     "tool: tools.echo": "expects nothing",
     "tool: tools.divide\nargs: {a: 1, b: 0}\nreturns: 1": "ZeroDivisionError",
     "tool: tools.divide\nargs: {a: 1}\nraises: ValueError": "but it returned",
@@ -212,6 +214,17 @@ def test_a_configured_fake_must_match_some_tool_of_the_run(tools):
     who = "tool: tools.whoami\ncontext: {token: a}\nreturns: [ann, 1]"
     tools.write("b.aifn.yaml", cases_file([who]))
     assert tools.run("test").code == 0
+
+
+def test_each_project_has_its_own_modules(project):
+    for name in "ab":
+        project.write(f"{name}/pyproject.toml", "")
+        project.write(f"{name}/lib/rates.py", f"RATE = {name!r}")
+        project.write(f"{name}/tools.py", "from lib import rates\ndef rate(): return rates.RATE")
+        project.write(f"{name}/x.aifn.yaml", cases_file([f"tool: tools.rate\nreturns: {name}"]))
+    project.write("a/y.aifn.yaml", (project.root / "a/x.aifn.yaml").read_text())
+    run = project.run("test", "a/x.aifn.yaml", "b", "a/y.aifn.yaml")
+    assert run.out.endswith("\n3 passed\n"), run.out
 
 
 FIXTURE_TESTS = """

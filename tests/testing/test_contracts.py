@@ -80,6 +80,22 @@ def test_each_change_is_classed_and_placed(old, new, severity, path, message):
     assert {change.path for change in changes} == {path}
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("dict[str, int]", "dict[int, int]"),
+        ("Decimal", "Annotated[Decimal, Field(decimal_places=2)]"),
+        ("datetime", "AwareDatetime"),
+        ("date", "Annotated[date, Field(ge=date(2030, 1, 1))]"),
+    ],
+)
+def test_a_constraint_that_json_schema_has_no_word_for_counts_too(old, new):
+    names = "; ".join(f"from {m} import *" for m in ("datetime", "decimal", "pydantic", "typing"))
+    before, after = (terms(f"{names}\ndef tool(x: {hint}): ...") for hint in (old, new))
+    assert [change.severity for change in changes_between(before, after)] == ["breaking"]
+    assert [change.severity for change in changes_between(after, before)] == ["compatible"]
+
+
 def test_renaming_a_class_or_reordering_a_union_changes_nothing():
     edited = TOOLS.replace("Line", "Item").replace("Card | Cash", "Cash | Card")
     assert changes_between(terms(TOOLS), terms(edited)) == []

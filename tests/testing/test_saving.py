@@ -102,6 +102,7 @@ def test_secrets_and_approval_are_never_written(tools):
         "version: 1\ncases:  # none yet\n",
         "version: 1\ncases: []\nx-last: 1\n",
         "cases:\n- tool: t  # why\n  returns: |\n    é😀\n\n# The end.\nversion: 1",
+        "version: 1\ncases:\n- tool: t\n  returns: |\n    no line break",
         "---\nversion: 1\ncases:\n    -   tool: t\n        returns: 1\n...\n",
         '{"version": 1, "cases": [{"tool": "t", "returns": 1}]}',
     ],
@@ -182,6 +183,67 @@ def test_update_changes_only_what_differs_and_blesses_no_new_failure(project):
     assert file.read_text() == AFTER
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "after"),
+    [
+        ("\n  a: 1\n  # On b.\n  b: '#'", {"b": "#"}, "\n  # On b.\n  b: '#'"),
+        ("\n  a: 1\n  # On b.\n  b: 2  # Too.", {"a": 1}, "\n  a: 1\n  # On b.\n  # Too."),
+        ("\n  - 1  # One.\n  - 2  # Two.", [2], "\n  # One.\n  - 2  # Two."),
+        ("\n  {a: 1,  # On a.\n   b: 2}", {"a": 1}, "\n  # On a.\n  {a: 1}"),
+        ("\n  a: |  # Why.\n    # x", {"a": 1}, "\n  # Why.\n  a: 1"),
+    ],
+)
+def test_no_comment_is_lost_with_what_it_stood_by(old, new, after):
+    def file(expectation):
+        return (
+            "version: 1\ncases:\n- tool: t\n  returns:" + expectation.replace("\n", "\n  ") + "\n"
+        )
+
+    assert patched(file(old), new) == file(after)
+
+
+def patched(text, new):
+    [step] = CaseFile(None, text.encode()).cases[0].steps
+    secrets = Secrets()
+    patcher = Patcher(text, Matcher([], None, False, str), Values(secrets), Concealer(secrets))
+    return editing.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
+
+
+@pytest.mark.parametrize(
+    ("value", "is_secret"),
+    [
+        ({"github_token": "hunter2"}, True),
+        ({"headers": {"X-Auth-Token": "hunter2"}}, True),
+        ({"headers": {"Cookie": "id=hunter2"}}, True),
+        ({"credentials": {"word": "hunter2"}}, True),
+        ({"text": "sk-proj-hunter2hunter2hunter2"}, True),
+        ({"text": "user: bob\npassword: hunter2"}, True),
+        ({"url": "https://a.example/?token=hunter2"}, True),
+        ({"url": "https://a.example/?sort_key=hunter2"}, False),
+        ({"secretary": "hunter2", "max_tokens": "100", "next_page_token": "a"}, False),
+        ({"plan": "Basic membership", "key": "hunter2"}, False),
+    ],
+)
+def test_secrets_are_told_from_ordinary_values(value, is_secret):
+    for written in (
+        Concealer(Secrets()).arguments(value, ANYTHING),
+        Concealer(Secrets()).result(value),
+    ):
+        assert "hunter2" not in repr(written) if is_secret else written == value
+
+
+def test_a_misspelt_secret_is_not_written_with_its_refusal(tools):
+    run = tools.run("invoke", "tools.login", "pinn=hunter2", "--save", FILE)
+    assert "hunter2" not in run.err + (tools.root / FILE).read_text()
+
+
+def test_a_report_is_not_written_over_another_kind_of_file(tools):
+    file = tools.write(FILE, "version: 1")
+    assert tools.run("test", "--junit", FILE).code == 2
+    assert tools.run("snapshot", "shop", "--output", FILE).code == 2
+    assert file.read_text() == "version: 1"
+
+
 TEXTS = st.text() | st.sampled_from(["no", "007", "1.10", "null", "a: b", "a\nb\n", "a #b", "<<"])
 KEYS = st.sampled_from(["a", "b", "c", "env", "1", "x y"])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | TEXTS
@@ -217,8 +279,4 @@ def test_any_expectation_can_be_patched_into_any_other(old, new, is_flow, writer
         text = editing.edited("", editing.appended(CaseFile(None, b""), case))
     else:
         text = yaml.safe_dump({"version": 1, "cases": [case]}, default_flow_style=is_flow)
-    [step] = CaseFile(None, text.encode()).cases[0].steps
-    secrets = Secrets()
-    patcher = Patcher(text, Matcher([], None, False, str), Values(secrets), Concealer(secrets))
-    after = editing.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
-    assert yaml.safe_load(after)["cases"] == [case | {"returns": new}]
+    assert yaml.safe_load(patched(text, new))["cases"] == [case | {"returns": new}]

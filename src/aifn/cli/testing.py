@@ -45,7 +45,7 @@ def test(
 
     checked_timeout(timeout)
     if junit:
-        files.make_way_for(junit)
+        files.refuse_to_replace(junit, b"<testsuite", "a JUnit report")
     suite = Suite(
         console, [Path(os.path.normpath(console.folder / path)) for path in paths or [Path()]], word
     )
@@ -73,6 +73,8 @@ def snapshot(
     """Record the schemas of tools as a contract, for `aifn diff`."""
     from aifn.testing.contracts.snapshots import take_snapshot
 
+    if output:
+        files.refuse_to_replace(output, b'"targets"', "a contract")
     contract = take_snapshot(console, targets or [], output)
     if output:
         files.write_or_fail(output, f"{as_text(json_text.dumps(contract, indent=2))}\n".encode())

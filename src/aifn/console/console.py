@@ -16,6 +16,7 @@ from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
+from aifn.console.secrecy import is_credential_name, looks_secret
 from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
 from aifn.console.stage import Stage
@@ -78,6 +79,10 @@ class Console:
 
     def new_host(self, settings: Settings) -> Host:
         """Make a host for the caller to close."""
+        bound = {each.key: each.value for each in settings.overrides if each.setting == "bind"}
+        for key, value in (*bound.items(), *settings.context.items()):
+            if isinstance(value, str) and (is_credential_name(str(key)) or looks_secret(value)):
+                self.secrets.add(value, str(key))
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(
                 max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)

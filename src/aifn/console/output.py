@@ -74,9 +74,18 @@ def make_way_for(path: Path) -> None:
     check_writable(path)
 
 
+def refuse_to_replace(path: Path, mark: bytes, what: str) -> None:
+    """Refuse to write a report over a file whose start lacks the mark of an earlier one."""
+    make_way_for(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(4096).replace(b"\0", b"")
+        if start.strip() and mark not in start:
+            raise Failure("usage", f"{path} is there already, and is not {what}; remove it first")
+
+
 def write_or_fail(path: Path, data: bytes) -> None:
     """Write a file, or raise the `Failure` that says why not."""
-    make_way_for(path)
     try:
         write_whole(path, data)
     except OSError as error:

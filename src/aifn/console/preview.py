@@ -1,9 +1,9 @@
 """What a call would be given, worked out without making it."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
+from aifn.console.secrecy import is_secret_name, looks_secret
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.binding import Binding
@@ -15,17 +15,6 @@ from aifn.functions.results.writer import any_to_json
 from aifn.functions.sources import ABSENT, FromContext
 from aifn.functions.wording import type_name
 from aifn.host.hosted import HostedFunction
-
-_SECRET_NAME = re.compile(
-    r"secret|token|passw|passphrase|pwd|credential|auth(?!or)|authoriz|key(?!word)|cookie|dsn|signature"
-    r"|session|bearer|private|(?<![a-z])(?:pin|pass|jwt|otp)(?![a-z])",
-    re.IGNORECASE,
-)
-_SECRET_TEXT = re.compile(
-    r"://[^/\s]*@|(?:secret|token|password|pwd|key(?!word)|sig)\w*+\s*+="
-    r"|(?:^|: )(?:Bearer|Basic) \S+$",
-    re.IGNORECASE,
-)
 
 
 def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,16 +72,6 @@ def _as_json(value: object) -> Any:
         return any_to_json(value)
     except ResultError:
         return f"<{type_name(type(value))}>"
-
-
-def is_secret_name(name: str) -> bool:
-    """Say whether a parameter or key is named as secrets are."""
-    return bool(_SECRET_NAME.search(name))
-
-
-def looks_secret(value: object) -> bool:
-    """Recognise text such as a URL with a password in it."""
-    return isinstance(value, str) and bool(_SECRET_TEXT.search(value))
 
 
 def masked(value: Any, name: str) -> Any:

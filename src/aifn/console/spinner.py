@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ class Spinner:
         if not self._stream.isatty():
             yield
             return
-        watched: Any = _Watched(self._stream, self)
+        watched: Any = _Watched(sys.stderr, self)
         threading.Thread(target=self._turn, name="aifn-spinner", daemon=True).start()
         with contextlib.redirect_stdout(watched), contextlib.redirect_stderr(watched):
             try:
@@ -70,6 +71,12 @@ class _Watched:
     def write(self, text: str) -> int:
         self._spinner.stop()
         return self._stream.write(text)
+
+    def __enter__(self) -> "_Watched":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stream.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

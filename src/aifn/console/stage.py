@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from aifn.console.failures import Failure
 from aifn.console.stopping import Stopper
+from aifn.console.terminal import reopen_closed_streams
 from aifn.functions.runtime.calling_thread import CallingThread
 from aifn.functions.runtime.outcome import Outcome, capture
 from aifn.functions.runtime.steps import call_soon
@@ -136,5 +137,6 @@ class _Server:
         job, deliver = self._jobs.pop()
         self._stopper.rearm()
         outcome = capture(job)
+        reopen_closed_streams()
         self.is_busy = False
         deliver(outcome)

@@ -48,7 +48,9 @@ class Terminal:
         out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace", newline="")
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-        return cls(out, sys.stderr)
+        # A descriptor of its own, since a tool may close `sys.stderr`.
+        err = os.fdopen(os.dup(2), "w", 1, encoding=sys.stderr.encoding, errors="backslashreplace")
+        return cls(out, err)
 
     @property
     def is_interactive(self) -> bool:
@@ -133,6 +135,13 @@ class Terminal:
 
 def _wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def reopen_closed_streams() -> None:
+    """Give the next tool the streams that the last one closed, as the built-in `exit()` does."""
+    for name, descriptor in (("stdin", 0), ("stdout", 2), ("stderr", 2)):
+        if getattr(getattr(sys, name), "closed", False):
+            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", 1, closefd=False))
 
 
 @contextlib.contextmanager

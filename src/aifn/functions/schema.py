@@ -121,7 +121,8 @@ class _Generator(GenerateJsonSchema):
         described = super().decimal_schema(schema)
         for member in described.get("anyOf", [described]):
             member.pop("pattern", None)
-        return self._with_unstated(schema, described, _DECIMAL_KEYWORDS)
+            member |= self._with_unstated(schema, member, _DECIMAL_KEYWORDS)
+        return described
 
     def date_schema(self, schema: Any) -> JsonSchema:
         return self._with_unstated(schema, super().date_schema(schema), _TEMPORAL_KEYWORDS)

@@ -11,7 +11,7 @@ _QUOTED_PART = 59
 
 
 class Secrets:
-    """Each value's text, with a few words on where it came from."""
+    """Each value's text, with a few words on where it came from: `$NAME` for a variable."""
 
     def __init__(self) -> None:
         self.origins: dict[str, str] = {}
@@ -21,7 +21,8 @@ class Secrets:
         plain = value.get_secret_value() if isinstance(value, SECRETS) else value
         text = plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
         if len(text) >= _SHORTEST and not isinstance(plain, bool | None):
-            self.origins[text] = origin
+            is_variable = origin.startswith("$")
+            self.origins[text] = origin if is_variable else self.origins.get(text, origin)
 
     def conceal(self, message: str) -> str:
         """Mask the values in a message, as they stand, quoted, or cut short."""

@@ -1,7 +1,9 @@
 """The modules that are the user's own, as they were when they were imported."""
 
+import contextlib
 import importlib
 import importlib.machinery
+import importlib.util
 import inspect
 import linecache
 import sys
@@ -79,6 +81,20 @@ class SourceRecorder:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
+
+    def install(self) -> None:
+        """Begin to record, for the rest of the process's life."""
+        sys.meta_path.insert(0, self)
+        sys.addaudithook(self._on_event)
+
+    def _on_event(self, event: str, arguments: tuple[object, ...]) -> None:
+        """Hear of the files that are run without being imported, as by `runpy`."""
+        code = arguments[0] if event == "exec" else None
+        file = code.co_filename if isinstance(code, CodeType) else ""
+        if file and file not in self.sources and is_the_users(file):
+            self.sources[file] = Source(read(file))
+            with contextlib.suppress(OSError):  # Its own loader would trust this too far.
+                Path(importlib.util.cache_from_source(file)).unlink()
 
     def changed(self) -> list[str]:
         """List the files that differ from what was imported."""

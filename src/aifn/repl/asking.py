@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from aifn.console.items import apply_items
-from aifn.console.preview import converted_arguments, is_secret_name
+from aifn.console.preview import converted_arguments
+from aifn.console.secrecy import is_secret_name
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.errors import ArgumentError, Problem

@@ -39,8 +39,6 @@ class Command:
     handler: _Handler
     makes_call: bool = False
     takes_secrets: bool = False
-    guards_calls: bool = False
-    """If it fails, a later call might reach the real thing in place of a fake."""
 
     @property
     def summary(self) -> str:
@@ -164,18 +162,10 @@ COMMANDS = {
         Command(":save", "FILE [COUNT] [NAME]", _with_words(keeping.save)),
         Command(":debug", "", _debug),
         Command(":use", "KIND NAME", _with_words(configuring.use)),
-        Command(
-            ":bind",
-            "NAME=VALUE…",
-            _with_words(configuring.bind),
-            takes_secrets=True,
-            guards_calls=True,
-        ),
-        Command(
-            ":provide", "NAME=MODULE:ATTR…", _with_words(configuring.provide), guards_calls=True
-        ),
+        Command(":bind", "NAME=VALUE…", _with_words(configuring.bind), takes_secrets=True),
+        Command(":provide", "NAME=MODULE:ATTR…", _with_words(configuring.provide)),
         Command(":context", "KEY=VALUE…", _with_words(configuring.context), takes_secrets=True),
-        Command(":profile", "[NAME]", _with_words(configuring.profile), guards_calls=True),
+        Command(":profile", "[NAME]", _with_words(configuring.profile)),
         Command(":timeout", "[SECONDS|off]", _timeout),
         Command(":reload", "", _reload),
         Command(":reset", "", _reset),

@@ -8,7 +8,8 @@ from pathlib import Path
 import platformdirs
 from prompt_toolkit.history import FileHistory
 
-from aifn.console.preview import injected, is_secret_name, looks_secret
+from aifn.console.preview import injected
+from aifn.console.secrecy import is_credential_name, is_secret_name, looks_secret
 from aifn.functions.base import shape_of
 from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
@@ -16,7 +17,7 @@ from aifn.repl.knowledge import SessionKnowledge
 from aifn.repl.session import Session
 from aifn.repl.words import split_name
 
-_KEY = re.compile(r'\b([\w-]++)(?::?=|"\s*+:)')
+_KEY = re.compile(r'\b([\w-]++)(?::?=|["\']?\s*+:)')
 _SHORTEST_TELLING_VALUE = 4
 
 
@@ -60,7 +61,9 @@ def _is_harmless(entry: str, session: Session) -> bool:
     if function is None:
         return bool(REFERENCE.fullmatch(entry))
     keys, hidden = _KEY.findall(entry), injected(function)
-    is_secret = bool(keys) and shape_of(function).holds_secret
+    shape = shape_of(function)
+    takes_secret = shape.holds_secret or any(map(is_credential_name, shape.properties))
+    is_secret = takes_secret and bool(split_name(entry)[1].strip())
     return not is_secret and not any(key in hidden or is_secret_name(key) for key in keys)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from aifn.console.console import Console
@@ -26,9 +27,13 @@ class Interactive:
 
     def run(self, session: Session) -> int:
         """Hold the session."""
-        prompt = main_prompt(session, self._history, self._screen.keyboard)
         count = len(session.project.workspace.tools)
         self._screen.note(f"{counted(count, 'tool')}; :list shows them, and :help the rest")
+        with self._screen.for_prompts():
+            self._converse(session, main_prompt(session, self._history))
+        return 0
+
+    def _converse(self, session: Session, prompt: PromptSession[str]) -> None:
         while not session.is_over:
             try:
                 with patch_stdout(raw=True):  # For what a tool's leftover tasks and threads print.
@@ -38,7 +43,6 @@ class Interactive:
             except EOFError:
                 break
             self._run_all(session, text)
-        return 0
 
     def _run_all(self, session: Session, text: str) -> None:
         """Run what was typed or pasted, as far as the first failure."""

@@ -18,7 +18,9 @@ def save(session: Session, words: list[str]) -> None:
     file, *rest = words
     count = int(rest.pop(0)) if rest and rest[0].isdecimal() and len(rest[0]) < 5 else 1
     if not 0 < count <= len(session.made):
-        raise Failure("usage", f"{counted(len(session.made), 'call')} can be saved")
+        raise Failure(
+            "usage", f"{counted(len(session.made), 'call')} can be saved, since state was last new"
+        )
     outcomes, settings = zip(*[*session.made][-count:], strict=True)
     for failure in (outcome.failure for outcome in outcomes if not outcome.can_be_saved):
         raise Failure("usage", f"a call that ended this way cannot be saved: {failure}")

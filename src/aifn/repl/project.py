@@ -5,7 +5,6 @@ Everything here runs the user's code, and so belongs on the stage.
 
 import contextlib
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ class Project:
         self._console = console
         self._targets = targets or [ALL]
         self._recorder = user_code.SourceRecorder()
-        sys.meta_path.insert(0, self._recorder)
+        self._recorder.install()
         self.workspace = self._open(self.flags)
 
     def _open(self, flags: Mapping[str, Any]) -> Workspace:

@@ -17,7 +17,6 @@ from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import History
-from prompt_toolkit.input import Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
@@ -45,7 +44,7 @@ _STYLE = Style.from_dict(
 )
 
 
-def main_prompt(session: Session, history: History, keyboard: Input) -> PromptSession[str]:
+def main_prompt(session: Session, history: History) -> PromptSession[str]:
     """Make the prompt at which entries are typed."""
     knowledge = SessionKnowledge(session)
 
@@ -65,7 +64,6 @@ def main_prompt(session: Session, history: History, keyboard: Input) -> PromptSe
         key_bindings=_key_bindings(),
         bottom_toolbar=toolbar,
         reserve_space_for_menu=6,
-        input=keyboard,
     )
     return prompt
 

@@ -1,11 +1,14 @@
 """The terminal of an interactive session."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.input import create_input
+from prompt_toolkit.output import create_output
 
 from aifn.console.terminal import Terminal, as_text
 
@@ -19,12 +22,17 @@ class Screen(Terminal):
     def __init__(self, plain: Terminal) -> None:
         super().__init__(plain.out, plain.err)
         self.cuts = False
-        self.keyboard = create_input(os.fdopen(os.dup(0)))  # A tool may close `sys.stdin`.
-        self._cooked = self.keyboard.raw_mode()  # It notes the modes that there are now.
+        self._keyboard = create_input(os.fdopen(os.dup(0)))  # A tool may close `sys.stdin`.
+        self._display = create_output(self.err if self.err.isatty() else self.out)
+        self._cooked = self._keyboard.raw_mode()  # It notes the modes that there are now.
 
     @property
     def is_interactive(self) -> bool:
         return True
+
+    def for_prompts(self) -> contextlib.AbstractContextManager[object]:
+        """Have the prompts that are made in a block use this terminal."""
+        return create_app_session(self._keyboard, self._display)
 
     def ask(self, question: str, choices: Iterable[str] = (), *, is_secret: bool = False) -> str:
         prompt: PromptSession[str] = PromptSession(
@@ -33,7 +41,8 @@ class Screen(Terminal):
             if choices
             else None,
             is_password=is_secret,
-            input=self.keyboard,
+            input=self._keyboard,
+            output=self._display,
         )
         try:
             return prompt.prompt(in_thread=True)  # On the main thread it would take the signals.

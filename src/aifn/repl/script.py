@@ -1,5 +1,6 @@
 """A session whose lines come from a pipe or a file: one JSON line for each call, and no prompts."""
 
+import difflib
 import io
 import json
 import os
@@ -14,8 +15,9 @@ from aifn.functions.results.writer import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
 from aifn.repl.session import Session
-from aifn.repl.words import entries
+from aifn.repl.words import entries, split_name
 
+_GUARDS = (":bind", ":provide", ":profile", ":context")
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -40,14 +42,12 @@ class Script:
         return code or self._records.has_lost_output
 
     def _try(self, session: Session, entry: str) -> Failure | None:
-        command = command_of(entry)
         try:
             self._check(entry)
             execute(session, entry)
         except BaseException as error:
             failure = session.failure_of(error)
-            if command and command.guards_calls:
-                self._failed_guards.add(command.name)
+            self._failed_guards.update(_guards_meant_by(entry, session))
             if is_call(entry):
                 self._records.print_json({"ok": False, "error": failure.to_json()}, indent=None)
             failure.report(self._console.terminal, as_json=False)
@@ -70,6 +70,18 @@ class Script:
 
     def show_whole(self, value: Any) -> None:
         self._records.print_json({"ok": True, "result": value}, indent=None)
+
+
+def _guards_meant_by(entry: str, session: Session) -> list[str]:
+    """Name the command, of those that keep calls from the real thing, that a line is or is like."""
+    name, rest = split_name(entry)
+    if command := command_of(entry):
+        return [command.name] * (
+            command.name in _GUARDS or (command.name == ":use" and "marshaller" not in rest)
+        )
+    if not name.startswith(":") and session.project.workspace.known_as(name):
+        return []
+    return difflib.get_close_matches(f":{name.lstrip(':')}", _GUARDS, n=1, cutoff=0.75)
 
 
 def _take_standard_input() -> Iterator[str]:

@@ -1,8 +1,6 @@
 """One session: its calls, and what they leave behind for the next."""
 
 import copy
-import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -59,16 +57,13 @@ class Session:
         self.culprit: BaseException | None = None
         """The last exception from the user's code."""
         self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
-        """The latest calls, with the settings of each."""
+        """The latest calls that shared their state, with the settings of each."""
+        self._workspace = project.workspace
         self._last: Call | None = None
 
     def staged(self, job: Callable[[], _T]) -> _T:
         """Run a job where the user's code runs."""
-        try:
-            return self.console.stage.run(job)
-        finally:
-            if sys.stdin.closed:  # As the built-in `exit()` leaves it.
-                sys.stdin = os.fdopen(0, closefd=False)
+        return self.console.stage.run(job)
 
     @property
     def last(self) -> Call:
@@ -91,6 +86,9 @@ class Session:
             function = self.function(name)  # There has been time to edit it.
         self._last = Call(function.target, arguments)
         outcome = Outcome(function, arguments)
+        if self._workspace is not self.project.workspace:  # Those calls' state has gone.
+            self._workspace = self.project.workspace
+            self.made.clear()
         self.made.append((outcome, copy.deepcopy(self.project.workspace.host.settings)))
         try:
             self.staged(lambda: self._invoke(outcome))

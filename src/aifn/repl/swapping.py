@@ -17,6 +17,9 @@ from typing import Any
 from aifn.host.collecting import Tool
 from aifn.host.user_code import Source, read
 
+_HARMLESS_DECORATORS = ("aifn.tool", "staticmethod", "classmethod")
+_CALLING_BY_NAME = {"getattr", "globals", "vars", "getmembers", "eval", "methodcaller", "__dict__"}
+
 _Swap = tuple[FunctionType, CodeType]
 
 
@@ -64,6 +67,8 @@ def _plan(file: str, old: Source, tool_names: set[str]) -> tuple[Source, list[_S
         return None
     if _frame(old.text, tool_names) != _frame(text, tool_names):
         return None
+    if any(_CALLING_BY_NAME & {*each.co_names} for _, each in _functions_in(old.code)):
+        return None
     places = {id(each): place for place, each in _functions_in(old.code)}
     successors = dict(_functions_in(code))
     swaps = []
@@ -87,13 +92,17 @@ def _frame(text: bytes, tool_names: set[str]) -> str:
         for node in holder.body:
             if isinstance(node, ast.ClassDef):
                 pending.append((f"{prefix}{node.name}.", node))
-            elif _is_definition(node) and prefix + node.name in tool_names:
+            elif _is_plain_definition(node) and prefix + node.name in tool_names:
                 node.body = node.body[: ast.get_docstring(node) is not None]
     return ast.dump(tree)
 
 
-def _is_definition(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+def _is_plain_definition(node: ast.AST) -> bool:
+    """Say whether a node defines a function that no decorator can have run."""
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return False
+    names = (ast.unparse(each).partition("(")[0] for each in node.decorator_list)
+    return all(name in _HARMLESS_DECORATORS for name in names)
 
 
 def _functions_in(module: CodeType) -> Iterator[tuple[tuple[str, int], CodeType]]:

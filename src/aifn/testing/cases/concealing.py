@@ -6,22 +6,18 @@ import os
 import re
 from typing import Any
 
-from aifn.console.preview import is_secret_name, looks_secret
+from aifn.console.secrecy import is_credential_name, is_secret_name, looks_secret
 from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError
 from aifn.functions.results.leaves import MASK
 from aifn.functions.shapes import Shape
-from aifn.functions.wording import Path, format_path
+from aifn.functions.wording import Path, did_you_mean, format_path
 from aifn.host.secrets import Secrets
 from aifn.testing.cases.rendering import Verbatim, from_environment
 from aifn.testing.cases.values import ANYTHING
 
-# Narrower than the names that are masked on a screen: a case fails until such a variable is set.
-_CREDENTIAL = re.compile(
-    r"passw(?:or)?d|passphrase|secret|credential|authorization|(?:api|private|access)[_-]?key"
-    r"|^(?:\w*?(?:access|auth|api|bearer|refresh|session)[_-]?)?token$",
-    re.IGNORECASE,
-)
+SECRET = Shape.of({"writeOnly": True})
+
 _SHORTEST_TO_RECOGNISE = 8
 
 
@@ -52,17 +48,18 @@ class Concealer:
 
     def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
         """Give what to write for a call's arguments."""
-        if isinstance(value, dict) and not shape.is_secret:
-            shape = shape.narrowed_to(value)
-            return {k: self.arguments(item, shape.child(k), k) for k, item in value.items()}
-        if isinstance(value, list) and not shape.is_secret:
-            return [self.arguments(item, shape.child(i), name) for i, item in enumerate(value)]
-        if value is None or value == "":
+        if value is None or value == "" or isinstance(value, bool):
             return value
-        is_text = isinstance(value, str)
-        is_named = is_text and (_CREDENTIAL.search(name) or _has_credential(_structure_in(value)))
-        if shape.holds_secret or is_named or (is_text and self._holds_secret(value)):
+        if shape.is_secret or is_credential_name(name):
             return self._variable(name, _as_text(value))
+        if isinstance(value, dict):
+            shape = shape.narrowed_to(value)
+            return {k: self.arguments(item, _place_of(k, shape), k) for k, item in value.items()}
+        if isinstance(value, list):
+            return [self.arguments(item, shape.child(i), name) for i, item in enumerate(value)]
+        text = _as_text(value)
+        if shape.holds_secret or self._holds_secret(text) or _has_credential(_structure_in(text)):
+            return self._variable(name, text)
         return value
 
     def result(self, value: Any, path: Path = ()) -> Any:
@@ -74,9 +71,9 @@ class Concealer:
         origin = self._secrets.origins.get(_as_text(value), "")
         if origin.startswith("$"):
             return from_environment(origin[1:])
-        name = next((step for step in reversed(path) if isinstance(step, str)), "")
+        is_named = any(isinstance(step, str) and is_credential_name(step) for step in path)
         is_text = isinstance(value, str) and value not in ("", MASK)
-        if is_text and (self._holds_secret(value) or _CREDENTIAL.search(name)):
+        if is_text and (is_named or self._holds_secret(value)):
             self.ignored.append(format_path(path))
             return MASK
         return value
@@ -101,6 +98,15 @@ class Concealer:
         return self.unset[-1]
 
 
+def _place_of(key: str, holder: Shape) -> Shape:
+    """A key that has no place may be a secret's, misspelt."""
+    shape = holder.child(key)
+    is_near = did_you_mean(
+        key, (k for k in holder.properties if holder.child(k).is_secret or is_credential_name(k))
+    )
+    return SECRET if not shape.alternatives and is_near else shape
+
+
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json_text.dumps_as_written(value)
 
@@ -118,5 +124,5 @@ def _structure_in(text: str) -> Any:
 
 def _has_credential(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(_CREDENTIAL.search(key) or _has_credential(v) for key, v in value.items())
+        return any(is_credential_name(key) or _has_credential(v) for key, v in value.items())
     return any(map(_has_credential, value)) if isinstance(value, list) else looks_secret(value)

@@ -15,6 +15,7 @@ from aifn.testing.cases.model import VERSION, CaseFile, read_case_file, shown
 from aifn.testing.cases.nodes import MistakeError, Node
 
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
+_BLOCK_HEADER = re.compile(r"[|>][-+0-9]*")
 _DOCUMENT_END = re.compile(r"^\.\.\.(?:\s|\Z)", re.MULTILINE)
 
 
@@ -73,6 +74,26 @@ def end_of_line(position: int, text: str) -> int:
     return position + len(next(_REST_OF_LINE.finditer(text, position))[0])
 
 
+def comments_in(text: str, start: int, end: int, holder: Node) -> list[str]:
+    """List the comments in a part of a node's text. A `#` inside a scalar starts none."""
+    if "#" not in text[start:end]:
+        return []
+    characters = list(text[start:end])
+    for scalar in _scalars(holder):
+        first = end_of_line(scalar.start, text) if scalar.is_block else scalar.start
+        for position in range(max(first, start), min(scalar.end, end)):
+            characters[position - start] = "\n"
+    return re.findall(r"#[^\r\n]*", "".join(characters))
+
+
+def _scalars(node: Node) -> Iterator[Node]:
+    """Yield the scalars that are written within a node, and not just referred to."""
+    if node.text is not None:
+        yield node
+    for part in (*(node.items or ()), *node.keys.values(), *(node.members or {}).values()):
+        yield from _scalars(part) if node.start <= part.start < node.end else ()
+
+
 def column_of(block: Node, text: str) -> int:
     """Give the column of a block's keys or dashes, which an anchor before it would hide."""
     if block.items is None:
@@ -83,7 +104,19 @@ def column_of(block: Node, text: str) -> int:
 
 def appended(file: CaseFile, case: dict[str, Any]) -> list[Edit]:
     """Plan to add a case after the others."""
-    text, root = file.text, file.root
+    edits = _appended(file.text, file.root, case)
+    ends_unfinished = file.root and file.root.end == len(file.text) and file.text[-1] not in "\r\n"
+    last = (
+        max(_scalars(file.root), key=lambda n: n.start) if file.root and ends_unfinished else None
+    )
+    if last and last.is_block and any(edit.start == last.end for edit in edits):
+        # The line break that now follows this block scalar must not become a part of it.
+        header = next(_BLOCK_HEADER.finditer(file.text, last.start))
+        edits.append(Edit(*header.span(), re.sub("[-+]", "", header[0]) + "-"))
+    return edits
+
+
+def _appended(text: str, root: Node | None, case: dict[str, Any]) -> list[Edit]:
     if root is None or root.members is None:
         lead = "\n" * (text[-1:] not in ("", "\n", "\r"))
         body = f"{lead}version: {VERSION}\ncases:\n  {rendering.item(case, 2, is_block=True)}\n"

@@ -28,6 +28,8 @@ def judge(step: Step, outcome: Outcome, values: Values, matcher: Matcher) -> Fai
     if failure or node is None:
         return failure
     expected = expected_value(node, outcome, values, matcher.is_subset)
+    if matcher.is_subset and isinstance(expected, dict) and matcher.matches(expected, {}, ()):
+        raise MistakeError(node.line, "all that `contains` has is ignored, so it expects nothing")
     found = [*itertools.islice(matcher.differences(expected, outcome.value), _MOST_DIFFERENCES)]
     return Failure("check", "the result is not as expected", found) if found else None
 
@@ -47,7 +49,10 @@ def _judge_refusal(paths: list[str], failure: Failure | None) -> Failure | None:
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
     if failure is None or failure.kind != "arguments":
         return _instead(wanted, "the arguments were taken", failure)
-    if all(any(_is_at(problem, path) for problem in failure.problems) for path in paths):
+    found = [[each for each in failure.problems if _is_at(each, path)] for path in paths]
+    # An unknown key among other problems is more likely a parameter that has been renamed.
+    is_renamed = any(all(each.message.startswith("unknown key") for each in at) for at in found)
+    if all(found) and not (is_renamed and set(failure.problems) - {p for at in found for p in at}):
         return None
     return Failure("check", f"{wanted}, but the problems are", failure.problems)
 

@@ -16,6 +16,7 @@ from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, text_of, texts_of
 from aifn.testing.cases.nodes import Node
 from aifn.testing.cases.values import Values
+from aifn.testing.imports import ProjectImports
 from aifn.testing.places import Place
 
 _MOST_HOSTS = 64
@@ -51,6 +52,7 @@ class Benches:
         self._console = console
         self._cases = cases
         self._worker = console.stage.worker
+        self._imports = ProjectImports()
         self._places: dict[Path, Place] = {}
         self._benches: dict[object, Bench] = {}
 
@@ -60,7 +62,9 @@ class Benches:
         if self._worker is not self._console.stage.worker:  # A call was abandoned, with its thread.
             self._worker, self._benches = self._console.stage.worker, {}
             forget_users_modules()
+            self._imports.forget()
         place = self._place_of(case.file)
+        self._imports.switch_to(place.root)
         with contextlib.chdir(place.root):
             own = _settings_of(case, values, place)
             bench = self._bench(place, _with_flags(own, self._console.flags, place))
@@ -103,7 +107,8 @@ class Benches:
         bench.checked.add(mark)
 
     def _all_tools(self, bench: Bench) -> Iterator[Tool]:
-        for target in dict.fromkeys(step.tool for case in self._cases for step in case.steps):
+        cases = (c for c in self._cases if self._place_of(c.file).root == bench.place.root)
+        for target in dict.fromkeys(step.tool for case in cases for step in case.steps):
             with contextlib.suppress(AifnError):  # Its own case will say so.
                 yield bench.tool(target)
 

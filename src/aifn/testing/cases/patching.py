@@ -6,9 +6,9 @@ from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path
 from aifn.testing.cases import rendering
 from aifn.testing.cases.concealing import Concealer
-from aifn.testing.cases.editing import Edit, column_of, end_of, end_of_line
+from aifn.testing.cases.editing import Edit, column_of, comments_in, end_of, end_of_line
 from aifn.testing.cases.matching import Matcher
-from aifn.testing.cases.nodes import Node
+from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.values import Values, variable_of
 
 
@@ -26,7 +26,7 @@ class Patcher:
         node = (holder.members or {})[key]
         edits = self._within(node, value, shape, path)
         return (
-            [self.replace(holder, key, None, self._written(value, shape, path))]
+            self.replace(holder, key, None, self._written(value, shape, path))
             if edits is None
             else edits
         )
@@ -37,15 +37,25 @@ class Patcher:
             return []
         if node.members and isinstance(value, dict) and not variable_of(node, shape):
             return self._mapping(node, node.members, value, shape.narrowed_to(value), path)
-        if node.items and isinstance(value, list) and value and not self._matcher.is_subset:
+        if node.items and isinstance(value, list) and self._matcher.is_subset:
+            fault = f"which items line {node.line} should contain now is for you to choose"
+            raise MistakeError(node.line, fault)
+        if node.items and isinstance(value, list) and value:
             return self._sequence(node, node.items, value, shape, path)
         if node.is_block or node.is_empty:
             return None
-        return [self._in_line(node, value, shape, path)]
+        return self._in_line(node, value, shape, path)
 
-    def _in_line(self, node: Node, value: Any, shape: Shape, path: Path) -> Edit:
+    def _in_line(self, node: Node, value: Any, shape: Shape, path: Path) -> list[Edit]:
         line = rendering.on_one_line(self._written(value, shape, path))
-        return Edit(node.start, end_of(node, self._text), line)
+        return self._keeping_comments(Edit(node.start, end_of(node, self._text), line), node)
+
+    def _keeping_comments(self, edit: Edit, holder: Node) -> list[Edit]:
+        """Move the comments that an edit would take with it to the lines above."""
+        start = max(self._text.rfind(ending, 0, edit.start) for ending in "\r\n") + 1
+        margin = " " * (len(line := self._text[start : edit.start]) - len(line.lstrip(" ")))
+        comments = comments_in(self._text, edit.start, edit.end, holder)
+        return [Edit(start, start, "".join(f"{margin}{each}\n" for each in comments)), edit]
 
     def _mapping(
         self, node: Node, members: dict[str, Node], value: Any, shape: Shape, path: Path
@@ -75,12 +85,14 @@ class Patcher:
         self, node: Node, items: list[Node], value: list[Any], shape: Shape, path: Path
     ) -> list[Edit]:
         edits = []
-        for index, (item, part) in enumerate(zip(items, value, strict=False)):
+        gone = self._items_gone(items, value, shape, path)
+        kept = [item for item, is_gone in zip(items, gone, strict=True) if not is_gone]
+        for index, (item, part) in enumerate(zip(kept, value, strict=False)):
             place = part, shape.child(index), (*path, index)
             inner = self._within(item, *place)
-            edits += [self._in_line(item, *place)] if inner is None else inner
+            edits += self._in_line(item, *place) if inner is None else inner
         spans = [(item.start, end_of(item, self._text)) for item in items]
-        edits += self._removals(node, spans, [index >= len(value) for index in range(len(items))])
+        edits += self._removals(node, spans, gone)
         for index in range(len(items), len(value)):
             written = self._written(value[index], shape.child(index), (*path, index))
             line = (
@@ -91,15 +103,32 @@ class Patcher:
             edits.append(self._after_last(node, spans[-1][1], line))
         return edits
 
+    def _items_gone(
+        self, items: list[Node], value: list[Any], shape: Shape, path: Path
+    ) -> list[bool]:
+        """Take a shorter list to have lost the items that no longer match, so comments stay put."""
+        gone: list[bool] = []
+        for item in items:
+            index = gone.count(False)
+            is_same = index < len(value) and self._matcher.matches(
+                self._values.of(item, shape.child(index)), value[index], (*path, index)
+            )
+            gone.append(not is_same and gone.count(True) < len(items) - len(value))
+        return gone
+
     def _removals(self, node: Node, spans: list[tuple[int, int]], gone: list[bool]) -> list[Edit]:
         """Remove each part with the separator before it or, if it leads, the one after it."""
         first_kept = gone.index(False)
-        edits = [Edit(spans[0][0], spans[first_kept][0], "")] * bool(first_kept)
+        edits = self._keeping_comments(Edit(spans[0][0], spans[first_kept][0], ""), node)
         for index in (index for index in range(first_kept, len(spans)) if gone[index]):
             start, end = spans[index - 1][1], spans[index][1]
             if node.is_block:
                 start, end = end_of_line(start, self._text), end_of_line(end, self._text)
-            edits.append(Edit(start, end, ""))
+                margin = "\n" + " " * column_of(node, self._text)
+                comments = comments_in(self._text, start, end, node)
+                edits.append(Edit(start, end, "".join(margin + each for each in comments)))
+            else:
+                edits += self._keeping_comments(Edit(start, end, ""), node)
         return edits
 
     def add(self, holder: Node, members: dict[str, Any]) -> Edit:
@@ -121,7 +150,7 @@ class Patcher:
         end = end_of_line(end, self._text)
         return Edit(end, end, f"\n{' ' * column_of(holder, self._text)}{text}")
 
-    def replace(self, holder: Node, key: str, new_key: str | None, value: Any) -> Edit:
+    def replace(self, holder: Node, key: str, new_key: str | None, value: Any) -> list[Edit]:
         """Write a key's value anew, under another key if one is given."""
         written, end = holder.keys[key], end_of((holder.members or {})[key], self._text)
         # A comment after the old value would become part of a block scalar.
@@ -131,7 +160,8 @@ class Patcher:
             if is_free
             else f": {rendering.on_one_line(value)}"
         )
-        return Edit(written.start, end, (new_key or self._text[written.start : written.end]) + rest)
+        name = new_key or self._text[written.start : written.end]
+        return self._keeping_comments(Edit(written.start, end, name + rest), holder)
 
     def _written(self, value: Any, shape: Shape, path: Path) -> Any:
         return rendering.settled(self._concealer.result(value, path), shape)

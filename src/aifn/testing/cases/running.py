@@ -16,6 +16,8 @@ from aifn.testing.cases.nodes import MistakeError
 from aifn.testing.cases.values import Values
 from aifn.testing.outcomes import Caller, Outcome
 
+_EXPECTS_NOTHING = f"this case expects nothing; give it {join(EXPECTATIONS)}, or run --update"
+
 
 @dataclass
 class Verdict:
@@ -27,6 +29,8 @@ class Verdict:
     seconds: float = 0.0
     differing: list[tuple[Step, Outcome]] = field(default_factory=list)
     """The steps whose expectations `--update` would rewrite, if nothing else is wrong."""
+    reasons: list[Failure] = field(default_factory=list)
+    """How those differed."""
 
 
 class CaseRunner:
@@ -66,9 +70,6 @@ class CaseRunner:
 
     def _run(self, verdict: Verdict, can_update: Callable[[Step, Outcome], bool] | None) -> None:
         case = verdict.case
-        if not can_update and not any(step.expects for step in case.steps):
-            hint = f"give it {join(EXPECTATIONS)}, or run aifn test --update"
-            raise Failure("check", f"this case expects nothing; {hint}")
         with self.benches.for_case(case, self.values) as bench:
             if self._on_start:
                 self._on_start(case, bench)
@@ -76,9 +77,11 @@ class CaseRunner:
                 verdict.line = step.node.line
                 outcome = self._call(step, bench, is_last=step is case.steps[-1])
                 failure = judge(step, outcome, self.values, self.matcher(step))
-                is_blank = step is case.steps[-1] and not any(s.expects for s in case.steps)
-                if (failure or is_blank) and can_update and can_update(step, outcome):
+                if step is case.steps[-1] and not any(each.expects for each in case.steps):
+                    failure = failure or Failure("check", _EXPECTS_NOTHING)
+                if failure and can_update and can_update(step, outcome):
                     verdict.differing.append((step, outcome))
+                    verdict.reasons += [failure] * bool(step.expects)
                 elif failure:
                     raise failure
 

@@ -12,7 +12,8 @@ from typing import Any
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.output import make_way_for
-from aifn.console.preview import injected, looks_secret
+from aifn.console.preview import injected
+from aifn.console.secrecy import looks_secret
 from aifn.functions.base import shape_of
 from aifn.functions.errors import ToolError
 from aifn.functions.results.leaves import MASK, SECRETS
@@ -24,8 +25,9 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
 from aifn.testing.cases import editing, rendering
-from aifn.testing.cases.concealing import Concealer
+from aifn.testing.cases.concealing import SECRET, Concealer
 from aifn.testing.cases.model import SUFFIXES, CaseFile, read_case_file, shown
+from aifn.testing.cases.nodes import MistakeError
 from aifn.testing.cases.values import ANYTHING, NUMBER
 from aifn.testing.outcomes import Outcome
 from aifn.testing.places import Place
@@ -70,12 +72,18 @@ class Saver:
         return result
 
     def save(
-        self, outcomes: list[Outcome], settings: Settings, name: str | None, timeout: float | None
+        self,
+        outcomes: list[Outcome],
+        settings: Settings,
+        name: str | None,
+        timeout: float | None,
+        *,
+        is_made_up: bool = False,
     ) -> None:
         """Add one case, with a step for each outcome, and say what the user has yet to do."""
         concealer = Concealer(self._console.secrets)
         in_force = self._in_force(settings, outcomes, concealer)
-        steps = [self._step(outcome, concealer) for outcome in outcomes]
+        steps = [self._step(outcome, concealer, is_made_up) for outcome in outcomes]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
         rest = in_force | ({"timeout": rendering.Verbatim(f"{timeout:.12g}")} if timeout else {})
@@ -90,17 +98,34 @@ class Saver:
         names = (f"{name} ({number})" for number in range(2, len(taken) + 2))
         case["name"] = next(each for each in itertools.chain([name], names) if each not in taken)
         alone = editing.edited("", editing.appended(CaseFile(file.path, b""), case))
-        CaseFile(file.path, alone.encode())  # What could not be read back is not written.
+        try:
+            CaseFile(file.path, alone.encode())
+        except MistakeError:
+            fault = "YAML cannot hold a key of over 1,000 characters, or half a surrogate pair"
+            raise Failure("output", f"this call was not saved, since {fault}") from None
         return editing.appended(file, case)
 
-    def _step(self, outcome: Outcome, concealer: Concealer) -> dict[str, Any]:
+    def _step(self, outcome: Outcome, concealer: Concealer, is_made_up: bool) -> dict[str, Any]:
         shape = shape_of(outcome.function)
         step: dict[str, Any] = {"tool": self._place.portable(outcome.function.target)}
         if outcome.arguments:
-            step["args"] = rendering.settled(concealer.arguments(outcome.arguments, shape), shape)
+            given = (
+                outcome.arguments if is_made_up else concealer.arguments(outcome.arguments, shape)
+            )
+            step["args"] = rendering.settled(given, shape)
         concealer.ignored.clear()
         step |= expectation_of(outcome, concealer, self._console.secrets)
-        return step | ({"ignore": list(concealer.ignored)} if concealer.ignored else {})
+        if concealer.ignored:
+            places = join(
+                [f"result.{path}".rstrip(".").replace(".[", "[") for path in concealer.ignored],
+                "and",
+            )
+            self._console.terminal.tell(
+                f"{places} may be secret, so it is left unchecked, or only a part is checked",
+                "note",
+            )
+        paths = [path for path in concealer.ignored if path]
+        return step | ({"ignore": paths} if paths else {})
 
     def _in_force(
         self, settings: Settings, outcomes: list[Outcome], concealer: Concealer
@@ -144,7 +169,6 @@ def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> 
     if failure is None or outcome.breaks_schema:
         value = concealer.result(outcome.value)
         if "" in concealer.ignored:  # It is one piece of text, of which only a part can be kept.
-            concealer.ignored.clear()
             return {"contains": _longest_harmless_part(outcome.value, secrets)}
         return {"returns": rendering.settled(value, outcome.result_shape)}
     if failure.kind == "arguments":
@@ -170,7 +194,7 @@ def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:
         kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
         if isinstance(kind, type) and issubclass(kind, SECRETS):
             names += [binding.parameter.name, getattr(binding.source, "key", None)]
-    return {name: Shape.of({"writeOnly": True}) for name in names if name}
+    return {name: SECRET for name in names if name}
 
 
 def _unquoted(value: Any) -> Any:

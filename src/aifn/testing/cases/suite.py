@@ -1,6 +1,7 @@
 """One run of `aifn test`: finding the files, running their cases, and summing up."""
 
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,7 +92,9 @@ class Suite:
                 self._print(reports.for_people(verdict, failure))
         else:
             for verdict in changed:
-                self._print(f"UPDATED {reports.place_of(verdict)} {verdict.case.name}")
+                reasons = (textwrap.indent(each.text, "  ") for each in verdict.reasons)
+                heading = f"UPDATED {reports.place_of(verdict)} {verdict.case.name}"
+                self._print("\n".join([heading, *reasons]))
 
     def _print(self, text: str) -> None:
         if not self._console.as_json:

@@ -68,11 +68,10 @@ def _edits(
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
         [(key, value)] = expectation_of(outcome, concealer, secrets).items()
-        yield (
-            patcher.replace(step.node, step.expects, key, value)
-            if step.expects
-            else patcher.add(step.node, {key: value})
-        )
+        if step.expects:
+            yield from patcher.replace(step.node, step.expects, key, value)
+        else:
+            yield patcher.add(step.node, {key: value})
     if any(not runner.matcher(step).ignores(split_path(path)[0]) for path in concealer.ignored):
         hint = f"add {join(concealer.ignored, 'and') or 'the result'} to ignore, or use contains"
         raise MistakeError(1, f"the result on line {step.node.line} holds a secret; {hint}")

@@ -163,7 +163,7 @@ class Campaign:
     def _save(self, report: Report, saver: Saver) -> None:
         for outcome in report.findings.values():
             timeout = self._bounds.timeout if outcome.has_hung else None
-            saver.save([outcome], self._host.settings, None, timeout)
+            saver.save([outcome], self._host.settings, None, timeout, is_made_up=True)
         hint = "once the tool is mended, aifn test --update records its new answer"
         self._console.terminal.tell(f"a saved finding records what happens today; {hint}", "note")
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from aifn.console.preview import is_secret_name, looks_secret
+from aifn.console.secrecy import is_secret_name, looks_secret
 
 _PLAIN_KEY = re.compile(r"\w[\w-]*", re.ASCII)
 

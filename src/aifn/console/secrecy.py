@@ -1,0 +1,39 @@
+"""Telling a secret by its name or its look. Names go by whole words: a secretary is no secret."""
+
+import re
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_CREDENTIAL = re.compile(
+    r"\b(?:\w*passw(?:or)?ds?|pwd|passphrase|secrets?|credentials?|cookies?|authorization|jwt)\b"
+    r"|\b(?:api|private|access|signing|encryption) ?key\b|(?:^|db |user )pass$"
+    r"|(?<!page )(?<!next )(?<!continuation )(?<!sync )(?<!cancellation )(?<!stop )token$"
+)
+_PRIVATE = re.compile(r"\b(?:keys?|auth|dsn|signature|session|bearer|private|pin|pass|otp|token)\b")
+_LOOK = re.compile(
+    r"://[^/\s:@]*+:[^/\s@]++@"
+    r"|(?i:(?:passw(?:or)?d|pwd|secret|api[_-]?key|(?:access|auth)[_-]?token)"
+    r"[\"']?\s*+[=:]\s*+[\"']?[^\s*\"'])"
+    r"|(?i:[?&](?:token|key|sig|[\w-]{0,12}signature)=)"
+    r"|(?:^|: |\")(?:Bearer [\w.~+/=-]{8}|Basic (?=[A-Za-z]*+[0-9+/=]|.[A-Z])[A-Za-z0-9+/=]{8})"
+    r"|\b(?:sk-[\w-]{16}|[sr]k_live_|gh[pousr]_\w{16}|github_pat_|glpat-|xox[abprs]-"
+    r"|AKIA[A-Z0-9]{16}|AIza[\w-]{30}|eyJ[\w-]{8,200}+\.eyJ)|-----BEGIN [A-Z ]{0,20}PRIVATE KEY"
+)
+
+
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
+def is_credential_name(name: str) -> bool:
+    """Say whether a name can hardly be that of anything but a secret."""
+    return bool(_CREDENTIAL.search(_words(name)))
+
+
+def is_secret_name(name: str) -> bool:
+    """Say whether a name may be a secret's, for where hiding too much costs little."""
+    return is_credential_name(name) or bool(_PRIVATE.search(_words(name)))
+
+
+def looks_secret(value: object) -> bool:
+    """Recognise text such as a URL with a password in it, or a well-known kind of key."""
+    return isinstance(value, str) and bool(_LOOK.search(value))
