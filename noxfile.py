@@ -1,4 +1,4 @@
-"""The project's checks. `nox` runs all but `bench`; `nox -s tests -- -k NAME` runs some tests."""
+"""The project's checks. `nox` runs those of CI; `nox -s tests -- -k NAME` runs some tests."""
 
 from pathlib import Path
 
@@ -48,6 +48,13 @@ def wheel(session: nox.Session) -> None:
     """Build the wheels, and use them in new environments outside the checkout."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "install", *session.posargs)
+
+
+@nox.session(name="local-model")
+def local_model(session: nox.Session) -> None:
+    """Have a real model call a tool: `-- MODEL.gguf [llama-server's options]`."""
+    install(session)
+    session.run("python", "plugins/aifn-chat/tests/local_model.py", *session.posargs)
 
 
 @nox.session

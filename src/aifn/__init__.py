@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
     from aifn.host.hookspecs import hookimpl
     from aifn.host.host import Host
+    from aifn.testing.cases.recording import CaseRecorder
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
 # that only marks its tools, does not load pydantic.
@@ -46,6 +47,7 @@ _HOMES = {
     "ArgumentError": "functions.errors",
     "BindingError": "functions.errors",
     "CancellationToken": "functions.cancellation",
+    "CaseRecorder": "testing.cases.recording",
     "Console": "console.console",
     "DataContent": "functions.content",
     "DefinitionError": "functions.errors",
@@ -85,6 +87,7 @@ __all__ = [
     "ArgumentError",
     "BindingError",
     "CancellationToken",
+    "CaseRecorder",
     "Console",
     "DataContent",
     "DefinitionError",
@@ -115,6 +118,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("chat", "dialects"):
+            return importlib.import_module(f"aifn.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'aifn' has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(f"aifn.{_HOMES[name]}"), name)

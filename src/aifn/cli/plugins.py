@@ -22,6 +22,7 @@ def plugins(console: Console, as_json: AsJson = False) -> None:
     host.installed_tools()
     offers = {kind: offers_of(host.plugins, hook) for kind, hook in HOOKS_BY_KIND.items()}
     offers["dialect"] = offers_of(host.plugins, "aifn_dialects")
+    offers["chat client"] = offers_of(host.plugins, "aifn_chat_clients")
     offers["command"] = offers_of(host.plugins, "aifn_commands")
     strategies = [
         _strategy(kind, offer, rivals, host)

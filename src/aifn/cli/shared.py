@@ -12,6 +12,7 @@ import typer
 from aifn.cli.completion import complete_target
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.console.items import typed_pairs
 from aifn.console.terminal import Terminal
 from aifn.functions.callable_function import raised_by_tool
 
@@ -51,6 +52,8 @@ _FLAGS = [
     _flag("bind", "NAME=VALUE", "Hide a parameter, and give it this value."),
     _flag("provide", "NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
     _flag("context", "KEY=VALUE", "Put a trusted value in the context."),
+    _flag("message", "ROLE:TEXT", "Add a turn to the conversation that a tool is told of."),
+    _flag("option", "KEY=VALUE", "Give that conversation an option property; KEY:=JSON too."),
     _flag("binder", "NAME", "Ask this binder about each parameter."),
     _flag("arg-marshaller", "NAME", "Repair the arguments this way.", str),
     _flag("result-marshaller", "NAME", "Write the result this way.", str),
@@ -59,7 +62,7 @@ _FLAGS = [
     _flag("limit", "NAME=N", "Set max_bytes, max_depth or max_items."),
     _flag("profile", "NAME", "Use this profile of pyproject.toml.", str),
 ]
-_PAIRS = ("bind", "provide", "context", "limit")
+_PAIRS = ("bind", "provide", "context", "option", "limit")
 
 
 def as_command(function: Callable[..., Any], warned: set[str]) -> Callable[..., Any]:
@@ -102,7 +105,8 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _settings(flags: dict[str, Any]) -> dict[str, Any]:
-    return {k: _pairs(k, v) if k in _PAIRS else v for k, v in flags.items() if v is not None}
+    given = {k: _pairs(k, v) if k in _PAIRS else v for k, v in flags.items() if v is not None}
+    return given | ({"option": typed_pairs(given["option"])} if "option" in given else {})
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, str]:

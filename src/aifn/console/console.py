@@ -16,7 +16,7 @@ from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
-from aifn.console.secrecy import is_credential_name, looks_secret
+from aifn.console.secrecy import note_secrets
 from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
 from aifn.console.stage import Stage
@@ -35,6 +35,7 @@ from aifn.host.settings import Settings
 
 _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 8
+_NOTE_WIDTH, _NOTE_TAIL = 400, 40
 
 
 class Console:
@@ -79,10 +80,7 @@ class Console:
 
     def new_host(self, settings: Settings) -> Host:
         """Make a host for the caller to close."""
-        bound = {each.key: each.value for each in settings.overrides if each.setting == "bind"}
-        for key, value in (*bound.items(), *settings.context.items()):
-            if isinstance(value, str) and (is_credential_name(str(key)) or looks_secret(value)):
-                self.secrets.add(value, str(key))
+        note_secrets(settings, self.secrets)
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(
                 max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
@@ -113,7 +111,7 @@ class Console:
         if yes or not function.requires_approval:
             return
         shown = json_text.dumps(converted_arguments(function, arguments), indent=2)
-        name = getattr(function, "target", function.name)
+        name = _label(function)
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
         self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
@@ -125,7 +123,7 @@ class Console:
         self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
     ) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
-        self._spinner = Spinner(self.terminal.err, getattr(function, "target", function.name))
+        self._spinner = Spinner(self.terminal.err, _label(function))
         if timeout is not None and not self.stage.is_serving:
             self._deadline = time.monotonic() + timeout
         turning = self._spinner.turning() if spins else contextlib.nullcontext()
@@ -168,6 +166,24 @@ class Console:
         if (schema := function.return_json_schema) and not is_content(result):
             for problem in mismatches(any_to_json(result, function.limits), schema):
                 self.warn(f"{problem.path} is {problem.message}")
+
+    def write(self, text: str) -> None:
+        """Write a piece of text to standard output at once, with no line break after it."""
+        self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
+
+    def note(self, message: str) -> None:
+        """Write an aside to standard error. Secrets are masked in it, and a long line is cut."""
+        lines = self.secrets.conceal(message).split("\n")
+        cut = (
+            f"{x[:_NOTE_WIDTH]}…{x[-_NOTE_TAIL:]}" if x[_NOTE_WIDTH + _NOTE_TAIL :] else x
+            for x in lines
+        )
+        self.terminal.note("\n".join(cut))
+
+    def read_line(self, prompt: str) -> str | None:
+        """Read a line of standard input, or `None` at its end. Only a person is prompted."""
+        line = self.terminal.ask(prompt if self.terminal.is_interactive else "")
+        return line.rstrip("\r\n") if line else None
 
     def warn(self, message: str) -> None:
         """Write a warning to standard error, once however often it is given."""
@@ -249,6 +265,11 @@ class Console:
         failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)
         return failure
+
+
+def _label(function: AIFunction) -> str:
+    hosted = function.find(HostedFunction)
+    return hosted.target if hosted else function.name
 
 
 def _summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,14 @@ def apply_items(
     if problems:
         raise ArgumentError(problems)
     return arguments
+
+
+def typed_pairs(pairs: Mapping[str, str]) -> dict[str, Any]:
+    """Read values that no schema types: `KEY=text`, or `KEY:=JSON`."""
+    return {
+        key.removesuffix(":"): json_text.parse(text) if key.endswith(":") else text
+        for key, text in pairs.items()
+    }
 
 
 def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[Path, str]:

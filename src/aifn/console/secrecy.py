@@ -1,6 +1,12 @@
 """Telling a secret by its name or its look. Names go by whole words: a secretary is no secret."""
 
+import os
 import re
+
+from aifn.host.secrets import Secrets
+from aifn.host.settings import Settings
+
+_SHORTEST_KEY = 8
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CREDENTIAL = re.compile(
@@ -37,3 +43,16 @@ def is_secret_name(name: str) -> bool:
 def looks_secret(value: object) -> bool:
     """Recognise text such as a URL with a password in it, or a well-known kind of key."""
     return isinstance(value, str) and bool(_LOOK.search(value))
+
+
+def note_secrets(settings: Settings, secrets: Secrets) -> None:
+    """Have the secrets among the settings and in the environment masked from now on."""
+    for name, value in os.environ.items():
+        is_key = is_credential_name(name) or name.upper().endswith("_KEY")
+        # A path is where a secret is kept, or the shell's own `PWD`.
+        if len(value) >= _SHORTEST_KEY and is_key and value[0] != "/":
+            secrets.add(value, f"${name}")
+    bound = {each.key: each.value for each in settings.overrides if each.setting == "bind"}
+    for key, given in (*bound.items(), *settings.context.items(), *settings.options.items()):
+        if isinstance(given, str) and (is_credential_name(str(key)) or looks_secret(given)):
+            secrets.add(given, str(key))

@@ -80,10 +80,10 @@ class Terminal:
         else:
             self._write(text)
 
-    def print_text(self, text: str) -> None:
+    def print_text(self, text: str, *, ends_line: bool = True) -> None:
         """Write text to standard output: exactly, unless a terminal would obey it."""
         text = self.shorten(text)
-        self._write(as_text(text.replace("\r\n", "\n")) if self.out.isatty() else text)
+        self._write(as_text(text.replace("\r\n", "\n")) if self.out.isatty() else text, ends_line)
 
     def print_rich(self, *renderables: "RenderableType", soft_wrap: bool = False) -> None:
         """Write tables or the like to standard output. No string in them is read as markup."""
@@ -104,9 +104,9 @@ class Terminal:
                 console.print(renderable, soft_wrap=soft_wrap)
         self._write("\n".join(line.rstrip(" ") for line in capture.get().split("\n")))
 
-    def _write(self, text: str) -> None:
+    def _write(self, text: str, ends_line: bool = True) -> None:
         try:
-            self.out.write(text if text.endswith("\n") else f"{text}\n")
+            self.out.write(text if text.endswith("\n") or not ends_line else f"{text}\n")
             self.out.flush()
         except OSError as error:
             # What is still buffered must go somewhere, or Python complains again as it exits.

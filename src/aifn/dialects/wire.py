@@ -63,7 +63,9 @@ def contents_of(result: Any) -> list[AIContent]:
     """Give any result as content. A JSON value becomes its text."""
     if is_content(result):
         return [result] if isinstance(result, AIContent) else list(result)
-    return [TextContent(result if isinstance(result, str) else json_text.dumps(result))]
+    return [
+        TextContent(result if isinstance(result, str) else json_text.dumps(any_to_json(result)))
+    ]
 
 
 def text_of(content: AIContent) -> str:

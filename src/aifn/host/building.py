@@ -83,7 +83,7 @@ class Builder:
         hosted = HostedFunction(
             wrapped,
             target=tool.target,
-            context=self._settings.context,
+            settings=self._settings,
             services=functools.partial(self.supplies.for_tool, tool),
             worker=self._worker,
         )

@@ -13,6 +13,7 @@ import pluggy
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
 
+    from aifn.chat import ChatClient
     from aifn.functions.base import AIFunction
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
     from aifn.functions.parameters import Binder
@@ -113,6 +114,17 @@ def aifn_dialects(config: Mapping[str, Any]) -> Mapping[str, Callable[..., objec
 
     Each is an `aifn.dialects.Dialect`, or simply a function from an `AIFunctionDeclaration` to its
     payload. `aifn check` uses one only when it is named.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_chat_clients(config: Mapping[str, Any]) -> Mapping[str, Callable[..., ChatClient]]:
+    """Return makers of chat clients by the KIND of `--model KIND:NAME`.
+
+    A maker is called with the model's NAME, and with those of these keywords that it takes:
+    `base_url`, `strict`, `parameters` (members to add to each request) and `on_text` (to call with
+    text as it arrives). Its client makes one request for each `get_response`, and runs no tools.
     """
     raise NotImplementedError
 

@@ -27,6 +27,7 @@ from aifn.host.settings import Override, Settings, check_plugin_tables
 from aifn.host.targets import Targets
 
 if TYPE_CHECKING:
+    from aifn.chat import ChatClient, ChatMessage
     from aifn.host.dialects import Dialects
 
 
@@ -105,6 +106,18 @@ class Host:
         from aifn.host.dialects import Dialects  # Most commands have no use for them.
 
         return Dialects(self.plugins, self.settings)
+
+    def chat_client(self, model: str, **options: Any) -> "ChatClient":
+        """Make the client that a plugin offers for `KIND:NAME`."""
+        from aifn.host import conversation
+
+        return conversation.client_for(model, options, self.plugins)
+
+    def conversation(self) -> tuple[list["ChatMessage"], dict[str, Any]]:
+        """Give the messages and the option properties of the settings."""
+        from aifn.host import conversation
+
+        return conversation.history_of(self.settings.messages), dict(self.settings.options)
 
     def functions(self, *targets: str) -> list[AIFunction]:
         """Build every tool of these targets; with none, of `tools`, or else of all namespaces.

@@ -1,6 +1,7 @@
 """The outermost layer of each function that a host gives out."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from aifn.functions.arguments import AIFunctionArguments
@@ -9,6 +10,7 @@ from aifn.functions.cancellation import CancellationToken
 from aifn.functions.runtime.workers import Worker, pinned_to
 from aifn.functions.services import LayeredServices
 from aifn.functions.wrappers import DelegatingAIFunction
+from aifn.host.settings import Settings
 
 
 class HostedFunction(DelegatingAIFunction):
@@ -19,7 +21,7 @@ class HostedFunction(DelegatingAIFunction):
         inner: AIFunction,
         *,
         target: str,
-        context: Mapping[Any, Any],
+        settings: Settings,
         services: Callable[[], LayeredServices],
         worker: Callable[[], Worker],
     ) -> None:
@@ -27,7 +29,7 @@ class HostedFunction(DelegatingAIFunction):
         self.target = target
         self.writes_text = False
         """A result marshaller is in force, so a string that comes back is not a JSON value."""
-        self._context = context
+        self._settings = settings
         self._services = services
         self._worker = worker
 
@@ -35,7 +37,9 @@ class HostedFunction(DelegatingAIFunction):
         """Add the host's context and services to a call's own, which come first."""
         own = AIFunctionArguments.of(arguments)
         services = self._services().under(*([] if own.services is None else [own.services]))
-        return AIFunctionArguments(own, context={**self._context, **own.context}, services=services)
+        return AIFunctionArguments(
+            own, context={**self._settings.context, **own.context}, services=services
+        )
 
     async def invoke(
         self,
@@ -43,8 +47,9 @@ class HostedFunction(DelegatingAIFunction):
         *,
         cancellation: CancellationToken | None = None,
     ) -> Any:
-        with pinned_to(self._worker()):
-            return await self.inner.invoke(self.supplied(arguments), cancellation=cancellation)
+        supplied = self.supplied(arguments)
+        with pinned_to(self._worker()), self._in_conversation(supplied):
+            return await self.inner.invoke(supplied, cancellation=cancellation)
 
     def invoke_sync(
         self,
@@ -53,6 +58,15 @@ class HostedFunction(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         supplied = self.supplied(arguments)
-        return self._worker().call(
-            lambda: self.inner.invoke_sync(supplied, cancellation=cancellation)
-        )
+        with self._in_conversation(supplied):
+            return self._worker().call(
+                lambda: self.inner.invoke_sync(supplied, cancellation=cancellation)
+            )
+
+    def _in_conversation(self, arguments: AIFunctionArguments) -> AbstractContextManager[None]:
+        settings = self._settings
+        if not (settings.messages or settings.options):
+            return nullcontext()
+        from aifn.host import conversation  # Few calls need it.
+
+        return conversation.around(self, arguments, settings.messages, settings.options)

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,9 +16,10 @@ from aifn.functions.limits import Limits
 from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
 
-_LISTS = ("tools", "binder", "plugin", "disable")
-_TABLES = ("bind", "provide", "context", "limit")
+_LISTS = ("tools", "binder", "plugin", "disable", "message")
+_TABLES = ("bind", "provide", "context", "option", "limit")
 _NAMES = ("arg-marshaller", "result-marshaller")
+_ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
 KEYS = (*_LISTS, *_TABLES, *_NAMES)
 
@@ -55,6 +57,10 @@ class Settings:
     overrides: list[Override] = field(default_factory=list)
     """The weightiest first."""
     context: dict[Any, Any] = field(default_factory=dict)
+    messages: list[tuple[str, str]] = field(default_factory=list)
+    """The role and text of each turn of a made-up conversation."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The `additional_properties` of its options."""
     binders: list[str] = field(default_factory=list)
     arg_marshaller: str | None = None
     result_marshaller: str | None = None
@@ -86,6 +92,8 @@ class Settings:
         self.tools = layer.references("tools") or self.tools
         self.overrides[:0] = layer.overrides()
         self.context |= layer.context()
+        self.messages = layer.messages() or self.messages
+        self.options |= layer.members("option")
         # Binders and plugins add up: a flag must not switch off what keeps a parameter hidden.
         self.binders = list(dict.fromkeys([*layer.strings("binder"), *self.binders]))
         self.plugins += [new for new in layer.references("plugin") if new not in self.plugins]
@@ -185,18 +193,23 @@ class _Layer:
         is_file = suffix and rest[:1] in ("", ":")
         return f"{self._folder / path}{suffix}{rest}" if is_file else reference
 
-    def _members(self, key: str) -> dict[str, Any]:
+    def members(self, key: str) -> dict[str, Any]:
         members = self._values.get(key, {})
         if not isinstance(members, Mapping):
             raise self._error(key, "must be a table of names and values")
         return dict(members)
 
     def context(self) -> dict[Any, Any]:
-        members = self._members("context")
+        members = self.members("context")
         return {k: _as_text(v) for k, v in members.items()} if self._table else members
 
+    def messages(self) -> list[tuple[str, str]]:
+        """Read each `ROLE: TEXT`. Text that begins with no role is the user's."""
+        turns = [(_ROLE.match(text), text) for text in self.strings("message")]
+        return [(role[1], text[role.end() :]) if role else ("user", text) for role, text in turns]
+
     def overrides(self) -> list[Override]:
-        bound, provided = self._members("bind"), self._members("provide")
+        bound, provided = self.members("bind"), self.members("provide")
         if self._table:
             provided = dict(_dotted(provided))
         for key in bound.keys() & provided.keys():
@@ -211,7 +224,7 @@ class _Layer:
 
     def limits(self) -> dict[str, int]:
         known = [limit.name for limit in dataclasses.fields(Limits)]
-        limits = {key.replace("-", "_"): value for key, value in self._members("limit").items()}
+        limits = {key.replace("-", "_"): value for key, value in self.members("limit").items()}
         for key, value in limits.items():
             if key not in known:
                 raise self._error(repr(key), f"is not a limit{suggest_or_list(key, known)}")

@@ -165,6 +165,8 @@ COMMANDS = {
         Command(":bind", "NAME=VALUE…", _with_words(configuring.bind), takes_secrets=True),
         Command(":provide", "NAME=MODULE:ATTR…", _with_words(configuring.provide)),
         Command(":context", "KEY=VALUE…", _with_words(configuring.context), takes_secrets=True),
+        Command(":message", "[ROLE:] TEXT", configuring.message),
+        Command(":option", "KEY=VALUE…", _with_words(configuring.option), takes_secrets=True),
         Command(":profile", "[NAME]", _with_words(configuring.profile)),
         Command(":timeout", "[SECONDS|off]", _timeout),
         Command(":reload", "", _reload),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from aifn.console.failures import Failure
+from aifn.console.items import typed_pairs
 from aifn.console.preview import masked
 from aifn.functions import json_text
 from aifn.functions.results.writer import any_to_json
@@ -58,6 +59,20 @@ def context(session: Session, words: list[str]) -> None:
     _set_pairs(session, "context", words)
 
 
+def message(session: Session, text: str) -> None:
+    """Add a turn to the conversation that tools are told of. A lone - clears it."""
+    turns = session.project.flags.get("message", [])
+    if text := text.strip():
+        _configure(session, message=[] if text == "-" else [*turns, text])
+    else:
+        session.console.terminal.note("\n".join(turns) or "no messages")
+
+
+def option(session: Session, words: list[str]) -> None:
+    """Give that conversation an option property. -KEY takes it out."""
+    _set_pairs(session, "option", words)
+
+
 def profile(session: Session, words: list[str]) -> None:
     """Use a profile of pyproject.toml, or with - the default."""
     if len(words) > 1:
@@ -70,10 +85,12 @@ def profile(session: Session, words: list[str]) -> None:
 
 def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
     flags = session.project.flags
-    changed = {name: dict(flags.get(name, {})) for name in ("bind", "provide", "context")}
+    changed = {name: dict(flags.get(name, {})) for name in ("bind", "provide", setting)}
     for word in words:
         key, equals, value = word.partition("=")
-        if equals and key and not key.endswith(":"):
+        if equals and key and setting == "option":
+            changed[setting] |= typed_pairs({key: value})
+        elif equals and key and not key.endswith(":"):
             for rival in {"bind", "provide"} if setting != "context" else ():
                 changed[rival].pop(key, None)
             changed[setting][key] = value
@@ -90,7 +107,7 @@ def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
 def _show_pairs(session: Session, setting: str) -> None:
     settings = session.project.workspace.host.settings
     overrides = {o.key: o.value for o in reversed(settings.overrides) if o.setting == setting}
-    pairs = settings.context if setting == "context" else overrides
+    pairs = {"context": settings.context, "option": settings.options}.get(setting, overrides)
     lines = [f"{k} = {json_text.dumps(masked(any_to_json(v), k))}" for k, v in pairs.items()]
     session.console.terminal.note("\n".join(lines) or "nothing is set")
 

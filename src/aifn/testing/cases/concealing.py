@@ -30,9 +30,6 @@ class Concealer:
         self.ignored: list[str] = []
         """The places in a result where a secret had to be masked."""
         self._secrets = secrets
-        for name, value in os.environ.items():
-            if is_secret_name(name) and len(value) >= _SHORTEST_TO_RECOGNISE and value[0] != "/":
-                secrets.add(value, f"${name}")
 
     def setting(self, name: str, value: Any, shape: Shape = ANYTHING) -> Any:
         """Give what to write for a bound value, or one in the context."""

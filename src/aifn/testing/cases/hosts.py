@@ -13,9 +13,9 @@ from aifn.host.collecting import Tool
 from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
 from aifn.host.user_code import forget_users_modules
-from aifn.testing.cases.model import LISTS, TABLES, Case, text_of, texts_of
+from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
 from aifn.testing.cases.nodes import Node
-from aifn.testing.cases.values import Values
+from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.imports import ProjectImports
 from aifn.testing.places import Place
 
@@ -118,12 +118,15 @@ def _settings_of(case: Case, values: Values, place: Place) -> dict[str, Any]:
         "bind": values.bound,
         "provide": lambda node: place.found(text_of(node, "provide")),
         "context": values.setting,
+        "option": lambda node: values.of(node, ANYTHING),
         "limit": lambda node: text_of(node, "limit"),
     }
     settings: dict[str, Any] = {}
     for key, node in case.settings.items():
         if key in TABLES:
             settings[key] = {name: readers[key](v) for name, v in (node.members or {}).items()}
+        elif key == "message":
+            settings[key] = messages_of(node)
         elif key in LISTS:
             settings[key] = [place.found(text) for text in texts_of(node, key)]
         else:

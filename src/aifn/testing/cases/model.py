@@ -19,8 +19,8 @@ VERSION = 1
 SUFFIXES = (".aifn.yaml", ".aifn.yml")
 EXPECTATIONS = ("returns", "contains", "refused", "raises")
 NAMES = ("profile", "arg-marshaller", "result-marshaller")
-LISTS = ("binder", "plugin", "disable")
-TABLES = ("bind", "provide", "context", "limit")
+LISTS = ("binder", "plugin", "disable", "message")
+TABLES = ("bind", "provide", "context", "option", "limit")
 
 _INHERITED = ("tool", "ignore", "tolerance", "timeout", "approve")
 _OF_STEP = ("name", *_INHERITED, "args", *EXPECTATIONS)
@@ -136,11 +136,28 @@ def texts_of(node: Node, label: str) -> list[str]:
     return [text_of(item, label) for item in ([node] if node.items is None else node.items)]
 
 
+def messages_of(node: Node) -> list[str]:
+    """Give each turn as `ROLE: TEXT`, which YAML takes for a mapping unless it is quoted."""
+    turns = []
+    for item in [node] if node.items is None else node.items:
+        if not (members := item.members):
+            turns.append(text_of(item, "message"))
+        elif len(members) == 1 and members.keys() <= {"system", "user", "assistant"}:
+            turns += (f"{role}: {text_of(text, role)}" for role, text in members.items())
+        else:
+            raise MistakeError(
+                item.line, "a message is `user: TEXT`, or so for system or assistant"
+            )
+    return turns
+
+
 def _case(file: Path, node: Node) -> Case:
     members = _members(node, "a case", _OF_CASE)
     settings = {key: value for key, value in members.items() if key in _SETTINGS}
     for key, value in settings.items():
-        if key not in TABLES:
+        if key == "message":
+            messages_of(value)
+        elif key not in TABLES:
             (text_of if key in NAMES else texts_of)(value, key)
         elif value.members is None:
             raise MistakeError(value.line, f"{key} must be a mapping of names to values")

@@ -147,6 +147,10 @@ class Saver:
             "plugin": [*map(portable, settings.plugins)],
             "disable": settings.disabled,
             "limit": settings.limits,
+            "message": [
+                {role: self._console.secrets.conceal(text)} for role, text in settings.messages
+            ],
+            "option": concealer.arguments(any_to_json(settings.options), ANYTHING),
             "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
             "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
             "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},

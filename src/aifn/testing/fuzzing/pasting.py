@@ -32,7 +32,11 @@ def _flags(flags: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"{flag} {shlex.quote(str(each))}" for each in values)
             continue
         for key, text in value.items():
-            is_secret = name in ("bind", "context") and (is_secret_name(key) or looks_secret(text))
+            if not isinstance(text, str):
+                key, text = f"{key}:", _compact(text)
+            is_secret = name in ("bind", "context", "option") and (
+                is_secret_name(key) or looks_secret(text)
+            )
             variable = re.sub(r"\W", "_", key.upper())
             yield f"{flag} {shlex.quote(key)}=" + (
                 f'"${variable}"' if is_secret else shlex.quote(text)

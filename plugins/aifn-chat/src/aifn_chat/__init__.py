@@ -1,0 +1,1 @@
+"""`aifn chat`, and chat clients on the OpenAI and Anthropic SDKs."""
