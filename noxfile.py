@@ -58,6 +58,13 @@ def local_model(session: nox.Session) -> None:
 
 
 @nox.session
+def conformance(session: nox.Session) -> None:
+    """Run the tool scenarios of MCP's official suite against `aifn serve`. It needs Node 24."""
+    install(session)
+    session.run("python", "plugins/aifn-mcp/tests/conformance/run.py", session.create_tmp())
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
     install(session, "test")

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from aifn.console.console import Console
     from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.base import AIFunction, AIFunctionDeclaration
+    from aifn.functions.callable_function import text_for_model
     from aifn.functions.cancellation import CancellationToken
     from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
     from aifn.functions.conversion.repair import repair_arguments
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from aifn.functions.marker import tool
     from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
     from aifn.functions.parameters import Parameter, ParameterBinding
+    from aifn.functions.progress import report_progress, watching_progress
     from aifn.functions.results.result_type import to_json_value
     from aifn.functions.services import Services
     from aifn.functions.shapes import Shape
@@ -71,8 +73,11 @@ _HOMES = {
     "create": "functions.factory",
     "hookimpl": "host.hookspecs",
     "repair_arguments": "functions.conversion.repair",
+    "report_progress": "functions.progress",
+    "text_for_model": "functions.callable_function",
     "to_json_value": "functions.results.result_type",
     "tool": "functions.marker",
+    "watching_progress": "functions.progress",
 }
 
 __all__ = [
@@ -111,14 +116,17 @@ __all__ = [
     "create",
     "hookimpl",
     "repair_arguments",
+    "report_progress",
+    "text_for_model",
     "to_json_value",
     "tool",
+    "watching_progress",
 ]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("chat", "dialects"):
+        if name in ("chat", "dialects", "remote"):
             return importlib.import_module(f"aifn.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'aifn' has no attribute {name!r}")

@@ -183,7 +183,8 @@ def test_plugins_adapt_foreign_tools_and_resolve_their_own_targets(project):
     project.install("acme", {"foreign": FOREIGN}, plugins={"foreign": "foreign"})
     project.write("tools.py", "from foreign import Foreign\nhi = Foreign('hello')\ndef own(): ...")
     assert project.run("invoke", "tools.hi").result == "hello"
-    assert [each["name"] for each in project.run("schema", "tools").result] == ["hello", "own"]
+    assert [each["name"] for each in project.run("schema", "tools").result] == ["hello"]
+    assert project.run("invoke", "tools.own").code == 0
     rows = project.run("list", "say:a,b", "--json").result["result"]
     assert [project.run("invoke", row["target"]).result for row in rows] == ["a", "b"]
     assert project.run("schema", "say:").err == "error: say:: say what?\n"

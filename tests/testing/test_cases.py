@@ -251,4 +251,5 @@ def test_the_fixture_gives_a_host(tools):
 def test_a_project_that_does_not_use_the_plugin_imports_next_to_nothing(project):
     check = "assert not {'pydantic', 'yaml', 'typer', 'aifn.host'} & sys.modules.keys()"
     project.write("test_it.py", f"import sys\ndef test(aifn=sys.modules['aifn']): {check}")
-    assert "1 passed" in run_pytest(project).stdout
+    project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Others may import such things.
+    assert "1 passed" in run_pytest(project, "-p", "aifn").stdout

@@ -10,8 +10,8 @@ from aifn.chat.context import FunctionInvocationContext, as_current
 from aifn.chat.messages import FunctionCallContent, FunctionResultContent
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction
-from aifn.functions.callable_function import raised_by_tool
-from aifn.functions.errors import ArgumentError, ToolError
+from aifn.functions.callable_function import TOOL_FAILED, text_for_model
+from aifn.functions.errors import ArgumentError
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 
 Approver = Callable[[FunctionCallContent], bool | Awaitable[bool]]
@@ -54,13 +54,10 @@ async def run(context: FunctionInvocationContext, *, is_detailed: bool) -> Funct
 def failed(
     call: FunctionCallContent, error: BaseException, *, is_detailed: bool = False
 ) -> FunctionResultContent:
-    """Tell the model what it can act on. Another exception's text may hold what it must not see."""
-    if isinstance(error, ToolError):
-        text = str(error)
-    elif isinstance(error, ArgumentError) and not raised_by_tool(error):
-        text = f"The arguments were refused, and the tool did not run:\n{error}"
-    else:
-        text = f"The tool failed: {error}" if is_detailed else "The tool failed."
+    """Answer a call that went wrong."""
+    text = text_for_model(error)
+    if is_detailed and text == TOOL_FAILED:
+        text = f"The tool failed: {error}"
     return FunctionResultContent(call.call_id, text, is_error=True, exception=error)
 
 

@@ -1,5 +1,6 @@
 """The entry point: the built-in commands, and plugins' commands when they are needed."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -12,7 +13,7 @@ from aifn.cli.check import check
 from aifn.cli.invoke import invoke
 from aifn.cli.listing import list_tools
 from aifn.cli.new_plugin import new_plugin
-from aifn.cli.plugin_commands import plugin_commands
+from aifn.cli.plugin_commands import Additions
 from aifn.cli.plugins import plugins
 from aifn.cli.repl import repl
 from aifn.cli.schema import schema
@@ -20,6 +21,7 @@ from aifn.cli.shared import as_command
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal
 from aifn.functions.errors import AifnError
+from aifn.host.settings import KEYS
 
 BUILT_IN: dict[str, Callable[..., object]] = {
     "list": list_tools,
@@ -62,13 +64,24 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     )
     name = arguments[0] if arguments else None
     warned: set[str] = set()
+    additions = Additions(arguments, warned)
     for each, function in BUILT_IN.items():
         if each == name or name not in BUILT_IN:
-            app.command(each)(as_command(function, warned))
+            flags = (
+                additions.flags if each == name and _has_other_flags(function, arguments) else {}
+            )
+            app.command(each)(as_command(function, warned, flags))
     if name not in (*BUILT_IN, "--version"):
-        for each, command in plugin_commands(arguments, BUILT_IN, warned).items():
+        for each, command in additions.commands(BUILT_IN).items():
             app.command(each)(command)
     return app
+
+
+def _has_other_flags(command: Callable[..., object], arguments: list[str]) -> bool:
+    """Say whether a plugin's flag may be among the words, or `--help`, which lists those too."""
+    own = (name.replace("_", "-") for name in inspect.signature(command).parameters)
+    flags = (word.partition("=")[0] for word in arguments if word.startswith("--") or word == "-h")
+    return not {flag.removeprefix("--") for flag in flags} <= {*KEYS, "profile", "json", *own}
 
 
 def main() -> NoReturn:

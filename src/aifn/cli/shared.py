@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,7 +65,9 @@ _FLAGS = [
 _PAIRS = ("bind", "provide", "context", "option", "limit")
 
 
-def as_command(function: Callable[..., Any], warned: set[str]) -> Callable[..., Any]:
+def as_command(
+    function: Callable[..., Any], warned: set[str], plugin_flags: Mapping[str, tuple[str, str]]
+) -> Callable[..., Any]:
     """Give Typer a command. One that takes a `Console` gets that, and the shared flags."""
     hints = typing.get_type_hints(function, {**_globals(function), "Console": Console}, {}, True)
     written = inspect.signature(function).parameters.values()
@@ -73,16 +75,17 @@ def as_command(function: Callable[..., Any], warned: set[str]) -> Callable[..., 
     slot = next((p.name for p in parameters if p.annotation is Console), None)
     if slot is None and not inspect.iscoroutinefunction(function):
         return function
+    shared = [*_FLAGS, *(_flag(name, *texts) for name, texts in plugin_flags.items())]
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
-        flags = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in _FLAGS}
+        flags = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in shared}
         terminal = Terminal.take_over() if slot else Terminal.as_it_is()
         settings: dict[str, Any] = {}
         console = Console(terminal, settings, as_json=bool(given.get("as_json")), warned=warned)
         try:
             with console.supervised():
-                settings |= _settings(flags)
+                settings |= _settings(flags, plugin_flags)
                 result = function(**given, **({slot: console} if slot else {}))
                 if inspect.isawaitable(result):
                     console.run(result)
@@ -92,9 +95,9 @@ def as_command(function: Callable[..., Any], warned: set[str]) -> Callable[..., 
             raise typer.Exit(1)
 
     own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name != slot]
-    command.__signature__ = inspect.Signature(own + _FLAGS * bool(slot))  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature(own + shared * bool(slot))  # type: ignore[attr-defined]
     command.__annotations__ = {
-        p.name: p.annotation for p in own + _FLAGS if p.annotation is not p.empty
+        p.name: p.annotation for p in own + shared if p.annotation is not p.empty
     }
     del command.__wrapped__
     return command
@@ -104,8 +107,13 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(inspect.unwrap(function), "__globals__", {})
 
 
-def _settings(flags: dict[str, Any]) -> dict[str, Any]:
-    given = {k: _pairs(k, v) if k in _PAIRS else v for k, v in flags.items() if v is not None}
+def _settings(flags: dict[str, Any], plugin_flags: Collection[str]) -> dict[str, Any]:
+    names = {name.replace("-", "_"): name for name in (*_PAIRS, *plugin_flags)}
+    given = {
+        names.get(k, k): _pairs(k, v) if k in names else v
+        for k, v in flags.items()
+        if v is not None
+    }
     return given | ({"option": typed_pairs(given["option"])} if "option" in given else {})
 
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
 from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
@@ -21,7 +21,7 @@ from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
 from aifn.console.stage import Stage
 from aifn.console.stopping import Stopper
-from aifn.console.terminal import Terminal
+from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
@@ -30,7 +30,9 @@ from aifn.functions.errors import Problem
 from aifn.functions.results.writer import any_to_json
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
+from aifn.host.keeping import Keeper
 from aifn.host.secrets import Secrets
+from aifn.host.serving import Fleet
 from aifn.host.settings import Settings
 
 _T = TypeVar("_T")
@@ -54,6 +56,8 @@ class Console:
         self.as_json = as_json
         self.flags = settings
         self.secrets = Secrets()
+        self.keeper = Keeper()
+        self._fleets: list[Fleet] = []
         self.folder = Path.cwd()
         self.warned = warned
         self._deadline: float | None = None
@@ -78,14 +82,38 @@ class Console:
         """The host. Its tools run on the main thread, where signals and debuggers work."""
         return self.new_host(Settings.load(**self.flags))
 
-    def new_host(self, settings: Settings) -> Host:
+    def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
         """Make a host for the caller to close."""
         note_secrets(settings, self.secrets)
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(
                 max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
             )
-        return Host(settings, worker=self.stage.worker, warn=self.warn, secrets=self.secrets)
+        return Host(
+            settings,
+            worker=None if serving_threads else self.stage.worker,
+            warn=self.warn,
+            secrets=self.secrets,
+            keeper=self.keeper,
+            serving_threads=serving_threads,
+        )
+
+    def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
+        """Build functions for a server: each target has its threads, and each call its instance.
+
+        One that requires approval is left out, unless the user named it or said yes.
+        """
+        fleet = Fleet(self.host, lambda: self.new_host(self.host.settings, threads))
+        self._fleets.append(fleet)
+        found = list(fleet.functions(targets))
+        held_back = [f for f, is_named in found if f.requires_approval and not (is_named or yes)]
+        for label in map(_label, held_back):
+            self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
+        return [function for function, _ in found if function not in held_back]
+
+    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
+        """Give standard input and output for a protocol, out of the reach of any tool."""
+        return claim_standard_input(), self.terminal.out
 
     @property
     def cancellation(self) -> CancellationToken:
@@ -180,6 +208,10 @@ class Console:
         )
         self.terminal.note("\n".join(cut))
 
+    def conceal(self, text: str) -> str:
+        """Mask the secrets that aifn knows of."""
+        return self.secrets.conceal(text)
+
     def read_line(self, prompt: str) -> str | None:
         """Read a line of standard input, or `None` at its end. Only a person is prompted."""
         line = self.terminal.ask(prompt if self.terminal.is_interactive else "")
@@ -240,8 +272,11 @@ class Console:
             self._spinner.stop()
 
     def _close_host(self, error: BaseException | None) -> None:
-        if "host" in vars(self) and self.host.is_open:
-            self.run(self.host.__aexit__(type(error), error, None))
+        hosts = [host for fleet in self._fleets for host in fleet.hosts.values()]
+        with contextlib.closing(self.keeper):
+            for host in (*hosts, *([self.host] if "host" in vars(self) else ())):
+                if host.is_open:
+                    self.run(host.__aexit__(type(error), error, None))
 
     def _end_now(self, failure: Failure) -> NoReturn:
         """Report and exit without waiting for threads. Two threads may get here; one speaks."""

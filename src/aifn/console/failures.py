@@ -17,7 +17,7 @@ from aifn.functions.errors import (
     ResultError,
     ToolError,
 )
-from aifn.host.errors import ConfigurationError, LoadError, TargetError, summarize
+from aifn.host.errors import ConfigurationError, LoadError, TargetError, is_message, summarize
 
 EXIT_CODES = {
     "tool": 1,
@@ -118,13 +118,15 @@ def _of_aifn_error(error: AifnError) -> Failure:
             return Failure("arguments", _with_limit_flag(str(error)), error.problems)
         return Failure("arguments", "the arguments were refused", error.problems)
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(error, cls))
-    return _blaming(error.__cause__ if kind == "loading" else None, kind, str(error))
+    has_culprit = kind == "loading" and not is_message(error.__cause__)
+    return _blaming(error.__cause__ if has_culprit else None, kind, str(error))
 
 
 def _of_exception(error: BaseException) -> Failure:
     name = f"{type(error).__name__}: " if isinstance(error, AifnError) else ""
     failure = _blaming(error, "tool", name + summarize(error))
-    if failure.trace or raised_by_tool(error) or isinstance(error, StopIteration):
+    is_foreign = isinstance(error, StopIteration | ConnectionError)
+    if failure.trace or raised_by_tool(error) or is_foreign:
         return failure
     trace = "".join(traceback.format_exception(error)).rstrip()
     return Failure("internal", f"a fault in aifn itself: {summarize(error)}", trace=trace)

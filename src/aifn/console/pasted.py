@@ -10,7 +10,7 @@ from aifn.dialects import Dialect, ToolCall, Wire
 from aifn.dialects.calls import calls_in
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction
-from aifn.functions.errors import ArgumentError, ToolError
+from aifn.functions.errors import ArgumentError
 from aifn.functions.json_validation import is_valid
 from aifn.functions.limits import Limits
 from aifn.functions.wording import join, suggest_or_list
@@ -26,13 +26,6 @@ class Pasted:
     wire: Wire
     call: ToolCall
     tool: Tool
-
-    def reply_to(self, failure: Failure) -> Any:
-        """Tell the model what it can act on, and nothing of a tool's inner workings."""
-        if isinstance(failure.culprit, ToolError):
-            return self.wire.error_reply(self.call, failure.message.removeprefix("ToolError: "))
-        text = failure.text if failure.kind == "arguments" else "the tool failed"
-        return self.wire.error_reply(self.call, text)
 
     def likely_dialect(
         self, arguments: dict[str, Any], function: AIFunction, host: Host

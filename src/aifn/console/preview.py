@@ -8,29 +8,41 @@ from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.binding import Binding
 from aifn.functions.callable_function import CallableFunction
-from aifn.functions.errors import ResultError
+from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.instances import Constructed
 from aifn.functions.results.leaves import MASK
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.sources import ABSENT, FromContext
 from aifn.functions.wording import type_name
 from aifn.host.hosted import HostedFunction
+from aifn.host.rebinding import Rebound
 
 
 def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Give the model's arguments as the tool would get them, or raise their `ArgumentError`."""
     leaf = function.find(CallableFunction)
+    if leaf is None:
+        _check_if_remote(function, arguments)
     # A wrapper with a schema of its own has its own idea of what the arguments are.
     if leaf is None or shape_of(leaf).properties != shape_of(function).properties:
         return {name: _as_json(value) for name, value in arguments.items()}
     return {name: _as_json(value) for name, value in leaf.convert(arguments).items()}
 
 
+def _check_if_remote(function: AIFunction, arguments: Mapping[str, Any]) -> None:
+    from aifn.remote import CheckedFunction, schema_problems  # Few calls need it.
+
+    is_checked = function.find(CheckedFunction)  # type: ignore[type-abstract]
+    if is_checked and (problems := schema_problems(dict(arguments), function.json_schema)):
+        raise ArgumentError(problems)
+
+
 def injected(function: AIFunction) -> dict[str, Binding]:
     """Give the parameters that the model does not fill, those of the constructor too."""
     leaf = function.find(CallableFunction)
     if leaf is None:
-        return {}
+        rebound = function.find(Rebound)
+        return {each.parameter.name: each for each in (rebound.plan.bindings if rebound else ())}
     bindings = {b.parameter.name: b for b in leaf.plan.bindings if b.source}
     if leaf.receiver and isinstance(made := leaf.receiver.source, Constructed):
         factory = made.factory

@@ -9,6 +9,7 @@ from aifn.console.console import Console
 from aifn.console.items import apply_items
 from aifn.console.reading import read_arguments
 from aifn.functions.base import shape_of
+from aifn.functions.callable_function import text_for_model
 from aifn.functions.shapes import Shape
 from aifn.host.host import unwrap
 
@@ -66,7 +67,8 @@ class Request:
             if pasted is None or failure.kind not in ("arguments", "tool", "result"):
                 raise
             if as_reply and not console.as_json:
-                console.show(pasted.reply_to(failure))
+                text = console.secrets.conceal(text_for_model(error))
+                console.show(pasted.wire.error_reply(pasted.call, text))
             is_unexplained = failure.kind == "arguments" and self._dialect is None
             if is_unexplained and (
                 name := pasted.likely_dialect(self._given, self.function, console.host)

@@ -137,6 +137,14 @@ def _wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def claim_standard_input() -> io.BufferedReader:
+    """Move standard input out of the way of tools, which would otherwise read what comes next."""
+    claimed: io.BufferedReader = io.BufferedReader(io.FileIO(os.dup(0)))
+    with io.FileIO(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return claimed
+
+
 def reopen_closed_streams() -> None:
     """Give the next tool the streams that the last one closed, as the built-in `exit()` does."""
     for name, descriptor in (("stdin", 0), ("stdout", 2), ("stderr", 2)):

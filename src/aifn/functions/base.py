@@ -1,7 +1,7 @@
 """What every tool is: a declaration for the model, and a way to call it."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import DefinitionError
 from aifn.functions.limits import Limits
+from aifn.functions.parameters import Parameter
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.runtime.calling_thread import CallingThread, refuse_running_loop
 from aifn.functions.shapes import JsonSchema, Shape
@@ -80,6 +81,8 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
     underlying: Any = None
     """The callable that it was made from."""
     limits: Limits = Limits()
+    trusted_parameters: Sequence[Parameter] = ()
+    """What it reads from the context by name, which a host lets `--provide` and `--bind` fill."""
 
     def __init__(self) -> None:
         pass
@@ -149,6 +152,7 @@ class Forwarding(AIFunctionDeclaration):
     requires_approval = _forwarded("requires_approval")
     underlying = _forwarded("underlying")
     limits = _forwarded("limits")
+    trusted_parameters = _forwarded("trusted_parameters")
 
     def __init__(self, inner: AIFunction) -> None:
         if not isinstance(inner, AIFunction):

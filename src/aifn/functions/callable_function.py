@@ -14,7 +14,7 @@ from aifn.functions.binding import TOKEN, CallPlan, plan_binding
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.conversion.converter import ArgumentConverter
 from aifn.functions.conversion.repair import repair_arguments
-from aifn.functions.errors import ArgumentError, DefinitionError
+from aifn.functions.errors import ArgumentError, DefinitionError, ToolError
 from aifn.functions.inspection.signature import Signature, read_signature
 from aifn.functions.instances import plan_receiver
 from aifn.functions.limits import Limits
@@ -33,6 +33,8 @@ from aifn.functions.runtime.steps import (
 from aifn.functions.runtime.workers import pinned_to
 from aifn.functions.schema import apply_schema_options
 from aifn.functions.shapes import JsonSchema
+
+TOOL_FAILED = "The tool failed."
 
 
 class CallableFunction(AIFunction):
@@ -236,6 +238,15 @@ def raised_by_tool(error: BaseException) -> bool:
     while traceback and traceback.tb_frame.f_code is not CallableFunction._run_tool.__code__:
         traceback = traceback.tb_next
     return traceback is not None
+
+
+def text_for_model(error: BaseException) -> str:
+    """Word a failure for a model. Another exception's text may hold what it must not see."""
+    if isinstance(error, ToolError):
+        return str(error)
+    if isinstance(error, ArgumentError) and not raised_by_tool(error):
+        return f"The arguments were refused, and the tool did not run:\n{error}"
+    return TOOL_FAILED
 
 
 def what_the_tool_raised(error: BaseException) -> BaseException:

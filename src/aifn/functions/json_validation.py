@@ -9,11 +9,12 @@ if TYPE_CHECKING:
 
 
 def validator_for(schema: JsonSchema | bool) -> "Validator":
-    """Make a draft 2020-12 validator. jsonschema is slow to import, so only this does."""
+    """Make a validator, by default of draft 2020-12. Only this imports the slow jsonschema."""
     import jsonschema
     import referencing
 
-    return jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
+    draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    return draft(schema, registry=referencing.Registry())
 
 
 def is_valid(value: Any, node: JsonSchema, root: JsonSchema) -> bool:

@@ -29,6 +29,7 @@ from aifn.host.errors import HostError
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import Plugin, Plugins, call_hook
+from aifn.host.rebinding import rebound
 from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
 from aifn.host.strategies import accountable, after, blamed, strategy
@@ -45,7 +46,9 @@ class Builder:
         overrides: Overrides,
         worker: Callable[[], Worker],
         secrets: Secrets,
+        per_call_instances: bool,
     ) -> None:
+        self._per_call_instances = per_call_instances
         self.supplies = Supplies(plugins, overrides, settings.context)
         self._secrets = secrets
         self._plugins = plugins
@@ -153,11 +156,22 @@ class Builder:
         return {name: accountable(o, self._plugins, self._secrets) for name, o in offers.items()}
 
     def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
+        if self._per_call_instances:
+            return Constructed(Factory(owner, binder, dispose=True))
         # Made each time, so that the binders hear of the constructor's parameters each time.
         made = Constructed(Factory(owner, binder, dispose=True), self.supplies.lasting)
         return self._instances.setdefault(owner, made)
 
     def _ready_made(self, function: AIFunction, services: LayeredServices) -> AIFunction:
+        if function.find(CallableFunction):
+            self._refuse_to_rebuild(function, services)
+        elif binder := self._binder(services):
+            function = rebound(function, binder)
+        if self._marshal_arguments or self._marshal_result:
+            return _Marshalled(function, self._marshal_arguments, self._marshal_result)
+        return function
+
+    def _refuse_to_rebuild(self, function: AIFunction, services: LayeredServices) -> None:
         why = (
             f"{function.name}, which is a ready-made AIFunction; name the callable that it was "
             "made from as the target"
@@ -168,9 +182,6 @@ class Builder:
         for name, binder in self._named_binders(services).items():
             if any(map(binder, shown)):
                 raise HostError(f"binder {name} cannot be applied to {why}")
-        if self._marshal_arguments or self._marshal_result:
-            return _Marshalled(function, self._marshal_arguments, self._marshal_result)
-        return function
 
 
 def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -> None:

@@ -8,9 +8,11 @@ from types import ModuleType
 from typing import Any
 
 from aifn.functions.base import AIFunction
+from aifn.functions.callable_function import CallableFunction
 from aifn.functions.marker import inherited_options, recorded_options
 from aifn.host.errors import TargetError
 from aifn.host.importing import blamed_on
+from aifn.host.keeping import Keeper
 from aifn.host.plugins import Plugins, call_hook
 
 _Member = tuple[str, Any, type | None]
@@ -38,8 +40,10 @@ class Tool:
 class Collector:
     """Finds tools, asking plugins about objects that aifn does not know."""
 
-    def __init__(self, plugins: Plugins) -> None:
+    def __init__(self, plugins: Plugins, keeper: Keeper) -> None:
         self._plugins = plugins
+        self._keeper = keeper
+        self._adaptations: dict[int, tuple[object, Any]] = {}
 
     def single(self, subject: Any, target: str, owner: type | None, home: Any) -> Tool | None:
         """Give the one tool that an object is, or `None` if it stands for several."""
@@ -54,10 +58,10 @@ class Collector:
 
     def all_in(self, holder: Any, prefix: str, home: Any) -> list[Tool]:
         """List an object's tools. Their targets are `prefix` and their names."""
-        unique: dict[tuple[int, type | None], _Member] = {}
+        unique: dict[tuple[object, type | None], _Member] = {}
         with blamed_on(prefix.rstrip(".:")):
             for member in self._members(holder):
-                unique.setdefault((id(member[1]), member[2]), member)  # An alias is no new tool.
+                unique.setdefault((_identity(member[1]), member[2]), member)
         return [
             _tool(subject, attribute, owner, home, lambda name: prefix + name)
             for attribute, subject, owner in unique.values()
@@ -96,19 +100,43 @@ class Collector:
         else:
             public = {name: getattr(module, name, None) for name in exported if name[:5] != "aifn_"}
         yield from marked
+        # Beside another framework's tools, a plain function is a helper, or one of them undressed.
+        has_chosen = marked or any(self._adapted(value) for value in public.values())
         for name, value in public.items():
             if isinstance(value, AIFunction):
                 yield name, value, None
             elif (adapted := self._adapted(value)) is not None:
                 yield from self._members(adapted)
-            elif not marked and _is_function(value) and (exported or _is_from(module, value)):
+            elif not has_chosen and _is_function(value) and (exported or _is_from(module, value)):
                 yield name, value, None
 
     def _adapted(self, value: object) -> Any:
         if inspect.isroutine(value) or isinstance(value, type | ModuleType | AIFunction):
             return None
-        answers = self._plugins.answers("aifn_adapt_tool", tool=value)
-        return next((answer for _, answer in answers if answer is not value), None)
+        if id(value) not in self._adaptations:  # The value is held, so that its id stays its own.
+            label, arguments = type(value).__name__, {"tool": value, "keep": self._keeper}
+            answers = (
+                each for _, each in self._plugins.claims("aifn_adapt_tool", label, **arguments)
+            )
+            self._adaptations[id(value)] = value, next((a for a in answers if a is not value), None)
+        return self._adaptations[id(value)][1]
+
+    def has_adapted(self, holder: object, name: str) -> bool:
+        """Say whether another framework's object here has a tool by this name.
+
+        A decorator such as `@server.tool` leaves the plain function behind, under the same name.
+        """
+        is_module = isinstance(holder, ModuleType)
+        members = [v for k, v in vars(holder).items() if k[0] != "_"] if is_module else [holder]
+        adapted = [answer for each in members if (answer := self._adapted(each)) is not None]
+        return any(_name_of(subject, "", None) == name for _, subject, _ in self._members(adapted))
+
+
+def _identity(subject: object) -> object:
+    """An alias is no new tool, nor is a foreign one that is also reached through its agent."""
+    if not isinstance(subject, AIFunction) or subject.find(CallableFunction) is not None:
+        return id(subject)
+    return subject.name, id(subject if subject.underlying is None else subject.underlying)
 
 
 def own_hook(holder: object, name: str) -> Callable[..., Any] | None:

@@ -23,6 +23,11 @@ class LoadError(HostError):
     """A module, or a plugin that was needed, failed."""
 
 
+def is_message(error: BaseException | None) -> bool:
+    """Say whether a plugin raised this to tell the user something, so that it needs no trace."""
+    return type(error) is AifnError
+
+
 def summarize(error: BaseException) -> str:
     """Give an exception's type and message on one line."""
     if isinstance(error, SystemExit):

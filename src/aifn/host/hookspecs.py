@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
     from aifn.functions.parameters import Binder
     from aifn.functions.services import Services
+    from aifn.host.keeping import Keeper
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")
@@ -30,6 +31,27 @@ def aifn_tools(config: Mapping[str, Any]) -> Iterable[object]:
     Each is a callable or an `AIFunction`, or a module, class or instance that stands for its
     tools. It is called once, when the namespace is first used or listed. Any module that is a
     target may implement it too, in place of having its functions collected.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_namespaces(keep: Keeper, config: Mapping[str, Any]) -> Mapping[str, Callable[[], object]]:
+    """Return further namespaces, each with a function that gives what `aifn_tools` would.
+
+    That function is called only when its namespace is used or listed. `keep(key, make)` gives one
+    object for each key, however many hosts the command makes: a connection, say. Its `close()` is
+    called at the end, and its `reset()`, if it has one, whenever state is to be new.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def aifn_flag() -> tuple[str, str]:
+    """Return the placeholder and the help of a shared flag that has this plugin's name.
+
+    `--NAME KEY=VALUE` then sets that key of the plugin's `config` to that text. Saved cases and
+    contracts keep it.
     """
     raise NotImplementedError
 
@@ -99,12 +121,13 @@ def aifn_resolve_target(target: str, config: Mapping[str, Any]) -> object | None
 
 
 @hookspec
-def aifn_adapt_tool(tool: object, config: Mapping[str, Any]) -> object | None:
+def aifn_adapt_tool(tool: object, keep: Keeper, config: Mapping[str, Any]) -> object | None:
     """Turn another framework's tool object into a callable, an `AIFunction` or a list of them.
 
     Return `None` for an object that is not yours. It is asked about each target, and each public
     member of a module, that is not a function, class, module or `AIFunction`. The first answer
-    wins. Recognise the object without importing its framework.
+    wins. Recognise the object without importing its framework. To say that it is yours but
+    cannot be used, raise an `AifnError`. `keep` is as for `aifn_namespaces`.
     """
 
 

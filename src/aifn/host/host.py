@@ -19,6 +19,7 @@ from aifn.host.collecting import Tool
 from aifn.host.errors import ConfigurationError, HostError, LoadError, TargetError
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
+from aifn.host.keeping import Keeper
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
 from aifn.host.revising import can_go_on
@@ -52,7 +53,13 @@ class Host:
         worker: Worker | None = None,
         warn: Callable[[str], object] | None = None,
         secrets: Secrets | None = None,
+        keeper: Keeper | None = None,
+        serving_threads: int | None = None,
     ) -> None:
+        """A host that is given `serving_threads` makes an instance of a class for each call."""
+        self._keeper, self._owns_keeper = Keeper() if keeper is None else keeper, keeper is None
+        self._is_serving = serving_threads is not None
+        self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]
         self.secrets = secrets or Secrets()
         self.settings = settings
         self._current_worker = worker or self._start_worker()
@@ -63,7 +70,7 @@ class Host:
             self._configured(installed), warn or logging.getLogger("aifn").warning
         )
         self.worker.call(self.plugins.start)
-        self.targets = Targets(self.plugins, self._importer)
+        self.targets = Targets(self.plugins, self._importer, self._keeper)
         self._overrides = Overrides(settings.overrides, self._importer)
 
     @classmethod
@@ -82,7 +89,7 @@ class Host:
             _disable(name, plugins)
         return [Plugin("aifn", PLUGINS_GROUP, "built in", lambda: builtin), *plugins]
 
-    def _start_worker(self) -> Worker:
+    def _start_worker(self) -> ThreadWorker:
         worker = ThreadWorker("aifn-host")
         weakref.finalize(self, worker.stop)
         return worker
@@ -94,10 +101,20 @@ class Host:
             self._current_worker = self._start_worker()
         return self._current_worker
 
+    def _worker_for_call(self) -> Worker:
+        if self._helpers and isinstance(worker := self.worker, ThreadWorker):
+            return min([worker, *self._helpers], key=lambda each: each.load)
+        return self.worker
+
     @cached_property
     def _builder(self) -> Builder:
         return Builder(
-            self.settings, self.plugins, self._overrides, lambda: self.worker, self.secrets
+            self.settings,
+            self.plugins,
+            self._overrides,
+            self._worker_for_call,
+            self.secrets,
+            self._is_serving,
         )
 
     @cached_property
@@ -234,16 +251,19 @@ class Host:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self.is_open:
-            lasting = self._builder.supplies.lasting
-            steps = lasting.close(hand_over, error)
-            with pinned_to(self.worker):
-                await run_on_worker(steps, lasting.as_call(None, hand_over))
+        try:
+            if "_builder" in vars(self) and (lasting := self._builder.supplies.lasting).made:
+                steps = lasting.close(hand_over, error)
+                with pinned_to(self.worker):
+                    await run_on_worker(steps, lasting.as_call(None, hand_over))
+        finally:
+            (self._keeper.close if self._owns_keeper else self._keeper.reset)()
 
     @property
     def is_open(self) -> bool:
         """Whether there is anything lasting to close."""
-        return "_builder" in vars(self) and bool(self._builder.supplies.lasting.made)
+        has_made = "_builder" in vars(self) and self._builder.supplies.lasting.made
+        return bool(has_made or self._keeper)
 
 
 def unwrap(built: Built) -> HostedFunction:

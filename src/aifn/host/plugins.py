@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 import pluggy
 
+from aifn.functions.errors import AifnError
 from aifn.functions.wording import did_you_mean
 from aifn.host import hookspecs
-from aifn.host.errors import HostError, LoadError, summarize
+from aifn.host.errors import HostError, LoadError, TargetError, is_message, summarize
 from aifn.host.importing import Importer, is_file_reference, split_reference
 
 HOOKS = [name for name in vars(hookspecs) if name.startswith("aifn_")]
@@ -150,13 +151,14 @@ class Plugins:
         except (Exception, SystemExit) as error:
             cause = error.__cause__ if isinstance(error, HostError) else error
             plugin.state, plugin.error = "failed", f"failed {doing}: {summarize(cause or error)}"
-            raise LoadError(f"plugin {plugin} {plugin.error}") from cause
+            told = f"failed {doing}: {error}" if is_message(error) else plugin.error
+            raise LoadError(f"plugin {plugin} {told}") from cause
 
     def tolerate(self, plugin: Plugin, error: LoadError) -> None:
         """Let a failure cost one line, unless the user asked for this plugin."""
         if plugin.is_named:
             raise error
-        self._warn(str(error))
+        self._warn(summarize(error))
 
     def implementers(self, hook: str) -> list[tuple[Plugin, Callable[..., Any]]]:
         """List a hook's implementations in pluggy's order: the last registered comes first."""
@@ -181,6 +183,20 @@ class Plugins:
             else:
                 if answer is not None:
                     yield plugin, answer
+
+    def claims(self, hook: str, label: str, /, **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
+        """Do as `answers`, but take an `AifnError` to mean "mine, but wrong", and raise it."""
+        for plugin, implementation in self.implementers(hook):
+            state = plugin.state, plugin.error
+            try:
+                answer = self.call(plugin, implementation, **arguments)
+            except LoadError as error:
+                if isinstance(error.__cause__, AifnError):
+                    plugin.state, plugin.error = state
+                    raise TargetError(f"{label}: {error.__cause__}") from None
+                self.tolerate(plugin, error)
+            else:
+                yield from [] if answer is None else [(plugin, answer)]
 
     def offers(self, hook: str, **arguments: Any) -> Iterator[tuple[Plugin, str, Any]]:
         """Yield the named callables that a hook's implementations return."""

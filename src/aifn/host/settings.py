@@ -70,6 +70,8 @@ class Settings:
     profile: str | None = None
     profiles: list[str] = field(default_factory=list)
     """The names of all that are defined."""
+    plugin_flags: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Those parts of the plugins' tables that flags gave."""
     plugin_tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Tables that are no setting of aifn's. Each must turn out to have a plugin's name."""
 
@@ -85,7 +87,9 @@ class Settings:
         settings.profile, settings.profiles = default if profile is None else profile, [*profiles]
         for label, values in _layers(table, profiles, settings.profile):
             settings._apply(_Layer(values, label, settings.root))
-        settings._apply(_Layer({k: v for k, v in given.items() if v is not None}, None, here))
+        flags = _Layer({k: v for k, v in given.items() if v is not None}, None, here)
+        settings._apply(flags)
+        settings.plugin_flags = flags.plugin_tables()
         return settings
 
     def _apply(self, layer: "_Layer") -> None:

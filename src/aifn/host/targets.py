@@ -1,15 +1,16 @@
 """From a target, as it is typed, to the tools that it means."""
 
+import functools
 import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from aifn.functions.errors import AifnError
 from aifn.functions.wording import did_you_mean, join, suggest_or_list
 from aifn.host.collecting import Collector, Tool, pick
-from aifn.host.errors import LoadError, TargetError, TargetNotFoundError
+from aifn.host.errors import TargetError, TargetNotFoundError
 from aifn.host.importing import (
     Importer,
     attribute,
@@ -17,6 +18,7 @@ from aifn.host.importing import (
     module_exists,
     split_reference,
 )
+from aifn.host.keeping import Keeper
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
 
 
@@ -32,18 +34,29 @@ class Found:
 class Targets:
     """Resolves targets: namespaces, modules and files, and then whatever a plugin knows."""
 
-    def __init__(self, plugins: Plugins, importer: Importer) -> None:
+    def __init__(self, plugins: Plugins, importer: Importer, keeper: Keeper) -> None:
         self._plugins = plugins
         self._importer = importer
-        self._collector = Collector(plugins)
+        self._collector = Collector(plugins, keeper)
+        self._keeper = keeper
         self._namespace_tools: dict[Plugin, list[Tool]] = {}
 
     def namespaces(self) -> list[Plugin]:
         """List the plugins that hold tools, importing none."""
+        self._offered  # noqa: B018 - They join the plugins when they are first asked for.
         entries = [p for p in self._plugins.all if p.group == TOOLS_GROUP]
         origins = {entry.origin for entry in entries}
         hooked = [p for p, _ in self._plugins.implementers("aifn_tools") if p.origin not in origins]
         return [plugin for plugin in entries + hooked if plugin.state != "disabled"]
+
+    @functools.cached_property
+    def _offered(self) -> list[Plugin]:
+        offered = [
+            Plugin(name, TOOLS_GROUP, f"from {by.name}", _holder_of(load), by.distribution)
+            for by, name, load in self._plugins.offers("aifn_namespaces", keep=self._keeper)
+        ]
+        self._plugins.all += offered
+        return offered
 
     def tools_of(self, namespace: Plugin) -> list[Tool]:
         """Load a namespace and list its tools."""
@@ -111,7 +124,8 @@ class Targets:
 
     def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
         top = target.partition(".")[0]
-        if not module_exists(top):
+        # A module named as the user named a server is most likely its script, which must not run.
+        if namespace in self._offered or not module_exists(top):
             return self._in_namespace(namespace, target)
         try:
             found = self._in_namespace(namespace, target)
@@ -164,7 +178,8 @@ class Targets:
         subject: Any = module
         owner, label = None, prefix[:-1]
         for name in attributes:
-            if inspect.getattr_static(subject, name, None) is None:
+            is_shadowed = name is attributes[-1] and self._collector.has_adapted(subject, name)
+            if is_shadowed or inspect.getattr_static(subject, name, None) is None:
                 tools = self._collector.all_in(subject, prefix, module)
                 if name is attributes[-1] and (tool := pick(tools, name, label)):
                     return Found([tool], is_single=True)
@@ -198,17 +213,7 @@ class Targets:
         return None
 
     def _plugin_answers(self, target: str) -> list[tuple[Plugin, object]]:
-        answers = []
-        for plugin, hook in self._plugins.implementers("aifn_resolve_target"):
-            state = plugin.state, plugin.error
-            try:
-                answers.append((plugin, self._plugins.call(plugin, hook, target=target)))
-            except LoadError as error:
-                if isinstance(error.__cause__, AifnError):
-                    plugin.state, plugin.error = state
-                    raise TargetError(f"{target}: {error.__cause__}") from None
-                self._plugins.tolerate(plugin, error)
-        return [(plugin, answer) for plugin, answer in answers if answer is not None]
+        return list(self._plugins.claims("aifn_resolve_target", target, target=target))
 
     def _give_up(self, target: str, error: TargetNotFoundError) -> Found:
         top = target.removeprefix("@").partition(".")[0]
@@ -222,6 +227,18 @@ class Targets:
             f"there is no namespace or module {top!r}"
             + (did_you_mean(top, known) or "; `aifn list` shows the tools that are installed")
         )
+
+
+class _Offered:
+    def __init__(self, tools: object) -> None:
+        self._tools = tools
+
+    def aifn_tools(self) -> list[object]:
+        return [self._tools]
+
+
+def _holder_of(load: Callable[[], object]) -> Callable[[], _Offered]:
+    return lambda: _Offered(load())
 
 
 def _qualified(namespace: Plugin) -> str:

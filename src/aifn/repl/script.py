@@ -3,14 +3,13 @@
 import difflib
 import io
 import json
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.terminal import Terminal
+from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.results.writer import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
@@ -28,7 +27,7 @@ class Script:
         self._console = console
         self._records = console.terminal
         console.terminal = Terminal(console.terminal.err, console.terminal.err)
-        self._lines = _take_standard_input()
+        self._lines = _lines_of(claim_standard_input())
         self._failed_guards: set[str] = set()
 
     def run(self, session: Session) -> int:
@@ -84,15 +83,7 @@ def _guards_meant_by(entry: str, session: Session) -> list[str]:
     return difflib.get_close_matches(f":{name.lstrip(':')}", _GUARDS, n=1, cutoff=0.75)
 
 
-def _take_standard_input() -> Iterator[str]:
-    """Move the script out of the way of tools, which would otherwise read its next lines."""
-    script = io.BufferedReader(io.FileIO(os.dup(0)))
-    with io.FileIO(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-
-    def lines() -> Iterator[str]:
-        encoding = json.detect_encoding(script.peek(4)[:4])
-        with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
-            yield from text
-
-    return lines()
+def _lines_of(script: io.BufferedReader) -> Iterator[str]:
+    encoding = json.detect_encoding(script.peek(4)[:4])
+    with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
+        yield from text

@@ -63,6 +63,7 @@ def _runner_of(config: pytest.Config) -> tuple[Console, CaseRunner]:
     if _RUNNER not in config.stash:
         console = Console.as_guest(_CapturedTerminal(), config.invocation_params.dir)
         config.add_cleanup(console.stage.worker.__exit__)
+        config.add_cleanup(console.keeper.close)
         config.stash[_RUNNER] = console, CaseRunner(console, config.stash[_CASES])
     return config.stash[_RUNNER]
 

@@ -26,5 +26,5 @@ def aifn_services(services: aifn.Services, config: Mapping[str, Any]) -> None:
 
 def _transaction(database: Database) -> Iterator[sqlite3.Connection]:
     """Give each call a transaction, which is rolled back if the call fails."""
-    with database.connection as connection:
+    with database.lock, database.connection as connection:
         yield connection

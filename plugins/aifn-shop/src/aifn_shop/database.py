@@ -1,6 +1,7 @@
 """The shop's database, which seeds itself."""
 
 import sqlite3
+import threading
 from typing import Annotated, Self
 
 import aifn
@@ -44,10 +45,11 @@ COMMIT;
 
 
 class Database:
-    """One connection, for as long as the host lasts."""
+    """One connection, for as long as the host lasts. Calls on several threads take turns."""
 
     def __init__(self, path: str = ":memory:") -> None:
-        self.connection = sqlite3.connect(path)
+        self.connection = sqlite3.connect(path, check_same_thread=False)
+        self.lock = threading.RLock()
         self.connection.row_factory = sqlite3.Row
         self.connection.executescript(_SEED)
 

@@ -7,6 +7,7 @@ from typing import Any
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import ResultError
 from aifn.functions.limits import Limits
+from aifn.functions.progress import report_progress
 
 
 class _Items(list[Any]):
@@ -20,6 +21,7 @@ class _Items(list[Any]):
         if self._token is not None and self._token.cancelled:
             raise asyncio.CancelledError
         self.append(item)
+        report_progress(len(self))
 
 
 def drain(

@@ -4,6 +4,7 @@ They are daemons, and none is an event loop's executor: `asyncio.run` and the in
 for those, so a tool that never returned could not be abandoned.
 """
 
+import collections
 import contextlib
 import contextvars
 import os
@@ -45,11 +46,13 @@ class ThreadWorker:
 
     def __init__(self, name: str) -> None:
         self.abandoned = False
+        self._unfinished: collections.deque[None] = collections.deque()
         self._jobs: queue.SimpleQueue[tuple[Job, Deliver] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
     def submit(self, job: Job, deliver: Deliver) -> None:
+        self._unfinished.append(None)  # A count that needs no lock.
         self._jobs.put((job, deliver))
 
     def call(self, job: Callable[[], _T]) -> _T:
@@ -67,14 +70,21 @@ class ThreadWorker:
     def release(self) -> None:
         pass
 
+    @property
+    def load(self) -> int:
+        """How many jobs it has, running or waiting."""
+        return len(self._unfinished)
+
     def stop(self) -> None:
         """End the thread once it has run the jobs that are queued."""
         self._jobs.put(None)
 
     def _serve(self) -> None:
         while entry := self._next():
-            entry[1](capture(entry[0]))
-            del entry  # An idle thread should not keep the last call's arguments alive.
+            outcome = capture(entry[0])
+            self._unfinished.pop()
+            entry[1](outcome)
+            del entry, outcome  # An idle thread should not keep the last call's arguments alive.
 
     def _next(self) -> tuple[Job, Deliver] | None:
         return self._jobs.get()

@@ -14,7 +14,7 @@ from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
-from aifn.testing.cases.nodes import Node
+from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.imports import ProjectImports
 from aifn.testing.places import Place
@@ -119,6 +119,7 @@ def _settings_of(case: Case, values: Values, place: Place) -> dict[str, Any]:
         "provide": lambda node: place.found(text_of(node, "provide")),
         "context": values.setting,
         "option": lambda node: values.of(node, ANYTHING),
+        "config": lambda node: {k: values.setting(v) for k, v in _table(node).items()},
         "limit": lambda node: text_of(node, "limit"),
     }
     settings: dict[str, Any] = {}
@@ -131,7 +132,13 @@ def _settings_of(case: Case, values: Values, place: Place) -> dict[str, Any]:
             settings[key] = [place.found(text) for text in texts_of(node, key)]
         else:
             settings[key] = text_of(node, key)
-    return settings
+    return {**settings.pop("config", {}), **settings}
+
+
+def _table(node: Node) -> dict[str, Node]:
+    if node.members is None:
+        raise MistakeError(node.line, "config has a mapping for each plugin")
+    return node.members
 
 
 def _with_flags(own: dict[str, Any], flags: Mapping[str, Any], place: Place) -> dict[str, Any]:
@@ -143,8 +150,8 @@ def _with_flags(own: dict[str, Any], flags: Mapping[str, Any], place: Place) -> 
         if key in own
     }
     for written, value in place.portable_flags(flags).items():
-        key = written.replace("_", "-")
-        if key in TABLES:
+        key = written if isinstance(value, dict) else written.replace("_", "-")
+        if isinstance(value, dict):
             merged[key] = merged.get(key, {}) | value
         else:
             merged[key] = [*value, *merged.get(key, ())] if key in LISTS else value

@@ -20,7 +20,7 @@ SUFFIXES = (".aifn.yaml", ".aifn.yml")
 EXPECTATIONS = ("returns", "contains", "refused", "raises")
 NAMES = ("profile", "arg-marshaller", "result-marshaller")
 LISTS = ("binder", "plugin", "disable", "message")
-TABLES = ("bind", "provide", "context", "option", "limit")
+TABLES = ("bind", "provide", "context", "option", "limit", "config")
 
 _INHERITED = ("tool", "ignore", "tolerance", "timeout", "approve")
 _OF_STEP = ("name", *_INHERITED, "args", *EXPECTATIONS)

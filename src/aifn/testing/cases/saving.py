@@ -147,6 +147,12 @@ class Saver:
             "plugin": [*map(portable, settings.plugins)],
             "disable": settings.disabled,
             "limit": settings.limits,
+            "config": {
+                plugin: {
+                    key: concealer.arguments(text, ANYTHING, key) for key, text in table.items()
+                }
+                for plugin, table in settings.plugin_flags.items()
+            },
             "message": [
                 {role: self._console.secrets.conceal(text)} for role, text in settings.messages
             ],

@@ -8,10 +8,12 @@ from typing import Any
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.console.secrecy import looks_secret
 from aifn.functions import json_text
 from aifn.functions.errors import AifnError, ArgumentError
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
+from aifn.host.settings import KEYS
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
 from aifn.testing.places import Place
 
@@ -43,6 +45,9 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
             each.tool.target: terms_of(unwrap(each)) for each in host.build(host.tools_of(named))
         }
     settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
+    settings |= {
+        name: _harmless(name, table, console) for name, table in host.settings.plugin_flags.items()
+    }
     hidden = sorted([*flags.get("bind", ()), *flags.get("provide", ())])
     return {
         "version": VERSION,
@@ -50,6 +55,13 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
         "settings": settings | ({"hidden": hidden} if hidden else {}),
         "tools": dict(sorted(tools.items())),
     }
+
+
+def _harmless(flag: str, values: dict[str, str], console: Console) -> dict[str, str]:
+    kept = {k: v for k, v in values.items() if console.conceal(v) == v and not looks_secret(v)}
+    for key in values.keys() - kept.keys():
+        console.warn(f"--{flag} {key} holds a secret and is not kept; give it to aifn diff too")
+    return kept
 
 
 def read_snapshot(file: Path) -> dict[str, Any]:
@@ -93,7 +105,7 @@ def _are_terms(terms: Any) -> bool:
 def changes_since(console: Console, file: Path) -> list[Change]:
     """Compare today's tools with a contract."""
     snapshot, place = read_snapshot(file), Place.of(file, console.folder)
-    settings = {key.replace("-", "_"): value for key, value in snapshot["settings"].items()}
+    settings = {k.replace("-", "_") if k in KEYS else k: v for k, v in snapshot["settings"].items()}
     flags = place.portable_flags(console.flags)
     # Nothing is called, so any object will do to hide a parameter.
     hidden = {

@@ -34,9 +34,7 @@ def _flags(flags: Mapping[str, Any]) -> Iterator[str]:
         for key, text in value.items():
             if not isinstance(text, str):
                 key, text = f"{key}:", _compact(text)
-            is_secret = name in ("bind", "context", "option") and (
-                is_secret_name(key) or looks_secret(text)
-            )
+            is_secret = name != "provide" and (is_secret_name(key) or looks_secret(text))
             variable = re.sub(r"\W", "_", key.upper())
             yield f"{flag} {shlex.quote(key)}=" + (
                 f'"${variable}"' if is_secret else shlex.quote(text)

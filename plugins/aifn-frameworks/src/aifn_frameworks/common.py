@@ -1,0 +1,153 @@
+"""What the adapters share."""
+
+import base64
+import dataclasses
+import inspect
+import json
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+import typing_extensions
+
+import aifn
+from aifn.chat import FunctionCallContent
+from aifn.dialects import ToolCall
+
+CALL_ID = "call_1"
+
+
+class RunContextValue:
+    """A framework's `deps` or `context`: given whole under its name, or else field by field."""
+
+    def __init__(self, name: str, annotation: Any) -> None:
+        is_known = annotation is not None and not isinstance(annotation, typing.TypeVar)
+        self._whole = aifn.Parameter(name, annotation if is_known else Any, default=None)
+        self._fields = _fields_of(self._whole.value_type)
+        self.parameters = [self._whole, *(each for each in self._fields if each.name != name)]
+
+    def build(self, context: Mapping[Any, Any]) -> Any:
+        """Make the value from a call's context."""
+        whole = self._whole
+        if whole.name in context and all(each.name != whole.name for each in self._fields):
+            return value_of(whole, context)
+        if not self._fields:
+            is_open = whole.value_type is Any or (
+                typing.get_origin(whole.value_type) or whole.value_type
+            ) in (dict, Mapping)
+            return _Members(context) if is_open else None
+        given = [each for each in self._fields if each.name in context or not each.has_default]
+        return whole.value_type(**{each.name: value_of(each, context) for each in given})
+
+
+class _Members(dict[Any, Any]):
+    """Serves for a context whose type is not declared, by key and by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(
+                f"the context has no {name!r}; pass --context {name}=VALUE"
+            ) from None
+
+
+def _fields_of(cls: Any) -> list[aifn.Parameter]:
+    if not isinstance(cls, type) or cls.__module__ in ("builtins", "typing"):
+        return []
+    if typing_extensions.is_typeddict(cls):
+        optional = getattr(cls, "__optional_keys__", ())
+        defaults = {
+            name: None if name in optional else inspect.Parameter.empty
+            for name in cls.__annotations__
+        }
+    else:
+        parameters = inspect.signature(cls).parameters.values()
+        defaults = {
+            p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+    hints = hints_of(cls) | hints_of(getattr(cls, "__init__", None))
+    return [
+        aifn.Parameter(name, hints.get(name, Any), default=default)
+        for name, default in defaults.items()
+    ]
+
+
+def value_of(parameter: aifn.Parameter, context: Mapping[Any, Any]) -> Any:
+    """Take a parameter's value from the context, converting text to its type."""
+    name = parameter.name
+    if name not in context:
+        hint = f"pass --context {name}=VALUE or --provide {name}=MODULE:ATTR"
+        raise aifn.BindingError(f"the tool's run context needs {name!r}; {hint}")
+    return parameter.convert(context[name]) if type(context[name]) is str else context[name]
+
+
+def hints_of(thing: Any) -> dict[str, Any]:
+    """Give a function's or a class's annotations, or none if they cannot be resolved."""
+    try:
+        return typing.get_type_hints(thing)
+    except (NameError, TypeError):
+        return {}
+
+
+def context_type_of(function: Any, *wrappers: type) -> tuple[bool, Any]:
+    """Say whether a function takes one of these, and what its first type argument is."""
+    for hint in hints_of(function).values():
+        if (typing.get_origin(hint) or hint) in wrappers:
+            return True, next(iter(typing.get_args(hint)), None)
+    return False, None
+
+
+def members_of(holder: Any) -> dict[Any, Any]:
+    """Give a run's context object as aifn's context."""
+    if isinstance(holder, Mapping):
+        return dict(holder)
+    if dataclasses.is_dataclass(holder):
+        return {field.name: getattr(holder, field.name) for field in dataclasses.fields(holder)}
+    return dict(getattr(holder, "__dict__", {}))
+
+
+def context_of(arguments: Mapping[str, Any] | None) -> dict[Any, Any]:
+    """Give a call's context."""
+    return aifn.AIFunctionArguments(arguments).context
+
+
+def as_text(arguments: Mapping[str, Any] | None) -> str:
+    """Write arguments as a model would send them, with each digit."""
+    return FunctionCallContent(CALL_ID, "", arguments).arguments_text
+
+
+def read_exactly(arguments: Any, function: aifn.AIFunction) -> dict[str, Any]:
+    """Read a model's arguments, text or not, without losing a digit."""
+    return ToolCall(CALL_ID, function.name, arguments).read_arguments(function.limits)
+
+
+def refusal(error: pydantic.ValidationError) -> aifn.ArgumentError:
+    """Give a framework's own refusal as aifn's, with its paths."""
+    return aifn.ArgumentError(
+        aifn.Problem("".join(map(_step, each["loc"])).lstrip("."), each["msg"])
+        for each in error.errors()
+    )
+
+
+def _step(step: str | int) -> str:
+    return f"[{step}]" if isinstance(step, int) else f".{step}"
+
+
+def contents_in(result: Any) -> list[aifn.AIContent] | None:
+    """Give a result as a list of content, if it is content."""
+    parts = list(result) if isinstance(result, list | tuple) else [result]
+    return parts if parts and all(isinstance(part, aifn.AIContent) for part in parts) else None
+
+
+def text_of(result: Any) -> str:
+    """Give a JSON value, text or a link as text for a model."""
+    if isinstance(result, aifn.TextContent | aifn.UriContent):
+        return result.text if isinstance(result, aifn.TextContent) else result.uri
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
+def encoded(content: aifn.DataContent) -> str:
+    """Give data in base64."""
+    return base64.b64encode(content.data).decode()

@@ -1,0 +1,105 @@
+"""The OpenAI Agents SDK."""
+
+import copy
+import logging
+from typing import Any
+
+import agents
+import pydantic
+from agents import testing
+from agents.tool import set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+
+import aifn
+from aifn import dialects
+from aifn.remote import schema_problems
+from aifn_frameworks import common
+from aifn_frameworks.foreign import ForeignFunction
+
+
+def adapt(thing: Any, keep: object) -> Any:
+    """Adapt a tool, or the function tools of an agent."""
+    if isinstance(thing, agents.FunctionTool):
+        return _Adapted(thing)
+    return [_Adapted(tool) for tool in thing.tools if isinstance(tool, agents.FunctionTool)]
+
+
+class _Adapted(ForeignFunction):
+    """Runs the tool under the SDK's own runner, so that its guardrails and timeout apply."""
+
+    def __init__(self, tool: Any) -> None:
+        self.underlying = tool
+        self.name, self.description = tool.name, tool.description
+        self.json_schema = tool.params_json_schema
+        self.requires_approval = bool(tool.needs_approval)
+        function = getattr(tool, "__wrapped__", None)
+        declared = common.context_type_of(function, agents.RunContextWrapper, ToolContext)[1]
+        self._context = common.RunContextValue("context", declared)
+        self.trusted_parameters = self._context.parameters
+
+    async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
+        # Left as it is, the SDK would turn an exception into a result for the model.
+        tool = set_function_tool_failure_error_function(copy.copy(self.underlying), None)
+        tool.needs_approval = False  # Whoever invokes this has asked.
+        call = testing.function_call(self.name, common.as_text(arguments), call_id=common.CALL_ID)
+        model = testing.ScriptedModel([[call]])
+        agent = agents.Agent(
+            "aifn", model=model, tools=[tool], tool_use_behavior="stop_on_first_tool"
+        )
+        context, config = (
+            self._context.build(arguments.context),
+            agents.RunConfig(tracing_disabled=True),
+        )
+        try:
+            run = await agents.Runner.run(agent, "", context=context, run_config=config)
+        except agents.ModelBehaviorError as error:
+            raise self._refusal(error, arguments) from None
+        except agents.UserError as error:
+            raise error.__cause__ or error from None
+        return next(i.output for i in run.new_items if isinstance(i, agents.ToolCallOutputItem))
+
+    def _refusal(self, error: Exception, arguments: dict[str, Any]) -> aifn.ArgumentError:
+        """The SDK keeps its reasons to itself by default, so the schema is asked for them."""
+        if isinstance(error.__cause__, pydantic.ValidationError):
+            return common.refusal(error.__cause__)
+        return aifn.ArgumentError(schema_problems(dict(arguments), self.json_schema) or str(error))
+
+
+def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> Any:
+    """Make a tool, strict if it can be, which asks for approval as the SDK's own do."""
+    dialect = dialects.get("openai-responses-strict")
+    if any(finding.severity == "error" for finding in dialect.assess(function)[1]):
+        dialect = dialects.get("openai-responses")
+    payload = dialect(function)
+
+    async def call(run: Any, text: str) -> Any:
+        try:
+            values = dialect.restore(common.read_exactly(text, function), function)
+            context = common.members_of(run.context)
+            result = await function.invoke(
+                aifn.AIFunctionArguments(values, context=context, services=services)
+            )
+        except Exception as error:
+            if not isinstance(error, aifn.ArgumentError | aifn.ToolError):
+                logging.getLogger("aifn").exception("%s failed", function.name)
+            return aifn.text_for_model(error)
+        contents = common.contents_in(result)
+        return [*map(_part, contents)] if contents else common.text_of(result)
+
+    return agents.FunctionTool(
+        function.name,
+        function.description,
+        payload["parameters"],
+        call,
+        strict_json_schema=payload["strict"],
+        needs_approval=function.requires_approval,
+    )
+
+
+def _part(content: aifn.AIContent) -> Any:
+    if not isinstance(content, aifn.DataContent):
+        return agents.ToolOutputText(text=common.text_of(content))
+    url = f"data:{content.media_type};base64,{common.encoded(content)}"
+    if content.media_type.startswith("image/"):
+        return agents.ToolOutputImage(image_url=url)
+    return agents.ToolOutputFileContent(file_data=url, filename="result")

@@ -1,0 +1,204 @@
+"""Each framework in both directions, with the real packages."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+
+import aifn
+import aifn_frameworks
+
+HEAD = """
+from dataclasses import dataclass
+from typing import Annotated
+
+@dataclass
+class Deps:
+    user_id: int
+    db: object = "real"
+
+FAKE = ["fake"]
+"""
+# Each has `add`, which can fail; `whoami`, which reads the run context; and its schema as SCHEMA.
+SOURCES = {
+    "langchain": """
+from langchain.tools import ToolRuntime, tool
+from langchain_core.tools import InjectedToolArg, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+@tool
+def add(a: int, b: int = 1) -> float:
+    "Add."
+    if a < 0: raise ToolException("too small")
+    return a + 1 / b
+add.handle_tool_error = True
+
+@tool
+async def whoami(runtime: ToolRuntime[Deps], db: Annotated[object, InjectedToolArg]):
+    "Who."
+    return [runtime.context.user_id, db]
+
+SCHEMA = convert_to_openai_tool(add)["function"]["parameters"]
+""",
+    "pydantic_ai": """
+from pydantic_ai import Agent, ModelRetry, RunContext
+agent = Agent(deps_type=Deps)
+
+@agent.tool_plain
+def add(a: int, b: int = 1) -> float:
+    if a < 0: raise ModelRetry("too small")
+    return a + 1 / b
+
+@agent.tool
+async def whoami(ctx: RunContext[Deps]): return [ctx.deps.user_id, ctx.deps.db]
+
+@agent.tool_plain(requires_approval=True)
+def wipe(): return "wiped"
+
+SCHEMA = agent.toolsets[0].tools["add"].tool_def.parameters_json_schema
+""",
+    "agents": """
+import aifn
+from agents import Agent, RunContextWrapper, function_tool
+
+@function_tool
+def add(a: int, b: int = 1) -> float:
+    if a < 0: raise aifn.ToolError("too small")
+    return a + 1 / b
+
+@function_tool
+async def whoami(ctx: RunContextWrapper[Deps]): return [ctx.context.user_id, ctx.context.db]
+
+@function_tool(needs_approval=True)
+def wipe(): return "wiped"
+
+agent = Agent("desk", tools=[add, whoami, wipe])
+SCHEMA = add.params_json_schema
+""",
+}
+SERVERS = {
+    "fastmcp": "from fastmcp import FastMCP as Server",
+    "mcp": "from mcp.server.mcpserver import MCPServer as Server",
+}
+
+
+def outcomes(project, target, *lines):
+    run = project.run("repl", target, stdin="\n".join(lines))
+    answers = map(json.loads, run.out.splitlines())
+    return [each["result"] if each["ok"] else each["error"]["kind"] for each in answers], run.err
+
+
+@pytest.mark.parametrize("framework", SOURCES)
+def test_a_frameworks_tools_are_targets(project, framework):
+    report = "\nimport json; open('schema.json', 'w').write(json.dumps(SCHEMA))"
+    project.write("desk.py", HEAD + SOURCES[framework] + report)
+    lines = ["add a:=true b=1", "desk.add a=x", "add a=-1", "add a=1 b=0", "whoami"]
+    lines += [":context user_id=7", ":provide db=desk:FAKE", "whoami", ":schema add"]
+    found, errors = outcomes(project, "desk", *lines, *["wipe"] * (framework != "langchain"))
+    # `true` for a number is refused by aifn's own rules, and taken by each framework's.
+    assert found[:6] == [2, "arguments", "tool", "tool", "binding", [7, ["fake"]]], errors
+    assert found[6:] == ["approval"] * (framework != "langchain")
+    assert ("ToolError: too small" in errors, "ZeroDivisionError" in errors) == (True, True)
+    schema = json.loads((project.root / "schema.json").read_text())
+    assert json.dumps(schema, indent=2).replace("\n", "\n  ") in errors
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_a_server_object_is_a_target(project, kind):
+    source = """
+server = Server("desk")
+@server.tool(annotations={"readOnlyHint": True})
+def run(a: int) -> int: return a + 1
+@server.tool()
+def wipe(): ...
+def helper(): ...
+"""
+    project.write("desk.py", SERVERS[kind] + source)
+    found, errors = outcomes(project, "desk", "run a=1", "desk:server.run a=x", "wipe", "helper")
+    assert found == [2, "arguments", "approval", "target"], errors
+
+
+def test_no_framework_is_imported_unless_it_is_used(project):
+    names = "{'agents', 'langchain_core', 'mcp', 'pydantic_ai', 'openai', 'anthropic'}"
+    tool = f"def loaded(): return {names} & sys.modules.keys()"
+    project.write("plain.py", f"import aifn_frameworks, sys\nTHING = object()\n{tool}")
+    assert project.run("invoke", "plain.loaded").result == []
+
+
+@dataclass
+class Deps:
+    user_id: int
+
+
+def pay(amount: Decimal, tags: dict[str, int] = {}, user_id: int = aifn.FromContext()):
+    """Pay."""
+    return f"{user_id} paid {amount}"
+
+
+EXACT, BAD = '{"amount": 12345678901234567.89}', '{"amount": true}'
+PAID = "7 paid 12345678901234567.89"
+
+
+def test_pydantic_ai_runs_it_and_asks_for_approval():
+    import pydantic_ai as ai
+    from pydantic_ai.models.function import FunctionModel
+
+    def run(function, *texts):
+        parts = [*(ai.ToolCallPart("pay", text) for text in texts), ai.TextPart("Done.")]
+        model = FunctionModel(lambda *_: ai.ModelResponse([parts.pop(0)]))
+        tools, outputs = [aifn_frameworks.to_pydantic_ai(function)], [str, ai.DeferredToolRequests]
+        return asyncio.run(
+            ai.Agent(model, tools=tools, output_type=outputs).run("Go", deps=Deps(7))
+        )
+
+    refused, paid = (
+        m.parts[0].content for m in run(aifn.create(pay), BAD, EXACT).all_messages()[2::2]
+    )
+    assert ("amount: expected" in refused, paid) == (True, PAID)
+    assert (
+        run(aifn.create(pay, requires_approval=True), EXACT).output.approvals[0].tool_name == "pay"
+    )
+
+
+def test_the_agents_sdk_runs_it_strictly_and_asks_for_approval():
+    import agents
+    from agents import testing
+
+    def run(function, *texts):
+        calls = ([testing.function_call("pay", t, call_id=f"c{n}")] for n, t in enumerate(texts))
+        model = testing.ScriptedModel([*calls, [testing.assistant_message("Done.")]])
+        agent = agents.Agent(
+            "desk", model=model, tools=[aifn_frameworks.to_openai_agents(function)]
+        )
+        config = agents.RunConfig(tracing_disabled=True)
+        return asyncio.run(agents.Runner.run(agent, "Go", context=Deps(7), run_config=config))
+
+    items = run(aifn.create(pay), BAD, EXACT.replace("}", ', "tags": null}')).new_items
+    refused, paid = (each.output for each in items if isinstance(each, agents.ToolCallOutputItem))
+    assert ("amount: expected" in refused, paid) == (True, PAID)
+    assert len(run(aifn.create(pay, requires_approval=True), EXACT).interruptions) == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_langchain_runs_it_and_approval_is_refused(is_async):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    calls = [{"name": "pay", "args": {"amount": a}, "id": f"c{a}"} for a in (True, "19.90")]
+    model = Model(messages=iter([AIMessage("", tool_calls=calls), AIMessage("Done.")]))
+    agent = create_agent(
+        model, [aifn_frameworks.to_langchain(aifn.create(pay))], context_schema=Deps
+    )
+    given = {"input": {"messages": [("user", "Go")]}, "context": Deps(7)}
+    state = asyncio.run(agent.ainvoke(**given)) if is_async else agent.invoke(**given)
+    refused, paid = state["messages"][2:4]
+    assert (refused.status, paid.content) == ("error", "7 paid 19.90")
+    with pytest.raises(aifn.DefinitionError, match="requires approval"):
+        aifn_frameworks.to_langchain(aifn.create(pay, requires_approval=True))

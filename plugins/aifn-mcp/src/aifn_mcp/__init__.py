@@ -1,0 +1,1 @@
+"""MCP for aifn: `aifn serve`, and any server as a namespace."""

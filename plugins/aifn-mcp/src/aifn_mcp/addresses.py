@@ -1,0 +1,82 @@
+"""Where a server is, from `--mcp` or `[tool.aifn.mcp.NAME]`."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import aifn
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_TYPES: dict[str, type] = {
+    "command": str, "args": list, "env": dict, "cwd": str, "url": str, "headers": dict, "type": str,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Command:
+    """A server to start, which speaks over its standard streams."""
+
+    words: list[str]
+    folder: Path
+    env: dict[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Url:
+    """A server that is running."""
+
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+
+
+def read_address(name: str, given: Any) -> Command | Url:
+    """Read a command line, a URL or a table."""
+    table = _as_table(name, given) if isinstance(given, str) else given
+    label = f"[tool.aifn.mcp.{name}]"
+    if not isinstance(table, dict) or ("command" in table) == ("url" in table):
+        raise aifn.AifnError(f"{label} needs either command or url")
+    for key, value in table.items():
+        if key not in _TYPES:
+            raise aifn.AifnError(f"{label} has no setting {key!r}; it takes {', '.join(_TYPES)}")
+        if not isinstance(value, _TYPES[key]):
+            raise aifn.AifnError(f"{key} in {label} must be a {_TYPES[key].__name__}")
+    if "url" in table:
+        return Url(_filled(table["url"]), _all_filled(table.get("headers", {})))
+    words = [*map(_filled, [table["command"], *table.get("args", ())])]
+    folder = Path.cwd() if isinstance(given, str) else _project_root() / table.get("cwd", "")
+    return Command(words, folder, _all_filled(table.get("env", {})))
+
+
+def _as_table(name: str, text: str) -> dict[str, Any]:
+    if re.match("https?://", text, re.IGNORECASE):
+        return {"url": text}
+    try:
+        command, *args = shlex.split(text)
+    except ValueError:
+        raise aifn.AifnError(
+            f"--mcp {name}= needs a command with its quotes closed, or a URL"
+        ) from None
+    return {"command": command, "args": args}
+
+
+def _project_root() -> Path:
+    here = Path.cwd()
+    return next((f for f in (here, *here.parents) if (f / "pyproject.toml").is_file()), here)
+
+
+def _all_filled(table: dict[str, Any]) -> dict[str, str]:
+    return {key: _filled(value) for key, value in table.items()}
+
+
+def _filled(value: object) -> str:
+    """Put the value of each `${VARIABLE}` in, so that no secret need stand in the file."""
+
+    def look_up(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise aifn.AifnError(f"the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    return _VARIABLE.sub(look_up, str(value).lower() if isinstance(value, bool) else str(value))

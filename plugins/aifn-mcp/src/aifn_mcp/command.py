@@ -1,0 +1,33 @@
+"""`aifn serve`."""
+
+from typing import Annotated
+
+import typer
+
+import aifn
+
+
+def serve(
+    console: aifn.Console,
+    targets: Annotated[
+        list[str] | None, typer.Argument(help="The tools to serve.", show_default=False)
+    ] = None,
+    http: Annotated[bool, typer.Option("--http", help="Serve over HTTP, not stdio.")] = False,
+    host: Annotated[
+        str, typer.Option(help="The address for --http. Beyond loopback, set AIFN_MCP_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    threads: Annotated[
+        int,
+        typer.Option(min=1, max=256, help="For each target. Above 1, tools must be thread-safe."),
+    ] = 1,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Serve the tools that require approval too.")
+    ] = False,
+) -> None:
+    """Serve tools over the Model Context Protocol."""
+    from aifn_mcp import server, transports  # `--help` should not pay for the SDK.
+
+    transport = transports.Http(host, port, console) if http else transports.Stdio(console)
+    functions = console.functions_to_serve(targets or [], threads, yes)
+    console.run(transport.serve(server.build(functions, console, transport.text_of)))

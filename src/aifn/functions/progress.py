@@ -1,0 +1,27 @@
+"""How far a call has got, for a caller that wants to know."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+
+Listener = Callable[[float, float | None, str | None], object]
+
+_listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar(
+    "progress", default=None
+)
+
+
+def report_progress(done: float, total: float | None = None, message: str | None = None) -> None:
+    """Say how far the running tool has got. A generator's items are counted without this."""
+    if listener := _listener.get():
+        listener(done, total, message)
+
+
+@contextlib.contextmanager
+def watching_progress(listener: Listener) -> Iterator[None]:
+    """Hear of the progress of the calls that are made in this block, on any thread."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
