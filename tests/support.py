@@ -62,7 +62,7 @@ def result_of(annotation, value, **options):
     """Give what a caller gets, checking that the value and the text agree."""
     function = returning(annotation, value, **options)
     result = function.invoke_sync()
-    assert strict_json(asyncio.run(function.invoke_json(""))) == result
+    assert strict_json(asyncio.run(function.invoke_json("{}"))) == result
     return result
 
 

@@ -5,14 +5,16 @@ import base64
 import dataclasses
 import datetime as dt
 import enum
+import inspect
 import json
 import re
 import uuid
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jsonschema
 import pydantic
+import pydantic_core
 import typing_extensions
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -53,6 +55,7 @@ PLAIN = [
     leaf(str, st.text(max_size=5) | st.sampled_from(["3", "null", "[1]", "NaN"])),
     leaf(Colour, st.sampled_from(Colour), iso),
     leaf(Literal["a", "A"], st.sampled_from("aA")),
+    leaf(uuid.UUID, st.uuids(), iso),
 ]
 CAREFUL = [
     leaf(Decimal, st.decimals(allow_nan=False, allow_infinity=False), str),
@@ -62,7 +65,6 @@ CAREFUL = [
     leaf(dt.datetime, st.datetimes(timezones=st.sampled_from([None, dt.UTC])), iso),
     leaf(dt.time, st.times(), iso),
     leaf(dt.timedelta, st.timedeltas(dt.timedelta(-9999), dt.timedelta(9999)), iso),
-    leaf(uuid.UUID, st.uuids(), iso),
 ]
 BINARY = [leaf(bytes, st.binary(max_size=5), lambda b: f'"{base64.b64encode(b).decode()}"')]
 
@@ -152,7 +154,8 @@ def outcome(annotation, text, **options):
         return error.problems
 
 
-STRAYS = ["true", "1", "1.0", '"1"', "null", "NaN", "1e999", "[]", '{"z": 1}', '"RED"', "9" * 400]
+STRAYS = ["true", "1", "1.0", '"1"', "null", "[]", '{"z": 1}', '"RED"', f'"{"a" * 32}"']
+STRAYS += ["NaN", "-Infinity", "1e999", "1E+0999", "9" * 400, "9" * 250 + "e99"]
 
 
 @settings(max_examples=300)
@@ -164,6 +167,79 @@ def test_the_quick_path_and_the_careful_one_agree_on_good_and_spoilt_text(kind, 
         text = text[: spot.start()] + (stray or spot[0]) + text[spot.end() :]
     careful = outcome(kind.annotation, text, marshal_arguments=aifn.repair_arguments)
     assert outcome(kind.annotation, text) == careful
+
+
+class Secretive(pydantic.BaseModel):
+    a: int = 1
+    b: int = 2
+    secret: str = "never written"
+
+
+class Text(str):
+    pass
+
+
+MISFITS = [None, True, 7, 1.5, float("nan"), "\0", "\ud800", Text("a"), b"x", (1,), {1}, {1: 2}]
+MISFITS += [Decimal("NaN"), Decimal("1E+3"), Colour.RED, Level.LOW, dt.date.min, dt.datetime.min]
+MISFITS += [uuid.UUID(int=1), Secretive(), {"a": 1, "b": 2, "secret": 3}, 10**5000, object()]
+
+
+def spoilt(value, draw):
+    """Put a misfit in the place of a value, or of one of its parts."""
+    parts = vars(value) if isinstance(value, pydantic.BaseModel) else value
+    if not (isinstance(parts, list | dict) and parts and draw(st.integers(0, 3))):
+        return MISFITS[draw(st.integers(0, len(MISFITS) - 1))]
+    key = draw(st.sampled_from(range(len(parts)) if isinstance(parts, list) else list(parts)))
+    parts[key] = spoilt(parts[key], draw)
+    return value
+
+
+def written(write):
+    try:
+        return pydantic_core.to_json(write())
+    except (aifn.ResultError, pydantic_core.PydanticSerializationError) as error:
+        return str(error)
+
+
+@settings(max_examples=500)
+@given(kinds(PLAIN + CAREFUL), st.data())
+def test_the_quick_writer_and_the_careful_one_agree_on_good_and_spoilt_results(kind, data):
+    value, _ = data.draw(kind.values)
+    value = spoilt(value, data.draw) if data.draw(st.integers(0, 3)) else value
+    function = returning(kind.annotation, value)
+    careful = written(lambda: function.result_type.write_carefully(value))
+    assert written(function.invoke_sync) == careful
+
+
+SCALARS = st.tuples(
+    st.sampled_from([str, int, float, bool]),
+    st.sampled_from([inspect.Parameter.empty, "a", 1, 1.5, float("inf"), True, None]),
+    st.booleans(),
+)
+
+
+@given(st.dictionaries(st.sampled_from(["a", "title", "_b"]), SCALARS), st.data())
+def test_scalars_are_described_and_read_as_pydantic_would_have_them(parameters, data):
+    def seen(wrap):
+        def tool(**values):
+            return repr(values)
+
+        tool.__doc__ = "".join(f"\n:param {n}: Text." for n, p in parameters.items() if p[2])
+        kind = inspect.Parameter.KEYWORD_ONLY
+        tool.__signature__ = inspect.Signature(
+            inspect.Parameter(name, kind, annotation=wrap(hint), default=default)
+            for name, (hint, default, _) in parameters.items()
+        )
+        function = aifn.create(tool)
+        try:
+            answer = asyncio.run(function.invoke_json(text))
+        except aifn.ArgumentError as error:
+            answer = error.problems
+        return json.dumps(function.json_schema), answer
+
+    given = {name: data.draw(st.sampled_from([None, *STRAYS])) for name in [*parameters, "z"]}
+    text = "{" + ",".join(f'"{key}": {value}' for key, value in given.items() if value) + "}"
+    assert seen(lambda hint: hint) == seen(lambda hint: Annotated[hint, object()])
 
 
 @given(st.text('{}[]",:0123456789.eE-\\xtrue ', max_size=20) | st.binary(max_size=12))

@@ -77,3 +77,14 @@ def test_marking_tools_and_hooks_loads_no_pydantic():
         "import sys; from aifn import hookimpl, tool, FromContext; print('pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_refusal_from_inside_a_tool_is_not_told_as_the_tools_own():
+    async def outer(x: int):
+        return await aifn.create(lambda: 1, name="inner").invoke({"y": x})
+
+    function = aifn.create(outer)
+    for call in (function.invoke({"x": 1}), function.invoke_json('{"x": 1}')):
+        with pytest.raises(aifn.ArgumentError) as caught:
+            asyncio.run(call)
+        assert aifn.text_for_model(caught.value) == "The tool failed."

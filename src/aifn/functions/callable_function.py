@@ -2,16 +2,19 @@
 
 import asyncio
 import inspect
+import itertools
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cached_property
-from types import MappingProxyType
+from types import CoroutineType, MappingProxyType
 from typing import Any
 
-from aifn.functions import json_text
+from aifn.functions import json_text, plain
 from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.base import AIFunction
 from aifn.functions.binding import TOKEN, CallPlan, plan_binding
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.content import is_content
 from aifn.functions.conversion.converter import ArgumentConverter
 from aifn.functions.conversion.repair import repair_arguments
 from aifn.functions.errors import ArgumentError, DefinitionError, ToolError
@@ -21,6 +24,7 @@ from aifn.functions.limits import Limits
 from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
 from aifn.functions.results.draining import drain, drain_async
 from aifn.functions.results.result_type import ResultType
+from aifn.functions.results.writer import any_to_json
 from aifn.functions.runtime.call import Call, as_current
 from aifn.functions.runtime.steps import (
     Steps,
@@ -35,6 +39,7 @@ from aifn.functions.schema import apply_schema_options
 from aifn.functions.shapes import JsonSchema
 
 TOOL_FAILED = "The tool failed."
+_FINISHED = frozenset({type(None), bool, int, float, str, list, dict})
 
 
 class CallableFunction(AIFunction):
@@ -68,12 +73,6 @@ class CallableFunction(AIFunction):
         self._converter = ArgumentConverter(signature, self.plan, self._serializer_options)
         self.json_schema = apply_schema_options(self._converter.json_schema, self._schema_options)
         self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
-        self._is_bare = self.plan.all_by_keyword and not (
-            self.receiver
-            or self.plan.injected
-            or options.marshal_arguments
-            or options.marshal_result
-        )
 
     @cached_property
     def result_type(self) -> ResultType:
@@ -135,20 +134,41 @@ class CallableFunction(AIFunction):
     ) -> str:
         # With nothing to inject, close or cancel, and text that needs no care, the steps come down
         # to one pass of pydantic-core on each side of the call.
-        if self._is_bare and cancellation is None and self.signature.is_async:
-            values = self._converter.convert_plain_text(text, self.limits)
-            if values is not None:
-                result = self.underlying(**values)
-                if inspect.iscoroutine(result):
-                    result = await result
-                return self.result_type.plain_text(result) or await self._finish_text(result)
-        return await super().invoke_json(
-            text, context=context, services=services, cancellation=cancellation
-        )
+        values = self._read_plainly(text) if cancellation is None and services is None else None
+        if values is None:
+            parsed = json_text.parse_arguments(text, self.limits)
+            arguments = AIFunctionArguments(parsed, context=context, services=services)
+            return self._text_of(await self.invoke(arguments, cancellation=cancellation))
+        if not self.signature.is_async:
+            call = self._new_call(None, None)
+            return await run_on_worker(self._bare_steps(values, call), call)
+        result = self.underlying(**values)
+        if type(result) is CoroutineType:
+            result = await result
+        return self.result_type.write_plainly(result) or await self._finish_text(result)
+
+    @cached_property
+    def _read_plainly(self) -> plain.Reader:
+        options = self.options
+        has_marshaller = options.marshal_arguments or options.marshal_result
+        has_steps = self.receiver or self.plan.injected or not self.plan.all_by_keyword
+        reader = None if has_marshaller or has_steps else self._converter.plain_reader(self.limits)
+        return reader or (lambda _: None)
+
+    async def _bare_steps(self, values: dict[str, Any], call: Call) -> str:
+        result = await self._run_tool([], values, call, cancellable=False)
+        return self.result_type.write_plainly(result) or self._write_carefully(result)
 
     async def _finish_text(self, result: Any) -> str:
-        result = await self._complete(result, self._new_call(None, None), cancellable=False)
-        return json_text.dumps(self.result_type.to_json(result))
+        call = self._new_call(None, None)
+        return self._write_carefully(await self._complete(result, call, cancellable=False))
+
+    def _write_carefully(self, result: Any) -> str:
+        return json_text.dumps(self.result_type.write_carefully(result))
+
+    def _text_of(self, result: Any) -> str:
+        is_json = self.options.marshal_result is None and not is_content(result)
+        return json_text.dumps(result if is_json else any_to_json(result, self.limits))
 
     def convert(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Marshal and validate the model's arguments, giving values by parameter name."""
@@ -207,6 +227,8 @@ class CallableFunction(AIFunction):
 
     async def _complete(self, result: Any, call: Call, cancellable: bool) -> Any:
         """Await a result, and drain it if it is a generator."""
+        if type(result) in _FINISHED:
+            return result
 
         def wait(awaitable: Awaitable[Any]) -> Awaitable[Any]:
             return call.wait(tied_to(call.token, awaitable) if cancellable else awaitable)
@@ -234,10 +256,12 @@ def keeps_shape(marshaller: object) -> bool:
 
 def raised_by_tool(error: BaseException) -> bool:
     """Say whether an exception came out of a tool, which may have made a call of its own."""
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_code is not CallableFunction._run_tool.__code__:
-        traceback = traceback.tb_next
-    return traceback is not None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(frame.f_code is CallableFunction._run_tool.__code__ for frame in frames) or any(
+        frame.f_code is CallableFunction.invoke_json.__code__
+        and not called.f_globals.get("__name__", "").startswith("aifn.")
+        for frame, called in itertools.pairwise(frames)
+    )
 
 
 def text_for_model(error: BaseException) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 
 class CancellationToken:
@@ -33,22 +33,28 @@ class CancellationToken:
         with self.watching(fired.set):
             return fired.wait(timeout)
 
-    @contextlib.contextmanager
-    def watching(self, callback: Callable[[], object]) -> Iterator[None]:
+    def watching(self, callback: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
         """Run `callback` once, on the cancelling thread, if the token is fired during the block."""
-        key = object()
-        self._callbacks[key] = callback
-        try:
-            if self._cancelled:
-                self._fire(key)
-            yield
-        finally:
-            self._callbacks.pop(key, None)
+        return _Watch(self, callback)
 
     def _fire(self, key: object) -> None:
         # An atomic pop stands in for a lock, so that a signal handler may cancel too.
         if callback := self._callbacks.pop(key, None):
             callback()
+
+
+class _Watch:
+    def __init__(self, token: CancellationToken, callback: Callable[[], object]) -> None:
+        self._token = token
+        self._callback = callback
+
+    def __enter__(self) -> None:
+        self._token._callbacks[self] = self._callback
+        if self._token._cancelled:
+            self._token._fire(self)
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self._token._callbacks.pop(self, None)
 
 
 class WithdrawingToken(CancellationToken):

@@ -45,6 +45,7 @@ class WrittenFloat(float):
 
 
 _KINDS[WrittenFloat] = "number"
+_SCALARS = frozenset(_KINDS.keys() - {list, dict})
 
 
 def kind_of(value: object) -> str | None:
@@ -111,7 +112,8 @@ def parse_arguments(
             'the arguments must be a JSON object, {"name": value}, '
             f"not a top-level {kind_of(arguments)}"
         )
-    check_depth(arguments, limits)
+    if text.count("[") + text.count("{") > limits.max_depth:
+        check_depth(arguments, limits)
     return arguments
 
 
@@ -137,7 +139,7 @@ def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
                 "(max_depth)"
             )
         for item in container.values() if isinstance(container, dict) else container:
-            if isinstance(item, (dict, list, tuple)):
+            if type(item) not in _SCALARS and isinstance(item, (dict, list, tuple)):
                 pending.append((item, depth + 1))
 
 

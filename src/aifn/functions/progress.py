@@ -2,7 +2,9 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+from aifn.functions.runtime.scoped import Scoped
 
 Listener = Callable[[float, float | None, str | None], object]
 
@@ -17,11 +19,6 @@ def report_progress(done: float, total: float | None = None, message: str | None
         listener(done, total, message)
 
 
-@contextlib.contextmanager
-def watching_progress(listener: Listener) -> Iterator[None]:
+def watching_progress(listener: Listener) -> contextlib.AbstractContextManager[None]:
     """Hear of the progress of the calls that are made in this block, on any thread."""
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return Scoped(_listener, listener)

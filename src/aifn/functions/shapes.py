@@ -128,7 +128,7 @@ class Shape:
 
     def child(self, step: str | int) -> "Shape":
         """Step into an object's key or an array's item."""
-        slot = self._slot(step)
+        slot = step if step in self._children else self._slot(step)
         if slot not in self._children:
             nodes = [child for node in self.alternatives for child in _children(node, step)]
             self._children[slot] = Shape(nodes, self.root)

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, Field
-from pydantic_core import SchemaValidator, ValidationError
+from pydantic_core import SchemaValidator
 
+from aifn.functions import plain
 from aifn.functions.binding import ARGUMENTS, Binding, CallPlan
+from aifn.functions.conversion import scalars
 from aifn.functions.conversion.exact import exact_validator
 from aifn.functions.conversion.fields import field_for, keys_of, to_camel_case, typed_dict_of
 from aifn.functions.conversion.problems import explain, unknown_key
@@ -20,7 +22,6 @@ from aifn.functions.inspection.signature import Signature
 from aifn.functions.limits import Limits
 from aifn.functions.options import SerializerOptions
 from aifn.functions.parameters import Parameter
-from aifn.functions.plain import Plainness, may_hold_non_finite, plainness
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import format_path, type_name
@@ -72,6 +73,10 @@ class ArgumentConverter:
                     f"{binding.parameter.annotation}, cannot be resolved: {reason}; "
                     "import it at the top of the module, or inject the parameter"
                 )
+        parameters = [binding.parameter for binding in visible]
+        is_usual = self._options == SerializerOptions() and not self._is_open
+        if is_usual and all(map(scalars.is_scalar, parameters)):
+            return scalars.describe(parameters, self._signature.docstring.parameters)
         try:
             core_schema = self._build({b.parameter.name: self._field(b) for b in self._named})
             return core_schema, self._generate(core_schema)
@@ -153,35 +158,11 @@ class ArgumentConverter:
                 values[name] = given[key]
         return values
 
-    @cached_property
-    def _plain(self) -> tuple[SchemaValidator, Plainness] | None:
-        found = None if self._is_open else plainness(self._core_schema)
-        if found is None or (self._reserved and self._options.unknown_keys == "ignore"):
+    def plain_reader(self, limits: Limits) -> plain.Reader | None:
+        """Make the reader of the quick path, if these parameters allow one."""
+        if self._is_open or (self._reserved and self._options.unknown_keys == "ignore"):
             return None
-        return SchemaValidator(self._core_schema), found
-
-    def convert_plain_text(self, text: str | bytes, limits: Limits) -> dict[str, Any] | None:
-        """Convert JSON text in one pass, or give `None` if it needs care or is at fault."""
-        if self._plain is None or 4 * len(text) > limits.max_bytes:
-            return None
-        validator, plain = self._plain
-        if len(plain.nodes) > limits.max_depth and _brackets(text) > limits.max_depth:
-            return None
-        if plain.has_floats:
-            text = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-            if may_hold_non_finite(text):
-                return None
-        try:
-            values: dict[str, Any] = validator.validate_json(text, strict=True, extra="forbid")
-        except ValidationError:
-            return None
-        return values
-
-
-def _brackets(text: str | bytes) -> int:
-    if isinstance(text, str):
-        return text.count("[") + text.count("{")
-    return text.count(b"[") + text.count(b"{")
+        return plain.reader_for(self._core_schema, limits)
 
 
 def _undescribable(parameter: Parameter, error: Exception) -> str:

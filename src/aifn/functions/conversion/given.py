@@ -1,12 +1,12 @@
 """Telling what the caller sent from what a validator made of it."""
 
-import contextlib
 import contextvars
 from collections import deque
-from collections.abc import Iterator
 from functools import cached_property
 
 from pydantic_core import PydanticCustomError
+
+from aifn.functions.runtime.scoped import Scoped
 
 WRONG_KIND = "aifn_wrong_kind"
 COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -44,14 +44,9 @@ def _identities(roots: list[object]) -> set[int]:
 _given: contextvars.ContextVar[_Given] = contextvars.ContextVar("given")
 
 
-@contextlib.contextmanager
-def validating(values: object) -> Iterator[None]:
+def validating(values: object) -> Scoped[_Given]:
     """Treat these values, at any depth, as the caller's for the length of the block."""
-    token = _given.set(_Given(values))
-    try:
-        yield
-    finally:
-        _given.reset(token)
+    return Scoped(_given, _Given(values))
 
 
 def count_as_given(value: object) -> None:

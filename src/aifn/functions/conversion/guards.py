@@ -47,7 +47,7 @@ def _outgrows_float(value: float) -> bool:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
 
 
 def integer(value: Any) -> Any:
@@ -77,7 +77,7 @@ def decimal(value: Any) -> Any:
     if isinstance(value, float):
         written = _as_written(value)
         return written if written.is_finite() and _outgrows_float(value) else str(written)
-    return value if _is_number(value) or isinstance(value, str | Decimal) else wrong_kind(value)
+    return value if isinstance(value, (str, Decimal)) or _is_number(value) else wrong_kind(value)
 
 
 def fraction(value: Any) -> Any:
@@ -96,7 +96,7 @@ def only(*types: type) -> Guard:
     """Make a guard that takes instances of these types alone."""
 
     def guard(value: Any) -> Any:
-        is_stray_boolean = isinstance(value, bool) and bool not in types
+        is_stray_boolean = type(value) is bool and bool not in types
         return value if isinstance(value, types) and not is_stray_boolean else wrong_kind(value)
 
     return guard

@@ -10,6 +10,8 @@ from aifn.functions.base import AIFunctionDeclaration, shape_of
 from aifn.functions.errors import ArgumentError
 from aifn.functions.shapes import Shape
 
+_MENDABLE = frozenset({str, dict, list, tuple})
+
 
 def repair_arguments(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
     """Mend what can have only one meaning, by the function's schema and at any depth.
@@ -30,10 +32,17 @@ def repair(value: Any, shape: Shape) -> Any:
         value = read_as_json(value, shape)
     if type(value) is dict:
         shape = shape.narrowed_to(value)
-        members = {key: repair(item, shape.child(str(key))) for key, item in value.items()}
-        return value if all(map(operator.is_, value.values(), members.values())) else members
+        mended = {
+            key: new
+            for key, item in value.items()
+            if type(item) in _MENDABLE and (new := repair(item, shape.child(str(key)))) is not item
+        }
+        return value | mended if mended else value
     if type(value) in (list, tuple):
-        items = [repair(item, shape.child(index)) for index, item in enumerate(value)]
+        items = [
+            repair(item, shape.child(index)) if type(item) in _MENDABLE else item
+            for index, item in enumerate(value)
+        ]
         return value if all(map(operator.is_, value, items)) else items
     return value
 

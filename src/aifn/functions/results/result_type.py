@@ -7,18 +7,17 @@ import typing
 from functools import cached_property
 from typing import Annotated, Any, NoReturn, Self
 
-import pydantic_core
-from pydantic_core import SchemaSerializer
+from pydantic_core import from_json
 
+from aifn.functions import plain
 from aifn.functions.content import is_content
-from aifn.functions.core_schemas import Node, split_definitions, with_definitions
+from aifn.functions.core_schemas import Node, split_definitions
 from aifn.functions.inspection.adapters import core_schema_of
 from aifn.functions.inspection.annotations import Namespace, map_arguments
 from aifn.functions.inspection.signature import Signature, split_metadata, text_in
 from aifn.functions.limits import Limits
 from aifn.functions.options import SerializerOptions
 from aifn.functions.parameters import EMPTY
-from aifn.functions.plain import plainness
 from aifn.functions.results.writer import ANY, Writer
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import JsonSchema
@@ -35,7 +34,6 @@ _AS_LISTS = (
 _AS_DICTS = (
     collections.defaultdict, collections.ChainMap, collections.UserDict, types.MappingProxyType,
 )  # fmt: skip
-_NEEDS_CARE = "\0"
 
 
 def to_json_value(value: object, declared_type: Any = Any) -> Any:
@@ -105,46 +103,30 @@ class ResultType:
 
     def to_json(self, value: object) -> Any:
         """Make a JSON value, with any content as tagged objects."""
+        if (text := self.write_plainly(value)) is not None:
+            try:
+                return from_json(text)
+            except ValueError:  # An integer has more digits than may be read.
+                pass
+        return self.write_carefully(value)
+
+    def write_carefully(self, value: object) -> Any:
+        """Make a JSON value, trusting nothing."""
         return None if self.declared is None else self._writer.to_json(self._root, value)
 
     def to_json_or_content(self, value: object) -> Any:
         """Make a JSON value, unless the result is content."""
         return value if self.declared is not None and is_content(value) else self.to_json(value)
 
-    def plain_text(self, value: object) -> str | None:
-        """Write JSON text in one pass, or give `None` if the value or its type needs care."""
-        if self._plain is None:
-            return None
-        serializer, has_floats = self._plain
-        try:
-            text = serializer.to_json(value, by_alias=True)
-        except pydantic_core.PydanticSerializationError:
-            return None
-        # Inside a model, NaN is written as null.
-        return None if text == b'"\\u0000"' or (has_floats and b"null" in text) else text.decode()
-
     @cached_property
-    def _plain(self) -> tuple[SchemaSerializer, bool] | None:
-        plain = None if self.declared is None else plainness(self._schema)
-        if plain is None or self._options.omit_nulls or not all(map(_writes_alike, plain.nodes)):
-            return None
-        if len(plain.nodes) > self._limits.max_depth:
-            return None
-        # Only as the member of a union does pydantic check each value's class and fields.
-        otherwise = {"type": "function-plain", "function": lambda _: _NEEDS_CARE}
-        union = {"type": "union", "choices": [self._root, {**ANY, "serialization": otherwise}]}
-        schema = with_definitions(union, split_definitions(self._schema)[1])
-        return SchemaSerializer(schema), plain.has_floats
+    def write_plainly(self) -> plain.TextWriter:
+        """Writes JSON text in one pass, or gives `None` if the value or its type needs care."""
+        is_usual = self.declared is not None and not self._options.omit_nulls
+        return (plain.writer_for(self._schema, self._limits) if is_usual else None) or _no_text
 
 
-def _writes_alike(node: Node) -> bool:
-    config = node.get("config", {})
-    return not (
-        node["type"] in ("typed-dict", "dataclass")
-        or node.get("computed_fields")
-        or config.get("extra_fields_behavior") == "allow"
-        or any(key.startswith("ser_json") for key in config)
-    )
+def _no_text(value: object) -> None:
+    return None
 
 
 def _finished(hint: Any) -> Any:

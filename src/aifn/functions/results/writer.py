@@ -49,7 +49,7 @@ from aifn.functions.wording import type_name
 ANY: Node = {"type": "any"}
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
-_SCALAR_NODES = frozenset({"any", "str", "int", "bool", "float", "none", "literal"})
+_SCALAR_NODES = frozenset({"str", "int", "bool", "float", "none", "literal"})
 
 
 def any_to_json(value: object, limits: Limits | None = None) -> Any:
@@ -80,6 +80,8 @@ class Writer:
             if (serializer := node.get("serialization")) and serializers.applies(serializer, value):
                 return self._write_serialized(node, serializer, value, place)
             kind = node["type"]
+            if kind == "any":
+                return self.write_any(value, place)
             if type(value) in _AS_THEY_ARE and kind in _SCALAR_NODES:
                 return value
             if kind == "nullable" and value is None:
@@ -153,7 +155,13 @@ class Writer:
             value = plain
         items = self._items_of(value, place)
         nodes = item_nodes(node, len(items))
-        return [self.write(nodes[i] or ANY, item, place.at(i)) for i, item in enumerate(items)]
+        return [self._write_at(nodes[i] or ANY, item, place, i) for i, item in enumerate(items)]
+
+    def _write_at(self, node: Node, value: Any, place: Place, step: str | int) -> Any:
+        """Write a member. Most are scalars, which need no place."""
+        if type(value) in _AS_THEY_ARE and node is ANY:
+            return value
+        return self.write(node, value, place.at(step))
 
     def _stands_for_record(self, node: Node, value: object) -> bool:
         """Spot one row where a list was declared, or the reverse, so that neither can leak."""
@@ -178,10 +186,11 @@ class Writer:
         keys, values = node.get("keys_schema", ANY), node.get("values_schema", ANY)
         members: dict[str, Any] = {}
         for key in value.keys():  # noqa: SIM118 - A database row iterates over its values.
-            text = self._key_text(self.write(keys, key, place))
+            is_text = type(key) is str and keys is ANY
+            text = key if is_text else self._key_text(self.write(keys, key, place))
             if text in members:
                 raise place.at(text).error("stands for two different keys")
-            members[text] = self.write(values, value[key], place.at(text))
+            members[text] = self._write_at(values, value[key], place, text)
         return members
 
     def _key_text(self, key: object) -> str:
@@ -240,8 +249,12 @@ class Writer:
 
     def write_any(self, value: Any, place: Place) -> Any:
         """Write a value by what it is."""
-        if type(value) in _AS_THEY_ARE:
+        if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
             return value
+        if type(value) is dict:
+            return self._write_members(value, place)
+        if type(value) is list:
+            return self._write_sequence(ANY, value, place)
         if isinstance(value, leaves.LEAVES):
             return self._write_leaf(value, place)
         if _has_own_schema(value):
@@ -270,9 +283,7 @@ class Writer:
             plain = leaves.simplified(value, place)
         except (pydantic_core.PydanticSerializationError, TypeError):
             return self.write_unknown(value, place)
-        return (
-            plain if type(plain) is float and math.isfinite(plain) else self.write_any(plain, place)
-        )
+        return self.write_any(plain, place)
 
     def _write_instance(self, value: Any, place: Place) -> Any:
         if isinstance(value, AIContent):

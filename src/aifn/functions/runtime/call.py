@@ -1,13 +1,13 @@
 """The state of one call, shared by the steps that carry it out."""
 
-import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken, WithdrawingToken
 from aifn.functions.runtime.lifetime import Lifetime, Wait
+from aifn.functions.runtime.scoped import Scoped
 
 
 @dataclass(slots=True)
@@ -37,11 +37,6 @@ class Call:
 current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("call", default=None)
 
 
-@contextlib.contextmanager
-def as_current(call: Call) -> Iterator[None]:
-    """Let services that are looked up by hand in this block find the call that they belong to."""
-    token = current_call.set(call)
-    try:
-        yield
-    finally:
-        current_call.reset(token)
+def as_current(call: Call) -> Scoped[Call | None]:
+    """If a call has services, let those that are looked up by hand in this block belong to it."""
+    return Scoped(current_call, current_call.get() if call.arguments.services is None else call)

@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 Steps = Coroutine[Any, Any, _T]
 
 GRACE_SECONDS = 1.0
+_CLOSED_LOOP = contextlib.suppress(RuntimeError)
 
 
 def directly(awaitable: Awaitable[_T]) -> Awaitable[_T]:
@@ -205,7 +206,7 @@ class _Arrival:
 
 def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Schedule a callback from any thread, unless the loop has closed and nobody is waiting."""
-    with contextlib.suppress(RuntimeError):
+    with _CLOSED_LOOP:
         loop.call_soon_threadsafe(callback, *args)
 
 

@@ -10,10 +10,11 @@ import contextvars
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from aifn.functions.runtime.outcome import Outcome, capture
+from aifn.functions.runtime.scoped import Scoped
 
 _T = TypeVar("_T")
 Job = Callable[[], Any]
@@ -124,11 +125,6 @@ def lease_worker() -> Worker:
         return _PooledWorker("aifn-worker")
 
 
-@contextlib.contextmanager
-def pinned_to(worker: Worker | None) -> Iterator[None]:
+def pinned_to(worker: Worker | None) -> Scoped[Worker | None]:
     """Run the blocking tools that are awaited in this block on one worker, whatever wraps them."""
-    token = _pinned.set(worker)
-    try:
-        yield
-    finally:
-        _pinned.reset(token)
+    return Scoped(_pinned, worker)

@@ -1,0 +1,22 @@
+"""Setting a context variable for the length of a block."""
+
+import contextvars
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T")
+
+
+class Scoped(Generic[_T]):
+    """A class, since each call enters several and `contextmanager` costs four times as much."""
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: contextvars.ContextVar[_T], value: _T) -> None:
+        self._variable = variable
+        self._value = value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self._variable.reset(self._token)
