@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 21
+ROUNDS = 15
 TOOL = "def add(a: int, b: int) -> int:\n    return a + b\n"
 SERVER = "import fastmcp, tools\n\nmcp = fastmcp.FastMCP()\nmcp.tool(tools.add)\n"
 FLOOR = """

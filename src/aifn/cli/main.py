@@ -84,7 +84,7 @@ def _has_other_flags(command: Callable[..., object], arguments: list[str]) -> bo
     return not {flag.removeprefix("--") for flag in flags} <= {*KEYS, "profile", "json", *own}
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     """Run the command line."""
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments

@@ -4,8 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from aifn.console.reading import in_file, read_bytes
 from aifn.functions import json_text
@@ -22,8 +21,7 @@ EVERY = -1
 """The step `[]`. In an item it stands for one more, and in a pattern for each."""
 
 
-@dataclass(frozen=True)
-class _Item:
+class _Item(NamedTuple):
     path: Path
     is_json: bool
     text: str

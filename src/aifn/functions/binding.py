@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
@@ -29,8 +28,7 @@ _Kind = inspect.Parameter
 VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """One parameter and its origin."""
 
     parameter: Parameter

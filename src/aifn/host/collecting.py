@@ -3,9 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from aifn.functions.base import AIFunction
 from aifn.functions.callable_function import CallableFunction
@@ -22,8 +21,7 @@ _DISPOSERS = ("close", "aclose")
 _FOREIGN_BASES = ("builtins", "pydantic", "typing", "abc", "enum", "collections")
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(NamedTuple):
     """Something that can be built into a function."""
 
     name: str

@@ -4,9 +4,9 @@ import itertools
 import logging
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from aifn.functions.base import AIFunction
 from aifn.functions.errors import AifnError, BindingError
@@ -32,8 +32,7 @@ if TYPE_CHECKING:
     from aifn.host.dialects import Dialects
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(NamedTuple):
     """What came of building one tool."""
 
     tool: Tool

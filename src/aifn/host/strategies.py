@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import ArgumentError, ResultError
@@ -25,8 +25,7 @@ HOOKS_BY_KIND = {
 }
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     """A callable that a plugin offers under a name."""
 
     name: str

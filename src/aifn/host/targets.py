@@ -4,9 +4,8 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from aifn.functions.wording import did_you_mean, join, suggest_or_list
 from aifn.host.collecting import Collector, Tool, pick
@@ -22,8 +21,7 @@ from aifn.host.keeping import Keeper
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """The tools that a target means."""
 
     tools: list[Tool]

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typing_extensions
 from pydantic import Field
@@ -20,8 +20,7 @@ from aifn.functions.sources import Source
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """A callable's name, parameters and prose."""
 
     name: str
