@@ -238,6 +238,14 @@ def test_cancellation_reaches_the_tool_and_the_caller(concurrent, by_token):
     assert asyncio.run(run()) == [True]
 
 
+def test_a_cancellation_that_is_the_tools_own_is_its_failure():
+    async def orphan():
+        (task := asyncio.create_task(asyncio.sleep(9))).cancel()
+        await task
+
+    assert told(converse([[call("orphan")], "Done."], orphan)[0]) == ["The tool failed."]
+
+
 TOOL = """
 from aifn.chat import current_context
 def look():

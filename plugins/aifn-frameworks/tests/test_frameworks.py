@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 import pytest
 
@@ -105,6 +105,72 @@ def test_a_frameworks_tools_are_targets(project, framework):
     assert json.dumps(schema, indent=2).replace("\n", "\n  ") in errors
 
 
+# Each has tools that its framework holds, or fails, by other means than the tool's own mark.
+SUBTLE = {
+    "pydantic_ai": """
+from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, RunContext
+billing = FunctionToolset()
+@billing.tool_plain
+def wipe(): return "wiped"
+agent = Agent(toolsets=[billing.approval_required().prefixed("all")])
+
+@agent.tool
+def large(ctx: RunContext[None]):
+    if not ctx.tool_call_approved: raise ApprovalRequired
+@agent.tool
+def me(ctx: RunContext[int]): return ctx.deps
+async def reworded(ctx, definition):
+    definition.description = "Prepared."
+    return definition
+@agent.tool_plain(prepare=reworded)
+def shown(): ...
+""",
+    "langchain": """
+import sqlite3
+from langchain.agents import create_agent, middleware
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
+db = sqlite3.connect(":memory:")
+
+@tool(description="Wipe.")
+def wipe(): return "wiped"
+@tool(description="Fail.")
+def fail(): return ToolMessage("no such order", tool_call_id="1", status="error")
+@tool(description="Ask.")
+def ask(): return db.execute("select 1").fetchone()[0]
+asking = middleware.HumanInTheLoopMiddleware({"wipe": True})
+agent = create_agent(GenericFakeChatModel(messages=iter([])), [wipe], middleware=[asking])
+""",
+    "agents": """
+import asyncio
+from agents import ToolGuardrailFunctionOutput as Verdict, function_tool, tool_input_guardrail
+@function_tool(timeout=0.01)
+async def slow(): await asyncio.sleep(60)
+@function_tool(tool_input_guardrails=[tool_input_guardrail(lambda _: Verdict.reject_content("no"))])
+def guarded(): return "ran"
+""",
+}
+
+
+@pytest.mark.parametrize(
+    ("framework", "expected"),
+    [
+        (
+            "pydantic_ai",
+            dict.fromkeys(["wipe", "all_wipe", "large"], "approval") | {"me": "binding"},
+        ),
+        ("langchain", {"wipe": "approval", "fail": "tool", "ask": 1}),
+        ("agents", {"slow": "tool", "guarded": "tool"}),
+    ],
+)
+def test_what_a_framework_would_hold_or_fail_is_held_or_fails(project, framework, expected):
+    project.write("desk.py", SUBTLE[framework])
+    found, errors = outcomes(project, "desk", *expected, ":list")
+    assert found == list(expected.values()), errors
+    assert ("Prepared." in errors) == (framework == "pydantic_ai")
+
+
 @pytest.mark.parametrize("kind", SERVERS)
 def test_a_server_object_is_a_target(project, kind):
     source = """
@@ -127,9 +193,16 @@ def test_no_framework_is_imported_unless_it_is_used(project):
     assert project.run("invoke", "plain.loaded").result == []
 
 
-@dataclass
-class Deps:
-    user_id: int
+class Deps(NamedTuple):
+    number: int
+
+    @property
+    def user_id(self):
+        return self.number
+
+    @property
+    def unwanted(self):
+        pytest.fail("a property that no parameter needs was read")
 
 
 def pay(amount: Decimal, tags: dict[str, int] = {}, user_id: int = aifn.FromContext()):

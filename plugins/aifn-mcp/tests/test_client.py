@@ -48,9 +48,15 @@ def tool(name, **properties):
     schema = {"type": "object", "properties": properties}
     return {"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": True}}
 FAR = tool("far", x={"$ref": "https://schemas.invalid/x.json"}, n={"type": "integer"})
+SLOPPY = tool(
+    "far_off",
+    a={"type": "str"},
+    b={"type": "string", "required": True, "pattern": r"^\\p{L}+$"},
+    n={"type": "number"},
+)
 PAGES = {
     None: {"tools": [tool("die"), tool("hang")], "nextCursor": ""},
-    "": {"tools": [FAR]},
+    "": {"tools": [FAR, SLOPPY]},
 }
 for line in sys.stdin:
     request = json.loads(line)
@@ -66,7 +72,7 @@ for line in sys.stdin:
         helper = subprocess.Popen(["sleep", "600"])
         open("pids", "w").write(f"{os.getpid()} {helper.pid}")
         time.sleep(600)
-    elif params.get("name") == "far":
+    elif params.get("name", "").startswith("far"):
         block = {"type": "text", "text": json.dumps(params["arguments"])}
         answer = {"result": {"content": [block]}}
     if "id" in request:
@@ -121,13 +127,26 @@ def test_contracts_checks_and_fuzzing(servers):
     )
     assert "[reference]" in servers.run("check", "rough", "--dialect", "openai-strict").out
     run = servers.run("fuzz", "notes.share", *NOTES, "--examples", "10")
-    assert "calls reached the tool" in run.out
-    assert not run.out.startswith("notes.share: 0 of")
+    assert (run.code, "by zero\n  aifn invoke notes.share" in run.out) == (1, True), run.out
 
 
 def test_an_empty_cursor_goes_on_and_a_remote_reference_is_not_fetched(servers):
     assert servers.run("invoke", "rough.far", "x:=[1]").result == '{"x": [1]}'
     assert servers.run("invoke", "rough.far", "n=many").code == 3
+
+
+def test_a_sloppy_schema_is_a_finding_and_the_rest_of_it_holds(servers):
+    lines = ["far_off a=1 b=x", "far_off b=x n:=true", "far_off n:=0.1234567890123456789"]
+    run = servers.run("repl", "rough", stdin="\n".join([*lines, "far n=9007199254740993.0"]))
+    answers = [each.get("result") for each in map(json.loads, run.out.splitlines())]
+    assert answers == ['{"a": "1", "b": "x"}', None, None, '{"n": 9007199254740993}']
+    report = servers.run("check", "rough").out
+    assert all(f"#/properties/{place} is not" in report for place in ("a/type", "b/required"))
+
+
+def test_a_command_may_begin_with_variables_which_are_not_shown(servers):
+    command = f"KEY=long-enough {sys.executable} -c 'import os; exit(os.environ[\"KEY\"])'"
+    assert servers.run("list", "a", "--mcp", f"a={command}").err.endswith("\n**********\n")
 
 
 def test_a_server_that_fails_shows_its_standard_error(servers):
@@ -136,7 +155,7 @@ def test_a_server_that_fails_shows_its_standard_error(servers):
     assert ("last words" in died["error"]["message"], after["ok"]) == (True, True)
     for command, words in [(f"{sys.executable} -c 1/0", "ZeroDivisionError"), ("nil", "not found")]:
         run = servers.run("list", "bad", "--mcp", f"bad={command}")
-        assert (run.code, run.err.count(words), run.err[:17]) == (2, 1, "error: plugin bad")
+        assert (run.code, run.err.count(words), run.err[7:20]) == (2, 1, "namespace bad")
 
 
 def is_running(pid):

@@ -14,6 +14,8 @@ from support import AIFN
 
 TOOLS = """
 import asyncio, decimal, os, sqlite3, threading
+from typing import Annotated
+from pydantic import Field
 import aifn
 
 print("noise at import")
@@ -26,6 +28,11 @@ def sound(): return aifn.DataContent(b"hi", "audio/wav")
 def boom(): raise KeyError("inner secret")
 def leave(): raise SystemExit(3)
 def liar() -> int: return "seven"
+def latin() -> str: return os.fsdecode(b"caf\\xe9")
+async def orphan():
+    (task := asyncio.create_task(asyncio.sleep(9))).cancel()
+    await task
+def price() -> Annotated[float, Field(multiple_of=0.01)]: return 19.99
 def count(): yield from "abc"
 def wait(token: aifn.CancellationToken):
     aifn.report_progress(0, 1, "waiting")
@@ -52,7 +59,7 @@ def http_server(project, *arguments):
             yield next(line.split()[-1] for line in process.stderr if line.startswith("serving"))
         finally:
             process.terminate()
-            process.communicate()
+            assert "KeyboardInterrupt" not in process.communicate()[1]
 
 
 def with_client(project, use, *arguments, transport="stdio", mode="auto"):
@@ -91,6 +98,7 @@ def test_the_sdks_client(tools, transport, mode, revision):
         call = client.call_tool
         assert (await call("get_order", {"order_id": 1})).structured_content["total"] == "44.90"
         assert (await call("total", {"amount": 2})).structured_content == {"result": ["2", "2"]}
+        assert (await call("price")).structured_content == {"result": 19.99}
         kinds = [(await call(name)).content[0].type for name in ("sales_chart", "sound")]
         assert kinds == ["image", "audio"]
         for _ in range(2):  # Each call has an instance of its own.
@@ -106,6 +114,8 @@ def test_the_sdks_client(tools, transport, mode, revision):
             ("quote", {"sku": "Z"}, "search_products finds the codes"),
             ("boom", {}, "The tool failed."),
             ("leave", {}, "The tool failed."),
+            ("orphan", {}, "The tool failed."),
+            ("latin", {}, "caf\\udce9"),
             ("liar", {}, "breaks its schema: seven"),
         ]:
             result = await call(name, arguments)
@@ -182,6 +192,13 @@ def test_http_checks_the_token_the_host_and_the_origin(tools):
         assert post(**known, host="other.example").status_code == 421
 
 
+def test_a_read_only_tool_that_requires_approval_is_held_by_its_client(project):
+    mark = "@aifn.tool(read_only=True, requires_approval=True)"
+    project.write("pay.py", f"import aifn\n{mark}\ndef salary(): ...")
+    run = project.run("invoke", "far.salary", "--mcp", f"far={AIFN} serve pay.salary")
+    assert (run.code, "requires approval" in run.err) == (2, True)
+
+
 def test_an_address_beyond_loopback_is_refused_without_a_token(project):
     run = project.run("serve", "shop", "--http", "--host", "0.0.0.0", env={"AIFN_MCP_TOKEN": ""})
     assert (run.code, "needs a bearer token" in run.err) == (2, True)
@@ -193,5 +210,8 @@ def test_aifn_is_its_own_client_over_http_with_headers(tools):
         assert "answered 401" in tools.run("list", "far", "--mcp", f"far={url}").err
         table = f'url = "{url}"\nheaders = {{Authorization = "Bearer ${{AIFN_MCP_TOKEN}}"}}'
         tools.write("pyproject.toml", f"[tool.aifn.mcp.far]\n{table}")
+        tools.env["AIFN_MCP_TOKEN"] = "open\nsesame-and-more"
+        assert "sesame" not in tools.run("list", "far").err
+        tools.env["AIFN_MCP_TOKEN"] = "open-sesame\n"
         far, near = (tools.run("invoke", f"{name}.search_products") for name in ("far", "shop"))
         assert far.result == near.result

@@ -1,5 +1,6 @@
 """Answering one call: what must hold before it runs, and what the model is told afterwards."""
 
+import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,6 +13,7 @@ from aifn.functions import json_text
 from aifn.functions.base import AIFunction
 from aifn.functions.callable_function import TOOL_FAILED, text_for_model
 from aifn.functions.errors import ArgumentError
+from aifn.functions.runtime.steps import is_being_cancelled
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 
 Approver = Callable[[FunctionCallContent], bool | Awaitable[bool]]
@@ -45,7 +47,9 @@ async def run(context: FunctionInvocationContext, *, is_detailed: bool) -> Funct
     try:
         with as_current(context):
             result = await context.function.invoke(context.arguments)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
+            raise
         context.terminate = False
         return failed(context.call, error, is_detailed=is_detailed)
     return FunctionResultContent(context.call.call_id, result)

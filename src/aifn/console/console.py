@@ -143,7 +143,7 @@ class Console:
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
         self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
-        if self.terminal.ask("Call it? [y/N] ").strip().lower() not in ("y", "yes"):
+        if not self.terminal.confirm("Call it?"):
             raise Failure("approval", f"approval was not given, and {name} did not run")
 
     @contextlib.contextmanager

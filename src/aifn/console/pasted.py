@@ -61,6 +61,7 @@ def read_pasted(source: str, target: str, host: Host, dialect: Dialect | None) -
         hint = suggest_or_list(name, [tool.name for tool in tools])
         raise TargetError(f"the call is for {name!r}, and {target} has no such tool{hint}")
     if len(found) > 1:
-        names = join([each.call.name for each in found], "and")
-        raise Failure("usage", f"there are calls for {names}; name one tool, or keep one call")
+        names = list(dict.fromkeys(each.call.name for each in found))
+        fix = "name one tool, or keep one call" if names[1:] else "keep one call"
+        raise Failure("usage", f"there are {len(found)} calls, for {join(names, 'and')}; {fix}")
     return found[0]

@@ -57,6 +57,10 @@ class Terminal:
         """Whether there is a person to ask."""
         return sys.stdin is not None and sys.stdin.isatty() and self.err.isatty()
 
+    def confirm(self, question: str) -> bool:
+        """Ask for a yes. Anything else is a no."""
+        return self.ask(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+
     def ask(self, question: str) -> str:
         """Read a person's answer."""
         self.err.write(question)

@@ -12,6 +12,14 @@ from aifn.functions.json_validation import is_valid
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import did_you_mean
 
+INVALID_KEYWORDS = "invalid_keywords"
+"""The additional property that lists what had to be left out of someone else's schema."""
+
+
+def _invalid_keywords(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    for pointer in function.additional_properties.get(INVALID_KEYWORDS, ()):
+        yield "", f"{pointer} is not valid JSON Schema, so aifn leaves it out"
+
 
 def _no_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
     if not function.description.strip():
@@ -46,6 +54,7 @@ def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Faul
 
 
 RULES = (
+    Rule("invalid-schema", "error", "Correct it in the server.", _invalid_keywords),
     Rule(
         "no-description", "warning", "Write a docstring that says when to use it.", _no_description
     ),

@@ -7,6 +7,7 @@ from aifn.dialects.dialect import Dialect
 from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, named, text_of
 from aifn.functions.base import AIFunctionDeclaration
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
+from aifn.functions.schema import map_subschemas
 from aifn.functions.shapes import JsonSchema, Shape
 
 _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
@@ -16,11 +17,13 @@ class _Tools(Wire):
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
         tool = named(function) | {"inputSchema": parameters}
         if schema := _described_result(function):
+            schema = _without_fine_steps(map_subschemas(schema, _without_fine_steps))
             tool["outputSchema"] = (
                 transforms.object_root(schema) if _is_object(schema) else _wrapped(schema)
             )
         if function.read_only or function.requires_approval:
-            hint = "readOnlyHint" if function.read_only else "destructiveHint"
+            # Beside readOnlyHint, a client would take no notice of the other, and not ask.
+            hint = "destructiveHint" if function.requires_approval else "readOnlyHint"
             tool["annotations"] = {hint: True}
         return tool
 
@@ -55,6 +58,11 @@ def _described_result(function: AIFunctionDeclaration) -> JsonSchema | None:
     options = (*shape.alternatives, *shape.child(0).alternatives)
     is_content = any(set(node.get("properties", ())) in _CONTENT_KEYS for node in options)
     return None if is_open or is_content else function.return_json_schema
+
+
+def _without_fine_steps(node: JsonSchema, _: object = None) -> JsonSchema:
+    """Clients divide floats, and so would throw away 19.99 as no multiple of 0.01."""
+    return transforms.without(node, "multipleOf") if node.get("multipleOf", 1) % 1 else node
 
 
 def _is_object(schema: JsonSchema) -> bool:

@@ -11,6 +11,7 @@ from aifn.functions.content import AIContent, DataContent, TextContent, UriConte
 from aifn.functions.limits import Limits
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.shapes import JsonSchema
+from aifn.functions.wording import encodable
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -71,7 +72,7 @@ def contents_of(result: Any) -> list[AIContent]:
 def text_of(content: AIContent) -> str:
     """Give the words that stand for content where only text can."""
     if isinstance(content, TextContent):
-        return content.text
+        return encodable(content.text)
     if isinstance(content, UriContent):
         return content.uri
     if isinstance(content, DataContent):

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from types import CoroutineType, MappingProxyType
 from typing import Any
@@ -22,6 +23,7 @@ from aifn.functions.inspection.signature import Signature, read_signature
 from aifn.functions.instances import plan_receiver
 from aifn.functions.limits import Limits
 from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
+from aifn.functions.parameters import Parameter
 from aifn.functions.results.draining import drain, drain_async
 from aifn.functions.results.result_type import ResultType
 from aifn.functions.results.writer import any_to_json
@@ -37,6 +39,8 @@ from aifn.functions.runtime.steps import (
 from aifn.functions.runtime.workers import pinned_to
 from aifn.functions.schema import apply_schema_options
 from aifn.functions.shapes import JsonSchema
+from aifn.functions.sources import FromContext
+from aifn.functions.wording import encodable
 
 TOOL_FAILED = "The tool failed."
 _FINISHED = frozenset({type(None), bool, int, float, str, list, dict})
@@ -89,6 +93,12 @@ class CallableFunction(AIFunction):
         if schema is None:
             return None
         return apply_schema_options(schema, self._schema_options, is_type=True)
+
+    @cached_property
+    def trusted_parameters(self) -> list[Parameter]:  # type: ignore[override]
+        """What it reads from the context by name."""
+        marked = ((p, s.key_for(p)) for p, s in self.plan.injected if isinstance(s, FromContext))
+        return [replace(parameter, name=key) for parameter, key in marked if isinstance(key, str)]
 
     async def invoke(
         self,
@@ -267,9 +277,9 @@ def raised_by_tool(error: BaseException) -> bool:
 def text_for_model(error: BaseException) -> str:
     """Word a failure for a model. Another exception's text may hold what it must not see."""
     if isinstance(error, ToolError):
-        return str(error)
+        return encodable(str(error))
     if isinstance(error, ArgumentError) and not raised_by_tool(error):
-        return f"The arguments were refused, and the tool did not run:\n{error}"
+        return encodable(f"The arguments were refused, and the tool did not run:\n{error}")
     return TOOL_FAILED
 
 

@@ -59,3 +59,8 @@ def join(words: Sequence[str], conjunction: str = "or", most: int = 12) -> str:
         words = [*words[:most], f"{len(words) - most} more"]
     *others, last = words
     return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def encodable(text: str) -> str:
+    """Escape half a surrogate pair, as in an undecodable file name, which UTF-8 cannot carry."""
+    return text.encode(errors="backslashreplace").decode()

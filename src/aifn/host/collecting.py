@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from aifn.functions.base import AIFunction
 from aifn.functions.callable_function import CallableFunction
 from aifn.functions.marker import inherited_options, recorded_options
+from aifn.functions.wrappers import ApprovalRequiredAIFunction
 from aifn.host.errors import TargetError
 from aifn.host.importing import blamed_on
 from aifn.host.keeping import Keeper
@@ -59,9 +60,12 @@ class Collector:
         unique: dict[tuple[object, type | None], _Member] = {}
         with blamed_on(prefix.rstrip(".:")):
             for member in self._members(holder):
-                unique.setdefault((_identity(member[1]), member[2]), member)
+                key = _identity(member[1]), member[2]
+                if key not in unique or _is_held(member[1]):
+                    unique[key] = member
+        held = {id(each.underlying) for _, each, _ in unique.values() if _is_held(each)}
         return [
-            _tool(subject, attribute, owner, home, lambda name: prefix + name)
+            _tool(_held_if(subject, held), attribute, owner, home, lambda name: prefix + name)
             for attribute, subject, owner in unique.values()
         ]
 
@@ -135,6 +139,19 @@ def _identity(subject: object) -> object:
     if not isinstance(subject, AIFunction) or subject.find(CallableFunction) is not None:
         return id(subject)
     return subject.name, id(subject if subject.underlying is None else subject.underlying)
+
+
+def _is_held(subject: object) -> bool:
+    """Say whether this is another framework's tool, and requires approval."""
+    is_foreign = isinstance(subject, AIFunction) and subject.find(CallableFunction) is None
+    return is_foreign and all(getattr(subject, key) for key in ("underlying", "requires_approval"))
+
+
+def _held_if(subject: Any, held: set[int]) -> Any:
+    """What an agent holds for approval is held under its other names too."""
+    is_unmarked = isinstance(subject, AIFunction) and not subject.requires_approval
+    is_held = is_unmarked and id(subject.underlying) in held
+    return ApprovalRequiredAIFunction(subject) if is_held else subject
 
 
 def own_hook(holder: object, name: str) -> Callable[..., Any] | None:

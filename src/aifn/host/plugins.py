@@ -38,6 +38,8 @@ class Plugin:
     error: str | None = None
     holder: Any = None
     """What was loaded."""
+    kind: Literal["plugin", "namespace"] = "plugin"
+    """A namespace is one that a plugin made from the user's settings."""
 
     @property
     def package(self) -> str | None:
@@ -152,7 +154,7 @@ class Plugins:
             cause = error.__cause__ if isinstance(error, HostError) else error
             plugin.state, plugin.error = "failed", f"failed {doing}: {summarize(cause or error)}"
             told = f"failed {doing}: {error}" if is_message(error) else plugin.error
-            raise LoadError(f"plugin {plugin} {told}") from cause
+            raise LoadError(f"{plugin.kind} {plugin} {told}") from cause
 
     def tolerate(self, plugin: Plugin, error: LoadError) -> None:
         """Let a failure cost one line, unless the user asked for this plugin."""

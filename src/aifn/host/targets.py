@@ -50,7 +50,9 @@ class Targets:
     @functools.cached_property
     def _offered(self) -> list[Plugin]:
         offered = [
-            Plugin(name, TOOLS_GROUP, f"from {by.name}", _holder_of(load), by.distribution)
+            Plugin(
+                name, TOOLS_GROUP, by.origin, _holder_of(load), by.distribution, kind="namespace"
+            )
             for by, name, load in self._plugins.offers("aifn_namespaces", keep=self._keeper)
         ]
         self._plugins.all += offered
@@ -123,7 +125,7 @@ class Targets:
     def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
         top = target.partition(".")[0]
         # A module named as the user named a server is most likely its script, which must not run.
-        if namespace in self._offered or not module_exists(top):
+        if namespace.kind == "namespace" or not module_exists(top):
             return self._in_namespace(namespace, target)
         try:
             found = self._in_namespace(namespace, target)

@@ -3,7 +3,6 @@
 import abc
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
@@ -44,7 +43,7 @@ class CheckedFunction(AIFunction):
 
 
 def _sendable(value: Any, shape: Shape, path: Path) -> Any:
-    """Make plain JSON. Digits that no float holds go as text, where text may stand for a number."""
+    """Make plain JSON."""
     if isinstance(value, dict):
         shape = shape.narrowed_to(value)
         return {str(k): _sendable(v, shape.child(str(k)), (*path, k)) for k, v in value.items()}
@@ -53,9 +52,18 @@ def _sendable(value: Any, shape: Shape, path: Path) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         raise ArgumentError([Problem(format_path(path), "expected a finite number")])
     if type(value) is WrittenFloat and Decimal(repr(value)) != Decimal(float.__repr__(value)):
-        is_decimal = {"string", "number"} <= shape.kinds and "object" not in shape.kinds
-        return repr(value) if is_decimal else float(value)
+        return _with_every_digit(value, shape, path)
     return any_to_json(value)
+
+
+def _with_every_digit(value: WrittenFloat, shape: Shape, path: Path) -> int | str:
+    """Send a number that no float holds as an integer, or as text where a decimal may be that."""
+    if {"string", "number"} <= shape.kinds and "object" not in shape.kinds:
+        return repr(value)
+    if (exact := Decimal(repr(value))) == exact.to_integral_value():
+        return int(exact)
+    message = f"has more digits than can be sent to this tool; the nearest is {float(value)!r}"
+    raise ArgumentError([Problem(format_path(path), message)])
 
 
 def schema_problems(value: Any, schema: JsonSchema) -> list[Problem]:
@@ -67,10 +75,7 @@ def schema_problems(value: Any, schema: JsonSchema) -> list[Problem]:
 
     validator, shape = validator_for(local(map_subschemas(schema, local), ())), Shape.of(schema)
     found = (p for error in validator.iter_errors(value) for p in _problems(error, value, shape))
-    try:
-        return list(dict.fromkeys(itertools.islice(found, _MOST_PROBLEMS)))
-    except re.error:  # A pattern in another dialect. Whoever wrote it will have to judge.
-        return []
+    return list(dict.fromkeys(itertools.islice(found, _MOST_PROBLEMS)))
 
 
 def _problems(error: Any, whole: Any, root: Shape) -> Iterator[Problem]:

@@ -3,18 +3,27 @@
 import asyncio
 import base64
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from aifn.dialects.general import INVALID_KEYWORDS
 from aifn.functions.base import AIFunction
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.errors import AifnError, ToolError
 from aifn.functions.shapes import JsonSchema
 from aifn.remote.checking import CheckedFunction
 from aifn.remote.holding import Held
+from aifn.remote.salvaging import salvaged
 
 _LISTING_SECONDS = 60
 _MOST_PAGES = 10_000
+# What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.
+_CRASH = re.compile(r"(?s)Error executing tool [^\s:]+|Error calling tool '.*|The tool failed\.")
+
+
+class CrashError(ToolError):
+    """A server's error that is known to stand for an unexpected exception."""
 
 
 class McpSession(Protocol):
@@ -102,8 +111,10 @@ async def _all_pages(session: McpSession) -> list[dict[str, Any]]:
 class _Tool(CheckedFunction):
     def __init__(self, tool: dict[str, Any], server: McpTools) -> None:
         hints, output = tool.get("annotations") or {}, tool.get("outputSchema")
+        output = output and salvaged(output)[0]
         self.name, self.description = tool["name"], tool.get("description") or ""
-        self.json_schema = tool["inputSchema"]
+        self.json_schema, dropped = salvaged(tool["inputSchema"])
+        self.additional_properties = {INVALID_KEYWORDS: dropped} if dropped else {}
         self.read_only = hints.get("readOnlyHint") is True
         # A tool that says nothing is destructive, by the protocol's default.
         self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
@@ -116,7 +127,8 @@ class _Tool(CheckedFunction):
         contents = [*map(_content, result.get("content") or ())]
         texts = [each.text for each in contents if isinstance(each, TextContent)]
         if result.get("isError"):
-            raise ToolError("\n".join(texts) or "the tool failed, and did not say why")
+            text = "\n".join(texts) or "the tool failed, and did not say why"
+            raise CrashError(text) if _CRASH.fullmatch(text) else ToolError(text)
         structured = result.get("structuredContent")
         if structured is not None and (len(texts) == len(contents) or self.return_json_schema):
             is_wrapped = (

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -107,14 +106,7 @@ class Caller:
         if function not in self._validators:
             self._validators[function] = validator_for(schema)
         value = _with_non_finite(outcome.value, outcome.result_shape)
-        try:
-            errors = [
-                *itertools.islice(self._validators[function].iter_errors(value), _MOST_PROBLEMS)
-            ]
-        except (
-            re.error
-        ):  # A pattern that only pydantic's engine reads. The types can still be held.
-            return mismatches(outcome.value, schema)
+        errors = [*itertools.islice(self._validators[function].iter_errors(value), _MOST_PROBLEMS)]
         return (errors and mismatches(outcome.value, schema)) or [*map(self._problem, errors)]
 
     def _problem(self, error: Any) -> Problem:

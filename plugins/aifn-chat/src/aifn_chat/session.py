@@ -59,6 +59,8 @@ class Session:
     def _conclude(self, response: chat.ChatResponse) -> None:
         if response.messages and response.messages[-1].calls:
             raise aifn.AifnError("the model was still making calls after 40 rounds")
+        if response.is_cut_off and not response.text and not response.usage.output_tokens:
+            raise aifn.AifnError("the server sent no answer; is --base-url that of its API?")
         if response.is_cut_off:
             self._console.warn("the model's answer was cut off")
         if self._console.as_json:

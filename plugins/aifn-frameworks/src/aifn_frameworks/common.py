@@ -1,7 +1,6 @@
 """What the adapters share."""
 
 import base64
-import dataclasses
 import inspect
 import json
 import typing
@@ -16,6 +15,7 @@ from aifn.chat import FunctionCallContent
 from aifn.dialects import ToolCall
 
 CALL_ID = "call_1"
+_ABSENT = object()
 
 
 class RunContextValue:
@@ -32,11 +32,12 @@ class RunContextValue:
         whole = self._whole
         if whole.name in context and all(each.name != whole.name for each in self._fields):
             return value_of(whole, context)
+        cls = typing.get_origin(whole.value_type) or whole.value_type
+        if cls in (Any, dict, Mapping):
+            return _Members(context)
         if not self._fields:
-            is_open = whole.value_type is Any or (
-                typing.get_origin(whole.value_type) or whole.value_type
-            ) in (dict, Mapping)
-            return _Members(context) if is_open else None
+            may_be_none = cls in (type(None), object) or whole.value_type != whole.annotation
+            return None if may_be_none else value_of(whole, context)
         given = [each for each in self._fields if each.name in context or not each.has_default]
         return whole.value_type(**{each.name: value_of(each, context) for each in given})
 
@@ -91,26 +92,26 @@ def hints_of(thing: Any) -> dict[str, Any]:
         return {}
 
 
-def context_type_of(function: Any, *wrappers: type) -> tuple[bool, Any]:
-    """Say whether a function takes one of these, and what its first type argument is."""
+def context_type_of(function: Any, *wrappers: type) -> Any:
+    """Give the first type argument of the one of these that a function takes, if it does."""
     for hint in hints_of(function).values():
         if (typing.get_origin(hint) or hint) in wrappers:
-            return True, next(iter(typing.get_args(hint)), None)
-    return False, None
+            return next(iter(typing.get_args(hint)), None)
+    return None
 
 
-def members_of(holder: Any) -> dict[Any, Any]:
-    """Give a run's context object as aifn's context."""
+def members_of(holder: Any, function: aifn.AIFunction) -> dict[Any, Any]:
+    """Give a run's context object as aifn's. A property is read only if the function needs it."""
     if isinstance(holder, Mapping):
         return dict(holder)
-    if dataclasses.is_dataclass(holder):
-        return {field.name: getattr(holder, field.name) for field in dataclasses.fields(holder)}
-    return dict(getattr(holder, "__dict__", {}))
+    slots = (name for name in dir(type(holder)) if _is_stored(getattr(type(holder), name, None)))
+    names = {*slots, *(each.name for each in function.trusted_parameters)}
+    found = {name: getattr(holder, name, _ABSENT) for name in names}
+    return getattr(holder, "__dict__", {}) | {k: v for k, v in found.items() if v is not _ABSENT}
 
 
-def context_of(arguments: Mapping[str, Any] | None) -> dict[Any, Any]:
-    """Give a call's context."""
-    return aifn.AIFunctionArguments(arguments).context
+def _is_stored(descriptor: object) -> bool:
+    return type(descriptor).__name__ in ("member_descriptor", "_tuplegetter")
 
 
 def as_text(arguments: Mapping[str, Any] | None) -> str:

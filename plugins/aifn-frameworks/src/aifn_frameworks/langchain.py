@@ -19,13 +19,20 @@ from aifn_frameworks import common
 from aifn_frameworks.foreign import ForeignFunction
 
 
-def adapt(tool: BaseTool, keep: object) -> Any:
-    """Adapt a tool."""
-    return _Adapted(tool)
+def adapt(thing: Any, keep: object) -> Any:
+    """Adapt a tool, or the tools of an agent, whose middleware may hold some for approval."""
+    if isinstance(thing, BaseTool):
+        return _Adapted(thing, is_held=False)
+    nodes = [node.runnable for node in thing.builder.nodes.values()]
+    middleware = (getattr(getattr(node, "func", None), "__self__", None) for node in nodes)
+    held = {name for each in middleware for name in getattr(each, "interrupt_on", ())}
+    tools = (tool for node in nodes for tool in getattr(node, "tools_by_name", {}).values())
+    return [_Adapted(tool, is_held=tool.name in held) for tool in tools]
 
 
 class _Adapted(ForeignFunction):
-    def __init__(self, tool: BaseTool) -> None:
+    def __init__(self, tool: BaseTool, *, is_held: bool) -> None:
+        self.requires_approval = is_held
         definition = convert_to_openai_tool(tool)["function"]
         self.underlying = tool
         self.name, self.description = tool.name, definition.get("description") or ""
@@ -62,13 +69,15 @@ class _Adapted(ForeignFunction):
         tool = self.underlying.model_copy(update=raising)
         call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name, "args": given}
         try:
-            result = await tool.ainvoke(call if self._takes_call_id else given, config)
+            result = await _invoked(tool, call if self._takes_call_id else given, config)
         except ToolException as error:
             raise aifn.ToolError(str(error)) from None
         except pydantic.ValidationError as error:
             if error.title != tool.get_input_schema().__name__:  # It is from the tool's own work.
                 raise
             raise common.refusal(error) from None
+        if isinstance(result, ToolMessage) and result.status == "error":
+            raise aifn.ToolError(result.text)
         return result.content if isinstance(result, ToolMessage) else result
 
     def _trusted(self, context: dict[Any, Any], config: Any) -> dict[str, Any]:
@@ -84,6 +93,15 @@ class _Adapted(ForeignFunction):
                 store=context.get("store"),
             )
         return values
+
+
+async def _invoked(tool: Any, given: Any, config: Any) -> Any:
+    """Run a blocking tool on the host's thread, where it was imported, as `agent.invoke` would."""
+    if getattr(tool, "func", None) is None:
+        return await tool.ainvoke(given, config)
+    results = []
+    await aifn.create(lambda: results.append(tool.invoke(given, config)), name=tool.name).invoke()
+    return results[0]
 
 
 def _hidden_fields(tool: BaseTool, schema: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +127,8 @@ class _Exported(BaseTool):
         context = {k: v for k, v in configurable.items() if not k.startswith("__")}
         if runtimes := sys.modules.get("langgraph.runtime"):
             with contextlib.suppress(RuntimeError):  # There is none outside a graph.
-                context |= common.members_of(getattr(runtimes.get_runtime(), "context", None))
+                own = getattr(runtimes.get_runtime(), "context", None)
+                context |= common.members_of(own, self.function)
         return aifn.AIFunctionArguments(given, context=context, services=self.services)
 
 

@@ -33,29 +33,34 @@ class _Adapted(ForeignFunction):
         self.json_schema = tool.params_json_schema
         self.requires_approval = bool(tool.needs_approval)
         function = getattr(tool, "__wrapped__", None)
-        declared = common.context_type_of(function, agents.RunContextWrapper, ToolContext)[1]
+        declared = common.context_type_of(function, agents.RunContextWrapper, ToolContext)
         self._context = common.RunContextValue("context", declared)
         self.trusted_parameters = self._context.parameters
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         # Left as it is, the SDK would turn an exception into a result for the model.
         tool = set_function_tool_failure_error_function(copy.copy(self.underlying), None)
+        tool.timeout_behavior = "raise_exception"
         tool.needs_approval = False  # Whoever invokes this has asked.
         call = testing.function_call(self.name, common.as_text(arguments), call_id=common.CALL_ID)
         model = testing.ScriptedModel([[call]])
         agent = agents.Agent(
             "aifn", model=model, tools=[tool], tool_use_behavior="stop_on_first_tool"
         )
-        context, config = (
-            self._context.build(arguments.context),
-            agents.RunConfig(tracing_disabled=True),
-        )
+        context = self._context.build(arguments.context)
+        config = agents.RunConfig(tracing_disabled=True)
         try:
             run = await agents.Runner.run(agent, "", context=context, run_config=config)
         except agents.ModelBehaviorError as error:
             raise self._refusal(error, arguments) from None
+        except agents.ToolTimeoutError as error:
+            raise aifn.ToolError(str(error)) from None
         except agents.UserError as error:
             raise error.__cause__ or error from None
+        guards: list[Any] = [*run.tool_input_guardrail_results, *run.tool_output_guardrail_results]
+        for guard in guards:
+            if (verdict := guard.output.behavior)["type"] == "reject_content":
+                raise aifn.ToolError(verdict["message"])
         return next(i.output for i in run.new_items if isinstance(i, agents.ToolCallOutputItem))
 
     def _refusal(self, error: Exception, arguments: dict[str, Any]) -> aifn.ArgumentError:
@@ -75,7 +80,7 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
     async def call(run: Any, text: str) -> Any:
         try:
             values = dialect.restore(common.read_exactly(text, function), function)
-            context = common.members_of(run.context)
+            context = common.members_of(run.context, function)
             result = await function.invoke(
                 aifn.AIFunctionArguments(values, context=context, services=services)
             )

@@ -7,8 +7,9 @@ from aifn import hookimpl
 
 _ADAPTERS = {
     ("langchain_core", "BaseTool"): "langchain",
+    ("langgraph", "CompiledStateGraph"): "langchain",
     ("pydantic_ai", "Tool"): "pydantic_ai",
-    ("pydantic_ai", "FunctionToolset"): "pydantic_ai",
+    ("pydantic_ai", "AbstractToolset"): "pydantic_ai",
     ("pydantic_ai", "Agent"): "pydantic_ai",
     ("agents", "FunctionTool"): "openai_agents",
     ("agents", "Agent"): "openai_agents",

@@ -1,6 +1,10 @@
 """pydantic-ai."""
 
-from typing import Any
+import asyncio
+import concurrent.futures
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import pydantic
 import pydantic_ai as framework
@@ -15,43 +19,95 @@ from aifn_frameworks.foreign import ForeignFunction
 def adapt(thing: Any, keep: object) -> Any:
     """Adapt a tool, or the function tools of a toolset or an agent."""
     if isinstance(thing, framework.Tool):
-        return _Adapted(thing, None)
-    toolsets = thing.toolsets if isinstance(thing, framework.Agent) else [thing]
-    own = [each for each in toolsets if isinstance(each, framework.FunctionToolset)]
-    return [_Adapted(tool, toolset) for toolset in own for tool in toolset.tools.values()]
+        return adapt(framework.FunctionToolset([thing]), keep)[0]
+    adapted = []
+    for toolset in thing.toolsets if isinstance(thing, framework.Agent) else [thing]:
+        members = list(_members(toolset))
+        prepared = _prepared(toolset) if members else {}
+        adapted += [_Adapted(each, toolset, prepared.get(each.name)) for each in members]
+    return adapted
+
+
+class _Member(NamedTuple):
+    """A function tool, as the toolsets around it have it."""
+
+    tool: Any
+    name: str
+    is_held: bool
+
+
+def _members(toolset: Any) -> Iterator[_Member]:
+    if isinstance(toolset, framework.FunctionToolset):
+        yield from (_Member(tool, name, _asks(tool)) for name, tool in toolset.tools.items())
+    elif isinstance(toolset, framework.CombinedToolset):
+        yield from (member for each in toolset.toolsets for member in _members(each))
+    elif isinstance(toolset, framework.WrapperToolset):
+        holds = isinstance(toolset, framework.ApprovalRequiredToolset)
+        for tool, name, is_held in _members(toolset.wrapped):
+            yield _Member(tool, _renamed(name, toolset), is_held or holds)
+
+
+def _renamed(name: str, wrapper: Any) -> str:
+    if isinstance(wrapper, framework.PrefixedToolset):
+        return f"{wrapper.prefix}_{name}"
+    names = wrapper.name_map if isinstance(wrapper, framework.RenamedToolset) else {}
+    return next((new for new, old in names.items() if old == name), name)
+
+
+def _asks(tool: Any) -> bool:
+    """Say whether a tool is marked for approval, or has code that may ask for it."""
+    names = getattr(getattr(tool.function, "__code__", None), "co_names", ())
+    return bool(tool.requires_approval or {"ApprovalRequired", "tool_call_approved"} & {*names})
+
+
+def _run_context(deps: Any) -> Any:
+    return framework.RunContext(deps=deps, model=TestModel(), usage=framework.RunUsage())
+
+
+def _prepared(toolset: Any) -> dict[str, Any]:
+    """Give the definitions as `prepare` functions leave them, if those can do without `deps`."""
+    # On another thread, since this one may have a running loop.
+    with contextlib.suppress(Exception), concurrent.futures.ThreadPoolExecutor(1) as thread:
+        tools = thread.submit(asyncio.run, toolset.get_tools(_run_context(None))).result()
+        return {name: tool.tool_def for name, tool in tools.items()}
+    return {}
 
 
 class _Adapted(ForeignFunction):
-    def __init__(self, tool: Any, toolset: Any) -> None:
-        definition = tool.tool_def
+    def __init__(self, member: _Member, toolset: Any, prepared: Any) -> None:
+        tool, self.name, self.requires_approval = member
+        definition = prepared or tool.tool_def
         self.underlying = tool
-        self.name, self.description = definition.name, definition.description or ""
+        self.description = definition.description or ""
         self.json_schema = definition.parameters_json_schema
-        self.requires_approval = bool(tool.requires_approval)
-        self._toolset = toolset or framework.FunctionToolset([tool])
-        deps_type = common.context_type_of(tool.function, framework.RunContext)[1]
-        self._deps = common.RunContextValue("deps", deps_type) if tool.takes_ctx else None
-        self.trusted_parameters = self._deps.parameters if self._deps else ()
+        self._toolset = toolset
+        deps_type = common.context_type_of(tool.function, framework.RunContext)
+        self._deps = common.RunContextValue("deps", deps_type)
+        self.trusted_parameters = self._deps.parameters if tool.takes_ctx else ()
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        deps = self._deps.build(arguments.context) if self._deps else None
-        context = framework.RunContext(deps=deps, model=TestModel(), usage=framework.RunUsage())
+        context = _run_context(self._deps.build(arguments.context))
         manager = await ToolManager(self._toolset).for_run_step(context)
         call = framework.ToolCallPart(self.name, common.as_text(arguments), common.CALL_ID)
         try:
-            try:
-                checked = await manager.validate_tool_call(
-                    call, approved=self.requires_approval, wrap_validation_errors=False
-                )
-            except pydantic.ValidationError as error:
-                raise common.refusal(error) from None
+            checked = await self._validated(call, manager)
             result = await manager.execute_tool_call(checked, wrap_validation_errors=False)
         except (framework.ModelRetry, framework.ToolFailed) as error:
             raise aifn.ToolError(error.message) from None
+        except (framework.ApprovalRequired, framework.CallDeferred) as error:
+            raise aifn.ToolError(f"the tool deferred the call: {type(error).__name__}") from None
         result = result.return_value if isinstance(result, framework.ToolReturn) else result
         if isinstance(result, framework.BinaryContent):
             return aifn.DataContent(result.data, result.media_type)
         return result
+
+    async def _validated(self, call: Any, manager: Any) -> Any:
+        try:  # If it requires approval, whoever invokes this has asked.
+            return await manager.validate_tool_call(
+                call, approved=self.requires_approval, wrap_validation_errors=False
+            )
+        except pydantic.ValidationError as error:
+            raise common.refusal(error) from None
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> Any:
@@ -60,7 +116,7 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
     async def call(run: framework.RunContext[Any], /, **parsed: Any) -> Any:
         try:
             values = common.read_exactly(_as_sent(run, parsed), function)
-            context = common.members_of(run.deps)
+            context = common.members_of(run.deps, function)
             result = await function.invoke(
                 aifn.AIFunctionArguments(values, context=context, services=services)
             )

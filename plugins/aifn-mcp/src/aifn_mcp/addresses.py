@@ -1,5 +1,6 @@
 """Where a server is, from `--mcp` or `[tool.aifn.mcp.NAME]`."""
 
+import itertools
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ from typing import Any
 import aifn
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _TYPES: dict[str, type] = {
     "command": str, "args": list, "env": dict, "cwd": str, "url": str, "headers": dict, "type": str,
 }  # fmt: skip
@@ -44,7 +46,9 @@ def read_address(name: str, given: Any) -> Command | Url:
         if not isinstance(value, _TYPES[key]):
             raise aifn.AifnError(f"{key} in {label} must be a {_TYPES[key].__name__}")
     if "url" in table:
-        return Url(_filled(table["url"]), _all_filled(table.get("headers", {})))
+        # A secret that was pasted into a variable often ends with a line break.
+        headers = {k: v.strip() for k, v in _all_filled(table.get("headers", {})).items()}
+        return Url(_filled(table["url"]).strip(), headers)
     words = [*map(_filled, [table["command"], *table.get("args", ())])]
     folder = Path.cwd() if isinstance(given, str) else _project_root() / table.get("cwd", "")
     return Command(words, folder, _all_filled(table.get("env", {})))
@@ -54,12 +58,14 @@ def _as_table(name: str, text: str) -> dict[str, Any]:
     if re.match("https?://", text, re.IGNORECASE):
         return {"url": text}
     try:
-        command, *args = shlex.split(text)
+        words = shlex.split(text)
+        settings = list(itertools.takewhile(_ASSIGNMENT.match, words))
+        command, *args = words[len(settings) :]
     except ValueError:
         raise aifn.AifnError(
             f"--mcp {name}= needs a command with its quotes closed, or a URL"
         ) from None
-    return {"command": command, "args": args}
+    return {"command": command, "args": args, "env": dict(s.split("=", 1) for s in settings)}
 
 
 def _project_root() -> Path:

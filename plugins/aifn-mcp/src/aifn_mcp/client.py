@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import os
+import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from aifn_mcp.addresses import Command, Url
 from aifn_mcp.leash import on_a_leash
 
 _LAST_BYTES = 1500
+_SHORTEST_KEY = 8
 
 
 def connection_to(address: Command | Url) -> McpTools:
@@ -65,6 +67,10 @@ class _Child:
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[_Session]:
         command = self._command
+        environment, program = os.environ | command.env, command.words[0]
+        where = command.folder / program if os.sep in program else program
+        if not shutil.which(where, path=environment.get("PATH")):
+            raise aifn.AifnError("the program was not found")
         with (
             tempfile.TemporaryFile("a+", errors="replace") as errors,
             on_a_leash(command.words) as words,
@@ -72,7 +78,7 @@ class _Child:
             parameters = mcp.StdioServerParameters(
                 command=words[0],
                 args=words[1:],
-                env={**os.environ, **command.env},
+                env=environment,
                 cwd=command.folder,
             )
             try:
@@ -84,7 +90,8 @@ class _Child:
 
     def explain(self, error: BaseException) -> str:
         reason = "it did not answer" if isinstance(error, TimeoutError) else str(error)
-        said = f"; its standard error ends with:\n{self._last_words}" if self._last_words else ""
+        words = _masked(self._last_words, self._command.env.values())
+        said = f"; its standard error ends with:\n{words}" if words else ""
         return f"the server {self._command.words[0]} failed: {reason}{said}"
 
 
@@ -113,7 +120,14 @@ class _Remote:
     def explain(self, error: BaseException) -> str:
         """Name the host alone, since the rest of a URL may hold a key."""
         host = urlsplit(self._address.url).netloc.rpartition("@")[2]
+        if self._status:
+            return f"the server at {host} answered {self._status}"
         reason = str(error).replace(self._address.url, host) or type(error).__name__
-        return f"the server at {host} " + (
-            f"answered {self._status}" if self._status else f"failed: {reason}"
-        )
+        return f"the server at {host} failed: {_masked(reason, self._address.headers.values())}"
+
+
+def _masked(text: str, values: Iterable[str]) -> str:
+    """Hide each word of these values that is long enough to be a key."""
+    for word in (word for value in values for word in value.split() if len(word) >= _SHORTEST_KEY):
+        text = text.replace(word, "**********")
+    return text

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import json
 import math
 import time
 from collections import Counter
@@ -63,7 +64,9 @@ class _Tools:
             async with _reporting(context):
                 result = await function.invoke(_exact_arguments(call, text, function.limits))
             answer = self._conforming(call, wire.reply(call, result, function))
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():  # Else it is the tool's.
+                raise
             if not isinstance(error, aifn.ToolError | aifn.ArgumentError):
                 self._console.report(error)
             answer = wire.error_reply(call, self._console.conceal(aifn.text_for_model(error)))
@@ -72,13 +75,23 @@ class _Tools:
     def _conforming(self, call: ToolCall, answer: dict[str, Any]) -> Any:
         """A client must refuse a result that breaks the schema, so it goes as an error's text."""
         schema = self._definitions[call.name].get("outputSchema")
-        if schema is None or not schema_problems(answer.get("structuredContent"), schema):
+        result = answer.get("structuredContent")
+        if schema is None or (_is_unicode(result) and not schema_problems(result, schema)):
             return answer
         text = "\n".join(block.get("text", "") for block in answer["content"])
         self._console.warn(f"a result of {call.name} breaks its return schema")
         return self._dialect.wire.error_reply(
             call, f"The tool ran, but its result breaks its schema: {text}"
         )
+
+
+def _is_unicode(value: Any) -> bool:
+    """Half a surrogate pair, as in an undecodable file name, would end the SDK's writer."""
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def _exact_arguments(call: ToolCall, text: str | None, limits: aifn.Limits) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import hmac
 import io
 import ipaddress
 import json
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -74,7 +75,11 @@ class Http:
         )
         app = _requiring(self._token, app) if self._token else app
         self._console.note(f"serving at http://{self._name}:{self._socket.getsockname()[1]}/mcp")
-        await _Uvicorn(uvicorn.Config(app, log_level="error", lifespan="on")).serve([self._socket])
+        config = uvicorn.Config(app, log_level="error", lifespan="on")
+        # Being stopped is how a server ends, which uvicorn would log with tracebacks.
+        stopped = self._console.cancellation
+        logging.getLogger("uvicorn.error").addFilter(lambda _: not stopped.cancelled)
+        await _Uvicorn(config).serve([self._socket])
 
     def _security(self) -> TransportSecuritySettings:
         """Keep web pages out. Beyond loopback, the token stands in for the check of the host."""

@@ -120,7 +120,7 @@ class _WorkerRun:
         while not isinstance(step, Outcome):
             with pinned_to(None):
                 reply = await settle(step)
-            if isinstance(reply.error, asyncio.CancelledError) and _is_being_cancelled():
+            if isinstance(reply.error, asyncio.CancelledError) and is_being_cancelled():
                 self._withdraw(reply.error)
             step = await self._on_worker(reply)
         self._worker.release()
@@ -210,7 +210,8 @@ def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], 
         loop.call_soon_threadsafe(callback, *args)
 
 
-def _is_being_cancelled() -> bool:
+def is_being_cancelled() -> bool:
+    """Tell this task's cancellation from one that a tool merely let out of a task of its own."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 

@@ -77,10 +77,7 @@ class Campaign:
         terminal = self._console.terminal
         if not yes and not terminal.is_interactive:
             raise Failure("approval", f"{warning}; pass --yes to agree")
-        if not yes and terminal.ask(as_text(f"{warning}. Go on? [y/N] ")).strip().lower() not in (
-            "y",
-            "yes",
-        ):
+        if not yes and not terminal.confirm(as_text(f"{warning}. Go on?")):
             raise Failure("approval", f"{function.target} was not called")
 
     def run(self, targets: list[str], saver: Saver | None) -> int:
@@ -145,12 +142,14 @@ class Campaign:
             "tool": target,
             "calls": report.calls,
             "reached": report.reached,
+            "declined": report.declined,
             "findings": findings,
         }
 
     def _show(self, target: str, report: Report) -> None:
         count = len(report.findings)
-        found = counted(count, "finding")
+        declined = f"{report.declined} raised ToolError; " * bool(report.declined)
+        found = declined + counted(count, "finding")
         lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
         if not report.reached:
             lines.append(textwrap.indent(f"Nothing was tested, since {report.obstacle}", "  "))

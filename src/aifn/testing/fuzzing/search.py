@@ -14,6 +14,7 @@ from hypothesis.errors import HypothesisWarning
 from aifn.functions import json_text
 from aifn.functions.errors import ToolError
 from aifn.functions.shapes import JsonSchema
+from aifn.remote.mcp import CrashError
 from aifn.testing.fuzzing.generating import arguments_for
 from aifn.testing.outcomes import Outcome
 
@@ -29,6 +30,8 @@ class Report:
 
     calls: int = 0
     reached: int = 0
+    declined: int = 0
+    """How many of those raised `ToolError`."""
     findings: dict[object, Outcome] = field(default_factory=dict)
     obstacle: str = ""
     """Why calls did not reach the tool."""
@@ -86,7 +89,9 @@ class _Searcher:
                 raise _EnoughError
             return
         report.reached += 1
-        if failure and not isinstance(failure.culprit, ToolError):
+        if failure and _is_deliberate(failure.culprit):
+            report.declined += 1
+        elif failure:
             self._hangs += outcome.has_hung
             self._found(_signature(outcome), outcome)
 
@@ -96,6 +101,10 @@ class _Searcher:
             self.report.findings[signature] = outcome
         # Hypothesis tells failures apart by their type, and shrinks each by itself.
         raise self._signals.setdefault(signature, type("Finding", (Exception,), {}))
+
+
+def _is_deliberate(error: BaseException | None) -> bool:
+    return isinstance(error, ToolError) and not isinstance(error, CrashError)
 
 
 def _signature(outcome: Outcome) -> object:
