@@ -18,6 +18,7 @@ from aifn.cli.plugins import plugins
 from aifn.cli.repl import repl
 from aifn.cli.schema import schema
 from aifn.cli.shared import as_command
+from aifn.console import process
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal
 from aifn.functions.errors import AifnError
@@ -86,6 +87,8 @@ def _has_other_flags(command: Callable[..., object], arguments: list[str]) -> bo
 
 def run() -> NoReturn:
     """Run the command line."""
+    process.open_missing_streams()
+    process.watch_for_death()
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments
     try:
@@ -96,6 +99,9 @@ def run() -> NoReturn:
         code = _report(_usage_failure(error), wants_json) if arguments else 2
     except (AifnError, KeyboardInterrupt) as error:
         code = _report(failure_of(error), wants_json)
+    except OSError as error:  # From `--help` or `--version`; a command reports its own.
+        code = _report(Failure("output", f"cannot write: {error.strerror}"), as_json=False)
+        process.exit_at_once(code)
     sys.exit(code if isinstance(code, int) else 0)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import sys
 import threading
 import time
@@ -16,6 +15,7 @@ from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
 from aifn.console.output import holds_bytes
 from aifn.console.preview import converted_arguments
+from aifn.console.process import exit_at_once
 from aifn.console.secrecy import note_secrets
 from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
@@ -259,7 +259,7 @@ class Console:
 
         def give_up() -> None:
             self.terminal.tell("timed out waiting for work that the tool left running", "error")
-            os._exit(EXIT_CODES["timeout"])
+            exit_at_once(EXIT_CODES["timeout"])
 
         if self._deadline is not None:
             timer = threading.Timer(max(self._deadline - time.monotonic(), 0.5), give_up)
@@ -285,7 +285,7 @@ class Console:
             self.terminal.leave()
             self.report(failure)
         finally:
-            os._exit(failure.exit_code)
+            exit_at_once(failure.exit_code)
 
     def failure_of(self, error: BaseException) -> Failure:
         """Classify an exception, with the values that binders supplied masked."""

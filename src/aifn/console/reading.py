@@ -1,5 +1,6 @@
 """Reading a call's arguments from a file or standard input."""
 
+import errno
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,15 @@ def read_bytes(source: str, limits: Limits) -> bytes:
                 "--args takes a file, not JSON; pipe the JSON to --args -, or write key=value"
             ) from None
         raise ArgumentError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+    return data
+
+
+def read_document(path: Path) -> bytes:
+    """Read a case file or a contract. An `OSError` says what is wrong, its size included."""
+    with path.open("rb") as file:
+        data = _read_at_most(file, Limits.max_bytes + 1)
+    if len(data) > Limits.max_bytes:
+        raise OSError(errno.EFBIG, "it is larger than the limit of 64 MiB")
     return data
 
 

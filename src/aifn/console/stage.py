@@ -6,7 +6,6 @@ behind and a new one takes its place.
 """
 
 import contextlib
-import os
 import queue
 import sys
 import threading
@@ -15,6 +14,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from aifn.console.failures import Failure
+from aifn.console.process import exit_at_once
 from aifn.console.stopping import Stopper
 from aifn.console.terminal import reopen_closed_streams
 from aifn.functions.runtime.calling_thread import CallingThread
@@ -48,7 +48,7 @@ class Stage:
             finally:
                 if self._server is not self._first and self._first.is_busy:
                     sys.stderr.flush()
-                    os._exit(code)  # Python would wait for the main thread.
+                    exit_at_once(code)  # Python would wait for the main thread.
                 codes.put(code)
                 self._first.retire()
 

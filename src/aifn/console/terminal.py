@@ -31,6 +31,8 @@ class Terminal:
         self.out = out
         self.err = err
         self.has_lost_output = False
+        self.is_heard = True
+        """Whether standard output still leads anywhere."""
 
     @classmethod
     def as_it_is(cls) -> "Terminal":
@@ -115,6 +117,7 @@ class Terminal:
         except OSError as error:
             # What is still buffered must go somewhere, or Python complains again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.out.fileno())
+            self.is_heard = False
             if not isinstance(error, BrokenPipeError):  # `| head` has simply seen enough.
                 self.tell(f"cannot write to standard output: {error.strerror}", "error")
                 self.has_lost_output = True

@@ -36,7 +36,7 @@ class Importer:
     def module(self, name: str) -> ModuleType:
         """Import a module by its dotted name, or a file by its path."""
         if is_file_reference(name):
-            return self._file(Path(name).expanduser())
+            return self._file(_existing_file(name))
         if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
             raise TargetNotFoundError(f"{name!r} is not the name of a module")
         self._refuse_shadowed(name.partition(".")[0])
@@ -69,11 +69,7 @@ class Importer:
             )
 
     def _file(self, path: Path) -> ModuleType:
-        file = (path / "__init__.py" if path.is_dir() else path).resolve()
-        if not file.is_file():
-            siblings = [str(other) for other in path.parent.glob("*.py")]
-            missing = path / "__init__.py" if path.is_dir() else path
-            raise TargetNotFoundError(f"there is no file {missing}{did_you_mean(path, siblings)}")
+        file = path.resolve()
         with blamed_on(str(path)):
             for name in self._names_for(file):
                 if _leads_to(name, file):
@@ -130,6 +126,18 @@ def blamed_on(what: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise LoadError(f"loading {what} failed: {summarize(error)}") from error
+
+
+def _existing_file(name: str) -> Path:
+    try:
+        path = Path(name).expanduser()
+        file = path / "__init__.py" if path.is_dir() else path
+        if file.is_file():
+            return file
+        hint = did_you_mean(path, [str(other) for other in path.parent.glob("*.py")])
+    except (OSError, RuntimeError, ValueError):  # Too long, of no user's home, or with a null.
+        raise TargetNotFoundError(f"{name!r} is not a path that can be read") from None
+    raise TargetNotFoundError(f"there is no file {file}{hint}")
 
 
 def _put_on_path(folder: Path, *, first: bool = True) -> None:

@@ -99,14 +99,14 @@ def _of_nearest_member(error: Any) -> list[Any]:
     members: dict[int, list[Any]] = {}
     for each in error.context or ():
         members.setdefault(each.relative_schema_path[0], []).append(each)
-    kinds = ("type", "enum", "const")
+    kinds = ("type", "enum", "const", "$ref")
     near = (m for m in members.values() if not any(e.validator in kinds and not e.path for e in m))
     return min(near, key=lambda m: (any(e.validator == "const" for e in m), len(m)), default=[])
 
 
 def _message(error: Any, shape: Shape) -> str:
     got = f"got {show_value(error.instance, shape)}"
-    if error.validator not in ("type", "enum", "const", "anyOf"):
+    if error.validator not in ("type", "enum", "const", "anyOf", "$ref"):
         bound = show_value(error.validator_value, Shape.of({}))
         return f"should meet {error.validator} {bound}, {got}"
     texts = [choice for choice in shape.choices if isinstance(choice, str)]

@@ -10,6 +10,8 @@ from typing import Any
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal, claim_standard_input
+from aifn.functions.errors import ArgumentError
+from aifn.functions.limits import Limits
 from aifn.functions.results.writer import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
@@ -27,13 +29,16 @@ class Script:
         self._console = console
         self._records = console.terminal
         console.terminal = Terminal(console.terminal.err, console.terminal.err)
-        self._lines = _lines_of(claim_standard_input())
+        self._input = claim_standard_input()
         self._failed_guards: set[str] = set()
 
     def run(self, session: Session) -> int:
         """Run every line, and give the exit code of the first that failed."""
         code = 0
-        for entry in entries(self._lines):
+        most = Limits(**session.project.workspace.host.settings.limits).max_bytes
+        for entry in entries(_lines_of(self._input, most)):
+            if not self._records.is_heard:  # Calls that nobody hears of should not be made.
+                return code or 1
             failure = self._try(session, entry)
             code = code or (failure.exit_code if failure else 0)
             if session.is_over:
@@ -83,7 +88,10 @@ def _guards_meant_by(entry: str, session: Session) -> list[str]:
     return difflib.get_close_matches(f":{name.lstrip(':')}", _GUARDS, n=1, cutoff=0.75)
 
 
-def _lines_of(script: io.BufferedReader) -> Iterator[str]:
+def _lines_of(script: io.BufferedReader, most: int) -> Iterator[str]:
     encoding = json.detect_encoding(script.peek(4)[:4])
     with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
-        yield from text
+        while line := text.readline(most + 1):
+            if len(line) > most:
+                raise ArgumentError(f"a line is longer than the limit of {most:,} (max_bytes)")
+            yield line

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aifn.console.failures import Failure
+from aifn.console.reading import read_document
 from aifn.console.stopping import checked_timeout
-from aifn.functions.limits import Limits
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import join, suggest_or_list
 from aifn.testing.cases import nodes
@@ -73,9 +73,7 @@ class CaseFile:
 def read_case_file(path: Path, earlier: CaseFile | None = None) -> CaseFile:
     """Read a file, or raise the `Failure` that names its mistake. Reuse an `earlier` reading."""
     try:
-        if path.exists() and path.stat().st_size > Limits.max_bytes:
-            raise MistakeError(1, "a case file may hold at most 64 MiB")
-        data = path.read_bytes() if path.exists() else b""
+        data = read_document(path) if path.exists() else b""
         return earlier if earlier and earlier.data == data else CaseFile(path, data)
     except OSError as error:
         raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None

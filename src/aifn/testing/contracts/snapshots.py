@@ -8,6 +8,7 @@ from typing import Any
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.console.reading import read_document
 from aifn.console.secrecy import looks_secret
 from aifn.functions import json_text
 from aifn.functions.errors import AifnError, ArgumentError
@@ -67,7 +68,7 @@ def _harmless(flag: str, values: dict[str, str], console: Console) -> dict[str, 
 def read_snapshot(file: Path) -> dict[str, Any]:
     """Read a contract, or raise the `Failure` that says what is wrong with it."""
     try:
-        text = json_text.decode(file.read_bytes())
+        text = json_text.decode(read_document(file))
         json_text.parse(text, refuse_duplicates=True)
     except (OSError, ArgumentError) as error:
         raise Failure("usage", f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
