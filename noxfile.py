@@ -14,7 +14,7 @@ PACKAGES = [".", *(f"./{file.parent}" for file in sorted(Path().glob("plugins/*/
 def install(session: nox.Session, *groups: str) -> None:
     """Install aifn and its plugins from this checkout, with some dependency groups."""
     editable = [word for package in PACKAGES for word in ("-e", package)]
-    session.install(*editable, *nox.project.dependency_groups(PROJECT, *groups), silent=True)
+    session.install(*editable, *nox.project.dependency_groups(PROJECT, *groups))
 
 
 @nox.session
@@ -34,6 +34,21 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-q", "-n", "auto", "-m", "not docs and not install", *session.posargs)
     session.run("aifn", "test", "plugins")
     session.run("aifn", "diff", "plugins/aifn-shop/tests/contract.json")
+
+
+@nox.session(venv_backend="uv")
+def lowest(session: nox.Session) -> None:
+    """Run the tests with the lowest version of each dependency that the packages allow."""
+    projects = [nox.project.load_toml(f"{each}/pyproject.toml")["project"] for each in PACKAGES]
+    groups = [project["dependencies"] for project in projects]
+    groups += PROJECT["project"]["optional-dependencies"].values()
+    pins = {need.replace(">=", "==") for group in groups for need in group if ">=" in need}
+    # As overrides, since some packages that only the tests use ask for later ones.
+    overrides = session.cache_dir / "lowest.txt"
+    overrides.write_text("\n".join(sorted(pins)))
+    session.env["UV_OVERRIDE"] = str(overrides)
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "auto", "-m", "not install", *session.posargs)
 
 
 @nox.session

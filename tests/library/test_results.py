@@ -220,10 +220,10 @@ class Everything(BaseModel):
 
 
 def test_a_models_own_settings_and_serializers_stand_as_in_pydantic():
-    value = Everything(more=dt.date(2031, 3, 9))
+    value = Everything(more=Decimal("1.10"))
     expected = value.model_dump(mode="json", by_alias=True)
     assert result_of(Everything, value) == result_of(Any, value) == expected
-    assert result_of(Everything, {"more": "2031-03-09"}) == expected
+    assert result_of(Everything, {"more": "1.10"}) == expected
     assert result_of(Wrapped, {"n": 1, "password": "p"}) == {"n": 1, "mode": "json"}
 
 
