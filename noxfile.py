@@ -82,6 +82,7 @@ def conformance(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
+    session.env["UV_COMPILE_BYTECODE"] = "1"  # As pip does, or each start would compile them.
     install(session, "test")
     for name in session.posargs or sorted(file.stem for file in Path("benchmarks").glob("*.py")):
         session.run("python", f"benchmarks/{name}.py")

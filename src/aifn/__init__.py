@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from aifn.console.console import Console
     from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.base import AIFunction, AIFunctionDeclaration
-    from aifn.functions.callable_function import text_for_model
+    from aifn.functions.blame import text_for_model
     from aifn.functions.cancellation import CancellationToken
     from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
     from aifn.functions.conversion.repair import repair_arguments
@@ -74,7 +74,7 @@ _HOMES = {
     "hookimpl": "host.hookspecs",
     "repair_arguments": "functions.conversion.repair",
     "report_progress": "functions.progress",
-    "text_for_model": "functions.callable_function",
+    "text_for_model": "functions.blame",
     "to_json_value": "functions.results.result_type",
     "tool": "functions.marker",
     "watching_progress": "functions.progress",

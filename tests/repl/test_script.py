@@ -187,6 +187,7 @@ def test_stale_code_is_never_run(project):
 
 
 def test_a_file_with_no_importable_name_and_the_configuration_are_watched_too(project):
+    project.write("../pyproject.toml", "")
     project.write("my-tools.py", "def who(user: str = 'a'): return user")
     with Pipe(project, "my-tools.py") as session:
         assert session.call("who") == "a"

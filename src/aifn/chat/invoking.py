@@ -11,7 +11,7 @@ from aifn.chat.context import FunctionInvocationContext, as_current
 from aifn.chat.messages import FunctionCallContent, FunctionResultContent
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction
-from aifn.functions.callable_function import TOOL_FAILED, text_for_model
+from aifn.functions.blame import TOOL_FAILED, text_for_model
 from aifn.functions.errors import ArgumentError
 from aifn.functions.runtime.steps import is_being_cancelled
 from aifn.functions.wrappers import ApprovalRequiredAIFunction

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
 from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
 from aifn.console.mismatches import mismatches
-from aifn.console.output import holds_bytes
+from aifn.console.output import summarised
 from aifn.console.preview import converted_arguments
 from aifn.console.process import exit_at_once
 from aifn.console.secrecy import note_secrets
@@ -25,7 +25,7 @@ from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.content import DataContent, is_content
+from aifn.functions.content import is_content
 from aifn.functions.errors import Problem
 from aifn.functions.results.writer import any_to_json
 from aifn.host.host import Host
@@ -183,7 +183,7 @@ class Console:
         elif isinstance(result, str) and hosted and hosted.writes_text:
             self.terminal.print_text(result)
         elif self.terminal.out.isatty():
-            self.terminal.print_json(_summarised(result, value, hosted))
+            self.terminal.print_json(summarised(result, value, hosted))
         else:
             self.terminal.print_json(value)
         if function:
@@ -305,18 +305,3 @@ class Console:
 def _label(function: AIFunction) -> str:
     hosted = function.find(HostedFunction)
     return hosted.target if hosted else function.name
-
-
-def _summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:
-    """Put a few words in place of binary data, which is no use on a screen."""
-    if function and holds_bytes(result, function) and len(result) > 100:
-        return _in_place_of(len(result.rstrip("=")) * 3 // 4)
-    if isinstance(result, DataContent):
-        return value | {"data": _in_place_of(len(result.data))}
-    if is_content(result) and isinstance(result, list | tuple):
-        return [_summarised(part, item, None) for part, item in zip(result, value, strict=True)]
-    return value
-
-
-def _in_place_of(size: int) -> str:
-    return f"<{size:,} bytes; save them with --output FILE>"

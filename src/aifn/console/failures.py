@@ -7,7 +7,7 @@ from typing import Any
 
 from aifn.console.frames import users_traceback
 from aifn.console.terminal import Terminal
-from aifn.functions.callable_function import raised_by_tool, what_the_tool_raised
+from aifn.functions.blame import raised_by_tool, what_the_tool_raised
 from aifn.functions.errors import (
     AifnError,
     ArgumentError,

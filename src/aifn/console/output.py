@@ -1,4 +1,4 @@
-"""Writing a result to the file that `--output` names."""
+"""Results that may be binary: in the file that `--output` names, or in brief on a screen."""
 
 import base64
 import contextlib
@@ -50,14 +50,14 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
     return files, rest if isinstance(result, list | tuple) else rest[0]
 
 
-def holds_bytes(result: object, function: HostedFunction) -> bool:
+def _holds_bytes(result: object, function: HostedFunction) -> bool:
     """Say whether a result is the base64 of the bytes that its tool returned."""
     schema = function.return_json_schema
     return isinstance(result, str) and schema is not None and Shape.of(schema).is_binary
 
 
 def _as_bytes(result: Any, function: HostedFunction) -> bytes:
-    if holds_bytes(result, function):
+    if _holds_bytes(result, function):
         try:
             return base64.b64decode(result, validate=True)
         except ValueError:  # The tool returned text after all.
@@ -110,3 +110,18 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:
+    """Put a few words in place of binary data, which is no use on a screen."""
+    if function and _holds_bytes(result, function) and len(result) > 100:
+        return _in_place_of(len(result.rstrip("=")) * 3 // 4)
+    if isinstance(result, DataContent):
+        return value | {"data": _in_place_of(len(result.data))}
+    if is_content(result) and isinstance(result, list | tuple):
+        return [summarised(part, item, None) for part, item in zip(result, value, strict=True)]
+    return value
+
+
+def _in_place_of(size: int) -> str:
+    return f"<{size:,} bytes; save them with --output FILE>"

@@ -9,7 +9,7 @@ from aifn.console.console import Console
 from aifn.console.items import apply_items
 from aifn.console.reading import read_arguments
 from aifn.functions.base import shape_of
-from aifn.functions.callable_function import text_for_model
+from aifn.functions.blame import text_for_model
 from aifn.functions.shapes import Shape
 from aifn.host.host import unwrap
 

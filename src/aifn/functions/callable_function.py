@@ -2,8 +2,6 @@
 
 import asyncio
 import inspect
-import itertools
-import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +16,7 @@ from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import is_content
 from aifn.functions.conversion.converter import ArgumentConverter
 from aifn.functions.conversion.repair import repair_arguments
-from aifn.functions.errors import ArgumentError, DefinitionError, ToolError
+from aifn.functions.errors import ArgumentError, DefinitionError
 from aifn.functions.inspection.signature import Signature, read_signature
 from aifn.functions.instances import plan_receiver
 from aifn.functions.limits import Limits
@@ -40,9 +38,9 @@ from aifn.functions.runtime.workers import pinned_to
 from aifn.functions.schema import apply_schema_options
 from aifn.functions.shapes import JsonSchema
 from aifn.functions.sources import FromContext
-from aifn.functions.wording import encodable
 
-TOOL_FAILED = "The tool failed."
+_QuickPath = tuple[plain.Reader, plain.TextWriter, bool]
+_NO_ARGUMENTS = AIFunctionArguments()
 _FINISHED = frozenset({type(None), bool, int, float, str, list, dict})
 
 
@@ -57,6 +55,7 @@ class CallableFunction(AIFunction):
         self.additional_properties = MappingProxyType(dict(options.additional_properties or {}))
         self._serializer_options = options.serializer_options or SerializerOptions()
         self._schema_options = options.schema_options or SchemaOptions()
+        self._quick_path: _QuickPath | None = None  # Quicker to read than a `cached_property`.
         try:
             self._prepare(read_signature(function))
         except DefinitionError as error:
@@ -130,7 +129,7 @@ class CallableFunction(AIFunction):
         try:
             with as_current(call), pinned_to(None):
                 return run_here(self._steps(call, cancellation is not None), call)
-        except _StopIterationError as carrier:
+        except CarriedStopError as carrier:
             stop = carrier.stop
         raise stop
 
@@ -144,26 +143,28 @@ class CallableFunction(AIFunction):
     ) -> str:
         # With nothing to inject, close or cancel, and text that needs no care, the steps come down
         # to one pass of pydantic-core on each side of the call.
-        values = self._read_plainly(text) if cancellation is None and services is None else None
+        read, write, is_async = self._quick_path or self._plan_quick_path()
+        values = read(text) if cancellation is None and services is None else None
         if values is None:
             parsed = json_text.parse_arguments(text, self.limits)
             arguments = AIFunctionArguments(parsed, context=context, services=services)
             return self._text_of(await self.invoke(arguments, cancellation=cancellation))
-        if not self.signature.is_async:
-            call = self._new_call(None, None)
+        if not is_async:
+            call = Call(_NO_ARGUMENTS, CancellationToken(), hand_over)
             return await run_on_worker(self._bare_steps(values, call), call)
         result = self.underlying(**values)
         if type(result) is CoroutineType:
             result = await result
-        return self.result_type.write_plainly(result) or await self._finish_text(result)
+        return write(result) or await self._finish_text(result)
 
-    @cached_property
-    def _read_plainly(self) -> plain.Reader:
+    def _plan_quick_path(self) -> _QuickPath:
         options = self.options
         has_marshaller = options.marshal_arguments or options.marshal_result
         has_steps = self.receiver or self.plan.injected or not self.plan.all_by_keyword
         reader = None if has_marshaller or has_steps else self._converter.plain_reader(self.limits)
-        return reader or (lambda _: None)
+        write = self.result_type.write_plainly
+        self._quick_path = reader or (lambda _: None), write, self.signature.is_async
+        return self._quick_path
 
     async def _bare_steps(self, values: dict[str, Any], call: Call) -> str:
         result = await self._run_tool([], values, call, cancellable=False)
@@ -232,7 +233,7 @@ class CallableFunction(AIFunction):
         try:
             result = self.underlying(*args, **kwargs)
         except StopIteration as stop:
-            raise _StopIterationError(stop) from stop
+            raise CarriedStopError(stop) from stop
         return await self._complete(result, call, cancellable)
 
     async def _complete(self, result: Any, call: Call, cancellable: bool) -> Any:
@@ -264,31 +265,7 @@ def keeps_shape(marshaller: object) -> bool:
     return getattr(marshaller, "keeps_shape", False) is True
 
 
-def raised_by_tool(error: BaseException) -> bool:
-    """Say whether an exception came out of a tool, which may have made a call of its own."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(frame.f_code is CallableFunction._run_tool.__code__ for frame in frames) or any(
-        frame.f_code is CallableFunction.invoke_json.__code__
-        and not called.f_globals.get("__name__", "").startswith("aifn.")
-        for frame, called in itertools.pairwise(frames)
-    )
-
-
-def text_for_model(error: BaseException) -> str:
-    """Word a failure for a model. Another exception's text may hold what it must not see."""
-    if isinstance(error, ToolError):
-        return encodable(str(error))
-    if isinstance(error, ArgumentError) and not raised_by_tool(error):
-        return encodable(f"The arguments were refused, and the tool did not run:\n{error}")
-    return TOOL_FAILED
-
-
-def what_the_tool_raised(error: BaseException) -> BaseException:
-    """Give an exception as the tool raised it."""
-    return error.stop if isinstance(error, _StopIterationError) else error
-
-
-class _StopIterationError(RuntimeError):
+class CarriedStopError(RuntimeError):
     """Carries a tool's `StopIteration`, which no coroutine can pass on."""
 
     def __init__(self, stop: StopIteration) -> None:

@@ -4,6 +4,7 @@ Its reader and its writer give `None` for whatever needs care or is at fault. Th
 decides, and words any error.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -63,12 +64,14 @@ def writer_for(schema: Node, limits: Limits) -> TextWriter | None:
     root, definitions = split_definitions(schema)
     otherwise = {"type": "function-plain", "function": lambda _: _NEEDS_CARE}
     union = {"type": "union", "choices": [root, {"type": "any", "serialization": otherwise}]}
-    to_json = SchemaSerializer(with_definitions(union, definitions)).to_json
+    to_json: Callable[..., bytes] = SchemaSerializer(with_definitions(union, definitions)).to_json
+    if any("serialization_alias" in node for node in nodes):
+        to_json = functools.partial(to_json, by_alias=True)
     has_floats = _has_floats(nodes)
 
     def write(value: object) -> str | None:
         try:
-            text = to_json(value, by_alias=True).decode()
+            text = to_json(value).decode()
         except PydanticSerializationError:
             return None
         # Inside a model, NaN is written as null.
@@ -130,12 +133,15 @@ def _has_floats(nodes: list[Node]) -> bool:
 
 def _may_hold_non_finite(text: str | bytes) -> bool:
     """Say whether JSON text could hold NaN, an infinity, or a number that overflows a float."""
-    data = text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+    try:
+        data = text.encode() if isinstance(text, str) else text
+    except UnicodeEncodeError:
+        return True
     folded = data.translate(_DIGITS_AS_ZERO)
-    # One byte is found ten times as fast as a word.
+    # A search from the end skips further on these, and a byte is found sooner than a word.
     return (
-        folded.find(b"0e000") >= 0
-        or folded.find(_MANY_DIGITS) >= 0
+        folded.rfind(b"0e000") >= 0
+        or folded.rfind(_MANY_DIGITS) >= 0
         or (_N in data and b"NaN" in data)
         or (_I in data and b"Infinity" in data)
     )

@@ -40,8 +40,9 @@ class Project:
     def _open(self, flags: Mapping[str, Any]) -> Workspace:
         os.chdir(self._console.folder)
         settings = Settings.load(**flags)
-        file = str(settings.root / "pyproject.toml")
-        self._recorder.sources.setdefault(file, user_code.Source(user_code.read(file)))
+        for folder in (settings.root, self._console.folder):  # A nearer one may yet be written.
+            file = str(folder / "pyproject.toml")
+            self._recorder.sources.setdefault(file, user_code.Source(user_code.read(file)))
         return Workspace(self._console, settings, self._targets)
 
     def function(self, name: str) -> HostedFunction:

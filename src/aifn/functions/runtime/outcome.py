@@ -1,18 +1,21 @@
 """A result or an exception, as a value that can cross between threads and tasks."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 
-class Outcome(NamedTuple):
+class Outcome:
     """How something ended.
 
     `SystemExit` and `KeyboardInterrupt` travel in one too: raised in a task or a thread of ours,
     they would end the loop or the thread instead of reaching the caller.
     """
 
-    value: Any = None
-    error: BaseException | None = None
+    __slots__ = ("error", "value")
+
+    def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
+        self.value = value
+        self.error = error
 
     def unwrap(self) -> Any:
         """Return the value, or raise the exception."""

@@ -7,7 +7,6 @@ run on a thread with no loop while the awaitables go to the caller's task.
 """
 
 import asyncio
-import contextlib
 import contextvars
 import logging
 import types
@@ -22,13 +21,12 @@ from aifn.functions.runtime.calling_thread import (
     refuse_running_loop,
 )
 from aifn.functions.runtime.outcome import Outcome, capture, settle
-from aifn.functions.runtime.workers import lease_worker, pinned_to
+from aifn.functions.runtime.workers import lease_worker, pinned_to, unpinned_context
 
 _T = TypeVar("_T")
 Steps = Coroutine[Any, Any, _T]
 
 GRACE_SECONDS = 1.0
-_CLOSED_LOOP = contextlib.suppress(RuntimeError)
 
 
 def directly(awaitable: Awaitable[_T]) -> Awaitable[_T]:
@@ -101,9 +99,7 @@ class _WorkerRun:
         self._call = call
         self._loop = asyncio.get_running_loop()
         self._worker = lease_worker()
-        # The pin was meant for this call, not for those that its tool may make.
-        with pinned_to(None):
-            self._context = contextvars.copy_context() if context is None else context
+        self._context = unpinned_context() if context is None else context
         self._cancellation: asyncio.CancelledError | None = None
         self._started = False
         self._heir: asyncio.Task[Outcome] | None = None
@@ -206,8 +202,10 @@ class _Arrival:
 
 def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Schedule a callback from any thread, unless the loop has closed and nobody is waiting."""
-    with _CLOSED_LOOP:
+    try:  # noqa: SIM105 - `suppress` would cost each call a microsecond.
         loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        pass
 
 
 def is_being_cancelled() -> bool:

@@ -128,3 +128,11 @@ def lease_worker() -> Worker:
 def pinned_to(worker: Worker | None) -> Scoped[Worker | None]:
     """Run the blocking tools that are awaited in this block on one worker, whatever wraps them."""
     return Scoped(_pinned, worker)
+
+
+def unpinned_context() -> contextvars.Context:
+    """Copy the context for a tool. The pin was meant for its call, not for those that it makes."""
+    context = contextvars.copy_context()
+    if _pinned.get():
+        context.run(_pinned.set, None)
+    return context
