@@ -47,6 +47,11 @@ def read_megabytes(size):
     return lambda: asyncio.run(aifn.create(count).invoke_json(text))
 
 
+def read_by_pydantic(size):
+    text = json.dumps(rows(size))
+    return lambda: pydantic.TypeAdapter(list[Row]).validate_json(text)
+
+
 def write_megabytes(size):
     result, function = rows(size), aifn.create(lambda: result, name="rows")
     return lambda: asyncio.run(function.invoke_json("{}"))
@@ -88,6 +93,7 @@ JOBS = {
     invoke_one_of: ("Invoke one of {:,} tools", 100),
     describe_all_of: ("Describe all of {:,} tools", 100),
     read_megabytes: ("{} MB of arguments, as models with dates", 5),
+    read_by_pydantic: ("The same {} MB through pydantic alone", 5),
     write_megabytes: ("{} MB of result, with no declared type", 5),
     async_at_once: ("{:,} async calls of 50 ms at once", 100),
     blocking_at_once: ("{:,} blocking calls of 50 ms at once", 100),

@@ -66,23 +66,29 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     name = arguments[0] if arguments else None
     warned: set[str] = set()
     additions = Additions(arguments, warned)
+    if name in BUILT_IN:
+        app.command(name)(_for_these_words(BUILT_IN[name], arguments, additions, warned))
+        return app
     for each, function in BUILT_IN.items():
-        if each == name or name not in BUILT_IN:
-            flags = (
-                additions.flags if each == name and _has_other_flags(function, arguments) else {}
-            )
-            app.command(each)(as_command(function, warned, flags))
-    if name not in (*BUILT_IN, "--version"):
-        for each, command in additions.commands(BUILT_IN).items():
-            app.command(each)(command)
+        app.command(each)(as_command(function, warned, {}))
+    for each, command in additions.commands(BUILT_IN).items() if name != "--version" else ():
+        app.command(each)(command)
     return app
 
 
-def _has_other_flags(command: Callable[..., object], arguments: list[str]) -> bool:
-    """Say whether a plugin's flag may be among the words, or `--help`, which lists those too."""
-    own = (name.replace("_", "-") for name in inspect.signature(command).parameters)
+def _for_these_words(
+    function: Callable[..., object], arguments: list[str], additions: Additions, warned: set[str]
+) -> Callable[..., object]:
+    """Give a command only the shared flags that are in use, since each takes Typer time.
+
+    An unknown flag may be a plugin's, a slip to be corrected, or `--help`; those need them all.
+    """
+    own = (name.replace("_", "-") for name in inspect.signature(function).parameters)
     flags = (word.partition("=")[0] for word in arguments if word.startswith("--") or word == "-h")
-    return not {flag.removeprefix("--") for flag in flags} <= {*KEYS, "profile", "json", *own}
+    used = {flag.removeprefix("--") for flag in flags}
+    if used <= {*KEYS, "profile", "json", *own}:
+        return as_command(function, warned, {}, only=used)
+    return as_command(function, warned, additions.flags)
 
 
 def run() -> NoReturn:

@@ -36,7 +36,8 @@ Save = Annotated[
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
 
 
-def _flag(name: str, metavar: str, text: str, kind: Any = list[str]) -> inspect.Parameter:
+def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
+    kind: Any = str if name in _SINGLE else list[str]
     option = typer.Option(
         f"--{name}", metavar=metavar, help=text, rich_help_panel="Settings", show_default=False
     )
@@ -48,25 +49,29 @@ def _flag(name: str, metavar: str, text: str, kind: Any = list[str]) -> inspect.
     )
 
 
-_FLAGS = [
-    _flag("bind", "NAME=VALUE", "Hide a parameter, and give it this value."),
-    _flag("provide", "NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
-    _flag("context", "KEY=VALUE", "Put a trusted value in the context."),
-    _flag("message", "ROLE:TEXT", "Add a turn to the conversation that a tool is told of."),
-    _flag("option", "KEY=VALUE", "Give that conversation an option property; KEY:=JSON too."),
-    _flag("binder", "NAME", "Ask this binder about each parameter."),
-    _flag("arg-marshaller", "NAME", "Repair the arguments this way.", str),
-    _flag("result-marshaller", "NAME", "Write the result this way.", str),
-    _flag("plugin", "MODULE|FILE", "Load a plugin that is not installed."),
-    _flag("disable", "NAME", "Leave out a plugin or a distribution."),
-    _flag("limit", "NAME=N", "Set max_bytes, max_depth or max_items."),
-    _flag("profile", "NAME", "Use this profile of pyproject.toml.", str),
-]
+_FLAGS = {
+    "bind": ("NAME=VALUE", "Hide a parameter, and give it this value."),
+    "provide": ("NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
+    "context": ("KEY=VALUE", "Put a trusted value in the context."),
+    "message": ("ROLE:TEXT", "Add a turn to the conversation that a tool is told of."),
+    "option": ("KEY=VALUE", "Give that conversation an option property; KEY:=JSON too."),
+    "binder": ("NAME", "Ask this binder about each parameter."),
+    "arg-marshaller": ("NAME", "Repair the arguments this way."),
+    "result-marshaller": ("NAME", "Write the result this way."),
+    "plugin": ("MODULE|FILE", "Load a plugin that is not installed."),
+    "disable": ("NAME", "Leave out a plugin or a distribution."),
+    "limit": ("NAME=N", "Set max_bytes, max_depth or max_items."),
+    "profile": ("NAME", "Use this profile of pyproject.toml."),
+}
+_SINGLE = ("arg-marshaller", "result-marshaller", "profile")
 _PAIRS = ("bind", "provide", "context", "option", "limit")
 
 
 def as_command(
-    function: Callable[..., Any], warned: set[str], plugin_flags: Mapping[str, tuple[str, str]]
+    function: Callable[..., Any],
+    warned: set[str],
+    plugin_flags: Mapping[str, tuple[str, str]],
+    only: Collection[str] | None = None,
 ) -> Callable[..., Any]:
     """Give Typer a command. One that takes a `Console` gets that, and the shared flags."""
     hints = typing.get_type_hints(function, {**_globals(function), "Console": Console}, {}, True)
@@ -75,17 +80,18 @@ def as_command(
     slot = next((p.name for p in parameters if p.annotation is Console), None)
     if slot is None and not inspect.iscoroutinefunction(function):
         return function
-    shared = [*_FLAGS, *(_flag(name, *texts) for name, texts in plugin_flags.items())]
+    flags = {**_FLAGS, **plugin_flags}
+    shared = [_flag(name, *flags[name]) for name in flags if only is None or name in only]
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
-        flags = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in shared}
+        values = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in shared}
         terminal = Terminal.take_over() if slot else Terminal.as_it_is()
         settings: dict[str, Any] = {}
         console = Console(terminal, settings, as_json=bool(given.get("as_json")), warned=warned)
         try:
             with console.supervised():
-                settings |= _settings(flags, plugin_flags)
+                settings |= _settings(values, plugin_flags)
                 result = function(**given, **({slot: console} if slot else {}))
                 if inspect.isawaitable(result):
                     console.run(result)

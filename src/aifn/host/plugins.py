@@ -96,16 +96,21 @@ class _Manager(pluggy.PluginManager):
 
     def register_checked(self, holder: object, name: str) -> None:
         """Register a plugin, unless it has a hook that would never be called as it expects."""
-        trial = _Manager()
-        trial.register(holder, name)
-        for caller in trial.get_hookcallers(holder) or ():
-            for implementation in caller.get_hookimpls():
+        try:
+            self.register(holder, name)
+            self._check(holder)
+        except BaseException:
+            self.unregister(holder, name)
+            raise
+
+    def _check(self, holder: object) -> None:
+        for caller in self.get_hookcallers(holder) or ():
+            for implementation in (i for i in caller.get_hookimpls() if i.plugin is holder):
                 if caller.name not in HOOKS and not implementation.optionalhook:
                     hint = did_you_mean(caller.name, HOOKS)
                     raise HostError(f"there is no hook {caller.name}{hint}")
                 if implementation.wrapper or implementation.hookwrapper:
                     raise HostError(f"{caller.name} cannot be a hook wrapper")
-        self.register(holder, name)
 
 
 class Plugins:

@@ -124,7 +124,7 @@ def _merged(under: Any, over: Any) -> Any:
 def _read_table(file: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(json_text.decode(file.read_bytes()), parse_float=_read_float)
-    except (OSError, ArgumentError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ArgumentError, RecursionError, tomllib.TOMLDecodeError) as error:
         raise ConfigurationError(f"cannot read {file}: {error}") from None
     return _as_table(_as_table(document.get("tool", {}), "[tool]").get("aifn", {}), "[tool.aifn]")
 
