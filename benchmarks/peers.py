@@ -77,6 +77,7 @@ CALLS = {
     "Async order of ten models": (order, order_of(quantity=2, price=1.5)),
     "Sync `add`, awaited": (blocking_add, '{"a": 1, "b": 2}'),
     "The order with decimals and dates": (exact_order, order_of(due="2031-03-09", price="1.50")),
+    "The same, decimals sent as numbers": (exact_order, order_of(due="2031-03-09", price=1.25)),
 }
 
 

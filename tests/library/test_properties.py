@@ -56,14 +56,15 @@ PLAIN = [
     leaf(Colour, st.sampled_from(Colour), iso),
     leaf(Literal["a", "A"], st.sampled_from("aA")),
     leaf(uuid.UUID, st.uuids(), iso),
-]
-CAREFUL = [
     leaf(Decimal, st.decimals(allow_nan=False, allow_infinity=False), str),
-    leaf(Level, st.sampled_from(Level)),
-    leaf(int | str, st.integers() | st.sampled_from(["1", ""])),
+    leaf(Decimal, st.decimals(allow_nan=False, allow_infinity=False), iso),
     leaf(dt.date, st.dates(), iso),
     leaf(dt.datetime, st.datetimes(timezones=st.sampled_from([None, dt.UTC])), iso),
     leaf(dt.time, st.times(), iso),
+]
+CAREFUL = [
+    leaf(Level, st.sampled_from(Level)),
+    leaf(int | str, st.integers() | st.sampled_from(["1", ""])),
     leaf(dt.timedelta, st.timedeltas(dt.timedelta(-9999), dt.timedelta(9999)), iso),
 ]
 BINARY = [leaf(bytes, st.binary(max_size=5), lambda b: f'"{base64.b64encode(b).decode()}"')]
@@ -98,10 +99,13 @@ def tuple_of(a, b):
     return Kind(tuple[a.annotation, b.annotation], pairs.map(lambda p: array(tuple, p)))
 
 
+CONFIGS = {"model": {}, "strict model": {"strict": True}}
+
+
 def record_of(a, b, style):
     fields = {"a": a.annotation, "b": b.annotation}
-    if style == "model":
-        cls = pydantic.create_model("Record", **fields)
+    if style in CONFIGS:
+        cls = pydantic.create_model("Record", __config__=CONFIGS[style], **fields)
         build = lambda values: cls.model_construct(**values)  # noqa: E731
     elif style == "dataclass":
         cls = dataclasses.make_dataclass("Record", fields.items())
@@ -120,7 +124,7 @@ def kinds(leaves):
             st.builds(optional, inner),
             st.builds(dict_of, inner, st.sampled_from([str, int])),
             st.builds(tuple_of, inner, inner),
-            st.builds(record_of, inner, inner, st.sampled_from(["model", "dataclass", "dict"])),
+            st.builds(record_of, inner, inner, st.sampled_from([*CONFIGS, "dataclass", "dict"])),
         ),
         max_leaves=4,
     )
@@ -156,13 +160,14 @@ def outcome(annotation, text, **options):
 
 STRAYS = ["true", "1", "1.0", '"1"', "null", "[]", '{"z": 1}', '"RED"', f'"{"a" * 32}"']
 STRAYS += ["NaN", "-Infinity", "1e999", "1E+0999", "9" * 400, "9" * 250 + "e99"]
+STRAYS += ["19.90", '"NaN"', '" 1_0 "', '"86400"', '"2031-03-09"', '"2031-03-09T00:00Z"', '"12:30"']
 
 
-@settings(max_examples=300)
+@settings(max_examples=600)
 @given(kinds(PLAIN), st.data())
 def test_the_quick_path_and_the_careful_one_agree_on_good_and_spoilt_text(kind, data):
     _, text = data.draw(kind.values)
-    if spots := list(re.finditer(r'(?<=[ \[])[-\w.+]+|^[-\w.+]+$|"\w*"(?!:)', text)):
+    if spots := list(re.finditer(r'(?<=[ \[])[-\w.+]+|^[-\w.+]+$|"[-\w.:+]*"(?!:)', text)):
         spot, stray = data.draw(st.sampled_from(spots)), data.draw(st.sampled_from([None, *STRAYS]))
         text = text[: spot.start()] + (stray or spot[0]) + text[spot.end() :]
     careful = outcome(kind.annotation, text, marshal_arguments=aifn.repair_arguments)

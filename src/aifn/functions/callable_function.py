@@ -8,7 +8,7 @@ from functools import cached_property
 from types import CoroutineType, MappingProxyType
 from typing import Any
 
-from aifn.functions import json_text, plain
+from aifn.functions import json_text
 from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.base import AIFunction
 from aifn.functions.binding import TOKEN, CallPlan, plan_binding
@@ -22,6 +22,8 @@ from aifn.functions.instances import plan_receiver
 from aifn.functions.limits import Limits
 from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
 from aifn.functions.parameters import Parameter
+from aifn.functions.quick.reading import Reader
+from aifn.functions.quick.writing import TextWriter
 from aifn.functions.results.draining import drain, drain_async
 from aifn.functions.results.result_type import ResultType
 from aifn.functions.results.writer import any_to_json
@@ -39,7 +41,7 @@ from aifn.functions.schema import apply_schema_options
 from aifn.functions.shapes import JsonSchema
 from aifn.functions.sources import FromContext
 
-_QuickPath = tuple[plain.Reader, plain.TextWriter, bool]
+_QuickPath = tuple[Reader, TextWriter, bool]
 _NO_ARGUMENTS = AIFunctionArguments()
 _FINISHED = frozenset({type(None), bool, int, float, str, list, dict})
 
@@ -161,14 +163,14 @@ class CallableFunction(AIFunction):
         options = self.options
         has_marshaller = options.marshal_arguments or options.marshal_result
         has_steps = self.receiver or self.plan.injected or not self.plan.all_by_keyword
-        reader = None if has_marshaller or has_steps else self._converter.plain_reader(self.limits)
-        write = self.result_type.write_plainly
+        reader = None if has_marshaller or has_steps else self._converter.quick_reader(self.limits)
+        write = self.result_type.write_quickly
         self._quick_path = reader or (lambda _: None), write, self.signature.is_async
         return self._quick_path
 
     async def _bare_steps(self, values: dict[str, Any], call: Call) -> str:
         result = await self._run_tool([], values, call, cancellable=False)
-        return self.result_type.write_plainly(result) or self._write_carefully(result)
+        return self.result_type.write_quickly(result) or self._write_carefully(result)
 
     async def _finish_text(self, result: Any) -> str:
         call = self._new_call(None, None)

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, Field
 from pydantic_core import SchemaValidator
 
-from aifn.functions import plain
 from aifn.functions.binding import ARGUMENTS, Binding, CallPlan
 from aifn.functions.conversion import scalars
 from aifn.functions.conversion.exact import exact_validator
@@ -22,6 +21,7 @@ from aifn.functions.inspection.signature import Signature
 from aifn.functions.limits import Limits
 from aifn.functions.options import SerializerOptions
 from aifn.functions.parameters import Parameter
+from aifn.functions.quick.reading import Reader, reader_for
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import format_path, type_name
@@ -158,11 +158,11 @@ class ArgumentConverter:
                 values[name] = given[key]
         return values
 
-    def plain_reader(self, limits: Limits) -> plain.Reader | None:
+    def quick_reader(self, limits: Limits) -> Reader | None:
         """Make the reader of the quick path, if these parameters allow one."""
         if self._is_open or (self._reserved and self._options.unknown_keys == "ignore"):
             return None
-        return plain.reader_for(self._core_schema, limits)
+        return reader_for(self._core_schema, limits)
 
 
 def _undescribable(parameter: Parameter, error: Exception) -> str:

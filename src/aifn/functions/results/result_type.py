@@ -9,7 +9,6 @@ from typing import Annotated, Any, NoReturn, Self
 
 from pydantic_core import from_json
 
-from aifn.functions import plain
 from aifn.functions.content import is_content
 from aifn.functions.core_schemas import Node, split_definitions
 from aifn.functions.inspection.adapters import core_schema_of
@@ -18,6 +17,7 @@ from aifn.functions.inspection.signature import Signature, split_metadata, text_
 from aifn.functions.limits import Limits
 from aifn.functions.options import SerializerOptions
 from aifn.functions.parameters import EMPTY
+from aifn.functions.quick.writing import TextWriter, writer_for
 from aifn.functions.results.writer import ANY, Writer
 from aifn.functions.schema import generate_schema
 from aifn.functions.shapes import JsonSchema
@@ -103,7 +103,7 @@ class ResultType:
 
     def to_json(self, value: object) -> Any:
         """Make a JSON value, with any content as tagged objects."""
-        if (text := self.write_plainly(value)) is not None:
+        if (text := self.write_quickly(value)) is not None:
             try:
                 return from_json(text)
             except ValueError:  # An integer has more digits than may be read.
@@ -119,10 +119,10 @@ class ResultType:
         return value if self.declared is not None and is_content(value) else self.to_json(value)
 
     @cached_property
-    def write_plainly(self) -> plain.TextWriter:
+    def write_quickly(self) -> TextWriter:
         """Writes JSON text in one pass, or gives `None` if the value or its type needs care."""
         is_usual = self.declared is not None and not self._options.omit_nulls
-        return (plain.writer_for(self._schema, self._limits) if is_usual else None) or _no_text
+        return (writer_for(self._schema, self._limits) if is_usual else None) or _no_text
 
 
 def _no_text(value: object) -> None:
