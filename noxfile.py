@@ -13,6 +13,8 @@ PACKAGES = [".", *(f"./{file.parent}" for file in sorted(Path().glob("plugins/*/
 
 def install(session: nox.Session, *groups: str) -> None:
     """Install aifn and its plugins from this checkout, with some dependency groups."""
+    # Without cached bytecode, each of the many starts of `aifn` would compile its imports anew.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     editable = [word for package in PACKAGES for word in ("-e", package)]
     session.install(*editable, *nox.project.dependency_groups(PROJECT, *groups))
 
@@ -82,7 +84,6 @@ def conformance(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
-    session.env["UV_COMPILE_BYTECODE"] = "1"  # As pip does, or each start would compile them.
     install(session, "test")
     for name in session.posargs or sorted(file.stem for file in Path("benchmarks").glob("*.py")):
         session.run("python", f"benchmarks/{name}.py")

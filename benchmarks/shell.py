@@ -1,6 +1,5 @@
 """One call from the shell, beside FastMCP's command and a floor, in turns."""
 
-import compileall
 import json
 import os
 import statistics
@@ -29,7 +28,6 @@ def main(args: Path):
 typer.run(main)
 """
 ARGUMENTS = '{"a": 1, "b": 2}'
-ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 COMMANDS = {
     "Floor": [sys.executable, "floor.py", "args.json"],
@@ -54,8 +52,6 @@ with tempfile.TemporaryDirectory() as folder:
     files = {"tools.py": TOOL, "server.py": SERVER, "floor.py": FLOOR, "args.json": ARGUMENTS}
     for name, text in files.items():
         Path(folder, name).write_text(text)
-    for source in (ROOT / "src", ROOT / "plugins"):  # As an installer does.
-        compileall.compile_dir(source, quiet=1)
     rounds = [[run(command, folder) for command in COMMANDS.values()] for _ in range(ROUNDS)]
     print("| Command | Time | Times the floor | Peak memory |\n|---|---|---|---|")
     for n, name in enumerate(COMMANDS):
