@@ -90,7 +90,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_and_hook_is_documented():
     manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert [name for name in (*aifn.__all__, *HOOKS) if not re.search(rf"\b{name}\b", manual)] == []
+    modules = aifn, aifn.chat, aifn.dialects, aifn.remote
+    names = [*HOOKS, *(name for module in modules for name in module.__all__)]
+    assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []
 
 
 def test_ci_runs_the_readmes_test_command():

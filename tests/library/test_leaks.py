@@ -7,7 +7,7 @@ from collections.abc import Collection, Reversible, ValuesView
 from typing import NamedTuple, TypeVar
 
 import pytest
-from pydantic import BaseModel, Field, IPvAnyAddress, SecretStr, field_serializer
+from pydantic import BaseModel, Field, IPvAnyAddress, SecretStr, field_serializer, model_serializer
 
 import aifn
 from support import problems, receiver, result_of
@@ -100,3 +100,29 @@ def test_what_a_partialmethod_fixed_is_hidden():
     assert function.invoke_sync({"word": "hi"}) == "hi 7"
     with pytest.raises(aifn.ArgumentError):
         function.invoke_sync({"word": "hi", "user_id": 8})
+
+
+def test_a_dictionary_is_written_by_its_own_keys():
+    class Guarded(dict):
+        def keys(self):
+            return ["user"]
+
+    assert result_of(dict[str, str], Guarded(user="a", password="p")) == {"user": "a"}
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_a_subclass_may_redact_as_a_whole_but_not_add(is_inherited):
+    class Plain(BaseModel):
+        name: str
+
+    class Masked(Plain):
+        @model_serializer(mode="wrap")
+        def mask(self, default):
+            written = default(self)
+            return written | {"name": f"<{len(written['name'])}>"}
+
+    class Heir(Masked):
+        password: str = "p"
+
+    declared = Masked if is_inherited else Plain
+    assert result_of(list[declared], [Heir(name="anna")]) == [{"name": "<4>"}]

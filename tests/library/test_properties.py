@@ -15,6 +15,7 @@ from typing import Annotated, Literal, NamedTuple
 import jsonschema
 import pydantic
 import pydantic_core
+import pytest
 import typing_extensions
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -257,3 +258,32 @@ def test_no_text_raises_anything_but_an_argument_error(text):
     else:
         outcome = received
     assert outcome
+
+
+class Guessing(enum.StrEnum):
+    HIGH = "high"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.UNKNOWN
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    a: int = 1
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (Guessing, '"HIGH"', Guessing.HIGH),
+        (list[pydantic.OnErrorOmit[Decimal]], "[1, 2.5]", [1, 2.5]),
+        (Annotated[str, pydantic.Field(json_schema_extra={"enum": ["eur"]})], '"EUR"', "eur"),
+    ],
+)
+def test_types_that_only_look_plain_take_the_careful_path(annotation, text, expected):
+    assert arrives(annotation, text) == expected
+
+
+def test_an_open_model_arrives_open():
+    assert arrives(Open, "{}").model_extra == {}

@@ -187,6 +187,12 @@ def test_no_cases_is_a_failure_and_so_is_selecting_none(tools):
     assert [tools.run("test", "-k", word).code for word in ("ROW", "echo", "nil")] == [0, 1, 1]
 
 
+def test_a_wrong_flag_is_the_commands_fault(tools):
+    tools.write("a.aifn.yaml", "version: 1\ncases: [{name: a, tool: tools.echo, returns: null}]")
+    run = tools.run("test", "a.aifn.yaml", "--bind", "zz=1", "--json")
+    assert (run.code, run.json["error"]["kind"]) == (2, "configuration")
+
+
 def test_json_says_what_no_case_covers(project):
     project.write("a.aifn.yaml", cases_file(["tool: shop.quote\nargs: {sku: A1}\nreturns: 1"]))
     answer = project.run("test", "--json").json

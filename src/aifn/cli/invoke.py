@@ -65,7 +65,7 @@ def invoke(
         bool, typer.Option("--pdb", help="Open the debugger if the tool fails.")
     ] = False,
     save: Save = None,
-    name: Annotated[str | None, typer.Option(help="The name of the saved case.")] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The saved case's name.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Call a tool, and print its result."""

@@ -113,7 +113,7 @@ def run() -> NoReturn:
 
 def _usage_failure(error: Any) -> Failure:
     context = getattr(error, "ctx", None)
-    where = f" See: {context.command_path} --help" if context else ""
+    where = f"\nSee: {context.command_path} --help" if context else ""
     return Failure("usage", f"{error.format_message()}{where}")
 
 

@@ -22,7 +22,7 @@ AsJson = Annotated[
 Targets = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Namespaces, modules, files or classes. By default, all that aifn knows of.",
+        help="Namespaces, modules, files or classes. By default, the configured tools.",
         autocompletion=complete_target,
         show_default=False,
     ),
@@ -31,7 +31,7 @@ Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Stop a call after this long.")
 ]
 Save = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Keep it as a case, in a file NAME.aifn.yaml.")
+    Path | None, typer.Option(metavar="FILE", help="Save as cases, in a file NAME.aifn.yaml.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
 

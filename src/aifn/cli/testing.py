@@ -115,11 +115,13 @@ def fuzz(
             help="A tool, or what holds read-only ones.", autocompletion=complete_target
         ),
     ],
-    examples: Annotated[int, typer.Option(min=1, help="How many calls to try on each tool.")] = 100,
+    examples: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many calls to try on each tool.")
+    ] = 100,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="A call that takes longer has hung.")
     ] = 2,
-    seed: Annotated[int, typer.Option(help="Another seed makes other arguments.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another seed makes other arguments.")] = 0,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Call one tool that is not marked read-only.")
     ] = False,

@@ -10,7 +10,7 @@ from aifn.dialects.wire import ToolCall, Wire
 from aifn.functions.errors import DefinitionError
 from aifn.functions.wording import suggest_or_list
 
-__all__ = ["BUILT_IN", "Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
+__all__ = ["Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
 
 BUILT_IN: Mapping[str, Dialect] = MappingProxyType(
     {each.name: each for module in (openai, anthropic, gemini, mcp) for each in module.DIALECTS}

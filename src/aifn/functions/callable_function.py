@@ -161,9 +161,9 @@ class CallableFunction(AIFunction):
 
     def _plan_quick_path(self) -> _QuickPath:
         options = self.options
-        has_marshaller = options.marshal_arguments or options.marshal_result
+        is_custom = options.marshal_arguments or options.marshal_result or options.schema_options
         has_steps = self.receiver or self.plan.injected or not self.plan.all_by_keyword
-        reader = None if has_marshaller or has_steps else self._converter.quick_reader(self.limits)
+        reader = None if is_custom or has_steps else self._converter.quick_reader(self.limits)
         write = self.result_type.write_quickly
         self._quick_path = reader or (lambda _: None), write, self.signature.is_async
         return self._quick_path

@@ -10,16 +10,24 @@ import aifn
 def serve(
     console: aifn.Console,
     targets: Annotated[
-        list[str] | None, typer.Argument(help="The tools to serve.", show_default=False)
+        list[str] | None,
+        typer.Argument(help="By default, the configured or installed tools.", show_default=False),
     ] = None,
     http: Annotated[bool, typer.Option("--http", help="Serve over HTTP, not stdio.")] = False,
     host: Annotated[
-        str, typer.Option(help="The address for --http. Beyond loopback, set AIFN_MCP_TOKEN.")
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="The address for --http. Beyond loopback, set AIFN_MCP_TOKEN."
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")
+    ] = 8000,
     threads: Annotated[
         int,
-        typer.Option(min=1, max=256, help="For each target. Above 1, tools must be thread-safe."),
+        typer.Option(
+            metavar="N", min=1, max=256, help="For each target. Above 1, tools must be thread-safe."
+        ),
     ] = 1,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Serve the tools that require approval too.")

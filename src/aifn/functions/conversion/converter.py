@@ -162,7 +162,7 @@ class ArgumentConverter:
         """Make the reader of the quick path, if these parameters allow one."""
         if self._is_open or (self._reserved and self._options.unknown_keys == "ignore"):
             return None
-        return reader_for(self._core_schema, limits)
+        return reader_for(self._core_schema, self.json_schema, limits)
 
 
 def _undescribable(parameter: Parameter, error: Exception) -> str:

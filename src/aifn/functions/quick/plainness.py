@@ -1,14 +1,23 @@
 """Recognising the types that can take the quick path."""
 
+import enum
+
 from aifn.functions.core_schemas import Node, split_definitions, walk
 from aifn.functions.limits import Limits
 
 KINDS = frozenset({
-    "none", "bool", "int", "float", "str", "list", "dict", "nullable", "default", "literal", "enum",
+    "none", "bool", "int", "float", "str", "list", "nullable", "default", "literal", "enum",
     "uuid", "decimal", "date", "datetime", "time", "model", "model-fields", "model-field",
     "definition-ref",
 })  # fmt: skip
-_OWN_CODE = ("custom_init", "post_init", "default_factory", "validate_default", "serialization")
+_OWN_CODE = (
+    "custom_init",
+    "post_init",
+    "default_factory",
+    "validate_default",
+    "serialization",
+    "on_error",
+)
 
 
 def plain_nodes(schema: Node, kinds: frozenset[str], limits: Limits) -> list[Node] | None:
@@ -22,15 +31,18 @@ def plain_nodes(schema: Node, kinds: frozenset[str], limits: Limits) -> list[Nod
 
 
 def _is_plain(node: Node) -> bool:
-    if any(node.get(key) for key in _OWN_CODE):
+    config = node.get("config", {})
+    if any(node.get(key) or config.get(key) for key in _OWN_CODE):
+        return False
+    if "allow" in (node.get("extra_behavior"), config.get("extra_fields_behavior")):
         return False
     match node["type"]:
         case "literal":
             return all(type(value) is str for value in node["expected"])
         case "enum":
-            return (
-                all(type(each.value) is str for each in node["members"]) and "missing" not in node
-            )
+            bases = (base for base in node["cls"].__mro__ if base is not enum.Enum)
+            guesses = any("_missing_" in vars(base) for base in bases)
+            return not guesses and all(type(each.value) is str for each in node["members"])
         case "dict":
             return "values_schema" in node and node.get("keys_schema", {}).get("type") == "str"
         case "list":

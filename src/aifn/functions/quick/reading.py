@@ -9,11 +9,13 @@ from aifn.functions.conversion.stand_ins import stand_in_for
 from aifn.functions.core_schemas import Node, map_children
 from aifn.functions.limits import Limits
 from aifn.functions.quick.plainness import KINDS, plain_nodes
+from aifn.functions.schema import map_subschemas
+from aifn.functions.shapes import JsonSchema
 
 Reader = Callable[[str | bytes], dict[str, Any] | None]
 
 _KINDS = KINDS | {
-    "typed-dict", "typed-dict-field", "dataclass", "dataclass-args", "dataclass-field",
+    "dict", "typed-dict", "typed-dict-field", "dataclass", "dataclass-args", "dataclass-field",
 }  # fmt: skip
 # Even in strict mode, pydantic reads digits as a time since 1970, and a decimal through a float.
 _PATTERNS = {"date": r"^\d{4}-\d\d-\d\d$", "datetime": r"^\d{4}-", "time": r"^\d\d:"}
@@ -26,9 +28,10 @@ _MANY_DIGITS = b"0" * 40
 _N, _I = b"NI"
 
 
-def reader_for(schema: Node, limits: Limits) -> Reader | None:
+def reader_for(schema: Node, published: JsonSchema, limits: Limits) -> Reader | None:
     """Make a function that converts JSON text, if the type allows it."""
-    if (nodes := plain_nodes(schema, _KINDS, limits)) is None:
+    nodes = plain_nodes(schema, _KINDS, limits)
+    if nodes is None or _has_other_choices(published, nodes):
         return None
     kinds = {node["type"] for node in nodes}
     # The models' own validators are quickest, but take strictness only as a whole.
@@ -47,6 +50,19 @@ def reader_for(schema: Node, limits: Limits) -> Reader | None:
         return values
 
     return read
+
+
+def _has_other_choices(published: JsonSchema, nodes: list[Node]) -> bool:
+    """Repairs go by the published schema, which may list choices that validation does not know."""
+    listed = 0
+
+    def count(node: JsonSchema, _: object) -> JsonSchema:
+        nonlocal listed
+        listed += "enum" in node or "const" in node
+        return node
+
+    map_subschemas(published, count)
+    return listed > sum(node["type"] in ("enum", "literal") for node in nodes)
 
 
 def _narrowed(source: Node) -> Node:

@@ -15,7 +15,10 @@ _NEEDS_CARE = "\0"
 
 
 def writer_for(schema: Node, limits: Limits) -> TextWriter | None:
-    """Make a function that writes JSON text in one pass, if the type allows it."""
+    """Make a function that writes JSON text in one pass, if the type allows it.
+
+    No dictionary does: pydantic would read a subclass's storage, past its own keys and order.
+    """
     nodes = plain_nodes(schema, KINDS, limits)
     if nodes is None or not all(map(_writes_alike, nodes)):
         return None
@@ -41,8 +44,4 @@ def writer_for(schema: Node, limits: Limits) -> TextWriter | None:
 
 def _writes_alike(node: Node) -> bool:
     config = node.get("config", {})
-    return not (
-        node.get("computed_fields")
-        or config.get("extra_fields_behavior") == "allow"
-        or any(key.startswith("ser_json") for key in config)
-    )
+    return not (node.get("computed_fields") or any(key.startswith("ser_json") for key in config))

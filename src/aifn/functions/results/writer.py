@@ -210,7 +210,18 @@ class Writer:
         if record.is_unrelated and not record.missing:
             return self.write_any(value, place)
         self._check_depth(place)
-        return dict(self._write_fields(record.completed(place), place))
+        writer, own = self._subclass_of(record)
+        written = dict(self._write_fields(record.completed(place), place, writer, own))
+        if not self._has_other_serializer(record, own):
+            return written
+        # The subclass has the last word on each declared field, and can add none.
+        whole = writer.write(own, value, place)
+        return {k: v for k, v in whole.items() if k in written} if type(whole) is dict else whole
+
+    def _has_other_serializer(self, record: Record, own: Node) -> bool:
+        if not (found := serializers.authors_own(own)):
+            return False
+        return bool(found - serializers.authors_own(self._record_of(record.node["cls"])[1]))
 
     def _write_misplaced(self, node: Node, value: Any, place: Place) -> Any:
         if not isinstance(value, LISTS):
@@ -220,8 +231,10 @@ class Writer:
             for index, item in enumerate(self._items_of(value, place))
         ]
 
-    def _write_fields(self, record: Record, place: Place) -> Iterator[tuple[str, Any]]:
-        own_writer, own_fields = self._subclass_of(record)
+    def _write_fields(
+        self, record: Record, place: Place, own_writer: "Writer", own_node: Node
+    ) -> Iterator[tuple[str, Any]]:
+        own_fields = fields_of(own_node) if own_node else {}
         for name, key, node, value in record.to_write(place):
             own = own_fields.get(name)
             if (value is None and self._omit_nulls) or (own and not is_kept(own, value)):
@@ -235,17 +248,18 @@ class Writer:
             extras_node = {"values_schema": field_list(record.node).get("extras_schema", ANY)}
             yield from self._write_members(extras, place, extras_node).items()
 
-    def _subclass_of(self, record: Record) -> "tuple[Writer, dict[str, Node]]":
-        """Give the fields as a returned subclass has them, since it may redact or exclude some."""
+    def _subclass_of(self, record: Record) -> "tuple[Writer, Node]":
+        """Give the record as a returned subclass has it, since that may redact or exclude."""
         cls, declared = record.value.__class__, record.node.get("cls", object)
         is_subclass = cls is not declared and declared in cls.__mro__
-        if not (is_subclass and _has_own_schema(record.value) and (own := _schema_of_class(cls))):
-            return self, {}
-        root, definitions = split_definitions(own)
+        return self._record_of(cls) if is_subclass and _has_own_schema(record.value) else (self, {})
+
+    def _record_of(self, cls: Any) -> "tuple[Writer, Node]":
+        root, definitions = split_definitions(_schema_of_class(cls) or ANY)
         while inner := inner_node(root, definitions):
             root = inner
-        fields = fields_of(root) if root["type"] in RECORDS else {}
-        return type(self)(definitions, self._limits, self._omit_nulls), fields
+        writer = type(self)(definitions, self._limits, self._omit_nulls)
+        return writer, root if root["type"] in RECORDS else {}
 
     def write_any(self, value: Any, place: Place) -> Any:
         """Write a value by what it is."""

@@ -20,7 +20,8 @@ def place_of(verdict: Verdict) -> str:
 
 def explanation(failure: Failure) -> str:
     """Say all that there is to say about a failure."""
-    return "\n".join(filter(None, [failure.trace, failure.text]))
+    is_told = failure.trace.endswith(failure.text)  # A traceback ends with the exception.
+    return "\n".join(filter(None, [failure.trace, "" if is_told else failure.text]))
 
 
 def for_people(verdict: Verdict, failure: Failure) -> str:

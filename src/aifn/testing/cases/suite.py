@@ -108,13 +108,19 @@ class Suite:
             self._print("\n".join([*_uncovered_lines(uncovered), _tally(self.verdicts)]))
         result = {status: statuses[status] for status in ("passed", "failed", "updated")}
         rows = {"cases": [*map(reports.as_json, self.verdicts)], "uncovered": uncovered}
-        failures = [*self.errors]
+        failures = [*self.errors, *self._fault_of_the_flags()]
         if statuses["failed"] and self._console.as_json:
             problems = [
                 Problem(reports.place_of(v), v.failure.text) for v in self.verdicts if v.failure
             ]
             failures.append(Failure("check", _tally(self.verdicts), problems))
         return self._console.conclude(result | rows, failures) or bool(statuses["failed"])
+
+    def _fault_of_the_flags(self) -> list[Failure]:
+        """Take a wrong setting that stopped every case alike for the command's, not theirs."""
+        first = self.verdicts[0].failure if self.verdicts and self._console.flags else None
+        is_shared = all(verdict.failure == first for verdict in self.verdicts)
+        return [first] if first and first.kind == "configuration" and is_shared else []
 
     def _uncovered(self) -> dict[str, Any]:
         coverage = self._coverage

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from aifn.console.listing import declaration
 from aifn.functions.base import AIFunctionDeclaration
 from aifn.functions.shapes import JsonSchema
 from aifn.testing.contracts.inclusion import Inclusion
@@ -40,11 +41,7 @@ class Change(NamedTuple):
 
 def terms_of(function: AIFunctionDeclaration) -> Terms:
     """Give all that a function promises to its callers."""
-    return {
-        "name": function.name,
-        "description": function.description,
-        "parameters": function.json_schema,
-        "returns": function.return_json_schema,
+    return declaration(function) | {
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
     }
