@@ -1,13 +1,12 @@
 """What a tool can know of the conversation that it is in."""
 
-import contextlib
 import contextvars
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aifn.chat.messages import ChatMessage, ChatOptions, FunctionCallContent
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
+from aifn.functions.runtime.scoped import Scoped
 
 
 @dataclass(kw_only=True)
@@ -39,11 +38,6 @@ def current_context() -> FunctionInvocationContext | None:
     return _current.get()
 
 
-@contextlib.contextmanager
-def as_current(context: FunctionInvocationContext) -> Iterator[None]:
+def as_current(context: FunctionInvocationContext) -> Scoped[FunctionInvocationContext | None]:
     """Let the tool that is called in this block find its context."""
-    token = _current.set(context)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return Scoped(_current, context)

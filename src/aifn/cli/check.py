@@ -44,8 +44,7 @@ def check(
 
     host = console.host
     dialects = host.dialects.to_check(dialect or [])
-    named = targets or host.settings.tools
-    built = host.build(host.tools_of(named) if named else host.installed_tools())
+    built = host.build(host.chosen_tools(targets or []))
     if not built:
         raise Failure("usage", "there are no tools to check; name a target")
     tools = {each.tool.target: each.outcome for each in built}

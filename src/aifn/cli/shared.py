@@ -15,6 +15,7 @@ from aifn.console.failures import Failure
 from aifn.console.items import typed_pairs
 from aifn.console.terminal import Terminal
 from aifn.functions.blame import raised_by_tool
+from aifn.host.settings import NAMES, TABLES
 
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, for success and failure alike.")
@@ -37,7 +38,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requ
 
 
 def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
-    kind: Any = str if name in _SINGLE else list[str]
+    kind: Any = str if name in (*NAMES, "profile") else list[str]
     option = typer.Option(
         f"--{name}", metavar=metavar, help=text, rich_help_panel="Settings", show_default=False
     )
@@ -63,8 +64,6 @@ _FLAGS = {
     "limit": ("NAME=N", "Set max_bytes, max_depth or max_items."),
     "profile": ("NAME", "Use this profile of pyproject.toml."),
 }
-_SINGLE = ("arg-marshaller", "result-marshaller", "profile")
-_PAIRS = ("bind", "provide", "context", "option", "limit")
 
 
 def as_command(
@@ -114,7 +113,7 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _settings(flags: dict[str, Any], plugin_flags: Collection[str]) -> dict[str, Any]:
-    names = {name.replace("-", "_"): name for name in (*_PAIRS, *plugin_flags)}
+    names = {name.replace("-", "_"): name for name in (*TABLES, *plugin_flags)}
     given = {
         names.get(k, k): _pairs(k, v) if k in names else v
         for k, v in flags.items()

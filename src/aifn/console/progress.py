@@ -4,9 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from aifn.console.console import Console
-from aifn.console.terminal import as_text
-
-_ERASE = "\r\x1b[K"
+from aifn.console.terminal import as_text, redraw_line
 
 
 class Progress:
@@ -30,5 +28,4 @@ class Progress:
 
     def _draw(self, text: str) -> None:
         if self._stream.isatty():
-            self._stream.write(_ERASE + text)
-            self._stream.flush()
+            redraw_line(self._stream, text)

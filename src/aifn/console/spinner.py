@@ -8,12 +8,11 @@ import time
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from aifn.console.terminal import as_text
+from aifn.console.terminal import as_text, redraw_line
 
 _DELAY_SECONDS = 0.4
 _FRAME_SECONDS = 0.1
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_ERASE = "\r\x1b[K"
 
 
 class Spinner:
@@ -47,7 +46,8 @@ class Spinner:
             with self._lock:
                 if self._stopped.is_set():
                     return
-                self._draw(f"{frame} {self._label} {time.monotonic() - start:.1f} s\r")
+                seconds = time.monotonic() - start
+                redraw_line(self._stream, f"{frame} {self._label} {seconds:.1f} s\r")
                 self._is_drawn, pause = True, _FRAME_SECONDS
 
     def stop(self) -> None:
@@ -55,12 +55,8 @@ class Spinner:
         with self._lock:
             self._stopped.set()
             if self._is_drawn:
-                self._draw("")
+                redraw_line(self._stream, "")
                 self._is_drawn = False
-
-    def _draw(self, text: str) -> None:
-        self._stream.write(_ERASE + text)
-        self._stream.flush()
 
 
 class _Watched:

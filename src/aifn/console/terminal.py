@@ -24,6 +24,12 @@ def as_text(text: str) -> str:
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
+def redraw_line(stream: TextIO, text: str) -> None:
+    """Put text in place of a terminal's current line."""
+    stream.write(f"\r\x1b[K{text}")
+    stream.flush()
+
+
 class Terminal:
     """Standard output and standard error, as they were when the command began."""
 

@@ -74,7 +74,7 @@ def optional_as_nullable(schema: JsonSchema) -> JsonSchema:
     def nullable(node: Any) -> Any:
         if "null" in Shape([node], schema).kinds:
             return node
-        outside = {k: node[k] for k in ("description", "title", "default") if k in node}
+        outside = _annotations(node)
         inside = without(node, *outside)
         members = inside["anyOf"] if inside.keys() == {"anyOf"} else [inside]
         return {"anyOf": [*members, {"type": "null"}], **outside}
@@ -174,7 +174,7 @@ def one_type_each(schema: JsonSchema) -> JsonSchema:
             kinds = node["type"]
         else:
             return node
-        outside = {k: node[k] for k in ("description", "title", "default") if k in node}
+        outside = _annotations(node)
         members = [_of_one_kind(without(node, *outside), kind) for kind in kinds]
         return (members[0] if len(members) == 1 else {"anyOf": members}) | outside
 
@@ -253,6 +253,11 @@ def inline_references(schema: JsonSchema) -> JsonSchema:
         return _merged(_each(target, change), without(node, "$ref"))
 
     return _each(without(schema, *DEFINITIONS), change)
+
+
+def _annotations(node: JsonSchema) -> JsonSchema:
+    """Give what stays outside when a node becomes a union."""
+    return {k: node[k] for k in ("description", "title", "default") if k in node}
 
 
 def _merged(inner: JsonSchema, outer: JsonSchema) -> JsonSchema:

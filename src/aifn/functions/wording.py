@@ -22,6 +22,11 @@ def format_path(path: Path, root: str = "") -> str:
     return text
 
 
+def is_within(path: str, other: str) -> bool:
+    """Say whether a written path is the other one, or leads into it."""
+    return f"{path}.".startswith((f"{other}.", f"{other}["))
+
+
 def type_name(annotation: object) -> str:
     """Name a type as its user would write it."""
     if isinstance(annotation, str):

@@ -20,7 +20,6 @@ from aifn.functions.options import AIFunctionFactoryOptions, overlay
 from aifn.functions.parameters import Binder, chain_binders
 from aifn.functions.runtime.workers import Worker
 from aifn.functions.services import LayeredServices
-from aifn.functions.sources import FromContext
 from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
 from aifn.host import builtin, out_of_reach
@@ -187,9 +186,8 @@ class Builder:
 def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -> None:
     """Keep a typing slip from silently leaving a trusted parameter at its default."""
     leaf = function.find(CallableFunction)
-    injected = leaf.plan.injected if leaf and context else []
-    read = {source.key_for(p) for p, source in injected if isinstance(source, FromContext)}
-    unset = [key for key in read - context.keys() if isinstance(key, str)]
+    read = {each.name for each in leaf.trusted_parameters} if leaf and context else set()
+    unset = read - context.keys()
     for key in context.keys() - read if unset else ():
         if hint := did_you_mean(key, unset, likeness=0.9):
             raise BindingError(f"{function.name} does not read {key!r} from the context{hint}")

@@ -141,12 +141,12 @@ class Host:
         Raises:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
         """
+        return [*map(unwrap, self.worker.call(lambda: self.build(self.chosen_tools(targets))))]
 
-        def build() -> list[Built]:
-            named = targets or self.settings.tools
-            return self.build(self.tools_of(named) if named else self.installed_tools())
-
-        return [unwrap(built) for built in self.worker.call(build)]
+    def chosen_tools(self, targets: Collection[str]) -> list[Tool]:
+        """Find the tools of these targets; with none, of `tools`, or else of all namespaces."""
+        named = targets or self.settings.tools
+        return self.tools_of(named) if named else self.installed_tools()
 
     def tools_of(self, targets: Iterable[str]) -> list[Tool]:
         """Find the tools of these targets, each once."""
@@ -251,7 +251,8 @@ class Host:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            if "_builder" in vars(self) and (lasting := self._builder.supplies.lasting).made:
+            if self._has_lasting:
+                lasting = self._builder.supplies.lasting
                 steps = lasting.close(hand_over, error)
                 with pinned_to(self.worker):
                     await run_on_worker(steps, lasting.as_call(None, hand_over))
@@ -261,8 +262,11 @@ class Host:
     @property
     def is_open(self) -> bool:
         """Whether there is anything lasting to close."""
-        has_made = "_builder" in vars(self) and self._builder.supplies.lasting.made
-        return bool(has_made or self._keeper)
+        return self._has_lasting or bool(self._keeper)
+
+    @property
+    def _has_lasting(self) -> bool:
+        return "_builder" in vars(self) and bool(self._builder.supplies.lasting.made)
 
 
 def unwrap(built: Built) -> HostedFunction:

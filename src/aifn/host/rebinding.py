@@ -13,7 +13,7 @@ from aifn.functions.errors import ArgumentError, BindingError, Problem
 from aifn.functions.parameters import Binder, Parameter
 from aifn.functions.runtime.call import Call
 from aifn.functions.runtime.steps import directly
-from aifn.functions.wording import format_path
+from aifn.functions.wording import format_path, is_within
 from aifn.functions.wrappers import DelegatingAIFunction
 
 
@@ -71,11 +71,7 @@ class Rebound(DelegatingAIFunction):
         try:
             return await self.inner.invoke(arguments, cancellation=call.token)
         except ArgumentError as error:
-            own = [key for key in keys for each in error.problems if _first_key(each.path) == key]
+            own = [key for key in keys for each in error.problems if is_within(each.path, key)]
             if own:  # The model cannot mend that, and must not be shown the value.
                 raise BindingError(f"the value supplied for {own[0]!r} does not fit") from None
             raise
-
-
-def _first_key(path: str) -> str:
-    return path.partition(".")[0].partition("[")[0]

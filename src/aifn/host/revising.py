@@ -16,18 +16,14 @@ def can_go_on(old: Settings, new: Settings, made: Iterable[Factory]) -> bool:
     bindings = [binding for factory in made for binding in factory.plan.bindings]
     if bindings and old.binders != new.binders:
         return False
-    rebound = _differing(_overrides(old, "bind"), _overrides(new, "bind"))
+    rebound = _differing(old.overridden_by("bind"), new.overridden_by("bind"))
     keys = _differing(old.context, new.context)
     return not any(each.parameter.name in rebound or _reads(each, keys) for each in bindings)
 
 
 def _foundations(settings: Settings) -> list[object]:
-    provided = _overrides(settings, "provide")
+    provided = settings.overridden_by("provide")
     return [provided, settings.profile, settings.plugins, settings.disabled, settings.plugin_tables]
-
-
-def _overrides(settings: Settings, setting: str) -> dict[str, Any]:
-    return {o.key: o.value for o in reversed(settings.overrides) if o.setting == setting}
 
 
 def _differing(old: dict[Any, Any], new: dict[Any, Any]) -> set[Any]:

@@ -16,12 +16,12 @@ from aifn.functions.limits import Limits
 from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
 
-_LISTS = ("tools", "binder", "plugin", "disable", "message")
-_TABLES = ("bind", "provide", "context", "option", "limit")
-_NAMES = ("arg-marshaller", "result-marshaller")
+LISTS = ("binder", "plugin", "disable", "message")
+TABLES = ("bind", "provide", "context", "option", "limit")
+NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
-KEYS = (*_LISTS, *_TABLES, *_NAMES)
+KEYS = ("tools", *LISTS, *TABLES, *NAMES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +91,10 @@ class Settings:
         settings._apply(flags)
         settings.plugin_flags = flags.plugin_tables()
         return settings
+
+    def overridden_by(self, setting: str) -> dict[str, Any]:
+        """Give the values of `bind` or of `provide` that are in force, by key."""
+        return {o.key: o.value for o in reversed(self.overrides) if o.setting == setting}
 
     def _apply(self, layer: "_Layer") -> None:
         self.tools = layer.references("tools") or self.tools

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol
 
 from aifn.dialects.general import INVALID_KEYWORDS
@@ -110,17 +111,36 @@ async def _all_pages(session: McpSession) -> list[dict[str, Any]]:
 
 class _Tool(CheckedFunction):
     def __init__(self, tool: dict[str, Any], server: McpTools) -> None:
-        hints, output = tool.get("annotations") or {}, tool.get("outputSchema")
-        output = output and salvaged(output)[0]
+        hints = tool.get("annotations") or {}
         self.name, self.description = tool["name"], tool.get("description") or ""
-        self.json_schema, dropped = salvaged(tool["inputSchema"])
-        self.additional_properties = {INVALID_KEYWORDS: dropped} if dropped else {}
         self.read_only = hints.get("readOnlyHint") is True
         # A tool that says nothing is destructive, by the protocol's default.
         self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
-        self._is_wrapped = _is_wrapper(output)
-        self.return_json_schema = _unwrapped(output) if output and self._is_wrapped else output
+        self._tool = tool
         self._server = server
+
+    # Checking a schema takes milliseconds, and a call needs those of one tool only.
+    @cached_property
+    def _input(self) -> tuple[JsonSchema, list[str]]:
+        return salvaged(self._tool["inputSchema"])
+
+    @cached_property
+    def _output(self) -> JsonSchema | None:
+        schema: JsonSchema | None = self._tool.get("outputSchema")
+        return schema and salvaged(schema)[0]
+
+    @cached_property
+    def json_schema(self) -> JsonSchema:
+        return self._input[0]
+
+    @cached_property
+    def additional_properties(self) -> dict[str, Any]:  # type: ignore[override]
+        return {INVALID_KEYWORDS: dropped} if (dropped := self._input[1]) else {}
+
+    @cached_property
+    def return_json_schema(self) -> JsonSchema | None:  # type: ignore[override]
+        output = self._output
+        return _unwrapped(output) if output and _is_wrapper(output) else output
 
     async def send(self, arguments: dict[str, Any]) -> Any:
         result = await self._server.call(self, arguments)
@@ -131,10 +151,8 @@ class _Tool(CheckedFunction):
             raise CrashError(text) if _CRASH.fullmatch(text) else ToolError(text)
         structured = result.get("structuredContent")
         if structured is not None and (len(texts) == len(contents) or self.return_json_schema):
-            is_wrapped = (
-                self._is_wrapped and isinstance(structured, dict) and "result" in structured
-            )
-            return structured["result"] if is_wrapped else structured
+            has_result = isinstance(structured, dict) and "result" in structured
+            return structured["result"] if has_result and _is_wrapper(self._output) else structured
         if len(contents) == 1:
             return texts[0] if texts else contents[0]
         return contents or None

@@ -10,7 +10,7 @@ from aifn.functions import json_text
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.errors import ArgumentError, Problem
 from aifn.functions.shapes import Shape
-from aifn.functions.wording import Path, format_path
+from aifn.functions.wording import Path, format_path, is_within
 from aifn.repl.arguments import as_item
 from aifn.repl.screen import Screen
 from aifn.repl.session import Session
@@ -62,7 +62,7 @@ def _try_answer(
         try:
             converted_arguments(function, arguments)
         except ArgumentError as error:
-            own = [p for p in error.problems if f"{p.path}.".startswith((f"{key}.", f"{key}["))]
+            own = [p for p in error.problems if is_within(p.path, key)]
             raise ArgumentError(own) from None
 
     try:

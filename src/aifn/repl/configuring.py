@@ -106,7 +106,7 @@ def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
 
 def _show_pairs(session: Session, setting: str) -> None:
     settings = session.project.workspace.host.settings
-    overrides = {o.key: o.value for o in reversed(settings.overrides) if o.setting == setting}
+    overrides = settings.overridden_by(setting)
     pairs = {"context": settings.context, "option": settings.options}.get(setting, overrides)
     lines = [f"{k} = {json_text.dumps(masked(any_to_json(v), k))}" for k, v in pairs.items()]
     session.console.terminal.note("\n".join(lines) or "nothing is set")

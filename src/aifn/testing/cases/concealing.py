@@ -34,7 +34,7 @@ class Concealer:
     def setting(self, name: str, value: Any, shape: Shape = ANYTHING) -> Any:
         """Give what to write for a bound value, or one in the context."""
         text = _as_text(value)
-        holders = [variable for variable, held in os.environ.items() if held == text]
+        holders = _variables_holding(text)
         is_exported = len(text) >= _SHORTEST_TO_RECOGNISE or any(_is_like(h, name) for h in holders)
         is_secret = is_secret_name(name) and not isinstance(value, bool)
         if (holders and is_exported) or is_secret or shape.holds_secret:
@@ -79,7 +79,7 @@ class Concealer:
         return looks_secret(text) or self._secrets.conceal(text) != text
 
     def _variable(self, name: str, text: str) -> Verbatim:
-        holders = [variable for variable, held in os.environ.items() if held == text]
+        holders = _variables_holding(text)
         if len(text) < _SHORTEST_TO_RECOGNISE:  # It may be the same by chance.
             holders = [variable for variable in holders if _is_like(variable, name)]
         known = self._secrets.origins.get(text, "")
@@ -93,6 +93,10 @@ class Concealer:
         names = (base if number == 1 else f"{base}_{number}" for number in itertools.count(1))
         self.unset.append(next(n for n in names if n not in os.environ and n not in self.unset))
         return self.unset[-1]
+
+
+def _variables_holding(text: str) -> list[str]:
+    return [variable for variable, held in os.environ.items() if held == text]
 
 
 def _place_of(key: str, holder: Shape) -> Shape:

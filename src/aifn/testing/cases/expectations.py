@@ -4,9 +4,8 @@ import itertools
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.functions.errors import Problem
 from aifn.functions.shapes import Shape
-from aifn.functions.wording import join
+from aifn.functions.wording import is_within, join
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import Step, text_of, texts_of
 from aifn.testing.cases.nodes import MistakeError, Node
@@ -49,16 +48,12 @@ def _judge_refusal(paths: list[str], failure: Failure | None) -> Failure | None:
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
     if failure is None or failure.kind != "arguments":
         return _instead(wanted, "the arguments were taken", failure)
-    found = [[each for each in failure.problems if _is_at(each, path)] for path in paths]
+    found = [[each for each in failure.problems if is_within(each.path, path)] for path in paths]
     # An unknown key among other problems is more likely a parameter that has been renamed.
     is_renamed = any(all(each.message.startswith("unknown key") for each in at) for at in found)
     if all(found) and not (is_renamed and set(failure.problems) - {p for at in found for p in at}):
         return None
     return Failure("check", f"{wanted}, but the problems are", failure.problems)
-
-
-def _is_at(problem: Problem, path: str) -> bool:
-    return f"{problem.path}.".startswith((f"{path}.", f"{path}["))
 
 
 def _judge_exception(text: str, failure: Failure | None) -> Failure | None:

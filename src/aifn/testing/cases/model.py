@@ -10,6 +10,7 @@ from aifn.console.reading import read_document
 from aifn.console.stopping import checked_timeout
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import join, suggest_or_list
+from aifn.host import settings as host_settings
 from aifn.testing.cases import nodes
 from aifn.testing.cases.matching import Pattern, read_pattern
 from aifn.testing.cases.nodes import MistakeError, Node
@@ -18,9 +19,9 @@ from aifn.testing.cases.values import NUMBER, typed_text
 VERSION = 1
 SUFFIXES = (".aifn.yaml", ".aifn.yml")
 EXPECTATIONS = ("returns", "contains", "refused", "raises")
-NAMES = ("profile", "arg-marshaller", "result-marshaller")
-LISTS = ("binder", "plugin", "disable", "message")
-TABLES = ("bind", "provide", "context", "option", "limit", "config")
+NAMES = ("profile", *host_settings.NAMES)
+LISTS = host_settings.LISTS
+TABLES = (*host_settings.TABLES, "config")
 
 _INHERITED = ("tool", "ignore", "tolerance", "timeout", "approve")
 _OF_STEP = ("name", *_INHERITED, "args", *EXPECTATIONS)

@@ -7,13 +7,13 @@ from typing import Any
 
 from aifn.functions import json_text
 from aifn.functions.shapes import Shape
-from aifn.testing.cases.values import typed_text
+from aifn.testing.cases.values import TAGGED_KINDS, typed_text
 
 _WIDTH = 100
 _PLAIN = re.compile(r"[^\W\d](?:[\w./@+=-]|[ :](?=[\w./]))*+")
 _RESERVED = re.compile(r"null|true|false|yes|no|on|off|y|n", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x7f-\xa0\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]")
-_TAGS = {"integer": "int", "number": "float", "boolean": "bool", "null": "null"}
+_TAGS = {kind: tag for tag, kind in TAGGED_KINDS.items()}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _WORDS = {
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
-_TAGGED_KINDS = {"int": "integer", "float": "number", "bool": "boolean", "null": "null"}
+TAGGED_KINDS = {"int": "integer", "float": "number", "bool": "boolean", "null": "null"}
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
@@ -119,6 +119,6 @@ def _scalar(node: Node, text: str, shape: Shape) -> Any:
         value = typed_text(text, ANYTHING)
     except ArgumentError as error:
         raise MistakeError(node.line, str(error)) from None
-    if not Shape.of({"type": _TAGGED_KINDS[node.tag]}).admits_kind_of(value):
+    if not Shape.of({"type": TAGGED_KINDS[node.tag]}).admits_kind_of(value):
         raise MistakeError(node.line, f"{json.dumps(text)} is no !!{node.tag}")
     return value

@@ -7,6 +7,7 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
+from aifn.dialects.transforms import DEFINITIONS, without
 from aifn.functions.schema import map_subschemas
 from aifn.functions.shapes import JsonSchema, follow
 from aifn.testing.contracts.options import NO_CONSTRAINT
@@ -42,17 +43,13 @@ class _Unroller:
         return self._nodes < _MOST_NODES
 
     def node(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:
-        own = {
-            keyword: value
-            for keyword, value in node.items()
-            if keyword not in ("$defs", "definitions")
-        }
+        own = without(node, *DEFINITIONS)
         return self._translate(map_subschemas(own, lambda n, _: self._translate(n, trail)), trail)
 
     def _translate(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:
         self._nodes += 1
         is_tagged = "discriminator" in node
-        node = {keyword: value for keyword, value in node.items() if keyword not in NO_CONSTRAINT}
+        node = without(node, *NO_CONSTRAINT)
         if reference := node.pop("$ref", None):
             target = self._follow(reference, trail)
             return {"allOf": [target, node]} if node else target
