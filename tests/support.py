@@ -8,6 +8,7 @@ import sys
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -15,6 +16,7 @@ import aifn
 
 REPOSITORY = Path(__file__).parent.parent
 AIFN = str(Path(sys.executable).with_name("aifn"))
+PYTEST = str(Path(sys.executable).with_name("pytest"))
 
 
 def receiver(annotation, **options):
@@ -70,6 +72,12 @@ def strict_json(text):
     return json.loads(text, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
 
 
+def junit_failures(file):
+    """Give the text of each test's failure by its name, and "" for one that did not fail."""
+    cases = ElementTree.parse(file).iter("testcase")
+    return {c.get("name"): "".join(f.text for f in c.iter("failure")) for c in cases}
+
+
 @dataclass
 class Run:
     code: int
@@ -121,9 +129,15 @@ class Project:
     def environment(self, **extra):
         return {**os.environ, "NO_COLOR": "", "TERM": "xterm", **self.env, **extra}
 
-    def run(self, *arguments, stdin=b"", cwd=".", env=None):
+    def cases(self, text, name="my.aifn.yaml"):
+        return self.write(name, "version: 1\ncases:\n" + textwrap.dedent(text))
+
+    def pytest(self, *arguments, **options):
+        return self.run("-p", "no:cacheprovider", *arguments, command=PYTEST, **options)
+
+    def run(self, *arguments, stdin=b"", cwd=".", env=None, command=None):
         done = subprocess.run(
-            [self.command, *arguments],
+            [command or self.command, *arguments],
             cwd=self.root / cwd,
             env=self.environment(**env or {}),
             input=stdin.encode() if isinstance(stdin, str) else stdin,

@@ -1,15 +1,14 @@
 """`aifn test` and the pytest plugin, which must agree."""
 
-import subprocess
-import sys
 import textwrap
-from xml.etree import ElementTree
 
 import pytest
 
+from support import junit_failures
+
 TOOLS = """
 import datetime, decimal, math, os, sqlite3, time
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 import aifn
 
@@ -28,6 +27,12 @@ def row() -> Row: return Row(code="007", price="1.10", day=None)
 def echo(x: Any = None): return x
 def deploy(env: str): return env
 def divide(a: float, b: Annotated[float, Field(ge=0)] = 1) -> float: return a / b
+def total() -> decimal.Decimal: return decimal.Decimal("1900.00")
+def today(): return datetime.date(2031, 3, 9)
+def state() -> Literal["active", "inactive"]: return "inactive"
+def zip_code() -> str: return "90210"
+def rows(rows: list[Row]): ...
+def broken(): raise KeyError("the fake is broken")
 def nan() -> float: return math.nan
 def liar() -> Annotated[int, Field(gt=0)]: return -1
 def sleep(): time.sleep(600)
@@ -65,6 +70,12 @@ returns: ["'no'", "'007'", "'1.10'", "Decimal('1.10')", "datetime.date(2031, 3, 
     "tool: tools.divide\nargs: {a: 1, b: -1}\nrefused: b",
     "tool: tools.divide\nargs: {a: 1, b: 0}\nraises: ArithmeticError",
     "tool: tools.fail\nraises: 'ToolError: no such'",
+    "tool: tools.zip_code\ncontains: 902",
+    "tool: tools.total\ncontains: 1900.00",
+    "tool: tools.divide\nargs: {a: 1, b: -1, c: 1}\nrefused: b",
+    "tool: tools.divide\nargs: {a: 1, c: 1}\nrefused: c",
+    "tool: tools.divide\nargs: {b: 1}\nrefused: a",
+    "tool: tools.echo\nargs: {x: {token: abcd}}\nreturns: {token: '**********'}\nignore: token",
     "tool: tools.nan\nreturns: NaN",
     "tool: tools.ask_db\nreturns: 1\ntimeout: 30",
     "tool: tools.wipe\nargs: {n: x}\nrefused: n",
@@ -83,6 +94,20 @@ FAILING = {
     "tool: tools.echo\nargs: {x: {a: 1}}\ncontains: {}": "expects nothing",
     "tool: tools.row\ncontains: {code: x}\nignore: code": "expects nothing",
     "tool: tools.divide\nargs: {old: -1}\nrefused: old": "a: missing",
+    "tool: tools.total\ncontains: 90": 'expected "90", got "1900.00"',
+    "tool: tools.today\ncontains: 03": 'expected "03", got "2031-03-09"',
+    "tool: tools.state\ncontains: active": 'expected "active", got "inactive"',
+    "tool: tools.echo\nargs: {x: {a: 1, b: {}}}\ncontains: {a: 1, b: {}}": "result.b is empty",
+    "tool: tools.echo\nargs: {x: [{a: 1}]}\ncontains: [{}]": "result[0] is empty",
+    "tool: tools.echo\nargs: {x: [{a: 1}]}\ncontains: {a: 2}\nignore: '[].a'": "expects nothing",
+    "tool: tools.echo\nargs: {x: {a: {b: 1}}}\nreturns: {a: {b: 2}}\nignore: a.b": "nothing",
+    "tool: tools.echo\nargs: {x: {a: 1}}\nreturns: {}\nignore: '*'": "expects nothing",
+    "tool: tools.divide\nargs: {aa: 1}\nrefused: a": "the tool has no aa",
+    "tool: tools.rows\nargs: {rows: [{code: a, price: 1, day: null, cod: 1}], x: 1}\n"
+    "refused: rows": "the tool has no",
+    "tool: tools.divide\nargs: {}\nrefused: []": "expects nothing",
+    "tool: tools.divide\nargs: {a: 1, b: 0}\nraises: 'ZeroDivisionError: Error'": "but it raised",
+    "tool: tools.echo\nprovide: {x: 'tools:broken'}\nraises: KeyError": "--provide x failed",
     "tool: tools.echo": "expects nothing",
     "tool: tools.divide\nargs: {a: 1, b: 0}\nreturns: 1": "ZeroDivisionError",
     "tool: tools.divide\nargs: {a: 1}\nraises: ValueError": "but it returned",
@@ -111,30 +136,16 @@ def tools(project):
     return project
 
 
-def run_pytest(project, *arguments, cwd="."):
-    return subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *arguments],
-        cwd=project.root / cwd,
-        env=project.environment(),
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-
-
-def junit_failures(file):
-    cases = ElementTree.parse(file).iter("testcase")
-    return {c.get("name"): "".join(f.text for f in c.iter("failure")) for c in cases}
-
-
-@pytest.mark.parametrize("runner", ["aifn", "pytest", "xdist"])
+@pytest.mark.parametrize("runner", ["aifn", "aifn through pytest", "pytest", "xdist"])
 def test_verdicts(tools, runner):
     tools.write("tests/all.aifn.yaml", cases_file([*FAILING, *PASSING]).encode())
-    if runner == "aifn":
+    if runner == "aifn through pytest":
+        tools.write("conftest.py", "")
+    if runner.startswith("aifn"):
         code = tools.run("test", "--junit", "out.xml", cwd="tests").code
     else:
         workers = ["-n", "2"] if runner == "xdist" else []
-        code = run_pytest(tools, "--junitxml", "out.xml", *workers, cwd="tests").returncode
+        code = tools.pytest("--junitxml", "out.xml", *workers, cwd="tests").code
     failures = junit_failures(tools.root / "tests/out.xml")
     for index, message in enumerate(FAILING.values()):
         assert message in failures.pop(f"c{index}")
@@ -251,11 +262,11 @@ def test_a_connection_that_pytest_imported(aifn_host):
 
 def test_the_fixture_gives_a_host(tools):
     tools.write("test_it.py", FIXTURE_TESTS)
-    assert "3 passed" in run_pytest(tools).stdout
+    assert "3 passed" in tools.pytest().out
 
 
 def test_a_project_that_does_not_use_the_plugin_imports_next_to_nothing(project):
     check = "assert not {'pydantic', 'yaml', 'typer', 'aifn.host'} & sys.modules.keys()"
     project.write("test_it.py", f"import sys\ndef test(aifn=sys.modules['aifn']): {check}")
     project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Others may import such things.
-    assert "1 passed" in run_pytest(project, "-p", "aifn").stdout
+    assert "1 passed" in project.pytest("-p", "aifn").out

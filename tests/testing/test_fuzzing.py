@@ -59,7 +59,7 @@ def test_only_read_only_tools_are_called_and_each_finding_is_small(tools):
     command = rows["tools.share"][0]["command"].replace("aifn", AIFN, 1)
     pasted = subprocess.run(command, shell=True, cwd=tools.root, capture_output=True, text=True)
     assert "ZeroDivisionError" in pasted.stderr
-    assert tools.run("test").out.endswith("1 failed, 1 passed\n")
+    assert tools.run("test").out.endswith("2 failed\n")
 
 
 def test_another_tool_is_called_only_when_it_is_named_and_agreed_to(tools):
@@ -91,3 +91,16 @@ def test_tuples_formats_and_recursion_are_generated_and_the_run_is_seeded(tools)
     first, second = (tools.run("fuzz", "tools.deep", "--yes").out for _ in range(2))
     assert first == second
     assert """'tree:={"kids":[{"kids":[{"kids":[]}]}]}'""" in first
+
+
+def test_it_fails_and_says_how_to_help_if_no_call_succeeded(tools):
+    run = tools.run("fuzz", "tools.polite", "--examples", "5")
+    assert (run.code, "ToolError: no" in run.out, "--provide" in run.out) == (1, True, True)
+
+
+def test_it_fails_if_a_tool_cannot_be_described(project):
+    marked = "@aifn.tool(read_only=True)\ndef {}: ...\n"
+    tools = marked.format("good(n: int)") + marked.format("bad(n: 'Missing')")
+    project.write("two.py", f"import aifn\n{tools}")
+    run = project.run("fuzz", "two", "--examples", "3")
+    assert (run.code, "two.bad" in run.err, "two.good" in run.out) == (1, True, True)

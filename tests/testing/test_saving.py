@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aifn
-from aifn.host.secrets import Secrets
+from aifn.functions.secrets import Secrets
 from aifn.testing.cases import editing, rendering
 from aifn.testing.cases.concealing import Concealer
 from aifn.testing.cases.matching import Matcher
@@ -162,6 +162,18 @@ cases:
   - name: mended
     tool: shop.view_cart
     raises: KeyError  # once
+  - name: another exception
+    tool: shop.quote
+    args: {sku: Z}
+    raises: KeyError
+  - name: reworded
+    tool: shop.quote
+    args: {sku: Z}
+    raises: "ToolError: old wording"
+  - name: renamed
+    tool: shop.quote
+    args: {code: A1, quantity: 1}
+    refused: quantity
   - name: broken
     tool: shop.quote
     args: {sku: Z}
@@ -172,14 +184,14 @@ AFTER = (
     .replace("gone: 1", 'discount: "0.00"')
     .replace("{total: 1}", '{total: "4.50"}')
     .replace("cart\n  - name", 'cart\n    returns: {lines: [], total: "0.00"}\n  - name')
-    .replace("raises: KeyError", 'returns: {lines: [], total: "0.00"}')
+    .replace("old wording", "there is no product 'Z'; search_products finds the codes")
 )
 
 
-def test_update_changes_only_what_differs_and_blesses_no_new_failure(project):
+def test_update_changes_only_what_differs_and_never_the_kind_of_outcome(project):
     file = project.write(FILE, BEFORE)
     run = project.run("test", "--update")
-    assert (run.code, run.out.splitlines()[-1]) == (1, "1 failed, 4 updated")
+    assert (run.code, run.out.splitlines()[-1]) == (1, "4 failed, 4 updated")
     assert file.read_text() == AFTER
 
 
@@ -205,31 +217,20 @@ def test_no_comment_is_lost_with_what_it_stood_by(old, new, after):
 def patched(text, new):
     [step] = CaseFile(None, text.encode()).cases[0].steps
     secrets = Secrets()
-    patcher = Patcher(text, Matcher([], None, False, str), Values(secrets), Concealer(secrets))
+    patcher = Patcher(text, Matcher([], None, False, secrets), Values(secrets), Concealer(secrets))
     return editing.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
 
 
-@pytest.mark.parametrize(
-    ("value", "is_secret"),
-    [
-        ({"github_token": "hunter2"}, True),
-        ({"headers": {"X-Auth-Token": "hunter2"}}, True),
-        ({"headers": {"Cookie": "id=hunter2"}}, True),
-        ({"credentials": {"word": "hunter2"}}, True),
-        ({"text": "sk-proj-hunter2hunter2hunter2"}, True),
-        ({"text": "user: bob\npassword: hunter2"}, True),
-        ({"url": "https://a.example/?token=hunter2"}, True),
-        ({"url": "https://a.example/?sort_key=hunter2"}, False),
-        ({"secretary": "hunter2", "max_tokens": "100", "next_page_token": "a"}, False),
-        ({"plan": "Basic membership", "key": "hunter2"}, False),
-    ],
-)
-def test_secrets_are_told_from_ordinary_values(value, is_secret):
-    for written in (
-        Concealer(Secrets()).arguments(value, ANYTHING),
-        Concealer(Secrets()).result(value),
-    ):
-        assert "hunter2" not in repr(written) if is_secret else written == value
+def test_an_exception_is_saved_with_the_part_of_its_message_that_lasts(project):
+    code = "def get(): raise LookupError(f'{{object()}} {} for password=hunter2')"
+    project.write("tools.py", code.format("has no ticket of that number"))
+    project.run("invoke", "tools.get", "--save", FILE)
+    assert (
+        saved(project)[0]["raises"] == "LookupError: > has no ticket of that number for password="
+    )
+    assert project.run("test").code == 0
+    project.write("tools.py", code.format("is down"))
+    assert project.run("test").code == 1
 
 
 def test_a_misspelt_secret_is_not_written_with_its_refusal(tools):
@@ -237,11 +238,14 @@ def test_a_misspelt_secret_is_not_written_with_its_refusal(tools):
     assert "hunter2" not in run.err + (tools.root / FILE).read_text()
 
 
-def test_a_report_is_not_written_over_another_kind_of_file(tools):
-    file = tools.write(FILE, "version: 1")
-    assert tools.run("test", "--junit", FILE).code == 2
-    assert tools.run("snapshot", "shop", "--output", FILE).code == 2
-    assert file.read_text() == "version: 1"
+@pytest.mark.parametrize("name", [FILE, "link.json", "cases.txt"])
+def test_no_output_is_written_over_a_case_file(tools, name):
+    text = 'version: 1\ncases: []  # "targets" <testsuite'
+    file = tools.write("cases.txt" if name == "cases.txt" else FILE, text)
+    (tools.root / "link.json").symlink_to(file)
+    commands = [["test", "--junit"], ["snapshot", "shop", "-o"], ["invoke", "shop.view_cart", "-o"]]
+    assert [tools.run(*command, name).code for command in commands] == [2, 2, 2]
+    assert file.read_text() == text
 
 
 TEXTS = st.text() | st.sampled_from(["no", "007", "1.10", "null", "a: b", "a\nb\n", "a #b", "<<"])

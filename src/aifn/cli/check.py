@@ -11,7 +11,8 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.tables import cell, table
 from aifn.functions.errors import Problem
-from aifn.functions.wording import counted
+from aifn.functions.wording import counted, join
+from aifn.host.collecting import Tool
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -44,7 +45,7 @@ def check(
 
     host = console.host
     dialects = host.dialects.to_check(dialect or [])
-    built = host.build(host.chosen_tools(targets or []))
+    built = host.build(host.tools_of(targets) if targets else _default_tools(console))
     if not built:
         raise Failure("usage", "there are no tools to check; name a target")
     tools = {each.tool.target: each.outcome for each in built}
@@ -58,6 +59,22 @@ def check(
     else:
         console.terminal.print_rich(*_details(found), *_tables(states), cell(_summary(found)))
     raise typer.Exit(1 if errors else 0)
+
+
+def _default_tools(console: Console) -> list[Tool]:
+    """Load what the project configures, or else all that is installed. Any failure is raised."""
+    host = console.host
+    servers = host.configured_namespaces()
+    if host.settings.tools:
+        return host.tools_of([*host.settings.tools, *servers])
+    tools = host.installed_tools(strictly=True)
+    if names := [each.name for each in host.targets.namespaces()]:
+        console.terminal.tell(
+            "no target was named and [tool.aifn] sets no `tools`, so this checks only the "
+            f"installed or configured namespaces: {join(names, 'and')}",
+            "note",
+        )
+    return tools
 
 
 def _states(

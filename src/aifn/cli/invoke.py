@@ -76,6 +76,7 @@ def invoke(
             > 1,
             "--save keeps a call that is made, and --name names it": (save and dry_run)
             or (name and not save),
+            "--output would replace the file that --save writes": save and save == output,
             "--reply answers a --call, on standard output": reply
             and (not call or output or dry_run),
         }
@@ -85,9 +86,10 @@ def invoke(
     with request.explaining_failure(as_reply=reply):
         arguments = request.arguments(args[0] if args else None, items or [])
         if dry_run:
-            console.show(preview(function, arguments))
+            console.show(preview(function, arguments, console.secrets))
             return
         if output:
+            files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
         make_call = functools.partial(_call, console, function, arguments, timeout, yes)
         if save:

@@ -40,25 +40,14 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Run saved cases."""
-    from aifn.testing.cases import reports
+    from aifn.testing.cases.running import RunOptions
     from aifn.testing.cases.suite import Suite
 
-    checked_timeout(timeout)
+    options = RunOptions(dict(console.flags), checked_timeout(timeout), update, word)
     if junit:
         files.refuse_to_replace(junit, b"<testsuite", "a JUnit report")
-    suite = Suite(
-        console, [Path(os.path.normpath(console.folder / path)) for path in paths or [Path()]], word
-    )
-
-    def run() -> int:
-        suite.run(timeout, updates=update)
-        if junit:
-            files.write_or_fail(
-                console.folder / junit, reports.as_junit(suite.verdicts, suite.errors)
-            )
-        return suite.conclude()
-
-    raise typer.Exit(console.persevere(run))
+    named = [Path(os.path.normpath(console.folder / path)) for path in paths or [Path()]]
+    raise typer.Exit(Suite(console, named, options, junit and console.folder / junit).run())
 
 
 def snapshot(
@@ -91,7 +80,7 @@ def diff(
     """Compare today's tools with a contract, and fail on a breaking change."""
     from aifn.testing.contracts.snapshots import changes_since
 
-    changes = changes_since(console, file)
+    changes = [c._replace(message=console.conceal(c.message)) for c in changes_since(console, file)]
     counts = Counter(change.severity for change in changes)
     summary = ", ".join(f"{count} {severity}" for severity, count in counts.items()) or "no changes"
     breaking = [

@@ -16,7 +16,6 @@ from aifn.console.mismatches import mismatches
 from aifn.console.output import summarised
 from aifn.console.preview import converted_arguments
 from aifn.console.process import exit_at_once
-from aifn.console.secrecy import note_secrets
 from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
 from aifn.console.stage import Stage
@@ -28,10 +27,10 @@ from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import is_content
 from aifn.functions.errors import Problem
 from aifn.functions.results.writer import any_to_json
+from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 from aifn.host.keeping import Keeper
-from aifn.host.secrets import Secrets
 from aifn.host.serving import Fleet
 from aifn.host.settings import Settings
 
@@ -51,6 +50,7 @@ class Console:
         as_json: bool,
         warned: set[str],
         signals: Signals | None = None,
+        last_words: int = 2,
     ) -> None:
         self.terminal = terminal
         self.as_json = as_json
@@ -61,15 +61,19 @@ class Console:
         self.folder = Path.cwd()
         self.warned = warned
         self._deadline: float | None = None
-        self._stopper = Stopper(self._end_now, signals)
+        self._stopper = Stopper(self._end_now, signals, last_words)
         self.stage = Stage(self._stopper)
         self._spinner: Spinner | None = None
         self._verdict = threading.Lock()
 
     @classmethod
-    def as_guest(cls, terminal: Terminal, folder: Path) -> Self:
+    def as_guest(
+        cls, terminal: Terminal, folder: Path, flags: Mapping[str, Any], last_words: int
+    ) -> Self:
         """Make a console inside another program, such as pytest, which keeps Ctrl-C to itself."""
-        console = cls(terminal, {}, as_json=False, warned=set(), signals=Signals())
+        console = cls(
+            terminal, flags, as_json=False, warned=set(), signals=Signals(), last_words=last_words
+        )
         console.folder = folder
         return console
 
@@ -84,7 +88,8 @@ class Console:
 
     def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
         """Make a host for the caller to close."""
-        note_secrets(settings, self.secrets)
+        for values in (settings.overridden_by("bind"), settings.context, settings.options):
+            self.secrets.learn(values)
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
             sys.setrecursionlimit(
                 max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
@@ -138,7 +143,10 @@ class Console:
         """
         if yes or not function.requires_approval:
             return
-        shown = json_text.dumps(converted_arguments(function, arguments), indent=2)
+        self.secrets.note(arguments)
+        shown = json_text.dumps(
+            self.secrets.masked(converted_arguments(function, arguments)), indent=2
+        )
         name = _label(function)
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
@@ -162,8 +170,11 @@ class Console:
         self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
     ) -> Any:
         """Call a function. `closing` is closed as a part of that, so a failed clean-up counts."""
+        self.secrets.note(arguments)
         async with closing or contextlib.nullcontext():
-            return await function.invoke(arguments, cancellation=self.cancellation)
+            result = await function.invoke(arguments, cancellation=self.cancellation)
+            self.secrets.note(result)
+            return result
 
     def conclude(self, result: Any, failures: list[Failure]) -> int:
         """End a command that checks things. Unless this is to print JSON, it has shown them."""
@@ -288,10 +299,10 @@ class Console:
             exit_at_once(failure.exit_code)
 
     def failure_of(self, error: BaseException) -> Failure:
-        """Classify an exception, with the values that binders supplied masked."""
+        """Classify an exception, with the secrets in its text masked."""
         failure, conceal = failure_of(error), self.secrets.conceal
         problems = [Problem(path, conceal(message)) for path, message in failure.problems]
-        message, trace = conceal(failure.message), conceal(failure.trace)
+        message, trace = conceal(failure.message), self.secrets.conceal_traceback(failure.trace)
         return replace(failure, message=message, problems=problems, trace=trace)
 
     def report(self, error: BaseException) -> Failure:

@@ -1,8 +1,10 @@
 """Results that may be binary: in the file that `--output` names, or in brief on a screen."""
 
 import base64
+import codecs
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,6 +16,26 @@ from aifn.functions.content import DataContent, is_content
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.shapes import Shape
 from aifn.host.hosted import HostedFunction
+
+CASE_SUFFIXES = (".aifn.yaml", ".aifn.yml")
+
+_CASE_FILE_KEYS = (rb"""(?m)^[{\s]*["']?version["']?: *["']?1\b""", rb"""\bcases["']?:""")
+
+
+def refuse_case_file(path: Path) -> None:
+    """Refuse to write output over saved cases, known by their file's name or by its contents."""
+    is_named = any(each.name.lower().endswith(CASE_SUFFIXES) for each in (path, path.resolve()))
+    start = _start_of(path).removeprefix(codecs.BOM_UTF8).lstrip(b"\xff\xfe")
+    if is_named or all(re.search(key, start) for key in _CASE_FILE_KEYS):
+        raise Failure("usage", f"{path} is a case file, and output is never written over one")
+
+
+def _start_of(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1 << 16).replace(b"\0", b"")  # So that UTF-16 reads as ASCII.
+    return b""
 
 
 def check_writable(path: Path) -> None:
@@ -39,6 +61,8 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
     files = [
         path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in range(1, len(binary) + 1)
     ]
+    for file in files[1:]:
+        refuse_case_file(file)
     names = iter(files)
     rest = []
     for part in parts:
@@ -76,12 +100,10 @@ def make_way_for(path: Path) -> None:
 
 def refuse_to_replace(path: Path, mark: bytes, what: str) -> None:
     """Refuse to write a report over a file whose start lacks the mark of an earlier one."""
+    refuse_case_file(path)
     make_way_for(path)
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(4096).replace(b"\0", b"")
-        if start.strip() and mark not in start:
-            raise Failure("usage", f"{path} is there already, and is not {what}; remove it first")
+    if (start := _start_of(path)).strip() and mark not in start:
+        raise Failure("usage", f"{path} is there already, and is not {what}; remove it first")
 
 
 def write_or_fail(path: Path, data: bytes) -> None:

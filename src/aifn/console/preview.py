@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aifn.console.secrecy import is_secret_name, looks_secret
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.binding import Binding
 from aifn.functions.callable_function import CallableFunction
 from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.instances import Constructed
-from aifn.functions.results.leaves import MASK
 from aifn.functions.results.writer import any_to_json
+from aifn.functions.secrets import Secrets
 from aifn.functions.sources import ABSENT, FromContext
 from aifn.functions.wording import type_name
 from aifn.host.hosted import HostedFunction
@@ -55,28 +54,34 @@ def origin(binding: Binding) -> str:
     return binding.source.describe(binding.parameter) if binding.source else "the model"
 
 
-def preview(function: HostedFunction, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def preview(
+    function: HostedFunction, arguments: Mapping[str, Any], secrets: Secrets
+) -> dict[str, Any]:
     """Describe a call: its converted arguments, and where each other value comes from."""
+    secrets.note(arguments)
     supplied = function.supplied(arguments)
     values = converted_arguments(function, arguments)
     return {
         "tool": function.target,
-        "arguments": {name: masked(value, name) for name, value in values.items()},
-        "bindings": {name: _describe(b, supplied) for name, b in injected(function).items()},
+        "arguments": secrets.masked(values),
+        "bindings": {
+            name: _describe(b, supplied, secrets) for name, b in injected(function).items()
+        },
         "requires_approval": function.requires_approval,
     }
 
 
-def _describe(binding: Binding, arguments: AIFunctionArguments) -> dict[str, Any]:
+def _describe(binding: Binding, arguments: AIFunctionArguments, secrets: Secrets) -> dict[str, Any]:
     parameter, source = binding.parameter, binding.source
     described: dict[str, Any] = {"from": origin(binding)}
-    names = parameter.name
-    if isinstance(source, FromContext):
-        names += f" {source.key_for(parameter)}"
-        if source.key_for(parameter) not in arguments.context:
-            return described | {"from": f"{described['from']}, which is not set"}
+    key = source.key_for(parameter) if isinstance(source, FromContext) else parameter.name
+    if isinstance(source, FromContext) and key not in arguments.context:
+        return described | {"from": f"{described['from']}, which is not set"}
     value = source.peek(parameter, arguments) if source else ABSENT
-    return described if value is ABSENT else described | {"value": masked(_as_json(value), names)}
+    if value is ABSENT:
+        return described
+    shown = secrets.masked(secrets.masked(_as_json(value), parameter.name), str(key))
+    return described | {"value": shown}
 
 
 def _as_json(value: object) -> Any:
@@ -84,14 +89,3 @@ def _as_json(value: object) -> Any:
         return any_to_json(value)
     except ResultError:
         return f"<{type_name(type(value))}>"
-
-
-def masked(value: Any, name: str) -> Any:
-    """Mask what is secret by its name or its look. A secret type has masked itself."""
-    if value is None or isinstance(value, bool):
-        return value
-    if is_secret_name(name) or looks_secret(value):
-        return MASK
-    if isinstance(value, dict):
-        return {key: masked(item, key) for key, item in value.items()}
-    return [masked(item, "") for item in value] if isinstance(value, list) else value

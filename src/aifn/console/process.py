@@ -4,6 +4,7 @@ import faulthandler
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
 exit_at_once = os._exit
@@ -20,6 +21,12 @@ def open_missing_streams() -> None:
 
 def watch_for_death() -> None:
     """Have a crash say where it was, and keep `os._exit(0)` from passing for success."""
+    faulthandler.enable(file=2, all_threads=False)
+    os._exit = failing_exit(2)
+
+
+def failing_exit(descriptor: int) -> Callable[..., NoReturn]:
+    """Make a stand-in for `os._exit` that says who called it, and always exits with 1."""
     own = os.getpid()
 
     def exit_as_failure(status: int) -> NoReturn:
@@ -27,8 +34,7 @@ def watch_for_death() -> None:
             exit_at_once(status)
         caller = traceback.extract_stack(limit=2)[0]
         place = f"{caller.filename}:{caller.lineno}"
-        os.write(2, f"error: os._exit({status}) ended the process, at {place}\n".encode())
+        os.write(descriptor, f"error: os._exit({status}) ended the process, at {place}\n".encode())
         exit_at_once(1)
 
-    faulthandler.enable(file=2, all_threads=False)
-    os._exit = exit_as_failure
+    return exit_as_failure

@@ -1,8 +1,5 @@
 """A count on the terminal, while a command works through many calls."""
 
-import contextlib
-from collections.abc import Iterator
-
 from aifn.console.console import Console
 from aifn.console.terminal import as_text, redraw_line
 
@@ -14,18 +11,17 @@ class Progress:
         self._stream = console.terminal.err
         self._total = total
         self._count = 0
+        self._is_shown = self._stream.isatty()
 
-    @contextlib.contextmanager
-    def showing(self, label: str) -> Iterator[None]:
-        """Show the next one's label for the length of the block."""
+    def advance(self, label: str) -> None:
+        """Show the next one's label."""
         self._count += 1
-        total = f"/{self._total}" if self._count <= self._total else ""
-        self._draw(f"{self._count}{total} {as_text(' '.join(label.split()))[:60]}\r")
-        try:
-            yield
-        finally:
-            self._draw("")
-
-    def _draw(self, text: str) -> None:
-        if self._stream.isatty():
+        if self._is_shown:
+            total = f"/{self._total}" if self._count <= self._total else ""
+            text = f"{self._count}{total} {as_text(' '.join(label.split()))[:60]}\r"
             redraw_line(self._stream, text)
+
+    def erase(self) -> None:
+        """Clear the line."""
+        if self._is_shown:
+            redraw_line(self._stream, "")

@@ -9,7 +9,8 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 
 KILL_SECONDS = 0.9
 
@@ -31,13 +32,15 @@ class Signals:
         self.numbers = numbers
         self._undo = contextlib.ExitStack()
         self._handler: Callable[[int, object], None] = lambda *_: None
+        # Made now: under pytest, a fixture may forbid new sockets by the time of `open`.
+        self._alarms, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        for end in (self._alarms, self._bell):
+            weakref.finalize(self, end.close).atexit = False
 
     def open(self, handle: Callable[[int], None]) -> None:
         """Begin to call `handle` on the main thread, and to wake whoever is in `wait`."""
         self._handler = lambda number, _: handle(number)
-        self._alarms, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        self._undo.callback(self._bell.close)
         if threading.current_thread() is not threading.main_thread():
             return
         self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(self._bell.fileno()))
@@ -79,12 +82,6 @@ class Signals:
             for number in self.numbers:
                 faulthandler.register(number, shell.stdin, all_threads=False, chain=True)
                 self._undo.callback(faulthandler.unregister, number)
-
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        """Mark the life of the one thread that calls `wait`."""
-        with self._alarms:
-            yield
 
     def wait(self, until: float | None) -> bytes:
         """Give the numbers of the next signals, or a zero for a `ring` or when the time is up."""

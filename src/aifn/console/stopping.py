@@ -64,7 +64,11 @@ class _Watch:
 class Stopper:
     """Watches over a command. Enter it on the main thread."""
 
-    def __init__(self, give_up: GiveUp, signals: Signals | None = None) -> None:
+    def __init__(
+        self, give_up: GiveUp, signals: Signals | None = None, last_words: int = 2
+    ) -> None:
+        """`last_words` is the descriptor for the stack of a process that has to be ended."""
+        self._last_words = last_words
         self._command = self._current = _Watch(threading.current_thread(), give_up)
         self._signals = signals or Signals(*_WORDS)
         self._survives_ctrl_c = False
@@ -142,7 +146,7 @@ class Stopper:
         self._signals.set_alarm(timeout)
         if not self._survives_ctrl_c:
             extra = KILL_SECONDS if watch is self._command else _ATTEMPT_KILL_SECONDS
-            faulthandler.dump_traceback_later(timeout + extra, exit=True, file=2)
+            faulthandler.dump_traceback_later(timeout + extra, exit=True, file=self._last_words)
         self._signals.ring()
 
     def _disarm(self) -> None:
@@ -162,14 +166,13 @@ class Stopper:
             raise KeyboardInterrupt
 
     def _watch(self) -> None:
-        with self._signals.listening():
-            while self.failure or not self._is_finished:
-                dues = [due for due in (self._current.due, self._command.due) if due is not None]
-                for number in self._signals.wait(min(dues, default=None)):
-                    if not self._is_finished:
-                        self._notice(number)
-                for watch in dict.fromkeys([self._current, self._command]):
-                    self._escalate(watch)
+        while self.failure or not self._is_finished:
+            dues = [due for due in (self._current.due, self._command.due) if due is not None]
+            for number in self._signals.wait(min(dues, default=None)):
+                if not self._is_finished:
+                    self._notice(number)
+            for watch in dict.fromkeys([self._current, self._command]):
+                self._escalate(watch)
 
     def _escalate(self, watch: _Watch) -> None:
         due = watch.due

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from aifn.dialects.rules import Fault, Rule
 from aifn.dialects.walking import ROOT, walk
 from aifn.functions import json_text
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.base import AIFunctionDeclaration, Forwarding
 from aifn.functions.callable_function import CallableFunction
 from aifn.functions.json_validation import is_valid
+from aifn.functions.schema import without_secret_defaults
 from aifn.functions.shapes import JsonSchema, Shape
 from aifn.functions.wording import did_you_mean
 
@@ -53,6 +54,17 @@ def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Faul
             yield path, f"its default, {default}, would be refused if the model sent it"
 
 
+def _secret_defaults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    while isinstance(function, Forwarding):
+        function = function.inner
+    if isinstance(function, CallableFunction):
+        names, told = function.secret_defaults, "aifn leaves the default out of the schema"
+    else:
+        names, told = without_secret_defaults(function.json_schema)[1], "its own schema shows that"
+    for name in names:
+        yield f"{ROOT}.{name}", f"a model can see and set it, and its default is a secret; {told}"
+
+
 RULES = (
     Rule("invalid-schema", "error", "Correct it in the server.", _invalid_keywords),
     Rule(
@@ -61,4 +73,10 @@ RULES = (
     Rule("untyped", "warning", "Annotate the parameter.", _untyped),
     Rule("stray-documentation", "warning", "Correct the docstring.", _stray_documentation),
     Rule("bad-default", "warning", "Change the default, or widen the type.", _bad_defaults),
+    Rule(
+        "secret-default",
+        "warning",
+        "Hide the parameter with --bind or aifn.FromContext, or read the secret inside the tool.",
+        _secret_defaults,
+    ),
 )

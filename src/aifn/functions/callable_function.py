@@ -37,7 +37,7 @@ from aifn.functions.runtime.steps import (
     tied_to,
 )
 from aifn.functions.runtime.workers import pinned_to
-from aifn.functions.schema import apply_schema_options
+from aifn.functions.schema import apply_schema_options, without_secret_defaults
 from aifn.functions.shapes import JsonSchema
 from aifn.functions.sources import FromContext
 
@@ -76,7 +76,8 @@ class CallableFunction(AIFunction):
         binder = options.configure_parameter_binding
         self.plan = CallPlan(plan_binding(p, binder) for p in signature.parameters)
         self._converter = ArgumentConverter(signature, self.plan, self._serializer_options)
-        self.json_schema = apply_schema_options(self._converter.json_schema, self._schema_options)
+        public, self.secret_defaults = without_secret_defaults(self._converter.json_schema)
+        self.json_schema = apply_schema_options(public, self._schema_options)
         self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
 
     @cached_property
@@ -93,7 +94,8 @@ class CallableFunction(AIFunction):
         schema = self.result_type.json_schema
         if schema is None:
             return None
-        return apply_schema_options(schema, self._schema_options, is_type=True)
+        public, _ = without_secret_defaults(schema)
+        return apply_schema_options(public, self._schema_options, is_type=True)
 
     @cached_property
     def trusted_parameters(self) -> list[Parameter]:  # type: ignore[override]

@@ -17,6 +17,7 @@ from aifn.functions.inspection.annotations import Namespace
 from aifn.functions.inspection.signature import split_metadata, text_in
 from aifn.functions.options import SchemaOptions, SerializerOptions
 from aifn.functions.results.writer import any_to_json
+from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.shapes import JsonSchema, Shape
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
@@ -63,6 +64,27 @@ def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] 
         elif keyword in SUBSCHEMAS:
             result[keyword] = visit(value, keyword)
     return result
+
+
+def without_secret_defaults(schema: JsonSchema) -> tuple[JsonSchema, list[str]]:
+    """Return a schema without the defaults that are secret, and the names that had one."""
+    secrets, names = Secrets(), []
+
+    def drop(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
+        default = node.get("default")
+        if default is None or isinstance(default, bool):
+            return node
+        name = path[-1] if path[-2:-1] == ("properties",) else ""
+        if not isinstance(default, int | float):
+            secrets.catch_up()
+        is_choice = default in Shape([node], schema).choices  # The schema lists it anyway.
+        if is_choice or not (MASK in str(default) or secrets.holds_secret(default, name)):
+            return node
+        names.append(name)
+        return {keyword: value for keyword, value in node.items() if keyword != "default"}
+
+    public = map_subschemas(schema, drop)
+    return public if names else schema, names
 
 
 def apply_schema_options(

@@ -19,7 +19,8 @@ from aifn.functions.marker import inherited_options, recorded_options
 from aifn.functions.options import AIFunctionFactoryOptions, overlay
 from aifn.functions.parameters import Binder, chain_binders
 from aifn.functions.runtime.workers import Worker
-from aifn.functions.services import LayeredServices
+from aifn.functions.secrets import Secrets
+from aifn.functions.services import Lasting, LayeredServices
 from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
 from aifn.host import builtin, out_of_reach
@@ -29,7 +30,6 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import Plugin, Plugins, call_hook
 from aifn.host.rebinding import rebound
-from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
 from aifn.host.strategies import accountable, after, blamed, strategy
 from aifn.host.supplies import Supplies
@@ -45,10 +45,12 @@ class Builder:
         overrides: Overrides,
         worker: Callable[[], Worker],
         secrets: Secrets,
+        lasting: Lasting,
         per_call_instances: bool,
     ) -> None:
         self._per_call_instances = per_call_instances
-        self.supplies = Supplies(plugins, overrides, settings.context)
+        self._lasting = lasting
+        self.supplies = Supplies(plugins, overrides, lasting)
         self._secrets = secrets
         self._plugins = plugins
         self._overrides = overrides
@@ -64,7 +66,7 @@ class Builder:
         for name in settings.binders:
             binder = strategy("binder", name, self._plugins).function
             self._overrides.expect(getattr(binder, "parameters", ()), name)
-        made = self.supplies.lasting.made
+        made = self._lasting.made
         self._instances = {k: v for k, v in self._instances.items() if v.factory in made}
 
     def _marshaller(self, kind: str, name: str | None) -> Callable[..., Any] | None:
@@ -158,7 +160,7 @@ class Builder:
         if self._per_call_instances:
             return Constructed(Factory(owner, binder, dispose=True))
         # Made each time, so that the binders hear of the constructor's parameters each time.
-        made = Constructed(Factory(owner, binder, dispose=True), self.supplies.lasting)
+        made = Constructed(Factory(owner, binder, dispose=True), self._lasting)
         return self._instances.setdefault(owner, made)
 
     def _ready_made(self, function: AIFunction, services: LayeredServices) -> AIFunction:

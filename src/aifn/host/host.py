@@ -12,6 +12,8 @@ from aifn.functions.base import AIFunction
 from aifn.functions.errors import AifnError, BindingError
 from aifn.functions.runtime.steps import hand_over, run_on_worker
 from aifn.functions.runtime.workers import ThreadWorker, Worker, pinned_to
+from aifn.functions.secrets import Secrets
+from aifn.functions.services import Lasting
 from aifn.functions.wording import did_you_mean, join
 from aifn.host import builtin
 from aifn.host.building import Builder
@@ -23,7 +25,6 @@ from aifn.host.keeping import Keeper
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
 from aifn.host.revising import can_go_on
-from aifn.host.secrets import Secrets
 from aifn.host.settings import Override, Settings, check_plugin_tables
 from aifn.host.targets import Targets
 
@@ -64,17 +65,19 @@ class Host:
         self._current_worker = worker or self._start_worker()
         # Looked for before the project joins `sys.path`, where stale build metadata may lie.
         installed = installed_plugins()
-        self._importer = Importer(settings.root, settings.further_folders)
+        self._importer = Importer(settings.import_folders)
         self.plugins = Plugins(
             self._configured(installed), warn or logging.getLogger("aifn").warning
         )
         self.worker.call(self.plugins.start)
         self.targets = Targets(self.plugins, self._importer, self._keeper)
-        self._overrides = Overrides(settings.overrides, self._importer)
+        self._lasting = Lasting(settings.context)
+        shared = None if self._is_serving else self._lasting
+        self._overrides = Overrides(settings.overrides, self._importer, shared)
 
     @classmethod
     def load(cls, profile: str | None = None, **settings: Any) -> Self:
-        """Make a host from the nearest `pyproject.toml`, with these settings in place of flags."""
+        """Make a host from the nearest `[tool.aifn]`, with these settings in place of flags."""
         return cls(Settings.load(profile, **settings))
 
     def _configured(self, installed: list[Plugin]) -> list[Plugin]:
@@ -113,6 +116,7 @@ class Host:
             self._overrides,
             self._worker_for_call,
             self.secrets,
+            self._lasting,
             self._is_serving,
         )
 
@@ -163,13 +167,22 @@ class Host:
             raise TargetError(f"{target} holds tools, and a call takes one; choose {names}")
         return found.tools[0]
 
-    def installed_tools(self) -> list[Tool]:
-        """Find the tools of every namespace that works."""
+    def configured_namespaces(self) -> list[str]:
+        """List the targets of the namespaces that the settings define, such as MCP servers."""
+        namespaces = self.targets.namespaces()
+        for plugin in (p for p in self.plugins.all if p.state == "failed" and p.config):
+            raise LoadError(f"plugin {plugin} is configured, but {plugin.error}")
+        return [f"@{each.name}" for each in namespaces if each.kind == "namespace"]
+
+    def installed_tools(self, *, strictly: bool = False) -> list[Tool]:
+        """Find the tools of every namespace. One that fails is a warning, unless `strictly`."""
         tools = []
         for namespace in self.targets.namespaces():
             try:
                 tools += self.targets.tools_of(namespace)
             except LoadError as error:
+                if strictly:
+                    raise
                 self.plugins.tolerate(namespace, error)
         return tools
 
@@ -227,7 +240,7 @@ class Host:
 
     def revise(self, settings: Settings) -> bool:
         """Go on under other settings, unless what lasts would have been made otherwise by them."""
-        if not can_go_on(self.settings, settings, self._builder.supplies.lasting.made):
+        if not can_go_on(self.settings, settings, self._lasting.made):
             return False
         shared, values = self.settings.context, dict(settings.context)
         shared.clear()  # The services hold this very dictionary.
@@ -242,6 +255,10 @@ class Host:
         self.settings.context.update(context)
         self._builder.supplies.forget()
 
+    def forget_provided(self) -> None:
+        """Have the functions that are built from now on look each `provide` up again."""
+        self._overrides.forget_provided()
+
     async def aclose(self) -> None:
         """Close the lasting instances and services, except those that an abandoned call holds."""
         await self.__aexit__(None, None, None)
@@ -251,22 +268,17 @@ class Host:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            if self._has_lasting:
-                lasting = self._builder.supplies.lasting
-                steps = lasting.close(hand_over, error)
+            if self._lasting.made:
+                steps = self._lasting.close(hand_over, error)
                 with pinned_to(self.worker):
-                    await run_on_worker(steps, lasting.as_call(None, hand_over))
+                    await run_on_worker(steps, self._lasting.as_call(None, hand_over))
         finally:
             (self._keeper.close if self._owns_keeper else self._keeper.reset)()
 
     @property
     def is_open(self) -> bool:
         """Whether there is anything lasting to close."""
-        return self._has_lasting or bool(self._keeper)
-
-    @property
-    def _has_lasting(self) -> bool:
-        return "_builder" in vars(self) and bool(self._builder.supplies.lasting.made)
+        return bool(self._lasting.made or self._keeper)
 
 
 def unwrap(built: Built) -> HostedFunction:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.runtime.workers import Worker, pinned_to
+from aifn.functions.schema import without_secret_defaults
 from aifn.functions.services import LayeredServices
+from aifn.functions.shapes import JsonSchema
 from aifn.functions.wrappers import DelegatingAIFunction
 from aifn.host.settings import Settings
 
@@ -32,6 +35,11 @@ class HostedFunction(DelegatingAIFunction):
         self._settings = settings
         self._services = services
         self._worker = worker
+
+    @cached_property
+    def json_schema(self) -> JsonSchema:
+        """The schema, without any secret default that a server or a framework has put in it."""
+        return without_secret_defaults(self.inner.json_schema)[0]
 
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""

@@ -17,13 +17,11 @@ from aifn.host.user_code import loader_for
 
 
 class Importer:
-    """Imports as the project's own code would: its root, its `src/` and this folder come first."""
+    """Imports as the project's own code would: the current folder and the project's come first."""
 
-    def __init__(self, root: Path, further_folders: Iterable[Path] = ()) -> None:
-        folders = dict.fromkeys([Path.cwd(), root / "src", root, *further_folders])
-        self._folders = [folder for folder in folders if folder.is_dir()]
-        for folder in reversed(self._folders):
-            _put_on_path(folder)
+    def __init__(self, folders: Iterable[Path]) -> None:
+        self._folders = [f for f in dict.fromkeys([Path.cwd(), *folders]) if f.is_dir()]
+        put_on_path(self._folders)
 
     def load(self, reference: str) -> Any:
         """Give what `module`, `module:attr`, `file.py` or `file.py:attr` names."""
@@ -81,7 +79,7 @@ class Importer:
         module = file.parent if file.stem == "__init__" else file.with_suffix("")
         base = next(f for f in module.parents if not (f / "__init__.py").is_file())
         if base == module.parent or base not in self._folders:
-            _put_on_path(base, first=False)  # A script imports the files beside it.
+            put_on_path([base], first=False)  # A script imports the files beside it.
         for folder in (*sorted(self._folders, key=lambda f: -len(f.parts)), base):
             if module.is_relative_to(folder) and base.is_relative_to(folder):
                 parts = module.relative_to(folder).parts
@@ -140,9 +138,10 @@ def _existing_file(name: str) -> Path:
     raise TargetNotFoundError(f"there is no file {file}{hint}")
 
 
-def _put_on_path(folder: Path, *, first: bool = True) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0 if first else len(sys.path), str(folder))
+def put_on_path(folders: list[Path], *, first: bool = True) -> None:
+    """Add to `sys.path` those of the folders that exist and are not on it, in their order."""
+    if new := [str(f) for f in folders if str(f) not in sys.path and f.is_dir()]:
+        sys.path[:] = [*new, *sys.path] if first else [*sys.path, *new]
         importlib.invalidate_caches()
 
 

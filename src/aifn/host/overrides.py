@@ -15,15 +15,15 @@ from typing import Any
 from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.conversion.fields import keys_of
 from aifn.functions.conversion.trusted import Untyped
-from aifn.functions.errors import BindingError
+from aifn.functions.errors import AifnError, BindingError
 from aifn.functions.injection import Factory
 from aifn.functions.json_text import kind_of
 from aifn.functions.parameters import Parameter, ParameterBinding
 from aifn.functions.runtime.call import Call
-from aifn.functions.services import Services
+from aifn.functions.services import Lasting, Services
 from aifn.functions.sources import Source
 from aifn.functions.wording import did_you_mean, join
-from aifn.host.errors import ConfigurationError, TargetError
+from aifn.host.errors import ConfigurationError, LoadError, TargetError, summarize
 from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override
 
@@ -59,11 +59,32 @@ class _Provided(Source):
         return f"{self.override} ({value})" if isinstance(value, str) else str(self.override)
 
 
+class _ProvidedFactory(Factory):
+    """A factory that `provide` names. What it makes lasts as long as the host's instances do."""
+
+    def __init__(self, function: Any, override: Override, lasting: Lasting | None) -> None:
+        super().__init__(function)
+        self._override = override
+        self._lasting = lasting
+
+    async def make_once(self, call: Call) -> Any:
+        try:
+            return await super().make_once(self._lasting.lend_to(call) if self._lasting else call)
+        except AifnError:
+            raise
+        except Exception as error:  # A case must not take this for the exception that it expects.
+            raise LoadError(f"{self._override} failed: {summarize(error)}") from error
+
+
 class Overrides:
     """Answers for the parameters that were bound or provided, and knows what matched nothing."""
 
-    def __init__(self, overrides: list[Override], importer: Importer) -> None:
+    def __init__(
+        self, overrides: list[Override], importer: Importer, lasting: Lasting | None
+    ) -> None:
+        """Without `lasting`, a provided factory makes a new object for each call."""
         self._overrides = overrides
+        self._lasting = lasting
         self._importer = importer
         self._loaded: dict[Override, Any] = {}
         self._factories: dict[Override, Factory] = {}
@@ -81,6 +102,11 @@ class Overrides:
     def expect(self, names: Iterable[str], binder: str) -> None:
         """Count it as a fault if no parameter has one of these names."""
         self._expected += [Override("parameter", name, None, f"binder {binder}") for name in names]
+
+    def forget_provided(self) -> None:
+        """Look each `MODULE:ATTR` up again when it is next needed."""
+        self._loaded.clear()
+        self._factories.clear()
 
     def forget_matches(self) -> None:
         """Begin on another set of tools. Services are registered only once, so theirs stand."""
@@ -137,7 +163,7 @@ class Overrides:
         if not _is_factory(loaded) or _wants_callable(wanted):
             return loaded
         if override not in self._factories:
-            self._factories[override] = Factory(loaded)
+            self._factories[override] = _ProvidedFactory(loaded, override, self._lasting)
         return self._factories[override]
 
     def _load(self, override: Override) -> Any:

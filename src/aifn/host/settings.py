@@ -4,17 +4,15 @@ import dataclasses
 import datetime
 import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from aifn.functions import json_text
-from aifn.functions.errors import ArgumentError
 from aifn.functions.limits import Limits
 from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
+from aifn.host.project import as_table, project_files, read_settings
 
 LISTS = ("binder", "plugin", "disable", "message")
 TABLES = ("bind", "provide", "context", "option", "limit")
@@ -51,6 +49,9 @@ class Settings:
     """Everything that decides which functions a host builds, and how."""
 
     root: Path
+    """The folder of the nearest `pyproject.toml`."""
+    home: Path
+    """The folder of the one that has `[tool.aifn]`. In a monorepo, that may be above `root`."""
     further_folders: list[Path] = field(default_factory=list)
     """Where else the user's modules may be."""
     tools: list[str] = field(default_factory=list)
@@ -77,20 +78,27 @@ class Settings:
 
     @classmethod
     def load(cls, profile: str | None = None, **given: Any) -> "Settings":
-        """Read the nearest `pyproject.toml`, and lay the given settings over it."""
+        """Read the nearest `[tool.aifn]`, and lay the given settings over it."""
         here = Path.cwd()
-        file = nearest_configuration(here)
-        settings = cls(file.parent if file else here)
-        table = _read_table(file) if file else {}
-        profiles = _as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
+        files = project_files(here)
+        root = files[0].parent if files else here
+        file, table = read_settings(files, (*KEYS, "profile", "profiles")) or (root / "-", {})
+        settings = cls(root, file.parent)
+        profiles = as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
         default = table.pop("profile", None)
         settings.profile, settings.profiles = default if profile is None else profile, [*profiles]
         for label, values in _layers(table, profiles, settings.profile):
-            settings._apply(_Layer(values, label, settings.root))
+            settings._apply(_Layer(values, label, settings.home))
         flags = _Layer({k: v for k, v in given.items() if v is not None}, None, here)
         settings._apply(flags)
         settings.plugin_flags = flags.plugin_tables()
         return settings
+
+    @property
+    def import_folders(self) -> list[Path]:
+        """Where the user's modules may be, the weightiest first."""
+        roots = dict.fromkeys([self.root, self.home])
+        return [*(f for root in roots for f in (root / "src", root)), *self.further_folders]
 
     def overridden_by(self, setting: str) -> dict[str, Any]:
         """Give the values of `bind` or of `provide` that are in force, by key."""
@@ -112,35 +120,11 @@ class Settings:
         self.plugin_tables = _merged(self.plugin_tables, layer.plugin_tables())
 
 
-def nearest_configuration(folder: Path) -> Path | None:
-    """Find the `pyproject.toml` in a folder, or in the nearest one above it."""
-    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
-    return next(filter(Path.is_file, files), None)
-
-
 def _merged(under: Any, over: Any) -> Any:
     """Merge tables key by key at any depth, so that adding to one takes nothing away."""
     if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
         return over
     return {**under, **{key: _merged(under.get(key), value) for key, value in over.items()}}
-
-
-def _read_table(file: Path) -> dict[str, Any]:
-    try:
-        document = tomllib.loads(json_text.decode(file.read_bytes()), parse_float=_read_float)
-    except (OSError, ArgumentError, RecursionError, tomllib.TOMLDecodeError) as error:
-        raise ConfigurationError(f"cannot read {file}: {error}") from None
-    return _as_table(_as_table(document.get("tool", {}), "[tool]").get("aifn", {}), "[tool.aifn]")
-
-
-def _read_float(text: str) -> float:
-    return json_text.read_float(text.replace("_", "").removeprefix("+"))
-
-
-def _as_table(value: object, label: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ConfigurationError(f"{label} must be a table of names and values")
-    return dict(value)
 
 
 def _layers(
@@ -153,7 +137,7 @@ def _layers(
         hint = suggest_or_list(profile, list(profiles)) or "; pyproject.toml defines none"
         raise ConfigurationError(f"there is no profile {profile!r}{hint}")
     label = f"[tool.aifn.profiles.{profile}]"
-    yield label, _as_table(profiles[profile], label)
+    yield label, as_table(profiles[profile], label)
 
 
 class _Layer:

@@ -12,11 +12,11 @@ from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.options import ResultMarshaller
 from aifn.functions.parameters import Binder, Parameter, ParameterBinding
 from aifn.functions.runtime.call import Call
+from aifn.functions.secrets import Secrets
 from aifn.functions.sources import FromBinder, Source
 from aifn.functions.wording import join, suggest_or_list
 from aifn.host.errors import ConfigurationError, LoadError, summarize
 from aifn.host.plugins import Plugin, Plugins
-from aifn.host.secrets import Secrets
 
 HOOKS_BY_KIND = {
     "binder": "aifn_binders",

@@ -1,7 +1,7 @@
 """The services that each tool can be given."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -16,8 +16,8 @@ from aifn.host.plugins import Plugins, call_hook
 class Supplies:
     """Gathers services. In order: `--provide`, `--plugin`, the tool's own, installed plugins'."""
 
-    def __init__(self, plugins: Plugins, overrides: Overrides, context: Mapping[Any, Any]) -> None:
-        self.lasting = Lasting(context)
+    def __init__(self, plugins: Plugins, overrides: Overrides, lasting: Lasting) -> None:
+        self._lasting = lasting
         self._plugins = plugins
         self._overrides = overrides
         self._own: dict[Callable[..., Any], Services] = {}
@@ -38,13 +38,13 @@ class Supplies:
     def _gather(self, tool: Tool) -> LayeredServices:
         named, installed = self._of_plugins
         own = [self._of_holder(holder, hook) for holder, hook in _hooks_around(tool)]
-        real = LayeredServices([named, *own, installed], self.lasting)
+        real = LayeredServices([named, *own, installed], self._lasting)
         provided = self._new()
         self._overrides.replace_services(real.types, provided)
         return real.under(provided)
 
     def _new(self) -> Services:
-        return Services(_lasting=self.lasting, _binder=self._overrides.for_service)
+        return Services(_lasting=self._lasting, _binder=self._overrides.for_service)
 
     @cached_property
     def _of_plugins(self) -> tuple[Services, Services]:

@@ -5,10 +5,10 @@ from typing import Any
 
 from aifn.console.items import apply_items
 from aifn.console.preview import converted_arguments
-from aifn.console.secrecy import is_secret_name
 from aifn.functions import json_text
 from aifn.functions.base import AIFunction, shape_of
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.secrets import is_secret_name
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path, format_path, is_within
 from aifn.repl.arguments import as_item

@@ -4,7 +4,6 @@ from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.console.items import typed_pairs
-from aifn.console.preview import masked
 from aifn.functions import json_text
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.wording import suggest_or_list
@@ -108,6 +107,7 @@ def _show_pairs(session: Session, setting: str) -> None:
     settings = session.project.workspace.host.settings
     overrides = settings.overridden_by(setting)
     pairs = {"context": settings.context, "option": settings.options}.get(setting, overrides)
+    masked = session.console.secrets.masked
     lines = [f"{k} = {json_text.dumps(masked(any_to_json(v), k))}" for k, v in pairs.items()]
     session.console.terminal.note("\n".join(lines) or "nothing is set")
 

@@ -9,8 +9,8 @@ import platformdirs
 from prompt_toolkit.history import FileHistory
 
 from aifn.console.preview import injected
-from aifn.console.secrecy import is_credential_name, is_secret_name, looks_secret
 from aifn.functions.base import shape_of
+from aifn.functions.secrets import is_secret_name
 from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
 from aifn.repl.knowledge import SessionKnowledge
@@ -50,7 +50,7 @@ def _private_file() -> Path | None:
 
 def _is_harmless(entry: str, session: Session) -> bool:
     command = command_of(entry)
-    if _holds_trusted_value(entry, session) or looks_secret(entry):
+    if _holds_trusted_value(entry, session) or session.console.conceal(entry) != entry:
         return False
     if command and not command.makes_call:
         return not command.takes_secrets
@@ -62,7 +62,7 @@ def _is_harmless(entry: str, session: Session) -> bool:
         return bool(REFERENCE.fullmatch(entry))
     keys, hidden = _KEY.findall(entry), injected(function)
     shape = shape_of(function)
-    takes_secret = shape.holds_secret or any(map(is_credential_name, shape.properties))
+    takes_secret = shape.holds_secret or any(map(is_secret_name, shape.properties))
     is_secret = takes_secret and bool(split_name(entry)[1].strip())
     return not is_secret and not any(key in hidden or is_secret_name(key) for key in keys)
 
@@ -70,5 +70,5 @@ def _is_harmless(entry: str, session: Session) -> bool:
 def _holds_trusted_value(entry: str, session: Session) -> bool:
     settings = session.project.workspace.host.settings
     bound = (override.value for override in settings.overrides if override.setting == "bind")
-    values = map(str, (*bound, *settings.context.values(), *session.console.secrets.origins))
+    values = map(str, (*bound, *settings.context.values()))
     return any(len(value) >= _SHORTEST_TELLING_VALUE and value in entry for value in values)

@@ -16,6 +16,7 @@ from aifn.host import user_code
 from aifn.host.collecting import Tool
 from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
+from aifn.host.project import folders_up_from
 from aifn.host.settings import Settings
 from aifn.repl.swapping import swap_bodies
 from aifn.repl.workspace import ALL, Workspace
@@ -40,7 +41,7 @@ class Project:
     def _open(self, flags: Mapping[str, Any]) -> Workspace:
         os.chdir(self._console.folder)
         settings = Settings.load(**flags)
-        for folder in (settings.root, self._console.folder):  # A nearer one may yet be written.
+        for folder in folders_up_from(self._console.folder):  # A nearer one may yet be written.
             file = str(folder / "pyproject.toml")
             self._recorder.sources.setdefault(file, user_code.Source(user_code.read(file)))
         return Workspace(self._console, settings, self._targets)

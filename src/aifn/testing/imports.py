@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from aifn.host.importing import put_on_path
 from aifn.host.user_code import is_the_users
 
 
@@ -23,6 +24,8 @@ class ProjectImports:
             self._put_away[self._root] = list(sys.path), {n: sys.modules.pop(n) for n in names}
             sys.path[:], modules = self._put_away.pop(root, (self._path, {}))
             sys.modules.update(modules)
+        if self._root != root:
+            put_on_path([root / "src", root])
         self._root = root
 
     def forget(self) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,12 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.mismatches import NON_FINITE, mismatches
 from aifn.console.preview import converted_arguments
+from aifn.functions.callable_function import CallableFunction
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.inspection.signature import split_metadata
 from aifn.functions.json_validation import validator_for
+from aifn.functions.parameters import without_none
 from aifn.functions.results.writer import any_to_json
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import format_path
@@ -25,6 +29,11 @@ if TYPE_CHECKING:
 
 _MOST_PROBLEMS = 10
 _LONGEST_MESSAGE = 200
+_NOT_TEXT = (
+    r"[-+]?\d[\d.]*+(?:[eE][-+]?\d++|/\d++)?"  # A decimal, a fraction or an IP address.
+    r"|\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.Z+-]++)?|\d\d:\d\d[\d:.Z+-]*+|-?P(?=.*\d)[\d.YMWDTHS]++"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
 
 
 @dataclass
@@ -60,6 +69,20 @@ class Outcome:
         is_text = self.function.writes_text and isinstance(self.value, str)
         return Shape.of({"type": "string"} if is_text else self.function.return_json_schema or {})
 
+    @property
+    def is_text(self) -> bool:
+        """Whether a string result is real text, not the JSON form of a decimal, a date or so."""
+        leaf = self.function.find(CallableFunction)
+        declared = split_metadata(leaf.result_type.declared)[0] if leaf else None
+        is_declared = self.function.writes_text or without_none(declared) is str
+        return is_declared or reads_as_text(self.value, self.result_shape)
+
+
+def reads_as_text(value: str, shape: Shape) -> bool:
+    """Return whether a string is free text, to judge by its schema and by how it looks."""
+    is_choice = value in shape.choices
+    return not (is_choice or shape.is_binary or re.fullmatch(_NOT_TEXT, value))
+
 
 class Caller:
     """Calls functions, and holds their results to their return schemas."""
@@ -93,6 +116,7 @@ class Caller:
 
     def refusal_of(self, function: HostedFunction, arguments: dict[str, Any]) -> Outcome | None:
         """Give the outcome of a call whose arguments would be refused, without making it."""
+        self._console.secrets.note(arguments)
         try:
             converted_arguments(function, arguments)
         except ArgumentError as error:

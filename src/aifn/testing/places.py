@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from aifn.host.importing import split_reference
-from aifn.host.settings import Settings, nearest_configuration
+from aifn.host.project import project_files
+from aifn.host.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Place:
     def of(cls, file: Path, start: Path) -> Self:
         """Find a file's project. One that lies outside any belongs to where the user is."""
         beside = Path(os.path.normpath(start / file)).parent
-        configuration = nearest_configuration(beside) or nearest_configuration(start)
-        return cls(configuration.parent if configuration else start, beside, start)
+        files = project_files(beside) or project_files(start)
+        return cls(files[0].parent if files else start, beside, start)
 
     def settings(self, given: Mapping[str, Any]) -> Settings:
         """Load the project's settings. The current folder must be its root."""

@@ -2,33 +2,90 @@
 
 from __future__ import annotations
 
+import argparse
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Generator, Iterator
     from pathlib import Path
 
     from aifn import Host
+    from aifn.testing.pytest_support.session import CaseSession
+
+_SUFFIXES = (".aifn.yaml", ".aifn.yml")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("aifn", "aifn's case files")
+    group.addoption("--aifn-channel", help=argparse.SUPPRESS)  # Given by `aifn test`.
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "aifn(**settings): the settings of the aifn_host fixture")
+    config.pluginmanager.register(_CaseFinder(config))
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if not file_path.name.endswith((".aifn.yaml", ".aifn.yml")):
-        return None
-    from aifn.testing.pytest_items import CaseCollector
+class _CaseFinder:
+    """Collects case files, and starts a `CaseSession` when the first case runs."""
 
-    return CaseCollector.from_parent(parent, path=file_path)
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._session: CaseSession | None = None
+        self._only_cases_in: list[Path] = []
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+        if not file_path.name.endswith(_SUFFIXES) and not self._was_sent(file_path):
+            return None
+        from aifn.testing.pytest_support.items import CaseModule
+
+        return CaseModule.from_parent(parent, path=file_path)
+
+    def _was_sent(self, file: Path) -> bool:
+        """`aifn test FILE` runs a case file of any name."""
+        return bool(self._config.getoption("aifn_channel")) and str(file) in self._config.args
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, bool | None, object]:
+        """Run the cases in a folder such as `tests/build`, which pytest skips for its name."""
+        is_ignored, path = (yield), collection_path
+        if is_ignored and path.name in ("build", "dist") and self._has_cases_to_run(path):
+            self._only_cases_in.append(path)
+            return None
+        if any(path.is_relative_to(folder) for folder in self._only_cases_in) and path.is_file():
+            return is_ignored or not path.name.endswith(_SUFFIXES)
+        return is_ignored
+
+    def _has_cases_to_run(self, folder: Path) -> bool:
+        config = self._config
+        if config.getoption("ignore") or config.getoption("ignore_glob"):
+            return False
+        if not any(folder.rglob("*.aifn.y*ml")):
+            return False
+        from aifn.testing.discovery import holds_copies
+
+        return not holds_copies(folder)
+
+    def pytest_runtest_logstart(self, nodeid: str, location: tuple[str, int | None, str]) -> None:
+        config = self._config
+        is_case = location[0].endswith(_SUFFIXES) or config.getoption("aifn_channel")
+        if not is_case or hasattr(config, "workerinput"):  # xdist tells its main process too.
+            return
+        if self._session is None:
+            from aifn.testing.pytest_support.session import CaseSession
+
+            self._session = CaseSession(config)
+            config.pluginmanager.register(self._session)
+        self._session.start(nodeid, location)
 
 
 @pytest.fixture
 def aifn_host(request: pytest.FixtureRequest) -> Iterator[Host]:
     """An `aifn.Host` with new instances and services. Give it settings by `@pytest.mark.aifn`."""
-    from aifn.testing.pytest_host import host_for_test
+    from aifn.testing.pytest_support.host import host_for_test
 
-    marks = reversed([*request.node.iter_markers("aifn")])
+    marks = [*request.node.iter_markers("aifn")][::-1]
+    if any(mark.args for mark in marks):
+        pytest.fail("the aifn mark takes keywords only, as in aifn(profile='test')", pytrace=False)
     yield from host_for_test(request.path, {k: v for mark in marks for k, v in mark.kwargs.items()})

@@ -1,9 +1,11 @@
 """Where a server is, from `--mcp` or `[tool.aifn.mcp.NAME]`."""
 
 import itertools
+import json
 import os
 import re
 import shlex
+import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,8 +71,15 @@ def _as_table(name: str, text: str) -> dict[str, Any]:
 
 
 def _project_root() -> Path:
+    """Give the folder of the `pyproject.toml` that the server is configured in."""
     here = Path.cwd()
-    return next((f for f in (here, *here.parents) if (f / "pyproject.toml").is_file()), here)
+    files = (folder / "pyproject.toml" for folder in (here, *here.parents))
+    return next((f.parent for f in files if f.is_file() and _has_settings(f)), here)
+
+
+def _has_settings(file: Path) -> bool:
+    data = file.read_bytes()
+    return "aifn" in tomllib.loads(data.decode(json.detect_encoding(data))).get("tool", {})
 
 
 def _all_filled(table: dict[str, Any]) -> dict[str, str]:

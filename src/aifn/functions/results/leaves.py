@@ -18,9 +18,9 @@ import pydantic_core
 from pydantic import AnyUrl, Secret, SecretBytes, SecretStr
 
 from aifn.functions.results.place import Place
+from aifn.functions.secrets import MASK
 
 SECRETS = (SecretStr, SecretBytes, Secret)
-MASK = "**********"
 BINARY = (bytes, bytearray, memoryview)
 
 CLASSES_BY_NODE_TYPE: dict[str, tuple[type, ...]] = {

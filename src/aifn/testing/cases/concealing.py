@@ -6,13 +6,11 @@ import os
 import re
 from typing import Any
 
-from aifn.console.secrecy import is_credential_name, is_secret_name, looks_secret
 from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError
-from aifn.functions.results.leaves import MASK
+from aifn.functions.secrets import MASK, Secrets, is_secret_by_name, is_secret_name, named_parts
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path, did_you_mean, format_path
-from aifn.host.secrets import Secrets
 from aifn.testing.cases.rendering import Verbatim, from_environment
 from aifn.testing.cases.values import ANYTHING
 
@@ -30,53 +28,57 @@ class Concealer:
         self.ignored: list[str] = []
         """The places in a result where a secret had to be masked."""
         self._secrets = secrets
+        secrets.catch_up()
 
     def setting(self, name: str, value: Any, shape: Shape = ANYTHING) -> Any:
         """Give what to write for a bound value, or one in the context."""
         text = _as_text(value)
         holders = _variables_holding(text)
         is_exported = len(text) >= _SHORTEST_TO_RECOGNISE or any(_is_like(h, name) for h in holders)
-        is_secret = is_secret_name(name) and not isinstance(value, bool)
-        if (holders and is_exported) or is_secret or shape.holds_secret:
-            return self._variable(name, text)
-        inner = _structure_in(text) if isinstance(value, str) else value
-        is_whole = self._holds_secret(text) or _has_credential(inner)
-        return self._variable(name, text) if is_whole else value
+        is_secret = shape.holds_secret or self._holds_secret(value, name)
+        return self._variable(name, text) if (holders and is_exported) or is_secret else value
 
     def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
         """Give what to write for a call's arguments."""
         if value is None or value == "" or isinstance(value, bool):
             return value
-        if shape.is_secret or is_credential_name(name):
+        if shape.is_secret or is_secret_by_name(value, name) or self._has_secret_key(value):
             return self._variable(name, _as_text(value))
+        parts, shape = named_parts(value, name), shape.narrowed_to(value)
         if isinstance(value, dict):
-            shape = shape.narrowed_to(value)
-            return {k: self.arguments(item, _place_of(k, shape), k) for k, item in value.items()}
+            return {k: self.arguments(item, _place_of(k, shape), own) for k, item, own in parts}
         if isinstance(value, list):
-            return [self.arguments(item, shape.child(i), name) for i, item in enumerate(value)]
-        text = _as_text(value)
-        if shape.holds_secret or self._holds_secret(text) or _has_credential(_structure_in(text)):
-            return self._variable(name, text)
-        return value
+            return [self.arguments(item, shape.child(index), own) for index, item, own in parts]
+        is_secret = shape.holds_secret or self._holds_secret(value, name)
+        return self._variable(name, _as_text(value)) if is_secret else value
 
-    def result(self, value: Any, path: Path = ()) -> Any:
-        """Give what to write for a result."""
+    def result(self, value: Any, path: Path = (), name: str | None = None) -> Any:
+        """Give what to write for a result, or for the part of one at `path`."""
+        if name is None:
+            names = [step for step in path if isinstance(step, str)]
+            name = next(filter(is_secret_name, names), names[-1] if names else "")
+        parts = [(k, self.result(v, (*path, k), own)) for k, v, own in named_parts(value, name)]
         if isinstance(value, dict):
-            return {self._secrets.conceal(k): self.result(v, (*path, k)) for k, v in value.items()}
+            return {self._key(key): item for key, item in parts}
         if isinstance(value, list):
-            return [self.result(item, (*path, index)) for index, item in enumerate(value)]
+            return [item for _, item in parts]
         origin = self._secrets.origins.get(_as_text(value), "")
         if origin.startswith("$"):
             return from_environment(origin[1:])
-        is_named = any(isinstance(step, str) and is_credential_name(step) for step in path)
-        is_text = isinstance(value, str) and value not in ("", MASK)
-        if is_text and (is_named or self._holds_secret(value)):
+        if value != MASK and self._holds_secret(value, name):
             self.ignored.append(format_path(path))
             return MASK
         return value
 
-    def _holds_secret(self, text: str) -> bool:
-        return looks_secret(text) or self._secrets.conceal(text) != text
+    def _key(self, key: str) -> str:
+        return self._secrets.conceal(key) if self._secrets.is_secret(key) else key
+
+    def _has_secret_key(self, value: Any) -> bool:
+        return isinstance(value, dict) and any(map(self._secrets.is_secret, value))
+
+    def _holds_secret(self, value: Any, name: str) -> bool:
+        inner = _structure_in(value) if isinstance(value, str) else None
+        return any(self._secrets.holds_secret(each, name) for each in (value, inner))
 
     def _variable(self, name: str, text: str) -> Verbatim:
         holders = _variables_holding(text)
@@ -103,7 +105,7 @@ def _place_of(key: str, holder: Shape) -> Shape:
     """A key that has no place may be a secret's, misspelt."""
     shape = holder.child(key)
     is_near = did_you_mean(
-        key, (k for k in holder.properties if holder.child(k).is_secret or is_credential_name(k))
+        key, (k for k in holder.properties if holder.child(k).is_secret or is_secret_name(k))
     )
     return SECRET if not shape.alternatives and is_near else shape
 
@@ -121,9 +123,3 @@ def _structure_in(text: str) -> Any:
     with contextlib.suppress(ArgumentError):
         return json_text.parse(text) if text.lstrip()[:1] in ("{", "[") else None
     return None
-
-
-def _has_credential(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(is_credential_name(key) or _has_credential(v) for key, v in value.items())
-    return any(map(_has_credential, value)) if isinstance(value, list) else looks_secret(value)

@@ -1,55 +1,101 @@
 """Which tools, and which of their parameters, no case tries."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from aifn.functions.errors import AifnError
+from aifn.console.failures import Failure
+from aifn.functions.errors import AifnError, DefinitionError, Problem
+from aifn.functions.wording import join
 from aifn.host.collecting import Tool
+from aifn.host.errors import LoadError
 from aifn.testing.cases.hosts import Bench
 from aifn.testing.cases.model import Case
+from aifn.testing.cases.verdicts import ToolUse, Verdict
+from aifn.testing.discovery import discover
+
+
+class Survey:
+    """Lists the tools that count: the configured ones, and those beside one that has a case."""
+
+    def __init__(self, whole_files: set[Path]) -> None:
+        """`whole_files` are those of which every case is to be run."""
+        self._whole_files = whole_files
+        self._seen: set[tuple[Path, str]] = set()
+
+    def uses(self, case: Case, bench: Bench) -> Iterator[ToolUse]:
+        """Yield what a case calls, and the tools that count and have not been listed yet."""
+        if self._is_new(bench, ""):
+            yield from self._configured(bench)
+        for step in case.steps:
+            tool = bench.tool(step.tool)
+            holder = tool.target[: max(tool.target.rfind("."), tool.target.rfind(":"))]
+            if self._is_new(bench, holder):
+                with contextlib.suppress(AifnError):
+                    beside = bench.host.tools_of([holder])
+                    yield from (ToolUse(_identity(each), each.target) for each in beside)
+            parameters = [*bench.function(step.tool).json_schema.get("properties", ())]
+            given = [*((step.args and step.args.members) or ())]
+            yield ToolUse(_identity(tool), tool.target, parameters, given)
+
+    def _is_new(self, bench: Bench, holder: str) -> bool:
+        count = len(self._seen)
+        self._seen.add((bench.place.root, holder))
+        return len(self._seen) > count
+
+    def _configured(self, bench: Bench) -> Iterator[ToolUse]:
+        """Only a run of all of a project's cases starts every server and builds every tool."""
+        host = bench.host
+        targets = [*host.settings.tools]
+        if not targets and not host.settings.plugin_tables:
+            return
+        is_whole = self._whole_files.issuperset(discover([bench.place.root]).files)
+        for target in [*targets, *(host.configured_namespaces() if is_whole else ())]:
+            try:
+                tools = host.tools_of([target])
+            except AifnError as error:
+                yield ToolUse(target, target.removeprefix("@"), fault=str(error))
+                continue
+            for tool in tools:
+                built = host.build_one(tool).outcome if is_whole else None
+                fault = str(built) if isinstance(built, DefinitionError | LoadError) else ""
+                yield ToolUse(_identity(tool), tool.target, fault=fault)
+
+
+def _identity(tool: Tool) -> str:
+    """Know a tool under any of its targets, and after its module has been imported again."""
+    subject = getattr(tool.subject, "underlying", None) or tool.subject
+    owner = getattr(tool.owner, "__qualname__", "")
+    return f"{getattr(subject, '__module__', '')} {owner} {tool.name}"
 
 
 class Coverage:
-    """Counts among the configured tools, and those that stand beside a tool that has a case."""
+    """What the cases of a run have left untried."""
 
-    def __init__(self) -> None:
-        self._tools: dict[object, str] = {}
-        self._untried: dict[object, list[str]] = {}
-        self._given: dict[object, set[str]] = {}
-        self._holders: set[tuple[object, str]] = set()
+    def __init__(self, verdicts: Iterable[Verdict]) -> None:
+        uses = [use for verdict in verdicts for use in verdict.tools]
+        untried: dict[str, list[str]] = {}
+        targets: dict[str, str] = {}
+        for use in uses:
+            targets.setdefault(use.identity, use.target)
+            if use.parameters is not None:
+                names = untried.get(use.identity, use.parameters)
+                untried[use.identity] = [name for name in names if name not in (use.given or ())]
+        # A case that calls a tool may give it the fake without which it cannot be described.
+        faults = {use.identity: use for use in uses if use.fault and use.identity not in untried}
+        self.tools = [t for key, t in targets.items() if key not in untried and key not in faults]
+        self.parameters = {targets[key]: names for key, names in untried.items() if names}
+        self._faults = [Problem(use.target, use.fault) for use in faults.values()]
 
-    def note(self, case: Case, bench: Bench) -> None:
-        """Take note of a case that is about to run on this bench."""
-        for step in case.steps:
-            tool = bench.tool(step.tool)
-            shown = bench.function(step.tool).json_schema.get("properties", ())
-            self._untried.setdefault(key := _identity(tool), list(shown))
-            self._given.setdefault(key, set()).update((step.args and step.args.members) or ())
-            for each in self._beside(tool, bench):
-                self._tools.setdefault(_identity(each), each.target)
+    @property
+    def failures(self) -> list[Failure]:
+        """The failure of a run whose project has a tool or a server that is broken, if it has."""
+        message = "some configured tools could not be loaded or described, so nothing tests them"
+        return [Failure("check", message, self._faults)] if self._faults else []
 
-    def _beside(self, tool: Tool, bench: Bench) -> Iterator[Tool]:
-        cut = max(tool.target.rfind("."), tool.target.rfind(":"))
-        for holder in (tool.target[:cut], *bench.host.settings.tools):
-            if (bench.place.root, holder) not in self._holders:
-                self._holders.add((bench.place.root, holder))
-                with contextlib.suppress(AifnError):
-                    yield from bench.host.tools_of([holder])
-        yield tool
-
-    def untried_tools(self) -> list[str]:
-        """List the tools that no case calls."""
-        return [target for key, target in self._tools.items() if key not in self._given]
-
-    def untried_parameters(self) -> dict[str, list[str]]:
-        """List, for each of the others, the parameters that no case gives."""
-        lists = {
-            k: [n for n in names if n not in self._given[k]] for k, names in self._untried.items()
-        }
-        return {self._tools[key]: names for key, names in lists.items() if names}
-
-
-def _identity(tool: Tool) -> object:
-    """Know a tool under any of its targets, and after its module has been imported again."""
-    subject = getattr(tool.subject, "underlying", None) or tool.subject
-    return getattr(subject, "__module__", ""), getattr(tool.owner, "__qualname__", ""), tool.name
+    def lines(self) -> Iterator[str]:
+        """Say what is untried."""
+        if self.tools:
+            yield f"No case calls {join(self.tools, most=40)}."
+        for tool, names in self.parameters.items():
+            yield f"No case gives {tool} its {join(names)}."

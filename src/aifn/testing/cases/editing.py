@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from aifn.console.failures import Failure
 from aifn.console.output import write_whole
 from aifn.testing.cases import rendering
-from aifn.testing.cases.model import VERSION, CaseFile, read_case_file, shown
+from aifn.testing.cases.model import VERSION, CaseFile, read_case_file
 from aifn.testing.cases.nodes import MistakeError, Node
+from aifn.testing.discovery import shown
 
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _BLOCK_HEADER = re.compile(r"[|>][-+0-9]*")

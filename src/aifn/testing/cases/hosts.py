@@ -32,6 +32,16 @@ class Bench:
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, HostedFunction] = {}
 
+    def in_root(self) -> contextlib.AbstractContextManager[None]:
+        """Go to the project's root, from which targets and settings name their files."""
+        return contextlib.chdir(self.place.root)
+
+    def forget_tools(self) -> None:
+        """Find and build each tool again when it is next needed."""
+        self._tools.clear()
+        self._functions.clear()
+        self.host.forget_provided()
+
     def tool(self, target: str) -> Tool:
         """Find the one tool that a case names."""
         if target not in self._tools:
@@ -55,6 +65,8 @@ class Benches:
         self._imports = ProjectImports()
         self._places: dict[Path, Place] = {}
         self._benches: dict[object, Bench] = {}
+        self.rebuilds = False
+        """Whether each case finds and builds its tools anew."""
 
     @contextlib.contextmanager
     def for_case(self, case: Case, values: Values) -> Iterator[Bench]:
@@ -63,16 +75,24 @@ class Benches:
             self._worker, self._benches = self._console.stage.worker, {}
             forget_users_modules()
             self._imports.forget()
-        place = self._place_of(case.file)
-        self._imports.switch_to(place.root)
+        place = self.enter_project_of(case.file)
+        here = Path.cwd()
         with contextlib.chdir(place.root):
             own = _settings_of(case, values, place)
             bench = self._bench(place, _with_flags(own, self._console.flags, place))
             self._check(bench, case, own)
+        # A fixture that has moved to a scratch folder means the tool to write there.
+        with contextlib.chdir(place.root if here == self._console.folder else here):
             try:
                 yield bench
             finally:
                 self._close(bench.host)
+
+    def enter_project_of(self, file: Path) -> Place:
+        """Make a case file's project the one whose modules are imported."""
+        place = self._place_of(file)
+        self._imports.switch_to(place.root)
+        return place
 
     def _close(self, host: Host) -> None:
         if host.is_open and self._worker is self._console.stage.worker is host.worker:
@@ -92,6 +112,8 @@ class Benches:
         if len(self._benches) > _MOST_HOSTS:
             del self._benches[next(iter(self._benches))]
         bench.host.start_afresh(context)
+        if self.rebuilds:
+            bench.forget_tools()
         return bench
 
     def _check(self, bench: Bench, case: Case, own: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from aifn.console.items import EVERY, split_path
 from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, format_path
 from aifn.testing.cases.values import NUMBER
 
@@ -38,7 +39,7 @@ class Matcher:
     ignore: list[Pattern]
     tolerance: float | None
     is_subset: bool
-    conceal: Callable[[str], str]
+    secrets: Secrets
 
     def differences(self, expected: Any, actual: Any, path: Path = ()) -> Iterator[Problem]:
         """Yield each place where a result is not as expected."""
@@ -49,11 +50,15 @@ class Matcher:
         elif isinstance(expected, list) and isinstance(actual, list):
             compare = self._some_items if self.is_subset and expected else self._items
             yield from compare(expected, actual, path)
-        elif self.is_subset and not path and type(expected) is type(actual) is str:
-            if expected not in actual:
-                yield self._problem(path, f"{self._show(expected)} is not in {self._show(actual)}")
         elif not self._equal(expected, actual):
-            yield self._problem(path, self._contrast(expected, actual))
+            yield self._problem(path, self._contrast(expected, actual, path))
+
+    def part_of_text(self, part: str, actual: str, *, is_text: bool) -> Iterator[Problem]:
+        """Look for a part of a text. A decimal, a date or the like is compared whole."""
+        if not is_text:
+            yield from self.differences(part, actual)
+        elif part not in actual:
+            yield self._problem((), f"{self._show(part, ())} is not in {self._show(actual, ())}")
 
     def matches(self, expected: Any, actual: Any, path: Path) -> bool:
         """Say whether there is no difference."""
@@ -67,11 +72,15 @@ class Matcher:
         for key, value in expected.items():
             if key in actual:
                 yield from self.differences(value, actual[key], (*path, key))
-            elif not self.ignores((*path, key)):
-                yield self._problem((*path, key), f"missing; expected {self._show(value)}")
+            elif value == MASK or not self.ignores((*path, key)):
+                yield self._problem(
+                    (*path, key), f"missing; expected {self._show(value, (*path, key))}"
+                )
         for key in () if self.is_subset else actual:
             if key not in expected and not self.ignores((*path, key)):
-                yield self._problem((*path, key), f"not expected, but is {self._show(actual[key])}")
+                yield self._problem(
+                    (*path, key), f"not expected, but is {self._show(actual[key], (*path, key))}"
+                )
 
     def _items(self, expected: list[Any], actual: list[Any], path: Path) -> Iterator[Problem]:
         if len(expected) != len(actual):
@@ -97,7 +106,7 @@ class Matcher:
             others = (i for i in range(len(actual)) if i not in owners)
             found = ([*self.differences(expected[wanted], actual[i], (*path, i))] for i in others)
             nearest = min(found, key=len, default=[]) if isinstance(expected[wanted], dict) else []
-            yield self._problem(path, f"has no item like {self._show(expected[wanted])}")
+            yield self._problem(path, f"has no item like {self._show(expected[wanted], path)}")
             yield from nearest
 
     def _equal(self, expected: Any, actual: Any) -> bool:
@@ -112,18 +121,22 @@ class Matcher:
             return bool(expected == actual)
         return one == other or abs(one - other) <= Decimal(repr(self.tolerance or 0))
 
-    def _contrast(self, expected: Any, actual: Any) -> str:
+    def _contrast(self, expected: Any, actual: Any, path: Path) -> str:
         """Show two values, or for long texts the part where they begin to differ."""
         if isinstance(expected, str) and isinstance(actual, str):
-            texts = [self.conceal(expected), self.conceal(actual)]
+            texts = [self._masked(expected, path), self._masked(actual, path)]
             same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, *texts)))
             if same > _LONGEST_SHOWN // 2:
                 expected, actual = (f"…{text[same - 20 :]}" for text in texts)
-        return f"expected {self._show(expected)}, got {self._show(actual)}"
+        return f"expected {self._show(expected, path)}, got {self._show(actual, path)}"
 
-    def _show(self, value: Any) -> str:
-        plain = self.conceal(value) if isinstance(value, str) else value
-        text = self.conceal(json_text.dumps_as_written(plain))
+    def _masked(self, value: Any, path: Path) -> Any:
+        for name in [step for step in path if isinstance(step, str)] or [""]:
+            value = self.secrets.masked(value, name)
+        return value
+
+    def _show(self, value: Any, path: Path) -> str:
+        text = json_text.dumps_as_written(self._masked(value, path))
         return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
 
     def _problem(self, path: Path, message: str) -> Problem:

@@ -15,9 +15,9 @@ from aifn.testing.cases import nodes
 from aifn.testing.cases.matching import Pattern, read_pattern
 from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.values import NUMBER, typed_text
+from aifn.testing.discovery import shown
 
 VERSION = 1
-SUFFIXES = (".aifn.yaml", ".aifn.yml")
 EXPECTATIONS = ("returns", "contains", "refused", "raises")
 NAMES = ("profile", *host_settings.NAMES)
 LISTS = host_settings.LISTS
@@ -51,6 +51,8 @@ class Case:
     """Steps that share their settings and their state."""
 
     file: Path
+    text: str
+    """That of the whole file."""
     line: int
     name: str
     settings: dict[str, Node]
@@ -64,28 +66,24 @@ class CaseFile:
         self.path, self.data = path, data
         self.text, self._mark, self._encoding = nodes.decode(data)
         self.root = nodes.parse(self.text)
-        self.cases = [_case(path, node) for node in _case_nodes(self.root)]
+        self.cases = [_case(path, self.text, node) for node in _case_nodes(self.root)]
 
     def encoded(self, text: str) -> bytes:
         """Give other text in this file's encoding."""
         return (self._mark + text).encode(self._encoding)
 
 
-def read_case_file(path: Path, earlier: CaseFile | None = None) -> CaseFile:
+def read_case_file(
+    path: Path, earlier: CaseFile | None = None, *, must_exist: bool = False
+) -> CaseFile:
     """Read a file, or raise the `Failure` that names its mistake. Reuse an `earlier` reading."""
     try:
-        data = read_document(path) if path.exists() else b""
+        data = read_document(path) if must_exist or path.exists() else b""
         return earlier if earlier and earlier.data == data else CaseFile(path, data)
     except OSError as error:
         raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
     except MistakeError as error:
         raise Failure("configuration", f"{shown(path)}:{error.line}: {error.message}") from None
-
-
-def shown(path: Path) -> str:
-    """Write a path as briefly as it can be from here."""
-    here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def _case_nodes(root: Node | None) -> list[Node]:
@@ -150,7 +148,7 @@ def messages_of(node: Node) -> list[str]:
     return turns
 
 
-def _case(file: Path, node: Node) -> Case:
+def _case(file: Path, text: str, node: Node) -> Case:
     members = _members(node, "a case", _OF_CASE)
     settings = {key: value for key, value in members.items() if key in _SETTINGS}
     for key, value in settings.items():
@@ -162,7 +160,7 @@ def _case(file: Path, node: Node) -> Case:
             raise MistakeError(value.line, f"{key} must be a mapping of names to values")
     steps = _steps(members) if "steps" in members else [_step(node, members)]
     name = text_of(members["name"], "name") if "name" in members else steps[-1].tool
-    return Case(file, node.line, name, settings, steps)
+    return Case(file, text, node.line, name, settings, steps)
 
 
 def _steps(case: dict[str, Node]) -> list[Step]:

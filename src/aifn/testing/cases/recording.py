@@ -51,6 +51,7 @@ class _Recording(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         outcome = Outcome(self._hosted, copy.deepcopy(dict(arguments or {})))
+        self._console.secrets.note(arguments)
         try:
             result = await super().invoke(arguments, cancellation=cancellation)
         except (Exception, SystemExit) as error:

@@ -1,78 +1,48 @@
-"""A run's verdicts, for people and for other programs."""
+"""A run's verdicts as text for people, and as JSON."""
 
-import re
 import textwrap
-from typing import Any
-from xml.etree import ElementTree
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, get_args
 
 from aifn.console.failures import Failure
-from aifn.console.terminal import as_text
-from aifn.testing.cases.model import shown
-from aifn.testing.cases.running import Verdict
-
-_NOT_XML = re.compile("[\ufffe\uffff]")
-
-
-def place_of(verdict: Verdict) -> str:
-    """Give the file and line at which a case failed, or else begins."""
-    return f"{shown(verdict.case.file)}:{verdict.line if verdict.failure else verdict.case.line}"
+from aifn.testing.cases.verdicts import Status, Verdict
+from aifn.testing.discovery import shown
 
 
 def explanation(failure: Failure) -> str:
-    """Say all that there is to say about a failure."""
+    """Return a failure's traceback and its message."""
     is_told = failure.trace.endswith(failure.text)  # A traceback ends with the exception.
     return "\n".join(filter(None, [failure.trace, "" if is_told else failure.text]))
 
 
-def for_people(verdict: Verdict, failure: Failure) -> str:
-    """Write a failed case."""
-    details = textwrap.indent(explanation(failure), "  ")
-    return as_text(f"FAILED {place_of(verdict)} {verdict.case.name}\n{details}\n\n")
+def for_people(verdict: Verdict) -> str:
+    """Write a case's status, place and name, and under them why it failed or was updated."""
+    heading = f"{verdict.status.upper()} {verdict.location} {verdict.name}"
+    if verdict.failure:
+        return f"{heading}\n{textwrap.indent(explanation(verdict.failure), '  ')}\n\n"
+    reasons = verdict.update.reasons if verdict.update else filter(None, [verdict.reason])
+    return "\n".join([heading, *(textwrap.indent(each, "  ") for each in reasons)])
 
 
 def as_json(verdict: Verdict) -> dict[str, Any]:
-    """Give a case's row of `--json`."""
+    """Return a case's row of `--json`."""
     return {
-        "name": verdict.case.name,
-        "file": shown(verdict.case.file),
-        "line": verdict.case.line,
-        "status": status_of(verdict),
+        "name": verdict.name,
+        "file": shown(verdict.file),
+        "line": verdict.line,
+        "status": verdict.status,
         "seconds": round(verdict.seconds, 6),
         "error": verdict.failure.to_json() if verdict.failure else None,
     }
 
 
-def status_of(verdict: Verdict) -> str:
-    """Give `passed`, `failed` or `updated`."""
-    return "failed" if verdict.failure else "updated" if verdict.differing else "passed"
+def counts(verdicts: Iterable[Verdict]) -> dict[str, int]:
+    """Count the verdicts of each status."""
+    counted = Counter(verdict.status for verdict in verdicts)
+    return {status: counted[status] for status in get_args(Status)}
 
 
-def as_junit(verdicts: list[Verdict], errors: list[Failure]) -> bytes:
-    """Write the XML that CI servers read. An error is a fault outside any case."""
-    root = ElementTree.Element("testsuites")
-    failures, seconds = sum(bool(v.failure) for v in verdicts), sum(v.seconds for v in verdicts)
-    counts = {"tests": len(verdicts) + len(errors), "failures": failures, "errors": len(errors)}
-    suite = _element(root, "testsuite", name="aifn", time=f"{seconds:.3f}", **counts)
-    for verdict in verdicts:
-        file, time = shown(verdict.case.file), f"{verdict.seconds:.3f}"
-        place = {"classname": file, "file": file, "line": verdict.case.line}
-        case = _element(suite, "testcase", name=verdict.case.name, time=time, **place)
-        if verdict.failure:
-            _add_failure(case, "failure", verdict.failure)
-    for error in errors:
-        _add_failure(_element(suite, "testcase", name=error.kind, classname="aifn"), "error", error)
-    data: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-    return data
-
-
-def _add_failure(case: ElementTree.Element, tag: str, failure: Failure) -> None:
-    element = _element(case, tag, message=failure.message, type=failure.kind)
-    element.text = _legal(explanation(failure))
-
-
-def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-    return ElementTree.SubElement(parent, tag, {k: _legal(str(v)) for k, v in attributes.items()})
-
-
-def _legal(text: str) -> str:
-    return _NOT_XML.sub("\ufffd", as_text(text))
+def tally(verdicts: Iterable[Verdict]) -> str:
+    """Write a line such as `1 failed, 3 passed`."""
+    return ", ".join(f"{count} {status}" for status, count in counts(verdicts).items() if count)

@@ -11,28 +11,32 @@ from typing import Any
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.output import make_way_for
+from aifn.console.output import CASE_SUFFIXES, make_way_for
 from aifn.console.preview import injected
-from aifn.console.secrecy import looks_secret
 from aifn.functions.base import shape_of
-from aifn.functions.errors import ToolError
-from aifn.functions.results.leaves import MASK, SECRETS
+from aifn.functions.results.leaves import SECRETS
 from aifn.functions.results.writer import any_to_json
+from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.shapes import Shape
 from aifn.functions.wording import join
-from aifn.host.errors import summarize
 from aifn.host.hosted import HostedFunction
-from aifn.host.secrets import Secrets
 from aifn.host.settings import Settings
 from aifn.testing.cases import editing, rendering
 from aifn.testing.cases.concealing import SECRET, Concealer
-from aifn.testing.cases.model import SUFFIXES, CaseFile, read_case_file, shown
+from aifn.testing.cases.expectations import message_of
+from aifn.testing.cases.model import CaseFile, read_case_file
 from aifn.testing.cases.nodes import MistakeError
 from aifn.testing.cases.values import ANYTHING, NUMBER
+from aifn.testing.discovery import shown
 from aifn.testing.outcomes import Outcome
 from aifn.testing.places import Place
 
 _LONGEST_NAME = 70
+_VOLATILE = (
+    r"0x[0-9a-f]{6,}|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:[\d:.Z+-]++|\S*[/\\](?:tmp|Temp)\b\S*"
+)
+"""What differs in an exception's message from run to run: an address, an id, a time, a folder."""
 
 
 class Saver:
@@ -78,12 +82,15 @@ class Saver:
         name: str | None,
         timeout: float | None,
         *,
-        is_made_up: bool = False,
+        is_finding: bool = False,
     ) -> None:
-        """Add one case, with a step for each outcome, and say what the user has yet to do."""
+        """Add one case, with a step for each outcome, and say what the user has yet to do.
+
+        A finding of the fuzzer is a fault, so it is saved with no expectation, and fails.
+        """
         concealer = Concealer(self._console.secrets)
         in_force = self._in_force(settings, outcomes, concealer)
-        steps = [self._step(outcome, concealer, is_made_up) for outcome in outcomes]
+        steps = [self._step(outcome, concealer, is_finding) for outcome in outcomes]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
         rest = in_force | ({"timeout": rendering.Verbatim(f"{timeout:.12g}")} if timeout else {})
@@ -105,14 +112,16 @@ class Saver:
             raise Failure("output", f"this call was not saved, since {fault}") from None
         return editing.appended(file, case)
 
-    def _step(self, outcome: Outcome, concealer: Concealer, is_made_up: bool) -> dict[str, Any]:
+    def _step(self, outcome: Outcome, concealer: Concealer, is_finding: bool) -> dict[str, Any]:
         shape = shape_of(outcome.function)
         step: dict[str, Any] = {"tool": self._place.portable(outcome.function.target)}
         if outcome.arguments:
             given = (
-                outcome.arguments if is_made_up else concealer.arguments(outcome.arguments, shape)
+                outcome.arguments if is_finding else concealer.arguments(outcome.arguments, shape)
             )
             step["args"] = rendering.settled(given, shape)
+        if is_finding:
+            return step
         concealer.ignored.clear()
         step |= expectation_of(outcome, concealer, self._console.secrets)
         if concealer.ignored:
@@ -169,8 +178,8 @@ class Saver:
         if concealer.unset:
             names = join(concealer.unset, "and")
             yield f"secrets are never saved; the case fails until you set {names}"
-        if not self._path.name.endswith(SUFFIXES):
-            yield f"only files called *{SUFFIXES[0]} are found without being named"
+        if not self._path.name.endswith(CASE_SUFFIXES):
+            yield f"only files called *{CASE_SUFFIXES[0]} are found without being named"
 
 
 def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> dict[str, Any]:
@@ -179,22 +188,21 @@ def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> 
     if failure is None or outcome.breaks_schema:
         value = concealer.result(outcome.value)
         if "" in concealer.ignored:  # It is one piece of text, of which only a part can be kept.
-            return {"contains": _longest_harmless_part(outcome.value, secrets)}
+            part = _longest_harmless_part(str(outcome.value), secrets)
+            return {"contains": part} if part.strip() else {}
         return {"returns": rendering.settled(value, outcome.result_shape)}
     if failure.kind == "arguments":
         paths = list(dict.fromkeys(problem.path for problem in failure.problems))
         return {"refused": paths if len(paths) > 1 else paths[0]}
-    if failure.kind == "tool":  # Another exception's text is apt to differ from run to run.
-        is_told = isinstance(failure.culprit, ToolError)
-        text = f": {summarize(failure.culprit)}" if failure.culprit and is_told else ""
-        is_safe = secrets.conceal(text) == text and not looks_secret(text)
-        return {"raises": type(failure.culprit).__name__ + text * is_safe}
+    if failure.kind == "tool" and failure.culprit:
+        message = _longest_harmless_part(message_of(failure.culprit), secrets)
+        stable = max(re.split(_VOLATILE, message), key=len).strip()
+        return {"raises": f"{type(failure.culprit).__name__}: {stable}".removesuffix(": ")}
     return {}
 
 
 def _longest_harmless_part(text: str, secrets: Secrets) -> str:
-    parts = re.split(rf"{re.escape(MASK)}|\n", secrets.conceal(text))
-    return max((part for part in parts if not looks_secret(part)), key=len, default="")
+    return max(re.split(rf"{re.escape(MASK)}|\n", secrets.conceal(text)), key=len)
 
 
 def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:

@@ -1,30 +1,43 @@
-"""Rewriting expectations to fit what happened."""
+"""`--update`: rewriting expectations to fit what happened."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from aifn.console.failures import Failure
 from aifn.console.items import split_path
+from aifn.functions.secrets import Secrets
 from aifn.functions.wording import join
-from aifn.host.secrets import Secrets
 from aifn.testing.cases.concealing import Concealer
 from aifn.testing.cases.editing import Edit, edited, rewrite
-from aifn.testing.cases.model import CaseFile, Step
+from aifn.testing.cases.expectations import ExpectedException, unknown_keys
+from aifn.testing.cases.matching import Matcher
+from aifn.testing.cases.model import CaseFile, Step, text_of
 from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.patching import Patcher
-from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.saving import expectation_of
+from aifn.testing.cases.values import Values
+from aifn.testing.cases.verdicts import Update, Verdict
 from aifn.testing.outcomes import Outcome
 
 
 def can_update(step: Step, outcome: Outcome) -> bool:
-    """Say whether a step may be made to expect this. A success is never turned into a failure."""
-    if step.node.is_shared or (step.expects and step.expects not in step.node.keys):
+    """Return whether a step may be made to expect this outcome.
+
+    The kind of outcome never changes, nor does an exception's type: such a difference is a change
+    of behaviour, and a person must write it down.
+    """
+    node, failure = step.expected, outcome.failure
+    if step.node.is_shared or (node and (step.expects not in step.node.keys or _is_shared(node))):
         return False
-    if step.expected and _is_shared(step.expected):
-        return False
-    if outcome.failure is None:
-        return step.expects != "contains" or bool(_still_there(step.expected, outcome.value))
-    return step.expects == {"arguments": "refused", "tool": "raises"}.get(outcome.failure.kind, "")
+    if node and step.expects == "raises":
+        expected = ExpectedException.read(text_of(node, "raises"))
+        return failure is not None and expected.type_name == type(failure.culprit).__name__
+    if step.expects == "refused":  # An unknown key means that a parameter was renamed.
+        return outcome.is_refused and not unknown_keys(outcome)
+    return failure is None and (step.expects != "contains" or _still_there(node, outcome.value))
 
 
 def _is_shared(node: Node) -> bool:
@@ -34,36 +47,16 @@ def _is_shared(node: Node) -> bool:
 
 def _still_there(expected: Node | None, value: Any) -> bool:
     """A subset can be brought up to date only key by key, and must not be left with none."""
-    return bool(
-        expected
-        and expected.members
-        and isinstance(value, dict)
-        and expected.members.keys() & value
-    )
+    members = expected.members if expected else None
+    return bool(members and isinstance(value, dict) and members.keys() & value)
 
 
-def update(
-    file: CaseFile, steps: list[tuple[Step, Outcome]], runner: CaseRunner, secrets: Secrets
-) -> None:
-    """Write the outcomes into the file, unless it has been edited since it was run."""
-
-    def plan(now: CaseFile) -> list[Edit]:
-        if not now.text.startswith(file.text):  # Cases that were saved meanwhile move nothing.
-            raise MistakeError(1, "it changed while its cases ran")
-        edits = [
-            e for step, outcome in steps for e in _edits(step, outcome, now.text, runner, secrets)
-        ]
-        CaseFile(file.path, now.encoded(edited(now.text, edits)))  # It must still be readable.
-        return edits
-
-    rewrite(file.path, plan, file)
-
-
-def _edits(
-    step: Step, outcome: Outcome, text: str, runner: CaseRunner, secrets: Secrets
+def edits_for(
+    step: Step, outcome: Outcome, text: str, matcher: Matcher, values: Values, secrets: Secrets
 ) -> Iterator[Edit]:
+    """Plan the edits to a file's text that make a step expect this outcome."""
     concealer = Concealer(secrets)
-    patcher = Patcher(text, runner.matcher(step), runner.values, concealer)
+    patcher = Patcher(text, matcher, values, concealer)
     if step.expected and step.expects in ("returns", "contains"):
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
@@ -72,6 +65,57 @@ def _edits(
             yield from patcher.replace(step.node, step.expects, key, value)
         else:
             yield patcher.add(step.node, {key: value})
-    if any(not runner.matcher(step).ignores(split_path(path)[0]) for path in concealer.ignored):
+    if any(not matcher.ignores(split_path(path)[0]) for path in concealer.ignored):
         hint = f"add {join(concealer.ignored, 'and') or 'the result'} to ignore, or use contains"
-        raise MistakeError(1, f"the result on line {step.node.line} holds a secret; {hint}")
+        raise MistakeError(step.node.line, f"the result holds a secret; {hint}")
+
+
+def update_of(text: str, edits: list[Edit], reasons: list[str]) -> Update:
+    """Tie edits to the text that they were planned on."""
+    return Update(edits, reasons, len(text), _digest(text))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def write_updates(verdicts: list[Verdict]) -> list[Verdict]:
+    """Make the edits that these verdicts plan. Return those that have failed since they cannot."""
+    planned = [verdict for verdict in verdicts if verdict.update]
+    by_file: dict[Path, list[Verdict]] = defaultdict(list)
+    for verdict in _agreed(planned, verdicts):
+        by_file[verdict.file].append(verdict)
+    for file, changed in by_file.items():
+        try:
+            _write(file, [verdict.update for verdict in changed if verdict.update])
+        except Failure as failure:
+            for verdict in changed:
+                verdict.fail(failure)
+    return [verdict for verdict in planned if verdict.failure]
+
+
+def _agreed(planned: list[Verdict], verdicts: list[Verdict]) -> Iterator[Verdict]:
+    """A case that runs several times has one text, so all its runs must want the same edits."""
+    wishes: dict[object, set[object]] = defaultdict(set)
+    for each in (each for each in verdicts if each.status != "skipped"):
+        wishes[each.file, each.line].add(each.update and tuple(each.update.edits))
+    for verdict in planned:
+        if len(wishes[verdict.file, verdict.line]) == 1:
+            yield verdict
+        else:
+            reasons = "\n".join(verdict.update.reasons if verdict.update else ())
+            verdict.fail(Failure("check", f"not updated, since the case's runs differ\n{reasons}"))
+
+
+def _write(path: Path, updates: list[Update]) -> None:
+    def plan(now: CaseFile) -> list[Edit]:
+        # Cases that were saved meanwhile come after the others, and move nothing.
+        for length, digest in {(each.length, each.digest) for each in updates}:
+            if _digest(now.text[:length]) != digest:
+                raise MistakeError(1, "it changed while its cases ran")
+        distinct = dict.fromkeys(tuple(update.edits) for update in updates)
+        edits = [edit for group in distinct for edit in group]
+        CaseFile(path, now.encoded(edited(now.text, edits)))  # It must still be readable.
+        return edits
+
+    rewrite(path, plan, None)

@@ -9,8 +9,8 @@ from aifn.functions import json_text
 from aifn.functions.conversion.repair import read_text
 from aifn.functions.conversion.trusted import Untyped
 from aifn.functions.errors import ArgumentError
+from aifn.functions.secrets import Secrets
 from aifn.functions.shapes import Shape
-from aifn.host.secrets import Secrets
 from aifn.testing.cases.nodes import MistakeError, Node
 
 ANYTHING = Shape.of({})

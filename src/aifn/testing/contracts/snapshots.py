@@ -9,9 +9,9 @@ from typing import Any
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.reading import read_document
-from aifn.console.secrecy import looks_secret
 from aifn.functions import json_text
 from aifn.functions.errors import AifnError, ArgumentError
+from aifn.functions.schema import without_secret_defaults
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
 from aifn.host.settings import KEYS
@@ -59,7 +59,7 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
 
 
 def _harmless(flag: str, values: dict[str, str], console: Console) -> dict[str, str]:
-    kept = {k: v for k, v in values.items() if console.conceal(v) == v and not looks_secret(v)}
+    kept = {k: v for k, v in values.items() if console.conceal(v) == v}
     for key in values.keys() - kept.keys():
         console.warn(f"--{flag} {key} holds a secret and is not kept; give it to aifn diff too")
     return kept
@@ -116,9 +116,17 @@ def changes_since(console: Console, file: Path) -> list[Change]:
     with contextlib.chdir(place.root):
         host = console.new_host(place.settings(given))
         today, faults = _terms_today(host, [*map(place.found, snapshot["targets"])], flags, console)
-    old = {target: terms for target, terms in snapshot["tools"].items() if target not in faults}
+    old = {t: _public(terms) for t, terms in snapshot["tools"].items() if t not in faults}
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
     return broken + changes_between(old, json.loads(json_text.dumps(today)))
+
+
+def _public(terms: Terms) -> Terms:
+    """Take out the secret defaults that an earlier release kept, so that no change shows them."""
+    schemas = (key for key in ("parameters", "returns") if terms[key])
+    with contextlib.suppress(AttributeError, TypeError):  # It is malformed, and will be told so.
+        return terms | {key: without_secret_defaults(terms[key])[0] for key in schemas}
+    return terms
 
 
 def _terms_today(

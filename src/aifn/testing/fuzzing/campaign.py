@@ -43,7 +43,9 @@ class Campaign:
         self._target = target
         self._bounds = bounds
         self._caller = Caller(console)
+        self._undescribed: list[Problem] = []
         self._load()
+        console.secrets.catch_up()
 
     def _load(self) -> None:
         with self._console.at_home():
@@ -54,10 +56,13 @@ class Campaign:
 
     def choose(self, yes: bool) -> list[str]:
         """Give the tools that may be called: the read-only ones, or one that the user agrees to."""
-        built = self._built.values()
-        functions = [
-            unwrap(b) for b in built if self._is_single or not isinstance(b.outcome, AifnError)
+        outcomes = {target: built.outcome for target, built in self._built.items()}
+        functions = [each for each in outcomes.values() if not isinstance(each, AifnError)]
+        self._undescribed = [
+            Problem(target, str(each)) for target, each in outcomes.items() if each not in functions
         ]
+        if not functions:
+            unwrap(next(iter(self._built.values())))
         safe = [f.target for f in functions if f.read_only and not f.requires_approval]
         if self._is_single and not safe:
             self._confirm(functions[0], yes)
@@ -65,7 +70,7 @@ class Campaign:
         hint = "mark them @aifn.tool(read_only=True), or name one and confirm"
         if not safe:
             raise Failure("approval", f"no tool of {self._target} is marked read-only; {hint}")
-        if skipped := [target for target in self._built if target not in safe]:
+        if skipped := [each.target for each in functions if each.target not in safe]:
             self._console.terminal.note(
                 f"left out, as not known to be harmless: {join(skipped, 'and')}"
             )
@@ -87,12 +92,16 @@ class Campaign:
             report = self._fuzz(target)
             rows.append(self._row(target, report))
             problems += [Problem(target, each["error"]["message"]) for each in rows[-1]["findings"]]
-            problems += [Problem(target, "no call reached it")] * (not report.reached)
+            if reason := _why_untested(target, report):
+                problems.append(Problem(target, reason))
             self._show(target, report)
             if saver and report.findings:
                 self._console.stage.run(functools.partial(self._save, report, saver))
         failures = [Failure("check", "fuzzing found faults", problems)] * bool(problems)
-        return self._console.conclude(rows, failures * self._console.as_json) or bool(problems)
+        failures *= self._console.as_json  # A person has been shown each already.
+        if self._undescribed:
+            failures.append(Failure("check", "some tools cannot be described", self._undescribed))
+        return self._console.conclude(rows, failures) or bool(problems)
 
     def _fuzz(self, target: str) -> Report:
         bounds = self._bounds
@@ -100,10 +109,12 @@ class Campaign:
         with _last_words() as say:
 
             def call(arguments: dict[str, Any]) -> Outcome:
-                command = command_for(target, arguments, self._console.flags)
+                command = command_for(target, arguments, self._console.flags, self._console.secrets)
                 say(f"The process ended in this call: {command}")
-                with progress.showing(target):
-                    return self._call(target, arguments)
+                progress.advance(target)
+                outcome = self._call(target, arguments)
+                progress.erase()
+                return outcome
 
             return search(
                 unwrap(self._built[target]).json_schema, call, bounds.examples, bounds.seed
@@ -130,7 +141,7 @@ class Campaign:
             **self._console.flags,
             **({"timeout": f"{self._bounds.timeout:g}"} if outcome.has_hung else {}),
         }
-        return command_for(outcome.function.target, outcome.arguments, flags)
+        return command_for(outcome.function.target, outcome.arguments, flags, self._console.secrets)
 
     def _row(self, target: str, report: Report) -> dict[str, Any]:
         findings = [
@@ -143,6 +154,7 @@ class Campaign:
             "calls": report.calls,
             "reached": report.reached,
             "declined": report.declined,
+            "succeeded": report.succeeded,
             "findings": findings,
         }
 
@@ -151,8 +163,8 @@ class Campaign:
         declined = f"{report.declined} raised ToolError; " * bool(report.declined)
         found = declined + counted(count, "finding")
         lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
-        if not report.reached:
-            lines.append(textwrap.indent(f"Nothing was tested, since {report.obstacle}", "  "))
+        if reason := _why_untested(target, report):
+            lines.append(textwrap.indent(f"Nothing was tested, since {reason}", "  "))
         for outcome in report.findings.values():
             details = textwrap.indent(explanation(outcome.failure), "  ") if outcome.failure else ""
             lines += ["", details, f"  {self._command(outcome)}"]
@@ -162,9 +174,24 @@ class Campaign:
     def _save(self, report: Report, saver: Saver) -> None:
         for outcome in report.findings.values():
             timeout = self._bounds.timeout if outcome.has_hung else None
-            saver.save([outcome], self._host.settings, None, timeout, is_made_up=True)
-        hint = "once the tool is mended, aifn test --update records its new answer"
-        self._console.terminal.tell(f"a saved finding records what happens today; {hint}", "note")
+            saver.save([outcome], self._host.settings, None, timeout, is_finding=True)
+        hint = "then aifn test --update records its result, or you add `refused` or `raises`"
+        self._console.terminal.tell(
+            f"a saved finding fails until the tool is fixed; {hint}", "note"
+        )
+
+
+def _why_untested(target: str, report: Report) -> str | None:
+    """Say why a search shows nothing about a tool, and how to help it."""
+    if not report.reached:
+        return f"no call reached it: {report.obstacle}"
+    if report.succeeded or report.findings:
+        return None
+    return (
+        f"no call succeeded. The last ended with {report.obstacle}\n"
+        f"If {target} needs a database or a user, give it one with --provide, --bind or --context. "
+        "If it needs a particular value, such as an id that exists, use --bind NAME=VALUE."
+    )
 
 
 @contextlib.contextmanager

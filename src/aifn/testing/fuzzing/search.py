@@ -32,9 +32,10 @@ class Report:
     reached: int = 0
     declined: int = 0
     """How many of those raised `ToolError`."""
+    succeeded: int = 0
     findings: dict[object, Outcome] = field(default_factory=dict)
     obstacle: str = ""
-    """Why calls did not reach the tool."""
+    """Why calls did not reach the tool, or did not succeed."""
 
 
 class _EnoughError(BaseException):
@@ -89,9 +90,11 @@ class _Searcher:
                 raise _EnoughError
             return
         report.reached += 1
-        if failure and _is_deliberate(failure.culprit):
-            report.declined += 1
-        elif failure:
+        if failure is None:
+            report.succeeded += 1
+        elif _is_deliberate(failure.culprit):
+            report.declined, report.obstacle = report.declined + 1, failure.text
+        else:
             self._hangs += outcome.has_hung
             self._found(_signature(outcome), outcome)
 

@@ -1,0 +1,1 @@
+"""Running cases as pytest's tests. `pytest_plugin` imports these modules when it needs them."""

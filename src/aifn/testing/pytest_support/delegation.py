@@ -1,0 +1,163 @@
+"""Having pytest run the cases for `aifn test`, so that the project's fixtures apply to them.
+
+pytest gets a process of its own. If a case ends that process, it fails, and another process runs
+the rest.
+"""
+
+import contextlib
+import importlib.util
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.host.project import folders_up_from, is_repository, project_files
+from aifn.testing.cases.junit import UNFINISHED
+from aifn.testing.cases.model import Case
+from aifn.testing.cases.running import RunOptions
+from aifn.testing.cases.verdicts import Verdict
+from aifn.testing.discovery import shown
+from aifn.testing.pytest_support.channel import Channel, Request
+
+_OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+_SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
+_SECTION = re.compile(rb"(?m)^\s*\[(?:tool[.:])?pytest\b")
+_POLL_SECONDS = 0.02
+_MOST_OUTPUT = 6000
+_ALL_PASSED, _SOME_FAILED, _NONE_SELECTED = 0, 1, 5
+
+
+class Listener(Protocol):
+    """Hears of cases as pytest runs them."""
+
+    def on_start(self, running: Verdict) -> None: ...
+    def on_verdict(self, verdict: Verdict) -> None: ...
+
+
+def is_needed(cases: list[Case], console: Console) -> bool:
+    """Return whether a `conftest.py` or pytest's configuration governs any of these cases.
+
+    Raises:
+        Failure: A `conftest.py` does, and pytest is not installed.
+    """
+    folders = {case.file.parent for case in cases}
+    governing = {each for folder in folders for each in _governing(folder, console.folder)}
+    conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
+    if not conftests and not any(map(_has_configuration, governing)):
+        return False
+    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not conftests:
+        return is_installed
+    raise Failure(
+        "usage",
+        f"{shown(conftests[0])} may guard these cases with fixtures, so they must run through "
+        "pytest, which is not installed here; run `pip install pytest`",
+    )
+
+
+def _governing(folder: Path, start: Path) -> list[Path]:
+    """List the folders whose `conftest.py` applies to a folder's cases, the nearest first."""
+    above = [*folders_up_from(folder)]
+    for index, each in enumerate(above):
+        is_below_start = each != start and each.is_relative_to(start)
+        if (_has_configuration(each) and not is_below_start) or is_repository(each):
+            return above[: index + 1]
+    known = [start, *(file.parent for file in project_files(folder))]
+    return above[: max((above.index(each) for each in known if each in above), default=0) + 1]
+
+
+def _has_configuration(folder: Path) -> bool:
+    shared = (folder / name for name in _SHARED_FILES)
+    return any((folder / name).is_file() for name in _OWN_FILES) or any(
+        _SECTION.search(file.read_bytes()) for file in shared if file.is_file()
+    )
+
+
+def run(
+    cases: list[Case], options: RunOptions, console: Console, listener: Listener
+) -> Iterator[Failure]:
+    """Run the files of these cases, and yield each failure that is no case's own."""
+    groups: dict[Path, list[Path]] = defaultdict(list)
+    for file in dict.fromkeys(case.file for case in cases):
+        groups[_governing(file.parent, console.folder)[-1]].append(file)
+    for top, files in groups.items():
+        with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
+            yield from _Pytest(Path(folder), options, console, listener).run(top, files)
+
+
+class _Pytest:
+    def __init__(
+        self, folder: Path, options: RunOptions, console: Console, listener: Listener
+    ) -> None:
+        self._channel = Channel(folder)
+        self._output = folder / "output.txt"
+        self._options = options
+        self._console = console
+        self._listener = listener
+        self._running: dict[str, Verdict] = {}
+        self._done: list[str] = []
+        self._has_failures = False
+
+    def run(self, top: Path, files: Iterable[Path]) -> Iterator[Failure]:
+        own = ["-p", "aifn", f"--aifn-channel={self._channel.folder}", f"--confcutdir={top}"]
+        # -P keeps the current folder off `sys.path`, as the `pytest` command does.
+        command = [sys.executable, "-P", "-m", "pytest", *own, "--color=no", *map(str, files)]
+        code = self._run_once(command)
+        while self._running:
+            self._fail_unfinished()
+            code = self._run_once(command)
+        is_told = code == _SOME_FAILED and self._has_failures
+        if code not in (_ALL_PASSED, _NONE_SELECTED) and not is_told:
+            kind = "check" if code == _SOME_FAILED else "configuration"
+            yield Failure(kind, f"pytest failed, with exit code {code}", trace=self._last_output())
+
+    def _run_once(self, command: list[str]) -> int:
+        self._channel.send_request(Request(self._options, self._done))
+        with self._output.open("wb") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output)
+        try:
+            while process.returncode is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+                self._hear()
+        finally:
+            _stop(process)
+        return process.returncode
+
+    def _hear(self) -> None:
+        for kind, node_id, verdict in self._channel.new_events():
+            if kind == "start":
+                self._running[node_id] = verdict
+                self._listener.on_start(Verdict(verdict.file, verdict.line, verdict.name))
+            else:
+                self._finish(node_id, verdict)
+
+    def _finish(self, node_id: str, verdict: Verdict) -> None:
+        self._running.pop(node_id, None)
+        self._done.append(node_id)
+        self._has_failures |= verdict.status == "failed"
+        self._listener.on_verdict(verdict)
+
+    def _fail_unfinished(self) -> None:
+        for node_id, verdict in [*self._running.items()]:
+            verdict.fail(Failure("check", UNFINISHED, trace=self._last_output()))
+            self._finish(node_id, verdict)
+
+    def _last_output(self) -> str:
+        text = self._output.read_text(encoding="utf-8", errors="replace")
+        return self._console.secrets.conceal_traceback(text)[-_MOST_OUTPUT:].strip()
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """Give pytest, which has had the same Ctrl-C, a moment to tear its fixtures down."""
+    try:
+        process.wait(0.3)
+    except subprocess.TimeoutExpired:
+        pass
+    finally:
+        process.kill()

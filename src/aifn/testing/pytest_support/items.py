@@ -1,0 +1,146 @@
+"""Case files as pytest collects and runs them."""
+
+import contextlib
+import functools
+import os
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.process import failing_exit
+from aifn.console.terminal import Terminal, as_text
+from aifn.testing.cases import reports
+from aifn.testing.cases.model import Case, read_case_file
+from aifn.testing.cases.running import CaseRunner
+from aifn.testing.cases.verdicts import Verdict
+from aifn.testing.pytest_support.session import request_of
+
+CASE = pytest.StashKey[Case]()
+VERDICT = pytest.StashKey[Verdict]()
+_ENGINE = pytest.StashKey["_Engine"]()
+
+
+class CaseModule(pytest.Module):
+    """A case file, as a module with one test function for each case.
+
+    Only real test functions get fixtures, and only in a module can those have module scope.
+    """
+
+    def _getobj(self) -> types.ModuleType:
+        module = types.ModuleType(self.path.name.replace(".", "_"))
+        module.__file__ = str(self.path)
+        return module
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            cases = read_case_file(self.path, must_exist=True).cases
+        except Failure as failure:
+            raise self.CollectError(as_text(failure.message)) from None
+        _engine_of(self.config).cases += cases
+        for case in cases:
+            name = as_text(" ".join(case.name.split()))
+            yield from self._items(case, name if name not in dir(self.obj) else _unique(name, case))
+
+    def _items(self, case: Case, name: str) -> Iterator[pytest.Item]:
+        def test(request: pytest.FixtureRequest) -> None:
+            _engine_of(request.config).run(case, request)
+
+        vars(test)["__test__"] = True
+        setattr(self.obj, name, test)
+        for item in self.ihook.pytest_pycollect_makeitem(collector=self, name=name, obj=test):
+            place = self.path, case.line - 1, case.name + item.name.removeprefix(name)
+            item.reportinfo = functools.partial(tuple, place)  # Not where `test` is defined.
+            item.extra_keyword_matches.update(step.tool for step in case.steps)
+            item.stash[CASE] = case
+            yield item
+
+    def setup(self) -> None:
+        """Make the file's project importable before any fixture tries to patch its modules."""
+        _engine_of(self.config).runner_for(self.session).benches.enter_project_of(self.path)
+
+
+def _unique(name: str, case: Case) -> str:
+    return f"{name} (line {case.line})"
+
+
+class _Engine:
+    """The one `CaseRunner` of a pytest process, and the plugin that watches over its cases."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.cases: list[Case] = []
+        self._request = request_of(config)
+        self._runner: CaseRunner | None = None
+        capture = config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            self._real_stderr = os.dup(2)
+        config.add_cleanup(lambda: os.close(self._real_stderr))
+        folder, flags = config.invocation_params.dir, self._request.options.flags
+        self._console = Console.as_guest(_CapturedTerminal(), folder, flags, self._real_stderr)
+        self._console.stage.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
+        config.add_cleanup(self._console.stage.worker.__exit__)
+        config.add_cleanup(self._console.keeper.close)
+
+    def runner_for(self, session: pytest.Session) -> CaseRunner:
+        if self._runner is None:
+            selected = [item.stash[CASE] for item in session.items if CASE in item.stash]
+            self._runner = CaseRunner(self._console, self.cases, selected, self._request.options)
+            self._runner.benches.rebuilds = True  # A fixture may replace a tool or a fake.
+        return self._runner
+
+    def run(self, case: Case, request: pytest.FixtureRequest) -> None:
+        __tracebackhide__ = True
+        is_timed = self._request.options.timeout or any(step.timeout for step in case.steps)
+        with (
+            self._console.keeping_time() if is_timed else contextlib.nullcontext(),
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            patch.setattr(os, "_exit", failing_exit(self._real_stderr))
+            verdict = request.node.stash[VERDICT] = self.runner_for(request.session).run(case)
+        if verdict.failure and verdict.failure.kind == "interrupted":
+            raise KeyboardInterrupt
+        if verdict.failure:
+            text = f"{reports.explanation(verdict.failure)}\n\n{verdict.location}"
+            pytest.fail(as_text(text), pytrace=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        if config.getoption("aifn_channel"):
+            done, selects = set(self._request.done), self._request.options.selects
+            cases = (item for item in items if CASE in item.stash and item.nodeid not in done)
+            items[:] = [item for item in cases if selects(item.stash[CASE])]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Any:
+        """Put a case's verdict in its report, which reaches the main process under xdist too."""
+        report = yield
+        if CASE in item.stash:
+            conceal = self._console.secrets.conceal
+            if report.failed:
+                report.sections = [(title, conceal(text)) for title, text in report.sections]
+            if report.when == "call" and VERDICT in item.stash:
+                report.aifn_verdict = item.stash[VERDICT].to_json()
+        return report
+
+
+def _engine_of(config: pytest.Config) -> _Engine:
+    if _ENGINE not in config.stash:
+        config.stash[_ENGINE] = _Engine(config)
+        config.pluginmanager.register(config.stash[_ENGINE])
+    return config.stash[_ENGINE]
+
+
+class _CapturedTerminal(Terminal):
+    """Writes to standard error as it is at the moment, which pytest replaces from test to test."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.stdout, sys.stderr)
+
+    def tell(self, message: str, label: str | None = None) -> None:
+        Terminal.as_it_is().tell(message, label)

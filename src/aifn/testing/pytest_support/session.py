@@ -1,0 +1,97 @@
+"""The cases of a pytest session taken together, in its main process."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from aifn.console.failures import Failure
+from aifn.console.terminal import as_text
+from aifn.functions.secrets import Secrets
+from aifn.testing.cases import reports
+from aifn.testing.cases.coverage import Coverage
+from aifn.testing.cases.junit import JUnitReport
+from aifn.testing.cases.running import RunOptions
+from aifn.testing.cases.updating import write_updates
+from aifn.testing.cases.verdicts import Verdict
+from aifn.testing.discovery import discover, left_out_message
+from aifn.testing.pytest_support.channel import Channel, Event, Request
+
+
+def request_of(config: pytest.Config) -> Request:
+    """Return what `aifn test` has asked of this session, or else what pytest's own flags say."""
+    if folder := config.getoption("aifn_channel"):
+        return Channel(Path(folder)).read_request()
+    return Request(RunOptions(), [])
+
+
+class CaseSession:
+    """Makes a verdict of each case's reports, and tells it to `aifn test` if that is listening."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        folder, xml = config.getoption("aifn_channel"), config.getoption("xmlpath", None)
+        self._channel = Channel(Path(folder)) if folder else None
+        # pytest replaces this with its own report, unless a case ends the process first.
+        self._junit = xml and JUnitReport(config.invocation_params.dir / Path(xml).expanduser())
+        self._running: dict[str, Verdict] = {}
+        self._verdicts: list[Verdict] = []
+        self._summary: list[str] = []
+
+    def start(self, node_id: str, location: tuple[str, int | None, str]) -> None:
+        """Note that a case is about to be set up."""
+        file, line, name = location
+        path = Path(os.path.normpath(self._config.rootpath / file))
+        verdict = self._running[node_id] = Verdict(path, (line or 0) + 1, name)
+        if self._channel:
+            self._channel.send(Event("start", node_id, verdict))
+        if self._junit:
+            self._junit.begin(Verdict(path, verdict.line, name))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.nodeid not in self._running:
+            return
+        verdict = self._running[report.nodeid] = _amended(self._running[report.nodeid], report)
+        if report.when not in ("setup", "call"):  # The teardown, or the crash of an xdist worker.
+            self._verdicts.append(self._running.pop(report.nodeid))
+            if self._channel:
+                self._channel.send(Event("verdict", report.nodeid, verdict))
+            if self._junit:
+                self._junit.add(verdict)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._channel:
+            return
+        faults = [*map(reports.for_people, write_updates(self._verdicts))]
+        faults += [failure.text for failure in Coverage(self._verdicts).failures]
+        if faults and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        updated = [reports.for_people(each) for each in self._verdicts if each.update]
+        self._summary = [*updated, *self._left_out(), *faults]
+
+    def _left_out(self) -> Iterator[str]:
+        folders = [self._config.invocation_params.dir / each for each in self._config.args]
+        found = discover([folder for folder in folders if folder.is_dir()])
+        if files := {*found.left_out} - {verdict.file for verdict in self._verdicts}:
+            yield left_out_message(sorted(files))
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        if self._summary:
+            terminalreporter.section("aifn")
+            terminalreporter.write_line(as_text("\n".join(self._summary)))
+
+
+def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
+    """Add what one phase of a test says: the engine's verdict, or a fixture's error or skip."""
+    if own := getattr(report, "aifn_verdict", None):
+        name, verdict = verdict.name, Verdict.from_json(own)
+        verdict.name = name
+    if report.failed:
+        text = Secrets().conceal_traceback(report.longreprtext)
+        verdict.fail(Failure("check", f"pytest reports a failure in its {report.when}", trace=text))
+    elif report.skipped and hasattr(report, "wasxfail"):
+        verdict.status, verdict.failure, verdict.reason = "xfailed", None, report.wasxfail
+    elif report.skipped and isinstance(report.longrepr, tuple):
+        verdict.status, verdict.reason = "skipped", report.longrepr[2].removeprefix("Skipped: ")
+    return verdict
