@@ -24,6 +24,8 @@ SECRETS = [
     {"headers": [{"name": "Authorization", "value": "hunter"}]},
     {"headers": ["X-Auth-Token: hunter"]},
     {"argv": ["run", "--token", "hunter"]},
+    {"xml": "<password>hunter</password>", "sql": "ALTER USER bob PASSWORD 'hunter'"},
+    {"command": "curl -u bob:hunter https://a.example"},
     {"command": "deploy --password hunter"},
     {"text": "user: bob\npassword: hunter"},
     {"text": json.dumps({"a": json.dumps({"secret": "hunter"})})},
@@ -46,7 +48,7 @@ ORDINARY = [
     {"password_length": 12, "token_type": "Bearer", "secret_name": "db", "use_token": True},
     {"tokens": ["the", "cat"], "fields": ["password", "email"], "pin": 13, "session": "morning"},
     {"session_id": "0b1c2d3e-4f5a-4b6c-8d7e-9f0a1b2c3d4e", "signature": "def f(x: int)"},
-    {"plan": "Basic membership", "note": "invalid token: expired", "api_key": ""},
+    {"plan": "Basic membership", "note": "invalid token: expired", "api_key": "", "token": "ETH"},
     {"url": "https://a.example:8080/@ann?sort_key=a1b2", "command": "TOKEN=${TOKEN} serve"},
 ]
 
@@ -132,3 +134,9 @@ def test_a_secret_default_is_not_published_and_check_warns(project):
     properties["api_key"]["default"] = "hunter"  # As an earlier release wrote it.
     project.write("contract.json", json.dumps(contract))
     assert project.run("diff", "contract.json").out == "no changes\n"
+
+
+def test_a_secret_in_a_value_of_the_wrong_shape_is_not_saved(project):
+    project.write("tools.py", DEFAULTS)
+    project.run("invoke", "tools.ask", 'options:=[{"word": "hunter"}]', "--save", "a.aifn.yaml")
+    assert "args: {options: {env: OPTIONS}}" in (project.root / "a.aifn.yaml").read_text()

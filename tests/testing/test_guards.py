@@ -24,6 +24,28 @@ def test_settings_apply_in_a_package_that_has_its_own_pyproject(project):
     assert project.run("test").out.endswith("\n2 passed\n")
 
 
+def test_a_packages_own_fakes_are_not_passed_over_from_the_root(project):
+    project.write("pkg/pyproject.toml", FAKE)
+    project.write("pkg/pay.py", PAY)
+    run = project.run("invoke", "pkg/pay.py:charge")
+    assert (run.code, "run aifn in" in run.err) == (2, True)
+    assert project.run("invoke", "pkg/pay.py:charge", "--bind", "live=false").result == "fake"
+
+
+def test_a_packages_table_for_a_plugin_hides_no_fake(project):
+    project.write("pyproject.toml", FAKE)
+    project.write("pkg/pyproject.toml", "[tool.aifn.check]")
+    project.write("pkg/pay.py", PAY)
+    assert "would hide the fakes" in project.run("invoke", "pay.charge", cwd="pkg").err
+
+
+def test_a_fake_cannot_reach_an_instance_that_is_made_already(project):
+    project.write("pyproject.toml", '[tool.aifn]\ntools = ["t.other"]\nprovide = {db = "t:FAKE"}')
+    desk = "class Desk:\n def __init__(self, db='real'): ...\n def ask(self): ..."
+    project.write("t.py", f"FAKE = 1\ndef other(db): ...\n{desk}\ndesk = Desk()")
+    assert [project.run("invoke", t).code for t in ("t:Desk.ask", "t:desk.ask")] == [0, 2]
+
+
 def test_settings_are_not_taken_from_outside_the_repository(project):
     project.write("pyproject.toml", FAKE)
     project.write("other/.git", "")
@@ -97,6 +119,19 @@ def test_a_guard_applies_from_any_folder_and_through_pytests_configuration(proje
     assert project.run("test", cwd="pkg").out == "1 passed\n"
 
 
+def test_a_guard_that_the_environment_names_applies(project):
+    project.install("guards", {"guard": "import os\nos.environ['WHERE'] = 'fake'"})
+    project.write("tools.py", "import os\ndef where(): return os.getenv('WHERE')")
+    project.cases("- {tool: tools.where, returns: fake}")
+    assert project.run("test", env={"PYTEST_PLUGINS": "guard"}).code == 0
+
+
+def test_saving_says_that_fixtures_do_not_guard_its_call(project):
+    project.write("tests/conftest.py", GUARDS)
+    run = project.run("invoke", "shop.view_cart", "--save", "tests/a.aifn.yaml")
+    assert "the fixtures in tests/conftest.py apply only when cases run" in run.err
+
+
 def test_through_pytest_the_flags_and_reports_are_aifns(project):
     project.write("conftest.py", "")
     project.write("test_other.py", "def test(): assert False")
@@ -121,6 +156,7 @@ def test_through_pytest_the_flags_and_reports_are_aifns(project):
         ("@pytest.fixture(autouse=True)\ndef f(): raise OSError('no db')", 1, "OSError: no db"),
         ("@pytest.fixture(autouse=True)\ndef f(): yield; assert 0, 'dirty'", 1, "dirty"),
         ("def pytest_collection_modifyitems(items): items.clear()", 1, "selected none"),
+        ("def pytest_configure(config): config.option.setuponly = True", 1, "did not run it"),
         ("def pytest_sessionfinish(session): session.exitstatus = 1", 1, "pytest failed"),
     ],
 )

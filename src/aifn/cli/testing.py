@@ -121,10 +121,12 @@ def fuzz(
     _prepare_hypothesis()
     from aifn.testing.cases.saving import Saver
     from aifn.testing.fuzzing.campaign import Bounds, Campaign
+    from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
     checked_timeout(timeout)
     saver = Saver(console, save) if save else None
     campaign = Campaign(console, target, Bounds(examples, timeout, seed))
+    warn_of_unused_guards(console, console.folder / "tests")
     targets = campaign.choose(yes)
     raise typer.Exit(console.persevere(lambda: campaign.run(targets, saver)))
 

@@ -67,6 +67,8 @@ _NOT_WORDS = r"(?![A-Z]+-\d+$)(?=.*[A-Za-z])(?=.*(?:[\d:]|[A-Za-z]{13}))[^\s/]{4
 _FORMATS = (
     r"://[^/\s:@]*+:([^/\s]+)@"
     r"|://([0-9a-f]{20,}+)@"
+    r"|(?i:<[\w:-]{0,20}(?:password|secret|token|api_?key)>)([^<]++)"
+    r"|\b(?:PASSWORD|IDENTIFIED BY) '([^']++)|\s(?:-u|--user) ['\"]?[\w.@-]++:(?!\d+\s)([^\s'\"]++)"
     r"|hooks\.slack\.com/services/([\w/]++)"
     r"|\bBearer ((?=[A-Za-z]*+[\d._~+/=-][\w.~+/=-])[\w.~+/=-]{8,}+|[A-Za-z]{16,}+)"
     r"|\bBasic ((?=[A-Za-z]*+[0-9+/=]|.[A-Z])[A-Za-z0-9+/=]{8,}+)"
@@ -107,6 +109,8 @@ def is_secret_by_name(value: object, name: str) -> bool:
     """Return whether a value is secret because of what it is called."""
     level = _suspicion(name)
     if level is _Suspicion.NONE or isinstance(value, bool) or value in (None, "", [], {}):
+        return False
+    if isinstance(value, str) and re.fullmatch("[A-Z]{2,4}", value):  # token=ETH
         return False
     if level is _Suspicion.ALWAYS or not isinstance(value, str | int | float):
         return level is _Suspicion.ALWAYS

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from aifn.functions.arguments import AIFunctionArguments
@@ -33,6 +34,7 @@ from aifn.host.rebinding import rebound
 from aifn.host.settings import Settings
 from aifn.host.strategies import accountable, after, blamed, strategy
 from aifn.host.supplies import Supplies
+from aifn.host.user_code import is_the_users
 
 
 class Builder:
@@ -56,6 +58,7 @@ class Builder:
         self._overrides = overrides
         self._worker = worker
         self._instances: dict[type, Constructed] = {}
+        self._files: set[object] = set()
         self.follow(settings)
 
     def follow(self, settings: Settings) -> None:
@@ -78,6 +81,9 @@ class Builder:
     def build(self, tool: Tool) -> HostedFunction:
         """Build one function, or raise the `AifnError` that says why not."""
         self._plugins.refuse_missing_guards()
+        if is_the_users(file := getattr(tool.home, "__file__", None)) and file not in self._files:
+            self._settings.refuse_to_ignore_fakes_of(Path(str(file)))
+            self._files.add(file)
         services = self.supplies.for_tool(tool)
         function = self._create(tool, services)
         _refuse_misspelt_context(function, self._settings.context)
@@ -126,6 +132,9 @@ class Builder:
         if self._settings.overrides:
             why = f"{tool.target}, where a partial has fixed that parameter"
             self._overrides.refuse_for(out_of_reach.fixed_by_partial(tool.subject), why)
+            why = f"{tool.target}, whose instance was made already; name its class in the target"
+            unreached = out_of_reach.of_finished_instance(tool.subject)
+            self._overrides.refuse_for(unreached, why, only="provide")
         if self._settings.overrides and tool.owner:
             why = f"{tool.target}, whose constructor takes that parameter only through **kwargs"
             self._overrides.refuse_for(out_of_reach.behind_kwargs(tool.owner), why)

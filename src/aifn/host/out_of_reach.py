@@ -36,3 +36,12 @@ def behind_kwargs(cls: type) -> Iterator[Parameter]:
         for init in inits[1:]:
             parameters = read_signature(init).parameters
             yield from (p for p in parameters if p.name not in named and p.has_default)
+
+
+def of_finished_instance(subject: Any) -> list[Parameter]:
+    """List the constructor's parameters of the object that a method is bound to."""
+    init = inspect.getattr_static(type(getattr(subject, "__self__", None)), "__init__")
+    if not inspect.ismethod(subject) or not inspect.isfunction(init):
+        return []
+    own = {parameter.name for parameter in read_signature(subject).parameters}
+    return [p for p in read_signature(init).parameters if p.name not in own]

@@ -179,10 +179,11 @@ class Overrides:
         except TargetError as error:
             raise ConfigurationError(f"{override}: {error}") from None
 
-    def refuse_for(self, parameters: Iterable[Parameter], why: str) -> None:
+    def refuse_for(self, parameters: Iterable[Parameter], why: str, only: str = "") -> None:
         """Fail if an override is meant for one of these parameters, which are out of reach."""
         for parameter in parameters:
-            for override in _matching(parameter, self._overrides):
+            among = [each for each in self._overrides if only in ("", each.setting)]
+            for override in _matching(parameter, among):
                 raise ConfigurationError(f"{override} cannot be applied to {why}")
 
     def unmatched(self) -> list[Override]:

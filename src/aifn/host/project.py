@@ -37,6 +37,24 @@ def read_settings(files: list[Path], keys: Collection[str]) -> tuple[Path, dict[
     Raises:
         ConfigurationError: A file is unreadable, or has a table that was meant as `[tool.aifn]`.
     """
+    tables = _tables(files, keys)
+    found = next(tables, None)
+    # `[tool.aifn.check]` alone makes a `[tool.aifn]` that its author may not know of.
+    is_implied = found and found[1] and not any(k.replace("_", "-") in keys for k in found[1])
+    if found and is_implied and (outer := next(tables, None)) and has_fakes(outer[1]):
+        raise ConfigurationError(
+            f"[tool.aifn.{next(iter(found[1]))}] in {found[0]} would hide the fakes that "
+            f"{outer[0]} sets; move it there, or give it a [tool.aifn] with its own `provide`"
+        )
+    return found
+
+
+def has_fakes(table: Mapping[str, Any]) -> bool:
+    """Return whether a `[tool.aifn]` table replaces anything that a tool would use."""
+    return any(table.get(key) for key in ("bind", "provide", "binder", "plugin", "profile"))
+
+
+def _tables(files: list[Path], keys: Collection[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
     for file in files:
         document = _read(file)
         for name in _near_misses(document, keys):
@@ -45,8 +63,7 @@ def read_settings(files: list[Path], keys: Collection[str]) -> tuple[Path, dict[
                 "and a plugin's in [tool.aifn.PLUGIN]"
             )
         if "aifn" in (tools := as_table(document.get("tool", {}), "[tool]")):
-            return file, as_table(tools["aifn"], "[tool.aifn]")
-    return None
+            yield file, as_table(tools["aifn"], "[tool.aifn]")
 
 
 def as_table(value: object, label: str) -> dict[str, Any]:

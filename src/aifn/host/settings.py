@@ -12,7 +12,7 @@ from typing import Any, Literal
 from aifn.functions.limits import Limits
 from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
-from aifn.host.project import as_table, project_files, read_settings
+from aifn.host.project import as_table, has_fakes, project_files, read_settings
 
 LISTS = ("binder", "plugin", "disable", "message")
 TABLES = ("bind", "provide", "context", "option", "limit")
@@ -20,6 +20,7 @@ NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
 KEYS = ("tools", *LISTS, *TABLES, *NAMES)
+_ALL_KEYS = (*KEYS, "profile", "profiles")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Settings:
         here = Path.cwd()
         files = project_files(here)
         root = files[0].parent if files else here
-        file, table = read_settings(files, (*KEYS, "profile", "profiles")) or (root / "-", {})
+        file, table = read_settings(files, _ALL_KEYS) or (root / "-", {})
         settings = cls(root, file.parent)
         profiles = as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
         default = table.pop("profile", None)
@@ -103,6 +104,18 @@ class Settings:
     def overridden_by(self, setting: str) -> dict[str, Any]:
         """Give the values of `bind` or of `provide` that are in force, by key."""
         return {o.key: o.value for o in reversed(self.overrides) if o.setting == setting}
+
+    def refuse_to_ignore_fakes_of(self, file: Path) -> None:
+        """Refuse a Python file whose own project sets fakes that are not in force here."""
+        found = read_settings(project_files(file.parent), _ALL_KEYS)
+        if found is None or found[0].parent == self.home or not has_fakes(found[1]):
+            return
+        theirs = {*found[1].get("bind", ()), *found[1].get("provide", ())}
+        if not theirs or not theirs <= {override.key for override in self.overrides}:
+            raise ConfigurationError(
+                f"{found[0]} sets fakes for {file.name}, and they do not apply from this folder; "
+                f"run aifn in {found[0].parent}"
+            )
 
     def _apply(self, layer: "_Layer") -> None:
         self.tools = layer.references("tools") or self.tools

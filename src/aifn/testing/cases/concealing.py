@@ -35,14 +35,23 @@ class Concealer:
         text = _as_text(value)
         holders = _variables_holding(text)
         is_exported = len(text) >= _SHORTEST_TO_RECOGNISE or any(_is_like(h, name) for h in holders)
-        is_secret = shape.holds_secret or self._holds_secret(value, name)
-        return self._variable(name, text) if (holders and is_exported) or is_secret else value
+        if shape.holds_secret or self._holds_secret(value, name):
+            return self._variable(name, text)
+        if holders and is_exported:  # It may be a secret too, unless it is a word or a path.
+            return self._variable(name, text, is_secret=not re.fullmatch(r"[A-Za-z]+|/.*", text))
+        return value
 
     def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
         """Give what to write for a call's arguments."""
-        if value is None or value == "" or isinstance(value, bool):
+        if value is None or value == "" or isinstance(value, bool) or value in shape.choices:
             return value
-        if shape.is_secret or is_secret_by_name(value, name) or self._has_secret_key(value):
+        is_misplaced = not shape.admits_kind_of(value) and shape.holds_secret
+        if (
+            shape.is_secret
+            or is_misplaced
+            or is_secret_by_name(value, name)
+            or self._has_secret_key(value)
+        ):
             return self._variable(name, _as_text(value))
         parts, shape = named_parts(value, name), shape.narrowed_to(value)
         if isinstance(value, dict):
@@ -80,14 +89,15 @@ class Concealer:
         inner = _structure_in(value) if isinstance(value, str) else None
         return any(self._secrets.holds_secret(each, name) for each in (value, inner))
 
-    def _variable(self, name: str, text: str) -> Verbatim:
+    def _variable(self, name: str, text: str, *, is_secret: bool = True) -> Verbatim:
         holders = _variables_holding(text)
         if len(text) < _SHORTEST_TO_RECOGNISE:  # It may be the same by chance.
             holders = [variable for variable in holders if _is_like(variable, name)]
         known = self._secrets.origins.get(text, "")
         variable = max(holders, key=lambda each: _is_like(each, name), default=None)
         variable = variable or (known[1:] if known.startswith("$") else self._new_variable(name))
-        self._secrets.add(text, f"${variable}")
+        if is_secret:
+            self._secrets.add(text, f"${variable}")
         return from_environment(variable)
 
     def _new_variable(self, name: str) -> str:

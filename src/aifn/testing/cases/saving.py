@@ -30,6 +30,7 @@ from aifn.testing.cases.values import ANYTHING, NUMBER
 from aifn.testing.discovery import shown
 from aifn.testing.outcomes import Outcome
 from aifn.testing.places import Place
+from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
 _LONGEST_NAME = 70
 _VOLATILE = (
@@ -48,6 +49,7 @@ class Saver:
         self._place = Place.of(self._path, console.folder)
         make_way_for(self._path)
         self._file = read_case_file(self._path)
+        warn_of_unused_guards(console, self._path.parent)
 
     def keep(
         self,
@@ -189,7 +191,7 @@ def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> 
         value = concealer.result(outcome.value)
         if "" in concealer.ignored:  # It is one piece of text, of which only a part can be kept.
             part = _longest_harmless_part(str(outcome.value), secrets)
-            return {"contains": part} if part.strip() else {}
+            return {"contains": part} if len(part.strip()) > 3 else {}
         return {"returns": rendering.settled(value, outcome.result_shape)}
     if failure.kind == "arguments":
         paths = list(dict.fromkeys(problem.path for problem in failure.problems))

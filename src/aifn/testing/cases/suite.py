@@ -18,6 +18,7 @@ from aifn.testing.cases.updating import write_updates
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import discover, left_out_message, shown
 from aifn.testing.pytest_support import delegation
+from aifn.testing.pytest_support.governing import needs_pytest
 
 
 class Suite:
@@ -45,7 +46,7 @@ class Suite:
 
     def run(self) -> int:
         """Run the cases, showing each failure as it comes. Return the exit code."""
-        if delegation.is_needed(self._selected, self._console):
+        if needs_pytest({case.file for case in self._selected}, self._console):
             self._errors += delegation.run(self._cases, self._options, self._console, self)
             return self._conclude()
         return self._console.persevere(self._run_here)
@@ -87,7 +88,7 @@ class Suite:
         uncovered = None if self._options.word else coverage
         if verdicts:
             untried = uncovered.lines() if uncovered else ()
-            self._print("\n".join([*self._tallies_of_files(), *untried, reports.tally(verdicts)]))
+            self._print("\n".join([*self._tallies_of_files(), *untried, self._tally()]))
         result = {
             **reports.counts(verdicts),
             "cases": [*map(reports.as_json, verdicts)] if self._console.as_json else [],
@@ -98,6 +99,11 @@ class Suite:
         if problems and self._console.as_json:
             failures.append(Failure("check", reports.tally(verdicts), problems))
         return self._console.conclude(result, failures) or bool(problems)
+
+    def _tally(self) -> str:
+        ran = {(verdict.file, verdict.line) for verdict in self._verdicts}
+        count = sum((case.file, case.line) not in ran for case in self._selected)
+        return reports.tally(self._verdicts) + f", {count} not run" * bool(count)
 
     def _tallies_of_files(self) -> list[str]:
         ordered = sorted(self._verdicts, key=lambda verdict: verdict.file)

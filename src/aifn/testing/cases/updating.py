@@ -12,7 +12,7 @@ from aifn.functions.secrets import Secrets
 from aifn.functions.wording import join
 from aifn.testing.cases.concealing import Concealer
 from aifn.testing.cases.editing import Edit, edited, rewrite
-from aifn.testing.cases.expectations import ExpectedException, unknown_keys
+from aifn.testing.cases.expectations import ExpectedException
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import CaseFile, Step, text_of
 from aifn.testing.cases.nodes import MistakeError, Node
@@ -26,8 +26,8 @@ from aifn.testing.outcomes import Outcome
 def can_update(step: Step, outcome: Outcome) -> bool:
     """Return whether a step may be made to expect this outcome.
 
-    The kind of outcome never changes, nor does an exception's type: such a difference is a change
-    of behaviour, and a person must write it down.
+    The kind of outcome, an exception's type and a refused path never change. Such a difference
+    is a change of behaviour, and a person must write it down.
     """
     node, failure = step.expected, outcome.failure
     if step.node.is_shared or (node and (step.expects not in step.node.keys or _is_shared(node))):
@@ -35,9 +35,9 @@ def can_update(step: Step, outcome: Outcome) -> bool:
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))
         return failure is not None and expected.type_name == type(failure.culprit).__name__
-    if step.expects == "refused":  # An unknown key means that a parameter was renamed.
-        return outcome.is_refused and not unknown_keys(outcome)
-    return failure is None and (step.expects != "contains" or _still_there(node, outcome.value))
+    if failure or step.expects == "refused":
+        return False
+    return step.expects != "contains" or _still_there(node, outcome.value)
 
 
 def _is_shared(node: Node) -> bool:
@@ -46,9 +46,12 @@ def _is_shared(node: Node) -> bool:
 
 
 def _still_there(expected: Node | None, value: Any) -> bool:
-    """A subset can be brought up to date only key by key, and must not be left with none."""
+    """`contains` is updated key by key, and a key that has gone is no new value."""
     members = expected.members if expected else None
-    return bool(members and isinstance(value, dict) and members.keys() & value)
+    if not (members and isinstance(value, dict) and members.keys() <= value.keys()):
+        return False
+    inner = ((node, value[key]) for key, node in members.items() if isinstance(value[key], dict))
+    return all(_still_there(*pair) for pair in inner if pair[0].members)
 
 
 def edits_for(

@@ -5,8 +5,6 @@ the rest.
 """
 
 import contextlib
-import importlib.util
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,17 +15,13 @@ from typing import Protocol
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.host.project import folders_up_from, is_repository, project_files
 from aifn.testing.cases.junit import UNFINISHED
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.running import RunOptions
 from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.discovery import shown
 from aifn.testing.pytest_support.channel import Channel, Request
+from aifn.testing.pytest_support.governing import governing_folders
 
-_OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
-_SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
-_SECTION = re.compile(rb"(?m)^\s*\[(?:tool[.:])?pytest\b")
 _POLL_SECONDS = 0.02
 _MOST_OUTPUT = 6000
 _ALL_PASSED, _SOME_FAILED, _NONE_SELECTED = 0, 1, 5
@@ -40,51 +34,13 @@ class Listener(Protocol):
     def on_verdict(self, verdict: Verdict) -> None: ...
 
 
-def is_needed(cases: list[Case], console: Console) -> bool:
-    """Return whether a `conftest.py` or pytest's configuration governs any of these cases.
-
-    Raises:
-        Failure: A `conftest.py` does, and pytest is not installed.
-    """
-    folders = {case.file.parent for case in cases}
-    governing = {each for folder in folders for each in _governing(folder, console.folder)}
-    conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
-    if not conftests and not any(map(_has_configuration, governing)):
-        return False
-    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not conftests:
-        return is_installed
-    raise Failure(
-        "usage",
-        f"{shown(conftests[0])} may guard these cases with fixtures, so they must run through "
-        "pytest, which is not installed here; run `pip install pytest`",
-    )
-
-
-def _governing(folder: Path, start: Path) -> list[Path]:
-    """List the folders whose `conftest.py` applies to a folder's cases, the nearest first."""
-    above = [*folders_up_from(folder)]
-    for index, each in enumerate(above):
-        is_below_start = each != start and each.is_relative_to(start)
-        if (_has_configuration(each) and not is_below_start) or is_repository(each):
-            return above[: index + 1]
-    known = [start, *(file.parent for file in project_files(folder))]
-    return above[: max((above.index(each) for each in known if each in above), default=0) + 1]
-
-
-def _has_configuration(folder: Path) -> bool:
-    shared = (folder / name for name in _SHARED_FILES)
-    return any((folder / name).is_file() for name in _OWN_FILES) or any(
-        _SECTION.search(file.read_bytes()) for file in shared if file.is_file()
-    )
-
-
 def run(
     cases: list[Case], options: RunOptions, console: Console, listener: Listener
 ) -> Iterator[Failure]:
     """Run the files of these cases, and yield each failure that is no case's own."""
     groups: dict[Path, list[Path]] = defaultdict(list)
     for file in dict.fromkeys(case.file for case in cases):
-        groups[_governing(file.parent, console.folder)[-1]].append(file)
+        groups[governing_folders(file.parent, console.folder)[-1]].append(file)
     for top, files in groups.items():
         with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
             yield from _Pytest(Path(folder), options, console, listener).run(top, files)

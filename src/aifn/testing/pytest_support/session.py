@@ -43,7 +43,7 @@ class CaseSession:
         """Note that a case is about to be set up."""
         file, line, name = location
         path = Path(os.path.normpath(self._config.rootpath / file))
-        verdict = self._running[node_id] = Verdict(path, (line or 0) + 1, name)
+        verdict = self._running[node_id] = Verdict(path, (line or 0) + 1, name, "skipped")
         if self._channel:
             self._channel.send(Event("start", node_id, verdict))
         if self._junit:
@@ -54,6 +54,8 @@ class CaseSession:
             return
         verdict = self._running[report.nodeid] = _amended(self._running[report.nodeid], report)
         if report.when not in ("setup", "call"):  # The teardown, or the crash of an xdist worker.
+            if verdict.status == "skipped" and not verdict.reason:  # As with --setup-only.
+                verdict.fail(Failure("check", "pytest set this case up, but did not run it"))
             self._verdicts.append(self._running.pop(report.nodeid))
             if self._channel:
                 self._channel.send(Event("verdict", report.nodeid, verdict))

@@ -1,0 +1,75 @@
+"""Finding out whether a project's pytest set-up applies to a case file."""
+
+import importlib.util
+import os
+import re
+from importlib import metadata
+from pathlib import Path
+
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.host.project import folders_up_from, is_repository, project_files
+from aifn.testing.discovery import shown
+
+_OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+_SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
+_SECTION = re.compile(rb"(?m)^\s*\[(?:tool[.:])?pytest\b")
+
+
+def needs_pytest(files: set[Path], console: Console) -> bool:
+    """Return whether a `conftest.py` or pytest's configuration governs any of these case files.
+
+    Raises:
+        Failure: A `conftest.py` does, and pytest is not installed.
+    """
+    folders = {file.parent for file in files}
+    governing = {each for folder in folders for each in governing_folders(folder, console.folder)}
+    conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
+    if not (conftests or any(map(_has_configuration, governing)) or _has_own_plugins()):
+        return False
+    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not conftests:
+        return is_installed
+    raise Failure(
+        "usage",
+        f"{shown(conftests[0])} may guard these cases with fixtures, so they must run through "
+        "pytest, which is not installed here; run `pip install pytest`",
+    )
+
+
+def _has_own_plugins() -> bool:
+    """Return whether the environment gives pytest a plugin that may be the team's own."""
+    others = (each for each in metadata.entry_points(group="pytest11") if each.name != "aifn")
+    # A package that was not installed from an index has this file.
+    return any(map(os.environ.get, ("PYTEST_PLUGINS", "PYTEST_ADDOPTS"))) or any(
+        each.dist and (each.dist.read_text("direct_url.json") or not each.dist.read_text("RECORD"))
+        for each in others
+    )
+
+
+def warn_of_unused_guards(console: Console, *folders: Path) -> None:
+    """Say that autouse fixtures do not apply to a command that calls tools without pytest."""
+    governing = (each for folder in folders for each in governing_folders(folder, console.folder))
+    files = (file for each in governing if (file := each / "conftest.py").is_file())
+    if guard := next((file for file in files if b"autouse" in file.read_bytes()), None):
+        console.warn(
+            f"the fixtures in {shown(guard)} apply only when cases run, so not to these calls; "
+            "give fakes with --provide or --bind"
+        )
+
+
+def governing_folders(folder: Path, start: Path) -> list[Path]:
+    """List the folders whose `conftest.py` applies to a folder's cases, the nearest first."""
+    above = [*folders_up_from(folder)]
+    for index, each in enumerate(above):
+        is_below_start = each != start and each.is_relative_to(start)
+        if (_has_configuration(each) and not is_below_start) or is_repository(each):
+            return above[: index + 1]
+    known = [start, *(file.parent for file in project_files(folder))]
+    return above[: max((above.index(each) for each in known if each in above), default=0) + 1]
+
+
+def _has_configuration(folder: Path) -> bool:
+    shared = (folder / name for name in _SHARED_FILES)
+    return any((folder / name).is_file() for name in _OWN_FILES) or any(
+        _SECTION.search(file.read_bytes()) for file in shared if file.is_file()
+    )
