@@ -11,7 +11,7 @@ from prompt_toolkit.document import Document
 
 from aifn.console.console import Console
 from aifn.console.terminal import Terminal
-from aifn.repl.knowledge import SessionKnowledge
+from aifn.repl.completion_source import SessionCompletions
 from aifn.repl.project import Project
 from aifn.repl.prompt import SchemaCompleter
 from aifn.repl.session import Session
@@ -32,8 +32,8 @@ TEXTS = {
 
 
 def measure() -> int:
-    project = console.stage.run(lambda: Project(console, ["tools"]))
-    completer = SchemaCompleter(SessionKnowledge(Session(console, project, audience=None)))
+    project = console.tool_thread.run(lambda: Project(console, ["tools"]))
+    completer = SchemaCompleter(SessionCompletions(Session(console, project, audience=None)))
     print("| Completing | Median | Slowest of 100 |\n|---|---|---|")
     for label, text in TEXTS.items():
         times = []

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from aifn.console.console import Console
-    from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
-    from aifn.functions.base import AIFunction, AIFunctionDeclaration
-    from aifn.functions.blame import text_for_model
+    from aifn.functions.arguments.repair import repair_arguments
+    from aifn.functions.base import AIFunction
+    from aifn.functions.binding.binders import ParameterBinding
+    from aifn.functions.binding.parameter import Parameter
+    from aifn.functions.binding.services import Services
+    from aifn.functions.binding.sources import FromContext, FromServices
+    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.cancellation import CancellationToken
     from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
-    from aifn.functions.conversion.repair import repair_arguments
+    from aifn.functions.declaration import AIFunctionDeclaration
     from aifn.functions.errors import (
         AifnError,
         ArgumentError,
@@ -21,15 +25,14 @@ if TYPE_CHECKING:
         ToolError,
     )
     from aifn.functions.factory import AIFunctionFactory, create
+    from aifn.functions.json.shape import Shape
+    from aifn.functions.json_options import SchemaOptions, SerializerOptions
     from aifn.functions.limits import Limits
     from aifn.functions.marker import tool
-    from aifn.functions.options import AIFunctionFactoryOptions, SchemaOptions, SerializerOptions
-    from aifn.functions.parameters import Parameter, ParameterBinding
+    from aifn.functions.model_errors import text_for_model
+    from aifn.functions.options import AIFunctionFactoryOptions
     from aifn.functions.progress import report_progress, watching_progress
     from aifn.functions.results.result_type import to_json_value
-    from aifn.functions.services import Services
-    from aifn.functions.shapes import Shape
-    from aifn.functions.sources import FromContext, FromServices
     from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
     from aifn.host.hookspecs import hookimpl
     from aifn.host.host import Host
@@ -40,8 +43,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "AIContent": "functions.content",
     "AIFunction": "functions.base",
-    "AIFunctionArguments": "functions.arguments",
-    "AIFunctionDeclaration": "functions.base",
+    "AIFunctionArguments": "functions.call_arguments",
+    "AIFunctionDeclaration": "functions.declaration",
     "AIFunctionFactory": "functions.factory",
     "AIFunctionFactoryOptions": "functions.options",
     "AifnError": "functions.errors",
@@ -54,27 +57,27 @@ _HOMES = {
     "DataContent": "functions.content",
     "DefinitionError": "functions.errors",
     "DelegatingAIFunction": "functions.wrappers",
-    "FromContext": "functions.sources",
-    "FromServices": "functions.sources",
+    "FromContext": "functions.binding.sources",
+    "FromServices": "functions.binding.sources",
     "Host": "host.host",
     "Limits": "functions.limits",
-    "Parameter": "functions.parameters",
-    "ParameterBinding": "functions.parameters",
+    "Parameter": "functions.binding.parameter",
+    "ParameterBinding": "functions.binding.binders",
     "Problem": "functions.errors",
     "ResultError": "functions.errors",
-    "SchemaOptions": "functions.options",
-    "SerializerOptions": "functions.options",
-    "ServiceProvider": "functions.arguments",
-    "Services": "functions.services",
-    "Shape": "functions.shapes",
+    "SchemaOptions": "functions.json_options",
+    "SerializerOptions": "functions.json_options",
+    "ServiceProvider": "functions.call_arguments",
+    "Services": "functions.binding.services",
+    "Shape": "functions.json.shape",
     "TextContent": "functions.content",
     "ToolError": "functions.errors",
     "UriContent": "functions.content",
     "create": "functions.factory",
     "hookimpl": "host.hookspecs",
-    "repair_arguments": "functions.conversion.repair",
+    "repair_arguments": "functions.arguments.repair",
     "report_progress": "functions.progress",
-    "text_for_model": "functions.blame",
+    "text_for_model": "functions.model_errors",
     "to_json_value": "functions.results.result_type",
     "tool": "functions.marker",
     "watching_progress": "functions.progress",

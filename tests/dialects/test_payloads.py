@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, creat
 import aifn
 from aifn import dialects
 from aifn.dialects.transforms import each_node
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.results.projector import any_to_json
 
 
 class Colour(enum.Enum):

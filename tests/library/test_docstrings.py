@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import aifn
-from aifn.functions.inspection.docstring import parse_docstring
+from aifn.functions.signature.docstring import parse_docstring
 
 STYLES = {
     "google": """Water.

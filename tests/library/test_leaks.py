@@ -2,15 +2,25 @@
 
 import dataclasses
 import functools
-from collections import ChainMap, defaultdict
-from collections.abc import Collection, Reversible, ValuesView
-from typing import NamedTuple, TypeVar
+import traceback
+import types
+from collections import ChainMap, defaultdict, namedtuple
+from collections.abc import Collection, ItemsView, Iterator, Reversible, ValuesView
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import pytest
-from pydantic import BaseModel, Field, IPvAnyAddress, SecretStr, field_serializer, model_serializer
+from pydantic import (
+    BaseModel,
+    Field,
+    IPvAnyAddress,
+    SecretStr,
+    field_serializer,
+    field_validator,
+    model_serializer,
+)
 
 import aifn
-from support import problems, receiver, result_of
+from support import problems, receiver, result_of, returning
 
 
 class User(BaseModel):
@@ -25,7 +35,21 @@ class Row(NamedTuple):
     name: str
 
 
+class Shelf(BaseModel, arbitrary_types_allowed=True):
+    users: Collection[User]
+    by_name: defaultdict[str, Annotated[User, Field(default_factory=User)]]
+
+
+Item = TypeVar("Item", bound=User)
+
+
+@dataclasses.dataclass
+class Box(Generic[Item]):
+    item: Item
+
+
 ANN = Account(name="ann")
+SHELF = {"users": [{"name": "ann"}], "by_name": {"a": {"name": "ann"}}}
 
 
 @pytest.mark.parametrize(
@@ -37,7 +61,11 @@ ANN = Account(name="ann")
         (defaultdict[str, User], defaultdict(None, a=ANN), {"a": {"name": "ann"}}),
         (ChainMap[str, Collection[User]], ChainMap({"a": [ANN]}), {"a": [{"name": "ann"}]}),
         (TypeVar("T", bound=User), ANN, {"name": "ann"}),
-        (User | str, [ANN], [{"name": "ann"}]),
+        (ItemsView[str, User], {"a": ANN}.items(), [["a", {"name": "ann"}]]),
+        (Iterator[User], [ANN], [{"name": "ann"}]),
+        (Shelf, Shelf(users=[ANN], by_name={"a": ANN}), SHELF),
+        (Box[User], Box(ANN), {"item": {"name": "ann"}}),
+        (Box, Box(ANN), {"item": {"name": "ann"}}),
         (Row, ("ann", "hunter2"), ["ann"]),
         (Row, ANN, ["ann"]),
         (list[Row], [ANN.model_dump()], [["ann"]]),
@@ -126,3 +154,58 @@ def test_a_subclass_may_redact_as_a_whole_but_not_add(is_inherited):
 
     declared = Masked if is_inherited else Plain
     assert result_of(list[declared], [Heir(name="anna")]) == [{"name": "<4>"}]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [
+        (User, [ANN]),
+        (User | str, [ANN]),
+        (User, "hunter2"),
+        (User, None),
+        (User, {"name": ["hunter2"]}),
+        (list[User], ANN.model_dump()),
+        (list[User], {"rows": [ANN.model_dump()]}),
+        (dict[str, User], [ANN]),
+        (tuple[int, User], (1, 2, ANN)),
+    ],
+)
+def test_a_value_that_cannot_be_read_by_its_fields_is_an_error_that_shows_no_value(declared, value):
+    with pytest.raises(aifn.ResultError, match="cannot be read as its declared type") as raised:
+        result_of(declared, value)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value, limit=0))
+
+
+class Card(BaseModel):
+    number: str = Field(validation_alias="pan")
+
+    @field_validator("number")
+    @classmethod
+    def mask(cls, number):
+        if not number.isdigit():
+            raise ValueError(f"{number} is no card number")
+        return "*" + number[-2:]
+
+
+@pytest.mark.parametrize("make", [dict, types.SimpleNamespace, namedtuple("Row", "pan")])
+def test_what_stands_in_a_models_place_is_read_by_its_aliases_and_validators(make):
+    assert result_of(list[Card], [make(pan="4111"), Card(pan="4222")]) == [
+        {"number": "*11"},
+        {"number": "*22"},
+    ]
+    with pytest.raises(aifn.ResultError, match=r"result\.pan .* refused by a validator") as raised:
+        result_of(Card, make(pan="4111-x"))
+    assert "4111" not in str(raised.value)
+
+
+def test_a_field_that_the_constructor_does_not_take_is_still_written():
+    @dataclasses.dataclass
+    class Total:
+        net: int
+        gross: int = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            self.gross = self.net * 2
+
+    assert result_of(Total, Total(1)) == result_of(Any, Total(1)) == {"net": 1, "gross": 2}
+    assert "gross" in returning(Total, None).return_json_schema["properties"]

@@ -66,7 +66,7 @@ def test_all_problems_come_at_once():
             '[{"type": "txt"}]',
             {"x[0].type": 'expected "text" or "image", got "txt"; did you mean "text"?'},
         ),
-        (dict[str, int], '{"a.b": 1.50}', {'x["a.b"]': "expected an integer, got 1.50"}),
+        (dict[str, int], '{"a.b": 1.50}', {'x["a.b"]': "expected an integer, got 1.5"}),
         (int, f'"{"a" * 1000}"', {"x": f'expected an integer, got "{"a" * 59}…'}),
         (Annotated[int, AfterValidator(refuse)], "1", {"x": "1 should never be sent, got 1"}),
         (tuple[int, int], "[1]", {"x[1]": "missing; expected an integer"}),

@@ -2,19 +2,17 @@
 
 import asyncio
 import base64
+import contextlib
 import dataclasses
 import datetime as dt
 import enum
-import inspect
 import json
-import re
 import uuid
 from decimal import Decimal
 from typing import Annotated, Literal, NamedTuple
 
 import jsonschema
 import pydantic
-import pydantic_core
 import pytest
 import typing_extensions
 from hypothesis import given, settings
@@ -62,8 +60,6 @@ PLAIN = [
     leaf(dt.date, st.dates(), iso),
     leaf(dt.datetime, st.datetimes(timezones=st.sampled_from([None, dt.UTC])), iso),
     leaf(dt.time, st.times(), iso),
-]
-CAREFUL = [
     leaf(Level, st.sampled_from(Level)),
     leaf(int | str, st.integers() | st.sampled_from(["1", ""])),
     leaf(dt.timedelta, st.timedeltas(dt.timedelta(-9999), dt.timedelta(9999)), iso),
@@ -132,7 +128,7 @@ def kinds(leaves):
 
 
 @settings(max_examples=300)
-@given(kinds(PLAIN + CAREFUL + BINARY), st.data())
+@given(kinds(PLAIN + BINARY), st.data())
 def test_any_value_written_as_json_satisfies_the_schema_and_arrives_equal(kind, data):
     value, text = data.draw(kind.values)
     schema = receiver(kind.annotation)[0].json_schema
@@ -143,7 +139,7 @@ def test_any_value_written_as_json_satisfies_the_schema_and_arrives_equal(kind, 
 
 
 @settings(max_examples=300)
-@given(kinds(PLAIN + CAREFUL), st.data())
+@given(kinds(PLAIN), st.data())
 def test_any_result_satisfies_the_return_schema_and_reads_back_equal(kind, data):
     value, _ = data.draw(kind.values)
     result = result_of(kind.annotation, value)
@@ -152,27 +148,68 @@ def test_any_result_satisfies_the_return_schema_and_reads_back_equal(kind, data)
     assert arrives(kind.annotation, json.dumps(result)) == value
 
 
-def outcome(annotation, text, **options):
-    try:
-        return repr(arrives(annotation, text, **options))
-    except aifn.ArgumentError as error:
-        return error.problems
+WRONG = {
+    int: ["true", "1.5", "null", '"x"', "NaN", "1e999"],
+    float: ["true", "NaN", "-Infinity", "1e999", "9" * 400],
+    bool: ["1", "0", '"yes"'],
+    str: ["7", "true", "null"],
+    Decimal: ["true", '"NaN"', "NaN"],
+    Level: ["true", "2", "0.5"],
+    dt.date: ["1930780800", '"20310309"', '"2031-03-09T00:00:00"'],
+    dt.datetime: ["1930780800", '"1930780800"'],
+    dt.timedelta: ["60", '"60"'],
+}
 
 
-STRAYS = ["true", "1", "1.0", '"1"', "null", "[]", '{"z": 1}', '"RED"', f'"{"a" * 32}"']
-STRAYS += ["NaN", "-Infinity", "1e999", "1E+0999", "9" * 400, "9" * 250 + "e99"]
-STRAYS += ["19.90", '"NaN"', '" 1_0 "', '"86400"', '"2031-03-09"', '"2031-03-09T00:00Z"', '"12:30"']
+def holding(inner):
+    """Types that hold a value of `inner` once, beside other values."""
+    others = kinds(PLAIN)
+
+    def single(kind):
+        return Kind(list[kind.annotation], kind.values.map(lambda pair: array(list, [pair])))
+
+    return st.recursive(
+        st.just(inner),
+        lambda held: st.one_of(
+            st.builds(single, held),
+            st.builds(tuple_of, others, held),
+            st.builds(record_of, held, others, st.sampled_from([*CONFIGS, "dataclass", "dict"])),
+        ),
+        max_leaves=1,
+    )
 
 
-@settings(max_examples=600)
-@given(kinds(PLAIN), st.data())
-def test_the_quick_path_and_the_careful_one_agree_on_good_and_spoilt_text(kind, data):
-    _, text = data.draw(kind.values)
-    if spots := list(re.finditer(r'(?<=[ \[])[-\w.+]+|^[-\w.+]+$|"[-\w.:+]*"(?!:)', text)):
-        spot, stray = data.draw(st.sampled_from(spots)), data.draw(st.sampled_from([None, *STRAYS]))
-        text = text[: spot.start()] + (stray or spot[0]) + text[spot.end() :]
-    careful = outcome(kind.annotation, text, marshal_arguments=aifn.repair_arguments)
-    assert outcome(kind.annotation, text) == careful
+@settings(max_examples=300)
+@given(st.sampled_from([(t, text) for t, texts in WRONG.items() for text in texts]), st.data())
+def test_what_the_conversion_table_refuses_is_refused_at_any_depth(wrong, data):
+    annotation, wrong_text = wrong
+    kind = data.draw(holding(Kind(annotation, st.just((None, wrong_text)))))
+    with pytest.raises(aifn.ArgumentError) as raised:
+        arrives(kind.annotation, data.draw(kind.values)[1])
+    assert len(raised.value.problems) == 1
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(["before", "after", "wrap", "plain"]), st.integers(0, 99), st.data())
+def test_an_authors_validator_runs_once_and_its_answer_is_judged_by_pydantics_rules(
+    mode, number, data
+):
+    seen = []
+
+    def scale(value, handler=int):
+        seen.append(value)
+        return handler(str(value * 100))
+
+    validator = {
+        "before": pydantic.BeforeValidator(lambda value: scale(value, str)),
+        "after": pydantic.AfterValidator(lambda value: scale(value)),
+        "wrap": pydantic.WrapValidator(lambda value, handler: scale(value, handler)),
+        "plain": pydantic.PlainValidator(lambda value: scale(value), json_schema_input_type=int),
+    }[mode]
+    kind = data.draw(holding(Kind(Annotated[int, validator], st.just((number * 100, str(number))))))
+    value, text = data.draw(kind.values)
+    assert arrives(kind.annotation, text) == value
+    assert seen == [number]
 
 
 class Secretive(pydantic.BaseModel):
@@ -200,52 +237,24 @@ def spoilt(value, draw):
     return value
 
 
-def written(write):
-    try:
-        return pydantic_core.to_json(write())
-    except (aifn.ResultError, pydantic_core.PydanticSerializationError) as error:
-        return str(error)
-
-
 @settings(max_examples=500)
-@given(kinds(PLAIN + CAREFUL), st.data())
-def test_the_quick_writer_and_the_careful_one_agree_on_good_and_spoilt_results(kind, data):
-    value, _ = data.draw(kind.values)
-    value = spoilt(value, data.draw) if data.draw(st.integers(0, 3)) else value
-    function = returning(kind.annotation, value)
-    careful = written(lambda: function.result_type.write_carefully(value))
-    assert written(function.invoke_sync) == careful
+@given(kinds(PLAIN), st.data())
+def test_a_spoilt_result_is_strict_json_or_a_result_error(kind, data):
+    value = spoilt(data.draw(kind.values)[0], data.draw)
+    with contextlib.suppress(aifn.ResultError):
+        text = asyncio.run(returning(kind.annotation, value).invoke_json(""))
+        assert "NaN" not in text.replace('"NaN"', "")
 
 
-SCALARS = st.tuples(
-    st.sampled_from([str, int, float, bool]),
-    st.sampled_from([inspect.Parameter.empty, "a", 1, 1.5, float("inf"), True, None]),
-    st.booleans(),
-)
-
-
-@given(st.dictionaries(st.sampled_from(["a", "title", "_b"]), SCALARS), st.data())
-def test_scalars_are_described_and_read_as_pydantic_would_have_them(parameters, data):
-    def seen(wrap):
-        def tool(**values):
-            return repr(values)
-
-        tool.__doc__ = "".join(f"\n:param {n}: Text." for n, p in parameters.items() if p[2])
-        kind = inspect.Parameter.KEYWORD_ONLY
-        tool.__signature__ = inspect.Signature(
-            inspect.Parameter(name, kind, annotation=wrap(hint), default=default)
-            for name, (hint, default, _) in parameters.items()
-        )
-        function = aifn.create(tool)
-        try:
-            answer = asyncio.run(function.invoke_json(text))
-        except aifn.ArgumentError as error:
-            answer = error.problems
-        return json.dumps(function.json_schema), answer
-
-    given = {name: data.draw(st.sampled_from([None, *STRAYS])) for name in [*parameters, "z"]}
-    text = "{" + ",".join(f'"{key}": {value}' for key, value in given.items() if value) + "}"
-    assert seen(lambda hint: hint) == seen(lambda hint: Annotated[hint, object()])
+@settings(max_examples=200)
+@given(st.sampled_from([*CONFIGS, "dataclass", "dict"]), st.booleans(), st.data())
+def test_an_undeclared_field_gets_out_at_no_depth(style, as_mapping, data):
+    declared = record_of(PLAIN[0], PLAIN[0], style).annotation
+    value = Secretive().model_dump() if as_mapping else Secretive()
+    kind = data.draw(holding(Kind(declared, st.just((value, "")))))
+    text = json.dumps(result_of(kind.annotation, data.draw(kind.values)[0]))
+    assert '{"a": 1, "b": 2}' in text
+    assert "never written" not in text
 
 
 @given(st.text('{}[]",:0123456789.eE-\\xtrue ', max_size=20) | st.binary(max_size=12))
@@ -281,7 +290,7 @@ class Open(pydantic.BaseModel, extra="allow"):
         (Annotated[str, pydantic.Field(json_schema_extra={"enum": ["eur"]})], '"EUR"', "eur"),
     ],
 )
-def test_types_that_only_look_plain_take_the_careful_path(annotation, text, expected):
+def test_repairs_come_before_any_validator(annotation, text, expected):
     assert arrives(annotation, text) == expected
 
 

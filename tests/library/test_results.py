@@ -83,13 +83,8 @@ def test_only_the_declared_fields_are_written(declared, value):
     assert result_of(dict[str, Sequence[declared]], {"k": (value,)}) == {"k": [clean]}
     assert result_of(tuple[int, declared], [1, value]) == [1, clean]
     assert result_of(list[int] | list[declared], [value]) == [clean]
-    assert result_of(declared, [value]) == [clean]
     assert result_of(Team, {"lead": value}) == {"lead": clean}
     assert result_of(Team, Team.model_construct(lead=value)) == {"lead": clean}
-
-
-def test_a_lone_row_where_a_list_was_declared_does_not_leak():
-    assert result_of(list[Public], {"name": "n", "password": "p"}) == {"name": "n"}
 
 
 @pytest.mark.parametrize("value", [{"nmae": "n"}, object(), Public.model_construct()])
@@ -141,12 +136,11 @@ class Pair(NamedTuple):
         (Pair, ({"name": "n", "password": "p"}, 1), [{"name": "n"}, 1]),
         (pydantic.RootModel[list[Public]], [{"name": "n", "password": "p"}], [{"name": "n"}]),
         (None, "ignored", None),
-        (Public, "not found", "not found"),
-        (Public, None, None),
         (int, "7", "7"),
         (int, True, True),
         (Sequence[str], "text", "text"),
-        (list[Public], {"error": "none"}, {"error": "none"}),
+        (list[str], {"error": "none"}, {"error": "none"}),
+        (tuple[int, int], range(1, 4), [1, 2, 3]),
         (pathlib.Path, None, None),
         (float, math.nan, "NaN"),
         (list[float | None], [math.inf, None], ["Infinity", None]),
@@ -273,6 +267,29 @@ def test_generators_are_drained_and_closed_at_the_limit():
         with pytest.raises(aifn.ResultError, match="max_items"):
             function.invoke_sync({"to": 3})
     assert closed == [2, 3, 2, 3]
+
+
+def test_an_async_iterable_that_is_no_iterator_is_drained():
+    class Pages:
+        async def __aiter__(self):
+            yield 1
+
+    assert returning(collections.abc.AsyncIterable[int], Pages()).invoke_sync() == [1]
+
+
+def doubled(times):
+    value = ["x"]
+    for _ in range(times):
+        value = [value, value]
+    return value
+
+
+@pytest.mark.parametrize(
+    "value", ["x" * 1001, doubled(50), itertools.repeat("x" * 100)], ids=["text", "doubled", "lazy"]
+)
+def test_a_result_has_a_size_limit(value):
+    with pytest.raises(aifn.ResultError, match="max_bytes"):
+        returning(Any, value, limits=aifn.Limits(max_bytes=1000)).invoke_sync()
 
 
 def test_content_passes_through_and_is_tagged_in_text():

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import aifn
 from aifn.functions.secrets import Secrets
-from aifn.testing.cases import editing, rendering
-from aifn.testing.cases.concealing import Concealer
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import CaseFile
-from aifn.testing.cases.patching import Patcher
+from aifn.testing.cases.redact import Redactor
 from aifn.testing.cases.values import ANYTHING, Values
+from aifn.testing.cases.yaml import dump, edit
+from aifn.testing.cases.yaml.patch import Patcher
 from support import AIFN
 
 FILE = "my.aifn.yaml"
@@ -111,7 +111,7 @@ def test_secrets_and_approval_are_never_written(tools):
 def test_appending_leaves_the_rest_of_the_text_alone(before, encoding, newline, tmp_path):
     path, old = tmp_path / FILE, before.replace("\n", newline)
     path.write_bytes(old.encode(encoding))
-    editing.rewrite(path, lambda file: editing.appended(file, {"tool": "new", "returns": 2}), None)
+    edit.rewrite(path, lambda file: edit.appended(file, {"tool": "new", "returns": 2}), None)
     after = path.read_bytes().decode(encoding)
     earlier = (yaml.safe_load(old) or {}).get("cases") or []
     assert yaml.safe_load(after)["cases"] == [*earlier, {"tool": "new", "returns": 2}]
@@ -217,8 +217,8 @@ def test_no_comment_is_lost_with_what_it_stood_by(old, new, after):
 def patched(text, new):
     [step] = CaseFile(None, text.encode()).cases[0].steps
     secrets = Secrets()
-    patcher = Patcher(text, Matcher([], None, False, secrets), Values(secrets), Concealer(secrets))
-    return editing.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
+    patcher = Patcher(text, Matcher([], None, False, secrets), Values(secrets), Redactor(secrets))
+    return edit.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
 
 
 def test_an_exception_is_saved_with_the_part_of_its_message_that_lasts(project):
@@ -267,8 +267,8 @@ def expected_in(text, shape=ANYTHING):
 def test_what_is_written_reads_back_the_same_under_any_schema(value, leaf):
     within = {"items": {"$ref": "#"}, "additionalProperties": {"$ref": "#"}}
     shape = aifn.Shape.of({"anyOf": [leaf, {"type": ["array", "object"], **within}]})
-    case = {"tool": "t", "returns": rendering.settled(value, shape), "timeout": 1}
-    text = editing.edited("", editing.appended(CaseFile(None, b""), case))
+    case = {"tool": "t", "returns": dump.settled(value, shape), "timeout": 1}
+    text = edit.edited("", edit.appended(CaseFile(None, b""), case))
     assert json.dumps(expected_in(text, shape)) == json.dumps(value)
 
 
@@ -280,7 +280,7 @@ SIMPLE = trees(st.none() | st.integers(0, 3) | st.sampled_from(["a", "b c", "l1\
 def test_any_expectation_can_be_patched_into_any_other(old, new, is_flow, writer):
     case = {"tool": "t", "returns": old, "timeout": 1}
     if writer == "ours":
-        text = editing.edited("", editing.appended(CaseFile(None, b""), case))
+        text = edit.edited("", edit.appended(CaseFile(None, b""), case))
     else:
         text = yaml.safe_dump({"version": 1, "cases": [case]}, default_flow_style=is_flow)
     assert yaml.safe_load(patched(text, new))["cases"] == [case | {"returns": new}]

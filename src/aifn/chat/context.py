@@ -4,9 +4,9 @@ import contextvars
 from dataclasses import dataclass
 
 from aifn.chat.messages import ChatMessage, ChatOptions, FunctionCallContent
-from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
-from aifn.functions.runtime.scoped import Scoped
+from aifn.functions.call_arguments import AIFunctionArguments
+from aifn.functions.scoped import Scoped
 
 
 @dataclass(kw_only=True)

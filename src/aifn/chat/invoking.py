@@ -9,11 +9,11 @@ from typing import Any
 
 from aifn.chat.context import FunctionInvocationContext, as_current
 from aifn.chat.messages import FunctionCallContent, FunctionResultContent
-from aifn.functions import json_text
 from aifn.functions.base import AIFunction
-from aifn.functions.blame import TOOL_FAILED, text_for_model
 from aifn.functions.errors import ArgumentError
-from aifn.functions.runtime.steps import is_being_cancelled
+from aifn.functions.json import text as json_text
+from aifn.functions.model_errors import TOOL_FAILED, text_for_model
+from aifn.functions.running.drivers import is_being_cancelled
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 
 Approver = Callable[[FunctionCallContent], bool | Awaitable[bool]]

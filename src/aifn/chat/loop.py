@@ -16,11 +16,11 @@ from aifn.chat.messages import (
     FunctionCallContent,
     FunctionResultContent,
 )
-from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
-from aifn.functions.base import AIFunction, AIFunctionDeclaration
+from aifn.functions.base import AIFunction
+from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import ArgumentError
-from aifn.functions.runtime.steps import tied_to
 
 Observer = Callable[[FunctionCallContent, FunctionResultContent, float], object]
 
@@ -63,7 +63,7 @@ class FunctionInvokingChatClient:
         options = options or ChatOptions()
         conversation = _Conversation(self, list(messages), replace(options, tools=[*options.tools]))
         held = conversation.hold()
-        return await (held if cancellation is None else tied_to(cancellation, held))
+        return await (held if cancellation is None else cancellation.run(held))
 
 
 class _Conversation:

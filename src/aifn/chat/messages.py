@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from aifn.functions import json_text
 from aifn.functions.content import AIContent, TextContent
+from aifn.functions.json import text as json_text
 
 Role = Literal["system", "user", "assistant", "tool"]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import typer
 
 from aifn.console.terminal import output_diverted
-from aifn.functions.base import shape_of
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import AifnError
-from aifn.functions.runtime.calling_thread import CallingThread
+from aifn.functions.running.calling_thread import CallingThread
 from aifn.host.host import Host, unwrap
 from aifn.host.settings import Settings
 

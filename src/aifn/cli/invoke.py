@@ -14,7 +14,7 @@ from aifn.console.failures import Failure
 from aifn.console.preview import preview
 from aifn.console.request import Request
 from aifn.console.stopping import checked_timeout
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.wording import join
 from aifn.host.hosted import HostedFunction
 

@@ -9,7 +9,7 @@ import typer
 
 from aifn.cli.shared import as_command
 from aifn.console.terminal import Terminal, output_diverted
-from aifn.functions.runtime.calling_thread import CallingThread
+from aifn.functions.running.calling_thread import CallingThread
 from aifn.host.errors import HostError, LoadError
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings

@@ -14,7 +14,7 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.items import typed_pairs
 from aifn.console.terminal import Terminal
-from aifn.functions.blame import raised_by_tool
+from aifn.functions.model_errors import raised_by_tool
 from aifn.host.settings import NAMES, TABLES
 
 AsJson = Annotated[

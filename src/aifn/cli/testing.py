@@ -15,8 +15,8 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
 from aifn.console.terminal import as_text
-from aifn.functions import json_text
 from aifn.functions.errors import Problem
+from aifn.functions.json import text as json_text
 from aifn.functions.wording import counted
 
 

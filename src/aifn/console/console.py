@@ -12,30 +12,31 @@ from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
 from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
-from aifn.console.mismatches import mismatches
 from aifn.console.output import summarised
 from aifn.console.preview import converted_arguments
 from aifn.console.process import exit_at_once
 from aifn.console.signals import Signals
 from aifn.console.spinner import Spinner
-from aifn.console.stage import Stage
 from aifn.console.stopping import Stopper
 from aifn.console.terminal import Terminal, claim_standard_input
-from aifn.functions import json_text
+from aifn.console.tool_thread import ToolThread
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import is_content
 from aifn.functions.errors import Problem
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.json import text as json_text
+from aifn.functions.json.validate import JsonValidator
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
-from aifn.host.keeping import Keeper
-from aifn.host.serving import Fleet
+from aifn.host.resources import SharedResources
+from aifn.host.server_hosts import ServerHosts
 from aifn.host.settings import Settings
 
 _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 8
+_MOST_MISMATCHES = 10
 _NOTE_WIDTH, _NOTE_TAIL = 400, 40
 
 
@@ -56,13 +57,13 @@ class Console:
         self.as_json = as_json
         self.flags = settings
         self.secrets = Secrets()
-        self.keeper = Keeper()
-        self._fleets: list[Fleet] = []
+        self.resources = SharedResources()
+        self._servers: list[ServerHosts] = []
         self.folder = Path.cwd()
         self.warned = warned
         self._deadline: float | None = None
         self._stopper = Stopper(self._end_now, signals, last_words)
-        self.stage = Stage(self._stopper)
+        self.tool_thread = ToolThread(self._stopper)
         self._spinner: Spinner | None = None
         self._verdict = threading.Lock()
 
@@ -96,10 +97,10 @@ class Console:
             )
         return Host(
             settings,
-            worker=None if serving_threads else self.stage.worker,
+            worker=None if serving_threads else self.tool_thread.worker,
             warn=self.warn,
             secrets=self.secrets,
-            keeper=self.keeper,
+            resources=self.resources,
             serving_threads=serving_threads,
         )
 
@@ -108,9 +109,9 @@ class Console:
 
         One that requires approval is left out, unless the user named it or said yes.
         """
-        fleet = Fleet(self.host, lambda: self.new_host(self.host.settings, threads))
-        self._fleets.append(fleet)
-        found = list(fleet.functions(targets))
+        server = ServerHosts(self.host, lambda: self.new_host(self.host.settings, threads))
+        self._servers.append(server)
+        found = list(server.functions(targets))
         held_back = [f for f, is_named in found if f.requires_approval and not (is_named or yes)]
         for label in map(_label, held_back):
             self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
@@ -127,7 +128,7 @@ class Console:
 
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something from a command that is not async, on the loop that the tools share."""
-        return self.stage.worker.run(awaitable)
+        return self.tool_thread.worker.run(awaitable)
 
     def at_home(self) -> contextlib.AbstractContextManager[None]:
         """Go back to where the user is, to read or write their files: a tool may have moved."""
@@ -160,10 +161,10 @@ class Console:
     ) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
         self._spinner = Spinner(self.terminal.err, _label(function))
-        if timeout is not None and not self.stage.is_serving:
+        if timeout is not None and not self.tool_thread.is_serving:
             self._deadline = time.monotonic() + timeout
         turning = self._spinner.turning() if spins else contextlib.nullcontext()
-        with self._stopper.calling(timeout, self.stage.worker.loop), turning:
+        with self._stopper.calling(timeout, self.tool_thread.worker.loop), turning:
             yield
 
     async def invoke(
@@ -203,8 +204,9 @@ class Console:
     def point_out_mismatches(self, result: Any, function: AIFunction) -> None:
         """Warn of each place where a result breaks the function's return schema."""
         if (schema := function.return_json_schema) and not is_content(result):
-            for problem in mismatches(any_to_json(result, function.limits), schema):
-                self.warn(f"{problem.path} is {problem.message}")
+            problems = JsonValidator(schema).result_problems(any_to_json(result, function.limits))
+            for path, message in problems[:_MOST_MISMATCHES]:
+                self.warn(f"{path} is {message}" if "declared" in message else f"{path}: {message}")
 
     def write(self, text: str) -> None:
         """Write a piece of text to standard output at once, with no line break after it."""
@@ -238,7 +240,7 @@ class Console:
     def supervised(self) -> Iterator[None]:
         """Run a command: watch for signals, close the host, and stop for good when told to."""
         try:
-            with self._stopper, self.stage.worker:
+            with self._stopper, self.tool_thread.worker:
                 try:
                     yield
                 except BaseException as error:
@@ -261,9 +263,9 @@ class Console:
 
         if through_ctrl_c:
             self._stopper.survive_ctrl_c()
-        # The library would log an abandoned call, which the stage reports already.
+        # The library would log an abandoned call, which the tool thread reports already.
         logging.getLogger("aifn").addHandler(logging.NullHandler())
-        return self.stage.serve_during(reporting)
+        return self.tool_thread.serve_during(reporting)
 
     def bound_leftovers(self) -> None:
         """Hold the timeout against the threads and tasks that Python would wait for at exit."""
@@ -283,8 +285,8 @@ class Console:
             self._spinner.stop()
 
     def _close_host(self, error: BaseException | None) -> None:
-        hosts = [host for fleet in self._fleets for host in fleet.hosts.values()]
-        with contextlib.closing(self.keeper):
+        hosts = [host for server in self._servers for host in server.hosts.values()]
+        with contextlib.closing(self.resources):
             for host in (*hosts, *([self.host] if "host" in vars(self) else ())):
                 if host.is_open:
                     self.run(host.__aexit__(type(error), error, None))

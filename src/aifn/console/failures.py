@@ -7,7 +7,6 @@ from typing import Any
 
 from aifn.console.frames import users_traceback
 from aifn.console.terminal import Terminal
-from aifn.functions.blame import raised_by_tool, what_the_tool_raised
 from aifn.functions.errors import (
     AifnError,
     ArgumentError,
@@ -17,6 +16,7 @@ from aifn.functions.errors import (
     ResultError,
     ToolError,
 )
+from aifn.functions.model_errors import raised_by_tool, what_the_tool_raised
 from aifn.host.errors import ConfigurationError, LoadError, TargetError, is_message, summarize
 
 EXIT_CODES = {

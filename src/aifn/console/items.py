@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from aifn.console.reading import in_file, read_bytes
-from aifn.functions import json_text
-from aifn.functions.conversion.repair import read_text
+from aifn.functions.arguments.repair import read_text
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
 from aifn.functions.limits import Limits
-from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path, format_path
 
 _KEY = r"(?:[^.\[\]=:]|:(?!=))++"

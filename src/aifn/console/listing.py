@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from aifn.console.preview import injected, origin
 from aifn.console.tables import cell
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
+from aifn.functions.function import result_fault
 from aifn.host.host import Built, Host
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def row_of(built: Built) -> dict[str, Any]:
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
         "error": None,
+        "warning": result_fault(function),
     }
 
 
@@ -60,6 +62,8 @@ def entry_of(row: dict[str, Any]) -> "RenderableType":
     else:
         heading = _signature(row)
         description = cell(" ".join(row["description"].partition("\n\n")[0].split()))
+        if row["warning"]:
+            description.append(cell("\n" * bool(description) + row["warning"], "yellow"))
     return Group(heading, Padding.indent(description, 4)) if description else heading
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.functions import json_text
 from aifn.functions.content import DataContent, is_content
-from aifn.functions.results.writer import any_to_json
-from aifn.functions.shapes import Shape
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
+from aifn.functions.results.projector import any_to_json
 from aifn.host.hosted import HostedFunction
 
 CASE_SUFFIXES = (".aifn.yaml", ".aifn.yml")

@@ -8,10 +8,10 @@ from aifn.console.failures import Failure
 from aifn.console.reading import in_file, read_bytes
 from aifn.dialects import Dialect, ToolCall, Wire
 from aifn.dialects.calls import calls_in
-from aifn.functions import json_text
 from aifn.functions.base import AIFunction
 from aifn.functions.errors import ArgumentError
-from aifn.functions.json_validation import is_valid
+from aifn.functions.json import text as json_text
+from aifn.functions.json.validate import JsonValidator
 from aifn.functions.limits import Limits
 from aifn.functions.wording import join, suggest_or_list
 from aifn.host.collecting import Tool, pick
@@ -35,7 +35,7 @@ class Pasted:
             schema, _ = dialect.assess(function)
             with contextlib.suppress(ArgumentError):
                 is_special = dialect.restore(arguments, function) != arguments
-                if is_special and schema and is_valid(arguments, schema, schema):
+                if is_special and schema and JsonValidator(schema).is_valid(arguments):
                     return dialect.name
         return None
 

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments
-from aifn.functions.base import AIFunction, shape_of
-from aifn.functions.binding import Binding
-from aifn.functions.callable_function import CallableFunction
+from aifn.functions.base import AIFunction
+from aifn.functions.binding.instances import Constructed
+from aifn.functions.binding.plan import Binding
+from aifn.functions.binding.sources import ABSENT, FromContext
+from aifn.functions.call_arguments import AIFunctionArguments
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError, ResultError
-from aifn.functions.instances import Constructed
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.function import CallableFunction
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import Secrets
-from aifn.functions.sources import ABSENT, FromContext
 from aifn.functions.wording import type_name
 from aifn.host.hosted import HostedFunction
 from aifn.host.rebinding import Rebound

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError
+from aifn.functions.json import text as json_text
 from aifn.functions.limits import Limits
 
 

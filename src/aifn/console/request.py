@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from aifn.console.console import Console
 from aifn.console.items import apply_items
 from aifn.console.reading import read_arguments
-from aifn.functions.base import shape_of
-from aifn.functions.blame import text_for_model
-from aifn.functions.shapes import Shape
+from aifn.functions.declaration import shape_of
+from aifn.functions.json.shape import Shape
+from aifn.functions.model_errors import text_for_model
 from aifn.host.host import unwrap
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
-from aifn.functions import json_text
+from aifn.functions.json import text as json_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -8,11 +8,10 @@ from typing import Any
 from aifn.dialects import rewrites, rules, transforms
 from aifn.dialects.dialect import Dialect, Rewrite
 from aifn.dialects.rules import Quota
-from aifn.dialects.walking import parts
-from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import AIContent
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import JsonSchema, parts
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class _Messages(Wire):
 def _block(content: AIContent) -> dict[str, Any]:
     if not is_image(content):
         return {"type": "text", "text": text_of(content)}
-    source = {"type": "base64", "media_type": content.media_type, "data": encoded(content)}
+    source = {"type": "base64", "media_type": content.media_type, "data": content.base64}
     return {"type": "image", "source": source}
 
 

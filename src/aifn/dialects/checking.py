@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aifn.dialects import general
 from aifn.dialects.dialect import Dialect
 from aifn.dialects.rules import Finding
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
 from aifn.functions.wording import join
 

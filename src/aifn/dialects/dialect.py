@@ -8,12 +8,18 @@ from typing import Any
 from aifn.dialects.reshaping import Restored
 from aifn.dialects.rules import Finding, Quota, Rule
 from aifn.dialects.transforms import DEFINITIONS, Transform
-from aifn.dialects.walking import ROOT, parts
 from aifn.dialects.wire import Wire
-from aifn.functions.base import AIFunctionDeclaration, shape_of
+from aifn.functions.declaration import AIFunctionDeclaration, shape_of
 from aifn.functions.errors import ArgumentError, DefinitionError, Problem
-from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS
-from aifn.functions.shapes import JsonSchema, Shape, follow
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.walk import (
+    ROOT,
+    SUBSCHEMA_LISTS,
+    SUBSCHEMA_MAPS,
+    JsonSchema,
+    follow,
+    parts,
+)
 from aifn.functions.wording import Path, format_path, join
 
 

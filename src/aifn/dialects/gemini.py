@@ -7,11 +7,10 @@ from typing import Any
 from aifn.dialects import rewrites, rules, transforms
 from aifn.dialects.dialect import Dialect, Rewrite
 from aifn.dialects.rules import Fault, Quota, Rule
-from aifn.dialects.walking import cycles
-from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import is_content
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import JsonSchema, cycles
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class _Declarations(Wire):
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
         contents = contents_of(result)
         output = "\n".join(map(text_of, contents)) if is_content(result) else result
-        blobs = ({"mimeType": c.media_type, "data": encoded(c)} for c in contents if is_image(c))
+        blobs = ({"mimeType": c.media_type, "data": c.base64} for c in contents if is_image(c))
         images = [{"inlineData": blob} for blob in blobs]
         return self._message(
             call, {"response": {"output": output}} | ({"parts": images} if images else {})

@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Iterator
 
 from aifn.dialects.rules import Fault, Rule
-from aifn.dialects.walking import ROOT, walk
-from aifn.functions import json_text
-from aifn.functions.base import AIFunctionDeclaration, Forwarding
-from aifn.functions.callable_function import CallableFunction
-from aifn.functions.json_validation import is_valid
-from aifn.functions.schema import without_secret_defaults
-from aifn.functions.shapes import JsonSchema, Shape
+from aifn.functions.base import Forwarding
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.function import CallableFunction, result_fault
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.validate import fits_node
+from aifn.functions.json.walk import ROOT, JsonSchema, walk
+from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wording import did_you_mean
 
 INVALID_KEYWORDS = "invalid_keywords"
@@ -49,7 +50,7 @@ def _stray_documentation(function: AIFunctionDeclaration, _: JsonSchema) -> Iter
 
 def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     for path, node in walk(schema):
-        if "default" in node and not is_valid(node["default"], node, schema):
+        if "default" in node and not fits_node(node["default"], node, schema):
             default = json_text.dumps(node["default"])[:60]
             yield path, f"its default, {default}, would be refused if the model sent it"
 
@@ -65,7 +66,13 @@ def _secret_defaults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator
         yield f"{ROOT}.{name}", f"a model can see and set it, and its default is a secret; {told}"
 
 
+def _unwritable_result(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    if fault := result_fault(function):
+        yield "result", fault
+
+
 RULES = (
+    Rule("unwritable-result", "error", "Until then, every call fails.", _unwritable_result),
     Rule("invalid-schema", "error", "Correct it in the server.", _invalid_keywords),
     Rule(
         "no-description", "warning", "Write a docstring that says when to use it.", _no_description

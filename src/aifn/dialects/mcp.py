@@ -4,11 +4,11 @@ from typing import Any
 
 from aifn.dialects import rewrites, rules, transforms
 from aifn.dialects.dialect import Dialect
-from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, named, text_of
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.dialects.wire import ToolCall, Wire, contents_of, named, text_of
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
-from aifn.functions.schema import map_subschemas
-from aifn.functions.shapes import JsonSchema, Shape
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.walk import JsonSchema, map_subschemas
 
 _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
 
@@ -84,8 +84,8 @@ def _block(content: AIContent) -> dict[str, Any]:
         return {"type": "text", "text": text_of(content)}
     family = content.media_type.partition("/")[0]
     if family in ("image", "audio"):
-        return {"type": family, "data": encoded(content), "mimeType": content.media_type}
-    resource = {"uri": "aifn:result", "mimeType": content.media_type, "blob": encoded(content)}
+        return {"type": family, "data": content.base64, "mimeType": content.media_type}
+    resource = {"uri": "aifn:result", "mimeType": content.media_type, "blob": content.base64}
     return {"type": "resource", "resource": resource}
 
 

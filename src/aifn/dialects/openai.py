@@ -9,11 +9,10 @@ from typing import Any
 from aifn.dialects import reshaping, rewrites, rules, transforms
 from aifn.dialects.dialect import Dialect, Rewrite
 from aifn.dialects.rules import Fault, Quota, Rule
-from aifn.dialects.walking import ROOT, parts, walk
-from aifn.dialects.wire import ToolCall, Wire, contents_of, encoded, is_image, named, text_of
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import DataContent
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import ROOT, JsonSchema, parts, walk
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class _Responses(Wire):
 
 
 def _data_url(image: DataContent) -> str:
-    return f"data:{image.media_type};base64,{encoded(image)}"
+    return f"data:{image.media_type};base64,{image.base64}"
 
 
 _STRICT_KEYWORDS = (

@@ -7,10 +7,10 @@ not in its form, for validation to judge.
 from typing import Any
 
 from aifn.dialects.transforms import each_node, in_words, types_of, with_note, without
-from aifn.dialects.walking import walk
-from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError
-from aifn.functions.shapes import JsonSchema, Shape
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.walk import JsonSchema, walk
 
 _OF_MAPS = ("additionalProperties", "patternProperties", "propertyNames")
 _OF_TUPLES = ("prefixItems", "items", "minItems", "maxItems")

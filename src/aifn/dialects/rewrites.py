@@ -5,7 +5,7 @@ from typing import Any
 
 from aifn.dialects import reshaping, transforms
 from aifn.dialects.dialect import Rewrite
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json.walk import JsonSchema
 
 STRING_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid",

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from aifn.dialects.walking import ROOT, cycles, walk
-from aifn.functions.base import AIFunctionDeclaration
-from aifn.functions.shapes import JsonSchema, follow
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import ROOT, JsonSchema, cycles, follow, walk
 
 Severity = Literal["error", "warning", "rewritten"]
 Fault = tuple[str, str]

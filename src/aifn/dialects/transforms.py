@@ -11,11 +11,18 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-from aifn.dialects.walking import cycles
 from aifn.functions.errors import DefinitionError
-from aifn.functions.json_text import kind_of
-from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, map_subschemas
-from aifn.functions.shapes import JsonSchema, Shape, follow
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.text import kind_of
+from aifn.functions.json.walk import (
+    SUBSCHEMA_LISTS,
+    SUBSCHEMA_MAPS,
+    SUBSCHEMAS,
+    JsonSchema,
+    cycles,
+    follow,
+    map_subschemas,
+)
 
 Transform = Callable[[JsonSchema], JsonSchema]
 

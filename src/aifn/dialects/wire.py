@@ -1,17 +1,15 @@
 """How a provider writes a tool's definition, a call of it, and the answer."""
 
 import abc
-import base64
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from aifn.functions import json_text
-from aifn.functions.base import AIFunctionDeclaration
-from aifn.functions.content import AIContent, DataContent, TextContent, UriContent, is_content
+from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json import text as json_text
+from aifn.functions.json.walk import JsonSchema
 from aifn.functions.limits import Limits
-from aifn.functions.results.writer import any_to_json
-from aifn.functions.shapes import JsonSchema
-from aifn.functions.wording import encodable
+from aifn.functions.results.projector import any_to_json
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -62,29 +60,17 @@ def named(function: AIFunctionDeclaration) -> dict[str, Any]:
 
 def contents_of(result: Any) -> list[AIContent]:
     """Give any result as content. A JSON value becomes its text."""
-    if is_content(result):
-        return [result] if isinstance(result, AIContent) else list(result)
-    return [
+    return AIContent.parts_of(result) or [
         TextContent(result if isinstance(result, str) else json_text.dumps(any_to_json(result)))
     ]
 
 
 def text_of(content: AIContent) -> str:
     """Give the words that stand for content where only text can."""
-    if isinstance(content, TextContent):
-        return encodable(content.text)
-    if isinstance(content, UriContent):
-        return content.uri
-    if isinstance(content, DataContent):
-        return f"[{content.media_type}, {len(content.data):,} bytes]"
-    return json_text.dumps(any_to_json(content))
+    is_known = isinstance(content, TextContent | UriContent | DataContent)
+    return content.as_text() if is_known else json_text.dumps(any_to_json(content))
 
 
 def is_image(content: AIContent) -> TypeGuard[DataContent]:
     """Recognise the images that providers take."""
     return isinstance(content, DataContent) and content.media_type in IMAGE_TYPES
-
-
-def encoded(content: DataContent) -> str:
-    """Give data in base64."""
-    return base64.b64encode(content.data).decode()

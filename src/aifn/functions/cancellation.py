@@ -1,8 +1,12 @@
 """The token through which a call is asked to stop."""
 
+import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 
 class CancellationToken:
@@ -37,6 +41,33 @@ class CancellationToken:
         """Run `callback` once, on the cancelling thread, if the token is fired during the block."""
         return _Watch(self, callback)
 
+    async def run(self, awaitable: Awaitable[_T]) -> _T:
+        """Await something, and cancel it if the token fires. Cancelling the task fires the token.
+
+        Like `asyncio.timeout`, it cancels the current task and makes no other.
+        """
+        task: Any = asyncio.current_task()
+        is_running, has_cancelled = True, False
+
+        def cancel() -> None:
+            nonlocal has_cancelled
+            has_cancelled = is_running and task.cancel()
+
+        self._callbacks[cancel] = lambda: call_soon(task.get_loop(), cancel)
+        if self._cancelled:
+            self._fire(cancel)
+        try:
+            return await awaitable
+        except asyncio.CancelledError:
+            is_running = False
+            self.cancel()
+            raise
+        finally:
+            is_running = False
+            self._callbacks.pop(cancel, None)
+            if has_cancelled:
+                task.uncancel()
+
     def _fire(self, key: object) -> None:
         # An atomic pop stands in for a lock, so that a signal handler may cancel too.
         if callback := self._callbacks.pop(key, None):
@@ -59,3 +90,11 @@ class _Watch:
 
 class WithdrawingToken(CancellationToken):
     """The token of a caller who, once it fires, will take no result: so nothing may commit."""
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Schedule a callback from any thread, unless the loop has closed and nobody is waiting."""
+    try:  # noqa: SIM105 - `suppress` would cost each call a microsecond.
+        loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        pass

@@ -1,11 +1,28 @@
 """Results that are not data but content for the model: text, an image, a link."""
 
+from base64 import b64encode
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
+
+from aifn.functions.wording import encodable
 
 
 class AIContent:
     """The base of content. A tool's content reaches its caller as the same object."""
+
+    @staticmethod
+    def parts_of(result: object) -> "list[AIContent] | None":
+        """Return a result as a list of content, or `None` if it is a JSON value."""
+        if not is_content(result):
+            return None
+        return (
+            [result] if isinstance(result, AIContent) else list(cast(Iterable[AIContent], result))
+        )
+
+    def as_text(self) -> str:
+        """Return the words that stand for this content where only text can."""
+        return f"[{type(self).__name__}]"
 
 
 @dataclass(frozen=True)
@@ -14,6 +31,9 @@ class TextContent(AIContent):
 
     type: Literal["text"] = field(default="text", init=False, repr=False)
     text: str
+
+    def as_text(self) -> str:
+        return encodable(self.text)
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,14 @@ class DataContent(AIContent):
     data: bytes = field(repr=False)
     media_type: str
 
+    @property
+    def base64(self) -> str:
+        """The data in standard base64."""
+        return b64encode(self.data).decode()
+
+    def as_text(self) -> str:
+        return f"[{self.media_type}, {len(self.data):,} bytes]"
+
 
 @dataclass(frozen=True)
 class UriContent(AIContent):
@@ -33,9 +61,15 @@ class UriContent(AIContent):
     uri: str
     media_type: str | None = None
 
+    def as_text(self) -> str:
+        return self.uri
+
 
 def is_content(value: object) -> bool:
     """Say whether a value is content, or a collection of nothing else."""
-    if isinstance(value, list | tuple | set | frozenset):
-        return bool(value) and all(isinstance(item, AIContent) for item in value)
+    if isinstance(value, (list, tuple, set, frozenset)):
+        for item in value:
+            if not isinstance(item, AIContent):
+                return False
+        return bool(value)
     return isinstance(value, AIContent)

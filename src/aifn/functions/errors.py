@@ -11,6 +11,8 @@ AifnError
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from aifn.functions.wording import format_path
+
 
 class AifnError(Exception):
     """The base of every error that aifn defines."""
@@ -25,6 +27,11 @@ class Problem(NamedTuple):
 
     path: str
     message: str
+
+    @classmethod
+    def at(cls, steps: Iterable[str | int], message: str) -> "Problem":
+        """Make a problem from the keys and indexes that lead to the value."""
+        return cls(format_path(tuple(steps)), message)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aifn.functions.base import AIFunction
-from aifn.functions.callable_function import CallableFunction
+from aifn.functions.function import CallableFunction
 from aifn.functions.marker import recorded_options
 from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay
 from aifn.functions.wrappers import ApprovalRequiredAIFunction

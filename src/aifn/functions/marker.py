@@ -7,8 +7,8 @@ from typing import Any, TypeVar, overload
 
 from aifn.functions.errors import DefinitionError
 from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay
+from aifn.functions.signature.parameter import TOOL_MARK
 
-_ATTRIBUTE = "__aifn_options__"
 _F = TypeVar("_F")
 
 
@@ -27,7 +27,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
                 "@aifn.tool marks a function where it is defined, and takes its options by "
                 f"keyword, as in @aifn.tool(name=...); it was given {marked!r}"
             )
-        setattr(holder, _ATTRIBUTE, overlay(recorded_options(holder), recorded))
+        setattr(holder, TOOL_MARK, overlay(recorded_options(holder), recorded))
         return marked
 
     return mark if function is None else mark(function)
@@ -41,7 +41,7 @@ def recorded_options(function: object) -> AIFunctionFactoryOptions | None:
         name = getattr(function, "__name__", "")
         return recorded_options(function.__func__) or inherited_options(cls, name)
     # A static look, since a proxy or a mock would claim to have any attribute.
-    options = inspect.getattr_static(function, _ATTRIBUTE, None)
+    options = inspect.getattr_static(function, TOOL_MARK, None)
     if isinstance(options, AIFunctionFactoryOptions):
         return options
     if isinstance(function, functools.partial):

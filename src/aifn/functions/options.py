@@ -5,48 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from aifn.functions.errors import DefinitionError
+from aifn.functions.binding.binders import Binder, chain_binders
 from aifn.functions.limits import Limits
-from aifn.functions.parameters import Binder, chain_binders
 from aifn.functions.wording import did_you_mean
 
 if TYPE_CHECKING:
-    from aifn.functions.arguments import AIFunctionArguments
-    from aifn.functions.base import AIFunctionDeclaration
+    from aifn.functions.call_arguments import AIFunctionArguments
     from aifn.functions.cancellation import CancellationToken
+    from aifn.functions.declaration import AIFunctionDeclaration
+    from aifn.functions.json_options import SchemaOptions, SerializerOptions
 
 ArgumentMarshaller = Callable[[dict[str, Any], "AIFunctionDeclaration"], dict[str, Any]]
 ResultMarshaller = Callable[[Any, Any, "CancellationToken"], Any]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SerializerOptions:
-    """How JSON is read and written. The schemas follow, and a model's own settings stand."""
-
-    omit_nulls: bool = False
-    """Leave out the fields of a result that are null. Lists and dictionaries keep theirs."""
-    unknown_keys: Literal["refuse", "ignore"] = "refuse"
-    """What to do with a key that names no parameter or field. Hidden names are always refused."""
-    camel_case: bool = False
-    """Show the parameter `order_id` as `orderId`, unless it has an alias."""
-
-    def __post_init__(self) -> None:
-        if self.unknown_keys not in ("refuse", "ignore"):
-            raise DefinitionError(
-                f'unknown_keys is "refuse" or "ignore", not {self.unknown_keys!r}'
-            )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SchemaOptions:
-    """Changes to the published schemas. They do not change what a call accepts."""
-
-    transform_node: Callable[[dict[str, Any], tuple[str, ...]], dict[str, Any]] | None = None
-    """Takes each type's schema and its path of keywords, children first, and replaces it."""
-    include_schema_keyword: bool = False
-    """Put `$schema` first in each root."""
 
 
 @dataclass(frozen=True, kw_only=True)

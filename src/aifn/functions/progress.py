@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Callable
 
-from aifn.functions.runtime.scoped import Scoped
+from aifn.functions.scoped import Scoped
 
 Listener = Callable[[float, float | None, str | None], object]
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.base import AIFunction, Forwarding
+from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 
 

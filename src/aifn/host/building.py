@@ -7,24 +7,25 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
-from aifn.functions.callable_function import CallableFunction, keeps_shape
+from aifn.functions.binding.binders import Binder, chain_binders
+from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.instances import Constructed
+from aifn.functions.binding.planning import plan_factory
+from aifn.functions.binding.services import LastingObjects, LayeredServices
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import BindingError
 from aifn.functions.factory import create_with
-from aifn.functions.injection import Factory
-from aifn.functions.instances import Constructed
+from aifn.functions.function import CallableFunction, keeps_shape
 from aifn.functions.limits import Limits
 from aifn.functions.marker import inherited_options, recorded_options
 from aifn.functions.options import AIFunctionFactoryOptions, overlay
-from aifn.functions.parameters import Binder, chain_binders
-from aifn.functions.runtime.workers import Worker
+from aifn.functions.running.workers import Worker
 from aifn.functions.secrets import Secrets
-from aifn.functions.services import Lasting, LayeredServices
 from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
-from aifn.host import builtin, out_of_reach
+from aifn.host import builtin, unreachable_parameters
 from aifn.host.collecting import Tool
 from aifn.host.errors import HostError
 from aifn.host.hosted import HostedFunction
@@ -33,7 +34,7 @@ from aifn.host.plugins import Plugin, Plugins, call_hook
 from aifn.host.rebinding import rebound
 from aifn.host.settings import Settings
 from aifn.host.strategies import accountable, after, blamed, strategy
-from aifn.host.supplies import Supplies
+from aifn.host.tool_services import ToolServices
 from aifn.host.user_code import is_the_users
 
 
@@ -47,12 +48,12 @@ class Builder:
         overrides: Overrides,
         worker: Callable[[], Worker],
         secrets: Secrets,
-        lasting: Lasting,
+        lasting: LastingObjects,
         per_call_instances: bool,
     ) -> None:
         self._per_call_instances = per_call_instances
         self._lasting = lasting
-        self.supplies = Supplies(plugins, overrides, lasting)
+        self.tool_services = ToolServices(plugins, overrides, lasting)
         self._secrets = secrets
         self._plugins = plugins
         self._overrides = overrides
@@ -84,7 +85,7 @@ class Builder:
         if is_the_users(file := getattr(tool.home, "__file__", None)) and file not in self._files:
             self._settings.refuse_to_ignore_fakes_of(Path(str(file)))
             self._files.add(file)
-        services = self.supplies.for_tool(tool)
+        services = self.tool_services.for_tool(tool)
         function = self._create(tool, services)
         _refuse_misspelt_context(function, self._settings.context)
         wrapped = function
@@ -94,7 +95,7 @@ class Builder:
             wrapped,
             target=tool.target,
             settings=self._settings,
-            services=functools.partial(self.supplies.for_tool, tool),
+            services=functools.partial(self.tool_services.for_tool, tool),
             worker=self._worker,
         )
         leaf = function.find(CallableFunction)
@@ -131,13 +132,13 @@ class Builder:
     def _refuse_out_of_reach(self, tool: Tool) -> None:
         if self._settings.overrides:
             why = f"{tool.target}, where a partial has fixed that parameter"
-            self._overrides.refuse_for(out_of_reach.fixed_by_partial(tool.subject), why)
+            self._overrides.refuse_for(unreachable_parameters.fixed_by_partial(tool.subject), why)
             why = f"{tool.target}, whose instance was made already; name its class in the target"
-            unreached = out_of_reach.of_finished_instance(tool.subject)
+            unreached = unreachable_parameters.of_finished_instance(tool.subject)
             self._overrides.refuse_for(unreached, why, only="provide")
         if self._settings.overrides and tool.owner:
             why = f"{tool.target}, whose constructor takes that parameter only through **kwargs"
-            self._overrides.refuse_for(out_of_reach.behind_kwargs(tool.owner), why)
+            self._overrides.refuse_for(unreachable_parameters.behind_kwargs(tool.owner), why)
 
     def _options(
         self, tool: Tool, own: AIFunctionFactoryOptions, services: LayeredServices
@@ -166,11 +167,11 @@ class Builder:
         return {name: accountable(o, self._plugins, self._secrets) for name, o in offers.items()}
 
     def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
+        # Planned each time, so that the binders hear of the constructor's parameters each time.
+        factory = Factory(owner, plan_factory(owner, binder), dispose=True)
         if self._per_call_instances:
-            return Constructed(Factory(owner, binder, dispose=True))
-        # Made each time, so that the binders hear of the constructor's parameters each time.
-        made = Constructed(Factory(owner, binder, dispose=True), self._lasting)
-        return self._instances.setdefault(owner, made)
+            return Constructed(factory)
+        return self._instances.setdefault(owner, Constructed(factory, self._lasting))
 
     def _ready_made(self, function: AIFunction, services: LayeredServices) -> AIFunction:
         if function.find(CallableFunction):
@@ -186,7 +187,7 @@ class Builder:
             f"{function.name}, which is a ready-made AIFunction; name the callable that it was "
             "made from as the target"
         )
-        parameters = out_of_reach.of_ready_made(function)
+        parameters = unreachable_parameters.of_ready_made(function)
         self._overrides.refuse_for(parameters, why)
         shown = [p for p in parameters if p.name in function.json_schema.get("properties", ())]
         for name, binder in self._named_binders(services).items():

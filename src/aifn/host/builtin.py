@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aifn.functions.base import AIFunctionDeclaration
+from aifn.functions.arguments.repair import repair_arguments
+from aifn.functions.binding.binders import Binder, ParameterBinding
+from aifn.functions.binding.parameter import Parameter
+from aifn.functions.binding.sources import FromServices
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.conversion.repair import repair_arguments
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
-from aifn.functions.parameters import Binder, Parameter, ParameterBinding
 from aifn.functions.results.result_type import to_json_value
-from aifn.functions.sources import FromServices
 from aifn.host.hookspecs import hookimpl
 
 

@@ -7,13 +7,13 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from aifn.functions.base import AIFunction
-from aifn.functions.callable_function import CallableFunction
+from aifn.functions.function import CallableFunction
 from aifn.functions.marker import inherited_options, recorded_options
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 from aifn.host.errors import TargetError
 from aifn.host.importing import blamed_on
-from aifn.host.keeping import Keeper
 from aifn.host.plugins import Plugins, call_hook
+from aifn.host.resources import SharedResources
 
 _Member = tuple[str, Any, type | None]
 """An attribute's name, its value, and the class that it was read from."""
@@ -39,9 +39,9 @@ class Tool(NamedTuple):
 class Collector:
     """Finds tools, asking plugins about objects that aifn does not know."""
 
-    def __init__(self, plugins: Plugins, keeper: Keeper) -> None:
+    def __init__(self, plugins: Plugins, resources: SharedResources) -> None:
         self._plugins = plugins
-        self._keeper = keeper
+        self._resources = resources
         self._adaptations: dict[int, tuple[object, Any]] = {}
 
     def single(self, subject: Any, target: str, owner: type | None, home: Any) -> Tool | None:
@@ -116,7 +116,7 @@ class Collector:
         if inspect.isroutine(value) or isinstance(value, type | ModuleType | AIFunction):
             return None
         if id(value) not in self._adaptations:  # The value is held, so that its id stays its own.
-            label, arguments = type(value).__name__, {"tool": value, "keep": self._keeper}
+            label, arguments = type(value).__name__, {"tool": value, "keep": self._resources}
             answers = (
                 each for _, each in self._plugins.claims("aifn_adapt_tool", label, **arguments)
             )

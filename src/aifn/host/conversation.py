@@ -8,8 +8,8 @@ from typing import Any
 
 from aifn.chat import context
 from aifn.chat.messages import ChatClient, ChatMessage, ChatOptions, FunctionCallContent
-from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.wording import join
 from aifn.host.errors import ConfigurationError
 from aifn.host.plugins import Plugins

@@ -6,8 +6,8 @@ from typing import Any
 
 from aifn.dialects import Dialect, Wire
 from aifn.dialects.checking import rule_names
-from aifn.functions.base import AIFunctionDeclaration
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import JsonSchema
 from aifn.functions.wording import suggest_or_list
 from aifn.host.errors import ConfigurationError
 from aifn.host.plugins import Plugins

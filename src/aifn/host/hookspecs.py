@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
     from aifn.chat import ChatClient
     from aifn.functions.base import AIFunction
+    from aifn.functions.binding.binders import Binder
+    from aifn.functions.binding.services import Services
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
-    from aifn.functions.parameters import Binder
-    from aifn.functions.services import Services
-    from aifn.host.keeping import Keeper
+    from aifn.host.resources import SharedResources
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")
@@ -36,7 +36,9 @@ def aifn_tools(config: Mapping[str, Any]) -> Iterable[object]:
 
 
 @hookspec
-def aifn_namespaces(keep: Keeper, config: Mapping[str, Any]) -> Mapping[str, Callable[[], object]]:
+def aifn_namespaces(
+    keep: SharedResources, config: Mapping[str, Any]
+) -> Mapping[str, Callable[[], object]]:
     """Return further namespaces, each with a function that gives what `aifn_tools` would.
 
     That function is called only when its namespace is used or listed. `keep(key, make)` gives one
@@ -121,7 +123,9 @@ def aifn_resolve_target(target: str, config: Mapping[str, Any]) -> object | None
 
 
 @hookspec
-def aifn_adapt_tool(tool: object, keep: Keeper, config: Mapping[str, Any]) -> object | None:
+def aifn_adapt_tool(
+    tool: object, keep: SharedResources, config: Mapping[str, Any]
+) -> object | None:
     """Turn another framework's tool object into a callable, an `AIFunction` or a list of them.
 
     Return `None` for an object that is not yours. It is asked about each target, and each public

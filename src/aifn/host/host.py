@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from aifn.functions.base import AIFunction
+from aifn.functions.binding.services import LastingObjects
 from aifn.functions.errors import AifnError, BindingError
-from aifn.functions.runtime.steps import hand_over, run_on_worker
-from aifn.functions.runtime.workers import ThreadWorker, Worker, pinned_to
+from aifn.functions.running.drivers import hand_over, run_on_worker
+from aifn.functions.running.workers import ThreadWorker, Worker, pinned_to
 from aifn.functions.secrets import Secrets
-from aifn.functions.services import Lasting
 from aifn.functions.wording import did_you_mean, join
 from aifn.host import builtin
 from aifn.host.building import Builder
@@ -21,11 +21,11 @@ from aifn.host.collecting import Tool
 from aifn.host.errors import ConfigurationError, HostError, LoadError, TargetError
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
-from aifn.host.keeping import Keeper
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
-from aifn.host.revising import can_go_on
+from aifn.host.resources import SharedResources
 from aifn.host.settings import Override, Settings, check_plugin_tables
+from aifn.host.settings_changes import can_reuse_instances
 from aifn.host.targets import Targets
 
 if TYPE_CHECKING:
@@ -53,11 +53,14 @@ class Host:
         worker: Worker | None = None,
         warn: Callable[[str], object] | None = None,
         secrets: Secrets | None = None,
-        keeper: Keeper | None = None,
+        resources: SharedResources | None = None,
         serving_threads: int | None = None,
     ) -> None:
         """A host that is given `serving_threads` makes an instance of a class for each call."""
-        self._keeper, self._owns_keeper = Keeper() if keeper is None else keeper, keeper is None
+        self._resources, self._owns_resources = (
+            SharedResources() if resources is None else resources,
+            resources is None,
+        )
         self._is_serving = serving_threads is not None
         self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]
         self.secrets = secrets or Secrets()
@@ -70,8 +73,8 @@ class Host:
             self._configured(installed), warn or logging.getLogger("aifn").warning
         )
         self.worker.call(self.plugins.start)
-        self.targets = Targets(self.plugins, self._importer, self._keeper)
-        self._lasting = Lasting(settings.context)
+        self.targets = Targets(self.plugins, self._importer, self._resources)
+        self._lasting = LastingObjects(settings.context)
         shared = None if self._is_serving else self._lasting
         self._overrides = Overrides(settings.overrides, self._importer, shared)
 
@@ -240,7 +243,7 @@ class Host:
 
     def revise(self, settings: Settings) -> bool:
         """Go on under other settings, unless what lasts would have been made otherwise by them."""
-        if not can_go_on(self.settings, settings, self._lasting.made):
+        if not can_reuse_instances(self.settings, settings, self._lasting.made):
             return False
         shared, values = self.settings.context, dict(settings.context)
         shared.clear()  # The services hold this very dictionary.
@@ -253,7 +256,7 @@ class Host:
     def start_afresh(self, context: Mapping[Any, Any]) -> None:
         """After `aclose`, give the functions new services, and these values for the context."""
         self.settings.context.update(context)
-        self._builder.supplies.forget()
+        self._builder.tool_services.forget()
 
     def forget_provided(self) -> None:
         """Have the functions that are built from now on look each `provide` up again."""
@@ -273,12 +276,12 @@ class Host:
                 with pinned_to(self.worker):
                     await run_on_worker(steps, self._lasting.as_call(None, hand_over))
         finally:
-            (self._keeper.close if self._owns_keeper else self._keeper.reset)()
+            (self._resources.close if self._owns_resources else self._resources.reset)()
 
     @property
     def is_open(self) -> bool:
         """Whether there is anything lasting to close."""
-        return bool(self._lasting.made or self._keeper)
+        return bool(self._lasting.made or self._resources)
 
 
 def unwrap(built: Built) -> HostedFunction:

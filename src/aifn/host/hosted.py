@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments
 from aifn.functions.base import AIFunction
+from aifn.functions.binding.services import LayeredServices
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.runtime.workers import Worker, pinned_to
-from aifn.functions.schema import without_secret_defaults
-from aifn.functions.services import LayeredServices
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json.walk import JsonSchema
+from aifn.functions.running.workers import Worker, pinned_to
+from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wrappers import DelegatingAIFunction
 from aifn.host.settings import Settings
 

@@ -12,16 +12,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments
-from aifn.functions.conversion.fields import keys_of
-from aifn.functions.conversion.trusted import Untyped
+from aifn.functions.arguments.fields import keys_of
+from aifn.functions.arguments.trusted import Untyped
+from aifn.functions.binding.binders import ParameterBinding
+from aifn.functions.binding.dependencies import dependency_names
+from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.parameter import Parameter
+from aifn.functions.binding.planning import plan_factory
+from aifn.functions.binding.services import LastingObjects, Services
+from aifn.functions.binding.sources import Source
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.errors import AifnError, BindingError
-from aifn.functions.injection import Factory
-from aifn.functions.json_text import kind_of
-from aifn.functions.parameters import Parameter, ParameterBinding
-from aifn.functions.runtime.call import Call
-from aifn.functions.services import Lasting, Services
-from aifn.functions.sources import Source
+from aifn.functions.json.text import kind_of
+from aifn.functions.running.call import Call
+from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.wording import did_you_mean, join
 from aifn.host.errors import ConfigurationError, LoadError, TargetError, summarize
 from aifn.host.importing import Importer, split_reference
@@ -62,8 +66,8 @@ class _Provided(Source):
 class _ProvidedFactory(Factory):
     """A factory that `provide` names. What it makes lasts as long as the host's instances do."""
 
-    def __init__(self, function: Any, override: Override, lasting: Lasting | None) -> None:
-        super().__init__(function)
+    def __init__(self, function: Any, override: Override, lasting: LastingObjects | None) -> None:
+        super().__init__(function, plan_factory(function))
         self._override = override
         self._lasting = lasting
 
@@ -80,7 +84,7 @@ class Overrides:
     """Answers for the parameters that were bound or provided, and knows what matched nothing."""
 
     def __init__(
-        self, overrides: list[Override], importer: Importer, lasting: Lasting | None
+        self, overrides: list[Override], importer: Importer, lasting: LastingObjects | None
     ) -> None:
         """Without `lasting`, a provided factory makes a new object for each call."""
         self._overrides = overrides
@@ -179,11 +183,11 @@ class Overrides:
         except TargetError as error:
             raise ConfigurationError(f"{override}: {error}") from None
 
-    def refuse_for(self, parameters: Iterable[Parameter], why: str, only: str = "") -> None:
+    def refuse_for(self, parameters: Iterable[DeclaredParameter], why: str, only: str = "") -> None:
         """Fail if an override is meant for one of these parameters, which are out of reach."""
         for parameter in parameters:
             among = [each for each in self._overrides if only in ("", each.setting)]
-            for override in _matching(parameter, among):
+            for override in _matching(Parameter.of(parameter), among):
                 raise ConfigurationError(f"{override} cannot be applied to {why}")
 
     def unmatched(self) -> list[Override]:
@@ -216,7 +220,7 @@ def _converted(override: Override, parameter: Parameter) -> Any:
 def _matching(parameter: Parameter, among: list[Override]) -> list[Override]:
     if not among:
         return []
-    names = {parameter.name, *keys_of(parameter, camel_case=False)}
+    names = {parameter.name, *keys_of(parameter, camel_case=False), *dependency_names(parameter)}
     return [o for o in among if o.key in names or _names_type(o, parameter.value_type)]
 
 

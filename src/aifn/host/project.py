@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError
+from aifn.functions.json import text as json_text
 from aifn.host.errors import ConfigurationError
 
 

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aifn.functions.arguments import AIFunctionArguments
-from aifn.functions.base import AIFunction, shape_of
-from aifn.functions.binding import Binding, CallPlan, plan_binding
+from aifn.functions.arguments.repair import read_text
+from aifn.functions.base import AIFunction
+from aifn.functions.binding.binders import Binder
+from aifn.functions.binding.parameter import Parameter
+from aifn.functions.binding.plan import Binding, CallPlan
+from aifn.functions.binding.planning import plan_binding
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.conversion.problems import unknown_key
-from aifn.functions.conversion.repair import read_text
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError, BindingError, Problem
-from aifn.functions.parameters import Binder, Parameter
-from aifn.functions.runtime.call import Call
-from aifn.functions.runtime.steps import directly
+from aifn.functions.json.messages import unknown_key
+from aifn.functions.running.call import Call
+from aifn.functions.running.drivers import directly
 from aifn.functions.wording import format_path, is_within
 from aifn.functions.wrappers import DelegatingAIFunction
 

@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from aifn.functions.binding.binders import Binder, ParameterBinding
+from aifn.functions.binding.parameter import Parameter
+from aifn.functions.binding.sources import FromBinder, Source
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.options import ResultMarshaller
-from aifn.functions.parameters import Binder, Parameter, ParameterBinding
-from aifn.functions.runtime.call import Call
+from aifn.functions.running.call import Call
 from aifn.functions.secrets import Secrets
-from aifn.functions.sources import FromBinder, Source
 from aifn.functions.wording import join, suggest_or_list
 from aifn.host.errors import ConfigurationError, LoadError, summarize
 from aifn.host.plugins import Plugin, Plugins

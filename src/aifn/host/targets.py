@@ -17,8 +17,8 @@ from aifn.host.importing import (
     module_exists,
     split_reference,
 )
-from aifn.host.keeping import Keeper
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
+from aifn.host.resources import SharedResources
 
 
 class Found(NamedTuple):
@@ -32,11 +32,11 @@ class Found(NamedTuple):
 class Targets:
     """Resolves targets: namespaces, modules and files, and then whatever a plugin knows."""
 
-    def __init__(self, plugins: Plugins, importer: Importer, keeper: Keeper) -> None:
+    def __init__(self, plugins: Plugins, importer: Importer, resources: SharedResources) -> None:
         self._plugins = plugins
         self._importer = importer
-        self._collector = Collector(plugins, keeper)
-        self._keeper = keeper
+        self._collector = Collector(plugins, resources)
+        self._resources = resources
         self._namespace_tools: dict[Plugin, list[Tool]] = {}
 
     def namespaces(self) -> list[Plugin]:
@@ -53,7 +53,7 @@ class Targets:
             Plugin(
                 name, TOOLS_GROUP, by.origin, _holder_of(load), by.distribution, kind="namespace"
             )
-            for by, name, load in self._plugins.offers("aifn_namespaces", keep=self._keeper)
+            for by, name, load in self._plugins.offers("aifn_namespaces", keep=self._resources)
         ]
         self._plugins.all += offered
         return offered

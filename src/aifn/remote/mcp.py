@@ -12,10 +12,10 @@ from aifn.dialects.general import INVALID_KEYWORDS
 from aifn.functions.base import AIFunction
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.errors import AifnError, ToolError
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json.sanitize import without_invalid_keywords
+from aifn.functions.json.walk import JsonSchema
+from aifn.remote.background_connection import BackgroundConnection
 from aifn.remote.checking import CheckedFunction
-from aifn.remote.holding import Held
-from aifn.remote.salvaging import salvaged
 
 _LISTING_SECONDS = 60
 _MOST_PAGES = 10_000
@@ -48,7 +48,7 @@ class McpTools:
         """`explain` words the loss of a connection."""
         self._connect = connect
         self._explain = explain
-        self._held: Held[McpSession] | None = None
+        self._current: BackgroundConnection[McpSession] | None = None
         self._listed: list[dict[str, Any]] | None = None
         self._may_have_changed = False
 
@@ -73,9 +73,9 @@ class McpTools:
             raise ConnectionError(await asyncio.to_thread(self._give_up, error)) from None
         return result
 
-    def _connection(self) -> Held[McpSession]:
-        self._held = self._held or Held(self._connect())
-        return self._held
+    def _connection(self) -> BackgroundConnection[McpSession]:
+        self._current = self._current or BackgroundConnection(self._connect())
+        return self._current
 
     def _give_up(self, error: BaseException) -> str:
         self.close()
@@ -91,7 +91,7 @@ class McpTools:
 
     def close(self) -> None:
         """End the connection."""
-        held, self._held, self._may_have_changed = self._held, None, False
+        held, self._current, self._may_have_changed = self._current, None, False
         if held:
             held.close()
 
@@ -122,12 +122,12 @@ class _Tool(CheckedFunction):
     # Checking a schema takes milliseconds, and a call needs those of one tool only.
     @cached_property
     def _input(self) -> tuple[JsonSchema, list[str]]:
-        return salvaged(self._tool["inputSchema"])
+        return without_invalid_keywords(self._tool["inputSchema"])
 
     @cached_property
     def _output(self) -> JsonSchema | None:
         schema: JsonSchema | None = self._tool.get("outputSchema")
-        return schema and salvaged(schema)[0]
+        return schema and without_invalid_keywords(schema)[0]
 
     @cached_property
     def json_schema(self) -> JsonSchema:

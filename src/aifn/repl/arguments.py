@@ -6,9 +6,10 @@ from typing import Any
 
 from aifn.console.items import apply_items, split_path
 from aifn.console.reading import read_arguments
-from aifn.functions import json_text
-from aifn.functions.base import AIFunction, shape_of
+from aifn.functions.base import AIFunction
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError
+from aifn.functions.json import text as json_text
 from aifn.functions.wording import format_path, suggest_or_list
 from aifn.repl.words import STRING, Word, split_words
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from aifn.console.items import apply_items
 from aifn.console.preview import converted_arguments
-from aifn.functions import json_text
-from aifn.functions.base import AIFunction, shape_of
+from aifn.functions.base import AIFunction
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import is_secret_name
-from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path, format_path, is_within
 from aifn.repl.arguments import as_item
 from aifn.repl.screen import Screen
@@ -66,7 +67,7 @@ def _try_answer(
             raise ArgumentError(own) from None
 
     try:
-        session.staged(check)
+        session.on_tool_thread(check)
     except ArgumentError as error:
         return error.problems
     return []

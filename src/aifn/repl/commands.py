@@ -11,7 +11,7 @@ from aifn.console.listing import describer, entry_of, row_of
 from aifn.console.stopping import checked_timeout
 from aifn.console.tables import cell, table
 from aifn.functions.wording import did_you_mean, join
-from aifn.repl import configuring, keeping
+from aifn.repl import configuring, save_command
 from aifn.repl.arguments import NO_RESULT, REFERENCE, look_up
 from aifn.repl.editing import edit_last_call
 from aifn.repl.session import Session
@@ -68,7 +68,7 @@ def _list(session: Session, text: str) -> None:
         for error in workspace.failures.values():
             session.console.warn(str(error))
 
-    session.staged(show)
+    session.on_tool_thread(show)
 
 
 def _schema(session: Session, text: str) -> None:
@@ -76,13 +76,17 @@ def _schema(session: Session, text: str) -> None:
     words = _values(re.sub(r"--dialect[= ]", "", text), 1, 2)
     function, host = session.function(words[0]), session.project.workspace.host
     dialect = words[1] if words[1:] else None
-    session.console.terminal.print_json(session.staged(lambda: describer(host, dialect)(function)))
+    session.console.terminal.print_json(
+        session.on_tool_thread(lambda: describer(host, dialect)(function))
+    )
 
 
 def _load(session: Session, text: str) -> None:
     """Add the tools of a namespace, module, file or class."""
     targets = _values(text, 1)
-    tools = session.staged(lambda: [t for target in targets for t in session.project.load(target)])
+    tools = session.on_tool_thread(
+        lambda: [t for target in targets for t in session.project.load(target)]
+    )
     session.console.terminal.note(f"loaded {join([tool.name for tool in tools], 'and')}")
 
 
@@ -106,7 +110,7 @@ def _debug(session: Session, text: str) -> None:
         raise Failure("usage", ":debug needs a terminal")
     debugger = pdb.Pdb(nosigint=True)
     debugger.reset()
-    session.console.stage.run_unwatched(lambda: debugger.interaction(None, trace))
+    session.console.tool_thread.run_unwatched(lambda: debugger.interaction(None, trace))
 
 
 def _timeout(session: Session, text: str) -> None:
@@ -121,7 +125,7 @@ def _timeout(session: Session, text: str) -> None:
 def _reload(session: Session, text: str) -> None:
     """Import your modules again. A call does so by itself after an edit."""
     _values(text, 0, 0)
-    session.staged(lambda: session.project.reload("your modules"))
+    session.on_tool_thread(lambda: session.project.reload("your modules"))
 
 
 def _reset(session: Session, text: str) -> None:
@@ -159,7 +163,7 @@ COMMANDS = {
         Command(":load", "TARGET…", _load),
         Command(":again", "[k=v…]", _again, makes_call=True),
         Command(":edit", "", _edit, makes_call=True),
-        Command(":save", "FILE [COUNT] [NAME]", _with_words(keeping.save)),
+        Command(":save", "FILE [COUNT] [NAME]", _with_words(save_command.save)),
         Command(":debug", "", _debug),
         Command(":use", "KIND NAME", _with_words(configuring.use)),
         Command(":bind", "NAME=VALUE…", _with_words(configuring.bind), takes_secrets=True),
@@ -206,7 +210,7 @@ def execute(session: Session, entry: str) -> None:
     elif entry in _WITHOUT_COLON and not session.project.workspace.known_as(entry):
         raise Failure("usage", f"there is no tool {entry!r}; write {_WITHOUT_COLON[entry]}")
     elif REFERENCE.fullmatch(entry):
-        session.staged(lambda: session.audience.show_whole(look_up(entry, session.result)))
+        session.on_tool_thread(lambda: session.audience.show_whole(look_up(entry, session.result)))
     elif name.endswith("?"):
         execute(session, f":schema {name.rstrip('?')}{text}")
     else:

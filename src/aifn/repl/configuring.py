@@ -4,8 +4,8 @@ from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.console.items import typed_pairs
-from aifn.functions import json_text
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.json import text as json_text
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.wording import suggest_or_list
 from aifn.host.settings import Settings
 from aifn.host.strategies import HOOKS_BY_KIND
@@ -119,4 +119,4 @@ def _without(name: str, named: dict[str, Any]) -> dict[str, Any]:
 
 
 def _configure(session: Session, **changes: Any) -> None:
-    session.staged(lambda: session.project.configure({**session.project.flags, **changes}))
+    session.on_tool_thread(lambda: session.project.configure({**session.project.flags, **changes}))

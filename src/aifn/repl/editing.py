@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from aifn.console.failures import Failure
-from aifn.functions import json_text
+from aifn.functions.json import text as json_text
 from aifn.repl.session import Session
 
 

@@ -9,11 +9,11 @@ import platformdirs
 from prompt_toolkit.history import FileHistory
 
 from aifn.console.preview import injected
-from aifn.functions.base import shape_of
+from aifn.functions.declaration import shape_of
 from aifn.functions.secrets import is_secret_name
 from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
-from aifn.repl.knowledge import SessionKnowledge
+from aifn.repl.completion_source import SessionCompletions
 from aifn.repl.session import Session
 from aifn.repl.words import split_name
 
@@ -55,7 +55,7 @@ def _is_harmless(entry: str, session: Session) -> bool:
     if command and not command.makes_call:
         return not command.takes_secrets
     # A line that names nothing may be a misspelt `:context`, and an unknown key a hidden one.
-    function = SessionKnowledge(session).function(
+    function = SessionCompletions(session).function(
         None if command else split_name(entry)[0].rstrip("?")
     )
     if function is None:

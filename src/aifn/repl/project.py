@@ -1,6 +1,6 @@
 """The user's code under the session's settings, kept up to date with both.
 
-Everything here runs the user's code, and so belongs on the stage.
+Everything here runs the user's code, and so belongs on the tool thread.
 """
 
 import contextlib
@@ -73,7 +73,7 @@ class Project:
 
     def refresh(self, wanted: str = "") -> None:
         """Bring edits into effect, or raise what is wrong with them."""
-        if self.workspace.worker is not self._console.stage.worker:
+        if self.workspace.worker is not self._console.tool_thread.worker:
             self.reload("after a call was abandoned")
         elif files := self._recorder.changed():
             names = join([self._short(file) for file in files], "and", most=3)
@@ -88,7 +88,7 @@ class Project:
 
     def reload(self, cause: str, wanted: str = "") -> None:
         """Import all the user's modules anew. If that fails, all stays as it was."""
-        is_abandoned = self.workspace.worker is not self._console.stage.worker
+        is_abandoned = self.workspace.worker is not self._console.tool_thread.worker
         before = {} if is_abandoned else _terms(self.workspace)
         sources, modules = dict(self._recorder.sources), user_code.forget_users_modules()
         self._recorder.sources.clear()
@@ -117,7 +117,7 @@ class Project:
     def close(self, workspace: Workspace | None = None) -> None:
         """Close the instances and services, unless an abandoned call holds them."""
         workspace = workspace or self.workspace
-        if workspace.worker is self._console.stage.worker:
+        if workspace.worker is self._console.tool_thread.worker:
             workspace.close()
 
 

@@ -23,10 +23,10 @@ from prompt_toolkit.styles import Style
 
 from aifn.console.terminal import as_text
 from aifn.repl.commands import command_of
+from aifn.repl.completion_source import SessionCompletions, signature
 from aifn.repl.configuring import strategies
-from aifn.repl.knowledge import SessionKnowledge, signature
 from aifn.repl.session import Session
-from aifn.repl.suggestions import Knowledge, suggest
+from aifn.repl.suggestions import CompletionSource, suggest
 from aifn.repl.words import STRING, open_brackets, split_name
 
 _PARTS = re.compile(
@@ -46,11 +46,11 @@ _STYLE = Style.from_dict(
 
 def main_prompt(session: Session, history: History) -> PromptSession[str]:
     """Make the prompt at which entries are typed."""
-    knowledge = SessionKnowledge(session)
+    source = SessionCompletions(session)
 
     def toolbar() -> str:
         text = prompt.default_buffer.text
-        return as_text(f" {_about(text, knowledge)}\n {_in_force(session)}")
+        return as_text(f" {_about(text, source)}\n {_in_force(session)}")
 
     prompt: PromptSession[str] = PromptSession(
         [("class:prompt", "aifn> ")],
@@ -58,7 +58,7 @@ def main_prompt(session: Session, history: History) -> PromptSession[str]:
         prompt_continuation="  ... ",
         history=history,
         auto_suggest=AutoSuggestFromHistory(),
-        completer=SchemaCompleter(knowledge),
+        completer=SchemaCompleter(source),
         lexer=_Lexer(),
         style=_STYLE,
         key_bindings=_key_bindings(),
@@ -68,11 +68,11 @@ def main_prompt(session: Session, history: History) -> PromptSession[str]:
     return prompt
 
 
-def _about(text: str, knowledge: SessionKnowledge) -> str:
+def _about(text: str, source: SessionCompletions) -> str:
     command = command_of(text)
     if command and command.name != ":again":
         return f"{command.name} {command.usage}  {command.summary}"
-    function = knowledge.function(None if command else split_name(text)[0].rstrip("?"))
+    function = source.function(None if command else split_name(text)[0].rstrip("?"))
     return (
         signature(function, get_app().output.get_size().columns - 2)
         if function
@@ -88,8 +88,8 @@ def _in_force(session: Session) -> str:
 class SchemaCompleter(Completer):
     """Shows what `suggest` has to offer."""
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._knowledge = knowledge
+    def __init__(self, source: CompletionSource) -> None:
+        self._knowledge = source
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         for text, replaces, note in suggest(document.text_before_cursor, self._knowledge):

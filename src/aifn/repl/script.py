@@ -12,7 +12,7 @@ from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.errors import ArgumentError
 from aifn.functions.limits import Limits
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.results.projector import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
 from aifn.repl.session import Session

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.results.projector import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.repl.arguments import NO_RESULT, read_call
@@ -21,7 +21,7 @@ _MOST_KEPT = 50
 
 
 @dataclass
-class Call:
+class LastCall:
     """A call that was made, or at least read."""
 
     name: str
@@ -44,7 +44,7 @@ class Audience(Protocol):
 
 
 class Session:
-    """Runs on the command's own thread, and hands the user's code to the stage."""
+    """Runs on the command's own thread, and hands the user's code to the tool thread."""
 
     def __init__(self, console: Console, project: Project, audience: Audience) -> None:
         self.console = console
@@ -59,14 +59,14 @@ class Session:
         self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
         """The latest calls that shared their state, with the settings of each."""
         self._workspace = project.workspace
-        self._last: Call | None = None
+        self._last: LastCall | None = None
 
-    def staged(self, job: Callable[[], _T]) -> _T:
+    def on_tool_thread(self, job: Callable[[], _T]) -> _T:
         """Run a job where the user's code runs."""
-        return self.console.stage.run(job)
+        return self.console.tool_thread.run(job)
 
     @property
-    def last(self) -> Call:
+    def last(self) -> LastCall:
         """The last call."""
         if self._last is None:
             raise Failure("usage", "there has been no call yet")
@@ -74,24 +74,24 @@ class Session:
 
     def function(self, name: str) -> HostedFunction:
         """Give a function that runs the code as it is now."""
-        return self.staged(lambda: self.project.function(name))
+        return self.on_tool_thread(lambda: self.project.function(name))
 
     def call(self, name: str, text: str, earlier: dict[str, Any] | None = None) -> None:
         """Call a tool with the arguments that this text gives, laid over any earlier ones."""
         function = self.function(name)
         if text.strip() or earlier is not None:
-            arguments = self.staged(lambda: self._read(text, function, earlier))
+            arguments = self.on_tool_thread(lambda: self._read(text, function, earlier))
         else:
             arguments = self.audience.complete_call(function, self)
             function = self.function(name)  # There has been time to edit it.
-        self._last = Call(function.target, arguments)
+        self._last = LastCall(function.target, arguments)
         outcome = Outcome(function, arguments)
         if self._workspace is not self.project.workspace:  # Those calls' state has gone.
             self._workspace = self.project.workspace
             self.made.clear()
         self.made.append((outcome, copy.deepcopy(self.project.workspace.host.settings)))
         try:
-            self.staged(lambda: self._invoke(outcome))
+            self.on_tool_thread(lambda: self._invoke(outcome))
         except BaseException as error:
             outcome.failure = self.console.failure_of(error)
             raise

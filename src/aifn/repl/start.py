@@ -17,13 +17,13 @@ def hold_session(console: Console, targets: list[str], timeout: float | None, ye
         if is_interactive:
             from aifn.repl.interactive import Interactive  # A script has no use for prompt-toolkit.
         audience = Interactive(console) if is_interactive else Script(console)
-        project = console.stage.run(lambda: _open(console, targets, is_interactive))
+        project = console.tool_thread.run(lambda: _open(console, targets, is_interactive))
         session = Session(console, project, audience)
         session.timeout, session.approves_all = timeout, yes
         try:
             return audience.run(session)
         finally:
-            session.staged(project.close)
+            session.on_tool_thread(project.close)
 
     return console.persevere(hold, through_ctrl_c=is_interactive)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from aifn.console.items import EVERY, split_path
 from aifn.functions.errors import ArgumentError
-from aifn.functions.shapes import Shape
+from aifn.functions.json.shape import Shape
 from aifn.functions.wording import Path as Steps
 from aifn.functions.wording import format_path
 from aifn.host.strategies import HOOKS_BY_KIND
@@ -26,7 +26,7 @@ class Suggestion(NamedTuple):
     note: str = ""
 
 
-class Knowledge(Protocol):
+class CompletionSource(Protocol):
     """What a session can tell about itself."""
 
     def tool_names(self) -> Iterable[str]: ...
@@ -37,26 +37,26 @@ class Knowledge(Protocol):
     def last_result(self) -> Any: ...
 
 
-def suggest(text: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+def suggest(text: str, source: CompletionSource) -> Iterator[Suggestion]:
     """Yield the ways to go on. Text that makes no sense has none."""
     try:
-        yield from _suggest(text, knowledge)
+        yield from _suggest(text, source)
     except (ArgumentError, ValueError):
         return
 
 
-def _suggest(text: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+def _suggest(text: str, source: CompletionSource) -> Iterator[Suggestion]:
     name, rest = split_name(text)
     if not rest:
-        return _first_word(name, knowledge)
+        return _first_word(name, source)
     words = list(split_words(rest))
     if not words or words[-1].end < len(rest):
         words.append(Word("", "", "plain", len(rest)))
     command = command_of(text)
     if command and command.name != ":again":
-        return _command_word(command.name, [w.lead + w.value for w in words], knowledge)
-    shape = knowledge.shape_of(None if command else name)
-    return _argument(words[-1], words[:-1], shape, knowledge) if shape else iter(())
+        return _command_word(command.name, [w.lead + w.value for w in words], source)
+    shape = source.shape_of(None if command else name)
+    return _argument(words[-1], words[:-1], shape, source) if shape else iter(())
 
 
 def _starting(typed: str, offers: Iterable[tuple[str, str]]) -> Iterator[Suggestion]:
@@ -66,29 +66,29 @@ def _starting(typed: str, offers: Iterable[tuple[str, str]]) -> Iterator[Suggest
             yield Suggestion(text, len(typed), note)
 
 
-def _first_word(typed: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+def _first_word(typed: str, source: CompletionSource) -> Iterator[Suggestion]:
     if typed.startswith(":"):
         return _starting(typed, ((each.name, each.summary) for each in COMMANDS.values()))
     if typed.startswith(("_.", "_[")):
-        return _reference(typed, knowledge)
-    return _starting(typed, ((name, "") for name in knowledge.tool_names()))
+        return _reference(typed, source)
+    return _starting(typed, ((name, "") for name in source.tool_names()))
 
 
-def _command_word(command: str, words: list[str], knowledge: Knowledge) -> Iterator[Suggestion]:
+def _command_word(command: str, words: list[str], source: CompletionSource) -> Iterator[Suggestion]:
     *earlier, typed = words
     offers = HOOKS_BY_KIND if (command, earlier) == (":use", []) else ()
-    yield from _starting(typed, ((w, "") for w in offers or knowledge.words_for(command, earlier)))
+    yield from _starting(typed, ((w, "") for w in offers or source.words_for(command, earlier)))
     if command in (":load", ":save"):
         yield from _files(typed, ".py" if command == ":load" else ".aifn.yaml")
 
 
 def _argument(
-    word: Word, earlier: list[Word], shape: Shape, knowledge: Knowledge
+    word: Word, earlier: list[Word], shape: Shape, source: CompletionSource
 ) -> Iterator[Suggestion]:
     if word.lead.endswith("@"):
         return _files(word.value) if word.form == "plain" else iter(())
     if word.value.startswith(("_.", "_[")):
-        return _reference(word.value, knowledge)
+        return _reference(word.value, source)
     given = _given(earlier)
     if not word.lead and word.form == "plain":
         return _keys(word.value, shape, given)
@@ -175,9 +175,9 @@ def _in_json(text: str, shape: Shape) -> Iterator[Suggestion]:
     return _starting(cursor.typed, offers)
 
 
-def _reference(typed: str, knowledge: Knowledge) -> Iterator[Suggestion]:
+def _reference(typed: str, source: CompletionSource) -> Iterator[Suggestion]:
     parent = typed.rpartition(".")[0] or "_"
-    value = look_up(parent, knowledge.last_result())
+    value = look_up(parent, source.last_result())
     keys = value if isinstance(value, dict) else ()
     return _starting(typed, ((format_path((key,), parent), "") for key in keys))
 

@@ -20,7 +20,7 @@ class Workspace:
     """Loads targets, each failing by itself, and builds a tool when it is first needed."""
 
     def __init__(self, console: Console, settings: Settings, targets: Iterable[str]) -> None:
-        self.worker = console.stage.worker
+        self.worker = console.tool_thread.worker
         self.host = console.new_host(settings)
         self.tools: dict[str, Tool] = {}
         self.failures: dict[str, AifnError] = {}

@@ -1,34 +1,26 @@
 """Making a call for the sake of what comes of it, be that a result, a refusal or an exception."""
 
 import copy
-import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.mismatches import NON_FINITE, mismatches
 from aifn.console.preview import converted_arguments
-from aifn.functions.callable_function import CallableFunction
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
-from aifn.functions.inspection.signature import split_metadata
-from aifn.functions.json_validation import validator_for
-from aifn.functions.parameters import without_none
-from aifn.functions.results.writer import any_to_json
-from aifn.functions.shapes import Shape
-from aifn.functions.wording import format_path
+from aifn.functions.function import CallableFunction
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.validate import JsonValidator
+from aifn.functions.results.projector import any_to_json
+from aifn.functions.signature.parameter import without_none
+from aifn.functions.signature.reading import split_metadata
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-
-_MOST_PROBLEMS = 10
-_LONGEST_MESSAGE = 200
 _NOT_TEXT = (
     r"[-+]?\d[\d.]*+(?:[eE][-+]?\d++|/\d++)?"  # A decimal, a fraction or an IP address.
     r"|\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.Z+-]++)?|\d\d:\d\d[\d:.Z+-]*+|-?P(?=.*\d)[\d.YMWDTHS]++"
@@ -89,7 +81,7 @@ class Caller:
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._validators: WeakKeyDictionary[HostedFunction, Validator] = WeakKeyDictionary()
+        self._validators: WeakKeyDictionary[HostedFunction, JsonValidator] = WeakKeyDictionary()
 
     def call(
         self,
@@ -128,27 +120,5 @@ class Caller:
         if schema is None:
             return []
         if function not in self._validators:
-            self._validators[function] = validator_for(schema)
-        value = _with_non_finite(outcome.value, outcome.result_shape)
-        errors = [*itertools.islice(self._validators[function].iter_errors(value), _MOST_PROBLEMS)]
-        return (errors and mismatches(outcome.value, schema)) or [*map(self._problem, errors)]
-
-    def _problem(self, error: Any) -> Problem:
-        from jsonschema.exceptions import best_match
-
-        deepest = best_match([error])
-        message = self._console.secrets.conceal(deepest.message)[-_LONGEST_MESSAGE:]
-        return Problem(format_path(tuple(deepest.absolute_path), "result"), message)
-
-
-def _with_non_finite(value: Any, shape: Shape) -> Any:
-    """Let the three words that stand for a float count as numbers."""
-    if isinstance(value, str):
-        is_number = value in NON_FINITE and "number" in shape.kinds and "string" not in shape.kinds
-        return float(value) if is_number else value
-    if isinstance(value, dict):
-        shape = shape.narrowed_to(value)
-        return {key: _with_non_finite(item, shape.child(key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_non_finite(item, shape.child(index)) for index, item in enumerate(value)]
-    return value
+            self._validators[function] = JsonValidator(schema)
+        return self._validators[function].result_problems(outcome.value)

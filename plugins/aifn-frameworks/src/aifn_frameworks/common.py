@@ -1,6 +1,5 @@
 """What the adapters share."""
 
-import base64
 import inspect
 import json
 import typing
@@ -126,29 +125,9 @@ def read_exactly(arguments: Any, function: aifn.AIFunction) -> dict[str, Any]:
 
 def refusal(error: pydantic.ValidationError) -> aifn.ArgumentError:
     """Give a framework's own refusal as aifn's, with its paths."""
-    return aifn.ArgumentError(
-        aifn.Problem("".join(map(_step, each["loc"])).lstrip("."), each["msg"])
-        for each in error.errors()
-    )
-
-
-def _step(step: str | int) -> str:
-    return f"[{step}]" if isinstance(step, int) else f".{step}"
-
-
-def contents_in(result: Any) -> list[aifn.AIContent] | None:
-    """Give a result as a list of content, if it is content."""
-    parts = list(result) if isinstance(result, list | tuple) else [result]
-    return parts if parts and all(isinstance(part, aifn.AIContent) for part in parts) else None
+    return aifn.ArgumentError(aifn.Problem.at(each["loc"], each["msg"]) for each in error.errors())
 
 
 def text_of(result: Any) -> str:
-    """Give a JSON value, text or a link as text for a model."""
-    if isinstance(result, aifn.TextContent | aifn.UriContent):
-        return result.text if isinstance(result, aifn.TextContent) else result.uri
+    """Give a JSON value as text for a model."""
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-
-
-def encoded(content: aifn.DataContent) -> str:
-    """Give data in base64."""
-    return base64.b64encode(content.data).decode()

@@ -1,7 +1,6 @@
 """The base of the functions that stand for another framework's tool."""
 
 import abc
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,10 +20,8 @@ class ForeignFunction(aifn.AIFunction):
         *,
         cancellation: aifn.CancellationToken | None = None,
     ) -> Any:
-        loop, token = asyncio.get_running_loop(), cancellation or aifn.CancellationToken()
-        task = loop.create_task(self._surviving_exit(aifn.AIFunctionArguments(arguments)))
-        with token.watching(lambda: loop.call_soon_threadsafe(task.cancel)):
-            return aifn.to_json_value(await task)
+        running = self._surviving_exit(aifn.AIFunctionArguments(arguments))
+        return aifn.to_json_value(await (cancellation.run(running) if cancellation else running))
 
     async def _surviving_exit(self, arguments: aifn.AIFunctionArguments) -> Any:
         try:

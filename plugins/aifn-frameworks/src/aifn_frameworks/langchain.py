@@ -142,15 +142,17 @@ def _told_to_the_model() -> Iterator[None]:
 
 def _content(result: Any) -> Any:
     return (
-        [*map(_block, parts)] if (parts := common.contents_in(result)) else common.text_of(result)
+        [*map(_block, parts)]
+        if (parts := aifn.AIContent.parts_of(result))
+        else common.text_of(result)
     )
 
 
 def _block(content: aifn.AIContent) -> dict[str, Any]:
     if not isinstance(content, aifn.DataContent):
-        return {"type": "text", "text": common.text_of(content)}
+        return {"type": "text", "text": content.as_text()}
     kind = "image" if content.media_type.startswith("image/") else "file"
-    return {"type": kind, "base64": common.encoded(content), "mime_type": content.media_type}
+    return {"type": kind, "base64": content.base64, "mime_type": content.media_type}
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> BaseTool:

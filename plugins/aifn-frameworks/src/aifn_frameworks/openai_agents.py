@@ -88,7 +88,7 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
             if not isinstance(error, aifn.ArgumentError | aifn.ToolError):
                 logging.getLogger("aifn").exception("%s failed", function.name)
             return aifn.text_for_model(error)
-        contents = common.contents_in(result)
+        contents = aifn.AIContent.parts_of(result)
         return [*map(_part, contents)] if contents else common.text_of(result)
 
     return agents.FunctionTool(
@@ -103,8 +103,8 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
 
 def _part(content: aifn.AIContent) -> Any:
     if not isinstance(content, aifn.DataContent):
-        return agents.ToolOutputText(text=common.text_of(content))
-    url = f"data:{content.media_type};base64,{common.encoded(content)}"
+        return agents.ToolOutputText(text=content.as_text())
+    url = f"data:{content.media_type};base64,{content.base64}"
     if content.media_type.startswith("image/"):
         return agents.ToolOutputImage(image_url=url)
     return agents.ToolOutputFileContent(file_data=url, filename="result")

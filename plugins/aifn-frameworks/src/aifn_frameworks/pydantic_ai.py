@@ -122,7 +122,7 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
             )
         except (aifn.ArgumentError, aifn.ToolError) as error:
             raise framework.ModelRetry(aifn.text_for_model(error)) from error
-        contents = common.contents_in(result)
+        contents = aifn.AIContent.parts_of(result)
         return [*map(_part, contents)] if contents else result
 
     return framework.Tool.from_schema(
@@ -146,4 +146,4 @@ def _as_sent(run: Any, parsed: dict[str, Any]) -> Any:
 def _part(content: aifn.AIContent) -> Any:
     if isinstance(content, aifn.DataContent):
         return framework.BinaryContent(content.data, media_type=content.media_type)
-    return common.text_of(content)
+    return content.as_text()

@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 import aifn
 from aifn.remote import McpTools
 from aifn_mcp.addresses import Command, Url
-from aifn_mcp.leash import on_a_leash
+from aifn_mcp.child_cleanup import ending_with_aifn
 
 _LAST_BYTES = 1500
 _SHORTEST_KEY = 8
@@ -73,7 +73,7 @@ class _Child:
             raise aifn.AifnError("the program was not found")
         with (
             tempfile.TemporaryFile("a+", errors="replace") as errors,
-            on_a_leash(command.words) as words,
+            ending_with_aifn(command.words) as words,
         ):
             parameters = mcp.StdioServerParameters(
                 command=words[0],

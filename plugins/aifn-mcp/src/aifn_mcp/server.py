@@ -73,15 +73,14 @@ class _Tools:
         return types.CallToolResult.model_validate(answer)
 
     def _conforming(self, call: ToolCall, answer: dict[str, Any]) -> Any:
-        """A client must refuse a result that breaks the schema, so it goes as an error's text."""
+        """A client must refuse a result that breaks the schema, so an error goes in its place."""
         schema = self._definitions[call.name].get("outputSchema")
         result = answer.get("structuredContent")
         if schema is None or (_is_unicode(result) and not schema_problems(result, schema)):
             return answer
-        text = "\n".join(block.get("text", "") for block in answer["content"])
         self._console.warn(f"a result of {call.name} breaks its return schema")
         return self._dialect.wire.error_reply(
-            call, f"The tool ran, but its result breaks its schema: {text}"
+            call, "The tool ran, but its result breaks its schema."
         )
 
 

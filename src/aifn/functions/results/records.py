@@ -1,150 +1,189 @@
-"""Reading the declared fields out of whatever a tool returned in a class's place."""
+"""The fields that a result's class declares, and how to get their values from an instance."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping, MappingView
-from functools import cached_property
-from typing import Any, Self
+import dataclasses
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import pydantic_core
 
-from aifn.functions.core_schemas import Node, declared_extra, field_list, fields_of
-from aifn.functions.results.leaves import LEAVES
-from aifn.functions.results.place import Place
-from aifn.functions.wording import join, type_name
-
-UNSET: Any = pydantic_core.PydanticUndefined
-LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)
-
-
-def is_keyed(value: object) -> bool:
-    """Recognise a mapping, or a database row that works like one."""
-    cls = type(value)
-    return isinstance(value, Mapping) or (hasattr(cls, "keys") and hasattr(cls, "__getitem__"))
-
-
-def could_have_fields(value: object) -> bool:
-    """Say whether a value is more than a scalar or a plain list."""
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return True
-    return not isinstance(value, LEAVES) and not isinstance(value, LISTS)
+from aifn.functions.results.fallbacks import fault
+from aifn.functions.signature.core_schema import (
+    FUNCTIONS,
+    RECORDS,
+    CoreSchema,
+    declared_extra,
+    field_list,
+    fields_of,
+    is_authors,
+    walk,
+)
+from aifn.functions.signature.parameter import EMPTY
 
 
-def tuple_fields(node: Node) -> list[Node]:
-    """List the fields of a named tuple, and none for any other type."""
-    if node["type"] == "call":  # As older pydantic has it.
-        return list(node["arguments_schema"]["arguments_schema"])
-    return list(node["fields"]) if node["type"] == "named-tuple" else []
+class Field(NamedTuple):
+    """One member of a written record."""
+
+    name: str
+    key: str
+    schema: CoreSchema
+    is_required: bool = True
+    exclude_if: Callable[[Any], bool] | None = None
+    is_computed: bool = False
+
+    @property
+    def default(self) -> Any:
+        """What a mapping that lacks the field is written with."""
+        return self.schema.get("default", EMPTY)
+
+    @property
+    def serializer(self) -> CoreSchema | None:
+        """The author's `field_serializer`, which is given the instance too."""
+        found = (each.get("serialization", {}) for each in layers(self.schema))
+        return next((each for each in found if each.get("is_field_serializer")), None)
 
 
-def declared_items(fields: list[Node], value: Any, place: Place) -> Any:
-    """Give only what a named tuple declares, out of a longer row or of something with fields."""
-    if not could_have_fields(value):
-        return value[: len(fields)] if isinstance(value, list | tuple) else value
-    by_name = {field["name"]: field for field in fields}
-    record = Record({"type": "typed-dict", "fields": by_name}, value).completed(place)
-    return [item for _, _, _, item in record.to_write(place)]
+def layers(node: CoreSchema) -> Iterator[CoreSchema]:
+    """Yield a field's node, and those under its default and its validators."""
+    yield node
+    if node["type"] in ("default", *FUNCTIONS) and "schema" in node:
+        yield from layers(node["schema"])
+
+
+def as_record(node: CoreSchema) -> CoreSchema | None:
+    """Return a record's node, or a named tuple's in the form of a `TypedDict`'s."""
+    if node["type"] in RECORDS:
+        return node
+    if node["type"] not in ("named-tuple", "call"):  # Older pydantic has the second.
+        return None
+    listed = node.get("fields") or node.get("arguments_schema", {}).get("arguments_schema", [])
+    fields = {
+        each["name"]: {"type": "typed-dict-field", "schema": each["schema"]} for each in listed
+    }
+    cls = node.get("cls") or node["function"]
+    return {"type": "typed-dict", "cls": cls, "fields": fields, "is_tuple": True}
 
 
 class Record:
-    """An instance, mapping or object, seen through the fields of a declared class."""
+    """What is written of a model, a dataclass, a `TypedDict` or a named tuple."""
 
-    def __init__(self, node: Node, value: Any) -> None:
+    def __init__(self, node: CoreSchema, omit_nulls: bool) -> None:
         self.node = node
-        self.value = value
-        self.fields = {n: f for n, f in fields_of(node).items() if not f.get("init_only")}
-        self._is_instance = node["type"] != "typed-dict" and isinstance(value, node["cls"])
-        self._keys = set(value.keys()) if not self._is_instance and is_keyed(value) else None
-
-    def get(self, name: str, field: Node) -> Any:
-        """Give a field's value, or `UNSET`. A mapping may use the name or an alias."""
-        if self._keys is None:
-            return getattr(self.value, name, UNSET)
-        key = next((key for key in _names(name, field) if key in self._keys), None)
-        return UNSET if key is None else self.value[key]
-
-    @cached_property
-    def present(self) -> dict[str, Any]:
-        """The fields that the value has."""
-        values = {name: self.get(name, field) for name, field in self.fields.items()}
-        return {name: value for name, value in values.items() if value is not UNSET}
-
-    @cached_property
-    def missing(self) -> list[str]:
-        """The required fields that it lacks."""
-        return [
-            name
-            for name, field in self.fields.items()
-            if name not in self.present
-            and field["schema"]["type"] != "default"
-            and field.get("required", True)
-            and field.get("init", True)
-            and not field.get("serialization_exclude")
-        ]
+        self.is_open = declared_extra(node) == "allow" and not node.get("root_model")
+        self.fields = [*_fields_to_write(node)]
+        self._omit_nulls = omit_nulls and not (node.get("root_model") or node.get("is_tuple"))
+        self._with_instance = {field.name for field in self.fields if field.serializer}
 
     @property
-    def is_unrelated(self) -> bool:
-        """Whether it is an object that shares nothing with the class."""
-        return (
-            bool(self.fields) and not self.present and self._keys is None and not self._is_instance
+    def is_plain(self) -> bool:
+        """Whether an instance's `__dict__` holds all that is written, as it is to be written."""
+        if self.is_open or self._omit_nulls or self._with_instance:
+            return False
+        if any(map(_may_be_left_out_or_added, self.fields)):
+            return False
+        if self.node["type"] == "typed-dict":
+            return all(field.default is EMPTY for field in self.fields)
+        if self.node["type"] == "model":
+            return True
+        members = (inspect.getattr_static(self.node["cls"], f.name, None) for f in self.fields)
+        is_stored = not any(hasattr(type(member), "__set__") for member in members)
+        return is_stored and all(each.init for each in dataclasses.fields(self.node["cls"]))
+
+    def members(self, instance: Any) -> dict[Any, Any]:
+        """Return the values to write by their keys. A field with a serializer gets a pair."""
+        is_dict = self.node["type"] == "typed-dict"
+        members = {}
+        for field in self.fields:
+            value = instance.get(field.name, field.default) if is_dict else _read(instance, field)
+            if value is EMPTY or value is pydantic_core.MISSING:
+                continue
+            if (value is None and self._omit_nulls) or (
+                field.exclude_if and field.exclude_if(value)
+            ):
+                continue
+            members[field.key] = (instance, value) if field.name in self._with_instance else value
+        if not self.is_open:
+            return members
+        extras = instance if is_dict else getattr(instance, "__pydantic_extra__", None) or {}
+        taken = {*fields_of(self.node), *(field.key for field in self.fields)}
+        return members | {key: value for key, value in extras.items() if key not in taken}
+
+    def must_have(self, field: Field) -> bool:
+        """Return whether it is a fault if `members` lacks a field."""
+        return field.is_required and not (
+            self._omit_nulls or field.exclude_if or _has_sentinel(field)
         )
 
-    def extras(self) -> dict[Any, Any]:
-        """Give the keys beyond the fields, where the class allows any."""
-        if declared_extra(self.node) != "allow":
-            return {}
-        if self._keys is None:
-            return getattr(self.value, "__pydantic_extra__", None) or {}
-        known = {key for name, field in self.fields.items() for key in _names(name, field)}
-        return {key: self.value[key] for key in self.value.keys() if key not in known}  # noqa: SIM118
 
-    def completed(self, place: Place) -> Self:
-        """Give this record, unless it lacks a required field or would be written empty."""
-        declared = getattr(self.node.get("cls"), "__name__", "its type")
-        if self.missing:
-            raise place.at(self.missing[0]).error(
-                f"is missing: {declared} requires it, and the tool returned "
-                f"{type_name(type(self.value))}"
-            )
-        if self._keys and self.fields and not self.present and not self.extras():
-            keys = join(sorted(map(str, self._keys)), "and")
-            raise place.error(f"has none of the fields of {declared}; its keys are {keys}")
-        return self
-
-    def to_write(self, place: Place) -> Iterator[tuple[str, str, Node, Any]]:
-        """Yield the name, key, node and value of each field, and then of each computed field."""
-        for name, field in self.fields.items():
-            value = self.present.get(name, field["schema"].get("default", UNSET))
-            if value is not UNSET and value is not pydantic_core.MISSING and is_kept(field, value):
-                yield name, field.get("serialization_alias", name), field["schema"], value
-        for field in field_list(self.node).get("computed_fields", ()):
-            name = field["property_name"]
-            key = field.get("alias") or name
-            try:
-                value = self.get(name, field)
-                value = getattr(self.instance, name) if value is UNSET else value
-            except Exception as error:
-                raise place.at(key).error(f"could not be computed: {error!r}") from error
-            if is_kept(field, value):
-                yield name, key, field["return_schema"], value
-
-    @cached_property
-    def instance(self) -> Any:
-        """The value as an instance, for the class's own serializers and computed fields."""
-        if self._is_instance or self.node["type"] == "typed-dict":
-            return self.value
-        cls = self.node["cls"]
-        instance = cls.model_construct() if self.node["type"] == "model" else cls.__new__(cls)
-        for name, value in self.present.items():
-            object.__setattr__(instance, name, value)
-        return instance
+def _fields_to_write(node: CoreSchema) -> Iterator[Field]:
+    if node.get("root_model"):
+        yield Field("root", "root", node["schema"])
+        return
+    for name, field in fields_of(node).items():
+        if not (field.get("init_only") or field.get("serialization_exclude")):
+            is_required = field.get("required", True) and field["schema"]["type"] != "default"
+            key, exclude_if = field.get("serialization_alias", name), "serialization_exclude_if"
+            yield Field(name, key, field["schema"], is_required, field.get(exclude_if))
+    for field in field_list(node).get("computed_fields", ()):
+        name, exclude_if = field["property_name"], field.get("serialization_exclude_if")
+        yield Field(
+            name, field.get("alias") or name, field["return_schema"], True, exclude_if, True
+        )
 
 
-def is_kept(field: Node, value: object) -> bool:
-    """Say whether a field is written when it has this value."""
-    exclude_if = field.get("serialization_exclude_if")
-    return not (field.get("serialization_exclude") or (exclude_if and exclude_if(value)))
+def _may_be_left_out_or_added(field: Field) -> bool:
+    return field.is_computed or field.exclude_if is not None or _has_sentinel(field)
 
 
-def _names(name: str, field: Node) -> list[str]:
-    aliases = (field.get(key) for key in ("serialization_alias", "validation_alias", "alias"))
-    return [name, *(alias for alias in aliases if isinstance(alias, str))]
+def _has_sentinel(field: Field) -> bool:
+    is_default = field.default is pydantic_core.MISSING
+    return is_default or any(each["type"] == "missing-sentinel" for each in walk(field.schema))
+
+
+def _read(instance: object, field: Field) -> Any:
+    try:
+        return getattr(instance, field.name)
+    except Exception as error:
+        if isinstance(error, AttributeError) and not field.is_computed:
+            return EMPTY
+        raise fault(f"could not give its field {field.key}: {brief(error)}") from None
+
+
+def brief(error: BaseException) -> str:
+    """Name an exception and where it was raised. Its message may quote what must not be shown."""
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    return type(error).__name__ + "".join(f" at {each.filename}:{each.lineno}" for each in frames)
+
+
+def as_subclass_writes(declared: CoreSchema, own: CoreSchema) -> CoreSchema:
+    """Return the declared record with a subclass's exclusions and serializers, which may redact.
+
+    The subclass can add no field, and its fields keep their declared types.
+    """
+    merged = declared | {"cls": own["cls"]}
+    if (serializer := _new_serializer(own, declared)) is not None:
+        keys = {field.key for field in _fields_to_write(declared)}
+        merged["serialization"] = serializer | {"only_keys": keys}
+    if declared.get("root_model"):
+        return merged
+    theirs = fields_of(own)
+    fields = {name: _merged(f, theirs.get(name, f)) for name, f in fields_of(declared).items()}
+    merged["schema"] = field_list(declared) | {"fields": fields}
+    return merged | {"extra": declared_extra(declared)}
+
+
+def _merged(declared: CoreSchema, own: CoreSchema) -> CoreSchema:
+    field = declared | {k: v for k, v in own.items() if k.startswith("serialization_exclude") and v}
+    if (serializer := _new_serializer(own["schema"], declared["schema"])) is not None:
+        field["schema"] = declared["schema"] | {"serialization": serializer}
+    return field
+
+
+def _new_serializer(own: CoreSchema, declared: CoreSchema) -> CoreSchema | None:
+    def serializers(node: CoreSchema) -> list[CoreSchema]:
+        found = (each.get("serialization", {}) for each in layers(node))
+        return [each for each in found if "function" in each and is_authors(each["function"])]
+
+    inherited = [each["function"] for each in serializers(declared)]
+    return next((each for each in serializers(own) if each["function"] not in inherited), None)

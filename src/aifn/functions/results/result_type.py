@@ -2,37 +2,30 @@
 
 import collections.abc
 import functools
-import types
 import typing
 from functools import cached_property
 from typing import Annotated, Any, NoReturn, Self
 
-from pydantic_core import from_json
-
 from aifn.functions.content import is_content
-from aifn.functions.core_schemas import Node, split_definitions
-from aifn.functions.inspection.adapters import core_schema_of
-from aifn.functions.inspection.annotations import Namespace, map_arguments
-from aifn.functions.inspection.signature import Signature, split_metadata, text_in
+from aifn.functions.errors import ResultError
+from aifn.functions.json import text as json_text
+from aifn.functions.json.walk import JsonSchema
+from aifn.functions.json_options import SerializerOptions
 from aifn.functions.limits import Limits
-from aifn.functions.options import SerializerOptions
-from aifn.functions.parameters import EMPTY
-from aifn.functions.quick.writing import TextWriter, writer_for
-from aifn.functions.results.writer import ANY, Writer
-from aifn.functions.schema import generate_schema
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.results.declared import result_schema
+from aifn.functions.results.fallbacks import is_entity, unwritable
+from aifn.functions.results.projector import any_to_json, projector
+from aifn.functions.signature.annotations import Namespace
+from aifn.functions.signature.core_schema import reachable, split_definitions
+from aifn.functions.signature.json_schema import generate_schema
+from aifn.functions.signature.parameter import EMPTY
+from aifn.functions.signature.reading import Signature, split_metadata, text_in
 
 _abc = collections.abc
+_NEVER_CONTENT = frozenset({type(None), bool, int, float, str, dict})
 _AWAITED = (_abc.Awaitable, _abc.Coroutine)
 _DRAINED = (
     _abc.Iterator, _abc.Generator, _abc.AsyncIterable, _abc.AsyncIterator, _abc.AsyncGenerator,
-)  # fmt: skip
-_AS_LISTS = (
-    _abc.Collection, _abc.Container, _abc.Reversible, _abc.KeysView, _abc.ValuesView, _abc.Iterator,
-    collections.UserList,
-)  # fmt: skip
-_AS_DICTS = (
-    collections.defaultdict, collections.ChainMap, collections.UserDict, types.MappingProxyType,
 )  # fmt: skip
 
 
@@ -40,13 +33,13 @@ def to_json_value(value: object, declared_type: Any = Any) -> Any:
     """Make a JSON value of a result, as a function does by default. Content passes through.
 
     Raises:
-        ResultError: Part of the value cannot be JSON, or a declared field is missing.
+        ResultError: Part of the value cannot be JSON, or cannot be read as its declared type.
     """
     try:
         result_type = _cached_result_type(declared_type, repr(declared_type))
     except TypeError:  # The annotation holds something unhashable.
         result_type = ResultType(declared_type)
-    return result_type.to_json_or_content(value)
+    return result_type.write(value)[0]
 
 
 @functools.lru_cache(maxsize=256)
@@ -66,15 +59,16 @@ class ResultType:
         namespace: Namespace | None = None,
         *,
         is_known: bool = True,
+        description: str | None = None,
     ) -> None:
         self.declared = _finished(hint)
         """`None` for a function that returns nothing, and `Any` for one that does not say."""
         self._options = options or SerializerOptions()
         self._limits = limits or Limits()
-        self._schema, is_complete = _best_schema(self.declared, namespace)
+        self._schema, is_complete = result_schema(self.declared, namespace)
         self._is_known = is_known and is_complete
-        self._root, definitions = split_definitions(self._schema)
-        self._writer = Writer(definitions, self._limits, self._options.omit_nulls)
+        self._project = projector(self._schema, self._limits, self._options.omit_nulls)
+        self._description = description
 
     @classmethod
     def of_signature(cls, signature: Signature, options: SerializerOptions, limits: Limits) -> Self:
@@ -86,7 +80,9 @@ class ResultType:
             hint, is_known = namespace.resolve(annotation), True
         except Exception:
             hint, is_known = namespace.resolve_loosely(annotation), False
-        return cls(hint, options, limits, namespace, is_known=is_known)
+        return cls(
+            hint, options, limits, namespace, is_known=is_known, description=_description(signature)
+        )
 
     @cached_property
     def json_schema(self) -> JsonSchema | None:
@@ -94,39 +90,42 @@ class ResultType:
         if self.declared is None or not self._is_known:
             return None
         try:
-            schema = generate_schema(self._schema, "serialization", self._options)
+            schema = generate_schema(self._schema, "serialization", self._options, any_to_json)
         except Exception:
             return None
-        if text := text_in(split_metadata(self.declared)[1]):
+        if text := text_in(split_metadata(self.declared)[1]) or self._description:
             schema["description"] = text
         return schema
 
-    def to_json(self, value: object) -> Any:
-        """Make a JSON value, with any content as tagged objects."""
-        if (text := self.write_quickly(value)) is not None:
-            try:
-                return from_json(text)
-            except ValueError:  # An integer has more digits than may be read.
-                pass
-        return self.write_carefully(value)
+    @property
+    def fault(self) -> str | None:
+        """Why no result of this type could be written, if that is plain from the type."""
+        root, definitions = split_definitions(self._schema)
+        classes = (n["cls"] for n in reachable(root, definitions) if n["type"] == "is-instance")
+        return next((f"its result {unwritable(cls)}" for cls in classes if is_entity(cls)), None)
 
-    def write_carefully(self, value: object) -> Any:
-        """Make a JSON value, trusting nothing."""
-        return None if self.declared is None else self._writer.to_json(self._root, value)
+    def write(self, value: Any) -> tuple[Any, bytes | None]:
+        """Return a result as a JSON value and as UTF-8. Content is returned as it is, with `None`.
 
-    def to_json_or_content(self, value: object) -> Any:
-        """Make a JSON value, unless the result is content."""
-        return value if self.declared is not None and is_content(value) else self.to_json(value)
+        Raises:
+            ResultError: It cannot be JSON, does not fit its declared type, or is too large.
+        """
+        if self.declared is None:
+            return None, b"null"
+        if type(value) not in _NEVER_CONTENT and is_content(value):
+            return value, None
+        data = json_text.encode(written := self._project(value))
+        if len(data) > self._limits.max_bytes:
+            raise ResultError(f"is larger than {self._limits.size_limit}")
+        return written, data
 
-    @cached_property
-    def write_quickly(self) -> TextWriter:
-        """Writes JSON text in one pass, or gives `None` if the value or its type needs care."""
-        is_usual = self.declared is not None and not self._options.omit_nulls
-        return (writer_for(self._schema, self._limits) if is_usual else None) or _no_text
 
-
-def _no_text(value: object) -> None:
-    return None
+def _description(signature: Signature) -> str | None:
+    """Return the text in the return annotation of the method that this one overrides."""
+    if (base := signature.overridden) is None:
+        return None
+    hint = base.namespace.resolve_loosely(base.return_annotation)
+    return text_in(split_metadata(hint)[1]) or _description(base)
 
 
 def _finished(hint: Any) -> Any:
@@ -140,23 +139,3 @@ def _finished(hint: Any) -> Any:
     if any(origin is drained for drained in _DRAINED):
         return list[arguments[0] if arguments else Any]  # type: ignore[misc]
     return None if hint in (None, type(None), NoReturn, typing.Never) else hint
-
-
-def _as_written(hint: Any) -> Any:
-    """Replace the types whose items pydantic would write whole, undeclared fields and all."""
-    if isinstance(hint, typing.TypeVar) and isinstance(hint.__bound__, type):
-        return hint.__bound__
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if arguments and origin in (*_AS_LISTS, *_AS_DICTS):
-        hint = types.GenericAlias(list if origin in _AS_LISTS else dict, arguments)
-    return map_arguments(hint, _as_written)
-
-
-def _best_schema(hint: Any, namespace: Namespace | None) -> tuple[Node, bool]:
-    """Build the core schema, and say whether it is whole. Even a part stops leaks."""
-    for loosely in (False, True):
-        try:
-            return core_schema_of(_as_written(hint), namespace, loosely=loosely), not loosely
-        except Exception:
-            continue
-    return ANY, False

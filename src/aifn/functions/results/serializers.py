@@ -1,80 +1,123 @@
-"""Running the serializer functions that a type's author wrote, as pydantic would."""
+"""Having pydantic run the serializer functions that a type's author wrote."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.core_schemas import RECORDS, Node, walk
-from aifn.functions.results.leaves import SECRETS
-from aifn.functions.results.place import Place
+from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
 
-FUNCTIONS = ("function-plain", "function-wrap", "to-string", "format")
+from aifn.functions.results.compiler import Compiler, Memo, Position
+from aifn.functions.results.fallbacks import fault, is_secret_type
+from aifn.functions.results.records import Field, brief
+from aifn.functions.secrets import MASK
+from aifn.functions.signature.core_schema import ANY, CoreSchema, calling, chain, is_authors
 
-
-@dataclass(frozen=True)
-class _Info:
-    """pydantic's `SerializationInfo` protocol, for JSON by alias."""
-
-    field_name: str | None
-    exclude_none: bool
-    mode: str = "json"
-    by_alias: bool = True
-    include: None = None
-    exclude: None = None
-    context: None = None
-    exclude_unset: bool = False
-    exclude_defaults: bool = False
-    exclude_computed_fields: bool = False
-    serialize_as_any: bool = False
-    polymorphic_serialization: None = None
-    round_trip: bool = False
-
-    def mode_is_json(self) -> bool:
-        return True
+Write = Callable[[Any], Any]
 
 
-def applies(serializer: Node, value: object) -> bool:
-    """Say whether a serializer is to be used for this value."""
-    by_default = "json-unless-none" if serializer["type"] in ("to-string", "format") else "always"
-    return value is not None or not serializer.get("when_used", by_default).endswith("unless-none")
+def of_value(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    """Write a type that has a serializer."""
+    serializer = node["serialization"]
+    kind, function = serializer["type"], serializer.get("function")
+    bare = _without(serializer, node)
+    if kind == "any":
+        return compiler.node(ANY, at)
+    if not is_authors(function) and "secret" in getattr(function, "__name__", ""):
+        return calling(_masked)
+    if kind == "function-wrap" and not is_authors(function):  # It only hands on the items.
+        is_opaque = bare["type"] in ("any", "function-plain")
+        return compiler.node(serializer.get("schema", bare) if is_opaque else bare, at)
+    if kind in ("function-plain", "function-wrap", "to-string", "format"):
+        return calling(_runner(compiler, serializer, bare, at))
+    return compiler.node(bare, at)
 
 
-def is_pydantics_own(serializer: Node) -> bool:
-    """Recognise the serializers of standard types, which expect a value of exactly their type."""
-    module = getattr(serializer.get("function"), "__module__", None) or "operator"
-    return module.partition(".")[0] in ("pydantic", "operator", "builtins")
+def of_class(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    """Write an instance by its `model_serializer`. That of a subclass can add no key."""
+    serializer = node["serialization"]
+    run = calling(_runner(compiler, serializer, _without(serializer, node), at))
+    keys = serializer.get("only_keys")
+
+    def declared_only(written: Any) -> Any:
+        is_object = isinstance(written, dict)
+        return {k: v for k, v in written.items() if k in keys} if is_object else written
+
+    return run if keys is None else chain(run, calling(declared_only))
 
 
-def authors_own(node: Node) -> set[object]:
-    """Give the serializer functions that were written for a field itself."""
-    found = set()
-    while node:
-        if (serializer := node.get("serialization")) and not is_pydantics_own(serializer):
-            found.add(serializer["function"])
-        node = node.get("schema", {}) if node["type"] not in RECORDS else {}
-    return found
+def of_field(compiler: Compiler, field: Field, serializer: CoreSchema, at: Position) -> CoreSchema:
+    """Write a field by its `field_serializer`, from the pair of the instance and the value."""
+    function, name, omit = serializer["function"], field.name, compiler.writers.omit_nulls
+    own = serializer | {"function": lambda carrier, *rest: function(carrier.instance, *rest)}
+    schema = _serialized_by(compiler, own, _without(serializer, field.schema), at)
+    fields = {name: {"type": "typed-dict-field", "schema": schema}}
+    to_python = SchemaSerializer({"type": "typed-dict", "fields": fields}).to_python
+
+    def run(pair: tuple[Any, Any]) -> Any:
+        carrier = _Carrier({name: pair[1]})
+        carrier.instance = pair[0]
+        try:
+            return to_python(carrier, mode="json", by_alias=True, exclude_none=omit).get(name)
+        except PydanticSerializationError as error:
+            raise _cause_of(error) from None
+
+    return calling(run)
 
 
-def holds_secret(node: Node) -> bool:
-    """Recognise the node of a secret type."""
-    python_side = node.get("python_schema", {})
-    classes = [part.get("cls") for part in walk(python_side)] if python_side else []
-    return node["type"] == "json-or-python" and any(
-        isinstance(cls, type) and issubclass(cls, SECRETS) for cls in classes[:2]
-    )
+def _runner(compiler: Compiler, serializer: CoreSchema, bare: CoreSchema, at: Position) -> Write:
+    to_python = SchemaSerializer(_serialized_by(compiler, serializer, bare, at)).to_python
+    is_authors_own, omit = is_authors(serializer.get("function")), compiler.writers.omit_nulls
+
+    def run(value: Any) -> Any:
+        try:
+            return to_python(value, mode="json", by_alias=True, exclude_none=omit, warnings=False)
+        except PydanticSerializationError as error:
+            if is_authors_own:
+                raise _cause_of(error) from None
+        return compiler.write(bare, at, value, Memo())  # pydantic's expects exactly its type.
+
+    return run
 
 
-def run(
-    serializer: Node, value: Any, place: Place, default: Callable[[Any], Any], omit_nulls: bool
-) -> Any:
-    """Call a serializer. A wrapping one gets `default` as its handler."""
-    if serializer["type"] == "to-string":
-        return str(value)
-    if serializer["type"] == "format":
-        return format(value, serializer["formatting_string"])
-    arguments = [place.record.instance, value] if serializer.get("is_field_serializer") else [value]
+class _Carrier(dict[str, Any]):
+    """pydantic gives a field's serializer the object that holds the field, which is this."""
+
+    instance: Any
+
+
+def _serialized_by(
+    compiler: Compiler, serializer: CoreSchema, bare: CoreSchema, at: Position
+) -> CoreSchema:
+    """What a serializer returns, and what it gives its handler, are written by our rules."""
+
+    def written_as(node: CoreSchema, position: Position) -> CoreSchema:
+        write = functools.partial(compiler.write, node, position)
+        function = {"type": "function-plain", "function": lambda value: write(value, Memo())}
+        return {"type": "any", "serialization": function}
+
+    own = {key: value for key, value in serializer.items() if key != "only_keys"}
+    if serializer["type"].startswith("function"):
+        returned = serializer.get("return_schema", ANY)
+        own["return_schema"] = written_as(returned, at._replace(is_validated=True))
     if serializer["type"] == "function-wrap":
-        arguments.append(lambda item, _index=None: default(item))
-    if serializer.get("info_arg"):
-        arguments.append(_Info(place.field_name, omit_nulls))
-    return serializer["function"](*arguments)
+        own["schema"] = written_as(serializer.get("schema", bare), at)
+    return {"type": "any", "serialization": own}
+
+
+def _without(serializer: CoreSchema, node: CoreSchema) -> CoreSchema:
+    if node.get("serialization") is serializer:
+        return {key: value for key, value in node.items() if key != "serialization"}
+    return node | {"schema": _without(serializer, node["schema"])}
+
+
+def _masked(value: Any) -> str | None:
+    if value is None:
+        return None
+    return str(value) if is_secret_type(value) and not value.get_secret_value() else MASK
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    while isinstance(error, PydanticSerializationError) and error.__cause__:
+        error = error.__cause__
+    is_ours = isinstance(error, ValidationError | RecursionError)
+    return error if is_ours else fault(f"failed in its serializer: {brief(error)}")

@@ -1,11 +1,23 @@
 """Choosing the member of a union by which a returned value is written."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from aifn.functions.core_schemas import MAPPINGS, RECORDS, SEQUENCES, Node, union_members
-from aifn.functions.results.leaves import CLASSES_BY_NODE_TYPE
-from aifn.functions.results.records import LISTS, Record, could_have_fields, tuple_fields
+from aifn.functions.results.fallbacks import CLASSES_BY_NODE_TYPE, LISTS, as_dict, could_have_fields
+from aifn.functions.results.reading import is_required
+from aifn.functions.results.records import as_record
+from aifn.functions.signature.core_schema import (
+    MAPPINGS,
+    RECORDS,
+    SEQUENCES,
+    CoreSchema,
+    fields_of,
+    lookup_paths,
+    reachable,
+    union_members,
+)
+from aifn.functions.signature.parameter import EMPTY
 
 # A record that lacks a field outranks a dictionary of the wrong values: a row meant for that
 # record must end in an error rather than be written whole.
@@ -23,17 +35,36 @@ _INNER_KEYS = {
 }
 
 
-def inner_node(node: Node, definitions: Mapping[str, Node]) -> Node | None:
+def inner_node(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> CoreSchema | None:
     """Look through a node that changes nothing about how its value is written."""
     if node["type"] == "definition-ref":
         return definitions[node["schema_ref"]]
     if node["type"] == "chain":
-        last: Node = node["steps"][-1]
+        last: CoreSchema = node["steps"][-1]
         return last
     return node.get(_INNER_KEYS.get(node["type"], ""))
 
 
-def fit(node: Node, value: Any, definitions: Mapping[str, Node]) -> float:
+def class_of(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> type | None:
+    """Return the class of a member that is a model or a dataclass."""
+    while node["type"] not in RECORDS and (inner := inner_node(node, definitions)):
+        node = inner
+    return node["cls"] if node["type"] in ("model", "dataclass") else None
+
+
+def member_for(
+    members: list[CoreSchema], value: Any, definitions: Mapping[str, CoreSchema]
+) -> CoreSchema | None:
+    """Return the member that a value fits best, or `None` if it fits none."""
+    ratings = [fit(member, value, definitions) for member in members]
+    best = max(ratings)
+    if best == SAME_CONTAINER:  # Its items are wrong, and may be meant for another member.
+        has_fields = any(map(as_record, reachable(members[ratings.index(best)], definitions)))
+        return members[ratings.index(best)] if has_fields else None
+    return None if best == NO_FIT else members[ratings.index(best)]
+
+
+def fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
     """Rate how well a value fits a type, from `NO_FIT` to `EXACT`."""
     kind = node["type"]
     if kind == "json-or-python":
@@ -69,31 +100,34 @@ def _fit_class(cls: type, value: object) -> float:
     return INSTANCE + 1 / (1 + (ancestry.index(cls) if cls in ancestry else len(ancestry)))
 
 
-def _fit_record(node: Node, value: Any, definitions: Mapping[str, Node]) -> float:
+def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
     if node["type"] != "typed-dict" and isinstance(value, node["cls"]):
         return _fit_class(node["cls"], value)
     if node.get("root_model"):
         return min(fit(node["schema"], value, definitions), LOOK_ALIKE)
     if not could_have_fields(value):
         return NO_FIT
-    record = Record(node, value)
-    if record.is_unrelated:
+    members, fields, config = as_dict(value), fields_of(node), node.get("config", {})
+    present: dict[str, Any] = {}
+    for name, field in fields.items():
+        for key, *_ in lookup_paths(name, field, config):
+            held = getattr(value, key, EMPTY) if members is None else members.get(key, EMPTY)
+            present |= {} if held is EMPTY else {name: held}
+    if fields and not present and members is None:
         return NO_FIT
-    share = 1 - 1 / (1 + len(record.present))
-    tags = (_tag(record.fields[name]["schema"]) for name in record.present)
-    wrong_tag = any(
-        tag is not None and fit(tag, held, definitions) == NO_FIT
-        for tag, held in zip(tags, record.present.values(), strict=True)
-    )
-    return (INCOMPLETE if record.missing or wrong_tag else LOOK_ALIKE) + share
+    is_missing = any(is_required(field) for name, field in fields.items() if name not in present)
+    tags = ((_tag(fields[name]["schema"]), held) for name, held in present.items())
+    wrong_tag = any(tag and fit(tag, held, definitions) == NO_FIT for tag, held in tags)
+    share = 1 - 1 / (1 + len(present))
+    return (INCOMPLETE if is_missing or wrong_tag else LOOK_ALIKE) + share
 
 
-def _tag(node: Node) -> Node | None:
+def _tag(node: CoreSchema) -> CoreSchema | None:
     node = node["schema"] if node["type"] == "default" else node
     return node if node["type"] == "literal" else None
 
 
-def _fit_container(node: Node, value: Any, definitions: Mapping[str, Node]) -> float:
+def _fit_container(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
     if node["type"] in MAPPINGS:
         if not isinstance(value, Mapping):
             return NO_FIT
@@ -103,21 +137,14 @@ def _fit_container(node: Node, value: Any, definitions: Mapping[str, Node]) -> f
     elif isinstance(value, Iterator):
         return UNCHECKED
     else:
-        items: list[Any] = [*cast(Iterable[Any], value)]
-        pairs = list(zip(item_nodes(node, len(items)), items, strict=True))
+        declared = node.get("items_schema")
+        nodes = (
+            itertools.cycle(declared or [None])
+            if isinstance(declared, list)
+            else itertools.repeat(declared)
+        )
+        pairs = list(zip(nodes, cast(Iterable[Any], value), strict=False))
     worst = min((fit(n, item, definitions) for n, item in pairs if n), default=EXACT)
     if worst == UNCHECKED:  # `dict[str, Any]` describes any dictionary in full.
         return EXACT
     return max(worst, SAME_CONTAINER)
-
-
-def item_nodes(node: Node, count: int) -> list[Node | None]:
-    """Give the declared type of each item of a list, a tuple or a named tuple."""
-    listed = node.get("items_schema")
-    if fields := tuple_fields(node):
-        listed = [field["schema"] for field in fields]
-    if not isinstance(listed, list):
-        return [listed] * count
-    if (at := node.get("variadic_item_index")) is not None:
-        listed = [*listed[:at], *[listed[at]] * (count - len(listed) + 1), *listed[at + 1 :]]
-    return [*listed, *[None] * count][:count]

@@ -9,7 +9,7 @@ from aifn.functions.errors import AifnError, DefinitionError, Problem
 from aifn.functions.wording import join
 from aifn.host.collecting import Tool
 from aifn.host.errors import LoadError
-from aifn.testing.cases.hosts import Bench
+from aifn.testing.cases.hosts import CaseHost
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.verdicts import ToolUse, Verdict
 from aifn.testing.discovery import discover
@@ -23,33 +23,33 @@ class Survey:
         self._whole_files = whole_files
         self._seen: set[tuple[Path, str]] = set()
 
-    def uses(self, case: Case, bench: Bench) -> Iterator[ToolUse]:
+    def uses(self, case: Case, case_host: CaseHost) -> Iterator[ToolUse]:
         """Yield what a case calls, and the tools that count and have not been listed yet."""
-        if self._is_new(bench, ""):
-            yield from self._configured(bench)
+        if self._is_new(case_host, ""):
+            yield from self._configured(case_host)
         for step in case.steps:
-            tool = bench.tool(step.tool)
+            tool = case_host.tool(step.tool)
             holder = tool.target[: max(tool.target.rfind("."), tool.target.rfind(":"))]
-            if self._is_new(bench, holder):
+            if self._is_new(case_host, holder):
                 with contextlib.suppress(AifnError):
-                    beside = bench.host.tools_of([holder])
+                    beside = case_host.host.tools_of([holder])
                     yield from (ToolUse(_identity(each), each.target) for each in beside)
-            parameters = [*bench.function(step.tool).json_schema.get("properties", ())]
+            parameters = [*case_host.function(step.tool).json_schema.get("properties", ())]
             given = [*((step.args and step.args.members) or ())]
             yield ToolUse(_identity(tool), tool.target, parameters, given)
 
-    def _is_new(self, bench: Bench, holder: str) -> bool:
+    def _is_new(self, case_host: CaseHost, holder: str) -> bool:
         count = len(self._seen)
-        self._seen.add((bench.place.root, holder))
+        self._seen.add((case_host.project.root, holder))
         return len(self._seen) > count
 
-    def _configured(self, bench: Bench) -> Iterator[ToolUse]:
+    def _configured(self, case_host: CaseHost) -> Iterator[ToolUse]:
         """Only a run of all of a project's cases starts every server and builds every tool."""
-        host = bench.host
+        host = case_host.host
         targets = [*host.settings.tools]
         if not targets and not host.settings.plugin_tables:
             return
-        is_whole = self._whole_files.issuperset(discover([bench.place.root]).files)
+        is_whole = self._whole_files.issuperset(discover([case_host.project.root]).files)
         for target in [*targets, *(host.configured_namespaces() if is_whole else ())]:
             try:
                 tools = host.tools_of([target])

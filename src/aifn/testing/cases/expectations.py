@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Self
 
 from aifn.console.failures import Failure
 from aifn.console.items import split_path
-from aifn.functions.base import shape_of
+from aifn.functions.declaration import shape_of
 from aifn.functions.errors import Problem
+from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import MASK
-from aifn.functions.shapes import Shape
 from aifn.functions.wording import Path, did_you_mean, format_path, is_within, join
 from aifn.host.errors import summarize
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import Step, text_of, texts_of
-from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.values import Values
+from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.outcomes import Outcome
 
 _MOST_DIFFERENCES = 1000

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from aifn.console.items import EVERY, split_path
-from aifn.functions import json_text
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.json import text as json_text
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, format_path
 from aifn.testing.cases.values import NUMBER

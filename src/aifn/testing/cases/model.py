@@ -8,13 +8,12 @@ from pathlib import Path
 from aifn.console.failures import Failure
 from aifn.console.reading import read_document
 from aifn.console.stopping import checked_timeout
-from aifn.functions.shapes import Shape
+from aifn.functions.json.shape import Shape
 from aifn.functions.wording import join, suggest_or_list
 from aifn.host import settings as host_settings
-from aifn.testing.cases import nodes
 from aifn.testing.cases.matching import Pattern, read_pattern
-from aifn.testing.cases.nodes import MistakeError, Node
 from aifn.testing.cases.values import NUMBER, typed_text
+from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
 from aifn.testing.discovery import shown
 
 VERSION = 1
@@ -64,8 +63,8 @@ class CaseFile:
 
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self.data = path, data
-        self.text, self._mark, self._encoding = nodes.decode(data)
-        self.root = nodes.parse(self.text)
+        self.text, self._mark, self._encoding = decode(data)
+        self.root = parse(self.text)
         self.cases = [_case(path, self.text, node) for node in _case_nodes(self.root)]
 
     def encoded(self, text: str) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 from aifn.console.console import Console
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.wrappers import DelegatingAIFunction
 from aifn.host.hosted import HostedFunction
 from aifn.testing.cases.saving import Saver

@@ -6,18 +6,18 @@ from typing import Any
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.functions.base import shape_of
+from aifn.functions.declaration import shape_of
 from aifn.functions.wording import join
 from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
-from aifn.testing.cases.editing import Edit
 from aifn.testing.cases.expectations import judge
-from aifn.testing.cases.hosts import Bench, Benches
+from aifn.testing.cases.hosts import CaseHost, CaseHosts
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import EXPECTATIONS, Case, Step
-from aifn.testing.cases.nodes import MistakeError
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Verdict
+from aifn.testing.cases.yaml.edit import Edit
+from aifn.testing.cases.yaml.parse import MistakeError
 from aifn.testing.outcomes import Caller, Outcome
 
 _EXPECTS_NOTHING = f"this case expects nothing; give it {join(EXPECTATIONS)}, or run --update"
@@ -47,7 +47,7 @@ class CaseRunner:
         self, console: Console, cases: list[Case], selected: list[Case], options: RunOptions
     ) -> None:
         """`cases` are all that were read: a configured override must match a tool of one."""
-        self.benches = Benches(console, cases)
+        self.hosts = CaseHosts(console, cases)
         self._console = console
         self._options = options
         self._values = Values(console.secrets)
@@ -60,7 +60,7 @@ class CaseRunner:
         """Run a case. Whatever goes wrong is in the verdict."""
         verdict, start = Verdict(case.file, case.line, case.name), time.perf_counter()
         try:
-            self._console.stage.run(lambda: self._run(case, verdict))
+            self._console.tool_thread.run(lambda: self._run(case, verdict))
         except BaseException as error:
             if isinstance(error, MistakeError):
                 verdict.failed_at, error = error.line, Failure("configuration", error.message)
@@ -71,13 +71,13 @@ class CaseRunner:
     def _run(self, case: Case, verdict: Verdict) -> None:
         edits: list[Edit] = []
         reasons: list[str] = []
-        with self.benches.for_case(case, self._values) as bench:
-            with bench.in_root():
-                uses = self._survey.uses(case, bench)
+        with self.hosts.for_case(case, self._values) as case_host:
+            with case_host.in_root():
+                uses = self._survey.uses(case, case_host)
                 verdict.tools += (u._replace(fault=self._masked(u.fault)) for u in uses)
             for step in case.steps:
                 verdict.failed_at = step.node.line
-                outcome = self._call(step, bench, is_last=step is case.steps[-1])
+                outcome = self._call(step, case_host, is_last=step is case.steps[-1])
                 failure = self._judge(case, step, outcome)
                 if failure and not (self._options.updates and updating.can_update(step, outcome)):
                     raise failure
@@ -102,8 +102,8 @@ class CaseRunner:
             return Failure("check", _EXPECTS_NOTHING)
         return failure
 
-    def _call(self, step: Step, bench: Bench, *, is_last: bool) -> Outcome:
-        function = bench.function(step.tool)
+    def _call(self, step: Step, case_host: CaseHost, *, is_last: bool) -> Outcome:
+        function = case_host.function(step.tool)
         arguments = self._values.arguments(step.args, shape_of(function))
         if function.requires_approval and not step.approve:
             hint = "it runs only where the case says `approve: true`"
@@ -111,4 +111,4 @@ class CaseRunner:
             refusal = self._caller.refusal_of(function, arguments)
             return refusal or Outcome(function, arguments, failure=failure)
         timeout = step.timeout or self._options.timeout
-        return self._caller.call(function, arguments, timeout, bench.host if is_last else None)
+        return self._caller.call(function, arguments, timeout, case_host.host if is_last else None)

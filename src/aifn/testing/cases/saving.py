@@ -13,23 +13,22 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES, make_way_for
 from aifn.console.preview import injected
-from aifn.functions.base import shape_of
-from aifn.functions.results.leaves import SECRETS
-from aifn.functions.results.writer import any_to_json
+from aifn.functions.declaration import shape_of
+from aifn.functions.json.shape import Shape
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import MASK, Secrets
-from aifn.functions.shapes import Shape
 from aifn.functions.wording import join
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
-from aifn.testing.cases import editing, rendering
-from aifn.testing.cases.concealing import SECRET, Concealer
 from aifn.testing.cases.expectations import message_of
 from aifn.testing.cases.model import CaseFile, read_case_file
-from aifn.testing.cases.nodes import MistakeError
+from aifn.testing.cases.redact import SECRET, Redactor
 from aifn.testing.cases.values import ANYTHING, NUMBER
+from aifn.testing.cases.yaml import dump, edit
+from aifn.testing.cases.yaml.parse import MistakeError
 from aifn.testing.discovery import shown
 from aifn.testing.outcomes import Outcome
-from aifn.testing.places import Place
+from aifn.testing.paths import ProjectPaths
 from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
 _LONGEST_NAME = 70
@@ -46,7 +45,7 @@ class Saver:
     def __init__(self, console: Console, path: Path) -> None:
         self._console = console
         self._path = console.folder / path.expanduser()
-        self._place = Place.of(self._path, console.folder)
+        self._project = ProjectPaths.of(self._path, console.folder)
         make_way_for(self._path)
         self._file = read_case_file(self._path)
         warn_of_unused_guards(console, self._path.parent)
@@ -90,65 +89,65 @@ class Saver:
 
         A finding of the fuzzer is a fault, so it is saved with no expectation, and fails.
         """
-        concealer = Concealer(self._console.secrets)
-        in_force = self._in_force(settings, outcomes, concealer)
-        steps = [self._step(outcome, concealer, is_finding) for outcome in outcomes]
+        redactor = Redactor(self._console.secrets)
+        in_force = self._in_force(settings, outcomes, redactor)
+        steps = [self._step(outcome, redactor, is_finding) for outcome in outcomes]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
-        rest = in_force | ({"timeout": rendering.Verbatim(f"{timeout:.12g}")} if timeout else {})
+        rest = in_force | ({"timeout": dump.Verbatim(f"{timeout:.12g}")} if timeout else {})
         case |= rest | body if len(steps) > 1 else body | rest | steps[0]
-        editing.rewrite(self._path, lambda file: self._planned(file, case), self._file)
+        edit.rewrite(self._path, lambda file: self._planned(file, case), self._file)
         self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
-        for advice in self._advice(outcomes, concealer):
+        for advice in self._advice(outcomes, redactor):
             self._console.terminal.tell(advice, "note")
 
-    def _planned(self, file: CaseFile, case: dict[str, Any]) -> list[editing.Edit]:
+    def _planned(self, file: CaseFile, case: dict[str, Any]) -> list[edit.Edit]:
         taken, name = {each.name for each in file.cases}, case["name"]
         names = (f"{name} ({number})" for number in range(2, len(taken) + 2))
         case["name"] = next(each for each in itertools.chain([name], names) if each not in taken)
-        alone = editing.edited("", editing.appended(CaseFile(file.path, b""), case))
+        alone = edit.edited("", edit.appended(CaseFile(file.path, b""), case))
         try:
             CaseFile(file.path, alone.encode())
         except MistakeError:
             fault = "YAML cannot hold a key of over 1,000 characters, or half a surrogate pair"
             raise Failure("output", f"this call was not saved, since {fault}") from None
-        return editing.appended(file, case)
+        return edit.appended(file, case)
 
-    def _step(self, outcome: Outcome, concealer: Concealer, is_finding: bool) -> dict[str, Any]:
+    def _step(self, outcome: Outcome, redactor: Redactor, is_finding: bool) -> dict[str, Any]:
         shape = shape_of(outcome.function)
-        step: dict[str, Any] = {"tool": self._place.portable(outcome.function.target)}
+        step: dict[str, Any] = {"tool": self._project.portable(outcome.function.target)}
         if outcome.arguments:
             given = (
-                outcome.arguments if is_finding else concealer.arguments(outcome.arguments, shape)
+                outcome.arguments if is_finding else redactor.arguments(outcome.arguments, shape)
             )
-            step["args"] = rendering.settled(given, shape)
+            step["args"] = dump.settled(given, shape)
         if is_finding:
             return step
-        concealer.ignored.clear()
-        step |= expectation_of(outcome, concealer, self._console.secrets)
-        if concealer.ignored:
+        redactor.ignored.clear()
+        step |= expectation_of(outcome, redactor, self._console.secrets)
+        if redactor.ignored:
             places = join(
-                [f"result.{path}".rstrip(".").replace(".[", "[") for path in concealer.ignored],
+                [f"result.{path}".rstrip(".").replace(".[", "[") for path in redactor.ignored],
                 "and",
             )
             self._console.terminal.tell(
                 f"{places} may be secret, so it is left unchecked, or only a part is checked",
                 "note",
             )
-        paths = [path for path in concealer.ignored if path]
+        paths = [path for path in redactor.ignored if path]
         return step | ({"ignore": paths} if paths else {})
 
     def _in_force(
-        self, settings: Settings, outcomes: list[Outcome], concealer: Concealer
+        self, settings: Settings, outcomes: list[Outcome], redactor: Redactor
     ) -> dict[str, Any]:
         """Give the settings that bear on these tools, the configured ones too: those may change."""
         with self._console.at_home():
             host = self._console.new_host(settings)
             overrides = host.overrides_of(host.one_tool(o.function.target) for o in outcomes)
-        shapes, portable = _hidden_shapes(outcomes), self._place.portable
+        shapes, portable = _hidden_shapes(outcomes), self._project.portable
 
         def conceal(name: str, value: Any) -> Any:
-            return concealer.setting(name, any_to_json(value), shapes.get(name, ANYTHING))
+            return redactor.setting(name, any_to_json(value), shapes.get(name, ANYTHING))
 
         found = {
             "profile": settings.profile,
@@ -160,39 +159,39 @@ class Saver:
             "limit": settings.limits,
             "config": {
                 plugin: {
-                    key: concealer.arguments(text, ANYTHING, key) for key, text in table.items()
+                    key: redactor.arguments(text, ANYTHING, key) for key, text in table.items()
                 }
                 for plugin, table in settings.plugin_flags.items()
             },
             "message": [
                 {role: self._console.secrets.conceal(text)} for role, text in settings.messages
             ],
-            "option": concealer.arguments(any_to_json(settings.options), ANYTHING),
+            "option": redactor.arguments(any_to_json(settings.options), ANYTHING),
             "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
             "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
             "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},
         }
         return {key: value for key, value in found.items() if value}
 
-    def _advice(self, outcomes: list[Outcome], concealer: Concealer) -> Iterable[str]:
+    def _advice(self, outcomes: list[Outcome], redactor: Redactor) -> Iterable[str]:
         if any(o.function.requires_approval and not o.is_refused for o in outcomes):
             yield "approval is never saved; the case fails until you add `approve: true` to it"
-        if concealer.unset:
-            names = join(concealer.unset, "and")
+        if redactor.unset:
+            names = join(redactor.unset, "and")
             yield f"secrets are never saved; the case fails until you set {names}"
         if not self._path.name.endswith(CASE_SUFFIXES):
             yield f"only files called *{CASE_SUFFIXES[0]} are found without being named"
 
 
-def expectation_of(outcome: Outcome, concealer: Concealer, secrets: Secrets) -> dict[str, Any]:
+def expectation_of(outcome: Outcome, redactor: Redactor, secrets: Secrets) -> dict[str, Any]:
     """Give the key and value that expect this outcome. A call that hung has none."""
     failure = outcome.failure
     if failure is None or outcome.breaks_schema:
-        value = concealer.result(outcome.value)
-        if "" in concealer.ignored:  # It is one piece of text, of which only a part can be kept.
+        value = redactor.result(outcome.value)
+        if "" in redactor.ignored:  # It is one piece of text, of which only a part can be kept.
             part = _longest_harmless_part(str(outcome.value), secrets)
             return {"contains": part} if len(part.strip()) > 3 else {}
-        return {"returns": rendering.settled(value, outcome.result_shape)}
+        return {"returns": dump.settled(value, outcome.result_shape)}
     if failure.kind == "arguments":
         paths = list(dict.fromkeys(problem.path for problem in failure.problems))
         return {"refused": paths if len(paths) > 1 else paths[0]}
@@ -212,16 +211,14 @@ def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:
     names = []
     for binding in (b for outcome in outcomes for b in injected(outcome.function).values()):
         kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
-        if isinstance(kind, type) and issubclass(kind, SECRETS):
+        if hasattr(kind, "get_secret_value"):
             names += [binding.parameter.name, getattr(binding.source, "key", None)]
     return {name: SECRET for name in names if name}
 
 
 def _unquoted(value: Any) -> Any:
     """The context is text whichever way it is written, so a number there needs no quotes."""
-    return (
-        rendering.Verbatim(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
-    )
+    return dump.Verbatim(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
 
 
 def _name_for(outcome: Outcome, step: dict[str, Any]) -> str:

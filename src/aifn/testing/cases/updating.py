@@ -10,16 +10,16 @@ from aifn.console.failures import Failure
 from aifn.console.items import split_path
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import join
-from aifn.testing.cases.concealing import Concealer
-from aifn.testing.cases.editing import Edit, edited, rewrite
 from aifn.testing.cases.expectations import ExpectedException
 from aifn.testing.cases.matching import Matcher
 from aifn.testing.cases.model import CaseFile, Step, text_of
-from aifn.testing.cases.nodes import MistakeError, Node
-from aifn.testing.cases.patching import Patcher
+from aifn.testing.cases.redact import Redactor
 from aifn.testing.cases.saving import expectation_of
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Update, Verdict
+from aifn.testing.cases.yaml.edit import Edit, edited, rewrite
+from aifn.testing.cases.yaml.parse import MistakeError, Node
+from aifn.testing.cases.yaml.patch import Patcher
 from aifn.testing.outcomes import Outcome
 
 
@@ -58,18 +58,18 @@ def edits_for(
     step: Step, outcome: Outcome, text: str, matcher: Matcher, values: Values, secrets: Secrets
 ) -> Iterator[Edit]:
     """Plan the edits to a file's text that make a step expect this outcome."""
-    concealer = Concealer(secrets)
-    patcher = Patcher(text, matcher, values, concealer)
+    redactor = Redactor(secrets)
+    patcher = Patcher(text, matcher, values, redactor)
     if step.expected and step.expects in ("returns", "contains"):
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
-        [(key, value)] = expectation_of(outcome, concealer, secrets).items()
+        [(key, value)] = expectation_of(outcome, redactor, secrets).items()
         if step.expects:
             yield from patcher.replace(step.node, step.expects, key, value)
         else:
             yield patcher.add(step.node, {key: value})
-    if any(not matcher.ignores(split_path(path)[0]) for path in concealer.ignored):
-        hint = f"add {join(concealer.ignored, 'and') or 'the result'} to ignore, or use contains"
+    if any(not matcher.ignores(split_path(path)[0]) for path in redactor.ignored):
+        hint = f"add {join(redactor.ignored, 'and') or 'the result'} to ignore, or use contains"
         raise MistakeError(step.node.line, f"the result holds a secret; {hint}")
 
 

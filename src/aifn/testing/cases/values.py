@@ -5,13 +5,13 @@ import os
 import re
 from typing import Any
 
-from aifn.functions import json_text
-from aifn.functions.conversion.repair import read_text
-from aifn.functions.conversion.trusted import Untyped
+from aifn.functions.arguments.repair import read_text
+from aifn.functions.arguments.trusted import Untyped
 from aifn.functions.errors import ArgumentError
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
-from aifn.functions.shapes import Shape
-from aifn.testing.cases.nodes import MistakeError, Node
+from aifn.testing.cases.yaml.parse import MistakeError, Node
 
 ANYTHING = Shape.of({})
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")

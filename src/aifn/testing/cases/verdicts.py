@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from aifn.console.failures import Failure
 from aifn.functions.errors import Problem
-from aifn.testing.cases.editing import Edit
+from aifn.testing.cases.yaml.edit import Edit
 from aifn.testing.discovery import shown
 
 Status = Literal["failed", "updated", "passed", "skipped", "xfailed"]

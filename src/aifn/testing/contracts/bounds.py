@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json.walk import JsonSchema
 from aifn.testing.contracts.options import Option
 
 _NUMERIC = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf")

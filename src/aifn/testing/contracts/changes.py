@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from aifn.console.listing import declaration
-from aifn.functions.base import AIFunctionDeclaration
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.json.walk import JsonSchema
 from aifn.testing.contracts.inclusion import Inclusion
 from aifn.testing.contracts.options import as_text
 

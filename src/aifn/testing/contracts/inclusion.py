@@ -7,15 +7,15 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json.walk import JsonSchema
 from aifn.functions.wording import join
 from aifn.testing.contracts import bounds
 from aifn.testing.contracts.options import (
     NO_CONSTRAINT,
     WORDING,
     Document,
-    Node,
     Option,
+    Subschema,
     are_same,
     as_text,
 )
@@ -52,11 +52,11 @@ class Inclusion:
         """List the differences between the two roots."""
         return self._compare(self._inner.root, self._outer.root)
 
-    def _compare(self, inner: Node, outer: Node, step: str = "") -> list[Finding]:
+    def _compare(self, inner: Subschema, outer: Subschema, step: str = "") -> list[Finding]:
         found = [*self._annotations(inner, outer), *self._options(inner, outer)]
         return [each._replace(path=step + each.path) for each in found[:_MOST_FINDINGS]]
 
-    def _options(self, inner: Node, outer: Node) -> Iterator[Finding]:
+    def _options(self, inner: Subschema, outer: Subschema) -> Iterator[Finding]:
         if _allows_anything(outer):
             return
         offers, unmatched = self._outer.options(outer), []
@@ -158,7 +158,7 @@ class Inclusion:
                 yield Finding(step, f"is {'now' if self._inner_is_old else 'no longer'} required")
             yield from found
 
-    def _annotations(self, inner: Node, outer: Node) -> Iterator[Finding]:
+    def _annotations(self, inner: Subschema, outer: Subschema) -> Iterator[Finding]:
         for keyword in (*WORDING, "default"):
             said = self._inner.annotation(inner, keyword), self._outer.annotation(outer, keyword)
             old, new = self._old_and_new(*said)
@@ -171,7 +171,7 @@ class Inclusion:
                 yield Finding("", f"its default was {old}, and is now {new}", "default")
 
 
-def _allows_anything(node: Node) -> bool:
+def _allows_anything(node: Subschema) -> bool:
     return node is True or (isinstance(node, dict) and not node.keys() - NO_CONSTRAINT)
 
 
@@ -186,14 +186,16 @@ def _weight(findings: list[Finding]) -> tuple[int, int]:
     return sum(each.nature == "refused" for each in findings), len(findings)
 
 
-def _item(array: JsonSchema, index: int) -> Node:
+def _item(array: JsonSchema, index: int) -> Subschema:
     prefix = array.get("prefixItems", ())
-    node: Node = prefix[index] if index < len(prefix) else array.get("items", True)
+    node: Subschema = prefix[index] if index < len(prefix) else array.get("items", True)
     return node
 
 
-def _member(holder: JsonSchema, name: str | None) -> Node:
-    node: Node = holder.get("properties", {}).get(name, holder.get("additionalProperties", True))
+def _member(holder: JsonSchema, name: str | None) -> Subschema:
+    node: Subschema = holder.get("properties", {}).get(
+        name, holder.get("additionalProperties", True)
+    )
     return node
 
 

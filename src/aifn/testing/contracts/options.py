@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.json_text import kind_of
-from aifn.functions.json_validation import is_valid
-from aifn.functions.schema import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
-from aifn.functions.shapes import JsonSchema, Shape, follow
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.text import kind_of
+from aifn.functions.json.validate import fits_node
+from aifn.functions.json.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, JsonSchema, follow
 
-Node = JsonSchema | bool
+Subschema = JsonSchema | bool
 
 WORDING = ("title", "description", "examples", "deprecated", "$comment")
 NO_CONSTRAINT = (
@@ -56,16 +56,16 @@ class Document:
 
     def __init__(self, root: JsonSchema) -> None:
         self.root = root
-        self._options: dict[int, tuple[Node, list[Option]]] = {}
+        self._options: dict[int, tuple[Subschema, list[Option]]] = {}
 
-    def options(self, node: Node) -> list[Option]:
+    def options(self, node: Subschema) -> list[Option]:
         """List what a node allows. What cannot be taken apart stays as a keyword of each option."""
         if id(node) not in self._options:  # The node is held, so that its id stays its own.
             self._options[id(node)] = node, []  # For a reference that leads only to itself.
             self._options[id(node)] = node, list(dict.fromkeys(self._flatten(node)))
         return self._options[id(node)][1]
 
-    def _flatten(self, node: Node) -> Iterator[Option]:
+    def _flatten(self, node: Subschema) -> Iterator[Option]:
         if node is False:
             return
         node = {} if node is True else node
@@ -77,7 +77,7 @@ class Document:
                 yield from self.options(member)
         elif "const" in node or "enum" in node:
             values = [node["const"]] if "const" in node else node["enum"]
-            kept = (value for value in values if is_valid(value, node, self.root))
+            kept = (value for value in values if fits_node(value, node, self.root))
             yield from (Option(kind_of(value) or "", node, (value,)) for value in kept)
         else:
             declared = node.get("type", _ALL_KINDS)
@@ -89,9 +89,9 @@ class Document:
         """Say whether an option is known to allow a value."""
         if option.value:
             return as_text(option.value[0]) == as_text(value)
-        return is_valid(value, option.node | {"type": option.kind}, self.root)
+        return fits_node(value, option.node | {"type": option.kind}, self.root)
 
-    def annotation(self, node: Node, keyword: str) -> Any:
+    def annotation(self, node: Subschema, keyword: str) -> Any:
         """Give what a node says of itself, or else what the node that it refers to says."""
         if not isinstance(node, dict):
             return None
@@ -102,7 +102,7 @@ class Document:
         return said or None
 
 
-def are_same(one: Node, its: Document, other: Node, theirs: Document) -> bool:
+def are_same(one: Subschema, its: Document, other: Subschema, theirs: Document) -> bool:
     """Say whether two nodes have the same constraints, wherever their references lead."""
     pending: list[tuple[Any, Any]] = [(one, other)]
     seen: set[tuple[int, int]] = set()

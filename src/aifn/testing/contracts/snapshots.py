@@ -9,14 +9,14 @@ from typing import Any
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.reading import read_document
-from aifn.functions import json_text
 from aifn.functions.errors import AifnError, ArgumentError
-from aifn.functions.schema import without_secret_defaults
+from aifn.functions.json import text as json_text
+from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
 from aifn.host.settings import KEYS
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
-from aifn.testing.places import Place
+from aifn.testing.paths import ProjectPaths
 
 VERSION = 1
 
@@ -33,12 +33,12 @@ _TERMS: dict[str, Any] = {
 
 def take_snapshot(console: Console, targets: list[str], file: Path | None) -> dict[str, Any]:
     """Describe tools, with the flags that bear on their schemas. No bound value is kept."""
-    place = Place.of(file or Path("contract.json"), console.folder)
-    flags = place.portable_flags(console.flags)
-    with contextlib.chdir(place.root):
-        host = console.new_host(place.settings(flags))
-        named = [place.portable(target) for target in targets] or [
-            *map(place.portable, host.settings.tools)
+    project = ProjectPaths.of(file or Path("contract.json"), console.folder)
+    flags = project.portable_flags(console.flags)
+    with contextlib.chdir(project.root):
+        host = console.new_host(project.settings(flags))
+        named = [project.portable(target) for target in targets] or [
+            *map(project.portable, host.settings.tools)
         ]
         if not named:
             raise Failure("usage", "name the tools to take, or set `tools` in [tool.aifn]")
@@ -105,17 +105,19 @@ def _are_terms(terms: Any) -> bool:
 
 def changes_since(console: Console, file: Path) -> list[Change]:
     """Compare today's tools with a contract."""
-    snapshot, place = read_snapshot(file), Place.of(file, console.folder)
+    snapshot, project = read_snapshot(file), ProjectPaths.of(file, console.folder)
     settings = {k.replace("-", "_") if k in KEYS else k: v for k, v in snapshot["settings"].items()}
-    flags = place.portable_flags(console.flags)
+    flags = project.portable_flags(console.flags)
     # Nothing is called, so any object will do to hide a parameter.
     hidden = {
         name: object() for name in settings.pop("hidden", ()) if name not in flags.get("bind", ())
     }
     given = settings | flags | {"provide": hidden | flags.get("provide", {})}
-    with contextlib.chdir(place.root):
-        host = console.new_host(place.settings(given))
-        today, faults = _terms_today(host, [*map(place.found, snapshot["targets"])], flags, console)
+    with contextlib.chdir(project.root):
+        host = console.new_host(project.settings(given))
+        today, faults = _terms_today(
+            host, [*map(project.found, snapshot["targets"])], flags, console
+        )
     old = {t: _public(terms) for t, terms in snapshot["tools"].items() if t not in faults}
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
     return broken + changes_between(old, json.loads(json_text.dumps(today)))

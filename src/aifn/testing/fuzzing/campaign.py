@@ -21,8 +21,8 @@ from aifn.host.settings import Settings
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.reports import explanation
 from aifn.testing.cases.saving import Saver
-from aifn.testing.fuzzing.pasting import command_for
 from aifn.testing.fuzzing.search import Report, search
+from aifn.testing.fuzzing.shell_command import command_for
 from aifn.testing.outcomes import Caller, Outcome
 
 
@@ -96,7 +96,7 @@ class Campaign:
                 problems.append(Problem(target, reason))
             self._show(target, report)
             if saver and report.findings:
-                self._console.stage.run(functools.partial(self._save, report, saver))
+                self._console.tool_thread.run(functools.partial(self._save, report, saver))
         failures = [Failure("check", "fuzzing found faults", problems)] * bool(problems)
         failures *= self._console.as_json  # A person has been shown each already.
         if self._undescribed:
@@ -121,7 +121,7 @@ class Campaign:
             )
 
     def _call(self, target: str, arguments: dict[str, Any]) -> Outcome:
-        stage = self._console.stage
+        stage = self._console.tool_thread
         function, host = unwrap(self._built[target]), self._host
 
         def call() -> Outcome:

@@ -11,9 +11,9 @@ from typing import Any
 import hypothesis
 from hypothesis.errors import HypothesisWarning
 
-from aifn.functions import json_text
 from aifn.functions.errors import ToolError
-from aifn.functions.shapes import JsonSchema
+from aifn.functions.json import text as json_text
+from aifn.functions.json.walk import JsonSchema
 from aifn.remote.mcp import CrashError
 from aifn.testing.fuzzing.generating import arguments_for
 from aifn.testing.outcomes import Outcome

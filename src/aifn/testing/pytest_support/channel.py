@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from aifn.functions import json_text
+from aifn.functions.json import text as json_text
 from aifn.testing.cases.running import RunOptions
 from aifn.testing.cases.verdicts import Verdict
 

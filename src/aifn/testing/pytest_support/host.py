@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from aifn.functions.runtime.calling_thread import CallingThread
-from aifn.functions.runtime.outcome import capture
-from aifn.functions.runtime.workers import Deliver, Job
+from aifn.functions.running.calling_thread import CallingThread
+from aifn.functions.running.completion import capture
+from aifn.functions.running.workers import Deliver, Job
 from aifn.host.host import Host
-from aifn.testing.places import Place
+from aifn.testing.paths import ProjectPaths
 
 _T = TypeVar("_T")
 
 
 def host_for_test(file: Path, settings: dict[str, Any]) -> Iterator[Host]:
     """Yield a host for the project of a test's file, and close it afterwards."""
-    place = Place.of(file, Path.cwd())
-    with contextlib.chdir(place.root):
-        host = Host(place.settings(settings), worker=_TestsOwnThread())
+    project = ProjectPaths.of(file, Path.cwd())
+    with contextlib.chdir(project.root):
+        host = Host(project.settings(settings), worker=_TestsOwnThread())
     yield host
     with CallingThread() as thread:
         thread.run(host.aclose())

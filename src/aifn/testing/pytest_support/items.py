@@ -61,7 +61,7 @@ class CaseModule(pytest.Module):
 
     def setup(self) -> None:
         """Make the file's project importable before any fixture tries to patch its modules."""
-        _engine_of(self.config).runner_for(self.session).benches.enter_project_of(self.path)
+        _engine_of(self.config).runner_for(self.session).hosts.enter_project_of(self.path)
 
 
 def _unique(name: str, case: Case) -> str:
@@ -81,15 +81,15 @@ class _Engine:
         config.add_cleanup(lambda: os.close(self._real_stderr))
         folder, flags = config.invocation_params.dir, self._request.options.flags
         self._console = Console.as_guest(_CapturedTerminal(), folder, flags, self._real_stderr)
-        self._console.stage.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
-        config.add_cleanup(self._console.stage.worker.__exit__)
-        config.add_cleanup(self._console.keeper.close)
+        self._console.tool_thread.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
+        config.add_cleanup(self._console.tool_thread.worker.__exit__)
+        config.add_cleanup(self._console.resources.close)
 
     def runner_for(self, session: pytest.Session) -> CaseRunner:
         if self._runner is None:
             selected = [item.stash[CASE] for item in session.items if CASE in item.stash]
             self._runner = CaseRunner(self._console, self.cases, selected, self._request.options)
-            self._runner.benches.rebuilds = True  # A fixture may replace a tool or a fake.
+            self._runner.hosts.rebuilds = True  # A fixture may replace a tool or a fake.
         return self._runner
 
     def run(self, case: Case, request: pytest.FixtureRequest) -> None:

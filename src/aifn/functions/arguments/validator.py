@@ -1,0 +1,311 @@
+"""Compiling a type into a validator that converts exactly, or refuses.
+
+Neither of pydantic's modes will do. Lax mode reads `true` as 1 and 20310309 as a day in 1970, and
+strict mode refuses the JSON form of a date. So each node becomes two branches: a native one for the
+usual form, and a Python fallback that sees only the values that the first declined. Nothing is ever
+validated twice, so an author's validator runs once.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import EncodedBytes
+from pydantic_core import SchemaValidator
+
+from aifn.functions.arguments import fallbacks, unions
+from aifn.functions.arguments.leaves import exact_leaf
+from aifn.functions.json.text import kind_of
+from aifn.functions.signature.core_schema import (
+    ANY,
+    FUNCTIONS,
+    MAPPINGS,
+    RECORDS,
+    SEQUENCES,
+    CoreSchema,
+    around,
+    before,
+    calling,
+    chain,
+    children,
+    declared_extra,
+    field_list,
+    fields_of,
+    first_of,
+    is_authors,
+    lookup_paths,
+    map_children,
+    split_definitions,
+    union_members,
+    with_definitions,
+)
+from aifn.functions.signature.parameter import EMPTY
+from aifn.functions.signature.stand_ins import build_through_init, stand_in_for
+
+BRANCH = "\0member"
+"""Starts the part of an error's location that names a member of a union."""
+TAG_BEFORE = "\0tagged"
+"""Follows the part of an error's location that is the tag of a tagged union."""
+
+_IS_DICT: CoreSchema = {"type": "is-instance", "cls": dict}
+
+
+def exact_validator(schema: CoreSchema, unknown_keys: str) -> SchemaValidator:
+    """Compile the schema of a function's arguments."""
+    root, definitions = split_definitions(schema)
+    rewriter = _Rewriter(definitions, "forbid" if unknown_keys == "refuse" else "ignore")
+    rewritten = rewriter.rewrite(root, _Rules({}, is_lenient=False))
+    if rewriter.counts_attempts:
+        rewritten = around(unions.with_attempt_limit, rewritten)
+    return rewriter.validator(rewritten)
+
+
+class _Rules(NamedTuple):
+    config: CoreSchema
+    """The settings of the enclosing class."""
+    is_lenient: bool
+    """The value comes from an author's validator, and so pydantic's own rules apply to it."""
+    is_prepared: bool = False
+    """The value is an object in which a validator has marked each member that it changed."""
+
+
+class _Rewriter:
+    def __init__(self, definitions: dict[str, CoreSchema], extra: str) -> None:
+        self.counts_attempts = False
+        self._extra = extra
+        self._sources = definitions
+        self._definitions: dict[str, CoreSchema] = {}
+
+    def validator(self, node: CoreSchema) -> SchemaValidator:
+        return SchemaValidator(with_definitions(node, self._definitions))
+
+    def rewrite(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
+        # Strictness is the branches' job: pydantic's would refuse the JSON form of a tuple.
+        is_kept = rules.is_lenient and source["type"] in ("int", "bool", "str")
+        node = {k: v for k, v in source.items() if k != "ref" and (is_kept or k != "strict")}
+        match node["type"]:
+            case "model" | "dataclass" | "typed-dict":
+                return self._record(node, rules)
+            case "definition-ref":
+                return self._reference(node["schema_ref"], rules)
+            case "generator":  # Read in full, so that a bad item is refused before the tool runs.
+                return self.rewrite(node | {"type": "list"}, rules)
+            case "lax-or-strict":
+                return self.rewrite(node["strict_schema"], rules)
+            case "json-or-python":
+                return self._json_or_python(node, rules)
+            case "json":
+                return before(fallbacks.json_in_text, self.rewrite(node.get("schema", ANY), rules))
+            case "union" | "tagged-union":
+                return self._union(node, rules)
+            case _:
+                return self._other(node, rules)
+
+    def _other(self, node: CoreSchema, rules: _Rules) -> CoreSchema:
+        kind, function = node["type"], _function_of(node)
+        if isinstance(getattr(function, "__self__", None), EncodedBytes):  # It decodes by itself.
+            return node
+        inner = rules
+        if _prepares_input(node) and _leads_to_fields(node):
+            node, inner = _marking_changes(node), rules._replace(is_prepared=True)
+        elif _prepares_input(node):
+            inner = rules._replace(is_lenient=True)
+        node = _with_parts_of_any(node)
+        node = map_children(node, lambda child: self.rewrite(child, inner))
+        if kind in MAPPINGS:
+            return _mapping(node)
+        if kind == "named-tuple":
+            return around(lambda v, check: (check(v), v)[isinstance(v, node["cls"])], node)
+        return exact_leaf(node, rules.config, is_lenient=rules.is_lenient)
+
+    def _reference(self, ref: str, rules: _Rules) -> CoreSchema:
+        name = f"{ref} lenient" if rules.is_lenient else ref
+        if name not in self._definitions:
+            self._definitions[name] = ANY  # For a type that holds itself.
+            self._definitions[name] = self.rewrite(self._sources[ref], rules._replace(config={}))
+        return {"type": "definition-ref", "schema_ref": name}
+
+    def _json_or_python(self, node: CoreSchema, rules: _Rules) -> CoreSchema:
+        """Choose by what the value is, since JSON arrives here as Python objects too."""
+        sides = [self.rewrite(node[side], rules) for side in ("json_schema", "python_schema")]
+        return _either(lambda value: kind_of(value) is None, *sides)
+
+    def _union(self, node: CoreSchema, rules: _Rules) -> CoreSchema:
+        if node["type"] == "tagged-union":
+            return map_children(node, lambda member: _after_tag(self.rewrite(member, rules)))
+        # "2031-03-09" is also a datetime at midnight, but where a date is on offer it is the date.
+        members = sorted(union_members(node), key=lambda member: member["type"] != "date")
+        outlines = [unions.outline_of(each, self._sources, self._extra) for each in members]
+        has_rivals = sum(map(bool, outlines)) > 1
+        choices = []
+        for index, (member, outline) in enumerate(zip(members, outlines, strict=True)):
+            exact = self.rewrite(member, rules)
+            gated = chain(unions.gate_for(outline), exact) if outline and has_rivals else exact
+            choices.append((gated, f"{BRANCH}{index}"))
+        if not unions.can_multiply(members, outlines, self._sources):
+            return node | {"choices": choices}
+        self.counts_attempts = True
+        return before(unions.count_attempt, node | {"choices": choices})
+
+    def _record(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
+        config = {k: v for k, v in source.get("config", {}).items() if k != "strict"}
+        node, rules = source | {"config": config}, rules._replace(config=config)
+        if source.get("root_model"):
+            node["schema"] = self.rewrite(source["schema"], rules)
+        elif source["type"] == "typed-dict":
+            return chain(_gate(fallbacks.as_members), self._fields(node, source, rules))
+        else:
+            node["schema"] = self._inside(source["schema"], source, rules)
+        node["cls"] = stand_in_for(source["cls"])
+        if node.pop("custom_init", False):
+            own_part = cache(lambda: self.validator(node))
+            return around(build_through_init(source["cls"], own_part), node)
+        return chain(_gate(self._other_than_dict(source)), node)
+
+    def _inside(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
+        """Rewrite a class's list of fields, and the class's own validators around that."""
+        if node["type"] not in FUNCTIONS:
+            return self._fields(node, record, rules)
+        inner = self._inside(node["schema"], record, rules._replace(is_prepared=True))
+        return (_marking_changes(node) if _prepares_input(node) else node) | {"schema": inner}
+
+    def _fields(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
+        config = rules.config
+
+        def value(schema: CoreSchema) -> CoreSchema:
+            if schema["type"] == "default":
+                return schema | {"schema": value(schema["schema"])}
+            as_sent = self.rewrite(schema, _Rules(config, rules.is_lenient))
+            if not rules.is_prepared:
+                return as_sent
+            changed = before(_Changed.unwrap, self.rewrite(schema, _Rules(config, is_lenient=True)))
+            return _either(lambda each: type(each) is _Changed, as_sent, changed)
+
+        fields = [
+            field | {"schema": value(field["schema"])} | _published_alias(name, field, config)
+            for name, field in fields_of(record).items()
+        ]
+        extra = config["extra_fields_behavior"] = declared_extra(record) or self._extra
+        node = node | {"extra_behavior": extra, "strict": False}
+        if node["type"] == "dataclass-args":
+            return node | {"fields": fields}
+        if extra == "allow":
+            node["extras_schema"] = value(node.get("extras_schema", ANY))
+        return node | {"fields": dict(zip(fields_of(record), fields, strict=True))}
+
+    def _other_than_dict(self, record: CoreSchema) -> fallbacks.Fallback:
+        """Check an instance's fields, since a dataclass takes any value. Convert other objects."""
+        checked = {
+            name: field["schema"]
+            for name, field in ({} if record.get("root_model") else fields_of(record)).items()
+            if not _runs_own_code(field["schema"])
+        }
+        validator = cache(lambda: self._instance_validator(checked))
+        reads_objects = record.get("root_model") or field_list(record) is not record["schema"]
+
+        def convert(value: Any) -> Any:
+            if not isinstance(value, record["cls"]):
+                is_read = reads_objects or record.get("config", {}).get("from_attributes")
+                return value if is_read else fallbacks.as_members(value)
+            held = {name: getattr(value, name, EMPTY) for name in checked}
+            given = {n: v for n, v in held.items() if v is not checked[n].get("default", EMPTY)}
+            validator().validate_python({n: v for n, v in given.items() if v is not EMPTY})
+            return value
+
+        return convert
+
+    def _instance_validator(self, schemas: dict[str, CoreSchema]) -> SchemaValidator:
+        bare = {n: s["schema"] if s["type"] == "default" else s for n, s in schemas.items()}
+        fields = {n: {"type": "typed-dict-field", "schema": s} for n, s in bare.items()}
+        root = {"type": "typed-dict", "fields": fields, "total": False}
+        return self.validator(self.rewrite(root, _Rules({}, is_lenient=False)))
+
+
+class _Changed(NamedTuple):
+    """A value that a class's own validator put in the place of what the caller sent."""
+
+    value: Any
+
+    def unwrap(self) -> Any:
+        return self.value
+
+
+def _marking_changes(node: CoreSchema) -> CoreSchema:
+    """What a class's validator leaves alone is still the caller's, and must be exact."""
+    validator = _function_of(node)
+
+    def prepare(value: Any, *rest: Any) -> Any:
+        sent = value if isinstance(value, dict) else {}
+        plain = {k: v.value if type(v) is _Changed else v for k, v in sent.items()}
+
+        def marked(data: Any) -> Any:
+            if not isinstance(data, dict):
+                return data
+            return {
+                k: sent[k] if v is plain.get(k, EMPTY) else _Changed(v) for k, v in data.items()
+            }
+
+        own = dict(plain) if sent is value else value
+        if node["type"] == "function-before":
+            return marked(validator(own, *rest))
+        handler, *info = rest
+        return validator(own, lambda data, *more: handler(marked(data), *more), *info)
+
+    return node | {"function": node["function"] | {"function": prepare}}
+
+
+def _leads_to_fields(node: CoreSchema) -> bool:
+    while node["type"] in FUNCTIONS and "schema" in node:
+        node = node["schema"]
+    return node["type"] in RECORDS and not (node.get("root_model") or node.get("custom_init"))
+
+
+def _published_alias(name: str, field: CoreSchema, config: CoreSchema) -> CoreSchema:
+    """A schema cannot show an `AliasPath`, and shows the field's name. So that must work too."""
+    alias = field.get("validation_alias", name)
+    if isinstance(alias, str) or any(isinstance(path, list) and not path[1:] for path in alias):
+        return {}
+    return {"validation_alias": [*lookup_paths(name, field, config), [name]]}
+
+
+def _gate(fallback: fallbacks.Fallback) -> CoreSchema:
+    return first_of(_IS_DICT, calling(fallback))
+
+
+def _either(test: Callable[[Any], bool], if_not: CoreSchema, if_so: CoreSchema) -> CoreSchema:
+    choices = {0: _after_tag(if_not), 1: _after_tag(if_so)}
+    return {"type": "tagged-union", "choices": choices, "discriminator": lambda v: int(test(v))}
+
+
+def _after_tag(member: CoreSchema) -> CoreSchema:
+    return {"type": "union", "choices": [(member, TAG_BEFORE)], "auto_collapse": False}
+
+
+def _mapping(node: CoreSchema) -> CoreSchema:
+    if "keys_schema" in node and node.pop("has_typed_keys"):
+        keys = around(fallbacks.key, node["keys_schema"])
+        node = around(fallbacks.distinct_keys, node | {"keys_schema": keys})
+    return chain(_gate(fallbacks.as_members), node)
+
+
+def _with_parts_of_any(node: CoreSchema) -> CoreSchema:
+    """Spell out the `Any` of a bare `list` or `dict`, which must not take NaN either."""
+    if node["type"] in MAPPINGS:
+        is_typed = node.get("keys_schema", ANY)["type"] not in ("str", "any")
+        return {"values_schema": ANY, "has_typed_keys": is_typed} | node
+    return {"items_schema": ANY} | node if node["type"] in SEQUENCES else node
+
+
+def _function_of(node: CoreSchema) -> Any:
+    return node["function"]["function"] if node["type"] in FUNCTIONS else None
+
+
+def _prepares_input(node: CoreSchema) -> bool:
+    return node["type"] in ("function-before", "function-wrap") and is_authors(_function_of(node))
+
+
+def _runs_own_code(node: CoreSchema) -> bool:
+    """Return whether a validator may have changed the value, so that it need not fit the schema."""
+    if node["type"] in (*FUNCTIONS, "json", "definition-ref"):
+        return True
+    return node["type"] not in ("model", "dataclass") and any(map(_runs_own_code, children(node)))

@@ -1,0 +1,1 @@
+"""Supplying the parameters that the model does not: context, services and dependencies."""

@@ -1,0 +1,159 @@
+"""Calling a factory or a constructor with parameters that no model supplies."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+from aifn.functions.binding.plan import CallPlan
+from aifn.functions.errors import BindingError
+from aifn.functions.running.call import Call
+from aifn.functions.running.lifetime import Lifetime, Wait
+from aifn.functions.signature.parameter import TOOL_MARK
+
+_NOTHING = object()
+
+
+class Factory:
+    """Makes a value for a lifetime. `plan` supplies its parameters."""
+
+    def __init__(
+        self, function: Callable[..., Any], plan: CallPlan, *, dispose: bool = False
+    ) -> None:
+        """With `dispose`, what is made is closed by its own `close` or the like."""
+        self._function = function
+        self._dispose = dispose
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.plan = plan
+
+    async def make_once(self, call: Call) -> Any:
+        """Give the one value that this factory makes for the call's lifetime."""
+        lifetime = call.lifetime
+        if self not in lifetime.made:
+            args, kwargs = await self._arguments(call)
+            with lifetime.lock:
+                is_mine = self not in lifetime.made
+                if is_mine:
+                    lifetime.made[self] = self._open(self._function(*args, **kwargs), lifetime)
+            if is_mine and self._dispose:
+                await self._adopt(call)
+        made = lifetime.made[self]
+        return await call.wait(made.get()) if isinstance(made, Pending) else made
+
+    async def _arguments(self, call: Call) -> tuple[list[Any], dict[str, Any]]:
+        if self in call.building:
+            chain = " -> ".join(getattr(f, "name", "") for f in (*call.building, self))
+            raise BindingError(f"services depend on each other in a circle: {chain}")
+        values: dict[str, Any] = {}
+        await self.plan.inject(values, replace(call, building=(*call.building, self)))
+        return self.plan.take_positional(values), values
+
+    def _open(self, made: Any, lifetime: Lifetime) -> Any:
+        """Run a generator up to its `yield`, whether or not it was made a context manager."""
+        if inspect.isgenerator(made):
+            return lifetime.enter(contextlib.contextmanager(self._yielding_once)(made))
+        if inspect.isasyncgen(made):
+            manager = contextlib.asynccontextmanager(self._yielding_once_async)(made)
+            return Pending(self, lifetime, lambda: lifetime.enter_async(manager))
+        if inspect.iscoroutine(made):
+            return Pending(self, lifetime, lambda: made)
+        core = inspect.unwrap(self._function)
+        if inspect.isgeneratorfunction(core):
+            return lifetime.enter(made)
+        if inspect.isasyncgenfunction(core):
+            return Pending(self, lifetime, lambda: lifetime.enter_async(made))
+        return made
+
+    def _yielding_once(self, generator: Generator[Any, Any, Any]) -> Iterator[Any]:
+        """Do what `contextmanager` does, but name the factory that does not yield once."""
+        with contextlib.closing(generator):
+            if (value := next(generator, _NOTHING)) is _NOTHING:
+                raise self._miscount("ended before its yield")
+            with contextlib.suppress(StopIteration):
+                try:
+                    yield value
+                except BaseException as error:
+                    generator.throw(error)
+                else:
+                    next(generator)
+                raise self._miscount("yields more than once")
+
+    async def _yielding_once_async(self, generator: AsyncGenerator[Any, Any]) -> AsyncIterator[Any]:
+        async with contextlib.aclosing(generator):
+            if (value := await anext(generator, _NOTHING)) is _NOTHING:
+                raise self._miscount("ended before its yield")
+            with contextlib.suppress(StopAsyncIteration):
+                try:
+                    yield value
+                except BaseException as error:
+                    await generator.athrow(error)
+                else:
+                    await anext(generator)
+                raise self._miscount("yields more than once")
+
+    def _miscount(self, fault: str) -> BindingError:
+        module = getattr(self._function, "__module__", "")
+        return BindingError(f"the factory {module}:{self.name} {fault}")
+
+    async def _adopt(self, call: Call) -> None:
+        try:
+            await adopt(call.lifetime.made[self], call.lifetime, call.wait)
+        except BaseException:
+            del call.lifetime.made[self]
+            raise
+
+
+class Pending:
+    """A value that an async factory has yet to give. Calls that want it at once share it."""
+
+    def __init__(
+        self, factory: Factory, lifetime: Lifetime, start: Callable[[], Awaitable[Any]]
+    ) -> None:
+        self._factory = factory
+        self._made = lifetime.made
+        self._start = start
+        self._lock = asyncio.Lock()
+        self._value: list[Any] = []
+
+    async def get(self) -> Any:
+        async with self._lock:
+            if not self._value:
+                if self._made.get(self._factory) is not self:
+                    raise BindingError(
+                        f"service factory {self._factory.name} failed in another call"
+                    )
+                try:
+                    self._value.append(await self._start())
+                except BaseException:
+                    del self._made[self._factory]
+                    raise
+                self._made[self._factory] = self._value[0]
+        return self._value[0]
+
+
+async def adopt(instance: object, lifetime: Lifetime, wait: Wait) -> None:
+    """Dispose of an instance when the lifetime ends, in the first way that it offers."""
+    if isinstance(instance, contextlib.AbstractAsyncContextManager):
+        await wait(lifetime.enter_async(instance))
+    elif aclose := _disposer(instance, "aclose"):
+        lifetime.defer(lambda *_: aclose())
+    elif isinstance(instance, contextlib.AbstractContextManager):
+        lifetime.enter(instance)
+    elif close := _disposer(instance, "close"):
+        lifetime.defer(lambda *_: close())
+
+
+def _disposer(instance: object, name: str) -> Callable[[], object] | None:
+    """Find `close` or `aclose`, unless it is one of the tools, such as `close(ticket_id)`."""
+    method: Callable[[], object] | None = getattr(instance, name, None)
+    if not callable(method) or hasattr(method, TOOL_MARK):
+        return None
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return None
+    except ValueError:  # Written in C, with no signature to go by.
+        pass
+    return method

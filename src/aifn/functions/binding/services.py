@@ -1,0 +1,175 @@
+"""The bundled service provider."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal, NoReturn, Self, TypeVar, overload
+
+from aifn.functions.binding.binders import Binder
+from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.planning import plan_factory
+from aifn.functions.binding.sources import ScopedProvider, find_service
+from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.errors import BindingError, DefinitionError
+from aifn.functions.running.call import Call, current_call
+from aifn.functions.running.drivers import directly, hand_over, run_here, run_without_loop
+from aifn.functions.running.lifetime import Lifetime, Wait
+from aifn.functions.wording import type_name
+
+_T = TypeVar("_T")
+
+
+class LastingObjects:
+    """The services that outlive a call. Several providers may share them, and close as one."""
+
+    def __init__(self, context: Mapping[Any, Any] | None = None) -> None:
+        self._lifetime = Lifetime()
+        self._context = context
+
+    @property
+    def made(self) -> list[Factory]:
+        """The factories that have made something since the last close."""
+        return [key for key in self._lifetime.made if isinstance(key, Factory)]
+
+    def as_call(self, provider: ServiceProvider | None, wait: Wait) -> Call:
+        """Stand in for a call while making a lasting service, which must keep no call's values."""
+        arguments = AIFunctionArguments(context=self._context, services=provider)
+        return Call(arguments, CancellationToken(), wait, self._lifetime)
+
+    def lend_to(self, call: Call) -> Call:
+        """Give the stand-in for a real call, and retire these services should it be abandoned."""
+        owner = self.as_call(call.arguments.services, call.wait)
+        call.on_abandon.append(lambda: self._retire(owner.lifetime))
+        return replace(owner, on_abandon=call.on_abandon, building=call.building)
+
+    def _retire(self, lifetime: Lifetime) -> None:
+        if self._lifetime is lifetime:
+            self._lifetime = Lifetime()
+
+    async def close(self, wait: Wait, error: BaseException | None = None) -> None:
+        """Close all that was made. This is a step: see `running/drivers.py`."""
+        await self._lifetime.close(wait, error)
+
+
+class _Provider(ScopedProvider):
+    """Lets a tool look services up by hand, within the lifetime of the call that it is in."""
+
+    def __init__(self, lasting: LastingObjects) -> None:
+        self._lasting = lasting
+
+    @overload
+    def get(self, service_type: type[_T], /) -> _T | None: ...
+    @overload
+    def get(self, service_type: Any, /) -> Any: ...
+    def get(self, service_type: Any, /) -> Any:
+        """Return the service, or `None`. One with an async factory needs `aget`."""
+
+        def refuse() -> NoReturn:
+            raise BindingError(
+                f"service {type_name(service_type)} has an async factory; declare it with "
+                "FromServices(), or use `await services.aget(...)`"
+            )
+
+        return run_without_loop(self.resolve(service_type, self._call(hand_over)), refuse)
+
+    async def aget(self, service_type: Any, /) -> Any:
+        """Return the service, or `None`."""
+        return await self.resolve(service_type, self._call(directly))
+
+    def _call(self, wait: Wait) -> Call:
+        call = current_call.get()
+        if call is None:
+            return self._lasting.as_call(self, wait)
+        arguments = call.arguments
+        if arguments.services is not self:
+            arguments = AIFunctionArguments(arguments, services=self)
+        return replace(call, arguments=arguments, wait=wait)
+
+
+class Services(_Provider):
+    """Instances and factories by type.
+
+    A factory's own parameters are filled from these services. One that is a generator, sync or
+    async, yields the service and cleans up after the `yield`, where it sees the call's exception.
+    """
+
+    def __init__(
+        self, *, _lasting: LastingObjects | None = None, _binder: Binder | None = None
+    ) -> None:
+        # The arguments are the host's: its providers close as one, and obey `--provide`.
+        super().__init__(_lasting or LastingObjects())
+        self._binder = _binder
+        self._instances: dict[Any, object] = {}
+        self._factories: dict[Any, tuple[Factory, bool]] = {}
+
+    def add_instance(self, service_type: Any, instance: object) -> Self:
+        """Register an object. It is never closed."""
+        self._factories.pop(service_type, None)
+        self._instances[service_type] = instance
+        return self
+
+    def add_factory(
+        self,
+        service_type: Any,
+        factory: Callable[..., Any] | Factory,
+        *,
+        per: Literal["call", "provider"] = "call",
+    ) -> Self:
+        """Register a way to make a service, once for each call or once for this provider."""
+        if per not in ("call", "provider"):
+            raise DefinitionError(f'per is "call" or "provider", not {per!r}')
+        self._instances.pop(service_type, None)
+        made_by = (
+            factory
+            if isinstance(factory, Factory)
+            else Factory(factory, plan_factory(factory, self._binder))
+        )
+        self._factories[service_type] = made_by, per == "provider"
+        return self
+
+    @property
+    def types(self) -> list[Any]:
+        """The types that are registered."""
+        return [*self._instances, *self._factories]
+
+    async def resolve(self, service_type: Any, call: Call) -> Any:
+        if service_type not in self._factories:
+            return self._instances.get(service_type)
+        factory, lasts = self._factories[service_type]
+        return await factory.make_once(self._lasting.lend_to(call) if lasts else call)
+
+    def close(self) -> None:
+        """Clean up the services that were made for this provider."""
+        call = self._lasting.as_call(self, hand_over)
+        run_here(self._lasting.close(hand_over), call)
+
+    async def aclose(self) -> None:
+        """Clean up the services that were made for this provider."""
+        await self._lasting.close(directly)
+
+
+class LayeredServices(_Provider):
+    """Several providers as one. The first that has a type supplies it, to the others too."""
+
+    def __init__(self, layers: Iterable[ServiceProvider], lasting: LastingObjects) -> None:
+        super().__init__(lasting)
+        self._layers = list(layers)
+
+    @property
+    def types(self) -> list[Any]:
+        """The types that are known to be registered."""
+        return [
+            kind for layer in self._layers if isinstance(layer, Services) for kind in layer.types
+        ]
+
+    def under(self, *layers: ServiceProvider) -> LayeredServices:
+        """Give these services with others that come first."""
+        return LayeredServices([*layers, *self._layers], self._lasting)
+
+    async def resolve(self, service_type: Any, call: Call) -> Any:
+        for layer in self._layers:
+            if (service := await find_service(layer, service_type, call)) is not None:
+                return service
+        return None

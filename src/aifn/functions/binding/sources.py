@@ -1,0 +1,156 @@
+"""The places, other than the model's arguments, that a parameter's value can come from."""
+
+from __future__ import annotations
+
+import abc
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from aifn.functions.errors import BindingError
+from aifn.functions.signature.parameter import EMPTY, Marker
+from aifn.functions.wording import type_name
+
+if TYPE_CHECKING:
+    from aifn.functions.binding.parameter import Parameter
+    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
+    from aifn.functions.running.call import Call
+
+ABSENT = EMPTY
+"""A source's answer when it has no value, so that the parameter's default applies."""
+
+
+class Source(Marker, abc.ABC):
+    """Supplies a parameter on each call."""
+
+    @abc.abstractmethod
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        """Give the value or `ABSENT`. This is a step of the call: see `running/drivers.py`."""
+
+    @abc.abstractmethod
+    def describe(self, parameter: Parameter) -> str:
+        """Say where the value comes from."""
+
+    def peek(self, parameter: Parameter, arguments: AIFunctionArguments) -> Any:
+        """Give the value if that runs none of the user's code, and `ABSENT` if it would."""
+        return ABSENT
+
+
+@dataclass(frozen=True)
+class FromContext(Source):
+    """Marks a parameter as filled from the call's context, under `key` or its own name.
+
+    Text is converted to the parameter's type. Any other value is passed as it is.
+    """
+
+    key: Any = None
+
+    def key_for(self, parameter: Parameter) -> Any:
+        """Give the key that fills this parameter."""
+        return parameter.name if self.key is None else self.key
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        return self.peek(parameter, call.arguments)
+
+    def peek(self, parameter: Parameter, arguments: AIFunctionArguments) -> Any:
+        key = self.key_for(parameter)
+        value = arguments.context.get(key, ABSENT)
+        if value is ABSENT and not parameter.has_default:
+            raise BindingError(
+                f"parameter '{parameter.name}' needs {key!r} in the context; pass "
+                f"--context {key}=VALUE, or context={{{key!r}: ...}} in Python"
+            )
+        return parameter.convert(value) if type(value) is str else value
+
+    def describe(self, parameter: Parameter) -> str:
+        return f"context {self.key_for(parameter)}"
+
+
+class ScopedProvider(abc.ABC):
+    """A service provider whose factories can be async, and can last for one call."""
+
+    @abc.abstractmethod
+    async def resolve(self, service_type: Any, call: Call) -> Any:
+        """Give the service or `None`. This is a step of the call."""
+
+
+async def find_service(provider: ServiceProvider | None, service_type: Any, call: Call) -> Any:
+    """Ask any kind of provider for a service, giving `None` if it has none."""
+    if isinstance(provider, ScopedProvider):
+        return await provider.resolve(service_type, call)
+    try:
+        return None if provider is None else provider.get(service_type)
+    except LookupError:
+        return None
+
+
+@dataclass(frozen=True)
+class FromServices(Source):
+    """Marks a parameter as filled from the call's services, by `service_type` or its own type."""
+
+    service_type: Any = None
+
+    def type_for(self, parameter: Parameter) -> Any:
+        """Give the type of the service that fills this parameter."""
+        return parameter.value_type if self.service_type is None else self.service_type
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        wanted = self.type_for(parameter)
+        service = await find_service(call.arguments.services, wanted, call)
+        if service is not None:
+            return service
+        if parameter.has_default:
+            return ABSENT
+        name = parameter.name
+        raise BindingError(
+            f"parameter '{name}' needs a service of type {type_name(wanted)}, and none is "
+            f"registered; pass --provide {name}=MODULE:ATTR or --bind {name}=VALUE, "
+            "or add it to the Services in Python"
+        )
+
+    def describe(self, parameter: Parameter) -> str:
+        return f"service {type_name(self.type_for(parameter))}"
+
+
+@dataclass(frozen=True)
+class FromCall(Source):
+    """A part of the call itself: its token, its provider or its arguments."""
+
+    label: str
+    pick: Callable[[Call], object]
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        value = self.pick(call)
+        if value is None and not parameter.has_default:
+            raise BindingError(f"parameter '{parameter.name}' needs {self.label}; there is none")
+        return ABSENT if value is None else value
+
+    def describe(self, parameter: Parameter) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class FromBinder(Source):
+    """The `bind` function of a `ParameterBinding`."""
+
+    bind: Callable[[Parameter, AIFunctionArguments], Any]
+    label: str = "a binder"
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        value = self.bind(parameter, call.arguments)
+        # A plain value that happens to be awaitable, such as a connection pool, is left alone.
+        return await call.wait(value) if inspect.iscoroutine(value) else value
+
+    def describe(self, parameter: Parameter) -> str:
+        return self.label
+
+
+class FromDefault(Source):
+    """A hidden parameter that nothing fills."""
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        return ABSENT
+
+    def describe(self, parameter: Parameter) -> str:
+        return "its default"

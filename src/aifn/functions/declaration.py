@@ -1,0 +1,68 @@
+"""A tool as a model sees it: a name, a description and schemas."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from aifn.functions.errors import DefinitionError
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.walk import JsonSchema
+
+_T = TypeVar("_T")
+
+
+class AIFunctionDeclaration:
+    """A tool as a model sees it, with no way to call it."""
+
+    description: str = ""
+    return_json_schema: JsonSchema | None = None
+    additional_properties: Mapping[str, Any] = MappingProxyType({})
+    read_only: bool = False
+    """Its author says that it changes nothing."""
+    requires_approval: bool = False
+    """A person must agree to each call. Asking is up to whoever calls."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str | None = None,
+        json_schema: JsonSchema | None = None,
+        return_json_schema: JsonSchema | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise DefinitionError(f"a declaration needs a name, and was given {name!r}")
+        self.name = name
+        self.description = description or ""
+        self.json_schema = {} if json_schema is None else json_schema
+        self.return_json_schema = return_json_schema
+
+    # Cached properties, unlike plain ones, leave a subclass free to assign or override them.
+    @cached_property
+    def name(self) -> str:
+        """The name that the model calls it by."""
+        return type(self).__name__
+
+    @cached_property
+    def json_schema(self) -> JsonSchema:
+        """The JSON schema of its arguments."""
+        return {}
+
+    def find(self, layer_type: type[_T]) -> _T | None:
+        """Give the outermost layer of this type among the function and those that it wraps."""
+        return self if isinstance(self, layer_type) else None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+
+def shape_of(function: AIFunctionDeclaration) -> Shape:
+    """Give the shape of a function's arguments, which is kept for as long as its schema is."""
+    schema = function.json_schema
+    known: tuple[JsonSchema, Shape] | None = vars(function).get("_shape")
+    if known is None or known[0] is not schema:
+        known = vars(function)["_shape"] = schema, Shape.of(schema)
+    return known[1]

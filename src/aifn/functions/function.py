@@ -1,0 +1,311 @@
+"""The `AIFunction` that the factory makes, and the steps of its call."""
+
+import asyncio
+import inspect
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from dataclasses import replace
+from functools import cached_property
+from types import CoroutineType, MappingProxyType
+from typing import Any
+
+from aifn.functions.arguments.converter import ArgumentConverter, Visibility
+from aifn.functions.arguments.repair import repair_arguments
+from aifn.functions.base import AIFunction
+from aifn.functions.binding.instances import plan_receiver
+from aifn.functions.binding.parameter import Parameter
+from aifn.functions.binding.plan import CallPlan
+from aifn.functions.binding.planning import ARGUMENTS, TOKEN, plan_binding
+from aifn.functions.binding.sources import FromContext
+from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.errors import ArgumentError, DefinitionError
+from aifn.functions.json import text as json_text
+from aifn.functions.json.validate import JsonValidator, plain_json_check
+from aifn.functions.json.walk import JsonSchema
+from aifn.functions.json_options import SchemaOptions, SerializerOptions
+from aifn.functions.limits import Limits
+from aifn.functions.model_errors import CarriedStopError, note_raised_by_tool
+from aifn.functions.options import AIFunctionFactoryOptions
+from aifn.functions.results.generators import drain, drain_async
+from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import ResultType
+from aifn.functions.running.call import Call, as_current
+from aifn.functions.running.drivers import (
+    Steps,
+    directly,
+    hand_over,
+    run_here,
+    run_in_own_task,
+    run_on_worker,
+)
+from aifn.functions.running.workers import pinned_to
+from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
+from aifn.functions.signature.reading import Signature, read_signature
+
+_Written = tuple[Any, bytes | None]
+"""A result as a value, and as JSON text if that has been made."""
+_MOST_FINISHED_TYPES = 64
+
+
+class CallableFunction(AIFunction):
+    """A Python callable as a tool. All that does not depend on the arguments is decided here."""
+
+    def __init__(self, function: Callable[..., Any], options: AIFunctionFactoryOptions) -> None:
+        self.underlying = function
+        self.options = options
+        self.limits = options.limits or Limits()
+        self.read_only = bool(options.read_only)
+        self.additional_properties = MappingProxyType(dict(options.additional_properties or {}))
+        self._serializer_options = options.serializer_options or SerializerOptions()
+        self._schema_options = options.schema_options or SchemaOptions()
+        self._finished_types = set[type]()
+        try:
+            self._prepare(read_signature(function))
+        except DefinitionError as error:
+            label = options.name or getattr(function, "__name__", None)
+            raise DefinitionError(f"{label}: {error}" if label else str(error)) from error.__cause__
+
+    def _prepare(self, signature: Signature) -> None:
+        options = self.options
+        self.signature = signature
+        self.name = signature.name if options.name is None else options.name
+        if self.name == "<lambda>":
+            raise DefinitionError("a lambda has no name; pass name=")
+        prose = signature.docstring.description
+        self.description = prose if options.description is None else options.description
+        binder = options.configure_parameter_binding
+        self.receiver = plan_receiver(signature, options.target, options.create_instance, binder)
+        self.plan = CallPlan(plan_binding(Parameter.of(p), binder) for p in signature.parameters)
+        describe = self._schema_options.describe_parameter
+        self._converter = ArgumentConverter(
+            signature, _visibility(self.plan), self._serializer_options, describe
+        )
+        public, self.secret_defaults = without_secret_defaults(self._converter.json_schema)
+        self.json_schema = apply_schema_options(public, self._schema_options)
+        self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
+        has_steps = self.receiver or self.plan.injected or options.marshal_result
+        self._needs_call = has_steps or not (signature.is_async and self.plan.all_by_keyword)
+
+    @cached_property
+    def result_type(self) -> ResultType:
+        """The declared result. Listing a tool does not need it, so it waits for its first use."""
+        return ResultType.of_signature(self.signature, self._serializer_options, self.limits)
+
+    @cached_property
+    def return_json_schema(self) -> JsonSchema | None:  # type: ignore[override]
+        """The JSON schema of the result, if that can be described."""
+        marshal = self.options.marshal_result
+        if self.options.exclude_result_schema or not (marshal is None or keeps_shape(marshal)):
+            return None
+        schema = self.result_type.json_schema
+        if schema is None:
+            return None
+        public, _ = without_secret_defaults(schema)
+        return apply_schema_options(public, self._schema_options, is_type=True)
+
+    @cached_property
+    def trusted_parameters(self) -> list[Parameter]:  # type: ignore[override]
+        """What it reads from the context by name."""
+        marked = ((p, s.key_for(p)) for p, s in self.plan.injected if isinstance(s, FromContext))
+        return [replace(parameter, name=key) for parameter, key in marked if isinstance(key, str)]
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        return (await self._start(arguments, arguments, cancellation))[0]
+
+    async def invoke_json(
+        self,
+        text: str | bytes,
+        *,
+        context: Mapping[Any, Any] | None = None,
+        services: ServiceProvider | None = None,
+        cancellation: CancellationToken | None = None,
+    ) -> str:
+        arguments, plain = self._read_text(text)
+        if context is not None or services is not None:
+            arguments = AIFunctionArguments(arguments, context=context, services=services)
+        result, data = await self._start(arguments, plain, cancellation)
+        return json_text.dumps(any_to_json(result, self.limits)) if data is None else data.decode()
+
+    def invoke_sync(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        if self.signature.is_async:
+            return super().invoke_sync(arguments, cancellation=cancellation)
+        call = Call(
+            AIFunctionArguments.of(arguments), cancellation or CancellationToken(), hand_over
+        )
+        try:
+            with as_current(call), pinned_to(None):
+                return run_here(self._steps(call, None, cancellation), call)[0]
+        except CarriedStopError as carrier:
+            stop = carrier.stop
+        raise stop
+
+    @cached_property
+    def _read_text(self) -> Callable[[str | bytes], tuple[Any, Any]]:
+        return self._converter.text_reader(self.limits)
+
+    @cached_property
+    def _is_sound(self) -> tuple[Callable[[Any], bool], Callable[[Any], bool]]:
+        """Two native checks. Arguments that pass both are within the limits and need no repair."""
+        is_shallow = plain_json_check(self.limits.max_depth)
+        if self.options.marshal_arguments not in (None, repair_arguments):
+            return is_shallow, lambda _: False
+        return is_shallow, JsonValidator(self.json_schema).accepts
+
+    def convert(self, arguments: Mapping[str, Any], plain: Any = None) -> dict[str, Any]:
+        """Repair and validate the model's arguments, and return values by parameter name.
+
+        `plain` is the same arguments with ordinary floats, if the caller has that.
+        """
+        try:
+            is_shallow, fits = self._is_sound
+            is_sound = is_shallow(probed := plain or arguments) and fits(probed)
+        except (ValueError, DefinitionError):  # Python objects, or a schema that is not valid.
+            is_sound = False
+        try:
+            return self._converter.validate(arguments if is_sound else self._marshalled(arguments))
+        except RecursionError:
+            raise ArgumentError("the arguments are nested too deeply to read") from None
+
+    def _marshalled(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        json_text.check_depth(given := dict(arguments), self.limits)
+        marshalled: object = (self.options.marshal_arguments or repair_arguments)(given, self)
+        if not isinstance(marshalled, Mapping):
+            kind = type(marshalled).__name__
+            raise DefinitionError(f"the argument marshaller returned {kind}, not a dict")
+        json_text.check_depth(marshalled := dict(marshalled), self.limits)
+        return marshalled
+
+    def _start(
+        self, arguments: Mapping[str, Any] | None, plain: Any, token: CancellationToken | None
+    ) -> Awaitable[_Written]:
+        """A `Call` is made only if there is something to inject, to close or to run on a thread."""
+        if self._needs_call or type(arguments) is not dict:
+            return self._in_call(AIFunctionArguments.of(arguments), plain, token)
+        return self._run((), self.convert(arguments, plain), token, None)
+
+    async def _in_call(
+        self, arguments: AIFunctionArguments, plain: Any, token: CancellationToken | None
+    ) -> _Written:
+        is_async = self.signature.is_async
+        call = Call(arguments, token or CancellationToken(), directly if is_async else hand_over)
+        steps = self._steps(call, plain if type(plain) is dict else None, token)
+        with as_current(call):
+            if not is_async:
+                return await run_on_worker(steps, call)
+            with pinned_to(None):
+                try:
+                    return await steps
+                except asyncio.CancelledError:
+                    call.token.cancel()
+                    raise
+
+    def _steps(self, call: Call, plain: Any, token: CancellationToken | None) -> Steps[_Written]:
+        token = call.token if self._takes_token else token
+        return self._within_lifetime(call, plain, token, was_cancelled=call.token.cancelled)
+
+    async def _within_lifetime(
+        self, call: Call, plain: Any, token: CancellationToken | None, *, was_cancelled: bool
+    ) -> _Written:
+        try:
+            instance = [await self.receiver.get(call)] if self.receiver else []
+            values = self.convert(call.arguments, plain)
+            await self.plan.inject(values, call)
+            if call.withdrawn or (call.token.cancelled and not was_cancelled):
+                raise asyncio.CancelledError
+            positional = instance + self.plan.take_positional(values)
+            written = await self._run(positional, values, token, call)
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):
+                await call.lifetime.close(call.wait, error)
+            raise
+        await call.lifetime.close(call.wait)
+        return written
+
+    async def _run(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        token: CancellationToken | None,
+        call: Call | None,
+    ) -> _Written:
+        """Call the tool, wait for it or drain it, and write its result."""
+        try:
+            result = self.underlying(*args, **kwargs)
+            while type(result) not in self._finished_types:
+                if type(result) is CoroutineType or inspect.isawaitable(result):
+                    if token is not None:
+                        result = (
+                            run_in_own_task(token, result)
+                            if self._takes_token
+                            else token.run(result)
+                        )
+                    result = await (result if call is None else call.wait(result))
+                else:
+                    result = self._drained(result, token)
+        except StopIteration as stop:
+            raise CarriedStopError(stop) from stop
+        except BaseException as error:
+            note_raised_by_tool(error)
+            raise
+        if call is None:
+            return self.result_type.write(result)
+        if call.withdrawn:  # The caller was told of a cancellation, so nothing may commit.
+            raise asyncio.CancelledError
+        return await self._marshal(result, call)
+
+    def _drained(self, result: Any, token: CancellationToken | None) -> Any:
+        """Return a generator's items, or an awaitable of them. Other classes are finished."""
+        if isinstance(result, Iterator):
+            return drain(result, self.limits, token)
+        if isinstance(result, AsyncIterable) and not isinstance(result, Iterable):
+            return drain_async(aiter(result), self.limits, token)
+        if len(self._finished_types) > _MOST_FINISHED_TYPES:  # A mock has a class of its own.
+            self._finished_types = set()
+        self._finished_types.add(type(result))
+        return result
+
+    async def _marshal(self, result: Any, call: Call) -> _Written:
+        marshal = self.options.marshal_result
+        if marshal is None:
+            return self.result_type.write(result)
+        answer = marshal(result, self.result_type.declared, call.token)
+        return await call.wait(answer) if inspect.isawaitable(answer) else answer, None
+
+
+def _visibility(plan: CallPlan) -> Visibility:
+    return Visibility(
+        shown=[each.parameter for each in plan.bindings if each.visible],
+        hidden=[each.parameter for each in plan.bindings if not each.visible],
+        bound={each.parameter.name for each in plan.bindings if each.visible and each.source},
+        takes_all=any(source is ARGUMENTS for _, source in plan.injected),
+    )
+
+
+def keeps_shape(marshaller: object) -> bool:
+    """Say whether a result marshaller promises results that fit the return schema."""
+    return getattr(marshaller, "keeps_shape", False) is True
+
+
+def result_fault(function: AIFunctionDeclaration) -> str | None:
+    """Say why a tool's results cannot be written, if that is plain from its return type."""
+    leaf = function.find(CallableFunction)
+    return leaf.result_type.fault if leaf and leaf.options.marshal_result is None else None

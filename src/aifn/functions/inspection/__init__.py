@@ -1,1 +1,0 @@
-"""Reading a callable: its signature, its annotations and its docstring."""

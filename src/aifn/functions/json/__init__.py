@@ -1,0 +1,1 @@
+"""JSON text and JSON schemas. Nothing here knows about Python callables."""

@@ -1,0 +1,187 @@
+"""Reading and writing JSON text without losing a digit."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, Self
+
+import pydantic_core
+
+from aifn.functions.errors import ArgumentError
+from aifn.functions.json.syntax_errors import explain_syntax, find_duplicate_key, locate
+from aifn.functions.limits import Limits
+
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
+_LONG_NUMBER = b"0" * 17
+_SPELT_UNLIKE_A_FLOAT = re.compile(rb"[.eE](?:(?<=\.)\d*0|(?<=\d[eE])[-+]?\d+)\s*[,}\]]")
+
+
+class WrittenFloat(float):
+    """A float that remembers how it was written, for `19.90` and for digits that no float holds.
+
+    Marshallers and validators see an ordinary float, and its `repr` gives a `Decimal` or an `int`
+    the number that was meant.
+    """
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number._text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self._text,)
+
+
+_KINDS[WrittenFloat] = "number"
+_SCALARS = frozenset(_KINDS.keys() - {list, dict})
+
+
+def kind_of(value: object) -> str | None:
+    """Name a value's JSON type, or give `None` for any other Python object."""
+    return _KINDS.get(type(value))
+
+
+def read_float(text: str) -> float:
+    """Read a number with a fraction or an exponent, keeping its text if a float would not."""
+    number = float(text)
+    return number if repr(number) == text else WrittenFloat(text)
+
+
+def decode(data: bytes) -> str:
+    """Decode a file that is UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        raise ArgumentError(
+            f"{locate(before, len(before))}: cannot decode byte "
+            f"0x{error.object[error.start]:02x} as {error.encoding.upper()}; save the file as UTF-8"
+        ) from None
+
+
+def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
+    """Read one JSON value. NaN and Infinity pass, so that validation can refuse them by path."""
+    hook = _refusing_duplicates(text) if refuse_duplicates else None
+    try:
+        return json.loads(text, parse_float=read_float, object_pairs_hook=hook)
+    except json.JSONDecodeError as error:
+        raise ArgumentError(explain_syntax(error)) from None
+    except RecursionError:
+        raise ArgumentError("arrays and objects are nested too deeply to read") from None
+    except ValueError:
+        raise ArgumentError(
+            f"an integer has more than {sys.get_int_max_str_digits()} digits, Python's limit "
+            "(PYTHONINTMAXSTRDIGITS)"
+        ) from None
+
+
+def _refusing_duplicates(text: str) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            raise ArgumentError(find_duplicate_key(text))
+        return members
+
+    return build
+
+
+def parse_arguments(
+    text: str | bytes, limits: Limits, *, refuse_duplicates: bool = False
+) -> dict[str, Any]:
+    """Read a JSON object of arguments. Blank text means none."""
+    check_size(text, limits)
+    if not isinstance(text, str):
+        text = decode(text)
+    if not text or text.isspace():
+        return {}
+    arguments = parse(text, refuse_duplicates=refuse_duplicates)
+    if not isinstance(arguments, dict):
+        raise ArgumentError(
+            'the arguments must be a JSON object, {"name": value}, '
+            f"not a top-level {kind_of(arguments)}"
+        )
+    if text.count("[") + text.count("{") > limits.max_depth:
+        check_depth(arguments, limits)
+    return arguments
+
+
+def rounds_a_number(text: str | bytes, *, has_decimals: bool) -> bool:
+    """Return whether reading this JSON into plain floats could lose something.
+
+    A float's `repr` gives back up to 15 digits. A `Decimal` also tells `19.90` from `19.9`.
+    """
+    data = text.encode() if isinstance(text, str) else text
+    digits = data.translate(_DIGITS_AS_ZERO)
+    # A search from the end skips further on these.
+    if digits.rfind(_LONG_NUMBER) >= 0 or digits.rfind(b"e-000") >= 0:
+        return True
+    return has_decimals and _SPELT_UNLIKE_A_FLOAT.search(data) is not None
+
+
+def check_size(text: str | bytes, limits: Limits) -> None:
+    """Refuse text past the size limit."""
+    size = len(text)
+    if isinstance(text, str) and size <= limits.max_bytes < 4 * size and not text.isascii():
+        size = len(text.encode(errors="replace"))
+    if size > limits.max_bytes:
+        raise ArgumentError(f"the arguments are larger than {limits.size_limit}")
+
+
+def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
+    """Refuse arguments past the nesting limit. Their own object is the first level."""
+    pending: list[tuple[Any, int]] = [(arguments, 1)]
+    while pending:
+        container, depth = pending.pop()
+        if depth > limits.max_depth:
+            raise ArgumentError(
+                f"the arguments are nested deeper than the limit of {limits.max_depth} levels "
+                "(max_depth)"
+            )
+        for item in container.values() if isinstance(container, dict) else container:
+            if type(item) not in _SCALARS and isinstance(item, (dict, list, tuple)):
+                pending.append((item, depth + 1))
+
+
+def dumps_as_written(value: object, indent: str | None = None, _margin: str = "\n") -> str:
+    """Write arguments back as text, with each number spelt as it was read."""
+    if not (isinstance(value, dict | list) and value):
+        return repr(value) if type(value) is WrittenFloat else dumps(value)
+    inner = "" if indent is None else _margin + indent
+    if isinstance(value, dict):
+        parts = [f"{dumps(k)}: {dumps_as_written(v, indent, inner)}" for k, v in value.items()]
+    else:
+        parts = [dumps_as_written(item, indent, inner) for item in value]
+    body = ", ".join(parts) if indent is None else inner + f",{inner}".join(parts) + _margin
+    return f"{{{body}}}" if isinstance(value, dict) else f"[{body}]"
+
+
+def dumps(value: object, *, indent: int | None = None) -> str:
+    """Write a JSON value as text."""
+    return encode(value, indent).decode()
+
+
+def encode(value: object, indent: int | None = None) -> bytes:
+    """Write a JSON value as UTF-8."""
+    try:
+        return pydantic_core.to_json(value, indent=indent)
+    except pydantic_core.PydanticSerializationError:
+        # Half a surrogate pair, as in an undecodable file name, can only be written escaped.
+        return json.dumps(value, indent=indent).encode()

@@ -1,0 +1,106 @@
+"""Going through a JSON schema: by its keywords, or by the paths of the values that it describes."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+JsonSchema = dict[str, Any]
+Transform = Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
+
+
+SUBSCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+SUBSCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
+SUBSCHEMAS = (
+    "items", "additionalProperties", "propertyNames", "contains", "contentSchema",
+    "not", "if", "then", "else",
+)  # fmt: skip
+
+
+ROOT = "arguments"
+
+
+def follow(reference: str, root: JsonSchema) -> JsonSchema | bool | None:
+    """Resolve a local reference. Any other is never fetched, and gives `None`."""
+    head, *steps = unquote(reference).split("/")
+    node: Any = root if head == "#" else None
+    for step in steps:
+        members = {str(i): item for i, item in enumerate(node)} if isinstance(node, list) else node
+        key = step.replace("~1", "/").replace("~0", "~")
+        node = members.get(key) if isinstance(members, dict) else None
+    return node if isinstance(node, dict | bool) else None
+
+
+def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] = ()) -> JsonSchema:
+    """Copy a schema with every schema under it changed, children before their parents."""
+
+    def visit(node: Any, *steps: str) -> Any:
+        if isinstance(node, list):  # Older drafts write a tuple's `items` this way.
+            return [visit(each, *steps, str(index)) for index, each in enumerate(node)]
+        if not isinstance(node, dict):
+            return node
+        return change(map_subschemas(node, change, path + steps), path + steps)
+
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in SUBSCHEMA_MAPS and isinstance(value, dict):
+            result[keyword] = {name: visit(node, keyword, name) for name, node in value.items()}
+        elif keyword in SUBSCHEMA_LISTS or keyword in SUBSCHEMAS:
+            result[keyword] = visit(value, keyword)
+    return result
+
+
+def parts(node: JsonSchema) -> Iterator[tuple[str, str, Any]]:
+    """Yield the keyword, the step of the path and the schema of each part of a value."""
+    yield from (("properties", f".{k}", v) for k, v in node.get("properties", {}).items())
+    yield from (("prefixItems", f"[{i}]", v) for i, v in enumerate(node.get("prefixItems", ())))
+    yield from (("patternProperties", ".*", v) for v in node.get("patternProperties", {}).values())
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        yield from ((keyword, "", member) for member in node.get(keyword, ()))
+    for keyword, step in (("items", "[]"), ("additionalProperties", ".*")):
+        if keyword in node:
+            yield keyword, step, node[keyword]
+
+
+def walk(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:
+    """Yield each node once, with the shortest path to it, such as `arguments.lines[].sku`."""
+    pending: deque[tuple[str, Any]] = deque([(ROOT, schema)])
+    seen: set[int] = set()
+    while pending:
+        path, node = pending.popleft()
+        if isinstance(node, dict) and id(node) not in seen:
+            seen.add(id(node))
+            yield path, node
+            if "$ref" in node:
+                pending.appendleft((path, follow(node["$ref"], schema)))
+            pending += ((path + step, part) for _, step, part in parts(node))
+
+
+def cycles(schema: JsonSchema, *, forced: bool = False) -> Iterator[str]:
+    """Yield the paths at which a type holds itself: with `forced`, not by an optional place."""
+    open_nodes: set[int] = set()
+    finished: set[int] = set()
+
+    def visit(path: str, node: Any) -> Iterator[str]:
+        if id(node) in open_nodes:
+            yield path
+        elif isinstance(node, dict) and id(node) not in finished:
+            open_nodes.add(id(node))
+            if "$ref" in node:
+                yield from visit(path, follow(node["$ref"], schema))
+            for keyword, step, part in parts(node):
+                if not (forced and _is_optional(node, keyword, step)):
+                    yield from visit(path + step, part)
+            open_nodes.remove(id(node))
+            finished.add(id(node))
+
+    for path, node in walk(schema):
+        yield from visit(path, node)
+
+
+def _is_optional(node: JsonSchema, keyword: str, step: str) -> bool:
+    if keyword == "properties":
+        return step[1:] not in node.get("required", ())
+    if keyword in ("anyOf", "oneOf"):
+        return {"type": "null"} in node[keyword]
+    return keyword.endswith("Properties") or (keyword == "items" and not node.get("minItems"))

@@ -1,0 +1,42 @@
+"""Telling whether an exception came from the tool, and what a model may be told of it."""
+
+from aifn.functions.errors import ArgumentError, ToolError
+from aifn.functions.wording import encodable
+
+TOOL_FAILED = "The tool failed."
+
+
+_FROM_TOOL = "_aifn_raised_by_tool"
+
+
+class CarriedStopError(RuntimeError):
+    """Carries a tool's `StopIteration`, which no coroutine can pass on."""
+
+    def __init__(self, stop: StopIteration) -> None:
+        super().__init__("the tool raised StopIteration")
+        self.stop = stop
+        note_raised_by_tool(self)
+
+
+def note_raised_by_tool(error: BaseException) -> None:
+    """Record on an exception that it came out of a tool."""
+    vars(error)[_FROM_TOOL] = True
+
+
+def raised_by_tool(error: BaseException) -> bool:
+    """Return whether an exception came out of a tool, which may have made a call of its own."""
+    return _FROM_TOOL in vars(error)
+
+
+def text_for_model(error: BaseException) -> str:
+    """Word a failure for a model. Another exception's text may hold what it must not see."""
+    if isinstance(error, ToolError):
+        return encodable(str(error))
+    if isinstance(error, ArgumentError) and not raised_by_tool(error):
+        return encodable(f"The arguments were refused, and the tool did not run:\n{error}")
+    return TOOL_FAILED
+
+
+def what_the_tool_raised(error: BaseException) -> BaseException:
+    """Give an exception as the tool raised it."""
+    return error.stop if isinstance(error, CarriedStopError) else error

@@ -1,0 +1,219 @@
+"""How scalars, collections, unions and values of no declared type are written."""
+
+import contextlib
+import dataclasses
+import datetime
+import functools
+import operator
+import uuid
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import pydantic_core
+
+from aifn.functions.json import text as json_text
+from aifn.functions.results import fallbacks, tables
+from aifn.functions.results.compiler import Compiler, Memo, Position, Rule, branches, in_python
+from aifn.functions.results.fallbacks import LEAVES, LISTS, as_items, is_keyed
+from aifn.functions.results.records import as_record
+from aifn.functions.results.unions import class_of, member_for
+from aifn.functions.signature.core_schema import (
+    ANY,
+    FINITE_FLOAT,
+    MAPPINGS,
+    SEQUENCES,
+    CoreSchema,
+    by_type,
+    calling,
+    chain,
+    first_of,
+    reachable,
+    union_members,
+)
+
+_LIST_OF_ANY: CoreSchema = {"type": "list of any"}
+_DICT_OF_ANY: CoreSchema = {"type": "dict of any"}
+_SCALARS: dict[type, CoreSchema] = {
+    **dict.fromkeys((str, int, bool, type(None)), ANY),
+    float: FINITE_FLOAT,
+    Decimal: calling(str),
+    uuid.UUID: calling(pydantic_core.to_jsonable_python),
+}
+_TEMPORAL = dict.fromkeys(
+    (datetime.date, datetime.datetime, datetime.time, datetime.timedelta),
+    calling(pydantic_core.to_jsonable_python),
+)
+
+
+def _scalars(at: Position) -> dict[type, CoreSchema]:
+    has_own_times = any(key != "ser_json_bytes" for key, _ in at.settings)
+    return _SCALARS if has_own_times else _SCALARS | _TEMPORAL
+
+
+def leaf(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    """Write a type that has no parts. A value of another type is written as it is."""
+    kind = node["type"]
+
+    def write(value: Any, memo: Memo) -> Any:
+        if kind in ("int", "float") and isinstance(value, Decimal | Fraction):
+            value = fallbacks.as_number(value)
+        return compiler.write(ANY, at, value, memo)
+
+    if kind in ("str", "int", "bool"):
+        return first_of({"type": kind, "strict": True}, in_python(write))
+    if kind == "enum":
+        member = chain(calling(operator.attrgetter("_value_")), by_type({str: ANY, int: ANY}))
+        return branches({}, write, {node["cls"]: member})
+    classes = fallbacks.CLASSES_BY_NODE_TYPE.get(kind, (str, int))
+    return branches({}, write, {cls: each for cls, each in _scalars(at).items() if cls in classes})
+
+
+def _any(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    learnt = {cls: compiler.shared(each, at) for cls, each in compiler.writers.learnt[at].items()}
+    items, members = compiler.shared(_LIST_OF_ANY, at), compiler.shared(_DICT_OF_ANY, at)
+    containers = {list: items, tuple: items, dict: members, **learnt}
+    return branches(containers, functools.partial(_write_other, compiler, at), _scalars(at))
+
+
+def _write_other(compiler: Compiler, at: Position, value: Any, memo: Memo) -> Any:
+    """Write a value by what it is."""
+    cls, marks = type(value), ("__pydantic_fields__", "__dataclass_fields__", "__attrs_attrs__")
+    has_fields = any(hasattr(cls, mark) for mark in marks)
+    if has_fields and (schema := compiler.writers.schema_of(cls)) is not ANY:
+        compiler.writers.learn(cls, at)
+        return compiler.write(schema, at, value, memo)
+    plain = _nearer_to_json(compiler, at, value, memo)
+    return plain if type(plain) in (str, int, type(None)) else compiler.write(ANY, at, plain, memo)
+
+
+def _nearer_to_json(compiler: Compiler, at: Position, value: Any, memo: Memo) -> Any:
+    if tables.is_missing(value):
+        return None
+    if isinstance(value, LEAVES):
+        with contextlib.suppress(pydantic_core.PydanticSerializationError, TypeError):
+            return fallbacks.simplified(value, dict(at.settings))
+    elif is_keyed(value) and (not tables.is_pandas(value) or tables.has_labels(value)):
+        return _with_text_keys(compiler, ANY, at, value, memo)
+    elif dataclasses.is_dataclass(type(value)):  # Its fields' types are beyond pydantic.
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, LISTS) or tables.is_table(value):
+        return as_items(value, compiler.writers.limits)
+    elif tables.is_pandas(value):  # A period or an interval.
+        return str(value)
+    else:
+        with contextlib.suppress(Exception):
+            plain = fallbacks.as_python(value)
+            return fallbacks.write_by_pydantic(value, {}) if plain is value else plain
+    raise fallbacks.fault(fallbacks.unwritable(type(value)))
+
+
+def _plain_list(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    def build() -> CoreSchema:
+        item = node.get("items_schema", ANY)
+        items = compiler.node(item[0] if isinstance(item, list) else item, at.inner())
+        return {"type": "list", "items_schema": items, "fail_fast": True}
+
+    return compiler.within_depth(at, build)
+
+
+def _list(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    def write(value: Any, memo: Memo) -> Any:
+        if (listed := as_items(value, compiler.writers.limits)) is None:
+            return compiler.write_misfit(node, at, value, memo)
+        return compiler.write(node, at, listed, memo)
+
+    return branches({list: _plain_list(compiler, node, at)}, write)
+
+
+def _tuple(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    declared = node.get("items_schema", [ANY])
+    if node.get("variadic_item_index") is not None or not declared:
+        return _list(compiler, node if len(declared) == 1 else _LIST_OF_ANY, at)
+
+    def build() -> CoreSchema:
+        items = [compiler.node(each, at.inner()) for each in declared]
+        return chain({"type": "tuple", "items_schema": items, "fail_fast": True}, calling(list))
+
+    def prepare(value: Any) -> Any:
+        listed = as_items(value, compiler.writers.limits)
+        return tuple(listed) if listed and len(listed) == len(declared) else _Misfit(listed, value)
+
+    def write(misfit: _Misfit, memo: Memo) -> Any:
+        return compiler.write_misfit(node, at, misfit.items or misfit.value, memo)
+
+    return chain(calling(prepare), branches({tuple: compiler.within_depth(at, build)}, write))
+
+
+@dataclasses.dataclass
+class _Misfit:
+    items: list[Any] | None
+    """What was read of the value, which may be an iterator."""
+    value: Any
+
+
+def _plain_dict(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    def build() -> CoreSchema:
+        values = compiler.node(node.get("values_schema", ANY), at.inner())
+        keys = {"type": "str", "strict": True}
+        return {"type": "dict", "keys_schema": keys, "values_schema": values, "fail_fast": True}
+
+    return compiler.within_depth(at, build)
+
+
+def _dict(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    keys, by_text = node.get("keys_schema", ANY), node | {"keys_schema": ANY}
+
+    def write(value: Any, memo: Memo) -> Any:
+        if not is_keyed(value):
+            return compiler.write_misfit(node, at, value, memo)
+        return compiler.write(by_text, at, _with_text_keys(compiler, keys, at, value, memo), memo)
+
+    is_text = keys["type"] in ("str", "any") and "serialization" not in keys
+    return branches({dict: _plain_dict(compiler, node, at)} if is_text else {}, write)
+
+
+def _with_text_keys(
+    compiler: Compiler, keys: CoreSchema, at: Position, value: Any, memo: Memo
+) -> dict[str, Any]:
+    """Return a mapping or a row as a dictionary whose keys are as JSON writes them."""
+    write = compiler.writers.get(keys, at._replace(depth=0))
+    pairs = fallbacks.pairs_of(value)
+    return fallbacks.distinct([(_key_text(write(key, context=memo)), item) for key, item in pairs])
+
+
+def _key_text(key: object) -> str:
+    if isinstance(key, list):
+        return ",".join(map(_key_text, key))
+    return key if isinstance(key, str) else json_text.dumps(key)
+
+
+def _union(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
+    members, sources = union_members(node), compiler.sources
+    if not any(as_record(each) or "serialization" in each for each in reachable(node, sources)):
+        return _any(compiler, ANY, at)
+
+    def write(value: Any, memo: Memo) -> Any:
+        if isinstance(value, Iterator) or tables.is_frame(value):
+            value = as_items(value, compiler.writers.limits)
+        if (member := member_for(members, value, sources)) is not None:
+            return compiler.write(member, at, value, memo)
+        if isinstance(value, LEAVES):
+            return compiler.write(ANY, at, value, memo)
+        return compiler.write_misfit(node, at, value, memo)
+
+    classes = ((class_of(each, sources), each) for each in reversed(members))
+    return branches({cls: compiler.node(each, at) for cls, each in classes if cls}, write)
+
+
+CONTAINERS: dict[str, Rule] = {
+    **dict.fromkeys(SEQUENCES, _list),
+    **dict.fromkeys(MAPPINGS, _dict),
+    "tuple": _tuple,
+    "union": _union,
+    "tagged-union": _union,
+    "any": _any,
+    "list of any": _plain_list,
+    "dict of any": _plain_dict,
+}

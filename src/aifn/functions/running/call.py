@@ -1,0 +1,42 @@
+"""The state of one call, shared by the steps that carry it out."""
+
+import contextvars
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from aifn.functions.call_arguments import AIFunctionArguments
+from aifn.functions.cancellation import CancellationToken, WithdrawingToken
+from aifn.functions.running.lifetime import Lifetime, Wait
+from aifn.functions.scoped import Scoped
+
+
+@dataclass(slots=True)
+class Call:
+    """One invocation, from the building of its instance to its clean-up."""
+
+    arguments: AIFunctionArguments
+    token: CancellationToken
+    wait: Wait
+    """The only way for a step to await what is not another step: see `drivers.py`."""
+    lifetime: Lifetime = field(default_factory=Lifetime)
+    """What is closed when the call ends."""
+    on_abandon: list[Callable[[], object]] = field(default_factory=list)
+    """Withdraws lasting things from use, should the call be given up while it holds them."""
+    building: tuple[object, ...] = ()
+    """The services that are waiting for the one now being made."""
+    caller_left: bool = False
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether the caller has given up, so that whatever the tool returns is no success."""
+        return self.caller_left or (
+            isinstance(self.token, WithdrawingToken) and self.token.cancelled
+        )
+
+
+current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("call", default=None)
+
+
+def as_current(call: Call) -> Scoped[Call | None]:
+    """If a call has services, let those that are looked up by hand in this block belong to it."""
+    return Scoped(current_call, current_call.get() if call.arguments.services is None else call)

@@ -1,0 +1,124 @@
+"""Running async code and blocking tools in turn on the caller's own thread."""
+
+import asyncio
+import collections
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from functools import cached_property
+from typing import Self, TypeVar
+
+from aifn.functions.running.completion import capture, settle
+from aifn.functions.running.workers import Deliver, Job, pinned_to
+
+_T = TypeVar("_T")
+
+
+def loop_is_running() -> bool:
+    """Say whether this thread is inside an event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def refuse_running_loop() -> None:
+    """Raise if waiting here would block an event loop that the call itself needs."""
+    if loop_is_running():
+        raise RuntimeError(
+            "this call has async parts and an event loop is already running; "
+            "use `await function.invoke(...)` instead of invoke_sync"
+        )
+
+
+class CallingThread:
+    """A worker that is the current thread, and that owns an event loop as well.
+
+    A blocking tool needs a thread with no running loop, and what it touches may be tied to the
+    thread that made it, as a `sqlite3` connection is. So the loop runs here between jobs, and is
+    lent to a helper thread during each, which keeps timers and other tasks going.
+    """
+
+    def __init__(self) -> None:
+        self.abandoned = False
+        self._jobs: collections.deque[tuple[Job, Deliver]] = collections.deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if "loop" not in vars(self):
+            return
+        with contextlib.closing(self.loop):
+            leftovers = asyncio.all_tasks(self.loop)
+            for task in leftovers:
+                task.cancel()
+            self.run(_wind_down(leftovers))
+
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The event loop, which is made when it is first needed."""
+        return asyncio.new_event_loop()
+
+    def run(self, awaitable: Awaitable[_T]) -> _T:
+        """Await something. The blocking tools that it awaits run on this thread."""
+        with pinned_to(self):
+            task = self.loop.create_task(settle(awaitable))
+        task.add_done_callback(lambda _: self.loop.stop())
+        try:
+            self._serve_until_done(task)
+        except (KeyboardInterrupt, SystemExit):
+            task.cancel()
+            self._serve_until_done(task)
+            raise
+        result: _T = task.result().unwrap()
+        return result
+
+    def _serve_until_done(self, task: "asyncio.Task[_T]") -> None:
+        while self._jobs or not task.done():
+            if self._jobs:
+                job, deliver = self._jobs.popleft()
+                with self._loop_lent():
+                    outcome = capture(job)
+                deliver(outcome)
+            else:
+                self.loop.run_forever()
+
+    @contextlib.contextmanager
+    def _loop_lent(self) -> Iterator[None]:
+        returned = threading.Event()
+
+        def keep_running() -> None:
+            while not returned.is_set():
+                self.loop.run_forever()
+
+        def give_back() -> None:
+            returned.set()
+            self.loop.stop()
+
+        helper = threading.Thread(target=keep_running, name="aifn-loop", daemon=True)
+        helper.start()
+        try:
+            yield
+        finally:
+            self.loop.call_soon_threadsafe(give_back)
+            helper.join()
+
+    def submit(self, job: Job, deliver: Deliver) -> None:
+        self._jobs.append((job, deliver))
+        self.loop.stop()
+
+    def call(self, job: Callable[[], _T]) -> _T:
+        return job()
+
+    def serves_this_loop(self) -> bool:
+        return asyncio.get_running_loop() is vars(self).get("loop")
+
+    def release(self) -> None:
+        self.abandoned = False
+
+
+async def _wind_down(cancelled: "set[asyncio.Task[object]]") -> None:
+    await asyncio.gather(*cancelled, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()

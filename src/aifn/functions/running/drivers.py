@@ -1,0 +1,228 @@
+"""Three ways to drive the steps of a call.
+
+A call is written once, as a coroutine that awaits the user's async code only through `call.wait`.
+On an event loop, `wait` is `directly` and the coroutine is simply awaited. Anywhere else `wait` is
+`hand_over`: the coroutine then stops at each awaitable and yields it, so its sync stretches can be
+run on a thread with no loop while the awaitables go to the caller's task.
+"""
+
+import asyncio
+import contextvars
+import logging
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from typing import Any, TypeVar
+
+from aifn.functions.cancellation import CancellationToken, call_soon
+from aifn.functions.running.call import Call
+from aifn.functions.running.calling_thread import (
+    CallingThread,
+    loop_is_running,
+    refuse_running_loop,
+)
+from aifn.functions.running.completion import Completion, capture, settle
+from aifn.functions.running.workers import lease_worker, pinned_to, unpinned_context
+
+_T = TypeVar("_T")
+Steps = Coroutine[Any, Any, _T]
+
+GRACE_SECONDS = 1.0
+
+
+def directly(awaitable: Awaitable[_T]) -> Awaitable[_T]:
+    """The `wait` of steps that run on an event loop."""
+    return awaitable
+
+
+@types.coroutine
+def hand_over(awaitable: Awaitable[_T]) -> Generator[Awaitable[_T], _T, _T]:
+    """The `wait` of steps that run where there is no event loop."""
+    return (yield awaitable)
+
+
+def _advance(steps: Steps[Any], reply: Completion) -> Completion | Awaitable[Any]:
+    """Run the steps up to their next awaitable, or to their end."""
+    try:
+        step: Awaitable[Any] = (
+            steps.send(reply.value) if reply.error is None else steps.throw(reply.error)
+        )
+    except StopIteration as end:
+        return Completion(end.value)
+    except BaseException as error:
+        return Completion(error=error)
+    return step
+
+
+def run_without_loop(steps: Steps[_T], refusal: Callable[[], object]) -> _T:
+    """Run steps on this thread, answering each awaitable with what `refusal` raises."""
+    result: _T = _refuse_all(steps, _advance(steps, Completion()), refusal).unwrap()
+    return result
+
+
+def _refuse_all(
+    steps: Steps[Any], step: Completion | Awaitable[Any], refusal: Callable[[], object]
+) -> Completion:
+    while not isinstance(step, Completion):
+        if isinstance(step, Coroutine):
+            step.close()
+        step = _advance(steps, capture(refusal))
+    return step
+
+
+def run_here(steps: Steps[_T], call: Call) -> _T:
+    """Run steps on this thread, starting a loop only if they come to an awaitable."""
+    context = contextvars.copy_context()
+    step = context.run(_advance, steps, Completion())
+    if not isinstance(step, Completion) and loop_is_running():
+        step = context.run(_refuse_all, steps, step, refuse_running_loop)
+    if isinstance(step, Completion):
+        result: _T = step.unwrap()
+        return result
+    with CallingThread() as thread:
+        return thread.run(run_on_worker(steps, call, step, context))
+
+
+async def run_on_worker(
+    steps: Steps[_T],
+    call: Call,
+    pending: Awaitable[Any] | None = None,
+    context: contextvars.Context | None = None,
+) -> _T:
+    """Run steps on one worker thread, and their awaitables in this task."""
+    result: _T = await _WorkerRun(steps, call, context).to_the_end(pending)
+    return result
+
+
+class _WorkerRun:
+    def __init__(self, steps: Steps[Any], call: Call, context: contextvars.Context | None) -> None:
+        self._steps = steps
+        self._call = call
+        self._loop = asyncio.get_running_loop()
+        self._worker = lease_worker()
+        self._context = unpinned_context() if context is None else context
+        self._cancellation: asyncio.CancelledError | None = None
+        self._started = False
+        self._heir: asyncio.Task[Completion] | None = None
+
+    async def to_the_end(self, pending: Awaitable[Any] | None) -> Any:
+        self._started = pending is not None
+        step = pending if pending is not None else await self._on_worker(Completion())
+        outcome = await self._continue(step)
+        if self._cancellation is not None:
+            raise self._cancellation
+        return outcome.unwrap()
+
+    async def _continue(self, step: Completion | Awaitable[Any]) -> Completion:
+        while not isinstance(step, Completion):
+            with pinned_to(None):
+                reply = await settle(step)
+            if isinstance(reply.error, asyncio.CancelledError) and is_being_cancelled():
+                self._withdraw(reply.error)
+            step = await self._on_worker(reply)
+        self._worker.release()
+        return step
+
+    def _withdraw(self, cancellation: asyncio.CancelledError) -> None:
+        self._cancellation = cancellation
+        self._call.caller_left = True
+        self._call.token.cancel()
+
+    async def _on_worker(self, reply: Completion) -> Completion | Awaitable[Any]:
+        arrival = _Arrival(self._loop)
+        self._worker.submit(lambda: self._context.run(self._job, reply), arrival.deliver)
+        with self._call.token.watching(arrival.start_grace):
+            while arrival.step is None:
+                try:
+                    await arrival.change()
+                except asyncio.CancelledError as cancellation:
+                    self._withdraw(cancellation)
+                    if not self._started:  # Still queued, and `_job` will not begin it now.
+                        self._heir = self._loop.create_task(self._finish_late(arrival))
+                        raise
+                if arrival.step is None and arrival.overdue and self._heir is None:
+                    raise self._abandon(arrival)
+        return arrival.step
+
+    def _job(self, reply: Completion) -> Completion | Awaitable[Any]:
+        first, self._started = not self._started, True
+        if first and self._call.withdrawn:
+            self._steps.close()
+            return Completion(error=asyncio.CancelledError())
+        return _advance(self._steps, reply)
+
+    def _abandon(self, arrival: "_Arrival") -> asyncio.CancelledError:
+        """Stop waiting. Should the tool ever return, a task of its own finishes the clean-up."""
+        self._call.caller_left = self._worker.abandoned = True
+        for withdraw in self._call.on_abandon:
+            withdraw()
+        self._heir = self._loop.create_task(self._finish_late(arrival))
+        report = f"the tool did not stop within {GRACE_SECONDS:g} s and is still running"
+        logging.getLogger("aifn").warning("A call was abandoned: %s", report)
+        cancellation = self._cancellation or asyncio.CancelledError()
+        cancellation.add_note(report)
+        return cancellation
+
+    async def _finish_late(self, arrival: "_Arrival") -> Completion:
+        while arrival.step is None:
+            await arrival.change()
+        return await self._continue(arrival.step)
+
+
+class _Arrival:
+    """What a worker will send back, and whether it is late."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._waiter: asyncio.Future[None] | None = None
+        self.step: Completion | Awaitable[Any] | None = None
+        self.overdue = False
+
+    def change(self) -> Awaitable[None]:
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def deliver(self, outcome: Completion) -> None:
+        call_soon(self._loop, self._arrive, outcome.value if outcome.error is None else outcome)
+
+    def start_grace(self) -> None:
+        call_soon(self._loop, self._loop.call_later, GRACE_SECONDS, self._expire)
+
+    def _arrive(self, step: Completion | Awaitable[Any]) -> None:
+        self.step = step
+        self._wake()
+
+    def _expire(self) -> None:
+        self.overdue = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+def is_being_cancelled() -> bool:
+    """Tell this task's cancellation from one that a tool merely let out of a task of its own."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def run_in_own_task(token: CancellationToken, awaitable: Awaitable[_T]) -> _T:
+    """Do as `token.run`, but fire the token before a cancellation reaches the awaitable.
+
+    A tool that takes the token must find it fired in its `finally`. From inside its own task, the
+    caller giving up would look exactly like the tool's own `asyncio.timeout`.
+    """
+    task = asyncio.get_running_loop().create_task(settle(token.run(awaitable)))
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+            if token.cancelled:
+                task.cancel()
+            token.cancel()
+    if cancellation is not None:
+        raise cancellation
+    result: _T = task.result().unwrap()
+    return result

@@ -1,0 +1,204 @@
+"""pydantic-core's schemas, which are trees of plain dictionaries: getting, reading and making."""
+
+import functools
+import types
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import ConfigDict, PydanticUndefinedAnnotation, TypeAdapter
+
+from aifn.functions.signature.annotations import Namespace
+from aifn.functions.signature.typed_dicts import backport_typed_dicts
+
+CoreSchema = dict[str, Any]
+
+ANY: CoreSchema = {"type": "any"}
+FINITE_FLOAT: CoreSchema = {"type": "float", "strict": True, "allow_inf_nan": False}
+NATIVE, FALLBACK = "\0native", "\0fallback"
+"""How the branches of `first_of` appear in the location of an error."""
+
+RECORDS = frozenset({"model", "dataclass", "typed-dict"})
+SEQUENCES = frozenset({"list", "set", "frozenset", "deque", "generator"})
+MAPPINGS = frozenset({"dict", "frozendict", "ordered-dict", "counter"})
+FUNCTIONS = frozenset({"function-before", "function-after", "function-wrap", "function-plain"})
+
+_CHILD_KEYS = frozenset({
+    "schema", "items_schema", "keys_schema", "values_schema", "extras_schema",
+    "extras_keys_schema", "lax_schema", "strict_schema", "json_schema", "python_schema",
+    "arguments_schema", "choices", "steps", "fields", "definitions",
+})  # fmt: skip
+
+
+# A class that pydantic does not know is checked with `isinstance`. That keeps `Version | str`
+# usable, and the fields beside a NumPy array; alone, such a class has no JSON schema.
+CONFIG = ConfigDict(arbitrary_types_allowed=True)
+
+
+def core_schema_of(
+    hint: Any, namespace: Namespace | None = None, *, loosely: bool = False
+) -> CoreSchema:
+    """Build the core schema of a type. With `loosely`, a name that cannot be found is `Any`."""
+    # Inside a list, because a class that could have a config of its own takes no other.
+    listed: Any = types.GenericAlias(list, (backport_typed_dicts(hint),))
+    adapter: TypeAdapter[Any] = TypeAdapter(listed, config=CONFIG)
+    if not adapter.pydantic_complete:
+        _complete(adapter, namespace or Namespace(hint), loosely)
+    root, definitions = split_definitions(dict(adapter.core_schema))
+    return with_definitions(root.get("items_schema", {"type": "any"}), definitions)
+
+
+def _complete(adapter: TypeAdapter[Any], namespace: Namespace, loosely: bool) -> None:
+    """Supply the names that the fields of a class use, but only a type checker imports."""
+    names = ChainMap(dict[str, Any](), namespace.with_type_checking_names)
+    while True:
+        try:
+            adapter.rebuild(_types_namespace=names)
+        except PydanticUndefinedAnnotation as error:
+            if not loosely or not error.name or error.name in names:
+                raise
+            names[error.name] = Any
+        else:
+            return
+
+
+def map_children(node: CoreSchema, change: Callable[[CoreSchema], CoreSchema]) -> CoreSchema:
+    """Copy a node, with `change` applied to each node directly under it."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return type(part)(map(visit, part))
+        if not isinstance(part, dict):
+            return part
+        if isinstance(part.get("type"), str):
+            return change(part)
+        return {key: visit(value) for key, value in part.items()}
+
+    return {key: visit(value) if key in _CHILD_KEYS else value for key, value in node.items()}
+
+
+def children(node: CoreSchema) -> list[CoreSchema]:
+    """List the nodes directly under a node."""
+    found: list[CoreSchema] = []
+
+    def collect(child: CoreSchema) -> CoreSchema:
+        found.append(child)
+        return child
+
+    map_children(node, collect)
+    return found
+
+
+def walk(node: CoreSchema) -> Iterator[CoreSchema]:
+    """Yield a node and all those under it, without following references."""
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
+def split_definitions(schema: CoreSchema) -> tuple[CoreSchema, dict[str, CoreSchema]]:
+    """Separate a schema's root from the definitions that it refers to."""
+    if schema["type"] != "definitions":
+        return schema, {}
+    return schema["schema"], {node["ref"]: node for node in schema["definitions"]}
+
+
+def with_definitions(node: CoreSchema, definitions: dict[str, CoreSchema]) -> CoreSchema:
+    """Undo `split_definitions`."""
+    listed = [{**definition, "ref": ref} for ref, definition in definitions.items()]
+    return {"type": "definitions", "schema": node, "definitions": listed} if listed else node
+
+
+def field_list(record: CoreSchema) -> CoreSchema:
+    """Find the node that lists a record's fields, beneath the class's own validators."""
+    node = record if record["type"] == "typed-dict" else record["schema"]
+    while node["type"] in FUNCTIONS and "schema" in node:
+        node = node["schema"]
+    return node
+
+
+def fields_of(record: CoreSchema) -> dict[str, CoreSchema]:
+    """Give a record's fields by their Python names."""
+    fields = field_list(record).get("fields", {})
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def union_members(node: CoreSchema) -> list[CoreSchema]:
+    """List the members of a union, tagged or not."""
+    choices = node["choices"]
+    members = choices.values() if isinstance(choices, dict) else choices
+    return [member[0] if isinstance(member, tuple) else member for member in members]
+
+
+def declared_extra(record: CoreSchema) -> str | None:
+    """Give the `extra` setting of the record's own class, never one that it inherits by nesting."""
+    if "extra" in record:  # A subclass that is written as its base.
+        declared: str | None = record["extra"]
+        return declared
+    if "extras_schema" in record:
+        return "allow"
+    cls = record.get("cls")
+    config = getattr(
+        cls, "model_config" if record["type"] == "model" else "__pydantic_config__", {}
+    )
+    extra: str | None = config.get("extra")
+    return extra
+
+
+def reachable(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> Iterator[CoreSchema]:
+    """Yield a node and all those under it, following each reference once."""
+    pending, seen = [node], set()
+    while pending:
+        for each in walk(pending.pop()):
+            yield each
+            if (ref := each.get("schema_ref")) and ref not in seen:
+                seen.add(ref)
+                pending.append(definitions[ref])
+
+
+def lookup_paths(name: str, field: CoreSchema, config: CoreSchema) -> list[list[Any]]:
+    """List the paths at which pydantic looks for a field in its input."""
+    alias = field.get("validation_alias") if config.get("validate_by_alias", True) else None
+    if alias is None:
+        return [[name]]
+    paths = (
+        [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    )
+    return [*paths, [name]] if config.get("validate_by_name") else paths
+
+
+def is_authors(function: object) -> bool:
+    """Tell a validator or serializer that the type's author wrote from one of pydantic's."""
+    function = function.func if isinstance(function, functools.partial) else function
+    return (getattr(function, "__module__", None) or "").partition(".")[0] != "pydantic"
+
+
+def first_of(native: CoreSchema, fallback: CoreSchema) -> CoreSchema:
+    """Make a node that tries `native`, and gives `fallback` only the values that it declines."""
+    choices = [(native, NATIVE), (fallback, FALLBACK)]
+    return {"type": "union", "choices": choices, "mode": "left_to_right"}
+
+
+def by_type(choices: Mapping[Any, CoreSchema]) -> CoreSchema:
+    """Make a node that dispatches on a value's exact class, without entering Python."""
+    return {"type": "tagged-union", "choices": dict(choices), "discriminator": type}
+
+
+def chain(*steps: CoreSchema) -> CoreSchema:
+    """Make a node that gives each step what the one before it made."""
+    return {"type": "chain", "steps": list(steps)}
+
+
+def calling(function: Callable[[Any], Any]) -> CoreSchema:
+    """Make a node that replaces a value by a function's result."""
+    return {"type": "function-plain", "function": {"type": "no-info", "function": function}}
+
+
+def before(function: Callable[[Any], Any], node: CoreSchema) -> CoreSchema:
+    """Make a node that gives a function's result to another."""
+    return calling(function) | {"type": "function-before", "schema": node}
+
+
+def around(function: Callable[..., Any], node: CoreSchema) -> CoreSchema:
+    """Make a node that calls a function with the value and with a validator for `node`."""
+    return calling(function) | {"type": "function-wrap", "schema": node}

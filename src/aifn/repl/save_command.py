@@ -1,0 +1,40 @@
+"""Saving the session's latest calls as a case."""
+
+from pathlib import Path
+
+from aifn.console.failures import Failure
+from aifn.functions.wording import counted
+from aifn.host.settings import Settings
+from aifn.repl.configuring import MisuseError
+from aifn.repl.session import Session
+
+
+def save(session: Session, words: list[str]) -> None:
+    """Keep the last call as a case, or the last few as its steps."""
+    from aifn.testing.cases.saving import Saver
+
+    if not words:
+        raise MisuseError
+    file, *rest = words
+    count = int(rest.pop(0)) if rest and rest[0].isdecimal() and len(rest[0]) < 5 else 1
+    if not 0 < count <= len(session.made):
+        raise Failure(
+            "usage", f"{counted(len(session.made), 'call')} can be saved, since state was last new"
+        )
+    outcomes, settings = zip(*[*session.made][-count:], strict=True)
+    for failure in (outcome.failure for outcome in outcomes if not outcome.can_be_saved):
+        raise Failure("usage", f"a call that ended this way cannot be saved: {failure}")
+    if any(_in_force(each) != _in_force(settings[-1]) for each in settings):
+        raise Failure("usage", "the steps of a case share their settings, and these calls do not")
+    saver = Saver(session.console, Path(file))
+    session.on_tool_thread(
+        lambda: saver.save([*outcomes], settings[-1], " ".join(rest), session.timeout)
+    )
+    earlier = [outcome for outcome, _ in session.made][:-count]
+    if any(not (outcome.function.read_only or outcome.failure) for outcome in earlier):
+        hint = f"if it needs the calls before it, :save {file} COUNT keeps them as steps"
+        session.console.terminal.tell(f"a case starts with new state; {hint}", "note")
+
+
+def _in_force(settings: Settings) -> object:
+    return vars(settings) | {"overrides": [vars(each) for each in settings.overrides]}
