@@ -437,3 +437,11 @@ def test_size_is_counted_in_bytes():
     asyncio.run(function.invoke_json('{"x": "eeeeeeeeee"}'))
     with pytest.raises(aifn.ArgumentError, match="20 bytes"):
         asyncio.run(function.invoke_json('{"x": "éééééééééé"}'))
+
+
+def test_an_unknown_key_is_refused_even_where_the_shown_schema_allows_it():
+    class Size(pydantic.BaseModel):
+        width: int
+
+    loosely = Annotated[Size, pydantic.WithJsonSchema({"type": "object"})]
+    assert list(problems(loosely, '{"width": 1, "hieght": 2}')) == ["x.hieght"]

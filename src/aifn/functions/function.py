@@ -163,12 +163,15 @@ class CallableFunction(AIFunction):
         return self._converter.text_reader(self.limits)
 
     @cached_property
-    def _is_sound(self) -> tuple[Callable[[Any], bool], Callable[[Any], bool]]:
-        """Two native checks. Arguments that pass both are within the limits and need no repair."""
-        is_shallow = plain_json_check(self.limits.max_depth)
+    def _is_sound(self) -> Callable[[Any], bool]:
+        """A native check. Arguments that pass are within the limits and need no repair."""
         if self.options.marshal_arguments not in (None, repair_arguments):
-            return is_shallow, lambda _: False
-        return is_shallow, JsonValidator(self.json_schema).accepts
+            return lambda _: False
+        fits = JsonValidator(self._converter.json_schema).accepts
+        if self._converter.depth <= self.limits.max_depth:
+            return fits
+        is_shallow = plain_json_check(self.limits.max_depth)
+        return lambda arguments: is_shallow(arguments) and fits(arguments)
 
     def convert(self, arguments: Mapping[str, Any], plain: Any = None) -> dict[str, Any]:
         """Repair and validate the model's arguments, and return values by parameter name.
@@ -176,11 +179,12 @@ class CallableFunction(AIFunction):
         `plain` is the same arguments with ordinary floats, if the caller has that.
         """
         try:
-            is_shallow, fits = self._is_sound
-            is_sound = is_shallow(probed := plain or arguments) and fits(probed)
+            is_sound = self._is_sound(probed := plain or arguments)
         except (ValueError, DefinitionError):  # Python objects, or a schema that is not valid.
             is_sound = False
         try:
+            if is_sound and probed is arguments:
+                return self._converter.validate_probed(arguments)
             return self._converter.validate(arguments if is_sound else self._marshalled(arguments))
         except RecursionError:
             raise ArgumentError("the arguments are nested too deeply to read") from None

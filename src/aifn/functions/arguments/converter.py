@@ -1,13 +1,15 @@
 """The schema of a function's arguments, and the conversion that enforces it."""
 
 import inspect
+import math
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
+import orjson
 from pydantic import AliasChoices, Field
-from pydantic_core import ValidationError, from_json
+from pydantic_core import ValidationError
 
 from aifn.functions.arguments.fields import field_for, keys_of, to_camel_case, typed_dict_of
 from aifn.functions.arguments.problems import explain
@@ -20,11 +22,13 @@ from aifn.functions.json.walk import JsonSchema
 from aifn.functions.json_options import SerializerOptions
 from aifn.functions.limits import Limits
 from aifn.functions.results.projector import any_to_json
-from aifn.functions.signature.core_schema import CoreSchema, core_schema_of, walk
+from aifn.functions.signature.core_schema import CoreSchema, core_schema_of, depth_of, walk
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.signature.reading import Signature, description_of
 from aifn.functions.wording import format_path, type_name
+
+Validate = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _VAR_KEYWORD = inspect.Parameter.VAR_KEYWORD
 
@@ -120,15 +124,30 @@ class ArgumentConverter:
         return core_schema_of(typed_dict_of(fields, *extras), self._signature.namespace)
 
     @cached_property
-    def validate(self) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    def depth(self) -> float:
+        """How many levels the arguments can have, which is infinite if the types do not say."""
+        return math.inf if self._is_open else depth_of(self._core_schema)
+
+    @cached_property
+    def validate(self) -> Validate:
         """Gives the values by parameter name, or raises an `ArgumentError` with every problem.
 
         It is compiled for the first call, since listing a tool does not need it.
         """
+        return self._compile(is_probed=False)
+
+    @cached_property
+    def validate_probed(self) -> Validate:
+        """The same for plain JSON that has passed the schema, without repeating those checks."""
+        return self._compile(is_probed=True)
+
+    def _compile(self, *, is_probed: bool) -> Validate:
         schema = self._core_schema
         if self._bound:
             schema = self._build({p.name: self._field_to_validate(p) for p in self._named})
-        native = exact_validator(schema, self._options.unknown_keys).validate_python
+        native = exact_validator(
+            schema, self._options.unknown_keys, is_probed=is_probed
+        ).validate_python
         reserved, keeps_all = self._reserved, self._keeps_all
 
         def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,19 +197,18 @@ class ArgumentConverter:
         kinds = {node["type"] for node in walk(self._core_schema)}
         has_decimals = not kinds.isdisjoint(("decimal", "fraction", "function-plain"))
         has_decimals |= bool(self._bound) or self._is_open
-        uses_digits = has_decimals or not kinds.isdisjoint(("int", "enum", "literal"))
         longest = limits.max_bytes // 4  # No character takes more than four bytes.
 
         def read(text: str | bytes) -> tuple[Any, Any]:
             if len(text) > longest:
                 json_text.check_size(text, limits)
             try:
-                plain = from_json(text)
-            except (ValueError, TypeError):  # The full parser says why, or knows the encoding.
+                plain = orjson.loads(text)
+            except ValueError:  # The full parser says why, or knows the encoding.
                 plain = None
             if type(plain) is not dict:
                 return (plain := json_text.parse_arguments(text, limits)), plain
-            if uses_digits and json_text.rounds_a_number(text, has_decimals=has_decimals):
+            if json_text.rounds_a_number(text, has_decimals=has_decimals):
                 return json_text.parse(text if isinstance(text, str) else text.decode()), plain
             return plain, plain
 

@@ -50,11 +50,13 @@ TAG_BEFORE = "\0tagged"
 _IS_DICT: CoreSchema = {"type": "is-instance", "cls": dict}
 
 
-def exact_validator(schema: CoreSchema, unknown_keys: str) -> SchemaValidator:
+def exact_validator(
+    schema: CoreSchema, unknown_keys: str, *, is_probed: bool = False
+) -> SchemaValidator:
     """Compile the schema of a function's arguments."""
     root, definitions = split_definitions(schema)
     rewriter = _Rewriter(definitions, "forbid" if unknown_keys == "refuse" else "ignore")
-    rewritten = rewriter.rewrite(root, _Rules({}, is_lenient=False))
+    rewritten = rewriter.rewrite(root, _Rules({}, is_lenient=False, is_probed=is_probed))
     if rewriter.counts_attempts:
         rewritten = around(unions.with_attempt_limit, rewritten)
     return rewriter.validator(rewritten)
@@ -67,6 +69,8 @@ class _Rules(NamedTuple):
     """The value comes from an author's validator, and so pydantic's own rules apply to it."""
     is_prepared: bool = False
     """The value is an object in which a validator has marked each member that it changed."""
+    is_probed: bool = False
+    """The value has passed this type's JSON schema, so it has no NaN and no unknown key."""
 
 
 class _Rewriter:
@@ -83,9 +87,13 @@ class _Rewriter:
         # Strictness is the branches' job: pydantic's would refuse the JSON form of a tuple.
         is_kept = rules.is_lenient and source["type"] in ("int", "bool", "str")
         node = {k: v for k, v in source.items() if k != "ref" and (is_kept or k != "strict")}
+        if "pydantic_js_annotation_functions" in node.get("metadata", ()):  # `WithJsonSchema`.
+            rules = rules._replace(is_probed=False)
         match node["type"]:
             case "model" | "dataclass" | "typed-dict":
                 return self._record(node, rules)
+            case "any" if rules.is_probed:
+                return node
             case "definition-ref":
                 return self._reference(node["schema_ref"], rules)
             case "generator":  # Read in full, so that a bad item is refused before the tool runs.
@@ -95,7 +103,8 @@ class _Rewriter:
             case "json-or-python":
                 return self._json_or_python(node, rules)
             case "json":
-                return before(fallbacks.json_in_text, self.rewrite(node.get("schema", ANY), rules))
+                inner = self.rewrite(node.get("schema", ANY), rules._replace(is_probed=False))
+                return before(fallbacks.json_in_text, inner)
             case "union" | "tagged-union":
                 return self._union(node, rules)
             case _:
@@ -107,9 +116,9 @@ class _Rewriter:
             return node
         inner = rules
         if _prepares_input(node) and _leads_to_fields(node):
-            node, inner = _marking_changes(node), rules._replace(is_prepared=True)
+            node, inner = _marking_changes(node), rules._replace(is_prepared=True, is_probed=False)
         elif _prepares_input(node):
-            inner = rules._replace(is_lenient=True)
+            inner = rules._replace(is_lenient=True, is_probed=False)
         node = _with_parts_of_any(node)
         node = map_children(node, lambda child: self.rewrite(child, inner))
         if kind in MAPPINGS:
@@ -119,7 +128,7 @@ class _Rewriter:
         return exact_leaf(node, rules.config, is_lenient=rules.is_lenient)
 
     def _reference(self, ref: str, rules: _Rules) -> CoreSchema:
-        name = f"{ref} lenient" if rules.is_lenient else ref
+        name = f"{ref} {rules.is_lenient} {rules.is_probed}"
         if name not in self._definitions:
             self._definitions[name] = ANY  # For a type that holds itself.
             self._definitions[name] = self.rewrite(self._sources[ref], rules._replace(config={}))
@@ -139,7 +148,7 @@ class _Rewriter:
         has_rivals = sum(map(bool, outlines)) > 1
         choices = []
         for index, (member, outline) in enumerate(zip(members, outlines, strict=True)):
-            exact = self.rewrite(member, rules)
+            exact = self.rewrite(member, rules._replace(is_probed=False))
             gated = chain(unions.gate_for(outline), exact) if outline and has_rivals else exact
             choices.append((gated, f"{BRANCH}{index}"))
         if not unions.can_multiply(members, outlines, self._sources):
@@ -149,24 +158,31 @@ class _Rewriter:
 
     def _record(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
         config = {k: v for k, v in source.get("config", {}).items() if k != "strict"}
-        node, rules = source | {"config": config}, rules._replace(config=config)
+        is_probed = rules.is_probed and not source.get("custom_init")
+        node, rules = (
+            source | {"config": config},
+            rules._replace(config=config, is_probed=is_probed),
+        )
         if source.get("root_model"):
             node["schema"] = self.rewrite(source["schema"], rules)
         elif source["type"] == "typed-dict":
-            return chain(_gate(fallbacks.as_members), self._fields(node, source, rules))
+            fields = self._fields(node, source, rules)
+            return fields if rules.is_probed else chain(_gate(fallbacks.as_members), fields)
         else:
             node["schema"] = self._inside(source["schema"], source, rules)
         node["cls"] = stand_in_for(source["cls"])
         if node.pop("custom_init", False):
             own_part = cache(lambda: self.validator(node))
             return around(build_through_init(source["cls"], own_part), node)
-        return chain(_gate(self._other_than_dict(source)), node)
+        return node if rules.is_probed else chain(_gate(self._other_than_dict(source)), node)
 
     def _inside(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
         """Rewrite a class's list of fields, and the class's own validators around that."""
         if node["type"] not in FUNCTIONS:
             return self._fields(node, record, rules)
-        inner = self._inside(node["schema"], record, rules._replace(is_prepared=True))
+        inner = self._inside(
+            node["schema"], record, rules._replace(is_prepared=True, is_probed=False)
+        )
         return (_marking_changes(node) if _prepares_input(node) else node) | {"schema": inner}
 
     def _fields(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
@@ -175,7 +191,7 @@ class _Rewriter:
         def value(schema: CoreSchema) -> CoreSchema:
             if schema["type"] == "default":
                 return schema | {"schema": value(schema["schema"])}
-            as_sent = self.rewrite(schema, _Rules(config, rules.is_lenient))
+            as_sent = self.rewrite(schema, rules._replace(is_prepared=False))
             if not rules.is_prepared:
                 return as_sent
             changed = before(_Changed.unwrap, self.rewrite(schema, _Rules(config, is_lenient=True)))
@@ -185,7 +201,8 @@ class _Rewriter:
             field | {"schema": value(field["schema"])} | _published_alias(name, field, config)
             for name, field in fields_of(record).items()
         ]
-        extra = config["extra_fields_behavior"] = declared_extra(record) or self._extra
+        extra = declared_extra(record) or ("ignore" if rules.is_probed else self._extra)
+        config["extra_fields_behavior"] = extra
         node = node | {"extra_behavior": extra, "strict": False}
         if node["type"] == "dataclass-args":
             return node | {"fields": fields}

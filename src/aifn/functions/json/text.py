@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Self
 
+import orjson
 import pydantic_core
 
 from aifn.functions.errors import ArgumentError
@@ -25,7 +26,8 @@ _KINDS = {
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_NUMBER = b"0" * 17
-_SPELT_UNLIKE_A_FLOAT = re.compile(rb"[.eE](?:(?<=\.)\d*0|(?<=\d[eE])[-+]?\d+)\s*[,}\]]")
+_TRAILING_ZERO = re.compile(rb"\.\d*0\s*[,}\]]")
+_EXPONENT = re.compile(rb"0e[-+]?0+\s*[,}\]]")
 
 
 class WrittenFloat(float):
@@ -130,10 +132,11 @@ def rounds_a_number(text: str | bytes, *, has_decimals: bool) -> bool:
     """
     data = text.encode() if isinstance(text, str) else text
     digits = data.translate(_DIGITS_AS_ZERO)
-    # A search from the end skips further on these.
-    if digits.rfind(_LONG_NUMBER) >= 0 or digits.rfind(b"e-000") >= 0:
+    if digits.rfind(_LONG_NUMBER) >= 0:  # A search from the end skips further.
         return True
-    return has_decimals and _SPELT_UNLIKE_A_FLOAT.search(data) is not None
+    if digits.rfind(b"0e") >= 0 and _EXPONENT.search(digits):
+        return True
+    return has_decimals and _TRAILING_ZERO.search(data) is not None
 
 
 def check_size(text: str | bytes, limits: Limits) -> None:
@@ -181,7 +184,12 @@ def dumps(value: object, *, indent: int | None = None) -> str:
 def encode(value: object, indent: int | None = None) -> bytes:
     """Write a JSON value as UTF-8."""
     try:
-        return pydantic_core.to_json(value, indent=indent)
+        if indent is None:
+            return orjson.dumps(value)
+    except TypeError:
+        pass
+    try:
+        return pydantic_core.to_json(value, indent=indent)  # orjson stops at 64 bits.
     except pydantic_core.PydanticSerializationError:
         # Half a surrogate pair, as in an undecodable file name, can only be written escaped.
         return json.dumps(value, indent=indent).encode()

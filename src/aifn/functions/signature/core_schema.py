@@ -1,6 +1,7 @@
 """pydantic-core's schemas, which are trees of plain dictionaries: getting, reading and making."""
 
 import functools
+import math
 import types
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
@@ -202,3 +203,27 @@ def before(function: Callable[[Any], Any], node: CoreSchema) -> CoreSchema:
 def around(function: Callable[..., Any], node: CoreSchema) -> CoreSchema:
     """Make a node that calls a function with the value and with a validator for `node`."""
     return calling(function) | {"type": "function-wrap", "schema": node}
+
+
+def depth_of(schema: CoreSchema) -> float:
+    """Return at least the number of levels of any JSON that a type reads, or infinity."""
+    root, definitions = split_definitions(schema)
+    known: dict[str, float] = {}
+
+    def depth(node: CoreSchema) -> float:
+        kind, parts = node["type"], children(node)
+        if ref := node.get("schema_ref"):
+            if ref not in known:
+                known[ref] = math.inf  # For a type that holds itself.
+                known[ref] = depth(definitions[ref])
+            return known[ref]
+        is_open = kind in RECORDS and (node.get("custom_init") or declared_extra(node) == "allow")
+        is_bare = kind in SEQUENCES | MAPPINGS and not node.keys() & {
+            "items_schema",
+            "values_schema",
+        }
+        if is_open or is_bare or kind in {"any", *FUNCTIONS} - {"function-after"}:
+            return math.inf
+        return 1 + max(map(depth, parts), default=-1)
+
+    return depth(root)

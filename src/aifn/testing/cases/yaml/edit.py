@@ -1,12 +1,14 @@
 """Changing a case file's text in place, so that its comments and layout stay as they are."""
 
-import contextlib
+import hashlib
 import os
 import re
-import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import filelock
 
 from aifn.console.failures import Failure
 from aifn.console.output import write_whole
@@ -31,7 +33,7 @@ class Edit(NamedTuple):
 def rewrite(path: Path, plan: Callable[[CaseFile], list[Edit]], earlier: CaseFile | None) -> None:
     """Edit a file as it is now, whole or not at all, and with no other aifn at it."""
     try:
-        with _locked(path.resolve().parent):
+        with _lock_for(path):
             file = read_case_file(path, earlier)
             write_whole(path, file.encoded(edited(file.text, plan(file))))
     except OSError as error:
@@ -40,16 +42,10 @@ def rewrite(path: Path, plan: Callable[[CaseFile], list[Edit]], earlier: CaseFil
         raise Failure("output", f"{shown(path)} was left as it is: {error.message}") from None
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Lock the folder, since the file itself is replaced, and a lock file would be litter."""
-    with contextlib.ExitStack() as undo:
-        if sys.platform != "win32":
-            import fcntl
-
-            undo.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+def _lock_for(path: Path) -> filelock.BaseFileLock:
+    """The file itself is replaced, and a lock file beside it would be litter."""
+    name = hashlib.sha256(os.fsencode(f"{Path.home()} {path.resolve()}")).hexdigest()[:16]
+    return filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock"))
 
 
 def edited(text: str, edits: list[Edit]) -> str:
