@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from aifn.host.hookspecs import hookimpl
     from aifn.host.host import Host
     from aifn.testing.cases.recording import CaseRecorder
+    from aifn.testing.cases.surroundings import CaseContext
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
 # that only marks its tools, does not load pydantic.
@@ -52,6 +53,7 @@ _HOMES = {
     "ArgumentError": "functions.errors",
     "BindingError": "functions.errors",
     "CancellationToken": "functions.cancellation",
+    "CaseContext": "testing.cases.surroundings",
     "CaseRecorder": "testing.cases.recording",
     "Console": "console.console",
     "DataContent": "functions.content",
@@ -95,6 +97,7 @@ __all__ = [
     "ArgumentError",
     "BindingError",
     "CancellationToken",
+    "CaseContext",
     "CaseRecorder",
     "Console",
     "DataContent",

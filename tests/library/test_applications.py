@@ -1,6 +1,9 @@
 """What real applications bring: dependencies, tables, rows and entities."""
 
+import asyncio
 import contextlib
+import sqlite3
+import sys
 from typing import Annotated, Any
 
 import attrs
@@ -205,3 +208,14 @@ def test_an_option_supplies_the_descriptions_of_parameters():
 def test_a_declaration_needs_a_name(name):
     with pytest.raises(aifn.DefinitionError, match="name"):
         aifn.AIFunctionDeclaration(name, "Text.", {"type": "object"})
+
+
+def test_a_session_made_by_the_caller_can_be_provided(project, monkeypatch):
+    project.write(
+        "rows.py", "def count(db) -> int:\n    return db.execute('select 7').fetchone()[0]"
+    )
+    monkeypatch.chdir(project.root)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        [count] = aifn.Host.load(provide={"db": db}).functions("rows.py:count")
+        assert count.invoke_sync() == asyncio.run(count.invoke()) == 7

@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field
 
 import aifn
 from aifn.repl.arguments import read_call
+from aifn.repl.results import Results
 from aifn.repl.suggestions import suggest
 from aifn.repl.words import entries
+from aifn.testing.outcomes import Outcome
 
 
 class Cat(BaseModel):
@@ -44,8 +46,8 @@ class Known:
     def words_for(self, command, earlier):
         return []
 
-    def last_result(self):
-        return RESULT
+    def look_up(self, reference):
+        return Results([Outcome(FUNCTION, {}, RESULT)]).look_up(reference)
 
 
 @pytest.mark.parametrize(

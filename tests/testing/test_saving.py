@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import aifn
 from aifn.functions.secrets import Secrets
-from aifn.testing.cases.matching import Matcher
-from aifn.testing.cases.model import CaseFile
+from aifn.testing.cases.matching import Comparison
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.yaml import dump, edit
@@ -217,7 +217,7 @@ def test_no_comment_is_lost_with_what_it_stood_by(old, new, after):
 def patched(text, new):
     [step] = CaseFile(None, text.encode()).cases[0].steps
     secrets = Secrets()
-    patcher = Patcher(text, Matcher([], None, False, secrets), Values(secrets), Redactor(secrets))
+    patcher = Patcher(text, Comparison([], None, False), Values(secrets), Redactor(secrets))
     return edit.edited(text, patcher.member(step.node, "returns", new, ANYTHING, ()))
 
 

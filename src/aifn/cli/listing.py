@@ -19,3 +19,6 @@ def list_tools(console: Console, targets: Targets = None, as_json: AsJson = Fals
         console.terminal.print_rich(*map(entry_of, rows))
     else:
         console.terminal.tell("No tools are installed or configured. Try: aifn list FILE.py")
+    for target in () if as_json else targets or ():
+        if classes := host.targets.find(target).classes:
+            console.note(f"these classes can be targets too: {', '.join(classes)}")

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,19 +20,43 @@ from aifn.functions.json import text as json_text
 from aifn.functions.wording import counted
 
 
+def _switch(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text)
+
+
 def test(
     console: Console,
     paths: Annotated[
-        list[Path] | None,
-        typer.Argument(help="Case files, or folders to search.", show_default=False),
+        list[str] | None,
+        typer.Argument(help="Case files, FILE::CASE, or folders to search.", show_default=False),
     ] = None,
     word: Annotated[
         str | None,
         typer.Option("-k", metavar="TEXT", help="Run the cases whose name or tool has it."),
     ] = None,
-    update: Annotated[
-        bool, typer.Option("--update", help="Rewrite expectations to fit today's results.")
+    marks: Annotated[
+        str | None, typer.Option("-m", metavar="MARKS", help="Run the cases with these marks.")
+    ] = None,
+    workers: Annotated[
+        str | None, typer.Option("-n", metavar="N", help="Use N processes, with pytest-xdist.")
+    ] = None,
+    stops_early: Annotated[
+        bool, _switch("Stop at the first failure.", "-x", "--exitfirst")
     ] = False,
+    last_failed: Annotated[
+        bool, _switch("Run what failed last time.", "--lf", "--last-failed")
+    ] = False,
+    verbose: Annotated[bool, _switch("Show each case, as pytest does.", "-v", "--verbose")] = False,
+    prints: Annotated[bool, _switch("Let tools print as they run.", "-s")] = False,
+    debugs: Annotated[bool, _switch("Debug a tool that raises.", "--pdb")] = False,
+    update: Annotated[
+        bool, _switch("Rewrite expectations to fit today's results.", "--update")
+    ] = False,
+    record: Annotated[
+        bool, _switch("Make real HTTP requests, and record them.", "--record")
+    ] = False,
+    watch: Annotated[bool, _switch("Run again whenever a file changes.", "--watch")] = False,
+    schema: Annotated[bool, _switch("Print the JSON Schema of case files.", "--schema")] = False,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a JUnit report too.")
     ] = None,
@@ -40,14 +64,46 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Run saved cases."""
-    from aifn.testing.cases.running import RunOptions
+    from aifn.testing.cases import keys
+    from aifn.testing.cases.options import RunOptions
     from aifn.testing.cases.suite import Suite
 
-    options = RunOptions(dict(console.flags), checked_timeout(timeout), update, word)
+    if schema:
+        console.terminal.print_json(keys.json_schema())
+        return
+    named, names = _files_and_names(paths or ["."], console.folder)
+    if watch:
+        from aifn.testing.watching import run_on_changes
+
+        run_on_changes(console, named, records=record)
+    valued = {"-m": marks, "-n": workers}
+    switches = {"-v": verbose, "-s": prints, "--pdb": debugs}
+    for_pytest = [word for flag, value in valued.items() if value for word in (flag, value)]
+    for_pytest += [flag for flag, is_given in switches.items() if is_given]
+    options = RunOptions(
+        dict(console.flags),
+        checked_timeout(timeout),
+        update,
+        record,
+        stops_early,
+        word,
+        names,
+        for_pytest,
+    )
     if junit:
         files.refuse_to_replace(junit, b"<testsuite", "a JUnit report")
-    named = [Path(os.path.normpath(console.folder / path)) for path in paths or [Path()]]
-    raise typer.Exit(Suite(console, named, options, junit and console.folder / junit).run())
+    suite = Suite(
+        console, named, options, junit and console.folder / junit, only_failed=last_failed
+    )
+    raise typer.Exit(suite.run())
+
+
+def _files_and_names(paths: list[str], folder: Path) -> tuple[list[Path], dict[str, list[str]]]:
+    """Split each `FILE::CASE`. A file that is also named alone is run whole."""
+    names: dict[str, list[str]] = {}
+    for path, _, name in (each.partition("::") for each in paths):
+        names.setdefault(os.path.normpath(folder / path), []).append(name)
+    return [*map(Path, names)], {file: own for file, own in names.items() if all(own)}
 
 
 def snapshot(

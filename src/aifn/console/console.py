@@ -126,6 +126,11 @@ class Console:
         """Fires on Ctrl-C, SIGTERM or a timeout, a moment before the command is interrupted."""
         return self._stopper.token
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the whole command has been told to stop."""
+        return self._stopper.failure is not None
+
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something from a command that is not async, on the loop that the tools share."""
         return self.tool_thread.worker.run(awaitable)

@@ -90,6 +90,7 @@ class Forwarding(AIFunctionDeclaration):
     json_schema = _forwarded("json_schema")
     return_json_schema = _forwarded("return_json_schema")
     additional_properties = _forwarded("additional_properties")
+    is_remote = _forwarded("is_remote")
     read_only = _forwarded("read_only")
     requires_approval = _forwarded("requires_approval")
     underlying = _forwarded("underlying")

@@ -18,6 +18,8 @@ class AIFunctionDeclaration:
     description: str = ""
     return_json_schema: JsonSchema | None = None
     additional_properties: Mapping[str, Any] = MappingProxyType({})
+    is_remote: bool = False
+    """It runs in another process, as an MCP server's tool does."""
     read_only: bool = False
     """Its author says that it changes nothing."""
     requires_approval: bool = False

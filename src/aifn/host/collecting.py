@@ -69,6 +69,11 @@ class Collector:
             for attribute, subject, owner in unique.values()
         ]
 
+    def marked_in(self, module: ModuleType, prefix: str) -> list[Tool]:
+        """List only the tools that a module marks with `@aifn.tool`."""
+        is_marked = any(_marked(module, dict(vars(module))))
+        return self.all_in(module, prefix, module) if is_marked else []
+
     def _members(self, holder: Any) -> Iterator[_Member]:
         if isinstance(holder, list | tuple):
             for item in holder:
@@ -132,6 +137,15 @@ class Collector:
         members = [v for k, v in vars(holder).items() if k[0] != "_"] if is_module else [holder]
         adapted = [answer for each in members if (answer := self._adapted(each)) is not None]
         return any(_name_of(subject, "", None) == name for _, subject, _ in self._members(adapted))
+
+
+def tool_classes(module: ModuleType) -> Iterator[tuple[str, type]]:
+    """Yield a module's own public classes that have methods which could be tools."""
+    for name, cls in vars(module).items():
+        is_own = isinstance(cls, type) and cls.__module__ == module.__name__ and name[0] != "_"
+        if is_own and not hasattr(cls, "__pydantic_fields__"):
+            own = (k for k, v in vars(cls).items() if k[0] != "_" and _is_method(v))
+            yield from [(name, cls)] if any(own) else []
 
 
 def _identity(subject: object) -> object:

@@ -12,6 +12,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
+    from contextlib import AbstractContextManager
 
     from aifn.chat import ChatClient
     from aifn.functions.base import AIFunction
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from aifn.functions.binding.services import Services
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
     from aifn.host.resources import SharedResources
+    from aifn.testing.cases.surroundings import CaseContext
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")
@@ -154,6 +156,17 @@ def aifn_chat_clients(config: Mapping[str, Any]) -> Mapping[str, Callable[..., C
     text as it arrives). Its client makes one request for each `get_response`, and runs no tools.
     """
     raise NotImplementedError
+
+
+@hookspec
+def aifn_case_context(
+    case: CaseContext, config: Mapping[str, Any]
+) -> AbstractContextManager[object] | None:
+    """Return a context manager to hold around a saved case and its teardown, or `None`.
+
+    It is entered when the case's tools have been imported and its `env` is set. An exception from
+    it fails the case; raise an `AifnError` for a message with no traceback.
+    """
 
 
 @hookspec

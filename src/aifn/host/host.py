@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.services import LastingObjects
 from aifn.functions.errors import AifnError, BindingError
+from aifn.functions.running.calling_thread import LoopThread
 from aifn.functions.running.drivers import hand_over, run_on_worker
 from aifn.functions.running.workers import ThreadWorker, Worker, pinned_to
 from aifn.functions.secrets import Secrets
@@ -65,6 +67,7 @@ class Host:
         self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]
         self.secrets = secrets or Secrets()
         self.settings = settings
+        os.environ.update(settings.env)
         self._current_worker = worker or self._start_worker()
         # Looked for before the project joins `sys.path`, where stale build metadata may lie.
         installed = installed_plugins()
@@ -80,8 +83,14 @@ class Host:
 
     @classmethod
     def load(cls, profile: str | None = None, **settings: Any) -> Self:
-        """Make a host from the nearest `[tool.aifn]`, with these settings in place of flags."""
-        return cls(Settings.load(profile, **settings))
+        """Make a host from the nearest `[tool.aifn]`, with these settings in place of flags.
+
+        If `provide` is given an object, blocking tools run on the caller's thread, to which a
+        connection or a database session may be tied.
+        """
+        loaded = Settings.load(profile, **settings)
+        has_objects = not all(isinstance(v, str) for v in loaded.overridden_by("provide").values())
+        return cls(loaded, worker=LoopThread() if has_objects else None)
 
     def _configured(self, installed: list[Plugin]) -> list[Plugin]:
         settings = self.settings

@@ -9,6 +9,7 @@ from aifn.functions.base import AIFunction
 from aifn.functions.binding.services import LayeredServices
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.json.shape import Shape
 from aifn.functions.json.walk import JsonSchema
 from aifn.functions.running.workers import Worker, pinned_to
 from aifn.functions.signature.json_schema import without_secret_defaults
@@ -40,6 +41,11 @@ class HostedFunction(DelegatingAIFunction):
     def json_schema(self) -> JsonSchema:
         """The schema, without any secret default that a server or a framework has put in it."""
         return without_secret_defaults(self.inner.json_schema)[0]
+
+    @cached_property
+    def result_shape(self) -> Shape:
+        """What its results are declared to be."""
+        return Shape.of(self.return_json_schema or {})
 
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""

@@ -5,6 +5,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,8 +13,12 @@ from types import ModuleType
 from typing import Any
 
 from aifn.functions.wording import did_you_mean
+from aifn.host.environments import hint_to_install
 from aifn.host.errors import LoadError, TargetError, TargetNotFoundError, summarize
 from aifn.host.user_code import loader_for
+
+_MARK = re.compile(rb"@(?:aifn\.)?tool\b|\baifn\.tool\b|(?:from|import) aifn\b")
+_NOT_TOOLS = re.compile(r"__main__|conftest|tests?|test_.*|venv")
 
 
 class Importer:
@@ -109,6 +114,17 @@ def attribute(holder: object, name: str, label: str, suggestions: list[str] | No
     raise TargetError(f"{label} has no {name!r}{hint}")
 
 
+def submodules_with_marks(package: ModuleType) -> Iterator[str]:
+    """Name the modules under a package that may mark tools. Importing others could do harm."""
+    for folder in map(Path, vars(package).get("__path__", ())):
+        for file in sorted(folder.rglob("*.py")):
+            parts = file.relative_to(folder).with_suffix("").parts
+            parts = parts[:-1] if parts[-1] == "__init__" else parts
+            is_code = all(p.isidentifier() and not _NOT_TOOLS.fullmatch(p) for p in parts)
+            if parts and is_code and _MARK.search(file.read_bytes()):
+                yield ".".join([package.__name__, *parts])
+
+
 def module_exists(name: str) -> bool:
     """Say whether a module could be imported, given that its parent has been."""
     try:
@@ -123,7 +139,8 @@ def blamed_on(what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise LoadError(f"loading {what} failed: {summarize(error)}") from error
+        hint = hint_to_install() if isinstance(error, ImportError) else ""
+        raise LoadError(f"loading {what} failed: {summarize(error)}{hint}") from error
 
 
 def _existing_file(name: str) -> Path:

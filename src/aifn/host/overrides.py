@@ -32,6 +32,13 @@ from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override
 
 
+class AsItIs:
+    """A value for `bind` or `provide` that is neither converted, looked up nor called."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
 @dataclass(frozen=True)
 class _Bound(Source):
     override: Override
@@ -139,7 +146,7 @@ class Overrides:
         return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
 
     def _source(self, override: Override, parameter: Parameter) -> Source:
-        if override.setting == "provide":
+        if override.setting == "provide" or isinstance(override.value, AsItIs):
             return _Provided(override, self._provided(override, parameter.value_type))
         try:
             return _Bound(override, _converted(override, parameter))
@@ -161,6 +168,8 @@ class Overrides:
 
     def _provided(self, override: Override, wanted: Any) -> Any:
         """Give the object, or a `Factory` if it is a way to make one."""
+        if isinstance(override.value, AsItIs):
+            return override.value.value
         if override not in self._loaded:
             self._loaded[override] = self._load(override)
         loaded = self._loaded[override]

@@ -19,7 +19,7 @@ TABLES = ("bind", "provide", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
-KEYS = ("tools", *LISTS, *TABLES, *NAMES)
+KEYS = ("tools", "env", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
 
 
@@ -59,6 +59,8 @@ class Settings:
     overrides: list[Override] = field(default_factory=list)
     """The weightiest first."""
     context: dict[Any, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    """Environment variables, which a host sets before it imports anything."""
     messages: list[tuple[str, str]] = field(default_factory=list)
     """The role and text of each turn of a made-up conversation."""
     options: dict[str, Any] = field(default_factory=dict)
@@ -121,6 +123,7 @@ class Settings:
         self.tools = layer.references("tools") or self.tools
         self.overrides[:0] = layer.overrides()
         self.context |= layer.context()
+        self.env |= {name: _as_text(value) for name, value in layer.members("env").items()}
         self.messages = layer.messages() or self.messages
         self.options |= layer.members("option")
         # Binders and plugins add up: a flag must not switch off what keeps a parameter hidden.

@@ -23,7 +23,14 @@ def can_reuse_instances(old: Settings, new: Settings, made: Iterable[Factory]) -
 
 def _foundations(settings: Settings) -> list[object]:
     provided = settings.overridden_by("provide")
-    return [provided, settings.profile, settings.plugins, settings.disabled, settings.plugin_tables]
+    return [
+        provided,
+        settings.env,
+        settings.profile,
+        settings.plugins,
+        settings.disabled,
+        settings.plugin_tables,
+    ]
 
 
 def _differing(old: dict[Any, Any], new: dict[Any, Any]) -> set[Any]:

@@ -3,12 +3,13 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from aifn.functions.wording import did_you_mean, join, suggest_or_list
-from aifn.host.collecting import Collector, Tool, pick
+from aifn.host.collecting import Collector, Tool, own_hook, pick, tool_classes
+from aifn.host.environments import hint_to_install
 from aifn.host.errors import TargetError, TargetNotFoundError
 from aifn.host.importing import (
     Importer,
@@ -16,6 +17,7 @@ from aifn.host.importing import (
     is_file_reference,
     module_exists,
     split_reference,
+    submodules_with_marks,
 )
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
 from aifn.host.resources import SharedResources
@@ -27,6 +29,8 @@ class Found(NamedTuple):
     tools: list[Tool]
     is_single: bool
     """It named one tool, rather than something that happens to hold one."""
+    classes: Sequence[str] = ()
+    """The targets of a module's classes whose methods are not among its tools."""
 
 
 class Targets:
@@ -78,7 +82,8 @@ class Targets:
         except TargetNotFoundError as error:
             found = self._ask_plugins(target) or self._give_up(target, error)
         if not found.tools:
-            raise TargetError(f"{target} is not a function, and holds no tools")
+            hint = f"; name one of its classes: {join(found.classes)}" if found.classes else ""
+            raise TargetError(f"{target} is not a function, and holds no tools{hint}")
         return found
 
     def _find_built_in(self, target: str) -> Found:
@@ -190,8 +195,19 @@ class Targets:
             subject = attribute(subject, name, label, suggestions)
             label, prefix = prefix + name, f"{prefix}{name}."
         if not attributes:
-            return Found(self._collector.all_in(module, prefix, module), is_single=False)
+            return self._in_module(module, prefix)
         return self._found(subject, label, owner, module)
+
+    def _in_module(self, module: ModuleType, prefix: str) -> Found:
+        """List a module's tools, and a package's with those that its submodules mark."""
+        tools = self._collector.all_in(module, prefix, module)
+        for name in [] if own_hook(module, "aifn_tools") else submodules_with_marks(module):
+            submodule, known = self._importer.module(name), [tool.subject for tool in tools]
+            marked = self._collector.marked_in(submodule, f"{name}.")
+            tools += [tool for tool in marked if not any(tool.subject is s for s in known)]
+        owners = {tool.owner for tool in tools}
+        classes = [prefix + name for name, cls in tool_classes(module) if cls not in owners]
+        return Found(tools, is_single=False, classes=classes)
 
     def _found(self, subject: object, target: str, owner: type | None, home: object) -> Found:
         if tool := self._collector.single(subject, target, owner, home):
@@ -226,6 +242,7 @@ class Targets:
         raise TargetNotFoundError(
             f"there is no namespace or module {top!r}"
             + (did_you_mean(top, known) or "; `aifn list` shows the tools that are installed")
+            + hint_to_install()
         )
 
 

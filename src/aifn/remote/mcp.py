@@ -44,8 +44,11 @@ class McpTools:
         self,
         connect: Callable[[], contextlib.AbstractAsyncContextManager[McpSession]],
         explain: Callable[[BaseException], str] = str,
+        *,
+        is_remote: bool = False,
     ) -> None:
-        """`explain` words the loss of a connection."""
+        """`explain` words the loss of a connection. A remote server is in another process."""
+        self.is_remote = is_remote
         self._connect = connect
         self._explain = explain
         self._current: BackgroundConnection[McpSession] | None = None
@@ -116,6 +119,7 @@ class _Tool(CheckedFunction):
         self.read_only = hints.get("readOnlyHint") is True
         # A tool that says nothing is destructive, by the protocol's default.
         self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
+        self.is_remote = server.is_remote
         self._tool = tool
         self._server = server
 

@@ -4,45 +4,20 @@ import copy
 import re
 from typing import Any
 
-from aifn.console.items import apply_items, split_path
+from aifn.console.items import apply_items
 from aifn.console.reading import read_arguments
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
-from aifn.functions.wording import format_path, suggest_or_list
+from aifn.repl.results import REFERENCE, Results
 from aifn.repl.words import STRING, Word, split_words
-
-NO_RESULT: Any = object()
-REFERENCE = re.compile(rf"(?<![\w.])_(?:\.[\w$-]++|\[[0-9]{{1,9}}\]|\[{STRING}\])*+(?!\w)")
 
 _STRING_OR_REFERENCE = re.compile(rf"{STRING}|{REFERENCE.pattern}")
 
 
-def look_up(reference: str, result: Any) -> Any:
-    """Give the part of the last result that `_` or `_.path[0]` stands for."""
-    if result is NO_RESULT:
-        raise ArgumentError('_ is the last result, and there is none yet; for text, write "_"')
-    path = split_path(reference)[0][1:]
-    for depth, step in enumerate(path):
-        is_item = isinstance(result, list) and isinstance(step, int) and step < len(result)
-        if not is_item and not (isinstance(result, dict) and str(step) in result):
-            raise ArgumentError(
-                f"{format_path(path[:depth], '_')} has no {format_path((step,))}"
-                + _what_there_is(result, step)
-            )
-        result = result[step if is_item else str(step)]
-    return result
-
-
-def _what_there_is(value: object, step: str | int) -> str:
-    if isinstance(value, dict):
-        return suggest_or_list(step, list(value))
-    return f"; it is a list of {len(value)}" if isinstance(value, list) else ""
-
-
 def read_call(
-    text: str, function: AIFunction, result: Any, earlier: dict[str, Any] | None = None
+    text: str, function: AIFunction, results: Results, earlier: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Read a whole object, a file or `_`, or else take the earlier arguments; then apply items."""
     json_text.check_size(text, function.limits)
@@ -55,8 +30,8 @@ def read_call(
     wholes = [word for word in words if _is_whole(word)]
     if len(wholes) > 1:
         raise ArgumentError("a call takes one object or file; add to it with key=value")
-    arguments = _whole(wholes[0], function, result) if wholes else copy.deepcopy(earlier or {})
-    items = [as_item(word, result) for word in words if not _is_whole(word)]
+    arguments = _whole(wholes[0], function, results) if wholes else copy.deepcopy(earlier or {})
+    items = [as_item(word, results) for word in words if not _is_whole(word)]
     return apply_items(arguments, items, shape_of(function), function.limits)
 
 
@@ -66,23 +41,23 @@ def _is_whole(word: Word) -> bool:
     return word.value.lstrip().startswith("{") or bool(REFERENCE.fullmatch(word.value))
 
 
-def _whole(word: Word, function: AIFunction, result: Any) -> dict[str, Any]:
+def _whole(word: Word, function: AIFunction, results: Results) -> dict[str, Any]:
     if word.lead:
         return read_arguments(word.value, function.limits)
-    text = _with_references(word.value, result)
+    text = _with_references(word.value, results, is_whole=True)
     return json_text.parse_arguments(text, function.limits, refuse_duplicates=True)
 
 
-def as_item(word: Word, result: Any) -> str:
+def as_item(word: Word, results: Results) -> str:
     """Write a word as an item of the command line."""
     key = word.lead.removesuffix("=")
     if not word.lead and word.value.endswith(".json") and "=" not in word.value:
         raise ArgumentError(f"to read that file, write @{word.value}")
     if word.form == "json":
-        return word.lead + _with_references(word.value, result)
+        return word.lead + _with_references(word.value, results)
     if word.lead.endswith("=") and not key.endswith(":"):
         if word.form == "plain" and REFERENCE.fullmatch(word.value):
-            return f"{key}:={_with_references(word.value, result)}"
+            return f"{key}:={_with_references(word.value, results)}"
         if word.form == "plain" and word.value.startswith("_."):
             raise ArgumentError(f"{word.value} is no path into the last result; quote it for text")
         if word.form == "quoted" and word.value.startswith("@"):
@@ -90,8 +65,10 @@ def as_item(word: Word, result: Any) -> str:
     return word.lead + word.value
 
 
-def _with_references(text: str, result: Any) -> str:
+def _with_references(text: str, results: Results, *, is_whole: bool = False) -> str:
     def replace(match: re.Match[str]) -> str:
-        return match[0] if match[0][0] == '"' else json_text.dumps(look_up(match[0], result))
+        if match[0][0] == '"':
+            return match[0]
+        return json_text.dumps(results.as_written(match[0], is_whole=is_whole and match[0] == text))
 
     return _STRING_OR_REFERENCE.sub(replace, text)

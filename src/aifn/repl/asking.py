@@ -57,7 +57,7 @@ def _try_answer(
     key: str, answer: str, arguments: dict[str, Any], function: AIFunction, session: Session
 ) -> list[Problem]:
     def check() -> None:
-        item = as_item(Word(f"{key}=", answer, "plain", 0), session.result)
+        item = as_item(Word(f"{key}=", answer, "plain", 0), session.results)
         with session.console.at_home():
             apply_items(arguments, [item], shape_of(function), function.limits)
         try:

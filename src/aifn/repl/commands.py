@@ -12,8 +12,8 @@ from aifn.console.stopping import checked_timeout
 from aifn.console.tables import cell, table
 from aifn.functions.wording import did_you_mean, join
 from aifn.repl import configuring, save_command
-from aifn.repl.arguments import NO_RESULT, REFERENCE, look_up
 from aifn.repl.editing import edit_last_call
+from aifn.repl.results import REFERENCE
 from aifn.repl.session import Session
 from aifn.repl.words import split_name, split_words
 
@@ -131,7 +131,7 @@ def _reload(session: Session, text: str) -> None:
 def _reset(session: Session, text: str) -> None:
     """Start with new instances, services and module variables, and forget _. Settings stay."""
     _reload(session, text)
-    session.result = NO_RESULT
+    session.results.clear()
 
 
 def _help(session: Session, text: str) -> None:
@@ -210,7 +210,7 @@ def execute(session: Session, entry: str) -> None:
     elif entry in _WITHOUT_COLON and not session.project.workspace.known_as(entry):
         raise Failure("usage", f"there is no tool {entry!r}; write {_WITHOUT_COLON[entry]}")
     elif REFERENCE.fullmatch(entry):
-        session.on_tool_thread(lambda: session.audience.show_whole(look_up(entry, session.result)))
+        session.on_tool_thread(lambda: session.audience.show_whole(session.results.look_up(entry)))
     elif name.endswith("?"):
         execute(session, f":schema {name.rstrip('?')}{text}")
     else:

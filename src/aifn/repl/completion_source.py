@@ -63,8 +63,8 @@ class SessionCompletions:
                 return sorted({offer.name for offer in offers or ()})
         return []
 
-    def last_result(self) -> Any:
-        return self._session.result
+    def look_up(self, reference: str) -> Any:
+        return self._session.results.look_up(reference)
 
 
 def signature(function: AIFunction, width: int) -> str:

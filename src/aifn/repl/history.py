@@ -11,9 +11,9 @@ from prompt_toolkit.history import FileHistory
 from aifn.console.preview import injected
 from aifn.functions.declaration import shape_of
 from aifn.functions.secrets import is_secret_name
-from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
 from aifn.repl.completion_source import SessionCompletions
+from aifn.repl.results import REFERENCE
 from aifn.repl.session import Session
 from aifn.repl.words import split_name
 

@@ -60,13 +60,16 @@ class Interactive:
     def complete_call(self, function: HostedFunction, session: Session) -> dict[str, Any]:
         return ask_for_arguments(function, session, self._screen)
 
-    def show_result(self, result: Any, function: HostedFunction, seconds: float) -> None:
+    def show_result(
+        self, result: Any, function: HostedFunction, seconds: float, number: int
+    ) -> None:
         self._screen.cuts = True
         try:
             self._console.show(result, function)
         finally:
             self._screen.cuts = False
-        self._screen.note(f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s")
+        taken = f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+        self._screen.note(f"{taken}, kept as _{number}")
 
     def show_whole(self, value: Any) -> None:
         self._screen.print_json(value)

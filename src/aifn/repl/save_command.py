@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from aifn.console.failures import Failure
-from aifn.functions.wording import counted
+from aifn.functions.wording import counted, join
 from aifn.host.settings import Settings
 from aifn.repl.configuring import MisuseError
 from aifn.repl.session import Session
@@ -31,9 +31,13 @@ def save(session: Session, words: list[str]) -> None:
         lambda: saver.save([*outcomes], settings[-1], " ".join(rest), session.timeout)
     )
     earlier = [outcome for outcome, _ in session.made][:-count]
-    if any(not (outcome.function.read_only or outcome.failure) for outcome in earlier):
-        hint = f"if it needs the calls before it, :save {file} COUNT keeps them as steps"
-        session.console.terminal.tell(f"a case starts with new state; {hint}", "note")
+    used = [source.outcome for outcome in outcomes for source in outcome.sources.values()]
+    needed = [o for o in earlier if o in used or not (o.function.read_only or o.is_refused)]
+    if needed:
+        names = join([*dict.fromkeys(each.function.name for each in needed)], "and")
+        hint = f":save {file} {len(session.made) - earlier.index(needed[0])} keeps them as steps"
+        told = f"a case starts with new state, and this one leaves out earlier calls of {names}"
+        session.console.terminal.tell(f"{told}; {hint}", "note")
 
 
 def _in_force(settings: Settings) -> object:

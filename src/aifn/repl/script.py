@@ -68,7 +68,9 @@ class Script:
     def complete_call(self, function: HostedFunction, session: Session) -> dict[str, Any]:
         return {}
 
-    def show_result(self, result: Any, function: HostedFunction, seconds: float) -> None:
+    def show_result(
+        self, result: Any, function: HostedFunction, seconds: float, number: int
+    ) -> None:
         self.show_whole(any_to_json(result, function.limits))
         self._console.point_out_mismatches(result, function)
 

@@ -1,19 +1,22 @@
 """One session: its calls, and what they leave behind for the next."""
 
+import contextlib
 import copy
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.functions.errors import ArgumentError
 from aifn.functions.results.projector import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
-from aifn.repl.arguments import NO_RESULT, read_call
+from aifn.repl.arguments import read_call
 from aifn.repl.project import Project
+from aifn.repl.results import REFERENCE, Results, Tracer
 from aifn.testing.outcomes import Outcome
 
 _T = TypeVar("_T")
@@ -28,6 +31,8 @@ class LastCall:
     arguments: dict[str, Any]
     draft: str | None = None
     """Text from the editor that could not be read, kept for the next edit."""
+    traced: dict[str, Any] = field(default_factory=dict)
+    """The arguments with a mark for each part that came from an earlier result."""
 
 
 class Audience(Protocol):
@@ -36,8 +41,10 @@ class Audience(Protocol):
     def complete_call(self, function: HostedFunction, session: "Session") -> dict[str, Any]:
         """Give the arguments for a tool that was named alone."""
 
-    def show_result(self, result: Any, function: HostedFunction, seconds: float) -> None:
-        """Show what a call returned."""
+    def show_result(
+        self, result: Any, function: HostedFunction, seconds: float, number: int
+    ) -> None:
+        """Show what a call returned, which is from now on known as `_NUMBER`."""
 
     def show_whole(self, value: Any) -> None:
         """Show a part of the last result."""
@@ -53,7 +60,7 @@ class Session:
         self.timeout: float | None = None
         self.approves_all = False
         self.is_over = False
-        self.result: Any = NO_RESULT
+        self.results = Results()
         self.culprit: BaseException | None = None
         """The last exception from the user's code."""
         self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
@@ -84,8 +91,11 @@ class Session:
         else:
             arguments = self.audience.complete_call(function, self)
             function = self.function(name)  # There has been time to edit it.
-        self._last = LastCall(function.target, arguments)
-        outcome = Outcome(function, arguments)
+        traced = self._traced(text, function, earlier) if REFERENCE.search(text) or earlier else {}
+        self._last = LastCall(function.target, arguments, traced=traced)
+        outcome = Outcome(
+            function, arguments, sources=dict(Tracer(self.results).sources_in(traced))
+        )
         if self._workspace is not self.project.workspace:  # Those calls' state has gone.
             self._workspace = self.project.workspace
             self.made.clear()
@@ -100,7 +110,17 @@ class Session:
         self, text: str, function: HostedFunction, earlier: dict[str, Any] | None
     ) -> dict[str, Any]:
         with self.console.at_home():
-            return read_call(text, function, self.result, earlier)
+            return read_call(text, function, self.results, earlier)
+
+    def _traced(
+        self, text: str, function: HostedFunction, earlier: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """Read the call again, to see where its references land. `:save` makes captures of them."""
+        if self._last and earlier is self._last.arguments:
+            earlier = self._last.traced or earlier
+        with self.console.at_home(), contextlib.suppress(ArgumentError):
+            return read_call(text, function, Tracer(self.results), earlier)
+        return {}
 
     def _invoke(self, outcome: Outcome) -> None:
         console, function, arguments = self.console, outcome.function, outcome.arguments
@@ -110,8 +130,9 @@ class Session:
             start = time.perf_counter()
             result = console.run(console.invoke(function, own))
             seconds = time.perf_counter() - start
-        self.result = outcome.value = any_to_json(result, function.limits)
-        self.audience.show_result(result, function, seconds)
+        outcome.value = any_to_json(result, function.limits)
+        self.results.append(outcome)
+        self.audience.show_result(result, function, seconds, len(self.results))
 
     def failure_of(self, error: BaseException) -> Failure:
         """Classify an error, and keep it for the debugger if it came from the user's code."""

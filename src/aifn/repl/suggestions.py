@@ -12,9 +12,9 @@ from aifn.functions.json.shape import Shape
 from aifn.functions.wording import Path as Steps
 from aifn.functions.wording import format_path
 from aifn.host.strategies import HOOKS_BY_KIND
-from aifn.repl.arguments import look_up
 from aifn.repl.commands import COMMANDS, command_of
 from aifn.repl.json_cursor import cursor_in
+from aifn.repl.results import START_OF_PATH
 from aifn.repl.words import Word, split_name, split_words
 
 
@@ -34,7 +34,7 @@ class CompletionSource(Protocol):
         """Give the shape of a tool's arguments, or with `None` of the last call's."""
 
     def words_for(self, command: str, earlier: list[str]) -> Iterable[str]: ...
-    def last_result(self) -> Any: ...
+    def look_up(self, reference: str) -> Any: ...
 
 
 def suggest(text: str, source: CompletionSource) -> Iterator[Suggestion]:
@@ -69,7 +69,7 @@ def _starting(typed: str, offers: Iterable[tuple[str, str]]) -> Iterator[Suggest
 def _first_word(typed: str, source: CompletionSource) -> Iterator[Suggestion]:
     if typed.startswith(":"):
         return _starting(typed, ((each.name, each.summary) for each in COMMANDS.values()))
-    if typed.startswith(("_.", "_[")):
+    if START_OF_PATH.match(typed):
         return _reference(typed, source)
     return _starting(typed, ((name, "") for name in source.tool_names()))
 
@@ -87,7 +87,7 @@ def _argument(
 ) -> Iterator[Suggestion]:
     if word.lead.endswith("@"):
         return _files(word.value) if word.form == "plain" else iter(())
-    if word.value.startswith(("_.", "_[")):
+    if START_OF_PATH.match(word.value):
         return _reference(word.value, source)
     given = _given(earlier)
     if not word.lead and word.form == "plain":
@@ -177,7 +177,7 @@ def _in_json(text: str, shape: Shape) -> Iterator[Suggestion]:
 
 def _reference(typed: str, source: CompletionSource) -> Iterator[Suggestion]:
     parent = typed.rpartition(".")[0] or "_"
-    value = look_up(parent, source.last_result())
+    value = source.look_up(parent)
     keys = value if isinstance(value, dict) else ()
     return _starting(typed, ((format_path((key,), parent), "") for key in keys))
 

@@ -2,9 +2,9 @@
 
 import copy
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from aifn.console.console import Console
@@ -12,15 +12,14 @@ from aifn.console.failures import Failure
 from aifn.console.preview import converted_arguments
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
-from aifn.functions.function import CallableFunction
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import JsonValidator
 from aifn.functions.results.projector import any_to_json
-from aifn.functions.signature.parameter import without_none
-from aifn.functions.signature.reading import split_metadata
+from aifn.functions.wording import Path
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 
+_NOTES = {"title", "description", "default", "minLength", "maxLength", "$schema", "$defs"}
 _NOT_TEXT = (
     r"[-+]?\d[\d.]*+(?:[eE][-+]?\d++|/\d++)?"  # A decimal, a fraction or an IP address.
     r"|\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.Z+-]++)?|\d\d:\d\d[\d:.Z+-]*+|-?P(?=.*\d)[\d.YMWDTHS]++"
@@ -28,7 +27,14 @@ _NOT_TEXT = (
 )
 
 
-@dataclass
+class Source(NamedTuple):
+    """The place in an earlier call's result from which an argument was taken."""
+
+    outcome: "Outcome"
+    path: Path
+
+
+@dataclass(eq=False)
 class Outcome:
     """A call, and how it ended."""
 
@@ -39,6 +45,8 @@ class Outcome:
     failure: Failure | None = None
     breaks_schema: bool = False
     """There is a result, and `failure` says how it breaks the tool's own return schema."""
+    sources: dict[Path, Source] = field(default_factory=dict)
+    """By their paths, the arguments that were written as references, such as the REPL's `_.id`."""
 
     @property
     def is_refused(self) -> bool:
@@ -58,20 +66,16 @@ class Outcome:
     @cached_property
     def result_shape(self) -> Shape:
         """What the result is declared to be."""
-        is_text = self.function.writes_text and isinstance(self.value, str)
-        return Shape.of({"type": "string"} if is_text else self.function.return_json_schema or {})
-
-    @property
-    def is_text(self) -> bool:
-        """Whether a string result is real text, not the JSON form of a decimal, a date or so."""
-        leaf = self.function.find(CallableFunction)
-        declared = split_metadata(leaf.result_type.declared)[0] if leaf else None
-        is_declared = self.function.writes_text or without_none(declared) is str
-        return is_declared or reads_as_text(self.value, self.result_shape)
+        if self.function.writes_text and isinstance(self.value, str):
+            return Shape.of({"type": "string"})
+        return self.function.result_shape
 
 
 def reads_as_text(value: str, shape: Shape) -> bool:
-    """Return whether a string is free text, to judge by its schema and by how it looks."""
+    """Return whether a string is free text, to judge by its schema or else by how it looks."""
+    kinds = (each for each in shape.alternatives if each.get("type") != "null")
+    if shape.alternatives and all(each.keys() - _NOTES == {"type"} for each in kinds):
+        return True
     is_choice = value in shape.choices
     return not (is_choice or shape.is_binary or re.fullmatch(_NOT_TEXT, value))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import TYPE_CHECKING
 
 import pytest
@@ -14,12 +15,30 @@ if TYPE_CHECKING:
     from aifn import Host
     from aifn.testing.pytest_support.session import CaseSession
 
+_MAY_SET_ENV = re.compile(rb"(?s)tool\.aifn.*\benv\b")
 _SUFFIXES = (".aifn.yaml", ".aifn.yml")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("aifn", "aifn's case files")
     group.addoption("--aifn-channel", help=argparse.SUPPRESS)  # Given by `aifn test`.
+    group.addoption(
+        "--aifn-update", action="store_true", help="Rewrite expectations to fit today's results."
+    )
+    group.addoption(
+        "--aifn-record", action="store_true", help="Make real HTTP requests, and record them."
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Set the project's `env` before a `conftest.py` can import code that reads it."""
+    folder = early_config.invocation_params.dir
+    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+    if any(file.is_file() and _MAY_SET_ENV.search(file.read_bytes()) for file in files):
+        from aifn.testing.pytest_support.session import set_project_environment
+
+        set_project_environment(early_config.known_args_namespace.aifn_channel)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -28,7 +28,7 @@ def connection_to(address: Command | Url) -> McpTools:
     """Give a server's tools. It is started, or first asked, when they are listed."""
     logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its failures are told once, here.
     link = _Child(address) if isinstance(address, Command) else _Remote(address)
-    return McpTools(link.connect, link.explain)
+    return McpTools(link.connect, link.explain, is_remote=True)
 
 
 class _Session:

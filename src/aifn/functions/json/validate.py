@@ -58,7 +58,7 @@ class JsonValidator:
         try:
             return self.accepts(value)
         except ValueError:
-            return self.accepts(_plain(value))
+            return self.accepts(plain_json(value))
 
     def problems(self, value: Any) -> list[Problem]:
         """List where arguments break the schema, each with what was expected."""
@@ -83,7 +83,7 @@ class JsonValidator:
 
     def _faults(self, value: Any) -> Iterator[_Fault]:
         if not self.is_valid(value):
-            plain = _plain(value)
+            plain = plain_json(value)
             yield from self._faults_at(None, plain, self._shape, ())
 
     def _faults_at(
@@ -139,7 +139,7 @@ def _messages(fault: _Fault, shape: Shape, form: str) -> Iterator[tuple[Path, st
 def fits_node(value: Any, node: JsonSchema, root: JsonSchema) -> bool:
     """Return whether a value is known to fit one node, whose references are to `root`."""
     try:
-        return _Document(root).validator(node).is_valid(_plain(value))
+        return _Document(root).validator(node).is_valid(plain_json(value))
     except (DefinitionError, ValueError):
         return False
 
@@ -174,7 +174,7 @@ class _Document:
         return jsonschema_rs.validator_at(_URI, "/aifn:node", registry=registry, **_OPTIONS)
 
     def _compilable(self, node: JsonSchema) -> JsonSchema:
-        plain: JsonSchema = _plain(self._adapted(map_subschemas(node, self._adapted), ()))
+        plain: JsonSchema = plain_json(self._adapted(map_subschemas(node, self._adapted), ()))
         return plain
 
     def _adapted(self, node: JsonSchema, _: object) -> JsonSchema:
@@ -229,7 +229,7 @@ def _is_ecma(pattern: str) -> bool:
     return False
 
 
-def _plain(value: Any) -> Any:
+def plain_json(value: Any) -> Any:
     """Replace what jsonschema-rs cannot read: a subclass of float, or half a surrogate pair."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 

@@ -122,3 +122,31 @@ class CallingThread:
 async def _wind_down(cancelled: "set[asyncio.Task[object]]") -> None:
     await asyncio.gather(*cancelled, return_exceptions=True)
     await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+class LoopThread:
+    """A worker that is the thread of whoever calls, and who has an event loop of their own or none.
+
+    That loop stands still meanwhile, and is hidden so that a tool may run its own.
+    """
+
+    abandoned = False
+
+    def submit(self, job: Job, deliver: Deliver) -> None:
+        asyncio.get_running_loop().call_soon(self._run_between_tasks, job, deliver)
+
+    def _run_between_tasks(self, job: Job, deliver: Deliver) -> None:
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        outcome = capture(job)
+        asyncio._set_running_loop(loop)
+        deliver(outcome)
+
+    def call(self, job: Callable[[], _T]) -> _T:
+        return job()
+
+    def serves_this_loop(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass

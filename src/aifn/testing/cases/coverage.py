@@ -27,7 +27,7 @@ class Survey:
         """Yield what a case calls, and the tools that count and have not been listed yet."""
         if self._is_new(case_host, ""):
             yield from self._configured(case_host)
-        for step in case.steps:
+        for step in case.all_steps:
             tool = case_host.tool(step.tool)
             holder = tool.target[: max(tool.target.rfind("."), tool.target.rfind(":"))]
             if self._is_new(case_host, holder):
@@ -35,7 +35,8 @@ class Survey:
                     beside = case_host.host.tools_of([holder])
                     yield from (ToolUse(_identity(each), each.target) for each in beside)
             parameters = [*case_host.function(step.tool).json_schema.get("properties", ())]
-            given = [*((step.args and step.args.members) or ())]
+            args = case.variables.get(str(step.args.text), step.args) if step.args else None
+            given = [*((args and args.members) or ())]
             yield ToolUse(_identity(tool), tool.target, parameters, given)
 
     def _is_new(self, case_host: CaseHost, holder: str) -> bool:

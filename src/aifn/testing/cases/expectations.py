@@ -10,19 +10,21 @@ from aifn.console.items import split_path
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import Problem
 from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import MASK
+from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, did_you_mean, format_path, is_within, join
 from aifn.host.errors import summarize
-from aifn.testing.cases.matching import Matcher
-from aifn.testing.cases.model import Step, text_of, texts_of
-from aifn.testing.cases.values import Values
+from aifn.testing.cases.differences import as_problem
+from aifn.testing.cases.matchers import Has, Test
+from aifn.testing.cases.matching import Comparison
+from aifn.testing.cases.model import Step, text_of
+from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.outcomes import Outcome
 
 _MOST_DIFFERENCES = 1000
 
 
-def judge(step: Step, outcome: Outcome, values: Values, matcher: Matcher) -> Failure | None:
+def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Failure | None:
     """Return how an outcome falls short, if it does.
 
     Raises:
@@ -32,50 +34,70 @@ def judge(step: Step, outcome: Outcome, values: Values, matcher: Matcher) -> Fai
     if failure and failure.kind not in ("arguments", "tool"):
         return failure
     if node and step.expects == "refused":
-        return _judge_refusal(node, outcome)
+        return _judge_refusal(_texts(node, values), node.line, outcome)
     if node and step.expects == "raises":
-        return _judge_exception(node, failure)
+        return _judge_exception(exception_text(node, values), node.line, failure)
     if failure or node is None:
         return failure
-    return _judge_result(node, outcome, values, matcher)
-
-
-def _judge_result(node: Node, outcome: Outcome, values: Values, matcher: Matcher) -> Failure | None:
-    shape, actual = outcome.result_shape, outcome.value
-    if matcher.is_subset and not (node.text or node.items or node.members):
-        raise MistakeError(node.line, "an empty `contains` expects nothing")
-    if matcher.is_subset and isinstance(actual, str) and node.text is not None:
-        found = matcher.part_of_text(node.text, actual, is_text=outcome.is_text)
-    else:
-        is_one_item = matcher.is_subset and isinstance(actual, list) and node.items is None
-        expected = [values.of(node, shape.child(0))] if is_one_item else values.of(node, shape)
-        for path in _places_that_expect_nothing(expected, (), matcher):
-            fault = "is empty, or has only ignored keys, so it expects nothing"
-            raise MistakeError(
-                node.line, f"what is expected of {format_path(path, 'result')} {fault}"
-            )
-        found = matcher.differences(expected, actual)
-    problems = [*itertools.islice(found, _MOST_DIFFERENCES)]
+    expected = _expected(node, outcome, values, step.comparison)
+    found = step.comparison.differences(expected, outcome.value)
+    problems = [as_problem(each, secrets) for each in itertools.islice(found, _MOST_DIFFERENCES)]
     return Failure("check", "the result is not as expected", problems) if problems else None
 
 
-def _places_that_expect_nothing(expected: Any, path: Path, matcher: Matcher) -> Iterator[Path]:
+def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -> Any:
+    read = values.part_of if rules.is_subset else values.of
+    expected = read(node, outcome.result_shape)
+    if (
+        rules.is_subset
+        and isinstance(expected, Has)
+        and (node.is_empty or expected.operand in ("", [], {}))
+    ):
+        raise MistakeError(node.line, "an empty `contains` expects nothing")
+    if isinstance(expected, Test) and expected.operand == "anything":
+        raise MistakeError(node.line, "`!is anything` alone expects nothing")
+    for path in _places_that_expect_nothing(expected, outcome.value, (), rules):
+        fault = "is empty, or has only ignored keys, so it expects nothing"
+        raise MistakeError(node.line, f"what is expected of {format_path(path, 'result')} {fault}")
+    return expected
+
+
+def _texts(node: Node, values: Values) -> list[str]:
+    value = values.of(node, ANYTHING) if node.marker else None
+    if isinstance(value, list):
+        return [*map(str, value)]
+    return [exception_text(each, values) for each in ([node] if node.items is None else node.items)]
+
+
+def exception_text(node: Node, values: Values) -> str:
+    """Read the text of `raises`, or one path of `refused`, with its variables filled in."""
+    text = values.text(node) if node.marker else None
+    return text_of(node, "this expectation") if text is None else text
+
+
+def _places_that_expect_nothing(
+    expected: Any, actual: Any, path: Path, rules: Comparison
+) -> Iterator[Path]:
     """Under `returns` a nested object still rules out other keys, so only the whole is judged."""
+    if isinstance(expected, Has):
+        is_one_item = isinstance(actual, list) and not isinstance(expected.operand, list)
+        inner = [expected.as_item] if is_one_item else expected.operand
+        yield from _places_that_expect_nothing(inner, None, path, rules.as_subset)
     if not isinstance(expected, dict | list):
         return
     parts = expected.items() if isinstance(expected, dict) else enumerate(expected)
-    checked = {key: v for key, v in parts if v == MASK or not matcher.ignores((*path, key))}
-    is_exactly_empty = not expected and (isinstance(expected, list) or not matcher.is_subset)
-    if not checked and not (is_exactly_empty and not matcher.ignores((*path, "*"))):
+    checked = {key: v for key, v in parts if v == MASK or not rules.ignores((*path, key))}
+    is_exactly_empty = not expected and (isinstance(expected, list) or not rules.is_subset)
+    if not checked and not (is_exactly_empty and not rules.ignores((*path, "*"))):
         yield path
     for key, value in checked.items():
-        if matcher.is_subset or (len(checked) == 1 and value and isinstance(expected, dict)):
-            yield from _places_that_expect_nothing(value, (*path, key), matcher)
+        if rules.is_subset or (len(checked) == 1 and value and isinstance(expected, dict)):
+            yield from _places_that_expect_nothing(value, None, (*path, key), rules)
 
 
-def _judge_refusal(node: Node, outcome: Outcome) -> Failure | None:
-    if not (paths := texts_of(node, "refused")):
-        raise MistakeError(node.line, "an empty `refused` expects nothing")
+def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | None:
+    if not paths:
+        raise MistakeError(line, "an empty `refused` expects nothing")
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
     failure = outcome.failure
     if failure is None or not outcome.is_refused:
@@ -150,9 +172,9 @@ def message_of(error: BaseException) -> str:
     return re.sub(rf"^{re.escape(type(error).__name__)}(: |$)", "", summarize(error))
 
 
-def _judge_exception(node: Node, failure: Failure | None) -> Failure | None:
-    if not (text := text_of(node, "raises")).strip():
-        raise MistakeError(node.line, "an empty `raises` expects nothing")
+def _judge_exception(text: str, line: int, failure: Failure | None) -> Failure | None:
+    if not text.strip():
+        raise MistakeError(line, "an empty `raises` expects nothing")
     culprit = failure.culprit if failure and failure.kind == "tool" else None
     if culprit and ExpectedException.read(text).is_met_by(culprit):
         return None

@@ -1,7 +1,9 @@
 """The hosts on which cases run. Cases with the same settings share one, but not its state."""
 
 import contextlib
+import dataclasses
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,8 +14,10 @@ from aifn.functions.errors import AifnError
 from aifn.host.collecting import Tool
 from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
+from aifn.host.overrides import AsItIs
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
+from aifn.testing.cases.surroundings import environment
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.imports import ProjectImports
@@ -25,8 +29,10 @@ _MOST_HOSTS = 64
 class CaseHost:
     """A host, with the tools that cases have named on it."""
 
-    def __init__(self, host: Host, project: ProjectPaths) -> None:
+    def __init__(self, host: Host, project: ProjectPaths, env: dict[str, str]) -> None:
         self.host = host
+        self.env = env
+        """The environment variables that the project sets."""
         self.project = project
         self.checked: set[frozenset[str]] = set()
         self._tools: dict[str, Tool] = {}
@@ -71,24 +77,23 @@ class CaseHosts:
     @contextlib.contextmanager
     def for_case(self, case: Case, values: Values) -> Iterator[CaseHost]:
         """Give a host with new state, in the root of the case's project, and close it after."""
-        if (
-            self._worker is not self._console.tool_thread.worker
-        ):  # A call was abandoned, with its thread.
-            self._worker, self._hosts = self._console.tool_thread.worker, {}
+        if (worker := self._console.tool_thread.worker) is not self._worker:
+            self._worker, self._hosts = worker, {}  # A call was abandoned, with its thread.
             forget_users_modules()
             self._imports.forget()
         project = self.enter_project_of(case.file)
-        here = Path.cwd()
-        with contextlib.chdir(project.root):
-            own = _settings_of(case, values, project)
-            case_host = self._case_host(project, _with_flags(own, self._console.flags, project))
-            self._check(case_host, case, own)
         # A fixture that has moved to a scratch folder means the tool to write there.
-        with contextlib.chdir(project.root if here == self._console.folder else here):
-            try:
-                yield case_host
-            finally:
-                self._close(case_host.host)
+        here = Path.cwd()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(contextlib.chdir(project.root))
+            own = _settings_of(case, values, project)
+            settings = _with_flags(own, self._console.flags, project)
+            case_host = self._case_host(project, settings, _env_of(case, values), undo)
+            self._check(case_host, case, own)
+            if here != self._console.folder:
+                os.chdir(here)
+            undo.callback(self.close, case_host)
+            yield case_host
 
     def enter_project_of(self, file: Path) -> ProjectPaths:
         """Make a case file's project the one whose modules are imported."""
@@ -96,7 +101,9 @@ class CaseHosts:
         self._imports.switch_to(project.root)
         return project
 
-    def _close(self, host: Host) -> None:
+    def close(self, case_host: CaseHost) -> None:
+        """Close a host's instances and services, unless a call that hung still has them."""
+        host = case_host.host
         if host.is_open and self._worker is self._console.tool_thread.worker is host.worker:
             self._console.run(host.__aexit__(*sys.exc_info()))
 
@@ -105,13 +112,23 @@ class CaseHosts:
             self._projects[file] = ProjectPaths.of(file, self._console.folder)
         return self._projects[file]
 
-    def _case_host(self, project: ProjectPaths, settings: dict[str, Any]) -> CaseHost:
+    def _case_host(
+        self,
+        project: ProjectPaths,
+        settings: dict[str, Any],
+        env: dict[str, str | None],
+        undo: contextlib.ExitStack,
+    ) -> CaseHost:
+        """Find or make the host, with the case's environment in place before any import."""
         context = settings.get("context", {})
         key = project, repr(settings | {"context": sorted(context)})
-        case_host = self._hosts.pop(key, None)
-        case_host = case_host or CaseHost(
-            self._console.new_host(project.settings(settings)), project
-        )
+        if case_host := self._hosts.pop(key, None):
+            undo.enter_context(environment(case_host.env | env))
+        else:
+            loaded = project.settings(settings)
+            undo.enter_context(environment(loaded.env | env))
+            host = self._console.new_host(dataclasses.replace(loaded, env={}))
+            case_host = CaseHost(host, project, loaded.env)
         self._hosts[key] = case_host
         if len(self._hosts) > _MOST_HOSTS:
             del self._hosts[next(iter(self._hosts))]
@@ -122,11 +139,11 @@ class CaseHosts:
 
     def _check(self, case_host: CaseHost, case: Case, own: dict[str, Any]) -> None:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
-        targets = frozenset(step.tool for step in case.steps)
+        targets = frozenset(step.tool for step in case.all_steps)
         keys = [*own.get("bind", ()), *own.get("provide", ())]
         if (mark := targets | {f"={key}" for key in keys}) in case_host.checked:
             return
-        tools = [case_host.tool(step.tool) for step in case.steps]
+        tools = [case_host.tool(step.tool) for step in case.all_steps]
         case_host.host.check_overrides(tools, only=keys)
         if not case_host.checked:
             case_host.host.check_overrides(itertools.chain(tools, self._all_tools(case_host)))
@@ -142,7 +159,7 @@ class CaseHosts:
 def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str, Any]:
     readers: dict[str, Callable[[Node], object]] = {
         "bind": values.bound,
-        "provide": lambda node: project.found(text_of(node, "provide")),
+        "provide": lambda node: project.found(values.setting(node)),
         "context": values.setting,
         "option": lambda node: values.of(node, ANYTHING),
         "config": lambda node: {k: values.setting(v) for k, v in _table(node).items()},
@@ -151,7 +168,10 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
     settings: dict[str, Any] = {}
     for key, node in case.settings.items():
         if key in TABLES:
-            settings[key] = {name: readers[key](v) for name, v in (node.members or {}).items()}
+            settings[key] = {
+                name: _fixture(key, values.fixture(v)) if v.marker == "fixture" else readers[key](v)
+                for name, v in (node.members or {}).items()
+            }
         elif key == "message":
             settings[key] = messages_of(node)
         elif key in LISTS:
@@ -159,6 +179,20 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
         else:
             settings[key] = text_of(node, key)
     return {**settings.pop("config", {}), **settings}
+
+
+def _fixture(setting: str, value: Any) -> Any:
+    """A fixture's value is given as it is, even if it is text or a function."""
+    return value if setting == "context" else AsItIs(value)
+
+
+def _env_of(case: Case, values: Values) -> dict[str, str | None]:
+    members = case.members["env"].members if "env" in case.members else None
+    is_null = ("null", "~")
+    return {
+        name: None if node.text in is_null and not node.tag else values.setting(node)
+        for name, node in (members or {}).items()
+    }
 
 
 def _table(node: Node) -> dict[str, Node]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from aifn.console.failures import Failure
 from aifn.console.output import write_or_fail
 from aifn.console.terminal import as_text
-from aifn.testing.cases.reports import explanation
+from aifn.testing.cases.reports import explanation, with_details
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import shown
 
@@ -79,7 +79,7 @@ def _case(verdict: Verdict) -> bytes:
         "testcase", name=verdict.name, classname=file, file=file, line=verdict.line, time=time
     )
     if verdict.failure:
-        case.append(_failure("failure", verdict.failure))
+        case.append(_failure("failure", verdict.failure, with_details(verdict, verdict.failure)))
     elif verdict.status in ("skipped", "xfailed"):
         case.append(_element("skipped", type=verdict.status, message=verdict.reason))
     return ElementTree.tostring(case, encoding="unicode").encode()
@@ -87,13 +87,13 @@ def _case(verdict: Verdict) -> bytes:
 
 def _error(error: Failure) -> bytes:
     case = _element("testcase", name=error.kind, classname="aifn")
-    case.append(_failure("error", error))
+    case.append(_failure("error", error, explanation(error)))
     return ElementTree.tostring(case, encoding="unicode").encode()
 
 
-def _failure(tag: str, failure: Failure) -> ElementTree.Element:
+def _failure(tag: str, failure: Failure, text: str) -> ElementTree.Element:
     element = _element(tag, message=failure.message, type=failure.kind)
-    element.text = _legal(explanation(failure))
+    element.text = _legal(text)
     return element
 
 

@@ -1,24 +1,26 @@
 """Comparing a result with what a case expects of it."""
 
 import itertools
-import operator
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 from aifn.console.items import EVERY, split_path
-from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
-from aifn.functions.secrets import MASK, Secrets
-from aifn.functions.wording import Path, format_path
-from aifn.testing.cases.values import NUMBER
+from aifn.functions.secrets import MASK
+from aifn.functions.wording import Path
+from aifn.testing.cases import pairing
+from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Test
+from aifn.testing.outcomes import reads_as_text
 
 Pattern = Path
 """A path in which `EVERY` stands for any item, and `*` for any key."""
 
-_LONGEST_SHOWN = 70
+_MOST_EXPLAINED = 5
 
 
 def read_pattern(text: str) -> list[Pattern]:
@@ -32,33 +34,36 @@ def read_pattern(text: str) -> list[Pattern]:
     return [path, path[1:]] if path[0] == "result" and path[1:] else [path]
 
 
+class Difference(NamedTuple):
+    """One place where a result is not as expected. It is worded only if it is shown."""
+
+    kind: Literal["unequal", "missing", "extra", "no item", "no part"]
+    path: Path
+    expected: Any = None
+    actual: Any = None
+
+
 @dataclass(frozen=True)
-class Matcher:
-    """The rules of one comparison."""
+class Comparison:
+    """The rules by which one step's result is compared."""
 
     ignore: list[Pattern]
     tolerance: float | None
     is_subset: bool
-    secrets: Secrets
 
-    def differences(self, expected: Any, actual: Any, path: Path = ()) -> Iterator[Problem]:
+    def differences(self, expected: Any, actual: Any, path: Path = ()) -> Iterator[Difference]:
         """Yield each place where a result is not as expected."""
-        if self.ignores(path):
+        if self.ignore and self.ignores(path):
             return
-        if isinstance(expected, dict) and isinstance(actual, dict):
+        if isinstance(expected, Matcher):
+            yield from self._by_matcher(expected, actual, path)
+        elif isinstance(expected, dict) and isinstance(actual, dict):
             yield from self._members(expected, actual, path)
         elif isinstance(expected, list) and isinstance(actual, list):
             compare = self._some_items if self.is_subset and expected else self._items
             yield from compare(expected, actual, path)
         elif not self._equal(expected, actual):
-            yield self._problem(path, self._contrast(expected, actual, path))
-
-    def part_of_text(self, part: str, actual: str, *, is_text: bool) -> Iterator[Problem]:
-        """Look for a part of a text. A decimal, a date or the like is compared whole."""
-        if not is_text:
-            yield from self.differences(part, actual)
-        elif part not in actual:
-            yield self._problem((), f"{self._show(part, ())} is not in {self._show(actual, ())}")
+            yield Difference("unequal", path, expected, actual)
 
     def matches(self, expected: Any, actual: Any, path: Path) -> bool:
         """Say whether there is no difference."""
@@ -66,54 +71,94 @@ class Matcher:
 
     def ignores(self, path: Path) -> bool:
         """Say whether a place is one of the volatile ones."""
-        return any(len(p) == len(path) and all(map(_is_step, p, path)) for p in self.ignore)
+        return any(len(p) == len(path) and all(map(is_step, p, path)) for p in self.ignore)
 
-    def _members(self, expected: Any, actual: Any, path: Path) -> Iterator[Problem]:
+    @cached_property
+    def as_subset(self) -> "Comparison":
+        """The same rules, as `contains` has them."""
+        return replace(self, is_subset=True)
+
+    def _by_matcher(self, matcher: Matcher, actual: Any, path: Path) -> Iterator[Difference]:
+        if isinstance(matcher, Has):
+            yield from self.as_subset._within(matcher, actual, path)
+        elif isinstance(matcher, Test):
+            if not matcher.passes(actual):
+                yield Difference("unequal", path, matcher, actual)
+        elif matcher.tag == "all":
+            for each in matcher.operand:
+                yield from self.differences(each, actual, path)
+        elif matcher.tag == "not":
+            for each in (each for each in matcher.operand if self.matches(each, actual, path)):
+                yield Difference("unequal", path, Matcher("not", [each]), actual)
+        elif parsed := json_in(actual):
+            yield from self.differences(matcher.operand, parsed[0], path)
+        else:
+            yield Difference("unequal", path, matcher, actual)
+
+    def _within(self, has: Has, actual: Any, path: Path) -> Iterator[Difference]:
+        if isinstance(actual, str) and has.parts and reads_as_text(actual, has.shape):
+            yield from (
+                Difference("no part", path, p, actual) for p in has.parts if p not in actual
+            )
+        elif isinstance(actual, list) and not isinstance(has.operand, list):
+            yield from self.differences([has.as_item], actual, path)
+        else:  # A decimal, a date or the like is compared whole.
+            is_text = isinstance(actual, str) and has.parts and not isinstance(has.operand, list)
+            expected = has.parts[0] if is_text and has.parts else has.operand
+            yield from self.differences(expected, actual, path)
+
+    def _members(self, expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
         for key, value in expected.items():
             if key in actual:
                 yield from self.differences(value, actual[key], (*path, key))
             elif value == MASK or not self.ignores((*path, key)):
-                yield self._problem(
-                    (*path, key), f"missing; expected {self._show(value, (*path, key))}"
-                )
+                yield Difference("missing", (*path, key), value)
         for key in () if self.is_subset else actual:
             if key not in expected and not self.ignores((*path, key)):
-                yield self._problem(
-                    (*path, key), f"not expected, but is {self._show(actual[key], (*path, key))}"
-                )
+                yield Difference("extra", (*path, key), actual=actual[key])
 
-    def _items(self, expected: list[Any], actual: list[Any], path: Path) -> Iterator[Problem]:
-        if len(expected) != len(actual):
-            yield self._problem(path, f"expected {len(expected)} items, got {len(actual)}")
-        yield from self._members(dict(enumerate(expected)), dict(enumerate(actual)), path)
+    def _items(self, expected: list[Any], actual: list[Any], path: Path) -> Iterator[Difference]:
+        def fits(wanted: int, index: int) -> bool:
+            return self.matches(expected[wanted], actual[index], (*path, index))
 
-    def _some_items(self, expected: list[Any], actual: list[Any], path: Path) -> Iterator[Problem]:
+        for wanted, index in pairing.misfits_in_order(len(expected), len(actual), fits):
+            if wanted is None:
+                yield Difference("extra", (*path, index), actual=actual[index])
+            elif index < 0:
+                yield Difference("missing", (*path, wanted), expected[wanted])
+            else:
+                yield from self.differences(expected[wanted], actual[index], (*path, index))
+
+    def _some_items(
+        self, expected: list[Any], actual: list[Any], path: Path
+    ) -> Iterator[Difference]:
         """Find each expected item one of its own, in any order."""
-        owners: dict[int, int] = {}
+        index = pairing.Index(actual, self._is_compared_exactly)
+        unplaced, free = pairing.in_any_order(
+            [index.candidates(item) for item in expected],
+            len(actual),
+            lambda wanted, at: self.matches(expected[wanted], actual[at], (*path, at)),
+        )
+        for count, item in enumerate(expected[wanted] for wanted in unplaced):
+            yield Difference("no item", path, item)
+            if count < _MOST_EXPLAINED and isinstance(item, dict):
+                found = (self.differences(item, actual[at], (*path, at)) for at in free)
+                yield from min(([*itertools.islice(f, 20)] for f in found), key=len, default=[])
 
-        def place(wanted: int, tried: set[int]) -> bool:
-            for index in sorted(range(len(actual)), key=owners.__contains__):
-                if index not in tried and self.matches(
-                    expected[wanted], actual[index], (*path, index)
-                ):
-                    tried.add(index)
-                    if index not in owners or place(owners[index], tried):
-                        owners[index] = wanted
-                        return True
-            return False
-
-        for wanted in [each for each in range(len(expected)) if not place(each, set())]:
-            others = (i for i in range(len(actual)) if i not in owners)
-            found = ([*self.differences(expected[wanted], actual[i], (*path, i))] for i in others)
-            nearest = min(found, key=len, default=[]) if isinstance(expected[wanted], dict) else []
-            yield self._problem(path, f"has no item like {self._show(expected[wanted], path)}")
-            yield from nearest
+    def _is_compared_exactly(self, keys: Path, value: Any) -> bool:
+        """Return whether a scalar at these keys of an item matches only an equal one."""
+        steps = (0, *keys)
+        is_ignored = any(is_step(p[-1], s) for p in self.ignore for s in steps)
+        has_index = any(str(pattern[-1]).isdecimal() for pattern in self.ignore)
+        return not (is_ignored or has_index) and (self.tolerance is None or _number(value) is None)
 
     def _equal(self, expected: Any, actual: Any) -> bool:
         if isinstance(expected, bool) or isinstance(actual, bool):
             return expected is actual
         if isinstance(expected, str) != isinstance(actual, str):
             return False
+        if type(expected) is type(actual) is int and self.tolerance is None:
+            return bool(expected == actual)
         if isinstance(expected, str) and (self.tolerance is None or expected == actual):
             return bool(expected == actual)
         one, other = _number(expected), _number(actual)
@@ -121,30 +166,18 @@ class Matcher:
             return bool(expected == actual)
         return one == other or abs(one - other) <= Decimal(repr(self.tolerance or 0))
 
-    def _contrast(self, expected: Any, actual: Any, path: Path) -> str:
-        """Show two values, or for long texts the part where they begin to differ."""
-        if isinstance(expected, str) and isinstance(actual, str):
-            texts = [self._masked(expected, path), self._masked(actual, path)]
-            same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, *texts)))
-            if same > _LONGEST_SHOWN // 2:
-                expected, actual = (f"…{text[same - 20 :]}" for text in texts)
-        return f"expected {self._show(expected, path)}, got {self._show(actual, path)}"
 
-    def _masked(self, value: Any, path: Path) -> Any:
-        for name in [step for step in path if isinstance(step, str)] or [""]:
-            value = self.secrets.masked(value, name)
-        return value
-
-    def _show(self, value: Any, path: Path) -> str:
-        text = json_text.dumps_as_written(self._masked(value, path))
-        return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
-
-    def _problem(self, path: Path, message: str) -> Problem:
-        return Problem(format_path(path, "result"), message)
-
-
-def _is_step(wanted: str | int, step: str | int) -> bool:
+def is_step(wanted: str | int, step: str | int) -> bool:
+    """Return whether a step of a pattern stands for a step of a path."""
     return wanted in ("*", EVERY) or str(wanted) == str(step)
+
+
+def json_in(value: object) -> list[Any]:
+    """Return what a text holds as JSON, in a list that is empty if it is no such text."""
+    try:
+        return [json_text.parse(value)] if isinstance(value, str) else []
+    except ArgumentError:
+        return []
 
 
 def _number(value: object) -> Decimal | None:

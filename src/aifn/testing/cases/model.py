@@ -1,32 +1,19 @@
-"""The cases of a file, read and checked. Values stay nodes until their tool's schema is known."""
+"""Cases and their steps. Values stay nodes until their tool's schema is known."""
 
-import math
-from collections.abc import Collection
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from aifn.console.failures import Failure
-from aifn.console.reading import read_document
-from aifn.console.stopping import checked_timeout
-from aifn.functions.json.shape import Shape
-from aifn.functions.wording import join, suggest_or_list
 from aifn.host import settings as host_settings
-from aifn.testing.cases.matching import Pattern, read_pattern
-from aifn.testing.cases.values import NUMBER, typed_text
-from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
-from aifn.testing.discovery import shown
+from aifn.testing.cases import keys
+from aifn.testing.cases.captures import Capture
+from aifn.testing.cases.matching import Comparison
+from aifn.testing.cases.tags import tagged_in, variables_of
+from aifn.testing.cases.yaml.parse import MistakeError, Node
 
-VERSION = 1
-EXPECTATIONS = ("returns", "contains", "refused", "raises")
 NAMES = ("profile", *host_settings.NAMES)
 LISTS = host_settings.LISTS
 TABLES = (*host_settings.TABLES, "config")
-
-_INHERITED = ("tool", "ignore", "tolerance", "timeout", "approve")
-_OF_STEP = ("name", *_INHERITED, "args", *EXPECTATIONS)
-_OF_CASE = (*_OF_STEP, *NAMES, *LISTS, *TABLES, "steps")
-_SETTINGS = frozenset((*NAMES, *LISTS, *TABLES))
-_BOOLEAN = Shape.of({"type": "boolean"})
 
 
 @dataclass(frozen=True)
@@ -39,89 +26,87 @@ class Step:
     expects: str | None
     """One of `EXPECTATIONS`. With none, the call only has to succeed."""
     expected: Node | None
-    ignore: list[Pattern]
-    tolerance: float | None
+    comparison: Comparison
     timeout: float | None
     approve: bool
+    captures: dict[str, Capture]
+
+    @property
+    def variables(self) -> set[str]:
+        """The variables that it uses."""
+        nodes = (each for node in (self.args, self.expected) if node for each in tagged_in(node))
+        return {name for node in nodes for name in variables_of(node)}
 
 
 @dataclass(frozen=True)
 class Case:
-    """Steps that share their settings and their state."""
+    """Steps that share their settings and their state. Each item of `each` makes one."""
 
     file: Path
     text: str
     """That of the whole file."""
-    line: int
+    node: Node
     name: str
-    settings: dict[str, Node]
+    members: dict[str, Node]
     steps: list[Step]
+    teardown: list[Step]
+    skip: str
+    xfail: str
+    files: Path | None
+    variables: dict[str, Node] = field(default_factory=dict)
 
+    @property
+    def line(self) -> int:
+        """Where it begins."""
+        return self.node.line
 
-class CaseFile:
-    """A file's text and its cases. A file that does not exist yet is an empty one."""
+    @property
+    def all_steps(self) -> list[Step]:
+        """The steps, and then the teardown."""
+        return self.steps + self.teardown
 
-    def __init__(self, path: Path, data: bytes) -> None:
-        self.path, self.data = path, data
-        self.text, self._mark, self._encoding = decode(data)
-        self.root = parse(self.text)
-        self.cases = [_case(path, self.text, node) for node in _case_nodes(self.root)]
+    @property
+    def settings(self) -> dict[str, Node]:
+        """Those of its keys that are laid over the project's settings."""
+        return {key: node for key, node in self.members.items() if key in keys.SETTINGS}
 
-    def encoded(self, text: str) -> bytes:
-        """Give other text in this file's encoding."""
-        return (self._mark + text).encode(self._encoding)
+    @property
+    def for_plugins(self) -> dict[str, Node]:
+        """Those of its keys that a plugin has to honour."""
+        return {key: node for key, node in self.members.items() if key in keys.OF_PLUGINS}
 
+    @property
+    def needs_folder(self) -> bool:
+        """Whether it uses `tmp`."""
+        return bool(self.files) or any("tmp" in variables_of(n) for n in tagged_in(self.node))
 
-def read_case_file(
-    path: Path, earlier: CaseFile | None = None, *, must_exist: bool = False
-) -> CaseFile:
-    """Read a file, or raise the `Failure` that names its mistake. Reuse an `earlier` reading."""
-    try:
-        data = read_document(path) if must_exist or path.exists() else b""
-        return earlier if earlier and earlier.data == data else CaseFile(path, data)
-    except OSError as error:
-        raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
-    except MistakeError as error:
-        raise Failure("configuration", f"{shown(path)}:{error.line}: {error.message}") from None
+    @property
+    def fixtures(self) -> list[str]:
+        """The pytest fixtures that it asks for, in either way."""
+        named = texts_of(self.members["fixtures"], "fixtures") if "fixtures" in self.members else []
+        return named + [str(n.text) for n in tagged_in(self.node) if n.marker == "fixture"]
 
+    @property
+    def marks(self) -> dict[str, Node | None]:
+        """Its pytest marks, each with its arguments if it has any."""
+        node = self.members.get("marks")
+        listed = [] if node is None else [node] if node.items is None else node.items
+        pairs = (n.members.items() if n.members else [(text_of(n, "a mark"), None)] for n in listed)
+        return dict(itertools.chain.from_iterable(pairs))
 
-def _case_nodes(root: Node | None) -> list[Node]:
-    if root is None or root.is_empty:
-        return []
-    if root.members is None or "version" not in root.members:
-        raise MistakeError(
-            root.line, f"a case file begins with `version: {VERSION}`, then `cases:`"
+    def goes_by(self, name: str) -> bool:
+        """Return whether this is its name, with or without what `each` or pytest adds to that."""
+        return (
+            name == self.name
+            or self.name.startswith(f"{name}[")
+            or name.startswith(f"{self.name}[")
         )
-    version = root.members["version"]
-    if version.text != str(VERSION):
-        fault = f"version {version.text} is unknown; this aifn reads version {VERSION}"
-        raise MistakeError(version.line, fault)
-    anchors = [key for key in root.members if key.startswith("x-")]
-    cases = _members(root, "a case file", ("version", "cases", *anchors)).get("cases")
-    return [] if cases is None or cases.is_empty else _items(cases, "cases")
-
-
-def _members(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
-    if node.members is None:
-        raise MistakeError(node.line, f"{label} must be a mapping of keys to values")
-    members: dict[str, Node] = {}
-    for written, value in node.members.items():
-        key = written if written in known else written.replace("_", "-")
-        if key not in known or key in members:
-            fault = f"{written!r} is no key of {label}{suggest_or_list(written, list(known))}"
-            raise MistakeError(node.keys.get(written, value).line, fault)
-        members[key] = value
-    return members
-
-
-def _items(node: Node, label: str) -> list[Node]:
-    if node.items is None:
-        raise MistakeError(node.line, f"{label} must be a list")
-    return node.items
 
 
 def text_of(node: Node, label: str) -> str:
     """Give a scalar's text."""
+    if node.marker:
+        raise MistakeError(node.line, f"{label} takes plain text, with no !{node.marker}")
     if node.text is None or node.is_empty:
         raise MistakeError(node.line, f"{label} takes one piece of text")
     return node.text
@@ -145,76 +130,3 @@ def messages_of(node: Node) -> list[str]:
                 item.line, "a message is `user: TEXT`, or so for system or assistant"
             )
     return turns
-
-
-def _case(file: Path, text: str, node: Node) -> Case:
-    members = _members(node, "a case", _OF_CASE)
-    settings = {key: value for key, value in members.items() if key in _SETTINGS}
-    for key, value in settings.items():
-        if key == "message":
-            messages_of(value)
-        elif key not in TABLES:
-            (text_of if key in NAMES else texts_of)(value, key)
-        elif value.members is None:
-            raise MistakeError(value.line, f"{key} must be a mapping of names to values")
-    steps = _steps(members) if "steps" in members else [_step(node, members)]
-    name = text_of(members["name"], "name") if "name" in members else steps[-1].tool
-    return Case(file, text, node.line, name, settings, steps)
-
-
-def _steps(case: dict[str, Node]) -> list[Step]:
-    for key in case.keys() & {"args", *EXPECTATIONS}:
-        raise MistakeError(case[key].line, f"in a case with steps, {key} belongs to a step")
-    if not (listed := _items(case["steps"], "steps")):
-        raise MistakeError(case["steps"].line, "steps is empty")
-    inherited = {key: case[key] for key in _INHERITED if key in case}
-    return [_step(node, inherited | _members(node, "a step", _OF_STEP)) for node in listed]
-
-
-def _step(node: Node, members: dict[str, Node]) -> Step:
-    if "tool" not in members:
-        raise MistakeError(node.line, "this names no tool")
-    expects = [key for key in EXPECTATIONS if key in members]
-    if len(expects) > 1:
-        raise MistakeError(members[expects[1]].line, f"expect only one of {join(expects, 'and')}")
-    if (args := members.get("args")) and args.members is None and not args.is_empty:
-        raise MistakeError(args.line, "args must be a mapping of names to values")
-    return Step(
-        node,
-        tool=text_of(members["tool"], "tool"),
-        args=args,
-        expects=expects[0] if expects else None,
-        expected=members[expects[0]] if expects else None,
-        ignore=_patterns(members["ignore"]) if "ignore" in members else [],
-        tolerance=_tolerance(members["tolerance"]) if "tolerance" in members else None,
-        timeout=_timeout(members["timeout"]) if "timeout" in members else None,
-        approve=_approval(members["approve"]) if "approve" in members else False,
-    )
-
-
-def _patterns(node: Node) -> list[Pattern]:
-    try:
-        return [each for text in texts_of(node, "ignore") for each in read_pattern(text)]
-    except ValueError as error:
-        raise MistakeError(node.line, str(error)) from None
-
-
-def _tolerance(node: Node) -> float:
-    text = text_of(node, "tolerance")
-    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
-        raise MistakeError(node.line, "tolerance takes a number, such as 0.001")
-    return float(text)
-
-
-def _timeout(node: Node) -> float | None:
-    try:
-        return checked_timeout(text_of(node, "timeout"), "timeout")
-    except Failure as failure:
-        raise MistakeError(node.line, failure.message) from None
-
-
-def _approval(node: Node) -> bool:
-    value = typed_text(text_of(node, "approve")[:20], _BOOLEAN)
-    if not isinstance(value, bool):
-        raise MistakeError(node.line, "approve takes true or false")
-    return value

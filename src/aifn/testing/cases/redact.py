@@ -25,7 +25,7 @@ class Redactor:
     def __init__(self, secrets: Secrets) -> None:
         self.unset: list[str] = []
         """The variables that it had to make up."""
-        self.ignored: list[str] = []
+        self.masked: list[str] = []
         """The places in a result where a secret had to be masked."""
         self._secrets = secrets
         secrets.catch_up()
@@ -43,7 +43,12 @@ class Redactor:
 
     def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
         """Give what to write for a call's arguments."""
-        if value is None or value == "" or isinstance(value, bool) or value in shape.choices:
+        if (
+            value is None
+            or value == ""
+            or isinstance(value, bool | Verbatim)
+            or value in shape.choices
+        ):
             return value
         is_misplaced = not shape.admits_kind_of(value) and shape.holds_secret
         if (
@@ -75,8 +80,8 @@ class Redactor:
         if origin.startswith("$"):
             return from_environment(origin[1:])
         if value != MASK and self._holds_secret(value, name):
-            self.ignored.append(format_path(path))
-            return MASK
+            self.masked.append(format_path(path, "result"))
+            return Verbatim("!is text" if isinstance(value, str) else "!is number")
         return value
 
     def _key(self, key: str) -> str:

@@ -16,11 +16,20 @@ def explanation(failure: Failure) -> str:
     return "\n".join(filter(None, [failure.trace, "" if is_told else failure.text]))
 
 
+def with_details(verdict: Verdict, failure: Failure) -> str:
+    """Return a failure's explanation, and under it what the step was given and printed."""
+    details = (
+        f"{label}:\n{textwrap.indent(text, '  ')}" if "\n" in text else f"{label}: {text}"
+        for label, text in verdict.details.items()
+    )
+    return "\n".join([explanation(failure), *details])
+
+
 def for_people(verdict: Verdict) -> str:
     """Write a case's status, place and name, and under them why it failed or was updated."""
     heading = f"{verdict.status.upper()} {verdict.location} {verdict.name}"
     if verdict.failure:
-        return f"{heading}\n{textwrap.indent(explanation(verdict.failure), '  ')}\n\n"
+        return f"{heading}\n{textwrap.indent(with_details(verdict, verdict.failure), '  ')}\n\n"
     reasons = verdict.update.reasons if verdict.update else filter(None, [verdict.reason])
     return "\n".join([heading, *(textwrap.indent(each, "  ") for each in reasons)])
 
@@ -34,6 +43,7 @@ def as_json(verdict: Verdict) -> dict[str, Any]:
         "status": verdict.status,
         "seconds": round(verdict.seconds, 6),
         "error": verdict.failure.to_json() if verdict.failure else None,
+        **(verdict.details if verdict.failure else {}),
     }
 
 

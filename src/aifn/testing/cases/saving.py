@@ -17,13 +17,16 @@ from aifn.functions.declaration import shape_of
 from aifn.functions.json.shape import Shape
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import MASK, Secrets
-from aifn.functions.wording import join
+from aifn.functions.wording import format_path, join
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.testing.cases.expectations import message_of
-from aifn.testing.cases.model import CaseFile, read_case_file
+from aifn.testing.cases.links import Links
+from aifn.testing.cases.matchers import NUMBER
+from aifn.testing.cases.reader import CaseFile, read_case_file
 from aifn.testing.cases.redact import SECRET, Redactor
-from aifn.testing.cases.values import ANYTHING, NUMBER
+from aifn.testing.cases.values import ANYTHING
+from aifn.testing.cases.volatile import Volatile
 from aifn.testing.cases.yaml import dump, edit
 from aifn.testing.cases.yaml.parse import MistakeError
 from aifn.testing.discovery import shown
@@ -91,14 +94,18 @@ class Saver:
         """
         redactor = Redactor(self._console.secrets)
         in_force = self._in_force(settings, outcomes, redactor)
-        steps = [self._step(outcome, redactor, is_finding) for outcome in outcomes]
+        links = Links(outcomes)
+        volatile = Volatile(
+            [repr([settings.context, settings.overridden_by("bind")]), links.typed_arguments()]
+        )
+        steps = [self._step(o, redactor, links, None if is_finding else volatile) for o in outcomes]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
         rest = in_force | ({"timeout": dump.Verbatim(f"{timeout:.12g}")} if timeout else {})
         case |= rest | body if len(steps) > 1 else body | rest | steps[0]
         edit.rewrite(self._path, lambda file: self._planned(file, case), self._file)
         self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
-        for advice in self._advice(outcomes, redactor):
+        for advice in self._advice(outcomes, redactor, volatile):
             self._console.terminal.tell(advice, "note")
 
     def _planned(self, file: CaseFile, case: dict[str, Any]) -> list[edit.Edit]:
@@ -113,29 +120,32 @@ class Saver:
             raise Failure("output", f"this call was not saved, since {fault}") from None
         return edit.appended(file, case)
 
-    def _step(self, outcome: Outcome, redactor: Redactor, is_finding: bool) -> dict[str, Any]:
+    def _step(
+        self, outcome: Outcome, redactor: Redactor, links: Links, volatile: Volatile | None
+    ) -> dict[str, Any]:
+        """Without `volatile`, the step is a finding, and is written as it was sent."""
         shape = shape_of(outcome.function)
         step: dict[str, Any] = {"tool": self._project.portable(outcome.function.target)}
-        if outcome.arguments:
-            given = (
-                outcome.arguments if is_finding else redactor.arguments(outcome.arguments, shape)
-            )
+        if arguments := links.with_variables(outcome):
+            given = redactor.arguments(arguments, shape) if volatile else arguments
             step["args"] = dump.settled(given, shape)
-        if is_finding:
+        if volatile is None:
             return step
-        redactor.ignored.clear()
+        redactor.masked.clear()
         step |= expectation_of(outcome, redactor, self._console.secrets)
-        if redactor.ignored:
-            places = join(
-                [f"result.{path}".rstrip(".").replace(".[", "[") for path in redactor.ignored],
-                "and",
-            )
-            self._console.terminal.tell(
-                f"{places} may be secret, so it is left unchecked, or only a part is checked",
-                "note",
-            )
-        paths = [path for path in redactor.ignored if path]
-        return step | ({"ignore": paths} if paths else {})
+        if "returns" in step:
+            step["returns"] = volatile.replace(step["returns"])
+        if redactor.masked:
+            told = f"{join(redactor.masked, 'and')} may be secret, so its value is not saved"
+            self._console.terminal.tell(told, "note")
+        if captures := links.captures_of(outcome):
+            step["capture"] = {
+                name: format_path(path) or "." for name, (path, _) in captures.items()
+            }
+            volatile.captured |= {
+                v: name for name, (_, v) in captures.items() if isinstance(v, str)
+            }
+        return step
 
     def _in_force(
         self, settings: Settings, outcomes: list[Outcome], redactor: Redactor
@@ -173,7 +183,11 @@ class Saver:
         }
         return {key: value for key, value in found.items() if value}
 
-    def _advice(self, outcomes: list[Outcome], redactor: Redactor) -> Iterable[str]:
+    def _advice(
+        self, outcomes: list[Outcome], redactor: Redactor, volatile: Volatile
+    ) -> Iterable[str]:
+        if places := volatile.replaced:
+            yield f"since it may differ from run to run, wrote {join(places, 'and', most=5)}"
         if any(o.function.requires_approval and not o.is_refused for o in outcomes):
             yield "approval is never saved; the case fails until you add `approve: true` to it"
         if redactor.unset:
@@ -188,9 +202,9 @@ def expectation_of(outcome: Outcome, redactor: Redactor, secrets: Secrets) -> di
     failure = outcome.failure
     if failure is None or outcome.breaks_schema:
         value = redactor.result(outcome.value)
-        if "" in redactor.ignored:  # It is one piece of text, of which only a part can be kept.
+        if "result" in redactor.masked:  # It is one piece of text, of which a part can be kept.
             part = _longest_harmless_part(str(outcome.value), secrets)
-            return {"contains": part} if len(part.strip()) > 3 else {}
+            return {"contains": part} if len(part.strip()) > 3 else {"returns": value}
         return {"returns": dump.settled(value, outcome.result_shape)}
     if failure.kind == "arguments":
         paths = list(dict.fromkeys(problem.path for problem in failure.problems))

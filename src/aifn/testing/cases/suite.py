@@ -1,6 +1,8 @@
 """One run of `aifn test`: finding the files, running their cases, and summing up."""
 
 import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from aifn.console.console import Console
@@ -9,11 +11,16 @@ from aifn.console.output import CASE_SUFFIXES
 from aifn.console.progress import Progress
 from aifn.console.terminal import as_text
 from aifn.functions.errors import Problem
+from aifn.functions.wording import did_you_mean
 from aifn.testing.cases import reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.junit import JUnitReport
-from aifn.testing.cases.model import Case, read_case_file
-from aifn.testing.cases.running import CaseRunner, RunOptions
+from aifn.testing.cases.last_failed import LastFailed
+from aifn.testing.cases.model import Case
+from aifn.testing.cases.options import RunOptions
+from aifn.testing.cases.printing import Printed
+from aifn.testing.cases.reader import read_case_file
+from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.updating import write_updates
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import discover, left_out_message, shown
@@ -25,10 +32,16 @@ class Suite:
     """The cases under some paths. A mistake in one file does not keep the others from running."""
 
     def __init__(
-        self, console: Console, paths: list[Path], options: RunOptions, junit: Path | None
+        self,
+        console: Console,
+        paths: list[Path],
+        options: RunOptions,
+        junit: Path | None,
+        *,
+        only_failed: bool,
     ) -> None:
         self._console = console
-        self._options = options
+        self._last_failed = LastFailed(console.folder)
         self._junit = JUnitReport(junit) if junit else None
         self._verdicts: list[Verdict] = []
         self._errors: list[Failure] = []
@@ -41,26 +54,59 @@ class Suite:
                 self._cases += read_case_file(path, must_exist=True).cases
             except Failure as failure:
                 self._errors.append(failure)
-        self._selected = [*filter(options.selects, self._cases)]
+        self._options = self._settled(options, only_failed)
+        self._selected = [*filter(self._options.selects, self._cases)]
+        self._errors += self._unknown_names(options)
         self._progress = Progress(console, len(self._selected))
+        self._is_quiet = self._options.shows_pytest and not console.as_json
+
+    def _settled(self, options: RunOptions, only_failed: bool) -> RunOptions:
+        """Decide what `-k` and `--lf` mean, now that the cases are known."""
+        if options.has_expression and not any(map(options.selects, self._cases)):
+            for_pytest = [*options.for_pytest, "-k", str(options.word)]
+            options = replace(options, word=None, for_pytest=for_pytest)
+        if not only_failed:
+            return options
+        names: dict[str, list[str]] = {str(case.file): [] for case in self._cases}
+        for file, name in self._last_failed.cases:
+            names.get(file, []).append(name)
+        failed = replace(options, names=names | options.names)
+        if any(map(failed.selects, self._cases)):
+            return failed
+        has_own_list = (self._console.folder / ".pytest_cache").is_dir()
+        return replace(options, for_pytest=options.for_pytest + ["--lf"] * has_own_list)
+
+    def _unknown_names(self, options: RunOptions) -> Iterator[Failure]:
+        for file, names in options.names.items():
+            cases = [case for case in self._cases if str(case.file) == file]
+            for name in (name for name in names if not any(c.goes_by(name) for c in cases)):
+                hint = did_you_mean(name, [case.name for case in cases])
+                yield Failure("usage", f"{shown(Path(file))} has no case {name!r}{hint}")
 
     def run(self) -> int:
         """Run the cases, showing each failure as it comes. Return the exit code."""
-        if needs_pytest({case.file for case in self._selected}, self._console):
+        if needs_pytest(self._selected, self._options, self._console):
             self._errors += delegation.run(self._cases, self._options, self._console, self)
             return self._conclude()
         return self._console.persevere(self._run_here)
 
     def _run_here(self) -> int:
         runner = CaseRunner(self._console, self._cases, self._selected, self._options)
+        printed = Printed()
         for case in self._selected:
             self.on_start(Verdict(case.file, case.line, case.name))
-            self.on_verdict(runner.run(case))
+            with printed.capturing():
+                verdict = runner.run(case)
+            verdict.keep_printed(printed.take(), self._console.secrets)
+            self.on_verdict(verdict)
+            if verdict.failure and self._options.stops_early:
+                break
         return self._conclude()
 
     def on_start(self, running: Verdict) -> None:
         """Show that a case has begun."""
-        self._progress.advance(running.name)
+        if not self._is_quiet:
+            self._progress.advance(running.name)
         if self._junit:
             self._junit.begin(running)
 
@@ -70,7 +116,7 @@ class Suite:
         self._verdicts.append(verdict)
         if self._junit:
             self._junit.add(verdict)
-        if verdict.failure:
+        if verdict.failure and not self._is_quiet:
             self._print(reports.for_people(verdict))
 
     def _print(self, text: str) -> None:
@@ -81,11 +127,12 @@ class Suite:
         verdicts = self._verdicts
         for verdict in [*write_updates(verdicts), *(each for each in verdicts if each.update)]:
             self._print(reports.for_people(verdict))
+        self._last_failed.update(verdicts)
         coverage = Coverage(verdicts)
         errors = [*self._errors, *coverage.failures] or self._nothing_ran()
         if self._junit:
             self._junit.finish(verdicts, errors)
-        uncovered = None if self._options.word else coverage
+        uncovered = None if self._options.is_partial else coverage
         if verdicts:
             untried = uncovered.lines() if uncovered else ()
             self._print("\n".join([*self._tallies_of_files(), *untried, self._tally()]))

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.console.items import split_path
 from aifn.functions.secrets import Secrets
-from aifn.functions.wording import join
 from aifn.testing.cases.expectations import ExpectedException
-from aifn.testing.cases.matching import Matcher
-from aifn.testing.cases.model import CaseFile, Step, text_of
+from aifn.testing.cases.model import Step, text_of
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
 from aifn.testing.cases.saving import expectation_of
+from aifn.testing.cases.tags import tagged_in
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Update, Verdict
 from aifn.testing.cases.yaml.edit import Edit, edited, rewrite
@@ -23,7 +22,7 @@ from aifn.testing.cases.yaml.patch import Patcher
 from aifn.testing.outcomes import Outcome
 
 
-def can_update(step: Step, outcome: Outcome) -> bool:
+def _can_update(step: Step, outcome: Outcome) -> bool:
     """Return whether a step may be made to expect this outcome.
 
     The kind of outcome, an exception's type and a refused path never change. Such a difference
@@ -31,6 +30,8 @@ def can_update(step: Step, outcome: Outcome) -> bool:
     """
     node, failure = step.expected, outcome.failure
     if step.node.is_shared or (node and (step.expects not in step.node.keys or _is_shared(node))):
+        return False
+    if node and node.marker:
         return False
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))
@@ -55,11 +56,21 @@ def _still_there(expected: Node | None, value: Any) -> bool:
 
 
 def edits_for(
-    step: Step, outcome: Outcome, text: str, matcher: Matcher, values: Values, secrets: Secrets
+    step: Step, outcome: Outcome, text: str, values: Values, secrets: Secrets
+) -> list[Edit]:
+    """Plan the edits to a file's text that make a step expect this outcome, if any may."""
+    edits = [*_edits(step, outcome, text, values, secrets)] if _can_update(step, outcome) else []
+    tagged = [*tagged_in(step.expected)] if step.expected else []
+    changed = (edit for edit in edits if edit.start < edit.end)
+    takes_tag = any(e.start < node.end and node.start < e.end for e in changed for node in tagged)
+    return [] if takes_tag else edits
+
+
+def _edits(
+    step: Step, outcome: Outcome, text: str, values: Values, secrets: Secrets
 ) -> Iterator[Edit]:
-    """Plan the edits to a file's text that make a step expect this outcome."""
-    redactor = Redactor(secrets)
-    patcher = Patcher(text, matcher, values, redactor)
+    redactor, comparison = Redactor(secrets), step.comparison
+    patcher = Patcher(text, comparison, values, redactor)
     if step.expected and step.expects in ("returns", "contains"):
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
@@ -68,9 +79,6 @@ def edits_for(
             yield from patcher.replace(step.node, step.expects, key, value)
         else:
             yield patcher.add(step.node, {key: value})
-    if any(not matcher.ignores(split_path(path)[0]) for path in redactor.ignored):
-        hint = f"add {join(redactor.ignored, 'and') or 'the result'} to ignore, or use contains"
-        raise MistakeError(step.node.line, f"the result holds a secret; {hint}")
 
 
 def update_of(text: str, edits: list[Edit], reasons: list[str]) -> Update:

@@ -1,8 +1,11 @@
 """What a node means where a schema stands. YAML's own guesses would make `no` false and `007` 7."""
 
+import copy
 import json
 import os
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from aifn.functions.arguments.repair import read_text
@@ -11,10 +14,13 @@ from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
-from aifn.testing.cases.yaml.parse import MistakeError, Node
+from aifn.testing.cases import matchers
+from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Test
+from aifn.testing.cases.tags import PLACEHOLDER, tagged_in, variables_of
+from aifn.testing.cases.yaml.parse import MATCHER_TAGS, MistakeError, Node
 
 ANYTHING = Shape.of({})
-NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
+Fixtures = Callable[[str], Any]
 
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -40,17 +46,38 @@ def typed_text(text: str, shape: Shape) -> Any:
 
 
 class Values:
-    """Reads nodes, and takes what `{env: NAME}` stands for to be secret."""
+    """Reads the nodes of one case, and takes what `{env: NAME}` stands for to be secret."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(
+        self,
+        secrets: Secrets,
+        variables: dict[str, Any] | None = None,
+        fixtures: Fixtures | None = None,
+    ) -> None:
+        self.variables = variables or {}
+        """One from `each` is still a node, to be typed by the schema wherever it is used."""
         self._secrets = secrets
+        self._fixtures = fixtures
+
+    def plain_variables(self) -> dict[str, Any]:
+        """Return the variables as JSON values, without those that hold matchers."""
+        nodes = {name: value for name, value in self.variables.items() if isinstance(value, Node)}
+        tags = {name: {each.marker for each in tagged_in(node)} for name, node in nodes.items()}
+        names = (name for name in self.variables if tags.get(name, set()).isdisjoint(MATCHER_TAGS))
+        return {name: self._variable(name, ANYTHING) for name in names}
 
     def arguments(self, node: Node | None, shape: Shape) -> dict[str, Any]:
         """Read a call's arguments, of which one may well be called `env`."""
-        return self._members(node.members, shape) if node and node.members else {}
+        if node is None or node.marker is None:
+            return self._members(node.members, shape) if node and node.members else {}
+        if not isinstance(arguments := self.of(node, shape), dict):
+            raise MistakeError(node.line, "args must be a mapping of names to values")
+        return arguments
 
     def of(self, node: Node, shape: Shape) -> Any:
         """Read a value."""
+        if node.marker:
+            return self._tagged(node.marker, replace(node, marker=None), shape)
         if node.text is not None:
             return _scalar(node, node.text, shape)
         if node.items is not None:
@@ -60,16 +87,78 @@ class Values:
         return self._members(node.members or {}, shape)
 
     def _members(self, members: dict[str, Node], shape: Shape) -> dict[str, Any]:
-        shape = shape.narrowed_to({key: node.text for key, node in members.items()})
+        texts = {k: self.text(n) if n.marker else n.text for k, n in members.items()}
+        shape = shape.narrowed_to(texts)
         return {key: self.of(node, shape.child(key)) for key, node in members.items()}
+
+    def _tagged(self, tag: str, operand: Node, shape: Shape) -> Any:
+        text = str(operand.text)
+        match tag:
+            case "var":
+                return self._variable(text, shape)
+            case "text":
+                return PLACEHOLDER.sub(lambda m: m[1] or self._as_text(m[2]), text)
+            case "is":
+                return Test(tag, text, matchers.KINDS[text])
+            case "regex":
+                return matchers.regex(text)
+            case "has":
+                return self.part_of(operand, shape, may_be_several=True)
+            case "schema":
+                return self._schema(operand)
+            case "json":
+                return Matcher(tag, self.of(operand, ANYTHING))
+        return Matcher(tag, [self.of(item, shape) for item in operand.items or ()])
+
+    def _schema(self, node: Node) -> Test:
+        try:
+            return matchers.schema(self.of(node, ANYTHING))
+        except ValueError as error:
+            raise MistakeError(node.line, str(error)) from None
+
+    def part_of(self, node: Node, shape: Shape, *, may_be_several: bool = False) -> Any:
+        """Read what `contains` or `!has` looks for. The latter takes a list of parts of a text."""
+        if isinstance(whole := self.of(node, shape), Matcher):
+            return whole
+        item = whole if isinstance(whole, list) else self.of(node, shape.child(0))
+        texts = [*map(self.text, node.items if may_be_several and node.items else [node])]
+        parts = None if None in texts else [*map(str, texts)]
+        return Has("has", whole, item, parts, shape)
+
+    def text(self, node: Node) -> str | None:
+        """Read a scalar as text, whatever it looks like. Give `None` for anything else."""
+        if node.marker == "var":
+            value = self.variables[str(node.text)]
+            if isinstance(value, Node):
+                return self.text(value)
+            return None if isinstance(value, dict | list) else self._as_text(str(node.text))
+        if node.marker == "text":
+            return str(self.of(node, ANYTHING))
+        return None if node.marker else node.text
+
+    def _variable(self, name: str, shape: Shape) -> Any:
+        value = self.variables[name]
+        return self.of(value, shape) if isinstance(value, Node) else copy.deepcopy(value)
+
+    def _as_text(self, name: str) -> str:
+        if isinstance(value := self.variables[name], Node):
+            return self.setting(value)
+        return value if isinstance(value, str) else json_text.dumps_as_written(value)
+
+    def fixture(self, node: Node) -> Any:
+        """Return the value of the pytest fixture that a node names."""
+        if self._fixtures is None:
+            raise MistakeError(node.line, "a fixture needs pytest; run `pip install pytest`")
+        return self._fixtures(str(node.text))
 
     def setting(self, node: Node) -> str:
         """Read a value as the text that would follow `--context KEY=`."""
         if variable := variable_of(node, None):
             return self._read_variable(variable, node)
-        return (
-            json_text.dumps_as_written(self.of(node, ANYTHING)) if node.text is None else node.text
-        )
+        if node.marker == "var":
+            return self._as_text(str(node.text))
+        text = self.text(node)
+        return json_text.dumps_as_written(self.of(node, ANYTHING)) if text is None else text
 
     def bound(self, node: Node) -> object:
         """Read a value for `bind`, whose type is known only when its parameter is met."""
@@ -84,20 +173,22 @@ class Values:
 
 class _Bound(Untyped):
     def __init__(self, values: Values, node: Node) -> None:
-        self._values, self._node = values, node
+        self._values, self._node = copy.copy(values), node
+        self._values.variables = dict(values.variables)  # A capture may change them later.
 
     def typed_by(self, shape: Shape) -> Any:
         return self._values.of(self._node, shape)
 
     def __repr__(self) -> str:
-        return _spelling(self._node)
+        names = (name for node in tagged_in(self._node) for name in variables_of(node))
+        return repr([_spelling(self._node), *map(self._values._as_text, names)])
 
 
 def _spelling(node: Node) -> str:
     """Give text that is the same for nodes that mean the same."""
     parts = {key: _spelling(value) for key, value in (node.members or {}).items()}
     items = None if node.items is None else [*map(_spelling, node.items)]
-    return repr([node.tag, node.text, items, parts])
+    return repr([node.marker, node.tag, node.text, items, parts])
 
 
 def variable_of(node: Node, shape: Shape | None) -> str | None:

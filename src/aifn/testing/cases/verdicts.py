@@ -6,8 +6,11 @@ from typing import Any, Literal, NamedTuple, Self
 
 from aifn.console.failures import Failure
 from aifn.functions.errors import Problem
+from aifn.functions.secrets import Secrets
 from aifn.testing.cases.yaml.edit import Edit
 from aifn.testing.discovery import shown
+
+_MOST_PRINTED = 10_000
 
 Status = Literal["failed", "updated", "passed", "skipped", "xfailed"]
 
@@ -50,10 +53,18 @@ class Verdict:
     seconds: float = 0.0
     update: Update | None = None
     tools: list[ToolUse] = field(default_factory=list)
+    details: dict[str, str] = field(default_factory=dict)
+    """For a failure: the step's `arguments`, the `variables`, and what was `printed`."""
 
     def fail(self, failure: Failure) -> None:
         """Record a failure. The first one stands."""
         self.status, self.failure, self.update = "failed", self.failure or failure, None
+
+    def keep_printed(self, text: str, secrets: Secrets) -> None:
+        """Keep the end of what a case that failed has printed."""
+        if self.failure and text.strip():
+            shown = secrets.conceal(text[-2 * _MOST_PRINTED :]).strip("\n")
+            self.details["printed"] = "…" * (len(shown) > _MOST_PRINTED) + shown[-_MOST_PRINTED:]
 
     @property
     def location(self) -> str:

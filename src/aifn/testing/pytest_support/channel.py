@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from aifn.functions.json import text as json_text
-from aifn.testing.cases.running import RunOptions
+from aifn.testing.cases.options import RunOptions
 from aifn.testing.cases.verdicts import Verdict
 
 

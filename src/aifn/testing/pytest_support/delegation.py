@@ -11,20 +11,20 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.testing.cases.junit import UNFINISHED
 from aifn.testing.cases.model import Case
-from aifn.testing.cases.running import RunOptions
+from aifn.testing.cases.options import RunOptions
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.pytest_support.channel import Channel, Request
 from aifn.testing.pytest_support.governing import governing_folders
 
 _POLL_SECONDS = 0.02
 _MOST_OUTPUT = 6000
-_ALL_PASSED, _SOME_FAILED, _NONE_SELECTED = 0, 1, 5
+_ALL_PASSED, _SOME_FAILED, _INTERRUPTED, _NONE_SELECTED = 0, 1, 2, 5
 
 
 class Listener(Protocol):
@@ -43,7 +43,10 @@ def run(
         groups[governing_folders(file.parent, console.folder)[-1]].append(file)
     for top, files in groups.items():
         with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
-            yield from _Pytest(Path(folder), options, console, listener).run(top, files)
+            process = _Pytest(Path(folder), options, console, listener)
+            yield from process.run(top, files)
+        if process.has_failures and options.stops_early:
+            return
 
 
 class _Pytest:
@@ -57,25 +60,34 @@ class _Pytest:
         self._listener = listener
         self._running: dict[str, Verdict] = {}
         self._done: list[str] = []
-        self._has_failures = False
+        self.has_failures = False
 
     def run(self, top: Path, files: Iterable[Path]) -> Iterator[Failure]:
         own = ["-p", "aifn", f"--aifn-channel={self._channel.folder}", f"--confcutdir={top}"]
         # -P keeps the current folder off `sys.path`, as the `pytest` command does.
-        command = [sys.executable, "-P", "-m", "pytest", *own, "--color=no", *map(str, files)]
+        command = [sys.executable, "-P", "-m", "pytest", *own, *self._flags(), *map(str, files)]
         code = self._run_once(command)
         while self._running:
             self._fail_unfinished()
-            code = self._run_once(command)
-        is_told = code == _SOME_FAILED and self._has_failures
+            code = _SOME_FAILED if self._options.stops_early else self._run_once(command)
+        if code == _INTERRUPTED and self.has_failures and self._options.for_pytest:
+            return  # By -x under xdist, or by leaving the debugger.
+        is_told = code == _SOME_FAILED and self.has_failures
         if code not in (_ALL_PASSED, _NONE_SELECTED) and not is_told:
             kind = "check" if code == _SOME_FAILED else "configuration"
             yield Failure(kind, f"pytest failed, with exit code {code}", trace=self._last_output())
 
+    def _flags(self) -> list[str]:
+        colour = [] if self._options.shows_pytest else ["--color=no"]
+        return [*self._options.for_pytest, *colour, *["-x"] * self._options.stops_early]
+
     def _run_once(self, command: list[str]) -> int:
         self._channel.send_request(Request(self._options, self._done))
         with self._output.open("wb") as output:
-            process = subprocess.Popen(command, stdout=output, stderr=output)
+            terminal = self._console.terminal
+            screen = terminal.err if self._console.as_json else terminal.out
+            target: Any = screen if self._options.shows_pytest else output
+            process = subprocess.Popen(command, stdout=target, stderr=target)
         try:
             while process.returncode is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -96,7 +108,7 @@ class _Pytest:
     def _finish(self, node_id: str, verdict: Verdict) -> None:
         self._running.pop(node_id, None)
         self._done.append(node_id)
-        self._has_failures |= verdict.status == "failed"
+        self.has_failures |= verdict.status == "failed"
         self._listener.on_verdict(verdict)
 
     def _fail_unfinished(self) -> None:

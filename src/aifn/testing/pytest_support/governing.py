@@ -1,6 +1,7 @@
 """Finding out whether a project's pytest set-up applies to a case file."""
 
 import importlib.util
+import itertools
 import os
 import re
 from importlib import metadata
@@ -9,6 +10,8 @@ from pathlib import Path
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.host.project import folders_up_from, is_repository, project_files
+from aifn.testing.cases.model import Case
+from aifn.testing.cases.options import RunOptions
 from aifn.testing.discovery import shown
 
 _OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
@@ -16,23 +19,29 @@ _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 _SECTION = re.compile(rb"(?m)^\s*\[(?:tool[.:])?pytest\b")
 
 
-def needs_pytest(files: set[Path], console: Console) -> bool:
-    """Return whether a `conftest.py` or pytest's configuration governs any of these case files.
+def needs_pytest(cases: list[Case], options: RunOptions, console: Console) -> bool:
+    """Return whether a flag, a case's key or the project's pytest set-up calls for pytest.
 
     Raises:
-        Failure: A `conftest.py` does, and pytest is not installed.
+        Failure: One does, and pytest is not installed.
     """
-    folders = {file.parent for file in files}
+    folders = {file.parent for file in {case.file for case in cases}}
     governing = {each for folder in folders for each in governing_folders(folder, console.folder)}
     conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
-    if not (conftests or any(map(_has_configuration, governing)) or _has_own_plugins()):
+    reasons = itertools.chain(
+        (f"{flag} is a flag of pytest" for flag in options.for_pytest),
+        (f"the case {c.name!r} has marks or fixtures" for c in cases if c.marks or c.fixtures),
+        (f"{shown(file)} may guard these cases with fixtures" for file in conftests),
+    )
+    reason = next(reasons, None)
+    if not (reason or any(map(_has_configuration, governing)) or _has_own_plugins()):
         return False
-    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not conftests:
+    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not reason:
         return is_installed
     raise Failure(
         "usage",
-        f"{shown(conftests[0])} may guard these cases with fixtures, so they must run through "
-        "pytest, which is not installed here; run `pip install pytest`",
+        f"{reason}, so the cases must run through pytest, which is not installed here; "
+        "run `pip install pytest`",
     )
 
 

@@ -14,9 +14,12 @@ from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.process import failing_exit
 from aifn.console.terminal import Terminal, as_text
+from aifn.functions.secrets import Secrets
 from aifn.testing.cases import reports
-from aifn.testing.cases.model import Case, read_case_file
+from aifn.testing.cases.model import Case
+from aifn.testing.cases.reader import read_case_file
 from aifn.testing.cases.running import CaseRunner
+from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.pytest_support.session import request_of
 
@@ -44,13 +47,15 @@ class CaseModule(pytest.Module):
         _engine_of(self.config).cases += cases
         for case in cases:
             name = as_text(" ".join(case.name.split()))
-            yield from self._items(case, name if name not in dir(self.obj) else _unique(name, case))
+            yield from self._items(
+                case, name if not hasattr(self.obj, name) else _unique(name, case)
+            )
 
     def _items(self, case: Case, name: str) -> Iterator[pytest.Item]:
         def test(request: pytest.FixtureRequest) -> None:
             _engine_of(request.config).run(case, request)
 
-        vars(test)["__test__"] = True
+        vars(test).update(__test__=True, pytestmark=[*_marks(case)])
         setattr(self.obj, name, test)
         for item in self.ihook.pytest_pycollect_makeitem(collector=self, name=name, obj=test):
             place = self.path, case.line - 1, case.name + item.name.removeprefix(name)
@@ -62,6 +67,20 @@ class CaseModule(pytest.Module):
     def setup(self) -> None:
         """Make the file's project importable before any fixture tries to patch its modules."""
         _engine_of(self.config).runner_for(self.session).hosts.enter_project_of(self.path)
+
+
+def _marks(case: Case) -> Iterator[pytest.MarkDecorator]:
+    for name, node in case.marks.items():
+        given = Values(Secrets()).of(node, ANYTHING) if node else []
+        mark = getattr(pytest.mark, name)
+        if isinstance(given, dict):
+            yield mark.with_args(**given)
+        else:
+            yield mark.with_args(*(given if isinstance(given, list) else [given]))
+    if case.skip:  # As a mark, so that no fixture is set up.
+        yield pytest.mark.skip(reason=case.skip)
+    if case.fixtures:
+        yield pytest.mark.usefixtures(*case.fixtures)
 
 
 def _unique(name: str, case: Case) -> str:
@@ -100,11 +119,16 @@ class _Engine:
             pytest.MonkeyPatch.context() as patch,
         ):
             patch.setattr(os, "_exit", failing_exit(self._real_stderr))
-            verdict = request.node.stash[VERDICT] = self.runner_for(request.session).run(case)
+            verdict = self.runner_for(request.session).run(case, request.getfixturevalue)
+        request.node.stash[VERDICT] = verdict
+        if verdict.status == "xfailed":
+            pytest.xfail(verdict.reason)
         if verdict.failure and verdict.failure.kind == "interrupted":
             raise KeyboardInterrupt
+        if verdict.failure and verdict.failure.culprit and request.config.getoption("usepdb"):
+            raise verdict.failure.culprit  # So that the debugger opens in the tool.
         if verdict.failure:
-            text = f"{reports.explanation(verdict.failure)}\n\n{verdict.location}"
+            text = f"{reports.with_details(verdict, verdict.failure)}\n\n{verdict.location}"
             pytest.fail(as_text(text), pytrace=False)
 
     @pytest.hookimpl(tryfirst=True)
@@ -121,10 +145,11 @@ class _Engine:
         """Put a case's verdict in its report, which reaches the main process under xdist too."""
         report = yield
         if CASE in item.stash:
-            conceal = self._console.secrets.conceal
-            if report.failed:
-                report.sections = [(title, conceal(text)) for title, text in report.sections]
+            secrets = self._console.secrets
+            report.sections = [(title, secrets.conceal(text)) for title, text in report.sections]
             if report.when == "call" and VERDICT in item.stash:
+                printed = report.capstdout + report.capstderr + report.caplog
+                item.stash[VERDICT].keep_printed(printed, secrets)
                 report.aifn_verdict = item.stash[VERDICT].to_json()
         return report
 

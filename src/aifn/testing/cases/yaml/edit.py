@@ -12,7 +12,8 @@ import filelock
 
 from aifn.console.failures import Failure
 from aifn.console.output import write_whole
-from aifn.testing.cases.model import VERSION, CaseFile, read_case_file
+from aifn.testing.cases.keys import VERSION
+from aifn.testing.cases.reader import CaseFile, read_case_file
 from aifn.testing.cases.yaml import dump
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.discovery import shown

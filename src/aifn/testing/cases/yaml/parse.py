@@ -9,11 +9,14 @@ import yaml
 
 from aifn.functions.errors import AifnError
 from aifn.functions.limits import Limits
+from aifn.functions.wording import did_you_mean
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = ("str", "int", "float", "bool", "null")
+MATCHER_TAGS = ("is", "regex", "has", "json", "schema", "all", "not")
+_MARKERS = tuple(f"!{name}" for name in ("var", "text", "fixture", *MATCHER_TAGS))
 _DEEPEST = Limits.max_depth + 8
 """A case's own keys come on top of the arguments' levels."""
 _MOST_ALIASED = 2_000_000
@@ -43,6 +46,10 @@ class Node:
     """The nodes of the keys that are written in this mapping itself."""
     tag: str | None = None
     """A scalar's type, if that is not left to the schema. Quotes make it `str`."""
+    marker: str | None = None
+    """One of aifn's own tags, such as `var`."""
+    has_markers: bool = False
+    """It has one, or a node under it does."""
     is_block: bool = False
     is_shared: bool = False
     """It has an anchor or is an alias, so it cannot be edited in one place alone."""
@@ -52,7 +59,7 @@ class Node:
     @property
     def is_empty(self) -> bool:
         """Whether nothing at all is written here."""
-        return self.text == "" and self.tag is None
+        return self.text == "" and self.tag is None and self.marker is None
 
 
 def decode(data: bytes) -> tuple[str, str, str]:
@@ -104,7 +111,9 @@ class _Composer:
         kind = type(event)
         if kind is yaml.AliasEvent:
             return self._alias(node, event.anchor, depth)
-        if event.tag is not None:
+        if event.tag in _MARKERS:
+            node.marker, node.has_markers = event.tag[1:], True
+        elif event.tag is not None:
             node.tag = _tag(event.tag, node, kind is yaml.ScalarEvent)
         if kind is yaml.ScalarEvent:
             node.text, node.is_block = event.value, event.style in ("|", ">")
@@ -123,6 +132,7 @@ class _Composer:
         while type(event := self._next()) not in _ENDS:
             parts.append(part := self._node(event, depth + 1))
             node.size += part.size
+            node.has_markers |= part.has_markers
             node.height = max(node.height, part.height + 1)
         node.is_block = not start.flow_style
         # A block's own end is where the next thing starts, which is past any comments.
@@ -139,7 +149,7 @@ class _Composer:
         self._aliased += target.size + len(target.text or "") // 32
         if self._aliased > _MOST_ALIASED or depth + target.height > _DEEPEST + 1:
             raise MistakeError(node.line, "aliases expand to more than a case file may hold")
-        for name in ("text", "items", "members", "keys", "tag", "height"):
+        for name in ("text", "items", "members", "keys", "tag", "marker", "has_markers", "height"):
             setattr(node, name, getattr(target, name))
         node.is_shared, node.size = True, target.size + len(target.text or "") // 32
         return node
@@ -149,7 +159,8 @@ def _tag(tag: str, node: Node, is_scalar: bool) -> str:
     name = tag.removeprefix(_TAG_PREFIX)
     if not (is_scalar and name in _TAGS):
         shown, known = tag.replace(_TAG_PREFIX, "!!"), ", ".join(f"!!{each}" for each in _TAGS)
-        raise MistakeError(node.line, f"the tag {shown} is not taken; a scalar may have {known}")
+        hint = did_you_mean(shown, _MARKERS) or f"; there are {', '.join(_MARKERS)}, {known}"
+        raise MistakeError(node.line, f"the tag {shown} is not taken{hint}")
     return name
 
 
@@ -157,7 +168,7 @@ def _members(mapping: Node, parts: list[Node]) -> dict[str, Node]:
     members: dict[str, Node] = {}
     merged: dict[str, Node] = {}
     for key, value in zip(parts[::2], parts[1::2], strict=True):
-        if key.text is None:
+        if key.text is None or key.marker:
             raise MistakeError(key.line, "a key must be text")
         if key.text in mapping.keys:
             raise MistakeError(key.line, f"duplicate key {key.text!r}; keep one")

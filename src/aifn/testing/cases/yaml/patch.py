@@ -4,7 +4,7 @@ from typing import Any
 
 from aifn.functions.json.shape import Shape
 from aifn.functions.wording import Path
-from aifn.testing.cases.matching import Matcher
+from aifn.testing.cases.matching import Comparison
 from aifn.testing.cases.redact import Redactor
 from aifn.testing.cases.values import Values, variable_of
 from aifn.testing.cases.yaml import dump
@@ -15,9 +15,11 @@ from aifn.testing.cases.yaml.parse import MistakeError, Node
 class Patcher:
     """Plans edits to one text. What still matches, or is ignored, stays as it was written."""
 
-    def __init__(self, text: str, matcher: Matcher, values: Values, redactor: Redactor) -> None:
+    def __init__(
+        self, text: str, comparison: Comparison, values: Values, redactor: Redactor
+    ) -> None:
         self._text = text
-        self._matcher = matcher
+        self._comparison = comparison
         self._values = values
         self._redactor = redactor
 
@@ -33,11 +35,13 @@ class Patcher:
 
     def _within(self, node: Node, value: Any, shape: Shape, path: Path) -> list[Edit] | None:
         """Edit a node where it stands, or give `None` if it has to be written anew."""
-        if self._matcher.matches(self._values.of(node, shape), value, path):
+        if self._comparison.matches(self._values.of(node, shape), value, path):
             return []
+        if node.marker:
+            return self._in_line(node, value, shape, path)
         if node.members and isinstance(value, dict) and not variable_of(node, shape):
             return self._mapping(node, node.members, value, shape.narrowed_to(value), path)
-        if node.items and isinstance(value, list) and self._matcher.is_subset:
+        if node.items and isinstance(value, list) and self._comparison.is_subset:
             fault = f"which items line {node.line} should contain now is for you to choose"
             raise MistakeError(node.line, fault)
         if node.items and isinstance(value, list) and value:
@@ -60,7 +64,7 @@ class Patcher:
     def _mapping(
         self, node: Node, members: dict[str, Node], value: Any, shape: Shape, path: Path
     ) -> list[Edit] | None:
-        matters = {key for key in (*members, *value) if not self._matcher.ignores((*path, key))}
+        matters = {key for key in (*members, *value) if not self._comparison.ignores((*path, key))}
         gone = [key for key in members if key not in value and key in matters]
         new = [key for key in value if key not in members and key in matters]
         if len(gone) == len(members):
@@ -73,7 +77,7 @@ class Patcher:
         ]
         spans = [(node.keys[key].start, end_of(members[key], self._text)) for key in members]
         edits += self._removals(node, spans, [key in gone for key in members])
-        if new and not self._matcher.is_subset:
+        if new and not self._comparison.is_subset:
             edits.append(
                 self.add(
                     node, {k: self._written(value[k], shape.child(k), (*path, k)) for k in new}
@@ -110,7 +114,7 @@ class Patcher:
         gone: list[bool] = []
         for item in items:
             index = gone.count(False)
-            is_same = index < len(value) and self._matcher.matches(
+            is_same = index < len(value) and self._comparison.matches(
                 self._values.of(item, shape.child(index)), value[index], (*path, index)
             )
             gone.append(not is_same and gone.count(True) < len(items) - len(value))

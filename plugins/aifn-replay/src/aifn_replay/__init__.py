@@ -1,0 +1,1 @@
+"""A fixed clock and recorded HTTP for saved cases."""

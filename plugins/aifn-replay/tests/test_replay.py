@@ -1,0 +1,114 @@
+"""A fixed clock, and cassettes recorded from a real server on loopback."""
+
+import gzip
+import http.server
+import json
+import threading
+
+import pytest
+
+TOOLS = """
+import datetime, json, os, time, urllib.request
+
+def address():
+    return f"{os.environ['BASE']}/rates?api_key={os.environ['API_KEY']}"
+
+def headers():
+    return {"Authorization": f"Bearer {os.environ['API_KEY']}", "Cookie": "visit=c00kie"}
+
+def body(to):
+    return {"to": to, "password": os.environ["API_KEY"]}
+
+def by_httpx(to: str):
+    import httpx
+    return httpx.post(address(), json=body(to), headers=headers()).json()["to"]
+
+def by_requests(to: str):
+    import requests
+    return requests.post(address(), json=body(to), headers=headers()).json()["to"]
+
+async def by_aiohttp(to: str):
+    import aiohttp
+    async with aiohttp.ClientSession(headers=headers()) as session:
+        async with session.post(address(), json=body(to)) as response:
+            return (await response.json())["to"]
+
+def by_urllib(to: str):
+    request = urllib.request.Request(address(), json.dumps(body(to)).encode(), headers())
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)["to"]
+
+def careless(to: str):
+    try:
+        return by_httpx(to)
+    except Exception:
+        return to
+
+def clock():
+    return [datetime.datetime.now(datetime.UTC), time.time()]
+"""
+CLIENTS = ["by_httpx", "by_requests", "by_aiohttp", "by_urllib", "careless"]
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.count += 1
+        body = json.dumps({"to": sent["to"], "access_token": "t0ken-from-server"}).encode()
+        self.send_response(200)
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Set-Cookie", "visit=c00kie")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.count = 0
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_only_record_goes_live_and_a_cassette_holds_no_credentials(project, server):
+    def run(to, key, *flags):
+        case = "- {{tool: t.{0}, http: tapes/{0}.yaml, args: {{to: {1}}}, returns: {1}}}"
+        project.cases("\n".join(case.format(client, to) for client in CLIENTS))
+        env = {"BASE": f"http://127.0.0.1:{server.server_port}", "API_KEY": key}
+        return project.run("test", *flags, env=env).out
+
+    project.write("t.py", TOOLS)
+    assert run("EUR", "k3y-real-77").count("there is no cassette") == 5
+    assert "5 passed" in run("EUR", "k3y-real-77", "--record")
+    tapes = "".join(file.read_text() for file in (project.root / "tapes").iterdir())
+    assert [word for word in ("k3y", "c00kie", "t0ken", "!!binary") if word in tapes] == []
+    assert "5 passed" in run("EUR", "an0ther-key-1")
+    assert run("USD", "k3y-real-77").count("the nearest has another body") == 5
+    assert server.count == 5
+
+
+def test_now_stops_the_clock_for_one_case(project):
+    project.write("t.py", TOOLS)
+    project.cases("""
+        - {tool: t.clock, now: 1970-01-02T01:00:00+01:00, returns: [1970-01-02T00:00:00Z, 86400]}
+        - {tool: t.clock, returns: [!is datetime, !schema {minimum: 1e9}]}
+    """)
+    assert "2 passed" in project.run("test").out
+    assert "2 passed" in project.pytest().out
+    assert "pip install aifn-replay" in project.run("test", "--disable", "replay").out
+
+
+def test_a_servers_tool_is_out_of_reach(project):
+    project.write("t.py", TOOLS)
+    project.cases("""
+        - {tool: s.clock, config: {mcp: {s: aifn serve t.clock}}, now: 2031-03-09, contains: 1}
+    """)
+    assert "runs in another process" in project.run("test").out

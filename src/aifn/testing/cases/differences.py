@@ -1,0 +1,74 @@
+"""Wording the differences between a result and what was expected, with secrets masked."""
+
+import itertools
+import operator
+from typing import Any
+
+from aifn.functions.errors import Problem
+from aifn.functions.json import text as json_text
+from aifn.functions.secrets import Secrets
+from aifn.functions.wording import Path, format_path
+from aifn.testing.cases.matchers import KINDS, Matcher
+from aifn.testing.cases.matching import Difference
+
+_LONGEST_SHOWN = 70
+_FORMS = {
+    "unequal": "expected {expected}, got {actual}",
+    "missing": "missing; expected {expected}",
+    "extra": "not expected, but is {actual}",
+    "no item": "has no item like {expected}",
+    "no part": "{expected} is not in {actual}",
+}
+
+
+def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -> Problem:
+    """Say what differs, and where."""
+    kind, path, expected, actual = difference
+    hint = _hint(expected, actual) if kind == "unequal" else ""
+    expected, actual = (_masked(each, path, secrets) for each in (_spelt(expected), actual))
+    if kind == "unequal" and isinstance(expected, str) and isinstance(actual, str):
+        same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, expected, actual)))
+        if same > _LONGEST_SHOWN // 2:  # Show where two long texts begin to differ.
+            expected, actual = (f"…{text[same - 20 :]}" for text in (expected, actual))
+    message = _FORMS[kind].format(expected=_shown(expected), actual=_shown(actual))
+    return Problem(format_path(path, root), message + hint)
+
+
+def _hint(expected: Any, actual: Any) -> str:
+    for kind in ("uuid", "datetime"):
+        if KINDS[kind](expected) and KINDS[kind](actual):
+            return f"; if it differs from run to run, write !is {kind}"
+    return ""
+
+
+def _spelt(expected: Any) -> Any:
+    """Turn each matcher into an object with the one key `!TAG`, which can be masked."""
+    if isinstance(expected, Matcher):
+        return {f"\0!{expected.tag}": _spelt(expected.operand)}
+    if isinstance(expected, dict):
+        return {key: _spelt(value) for key, value in expected.items()}
+    return [*map(_spelt, expected)] if isinstance(expected, list) else expected
+
+
+def _masked(value: Any, path: Path, secrets: Secrets) -> Any:
+    if isinstance(value, dict) and "\0!is" in value:
+        return value
+    for name in [step for step in path if isinstance(step, str)] or [""]:
+        value = secrets.masked(value, name)
+    return value
+
+
+def _shown(value: Any) -> str:
+    text = _written(value)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_written, value[:_LONGEST_SHOWN]))}]"
+    if not isinstance(value, dict):
+        return json_text.dumps_as_written(value)
+    for key, operand in value.items():
+        if key.startswith("\0!"):
+            return f"{key[1:]} {operand if key == chr(0) + '!is' else _written(operand)}"
+    return "{" + ", ".join(f"{json_text.dumps(k)}: {_written(v)}" for k, v in value.items()) + "}"

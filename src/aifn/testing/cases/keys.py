@@ -1,0 +1,94 @@
+"""The keys of a case file. The reader and the published JSON Schema are both made from these."""
+
+from typing import Any
+
+from aifn.functions.json.walk import JsonSchema
+
+VERSION = 1
+
+_TEXT: JsonSchema = {"type": ["string", "number"]}
+_TEXTS: JsonSchema = {"type": ["string", "number", "array"], "items": _TEXT}
+_TABLE: JsonSchema = {"type": "object"}
+_REASON: JsonSchema = {"type": ["string", "boolean"]}
+_STEPS: JsonSchema = {"type": "array", "items": {"$ref": "#/$defs/step"}, "minItems": 1}
+
+
+def _key(description: str, schema: JsonSchema | None = None) -> JsonSchema:
+    return {"description": description, **(schema or {})}
+
+
+EXPECTATIONS = {
+    "returns": _key("The result is this value."),
+    "contains": _key("The result has these keys, these items, or this text."),
+    "refused": _key("The arguments are refused at this path, or at each of these.", _TEXTS),
+    "raises": _key("The tool raises `Type`, or `Type: a part of the message`.", _TEXT),
+}
+INHERITED = {
+    "tool": _key("The target to call, such as `shop.quote`.", _TEXT),
+    "ignore": _key("Paths of values that vary, such as `lines[].created`.", _TEXTS),
+    "tolerance": _key("The difference allowed between numbers.", {"type": "number", "minimum": 0}),
+    "timeout": _key("Seconds for each call.", {"type": "number"}),
+    "approve": _key("Run a tool that requires approval.", {"type": ["boolean", "string"]}),
+}
+OF_CALL = {
+    "args": _key("The arguments.", {"type": ["object", "null"]}),
+    "capture": _key("Variables to keep, each with its path in the result or a `!regex`.", _TABLE),
+    **EXPECTATIONS,
+}
+OF_STEP = {"name": _key("A name for reports.", _TEXT), **INHERITED, **OF_CALL}
+SETTINGS = {
+    "profile": _key("A profile of the project's settings.", _TEXT),
+    "arg-marshaller": _key("What repairs the arguments.", _TEXT),
+    "result-marshaller": _key("What writes the result.", _TEXT),
+    "binder": _key("Binders that fill parameters.", _TEXTS),
+    "plugin": _key("Further plugins to load.", _TEXTS),
+    "disable": _key("Plugins to leave out.", _TEXTS),
+    "message": _key("The turns of a made-up conversation."),
+    "bind": _key("Trusted values for parameters.", _TABLE),
+    "provide": _key("Fakes, each as `MODULE:ATTR` or `!fixture NAME`.", _TABLE),
+    "context": _key("The call's context.", _TABLE),
+    "option": _key("The options of a made-up conversation.", _TABLE),
+    "limit": _key("Limits on size and depth.", _TABLE),
+    "config": _key("Plugins' own flags, by the plugin's name.", _TABLE),
+}
+OF_PLUGINS = {
+    "now": _key("Fixes the clock. It needs aifn-replay.", _TEXT),
+    "http": _key("The file of recorded HTTP requests to replay. It needs aifn-replay.", _TEXT),
+}
+OF_CASE = {
+    **OF_STEP,
+    **SETTINGS,
+    **OF_PLUGINS,
+    "steps": _key("Calls that share their state.", _STEPS),
+    "teardown": _key("Steps that run last, also after a failure.", _STEPS),
+    "each": _key("Variables for each run of the case.", {"type": "array", "items": _TABLE}),
+    "env": _key("Environment variables for the case.", _TABLE),
+    "files": _key("A folder whose contents are copied into `tmp`.", _TEXT),
+    "skip": _key("Why the case is not run.", _REASON),
+    "xfail": _key("Why the case is expected to fail.", _REASON),
+    "marks": _key("pytest marks.", {"type": ["string", "array"]}),
+    "fixtures": _key("pytest fixtures to request.", _TEXTS),
+}
+
+
+def json_schema() -> JsonSchema:
+    """Describe the format, for an editor to complete and check."""
+
+    def closed(keys: dict[str, JsonSchema]) -> dict[str, Any]:
+        # A merge key brings in an anchor, and a dash may be written as an underscore.
+        others = {f"^{k.replace('-', '_')}$": v for k, v in keys.items() if "-" in k}
+        return _TABLE | {
+            "properties": keys,
+            "patternProperties": others | {"^<<$": {}},
+            "additionalProperties": False,
+        }
+
+    cases = {"type": ["array", "null"], "items": {"$ref": "#/$defs/case"}}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "aifn case file",
+        **closed({"version": {"const": VERSION}, "cases": cases}),
+        "patternProperties": {"^x-": {}},
+        "required": ["version"],
+        "$defs": {"case": closed(OF_CASE), "step": closed(OF_STEP)},
+    }

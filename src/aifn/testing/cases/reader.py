@@ -1,0 +1,263 @@
+"""Reading a case file, and finding its mistakes before anything runs."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from aifn.console.failures import Failure
+from aifn.console.reading import read_document
+from aifn.console.stopping import checked_timeout
+from aifn.functions.json.shape import Shape
+from aifn.functions.secrets import Secrets
+from aifn.functions.wording import join, suggest_or_list
+from aifn.testing.cases import keys
+from aifn.testing.cases.captures import Capture
+from aifn.testing.cases.keys import VERSION
+from aifn.testing.cases.matchers import NUMBER
+from aifn.testing.cases.matching import Comparison, Pattern, read_pattern
+from aifn.testing.cases.model import (
+    LISTS,
+    NAMES,
+    TABLES,
+    Case,
+    Step,
+    messages_of,
+    text_of,
+    texts_of,
+)
+from aifn.testing.cases.tags import Scope, tagged_in
+from aifn.testing.cases.values import ANYTHING, Values, typed_text
+from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
+from aifn.testing.discovery import shown
+
+_TAKE_FIXTURES = ("provide", "bind", "context")
+_BOOLEAN = Shape.of({"type": "boolean"})
+_LONGEST_LABEL = 40
+
+
+class CaseFile:
+    """A file's text and its cases. A file that does not exist yet is an empty one."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path, self.data = path, data
+        self.text, self._mark, self._encoding = decode(data)
+        self.root = parse(self.text)
+        cases = (_case(path, self.text, node) for node in _case_nodes(self.root))
+        self.cases = [run for case in cases for run in _runs(case)]
+
+    def encoded(self, text: str) -> bytes:
+        """Give other text in this file's encoding."""
+        return (self._mark + text).encode(self._encoding)
+
+
+def read_case_file(
+    path: Path, earlier: CaseFile | None = None, *, must_exist: bool = False
+) -> CaseFile:
+    """Read a file, or raise the `Failure` that names its mistake. Reuse an `earlier` reading."""
+    try:
+        data = read_document(path) if must_exist or path.exists() else b""
+        return earlier if earlier and earlier.data == data else CaseFile(path, data)
+    except OSError as error:
+        raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
+    except MistakeError as error:
+        raise Failure("configuration", f"{shown(path)}:{error.line}: {error.message}") from None
+
+
+def _case_nodes(root: Node | None) -> list[Node]:
+    if root is None or root.is_empty:
+        return []
+    if root.members is None or "version" not in root.members:
+        raise MistakeError(
+            root.line, f"a case file begins with `version: {VERSION}`, then `cases:`"
+        )
+    version = root.members["version"]
+    if version.text != str(VERSION):
+        fault = f"version {version.text} is unknown; this aifn reads version {VERSION}"
+        raise MistakeError(version.line, fault)
+    anchors = [key for key in root.members if key.startswith("x-")]
+    cases = _members(root, "a case file", ("version", "cases", *anchors)).get("cases")
+    return [] if cases is None or cases.is_empty else _items(cases, "cases")
+
+
+def _members(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
+    if node.members is None or node.marker:
+        raise MistakeError(node.line, f"{label} must be a mapping of keys to values")
+    members: dict[str, Node] = {}
+    for written, value in node.members.items():
+        key = written if written in known else written.replace("_", "-")
+        if key not in known or key in members:
+            fault = f"{written!r} is no key of {label}{suggest_or_list(written, list(known))}"
+            raise MistakeError(node.keys.get(written, value).line, fault)
+        members[key] = value
+    return members
+
+
+def _items(node: Node, label: str) -> list[Node]:
+    if node.items is None or node.marker:
+        raise MistakeError(node.line, f"{label} must be a list")
+    return node.items
+
+
+def _case(file: Path, text: str, node: Node) -> Case:
+    members = _members(node, "a case", keys.OF_CASE)
+    for key, value in members.items():
+        if key == "message":
+            messages_of(value)
+        elif key in (*NAMES, *LISTS, "fixtures"):
+            (text_of if key in NAMES else texts_of)(value, key)
+        elif key in (*TABLES, "env") and (value.members is None or value.marker):
+            raise MistakeError(value.line, f"{key} must be a mapping of names to values")
+    for key in members.keys() & keys.OF_CALL.keys() if "steps" in members else ():
+        raise MistakeError(members[key].line, f"in a case with steps, {key} belongs to a step")
+    steps = _steps(members, "steps") or [_step(node, members)]
+    return Case(
+        file,
+        text,
+        node,
+        name=text_of(members["name"], "name") if "name" in members else steps[-1].tool,
+        members=members,
+        steps=steps,
+        teardown=_steps(members, "teardown"),
+        skip=_reason(members, "skip"),
+        xfail=_reason(members, "xfail"),
+        files=_folder(members["files"], file) if "files" in members else None,
+    )
+
+
+def _steps(case: dict[str, Node], key: str) -> list[Step]:
+    if key not in case:
+        return []
+    if not (listed := _items(case[key], key)):
+        raise MistakeError(case[key].line, f"{key} is empty")
+    inherited = {key: case[key] for key in keys.INHERITED if key in case}
+    return [_step(node, inherited | _members(node, "a step", keys.OF_STEP)) for node in listed]
+
+
+def _step(node: Node, members: dict[str, Node]) -> Step:
+    if "tool" not in members:
+        raise MistakeError(node.line, "this names no tool")
+    expects = [key for key in keys.EXPECTATIONS if key in members]
+    if len(expects) > 1:
+        raise MistakeError(members[expects[1]].line, f"expect only one of {join(expects, 'and')}")
+    args = members.get("args")
+    if args and args.members is None and not args.is_empty and args.marker != "var":
+        raise MistakeError(args.line, "args must be a mapping of names to values")
+    if "capture" in members and {"refused", "raises"} & {*expects}:
+        raise MistakeError(members["capture"].line, f"with {expects[0]}, there is no result")
+    return Step(
+        node,
+        tool=text_of(members["tool"], "tool"),
+        args=args,
+        expects=expects[0] if expects else None,
+        expected=members[expects[0]] if expects else None,
+        comparison=Comparison(
+            _patterns(members["ignore"]) if "ignore" in members else [],
+            _tolerance(members["tolerance"]) if "tolerance" in members else None,
+            is_subset="returns" not in members,
+        ),
+        timeout=_timeout(members["timeout"]) if "timeout" in members else None,
+        approve=_approval(members["approve"]) if "approve" in members else False,
+        captures=_captures(members["capture"]) if "capture" in members else {},
+    )
+
+
+def _runs(case: Case) -> Iterator[Case]:
+    """Yield a case once for each item of its `each`, with its tags checked."""
+    if (each := case.members.get("each")) is None:
+        yield _checked(case)
+        return
+    if not _items(each, "each"):
+        raise MistakeError(each.line, "each is empty, so the case would never run")
+    taken = Counter[str]()
+    for number, item in enumerate(each.items or (), 1):
+        if not item.members or "tmp" in item.members:
+            raise MistakeError(item.line, "an item of each maps names, other than tmp, to values")
+        label = _label(item.members) or str(number)
+        taken[label] += 1
+        label += f"-{number}" * (taken[label] > 1)
+        yield _checked(replace(case, name=f"{case.name}[{label}]", variables=item.members))
+
+
+def _label(variables: dict[str, Node]) -> str:
+    texts = ((name, node.text) for name, node in variables.items() if node.text and not node.marker)
+    label = "-".join(text for name, text in texts if not Secrets().is_secret(text, name))
+    return label if len(label) <= _LONGEST_LABEL and label.isprintable() else ""
+
+
+def _checked(case: Case) -> Case:
+    case.marks  # noqa: B018 - Reading them checks them.
+    if not case.node.has_markers:
+        return case
+    scope = Scope(case.variables, known := {"tmp"})
+    for key in case.members.keys() & {*keys.SETTINGS, *keys.OF_PLUGINS, "env"}:
+        node = case.members[key]
+        for value in (node.members or {}).values() if key in _TAKE_FIXTURES else [node]:
+            if not (key in _TAKE_FIXTURES and value.marker == "fixture" and value.text):
+                scope.check(value)
+    for step in case.all_steps:
+        if step.args:
+            scope.check(step.args)
+        if step.expected:
+            scope.check(step.expected, matches=step.expects not in ("refused", "raises"))
+        known.update(step.captures)
+    for tagged in tagged_in(case.node):
+        if tagged.marker == "schema" and len([*tagged_in(tagged)]) == 1:
+            Values(Secrets()).of(tagged, ANYTHING)
+    return case
+
+
+def _captures(node: Node) -> dict[str, Capture]:
+    if not node.members or "tmp" in node.members:
+        raise MistakeError(node.line, "capture maps names, other than tmp, to paths in the result")
+    try:
+        return {name: _capture(value) for name, value in node.members.items()}
+    except ValueError as error:
+        raise MistakeError(node.line, str(error)) from None
+
+
+def _capture(node: Node) -> Capture:
+    is_regex = node.marker == "regex"
+    text = text_of(replace(node, marker=None) if is_regex else node, "a capture")
+    return Capture.read(text, is_regex=is_regex)
+
+
+def _reason(members: dict[str, Node], key: str) -> str:
+    text = text_of(members[key], key) if key in members else "false"
+    value = typed_text(text[:20], _BOOLEAN)
+    return "" if value is False else "no reason was given" if value is True else text
+
+
+def _folder(node: Node, file: Path) -> Path:
+    if not (folder := file.parent / text_of(node, "files")).is_dir():
+        raise MistakeError(node.line, f"files names {shown(folder)}, which is no folder")
+    return folder
+
+
+def _patterns(node: Node) -> list[Pattern]:
+    try:
+        return [each for text in texts_of(node, "ignore") for each in read_pattern(text)]
+    except ValueError as error:
+        raise MistakeError(node.line, str(error)) from None
+
+
+def _tolerance(node: Node) -> float:
+    text = text_of(node, "tolerance")
+    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
+        raise MistakeError(node.line, "tolerance takes a number, such as 0.001")
+    return float(text)
+
+
+def _timeout(node: Node) -> float | None:
+    try:
+        return checked_timeout(text_of(node, "timeout"), "timeout")
+    except Failure as failure:
+        raise MistakeError(node.line, failure.message) from None
+
+
+def _approval(node: Node) -> bool:
+    value = typed_text(text_of(node, "approve")[:20], _BOOLEAN)
+    if not isinstance(value, bool):
+        raise MistakeError(node.line, "approve takes true or false")
+    return value

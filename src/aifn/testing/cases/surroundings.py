@@ -1,0 +1,81 @@
+"""What is put in place around one case: its folder, its environment, and what plugins add."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from aifn.console.failures import Failure
+from aifn.functions.base import AIFunction
+from aifn.functions.secrets import Secrets
+from aifn.functions.wording import join
+from aifn.host.plugins import Plugins, call_hook
+
+
+class CaseContext:
+    """What the hook `aifn_case_context` is told about a case that is about to run."""
+
+    def __init__(
+        self,
+        file: Path,
+        functions: Mapping[str, AIFunction],
+        keys: dict[str, str],
+        secrets: Secrets,
+        records: bool,
+    ) -> None:
+        self.file = file
+        self.functions = functions
+        """The tools that it calls, by their targets."""
+        self.keys = keys
+        """The text of its `now` and `http`. A plugin removes each key that it honours."""
+        self.records = records
+        """Whether `--record` was given."""
+        self._secrets = secrets
+
+    def masked(self, value: Any, name: str = "") -> Any:
+        """Copy text, or any JSON value, with its secrets masked. Its `name` may make it one."""
+        return self._secrets.masked(value, name)
+
+
+def enter_plugins(stack: contextlib.ExitStack, plugins: Plugins, case: CaseContext) -> None:
+    """Enter each plugin's context manager, and refuse a key that none has honoured."""
+    for plugin, hook in plugins.implementers("aifn_case_context"):
+        if manager := call_hook(hook, case=case, config=plugin.config):
+            stack.enter_context(manager)
+    if case.keys:
+        raise Failure(
+            "configuration",
+            f"for {join([*case.keys], 'and')}, a case needs the plugin aifn-replay; "
+            f"run `pip install aifn-replay`{plugins.note_on_failures()}",
+        )
+
+
+@contextlib.contextmanager
+def own_folder(files: Path | None) -> Iterator[str]:
+    """Make a case's `tmp`, with a copy of a folder's contents."""
+    with tempfile.TemporaryDirectory(prefix="aifn-", ignore_cleanup_errors=True) as folder:
+        if files:
+            shutil.copytree(files, folder, dirs_exist_ok=True)
+        yield os.path.realpath(folder)
+
+
+@contextlib.contextmanager
+def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for the length of a block. `None` removes one."""
+    before = {name: os.environ.get(name) for name in variables}
+    try:
+        _set(variables)
+        yield
+    finally:
+        _set(before)
+
+
+def _set(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
