@@ -127,7 +127,8 @@ class Project:
         self.env["PYTHONPATH"] = str(site)
 
     def environment(self, **extra):
-        return {**os.environ, "NO_COLOR": "", "TERM": "xterm", **self.env, **extra}
+        own = {"NO_COLOR": "", "TERM": "xterm", "XDG_CACHE_HOME": str(self.root.parent / "cache")}
+        return {**os.environ, **own, **self.env, **extra}
 
     def cases(self, text, name="my.aifn.yaml"):
         return self.write(name, "version: 1\ncases:\n" + textwrap.dedent(text))

@@ -34,6 +34,7 @@ def adopt(
 
 FUNCTION = aifn.create(adopt)
 RESULT = {"id": 1, "owner": {"name": "Ann"}}
+RESULTS = Results([Outcome(FUNCTION, {}, RESULT)])
 
 
 class Known:
@@ -47,7 +48,7 @@ class Known:
         return []
 
     def look_up(self, reference):
-        return Results([Outcome(FUNCTION, {}, RESULT)]).look_up(reference)
+        return RESULTS.look_up(reference)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,6 @@ def test_any_text_is_completed_and_either_read_or_refused(text):
     assert all(s.replaces <= len(text) for s in suggest(f"adopt {text}", Known()))
     assert next(entries(f"adopt {text}".split("\n"))).startswith("adopt")
     try:
-        assert isinstance(read_call(text.replace("@", "@no"), FUNCTION, RESULT), dict)
+        assert isinstance(read_call(text.replace("@", "@no"), FUNCTION, RESULTS), dict)
     except aifn.ArgumentError as error:
         assert error.problems  # noqa: PT017

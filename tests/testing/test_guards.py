@@ -184,8 +184,8 @@ def test_what_a_provided_factory_makes_lasts_for_a_case_or_a_session(project):
     project.write("tools.py", STORE)
     steps = "steps: [{tool: tools.add, args: {name: a}}, {tool: tools.names, returns: [a]}]"
     project.cases(f"- {{{steps}}}\n" * 2)
-    run = project.run("test", "--provide", "Store=tools:store")
-    assert (run.code, run.err.count("closed")) == (0, 2)
+    run = project.run("test", "-s", "--provide", "Store=tools:store")
+    assert (run.code, run.out.count("closed")) == (0, 2)
     run = project.run("repl", "tools", "--provide", "Store=tools:store", stdin="add name=a\nnames")
     assert (run.out.splitlines()[-1], run.err) == ('{"ok":true,"result":["a"]}', "closed\n")
 

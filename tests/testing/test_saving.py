@@ -43,7 +43,7 @@ def tools(project):
 
 
 def saved(project):
-    return yaml.safe_load((project.root / FILE).read_bytes())["cases"]
+    return yaml.safe_load((project.root / FILE).read_bytes().replace(b"!is ", b"is "))["cases"]
 
 
 def test_each_kind_of_outcome_is_saved_and_replays(tools):

@@ -164,7 +164,8 @@ def test_each_case_has_its_own_folder_and_environment(desk):
     desk.write("pyproject.toml", '[tool.aifn.env]\nLEVEL = "project"')
     desk.write("conftest.py", 'import os\nassert os.environ["LEVEL"] == "project"')
     desk.cases("""
-        - {tool: t.touch, env: {DESK_HOME: !var tmp}, files: seed, args: {name: a}, returns: [a, old]}
+        - {tool: t.touch, env: {DESK_HOME: !var tmp}, files: seed, args: {name: a},
+           returns: [a, old]}
         - {tool: t.touch, env: {DESK_HOME: !var tmp}, args: {name: b}, returns: [b]}
         - {tool: t.variable, env: {LEVEL: 007}, args: {name: LEVEL}, returns: "007"}
         - {tool: t.variable, args: {name: LEVEL}, returns: project}

@@ -1,5 +1,6 @@
 """Loading plugins and calling their hooks, so that one that is broken breaks nothing else."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -234,11 +235,16 @@ class Plugins:
 
 def call_hook(hook: Callable[..., Any], **available: Any) -> Any:
     """Call a hook with those of the arguments that it asks for."""
+    wanted = _parameters_of(getattr(hook, "__func__", hook))
+    return hook(**{name: value for name, value in available.items() if name in wanted})
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters_of(hook: Callable[..., Any]) -> frozenset[str]:
     is_async = inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook)
     if is_async or (inspect.isgeneratorfunction(hook) and hook.__name__ != "aifn_tools"):
         raise HostError(f"{hook.__name__} must be a plain function, without async or yield")
-    wanted = inspect.signature(hook).parameters
-    return hook(**{name: value for name, value in available.items() if name in wanted})
+    return frozenset(inspect.signature(hook).parameters)
 
 
 def _named_callables(answer: object) -> Mapping[str, Any]:

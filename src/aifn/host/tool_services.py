@@ -25,6 +25,8 @@ class ToolServices:
 
     def forget(self) -> None:
         """Have the hooks register their services again when they are next needed."""
+        if not (self._own or self._plugins.implementers("aifn_services")):
+            return
         self._own.clear()
         self._by_home.clear()
         vars(self).pop("_of_plugins", None)

@@ -12,14 +12,16 @@ from aifn.console.failures import Failure
 from aifn.console.preview import converted_arguments
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.function import CallableFunction
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import JsonValidator
 from aifn.functions.results.projector import any_to_json
+from aifn.functions.signature.parameter import without_none
+from aifn.functions.signature.reading import split_metadata
 from aifn.functions.wording import Path
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 
-_NOTES = {"title", "description", "default", "minLength", "maxLength", "$schema", "$defs"}
 _NOT_TEXT = (
     r"[-+]?\d[\d.]*+(?:[eE][-+]?\d++|/\d++)?"  # A decimal, a fraction or an IP address.
     r"|\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.Z+-]++)?|\d\d:\d\d[\d:.Z+-]*+|-?P(?=.*\d)[\d.YMWDTHS]++"
@@ -70,12 +72,16 @@ class Outcome:
             return Shape.of({"type": "string"})
         return self.function.result_shape
 
+    @property
+    def is_declared_text(self) -> bool:
+        """Whether a string result is text for certain, though it may look like a decimal."""
+        leaf = self.function.find(CallableFunction)
+        declared = split_metadata(leaf.result_type.declared)[0] if leaf else None
+        return self.function.writes_text or without_none(declared) is str
+
 
 def reads_as_text(value: str, shape: Shape) -> bool:
-    """Return whether a string is free text, to judge by its schema or else by how it looks."""
-    kinds = (each for each in shape.alternatives if each.get("type") != "null")
-    if shape.alternatives and all(each.keys() - _NOTES == {"type"} for each in kinds):
-        return True
+    """Return whether a string is free text, to judge by its schema and by how it looks."""
     is_choice = value in shape.choices
     return not (is_choice or shape.is_binary or re.fullmatch(_NOT_TEXT, value))
 

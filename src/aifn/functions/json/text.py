@@ -67,6 +67,9 @@ def read_float(text: str) -> float:
     return number if repr(number) == text else WrittenFloat(text)
 
 
+_DECODER = json.JSONDecoder(parse_float=read_float)
+
+
 def decode(data: bytes) -> str:
     """Decode a file that is UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
@@ -83,6 +86,8 @@ def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
     """Read one JSON value. NaN and Infinity pass, so that validation can refuse them by path."""
     hook = _refusing_duplicates(text) if refuse_duplicates else None
     try:
+        if hook is None:
+            return _DECODER.decode(text)
         return json.loads(text, parse_float=read_float, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         raise ArgumentError(explain_syntax(error)) from None

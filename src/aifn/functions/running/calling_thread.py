@@ -3,15 +3,18 @@
 import asyncio
 import collections
 import contextlib
+import queue
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import cached_property
+from time import sleep
 from typing import Self, TypeVar
 
 from aifn.functions.running.completion import capture, settle
 from aifn.functions.running.workers import Deliver, Job, pinned_to
 
 _T = TypeVar("_T")
+_PATIENCE_SECONDS = 0.002
 
 
 def loop_is_running() -> bool:
@@ -50,6 +53,8 @@ class CallingThread:
     def __exit__(self, *exception: object) -> None:
         if "loop" not in vars(self):
             return
+        if loans := vars(self).pop("_loans", None):
+            loans.put(None)
         with contextlib.closing(self.loop):
             leftovers = asyncio.all_tasks(self.loop)
             for task in leftovers:
@@ -79,31 +84,25 @@ class CallingThread:
         while self._jobs or not task.done():
             if self._jobs:
                 job, deliver = self._jobs.popleft()
-                with self._loop_lent():
+                self._loans.put(loan := _Loan(self.loop))
+                try:
                     outcome = capture(job)
+                finally:
+                    loan.recall()
                 deliver(outcome)
             else:
                 self.loop.run_forever()
 
-    @contextlib.contextmanager
-    def _loop_lent(self) -> Iterator[None]:
-        returned = threading.Event()
+    @cached_property
+    def _loans(self) -> "queue.SimpleQueue[_Loan | None]":
+        loans: queue.SimpleQueue[_Loan | None] = queue.SimpleQueue()
 
-        def keep_running() -> None:
-            while not returned.is_set():
-                self.loop.run_forever()
+        def take_up() -> None:
+            for loan in iter(loans.get, None):
+                loan.take_up()
 
-        def give_back() -> None:
-            returned.set()
-            self.loop.stop()
-
-        helper = threading.Thread(target=keep_running, name="aifn-loop", daemon=True)
-        helper.start()
-        try:
-            yield
-        finally:
-            self.loop.call_soon_threadsafe(give_back)
-            helper.join()
+        threading.Thread(target=take_up, name="aifn-loop", daemon=True).start()
+        return loans
 
     def submit(self, job: Job, deliver: Deliver) -> None:
         self._jobs.append((job, deliver))
@@ -117,6 +116,34 @@ class CallingThread:
 
     def release(self) -> None:
         self.abandoned = False
+
+
+class _Loan:
+    """An event loop on offer to the helper thread for one job. Most jobs end before it is taken."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._is_over = False
+        self._in_use = threading.Lock()
+
+    def take_up(self) -> None:
+        if not self._is_over:
+            sleep(_PATIENCE_SECONDS)
+        with self._in_use:
+            while not self._is_over:
+                self._loop.run_forever()
+
+    def recall(self) -> None:
+        if self._in_use.acquire(blocking=False):
+            self._is_over = True
+        else:
+            self._loop.call_soon_threadsafe(self._end)
+            self._in_use.acquire()
+        self._in_use.release()
+
+    def _end(self) -> None:
+        self._is_over = True
+        self._loop.stop()
 
 
 async def _wind_down(cancelled: "set[asyncio.Task[object]]") -> None:

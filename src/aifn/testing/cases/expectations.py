@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from aifn.console.failures import Failure
@@ -48,6 +49,8 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
 def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -> Any:
     read = values.part_of if rules.is_subset else values.of
     expected = read(node, outcome.result_shape)
+    if isinstance(expected, Has) and isinstance(outcome.value, str):
+        expected = replace(expected, is_text=outcome.is_declared_text)
     if (
         rules.is_subset
         and isinstance(expected, Has)

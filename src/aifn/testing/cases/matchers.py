@@ -63,6 +63,8 @@ class Has(Matcher):
     parts: list[str] | None
     """The operand as parts of a text."""
     shape: Shape
+    is_text: bool = False
+    """A string here is declared to be text."""
 
 
 def regex(pattern: str) -> Test:

@@ -96,7 +96,11 @@ class Comparison:
             yield Difference("unequal", path, matcher, actual)
 
     def _within(self, has: Has, actual: Any, path: Path) -> Iterator[Difference]:
-        if isinstance(actual, str) and has.parts and reads_as_text(actual, has.shape):
+        if (
+            isinstance(actual, str)
+            and has.parts
+            and (has.is_text or reads_as_text(actual, has.shape))
+        ):
             yield from (
                 Difference("no part", path, p, actual) for p in has.parts if p not in actual
             )

@@ -1,5 +1,6 @@
 """One run of `aifn test`: finding the files, running their cases, and summing up."""
 
+import gc
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -93,6 +94,7 @@ class Suite:
     def _run_here(self) -> int:
         runner = CaseRunner(self._console, self._cases, self._selected, self._options)
         printed = Printed()
+        gc.freeze()  # The cases last to the end, and each collection would search them again.
         for case in self._selected:
             self.on_start(Verdict(case.file, case.line, case.name))
             with printed.capturing():

@@ -5,10 +5,9 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 from aifn.console.failures import Failure
 from aifn.console.output import write_whole
@@ -43,8 +42,10 @@ def rewrite(path: Path, plan: Callable[[CaseFile], list[Edit]], earlier: CaseFil
         raise Failure("output", f"{shown(path)} was left as it is: {error.message}") from None
 
 
-def _lock_for(path: Path) -> filelock.BaseFileLock:
+def _lock_for(path: Path) -> AbstractContextManager[object]:
     """The file itself is replaced, and a lock file beside it would be litter."""
+    import filelock  # It takes as long to import as thirty cases take to run.
+
     name = hashlib.sha256(os.fsencode(f"{Path.home()} {path.resolve()}")).hexdigest()[:16]
     return filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock"))
 
