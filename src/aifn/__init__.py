@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from aifn.functions.binding.sources import FromContext, FromServices
     from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.cancellation import CancellationToken
+    from aifn.functions.client import ToolClient, ask_client, called_by, elicit, log, sample
     from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
     from aifn.functions.declaration import AIFunctionDeclaration
     from aifn.functions.errors import (
@@ -53,6 +54,12 @@ _HOMES = {
     "ArgumentError": "functions.errors",
     "BindingError": "functions.errors",
     "CancellationToken": "functions.cancellation",
+    "ToolClient": "functions.client",
+    "ask_client": "functions.client",
+    "called_by": "functions.client",
+    "elicit": "functions.client",
+    "log": "functions.client",
+    "sample": "functions.client",
     "CaseContext": "testing.cases.surroundings",
     "CaseRecorder": "testing.cases.recording",
     "Console": "console.console",
@@ -117,12 +124,18 @@ __all__ = [
     "Services",
     "Shape",
     "TextContent",
+    "ToolClient",
     "ToolError",
     "UriContent",
+    "ask_client",
+    "called_by",
     "create",
+    "elicit",
     "hookimpl",
+    "log",
     "repair_arguments",
     "report_progress",
+    "sample",
     "text_for_model",
     "to_json_value",
     "tool",

@@ -116,7 +116,7 @@ def test_the_sdks_client(tools, transport, mode, revision):
             ("leave", {}, "The tool failed."),
             ("orphan", {}, "The tool failed."),
             ("latin", {}, "caf\\udce9"),
-            ("liar", {}, "breaks its schema: seven"),
+            ("liar", {}, "breaks its schema."),
         ]:
             result = await call(name, arguments)
             assert (result.is_error, result.content[0].text.endswith(text)) == (True, True)

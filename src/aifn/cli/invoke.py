@@ -1,6 +1,8 @@
 """`aifn invoke`."""
 
+import copy
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +16,12 @@ from aifn.console.failures import Failure
 from aifn.console.preview import preview
 from aifn.console.request import Request
 from aifn.console.stopping import checked_timeout
+from aifn.functions.errors import AifnError
+from aifn.functions.exchange import Exchange
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.wording import join
 from aifn.host.hosted import HostedFunction
+from aifn.testing.outcomes import Outcome
 
 
 def invoke(
@@ -52,6 +57,12 @@ def invoke(
     reply: Annotated[
         bool, typer.Option("--reply", help="With --call, print the provider's result message.")
     ] = False,
+    raw: Annotated[
+        bool,
+        typer.Option(
+            "--raw", help="Send an MCP tool the arguments unchecked; print its whole result."
+        ),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what the tool would be given; call nothing.")
     ] = False,
@@ -76,6 +87,7 @@ def invoke(
             > 1,
             "--save keeps a call that is made, and --name names it": (save and dry_run)
             or (name and not save),
+            "--raw prints the server's own result": raw and (output or reply or dry_run),
             "--output would replace the file that --save writes": save and save == output,
             "--reply answers a --call, on standard output": reply
             and (not call or output or dry_run),
@@ -91,13 +103,18 @@ def invoke(
         if output:
             files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
-        make_call = functools.partial(_call, console, function, arguments, timeout, yes)
+        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=not (raw or save)))
+        make_call = functools.partial(_call, console, outcome, timeout, yes)
         if save:
             from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
 
-            result = Saver(console, save).keep(make_call, function, arguments, name, timeout)
-        else:
-            result = make_call()
+            make_call = functools.partial(
+                Saver(console, save).keep, make_call, outcome, name, timeout
+            )
+        if raw:
+            _show_raw(console, make_call, outcome)
+            return
+        result = make_call()
     if output:
         _write(console, result, function, output)
     elif reply:
@@ -111,12 +128,30 @@ def _refuse_clashes(rules: dict[str, object]) -> None:
         raise Failure("usage", message)
 
 
-def _call(
-    console: Console, function: HostedFunction, arguments: Any, timeout: float | None, yes: bool
-) -> Any:
-    console.approve(function, arguments, yes)
-    with console.calling(function, timeout):
-        return console.run(console.invoke(function, arguments, closing=console.host))
+def _call(console: Console, outcome: Outcome, timeout: float | None, yes: bool) -> Any:
+    function, arguments = outcome.function, copy.deepcopy(outcome.arguments)
+    with console.attending(outcome.exchange) as client:
+        outcome.answers = client.given
+        console.approve(function, arguments, yes)
+        with console.calling(function, timeout):
+            return console.run(console.invoke(function, arguments, closing=console.host))
+
+
+def _show_raw(console: Console, make_call: Callable[[], Any], outcome: Outcome) -> None:
+    """Print the reply, also if it says `isError`, which then decides the exit code."""
+    from aifn.remote.mcp_functions import McpFunction
+
+    if not outcome.function.find(McpFunction):
+        raise Failure(
+            "usage", f"--raw is for an MCP server's tool, and {outcome.function.target} is none"
+        )
+    try:
+        make_call()
+    except AifnError:
+        if outcome.exchange.reply is not None and not console.as_json:
+            console.show(outcome.exchange.reply)
+        raise
+    console.show(outcome.exchange.reply)
 
 
 def _write(console: Console, result: Any, function: HostedFunction, path: Path) -> None:

@@ -60,6 +60,7 @@ _FLAGS = {
     "arg-marshaller": ("NAME", "Repair the arguments this way."),
     "result-marshaller": ("NAME", "Write the result this way."),
     "plugin": ("MODULE|FILE", "Load a plugin that is not installed."),
+    "mcp-config": ("FILE", "Use the servers of an MCP client's configuration file."),
     "disable": ("NAME", "Leave out a plugin or a distribution."),
     "limit": ("NAME=N", "Set max_bytes, max_depth or max_items."),
     "profile": ("NAME", "Use this profile of pyproject.toml."),

@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
-from aifn.console.failures import EXIT_CODES, Failure, combined, failure_of
+from aifn.console.answering import TerminalClient
+from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure_of
 from aifn.console.output import summarised
 from aifn.console.preview import converted_arguments
 from aifn.console.process import exit_at_once
@@ -22,10 +23,13 @@ from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.console.tool_thread import ToolThread
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
+from aifn.functions.client import called_by
 from aifn.functions.content import is_content
 from aifn.functions.errors import Problem
+from aifn.functions.exchange import Exchange
 from aifn.functions.json import text as json_text
 from aifn.functions.json.validate import JsonValidator
+from aifn.functions.progress import watching_progress
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
@@ -165,12 +169,34 @@ class Console:
         self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
     ) -> Iterator[None]:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
+        if function.is_remote:
+            _start_server(function)
         self._spinner = Spinner(self.terminal.err, _label(function))
         if timeout is not None and not self.tool_thread.is_serving:
             self._deadline = time.monotonic() + timeout
         turning = self._spinner.turning() if spins else contextlib.nullcontext()
         with self._stopper.calling(timeout, self.tool_thread.worker.loop), turning:
             yield
+
+    @contextlib.contextmanager
+    def attending(self, exchange: Exchange) -> Iterator[TerminalClient]:
+        """Show a call's progress and logs, ask the person its questions, and warn of breaches."""
+
+        def tell(text: str) -> None:
+            self.stop_spinner()
+            self.note(text)
+
+        def progress(done: float, total: float | None, message: str | None) -> None:
+            if self._spinner:
+                self._spinner.status = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
+
+        client = TerminalClient(self.terminal, tell)
+        try:
+            with exchange, called_by(client), watching_progress(progress):
+                yield client
+        finally:
+            for text in [breach([each]).message for each in exchange.breaches] + exchange.notes:
+                self.terminal.tell(self.secrets.conceal(text), "warning")
 
     async def invoke(
         self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
@@ -318,6 +344,13 @@ class Console:
         failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)
         return failure
+
+
+def _start_server(function: AIFunction) -> None:
+    from aifn.remote.mcp_functions import McpFunction  # Few calls need it.
+
+    if remote := function.find(McpFunction):
+        remote.server.start()
 
 
 def _label(function: AIFunction) -> str:

@@ -16,6 +16,7 @@ from aifn.functions.errors import (
     ResultError,
     ToolError,
 )
+from aifn.functions.exchange import BreachError, ProtocolError
 from aifn.functions.model_errors import raised_by_tool, what_the_tool_raised
 from aifn.host.errors import ConfigurationError, LoadError, TargetError, is_message, summarize
 
@@ -107,9 +108,18 @@ def failure_of(error: BaseException) -> Failure:
         return _blaming(error.__cause__, "result", message, [Problem(error.path, error.message)])
     if isinstance(error, ToolError):
         return Failure("tool", f"ToolError: {error}", culprit=error)
+    if isinstance(error, ProtocolError):
+        return Failure("tool", f"ProtocolError: {error}", culprit=error)
+    if isinstance(error, BreachError):
+        return breach([str(error)])
     if isinstance(error, AifnError) and not raised_by_tool(error):
         return _of_aifn_error(error)
     return _of_exception(what_the_tool_raised(error))
+
+
+def breach(faults: list[str]) -> Failure:
+    """Make the failure of a call in which a server did what the protocol forbids."""
+    return Failure("result", f"the server broke the protocol: {'; '.join(faults)}")
 
 
 def _of_aifn_error(error: AifnError) -> Failure:

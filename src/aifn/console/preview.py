@@ -32,8 +32,12 @@ def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> d
 def _check_if_remote(function: AIFunction, arguments: Mapping[str, Any]) -> None:
     from aifn.remote import CheckedFunction, schema_problems  # Few calls need it.
 
-    is_checked = function.find(CheckedFunction)  # type: ignore[type-abstract]
-    if is_checked and (problems := schema_problems(dict(arguments), function.json_schema)):
+    remote = function.find(CheckedFunction)  # type: ignore[type-abstract]
+    if (
+        remote
+        and remote.is_checked
+        and (problems := schema_problems(dict(arguments), function.json_schema))
+    ):
         raise ArgumentError(problems)
 
 

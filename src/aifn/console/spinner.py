@@ -19,6 +19,8 @@ class Spinner:
     """Turns on a terminal until the call ends or the tool prints, which may be a prompt."""
 
     def __init__(self, stream: TextIO, label: str) -> None:
+        self.status = ""
+        """How far the tool says that it has got."""
         self._stream = stream
         self._label = as_text(label)[-50:]
         self._stopped = threading.Event()
@@ -47,7 +49,10 @@ class Spinner:
                 if self._stopped.is_set():
                     return
                 seconds = time.monotonic() - start
-                redraw_line(self._stream, f"{frame} {self._label} {seconds:.1f} s\r")
+                status = as_text(" ".join(self.status.split()))[:30]
+                redraw_line(
+                    self._stream, f"{frame} {self._label} {seconds:.1f} s {status}".rstrip() + "\r"
+                )
                 self._is_drawn, pause = True, _FRAME_SECONDS
 
     def stop(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from aifn.dialects.rules import Fault, Rule
 from aifn.functions.base import Forwarding
-from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, AIFunctionDeclaration
 from aifn.functions.function import CallableFunction, result_fault
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
@@ -14,13 +14,12 @@ from aifn.functions.json.walk import ROOT, JsonSchema, walk
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wording import did_you_mean
 
-INVALID_KEYWORDS = "invalid_keywords"
-"""The additional property that lists what had to be left out of someone else's schema."""
-
 
 def _invalid_keywords(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
     for pointer in function.additional_properties.get(INVALID_KEYWORDS, ()):
         yield "", f"{pointer} is not valid JSON Schema, so aifn leaves it out"
+    for fault in function.additional_properties.get(MALFORMED, ()):
+        yield "", f"{fault}, so a client may refuse the server's whole listing"
 
 
 def _no_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:

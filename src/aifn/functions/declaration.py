@@ -12,6 +12,10 @@ from aifn.functions.json.walk import JsonSchema
 _T = TypeVar("_T")
 
 
+INVALID_KEYWORDS, MALFORMED = "invalid_keywords", "malformed"
+"""The additional properties that list what is wrong in someone else's schema, and definition."""
+
+
 class AIFunctionDeclaration:
     """A tool as a model sees it, with no way to call it."""
 

@@ -13,6 +13,7 @@ import pluggy
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from contextlib import AbstractContextManager
+    from pathlib import Path
 
     from aifn.chat import ChatClient
     from aifn.functions.base import AIFunction
@@ -39,13 +40,14 @@ def aifn_tools(config: Mapping[str, Any]) -> Iterable[object]:
 
 @hookspec
 def aifn_namespaces(
-    keep: SharedResources, config: Mapping[str, Any]
+    keep: SharedResources, config: Mapping[str, Any], home: Path, mcp_configs: list[Path]
 ) -> Mapping[str, Callable[[], object]]:
     """Return further namespaces, each with a function that gives what `aifn_tools` would.
 
     That function is called only when its namespace is used or listed. `keep(key, make)` gives one
     object for each key, however many hosts the command makes: a connection, say. Its `close()` is
-    called at the end, and its `reset()`, if it has one, whenever state is to be new.
+    called at the end, and its `reset()`, if it has one, whenever state is to be new. `home` is the
+    folder of the project's settings, and `mcp_configs` lists the files of the setting `mcp-config`.
     """
     raise NotImplementedError
 

@@ -76,7 +76,7 @@ class Host:
             self._configured(installed), warn or logging.getLogger("aifn").warning
         )
         self.worker.call(self.plugins.start)
-        self.targets = Targets(self.plugins, self._importer, self._resources)
+        self.targets = Targets(self.plugins, self._importer, self._resources, settings)
         self._lasting = LastingObjects(settings.context)
         shared = None if self._is_serving else self._lasting
         self._overrides = Overrides(settings.overrides, self._importer, shared)
@@ -99,6 +99,8 @@ class Host:
         check_plugin_tables(settings, [plugin.name for plugin in plugins])
         for plugin in plugins:
             plugin.config = settings.plugin_tables.get(plugin.name, {})
+        if settings.mcp_configs:
+            _needed_for_mcp_configs(plugins).is_named = True  # So that a bad file is an error.
         for name in settings.disabled:
             _disable(name, plugins)
         return [Plugin("aifn", PLUGINS_GROUP, "built in", lambda: builtin), *plugins]
@@ -305,6 +307,12 @@ def _raise_what_stopped(built: list[Built]) -> None:
     for each in built:
         if isinstance(each.outcome, HostError | BindingError):
             raise each.outcome
+
+
+def _needed_for_mcp_configs(plugins: list[Plugin]) -> Plugin:
+    for plugin in (each for each in plugins if each.name == "mcp"):
+        return plugin
+    raise ConfigurationError("mcp-config needs the plugin aifn-mcp; run `pip install aifn-mcp`")
 
 
 def _disable(name: str, plugins: list[Plugin]) -> None:

@@ -14,7 +14,7 @@ from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
 from aifn.host.project import as_table, has_fakes, project_files, read_settings
 
-LISTS = ("binder", "plugin", "disable", "message")
+LISTS = ("binder", "plugin", "disable", "message", "mcp-config")
 TABLES = ("bind", "provide", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
@@ -69,6 +69,7 @@ class Settings:
     arg_marshaller: str | None = None
     result_marshaller: str | None = None
     plugins: list[Any] = field(default_factory=list)
+    mcp_configs: list[Path] = field(default_factory=list)
     disabled: list[str] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
     profile: str | None = None
@@ -129,6 +130,7 @@ class Settings:
         # Binders and plugins add up: a flag must not switch off what keeps a parameter hidden.
         self.binders = list(dict.fromkeys([*layer.strings("binder"), *self.binders]))
         self.plugins += [new for new in layer.references("plugin") if new not in self.plugins]
+        self.mcp_configs += layer.files("mcp-config")
         self.disabled += layer.strings("disable")
         self.arg_marshaller = layer.name("arg-marshaller") or self.arg_marshaller
         self.result_marshaller = layer.name("result-marshaller") or self.result_marshaller
@@ -192,6 +194,9 @@ class _Layer:
 
     def references(self, key: str) -> list[Any]:
         return [self._anchored(v) for v in (self.strings(key) if self._table else self._list(key))]
+
+    def files(self, key: str) -> list[Path]:
+        return [self._folder / Path(name).expanduser() for name in self.strings(key)]
 
     def _anchored(self, reference: Any) -> Any:
         """Make a file that the configuration names the same file from any folder."""

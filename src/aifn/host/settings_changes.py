@@ -26,6 +26,7 @@ def _foundations(settings: Settings) -> list[object]:
     return [
         provided,
         settings.env,
+        settings.mcp_configs,
         settings.profile,
         settings.plugins,
         settings.disabled,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -21,6 +22,7 @@ from aifn.host.importing import (
 )
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
 from aifn.host.resources import SharedResources
+from aifn.host.settings import Settings
 
 
 class Found(NamedTuple):
@@ -36,7 +38,10 @@ class Found(NamedTuple):
 class Targets:
     """Resolves targets: namespaces, modules and files, and then whatever a plugin knows."""
 
-    def __init__(self, plugins: Plugins, importer: Importer, resources: SharedResources) -> None:
+    def __init__(
+        self, plugins: Plugins, importer: Importer, resources: SharedResources, settings: Settings
+    ) -> None:
+        self._settings = settings
         self._plugins = plugins
         self._importer = importer
         self._collector = Collector(plugins, resources)
@@ -57,13 +62,21 @@ class Targets:
             Plugin(
                 name, TOOLS_GROUP, by.origin, _holder_of(load), by.distribution, kind="namespace"
             )
-            for by, name, load in self._plugins.offers("aifn_namespaces", keep=self._resources)
+            for by, name, load in self._plugins.offers(
+                "aifn_namespaces",
+                keep=self._resources,
+                home=self._settings.home,
+                mcp_configs=self._settings.mcp_configs,
+            )
         ]
         self._plugins.all += offered
         return offered
 
     def tools_of(self, namespace: Plugin) -> list[Tool]:
         """Load a namespace and list its tools."""
+        return [t for t in self._targets_of(namespace) if getattr(t.subject, "is_listed", True)]
+
+    def _targets_of(self, namespace: Plugin) -> list[Tool]:
         if namespace not in self._namespace_tools:
             holder = self._plugins.load(namespace)
             is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
@@ -87,6 +100,8 @@ class Targets:
         return found
 
     def _find_built_in(self, target: str) -> Found:
+        if server := self._server_of(target):
+            return self._in_namespace(server, target.removeprefix("@"))
         if target.startswith("@"):
             package, _, name = target[1:].rpartition("/")
             if namespace := self._namespace_for(name, package):
@@ -98,6 +113,15 @@ class Targets:
         if namespace := self._namespace_for(target):
             return self._namespace_or_module(namespace, target)
         return self._dotted(target)
+
+    def _server_of(self, target: str) -> Plugin | None:
+        """A server's tool may have any name, even one with a slash that looks like a file's."""
+        head = split_reference(target)[0]
+        if "." not in target or (is_file_reference(head) and os.path.lexists(head)):
+            return None
+        name = target.removeprefix("@")
+        namespace = self._namespace_for(name) if {*"/\\:"} & {*name} else None
+        return namespace if namespace and namespace.kind == "namespace" else None
 
     def _namespace_for(self, target: str, package: str = "") -> Plugin | None:
         matches = [
@@ -122,7 +146,7 @@ class Targets:
         if target == namespace.name:
             return Found(tools, is_single=False)
         name = target.removeprefix(f"{namespace.name}.")
-        if tool := pick(tools, name, namespace.name):
+        if tool := pick(self._targets_of(namespace), name, namespace.name):
             return Found([tool], is_single=True)
         hint = suggest_or_list(name, [tool.name for tool in tools])
         raise TargetError(f"{namespace.name} has no tool {name!r}{hint}")

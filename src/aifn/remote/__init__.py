@@ -1,6 +1,19 @@
 """Tools that run elsewhere, of which aifn knows only the schemas."""
 
-from aifn.remote.checking import CheckedFunction, schema_problems
+from aifn.functions.exchange import BreachError, ProtocolError
+from aifn.functions.json.text import encode as write_json
+from aifn.functions.json.text import parse as read_json
+from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
 from aifn.remote.mcp import McpSession, McpTools
 
-__all__ = ["CheckedFunction", "McpSession", "McpTools", "schema_problems"]
+__all__ = [
+    "BreachError",
+    "CheckedFunction",
+    "McpSession",
+    "McpTools",
+    "ProtocolError",
+    "read_json",
+    "schema_check",
+    "schema_problems",
+    "write_json",
+]

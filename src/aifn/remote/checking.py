@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -21,6 +21,14 @@ from aifn.functions.wording import Path, format_path
 class CheckedFunction(AIFunction):
     """A function whose arguments are checked against its `json_schema`, and then sent as JSON."""
 
+    keeps_digits = False
+    """`send` can write a number that no float holds, as `aifn.remote.write_json` does."""
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the arguments of a call that is made now are checked."""
+        return True
+
     @abc.abstractmethod
     async def send(self, arguments: dict[str, Any]) -> Any:
         """Make the call, with arguments that fit. The token cancels this."""
@@ -31,33 +39,40 @@ class CheckedFunction(AIFunction):
         *,
         cancellation: CancellationToken | None = None,
     ) -> Any:
-        values = _sendable(dict(arguments or {}), shape_of(self), ())
-        if problems := schema_problems(values, self.json_schema):
+        shape = shape_of(self) if (is_checked := self.is_checked) else Shape.of({})
+        values = self._sendable(dict(arguments or {}), shape, ())
+        if is_checked and (problems := schema_problems(values, self.json_schema)):
             raise ArgumentError(problems)
         sending = self.send(values)
         return await (sending if cancellation is None else cancellation.run(sending))
 
+    def _sendable(self, value: Any, shape: Shape, path: Path) -> Any:
+        """Make plain JSON."""
+        if isinstance(value, dict):
+            shape = shape.narrowed_to(value)
+            parts = ((str(key), item) for key, item in value.items())
+            return {k: self._sendable(v, shape.child(k), (*path, k)) for k, v in parts}
+        if isinstance(value, list | tuple):
+            return [self._sendable(v, shape.child(i), (*path, i)) for i, v in enumerate(value)]
+        if type(value) is WrittenFloat and self.keeps_digits and not self.is_checked:
+            return value
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ArgumentError([Problem(format_path(path), "expected a finite number")])
+        if type(value) is not WrittenFloat:
+            return any_to_json(value)
+        if Decimal(repr(value)) != Decimal(float.__repr__(value)):
+            return _with_every_digit(value, shape, path, self.keeps_digits)
+        return value if self.keeps_digits else float(value)
 
-def _sendable(value: Any, shape: Shape, path: Path) -> Any:
-    """Make plain JSON."""
-    if isinstance(value, dict):
-        shape = shape.narrowed_to(value)
-        return {str(k): _sendable(v, shape.child(str(k)), (*path, k)) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [_sendable(item, shape.child(i), (*path, i)) for i, item in enumerate(value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ArgumentError([Problem(format_path(path), "expected a finite number")])
-    if type(value) is WrittenFloat and Decimal(repr(value)) != Decimal(float.__repr__(value)):
-        return _with_every_digit(value, shape, path)
-    return any_to_json(value)
 
-
-def _with_every_digit(value: WrittenFloat, shape: Shape, path: Path) -> int | str:
+def _with_every_digit(value: WrittenFloat, shape: Shape, path: Path, can_be_sent: bool) -> Any:
     """Send a number that no float holds as an integer, or as text where a decimal may be that."""
     if {"string", "number"} <= shape.kinds and "object" not in shape.kinds:
         return repr(value)
     if (exact := Decimal(repr(value))) == exact.to_integral_value():
         return int(exact)
+    if can_be_sent:
+        return value
     message = f"has more digits than can be sent to this tool; the nearest is {float(value)!r}"
     raise ArgumentError([Problem(format_path(path), message)])
 
@@ -65,3 +80,8 @@ def _with_every_digit(value: WrittenFloat, shape: Shape, path: Path) -> int | st
 def schema_problems(value: Any, schema: JsonSchema) -> list[Problem]:
     """List where a value breaks a schema. A reference that leads outside it allows anything."""
     return JsonValidator(schema).problems(value)
+
+
+def schema_check(schema: JsonSchema) -> Callable[[Any], bool]:
+    """Make a quick test of whether a value has no such problems."""
+    return JsonValidator(schema).is_valid

@@ -126,7 +126,8 @@ class Session:
         console, function, arguments = self.console, outcome.function, outcome.arguments
         console.approve(function, arguments, self.approves_all)
         own = copy.deepcopy(arguments)  # A tool may change a list that it is given.
-        with console.calling(function, self.timeout):
+        with console.attending(outcome.exchange) as client, console.calling(function, self.timeout):
+            outcome.answers = client.given
             start = time.perf_counter()
             result = console.run(console.invoke(function, own))
             seconds = time.perf_counter() - start

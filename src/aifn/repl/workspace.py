@@ -60,6 +60,8 @@ class Workspace:
             self.load(target)
         if tool := self.known_as(name):
             return tool
+        if "/" in name:  # Such as `notes.resources/read`, which is not among the listed tools.
+            return self.load(name)[0]
         if rivals := self._by_name.get(name):
             raise TargetError(f"{name} could mean {join([tool.target for tool in rivals])}")
         hint = did_you_mean(name, self.names()) or "; :list shows the tools, and :help the commands"

@@ -2,16 +2,20 @@
 
 import copy
 import re
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from aifn.console.answering import Answer, ScriptedClient
 from aifn.console.console import Console
-from aifn.console.failures import Failure
+from aifn.console.failures import Failure, breach
 from aifn.console.preview import converted_arguments
+from aifn.functions.client import called_by
 from aifn.functions.content import is_content
 from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.exchange import Exchange
 from aifn.functions.function import CallableFunction
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import JsonValidator
@@ -47,6 +51,9 @@ class Outcome:
     failure: Failure | None = None
     breaks_schema: bool = False
     """There is a result, and `failure` says how it breaks the tool's own return schema."""
+    exchange: Exchange = field(default_factory=Exchange)
+    answers: list[Any] = field(default_factory=list)
+    """What a person said to the tool's questions."""
     sources: dict[Path, Source] = field(default_factory=dict)
     """By their paths, the arguments that were written as references, such as the REPL's `_.id`."""
 
@@ -54,6 +61,11 @@ class Outcome:
     def is_refused(self) -> bool:
         """Whether the arguments kept the call from reaching the tool."""
         return self.failure is not None and self.failure.kind == "arguments"
+
+    @property
+    def is_served(self) -> bool:
+        """Whether the tool is an MCP server's, which is then the judge of its arguments."""
+        return is_served(self.function)
 
     @property
     def has_hung(self) -> bool:
@@ -80,6 +92,15 @@ class Outcome:
         return self.function.writes_text or without_none(declared) is str
 
 
+def is_served(function: HostedFunction) -> bool:
+    """Return whether a function is an MCP server's, in this process or another."""
+    if function.find(CallableFunction):
+        return False
+    from aifn.remote.mcp_functions import McpFunction
+
+    return function.find(McpFunction) is not None
+
+
 def reads_as_text(value: str, shape: Shape) -> bool:
     """Return whether a string is free text, to judge by its schema and by how it looks."""
     is_choice = value in shape.choices
@@ -99,25 +120,36 @@ class Caller:
         arguments: dict[str, Any],
         timeout: float | None,
         closing: Host | None,
+        answers: list[Answer] | None = None,
     ) -> Outcome:
         """Make a call, and close a host with it. Being stopped is raised, not returned."""
-        console = self._console
+        console, client = self._console, ScriptedClient(answers)
+        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=False))
         function.supplied(None)  # New services are registered here, where no event loop runs.
-        with console.calling(function, timeout, spins=False):
+        with console.calling(function, timeout, spins=False), outcome.exchange, called_by(client):
             try:
                 result = console.run(console.invoke(function, copy.deepcopy(arguments), closing))
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt):
                     raise
-                return Outcome(function, arguments, failure=console.failure_of(error))
-        outcome = Outcome(function, arguments, any_to_json(result, function.limits))
-        if not is_content(result) and (problems := self._schema_problems(outcome)):
-            message = "the result breaks the tool's own return schema"
-            outcome.failure, outcome.breaks_schema = Failure("result", message, problems), True
+                outcome.failure = console.failure_of(error)
+        for note in outcome.exchange.notes:
+            print(f"note: {note}", file=sys.stderr)
+        if not outcome.failure:
+            outcome.value = any_to_json(result, function.limits)
+            if not is_content(result) and (problems := self._schema_problems(outcome)):
+                message = "the result breaks the tool's own return schema"
+                outcome.failure, outcome.breaks_schema = Failure("result", message, problems), True
+        if outcome.exchange.breaches:
+            outcome.failure = breach(outcome.exchange.breaches)
+        elif (faults := client.faults()) and not outcome.is_refused:
+            outcome.failure = Failure("check", "; ".join(faults))
         return outcome
 
     def refusal_of(self, function: HostedFunction, arguments: dict[str, Any]) -> Outcome | None:
         """Give the outcome of a call whose arguments would be refused, without making it."""
+        if is_served(function):
+            return None
         self._console.secrets.note(arguments)
         try:
             converted_arguments(function, arguments)

@@ -44,11 +44,20 @@ class ProjectPaths:
             else reference
         )
 
+    def from_root(self, file: Path | str) -> str:
+        """Write the path of a file that was named in the starting folder as it is from the root."""
+        path = self.start / Path(file).expanduser()
+        if not path.is_relative_to(self.root) and path.is_relative_to(Path.home()):
+            return (Path("~") / path.relative_to(Path.home())).as_posix()
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
     def portable_flags(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Do the same for the files that flags name."""
         changed = dict(flags)
         if "plugin" in flags:
             changed["plugin"] = [self.portable(each) for each in flags["plugin"]]
+        if "mcp_config" in flags:
+            changed["mcp_config"] = [self.from_root(each) for each in flags["mcp_config"]]
         if "provide" in flags:
             changed["provide"] = {k: self.portable(v) for k, v in flags["provide"].items()}
         return changed

@@ -7,8 +7,7 @@ from typing import Any
 
 import mcp
 
-import aifn
-from aifn.remote import McpTools
+from aifn.remote import BreachError, McpTools, ProtocolError
 
 
 def adapt(server: Any, keep: Any) -> Any:
@@ -35,8 +34,10 @@ class _Session:
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             return _as_json(await self._session.call_tool(name, arguments))
-        except (mcp.MCPError, RuntimeError) as error:
-            raise aifn.ToolError(f"the server refused the call: {error}") from None
+        except mcp.MCPError as error:
+            raise ProtocolError(error.code, str(error)) from None
+        except RuntimeError as error:  # Its client has held the result to the output schema.
+            raise BreachError(str(error)) from None
 
 
 def _as_json(result: Any) -> dict[str, Any]:

@@ -1,66 +1,135 @@
-"""Where a server is, from `--mcp` or `[tool.aifn.mcp.NAME]`."""
+"""Where a server is, from `--mcp`, `[tool.aifn.mcp.NAME]` or a client's configuration."""
 
 import itertools
-import json
 import os
 import re
 import shlex
-import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import aifn
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_REVISION = "2026-07-28"
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_TYPES: dict[str, type] = {
-    "command": str, "args": list, "env": dict, "cwd": str, "url": str, "headers": dict, "type": str,
-}  # fmt: skip
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("command", "cwd", "url", "type"), (str,)),
+    **dict.fromkeys(("args", "include", "exclude"), (list,)),
+    **dict.fromkeys(("env", "headers", "oauth"), (dict,)),
+    "revision": (object,),  # Without quotes, it is a date in TOML.
+    "start-timeout": (int, float),
+}
+_NAMES = {str: "text", list: "a list", dict: "a table", int: "a number"}
+_KINDS = {"stdio": None, "sse": "sse", "http": "http", "streamablehttp": "http"}
+_OAUTH_KEYS = ("grant", "client-id", "client-secret", "scope", "port")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Address:
+    """What holds for a server however it is reached."""
+
+    revision: str | None
+    start_seconds: float
+    include: list[str] | None
+    exclude: list[str]
+
+    def offers(self, tool: str) -> bool:
+        """Return whether a tool is to be listed."""
+        return tool not in self.exclude and (self.include is None or tool in self.include)
 
 
 @dataclass(frozen=True)
-class Command:
+class Command(Address):
     """A server to start, which speaks over its standard streams."""
 
     words: list[str]
     folder: Path
-    env: dict[str, str] = field(repr=False)
+    env: dict[str, str | None] = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Url:
+class Url(Address):
     """A server that is running."""
 
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    oauth: dict[str, str] = field(repr=False)
+    kind: str | None = None
+    """`http` or `sse`. With neither, both are tried."""
 
 
-def read_address(name: str, given: Any) -> Command | Url:
-    """Read a command line, a URL or a table."""
-    table = _as_table(name, given) if isinstance(given, str) else given
-    label = f"[tool.aifn.mcp.{name}]"
+def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:
+    """Read a command line or a URL that was typed `here`, or a table of the settings in `home`."""
+    table, folder = (_as_table(name, given), here) if isinstance(given, str) else (given, home)
+    return from_table(
+        table, f"[tool.aifn.mcp.{name}]", folder, lambda text: _VARIABLE.sub(_value, text)
+    )
+
+
+def from_table(table: Any, label: str, folder: Path, fill: Callable[[str], str]) -> Address:
+    """Read aifn's own keys. `fill` puts the values of variables into a text."""
+    _check(table, label)
+
+    def text(value: object) -> str:
+        return fill(str(value).lower() if isinstance(value, bool) else str(value))
+
+    shared: dict[str, Any] = {
+        "revision": _revision(table.get("revision") or os.environ.get("AIFN_MCP_REVISION"), label),
+        "start_seconds": table.get("start-timeout", 60),
+        "include": table.get("include"),
+        "exclude": table.get("exclude", []),
+    }
+    if "url" in table:
+        # A secret that was pasted into a variable often ends with a line break.
+        headers, oauth = (
+            {k: text(v).strip() for k, v in table.get(key, {}).items()}
+            for key in ("headers", "oauth")
+        )
+        return Url(text(table["url"]).strip(), headers, oauth, _KINDS[_kind(table)], **shared)
+    words = [*map(text, [table["command"], *table.get("args", ())])]
+    env = {key: None if v is None else text(v) for key, v in table.get("env", {}).items()}
+    return Command(words, folder / Path(text(table.get("cwd", ""))).expanduser(), env, **shared)
+
+
+def _check(table: Any, label: str) -> None:
     if not isinstance(table, dict) or ("command" in table) == ("url" in table):
         raise aifn.AifnError(f"{label} needs either command or url")
     for key, value in table.items():
         if key not in _TYPES:
             raise aifn.AifnError(f"{label} has no setting {key!r}; it takes {', '.join(_TYPES)}")
         if not isinstance(value, _TYPES[key]):
-            raise aifn.AifnError(f"{key} in {label} must be a {_TYPES[key].__name__}")
-    if "url" in table:
-        # A secret that was pasted into a variable often ends with a line break.
-        headers = {k: v.strip() for k, v in _all_filled(table.get("headers", {})).items()}
-        return Url(_filled(table["url"]).strip(), headers)
-    words = [*map(_filled, [table["command"], *table.get("args", ())])]
-    folder = Path.cwd() if isinstance(given, str) else _project_root() / table.get("cwd", "")
-    return Command(words, folder, _all_filled(table.get("env", {})))
+            raise aifn.AifnError(f"{key} in {label} must be {_NAMES[_TYPES[key][0]]}")
+    if _kind(table) not in _KINDS:
+        raise aifn.AifnError(f"type in {label} must be stdio, http or sse")
+    for key in table.get("oauth", {}).keys() - _OAUTH_KEYS:
+        raise aifn.AifnError(f"oauth in {label} has no {key!r}; it takes {', '.join(_OAUTH_KEYS)}")
+
+
+def _kind(table: dict[str, Any]) -> str:
+    return re.sub(r"[-_]", "", table.get("type", "stdio")).lower()
+
+
+def _revision(given: object, label: str) -> str | None:
+    known = (*HANDSHAKE_REVISIONS, STATELESS_REVISION)
+    if given and str(given) not in known:
+        raise aifn.AifnError(f"the revision for {label} must be one of {', '.join(known)}")
+    return str(given) if given else None
 
 
 def _as_table(name: str, text: str) -> dict[str, Any]:
     if re.match("https?://", text, re.IGNORECASE):
         return {"url": text}
+    # The backslashes of a Windows path are no escapes.
+    windows_path = r"(?<![^\s\"=])(?:[A-Za-z]:|\.{1,2})\\[^\s\"']*"
+    text = re.sub(
+        r"\\" if os.name == "nt" else windows_path, lambda m: m[0].replace("\\", "\0"), text
+    )
     try:
-        words = shlex.split(text)
+        words = [word.replace("\0", "\\") for word in shlex.split(text)]
         settings = list(itertools.takewhile(_ASSIGNMENT.match, words))
         command, *args = words[len(settings) :]
     except ValueError:
@@ -70,28 +139,12 @@ def _as_table(name: str, text: str) -> dict[str, Any]:
     return {"command": command, "args": args, "env": dict(s.split("=", 1) for s in settings)}
 
 
-def _project_root() -> Path:
-    """Give the folder of the `pyproject.toml` that the server is configured in."""
-    here = Path.cwd()
-    files = (folder / "pyproject.toml" for folder in (here, *here.parents))
-    return next((f.parent for f in files if f.is_file() and _has_settings(f)), here)
+def _value(match: re.Match[str]) -> str:
+    return variable(match[1], match[2])
 
 
-def _has_settings(file: Path) -> bool:
-    data = file.read_bytes()
-    return "aifn" in tomllib.loads(data.decode(json.detect_encoding(data))).get("tool", {})
-
-
-def _all_filled(table: dict[str, Any]) -> dict[str, str]:
-    return {key: _filled(value) for key, value in table.items()}
-
-
-def _filled(value: object) -> str:
-    """Put the value of each `${VARIABLE}` in, so that no secret need stand in the file."""
-
-    def look_up(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise aifn.AifnError(f"the environment variable {match[1]} is not set")
-        return os.environ[match[1]]
-
-    return _VARIABLE.sub(look_up, str(value).lower() if isinstance(value, bool) else str(value))
+def variable(name: str, default: str | None = None) -> str:
+    """Return an environment variable. As in a shell, a default stands for an empty one too."""
+    if default is None and name not in os.environ:
+        raise aifn.AifnError(f"the environment variable {name} is not set")
+    return os.environ.get(name) or default or ""

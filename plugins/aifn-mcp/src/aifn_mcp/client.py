@@ -1,129 +1,70 @@
-"""Connections to servers, through the SDK's client."""
+"""Connecting to a server, and saying what went wrong with that without giving away a key."""
 
 import contextlib
-import logging
 import os
-import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
-import mcp
-from mcp import types
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
-
-import aifn
 from aifn.remote import McpTools
-from aifn_mcp.addresses import Command, Url
-from aifn_mcp.child_cleanup import ending_with_aifn
+from aifn_mcp.addresses import Address, Command, Url
+from aifn_mcp.session import Session
 
-_LAST_BYTES = 1500
 _SHORTEST_KEY = 8
 
 
-def connection_to(address: Command | Url) -> McpTools:
-    """Give a server's tools. It is started, or first asked, when they are listed."""
-    logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its failures are told once, here.
-    link = _Child(address) if isinstance(address, Command) else _Remote(address)
-    return McpTools(link.connect, link.explain, is_remote=True)
+def connection_to(read: Callable[[], Address]) -> McpTools:
+    """Give a server's tools. Its address is read anew for each start, with that case's `env`."""
+    link = _Link(read)
+    return McpTools(link.connect, link.explain, surroundings=_environment)
 
 
-class _Session:
-    def __init__(self, client: mcp.Client) -> None:
-        self._client = client
-
-    async def list_tools(self, cursor: str | None) -> dict[str, Any]:
-        return _as_json(await self._client.list_tools(cursor=cursor))
-
-    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return _as_json(await self._client.call_tool(name, arguments))
-        except mcp.MCPError as error:
-            if error.code == types.CONNECTION_CLOSED:
-                raise
-            raise aifn.ToolError(f"the server refused the call: {error}") from None
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
 
 
-def _as_json(result: Any) -> dict[str, Any]:
-    dumped: dict[str, Any] = result.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    return dumped
-
-
-@contextlib.asynccontextmanager
-async def _session(transport: Any) -> AsyncIterator[_Session]:
-    # A result that breaks its schema is for aifn to point out, not to lose.
-    async with mcp.Client(transport, validate_tool_results=False, cache=None) as client:
-        yield _Session(client)
-
-
-class _Child:
-    def __init__(self, command: Command) -> None:
-        self._command = command
+class _Link:
+    def __init__(self, read: Callable[[], Address]) -> None:
+        self._read = read
+        self._address: Address | None = None
         self._last_words = ""
 
     @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[_Session]:
-        command = self._command
-        environment, program = os.environ | command.env, command.words[0]
-        where = command.folder / program if os.sep in program else program
-        if not shutil.which(where, path=environment.get("PATH")):
-            raise aifn.AifnError("the program was not found")
-        with (
-            tempfile.TemporaryFile("a+", errors="replace") as errors,
-            ending_with_aifn(command.words) as words,
-        ):
-            parameters = mcp.StdioServerParameters(
-                command=words[0],
-                args=words[1:],
-                env=environment,
-                cwd=command.folder,
-            )
-            try:
-                async with _session(stdio_client(parameters, errlog=errors)) as session:
-                    yield session
-            finally:
-                errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
-                self._last_words = errors.read().strip()
-
-    def explain(self, error: BaseException) -> str:
-        reason = "it did not answer" if isinstance(error, TimeoutError) else str(error)
-        words = _masked(self._last_words, self._command.env.values())
-        said = f"; its standard error ends with:\n{words}" if words else ""
-        return f"the server {self._command.words[0]} failed: {reason}{said}"
-
-
-class _Remote:
-    def __init__(self, address: Url) -> None:
+    async def connect(self) -> AsyncIterator[Session]:
+        self._address = None
+        session = Session(address := self._read())
         self._address = address
-        self._status: int | None = None
+        async with self._transport(address, session) as session.transport:
+            async with session.start_deadline:
+                await session.open()
+            yield session
 
-    @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[_Session]:
-        timeout, hooks = httpx2.Timeout(30, read=None), {"response": [self._note_status]}
-        async with httpx2.AsyncClient(
-            headers=self._address.headers, timeout=timeout, event_hooks=hooks
-        ) as http:
-            most = aifn.Limits().max_bytes
-            transport = streamable_http_client(
-                self._address.url, http_client=http, max_sse_event_size=most
-            )
-            async with _session(transport) as session:
-                yield session
+    def _transport(
+        self, address: Address, session: Session
+    ) -> contextlib.AbstractAsyncContextManager[Any]:
+        if isinstance(address, Command):
+            from aifn_mcp import stdio
 
-    async def _note_status(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            self._status = response.status_code if response.is_error else None
+            return stdio.started(address, session, lambda text: setattr(self, "_last_words", text))
+        from aifn_mcp import remote  # HTTP takes longer to import than a call takes.
+
+        assert isinstance(address, Url)
+        return remote.connected(address, session)
 
     def explain(self, error: BaseException) -> str:
-        """Name the host alone, since the rest of a URL may hold a key."""
-        host = urlsplit(self._address.url).netloc.rpartition("@")[2]
-        if self._status:
-            return f"the server at {host} answered {self._status}"
-        reason = str(error).replace(self._address.url, host) or type(error).__name__
-        return f"the server at {host} failed: {_masked(reason, self._address.headers.values())}"
+        address, reason = self._address, str(error) or type(error).__name__
+        if address and isinstance(error, TimeoutError):
+            reason = f"it did not start within {address.start_seconds:g} s (start-timeout)"
+        if isinstance(address, Command):
+            words = _masked(self._last_words, filter(None, address.env.values()))
+            said = f"; its standard error ends with:\n{words}" if words else ""
+            return f"the server {address.words[0]} failed: {reason}{said}"
+        if isinstance(address, Url):  # The host alone, since the rest of a URL may hold a key.
+            host = urlsplit(address.url).netloc.rpartition("@")[2]
+            reason = _masked(reason.replace(address.url, host), address.headers.values())
+            is_status = reason.startswith("it answered")
+            return f"the server at {host} {reason[3:] if is_status else f'failed: {reason}'}"
+        return reason
 
 
 def _masked(text: str, values: Iterable[str]) -> str:

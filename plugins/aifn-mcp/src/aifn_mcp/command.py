@@ -1,5 +1,7 @@
 """`aifn serve`."""
 
+import re
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -34,6 +36,11 @@ def serve(
     ] = False,
 ) -> None:
     """Serve tools over the Model Context Protocol."""
+    if tuple(map(int, re.findall(r"\d+", version := metadata.version("mcp"))[:2])) < (2, 4):
+        raise aifn.AifnError(
+            f"serving needs mcp 2.4 or later, and {version} is installed; "
+            "run `pip install -U mcp`. Testing a server needs no SDK"
+        )
     from aifn_mcp import server, transports  # `--help` should not pay for the SDK.
 
     transport = transports.Http(host, port, console) if http else transports.Stdio(console)

@@ -1,7 +1,8 @@
-"""The hooks. This module is imported at every start, and the SDK only when a server is used."""
+"""The hooks. This module is imported at every start, and the rest only when a server is used."""
 
 import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from aifn import hookimpl
@@ -13,16 +14,40 @@ def aifn_flag() -> tuple[str, str]:
 
 
 @hookimpl
-def aifn_namespaces(keep: Any, config: Mapping[str, Any]) -> Mapping[str, Callable[[], object]]:
-    return {name: functools.partial(_tools, name, given, keep) for name, given in config.items()}
-
-
-def _tools(name: str, given: object, keep: Any) -> object:
+def aifn_namespaces(
+    keep: Any, config: Mapping[str, Any], home: Path, mcp_configs: list[Path]
+) -> Mapping[str, Callable[[], object]]:
+    if not (config or mcp_configs):
+        return {}
     from aifn_mcp.addresses import read_address
+    from aifn_mcp.client_configs import servers_in
+
+    readers = {name: read for file in mcp_configs for name, read in servers_in(file).items()}
+    for name, given in config.items():
+        readers[name] = functools.partial(read_address, name, given, here=Path.cwd(), home=home)
+    return {name: functools.partial(_tools, name, read, keep) for name, read in readers.items()}
+
+
+def _tools(name: str, read: Callable[[], Any], keep: Any) -> object:
     from aifn_mcp.client import connection_to
 
-    address = read_address(name, given)
-    return keep(("mcp", name, repr(given)), lambda: connection_to(address)).functions()
+    server = keep(("mcp", repr(read)), lambda: connection_to(read))
+    keep(("mcp", name), _Latest).replace(server)
+    return [*server.functions(), *server.methods()]
+
+
+class _Latest:
+    """The server that last had a name. Where each case names its own `tmp`, they would pile up."""
+
+    server: Any = None
+
+    def replace(self, server: Any) -> None:
+        if self.server not in (None, server):
+            self.server.close()
+        self.server = server
+
+    def close(self) -> None:
+        pass
 
 
 @hookimpl

@@ -1,29 +1,29 @@
 """Functions behind the SDK's low-level server, which by itself checks nothing."""
 
 import asyncio
-import contextlib
 import dataclasses
-import json
-import math
-import time
+import secrets
+import warnings
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import mcp
+import pydantic_core
 from mcp import types
 from mcp.server.lowlevel import Server
 
 import aifn
 from aifn.dialects import ToolCall
-from aifn.remote import schema_problems
+from aifn.remote import schema_check
+from aifn_mcp.addresses import STATELESS_REVISION
+from aifn_mcp.calling_client import CallingClient, as_json
 
 TextOf = Callable[[Any], Awaitable[str | None]]
 """Gives a request as it was sent, since the SDK reads each number as a float."""
 
-_REPORTS_AT_FULL_RATE = 100
-_SECONDS_BETWEEN_LATER_REPORTS = 0.1
+_ANSWER_SECONDS = 3600
 
 
 def build(functions: list[aifn.AIFunction], console: aifn.Console, text_of: TextOf) -> Server[Any]:
@@ -35,7 +35,20 @@ def build(functions: list[aifn.AIFunction], console: aifn.Console, text_of: Text
             raise aifn.AifnError(f"{count} tools are called {name!r}; serve only one of them")
     tools = _Tools(functions, console, text_of)
     version = metadata.version("aifn-mcp")
-    return Server("aifn", version=version, on_list_tools=tools.list, on_call_tool=tools.call)
+    warnings.filterwarnings("ignore", message=".*(logging|sampling).* deprecated")
+    return Server(
+        "aifn",
+        version=version,
+        on_list_tools=tools.list,
+        on_call_tool=tools.call,
+        on_set_logging_level=tools.set_level,
+    )
+
+
+class _Suspended(NamedTuple):
+    task: "asyncio.Task[Any]"
+    client: CallingClient
+    answer: "asyncio.Future[dict[str, Any]]"
 
 
 class _Tools:
@@ -47,6 +60,17 @@ class _Tools:
         self._definitions = {function.name: self._dialect(function) for function in functions}
         self._console = console
         self._text_of = text_of
+        self._checks = {
+            name: schema_check(definition["outputSchema"])
+            for name, definition in self._definitions.items()
+            if "outputSchema" in definition
+        }
+        self._level = "debug"
+        self._suspended: dict[str, _Suspended] = {}
+
+    async def set_level(self, context: Any, params: Any) -> types.EmptyResult:
+        self._level = params.level
+        return types.EmptyResult()
 
     async def list(self, context: Any, params: Any) -> types.ListToolsResult:
         if params and params.cursor is not None:  # All are on the first page.
@@ -55,13 +79,55 @@ class _Tools:
             tools=[*map(types.Tool.model_validate, self._definitions.values())]
         )
 
-    async def call(self, context: Any, params: Any) -> types.CallToolResult:
-        text, function = await self._text_of(context), self._functions.get(params.name)
-        if function is None:
+    async def call(self, context: Any, params: Any) -> Any:
+        text = await self._text_of(context)
+        if params.name not in self._functions:
             raise mcp.MCPError(types.INVALID_PARAMS, f"there is no tool {params.name!r}")
-        call, wire = ToolCall(None, params.name, params.arguments), self._dialect.wire
+        if params.request_state is not None:
+            return await self._resume(context, params)
+        client = CallingClient(context, self._level)
+        running = self._run(ToolCall(None, params.name, params.arguments), text, client)
+        if context.session.protocol_version != STATELESS_REVISION:
+            return await running
+        client.questions = asyncio.Queue()
+        return await self._until_question(asyncio.create_task(running), client)
+
+    async def _until_question(self, task: "asyncio.Task[Any]", client: CallingClient) -> Any:
+        """In the stateless revision a question ends the request. The call waits for the next."""
+        assert client.questions is not None
+        asked = asyncio.ensure_future(client.questions.get())
         try:
-            async with _reporting(context):
+            await asyncio.wait([task, asked], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        finally:
+            asked.cancel()
+        if task.done():
+            return task.result()
+        (question, answer), state = asked.result(), secrets.token_urlsafe()
+        self._suspended[state] = _Suspended(task, client, answer)
+        asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._give_up, state)
+        result = {"inputRequests": {"question": question}, "requestState": state}
+        return types.InputRequiredResult.model_validate(result)
+
+    def _give_up(self, state: str) -> None:
+        if suspended := self._suspended.pop(state, None):
+            suspended.task.cancel()
+
+    async def _resume(self, context: Any, params: Any) -> Any:
+        given = (params.input_responses or {}).get("question")
+        if given is None or params.request_state not in self._suspended:
+            raise mcp.MCPError(types.INVALID_PARAMS, "this answers no open question")
+        task, client, answer = self._suspended.pop(params.request_state)
+        client.context = context
+        answer.set_result(as_json(given))
+        return await self._until_question(task, client)
+
+    async def _run(self, call: ToolCall, text: str | None, client: CallingClient) -> Any:
+        function, wire = self._functions[call.name], self._dialect.wire
+        try:
+            with aifn.watching_progress(client.progress), aifn.called_by(client):
                 result = await function.invoke(_exact_arguments(call, text, function.limits))
             answer = self._conforming(call, wire.reply(call, result, function))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -70,13 +136,13 @@ class _Tools:
             if not isinstance(error, aifn.ToolError | aifn.ArgumentError):
                 self._console.report(error)
             answer = wire.error_reply(call, self._console.conceal(aifn.text_for_model(error)))
+        await client.flush()
         return types.CallToolResult.model_validate(answer)
 
     def _conforming(self, call: ToolCall, answer: dict[str, Any]) -> Any:
         """A client must refuse a result that breaks the schema, so an error goes in its place."""
-        schema = self._definitions[call.name].get("outputSchema")
-        result = answer.get("structuredContent")
-        if schema is None or (_is_unicode(result) and not schema_problems(result, schema)):
+        fits, result = self._checks.get(call.name), answer.get("structuredContent")
+        if fits is None or (_is_unicode(result) and fits(result)):
             return answer
         self._console.warn(f"a result of {call.name} breaks its return schema")
         return self._dialect.wire.error_reply(
@@ -87,8 +153,8 @@ class _Tools:
 def _is_unicode(value: Any) -> bool:
     """Half a surrogate pair, as in an undecodable file name, would end the SDK's writer."""
     try:
-        json.dumps(value, ensure_ascii=False).encode()
-    except UnicodeEncodeError:
+        pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:
         return False
     return True
 
@@ -100,34 +166,3 @@ def _exact_arguments(call: ToolCall, text: str | None, limits: aifn.Limits) -> d
     wider = dataclasses.replace(limits, max_depth=limits.max_depth + 2)
     request = ToolCall(None, call.name, text).read_arguments(wider)
     return request["params"].get("arguments") or {}
-
-
-@contextlib.asynccontextmanager
-async def _reporting(context: Any) -> AsyncIterator[None]:
-    """Pass a call's progress on, rising and in order, and all of it before the result."""
-    loop = asyncio.get_running_loop()
-    reports: asyncio.Queue[tuple[Any, ...] | None] = asyncio.Queue()
-    last, count, sent_at = -math.inf, 0, 0.0
-
-    def hear(done: float, total: float | None, message: str | None) -> None:
-        nonlocal last, count, sent_at
-        is_due = (
-            count < _REPORTS_AT_FULL_RATE
-            or time.monotonic() - sent_at > _SECONDS_BETWEEN_LATER_REPORTS
-        )
-        if done > last and is_due:
-            last, count, sent_at = done, count + 1, time.monotonic()
-            loop.call_soon_threadsafe(reports.put_nowait, (done, total, message))
-
-    async def send() -> None:
-        while report := await reports.get():
-            await context.session.report_progress(*report)
-
-    sender = loop.create_task(send())
-    try:
-        with aifn.watching_progress(hear):
-            yield
-        loop.call_soon(reports.put_nowait, None)
-        await asyncio.wait([sender])
-    finally:
-        sender.cancel()

@@ -1,17 +1,18 @@
 """Standard streams, and HTTP."""
 
+import asyncio
 import contextlib
 import hmac
-import io
 import ipaddress
+import itertools
 import json
 import logging
 import os
 import socket
+import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, cast
 
-import anyio
 import uvicorn
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -31,17 +32,34 @@ class Stdio:
 
     async def serve(self, server: Server[Any]) -> None:
         """Serve until the input ends."""
-        lines, output = cast(Any, self._lines()), anyio.wrap_file(self._output)
+        lines, output = cast(Any, self._lines()), cast(Any, self)
         async with stdio_server(lines, output) as (reader, writer):
             await server.run(reader, writer, server.create_initialization_options())
 
     async def _lines(self) -> AsyncIterator[str]:
-        async for line in anyio.wrap_file(io.TextIOWrapper(self._input, "utf-8", "replace")):
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+        def read() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                for line in itertools.chain(self._input, [b""]):
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+
+        threading.Thread(target=read, name="aifn-input", daemon=True).start()
+        while data := await lines.get():
+            line = data.decode(errors="replace")
             with contextlib.suppress(ValueError, RecursionError):  # The SDK will answer that.
                 match json.loads(line):
                     case {"method": "tools/call", "id": int(key) | str(key)}:
                         self._texts[key] = line
             yield line
+
+    async def write(self, text: str) -> None:
+        """Write at once. A client that does not read holds up only itself."""
+        self._output.write(text)
+
+    async def flush(self) -> None:
+        """Send what has been written."""
+        self._output.flush()
 
     async def text_of(self, context: Any) -> str | None:
         """Give a request as it was sent."""

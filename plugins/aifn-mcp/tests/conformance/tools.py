@@ -57,3 +57,23 @@ json_schema_2020_12_tool = aifn.create(
     name="json_schema_2020_12_tool",
     schema_options=aifn.SchemaOptions(include_schema_keyword=True),
 )
+
+
+def test_tool_with_logging():
+    """Log three times."""
+    for text in ("Tool execution started", "Tool processing data", "Tool execution completed"):
+        aifn.log(text)
+        time.sleep(0.05)
+    return "Done."
+
+
+async def test_sampling(prompt: str):
+    """Ask the client's model."""
+    return f"LLM response: {await aifn.sample(prompt, max_tokens=100)}"
+
+
+async def test_elicitation(message: str):
+    """Ask the user."""
+    fields = {name: {"type": "string"} for name in ("username", "email")}
+    form = {"type": "object", "properties": fields, "required": [*fields]}
+    return f"User response: {await aifn.elicit(message, form)}"

@@ -168,33 +168,45 @@ def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
                 pending.append((item, depth + 1))
 
 
-def dumps_as_written(value: object, indent: str | None = None, _margin: str = "\n") -> str:
-    """Write arguments back as text, with each number spelt as it was read."""
-    if not (isinstance(value, dict | list) and value):
-        return repr(value) if type(value) is WrittenFloat else dumps(value)
-    inner = "" if indent is None else _margin + indent
+def dumps_as_written(value: object, indent: str | None = None) -> str:
+    """Write arguments back as text, with a space after each comma and colon."""
+    return _piecewise(value, indent, " ", "\n")
+
+
+def _piecewise(value: object, indent: str | None, space: str, margin: str) -> str:
+    if not isinstance(value, dict | list | tuple):
+        return dumps(value)
+    inner = "" if indent is None else margin + indent
     if isinstance(value, dict):
-        parts = [f"{dumps(k)}: {dumps_as_written(v, indent, inner)}" for k, v in value.items()]
+        parts = [
+            f"{dumps(str(k))}:{space}{_piecewise(v, indent, space, inner)}"
+            for k, v in value.items()
+        ]
     else:
-        parts = [dumps_as_written(item, indent, inner) for item in value]
-    body = ", ".join(parts) if indent is None else inner + f",{inner}".join(parts) + _margin
+        parts = [_piecewise(item, indent, space, inner) for item in value]
+    is_flat = indent is None or not parts
+    body = f",{space}".join(parts) if is_flat else inner + f",{inner}".join(parts) + margin
     return f"{{{body}}}" if isinstance(value, dict) else f"[{body}]"
 
 
 def dumps(value: object, *, indent: int | None = None) -> str:
-    """Write a JSON value as text."""
+    """Write a JSON value as text. Any `indent` is two spaces."""
     return encode(value, indent).decode()
 
 
 def encode(value: object, indent: int | None = None) -> bytes:
-    """Write a JSON value as UTF-8."""
+    """Write a JSON value as UTF-8, with each number that was read from text spelt as it was."""
     try:
-        if indent is None:
-            return orjson.dumps(value)
-    except TypeError:
-        pass
-    try:
-        return pydantic_core.to_json(value, indent=indent)  # orjson stops at 64 bits.
-    except pydantic_core.PydanticSerializationError:
-        # Half a surrogate pair, as in an undecodable file name, can only be written escaped.
-        return json.dumps(value, indent=indent).encode()
+        return orjson.dumps(value, _other, orjson.OPT_INDENT_2 if indent else 0)
+    except TypeError:  # An integer of over 64 bits, half a surrogate pair, or very deep nesting.
+        if isinstance(value, dict | list | tuple):
+            return _piecewise(value, "  " if indent else None, " " if indent else "", "\n").encode()
+        return (
+            json.dumps(value).encode() if isinstance(value, str) else pydantic_core.to_json(value)
+        )
+
+
+def _other(value: object) -> object:
+    if type(value) is WrittenFloat:
+        return orjson.Fragment(repr(value))
+    return pydantic_core.to_jsonable_python(value)

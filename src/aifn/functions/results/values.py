@@ -38,6 +38,7 @@ _DICT_OF_ANY: CoreSchema = {"type": "dict of any"}
 _SCALARS: dict[type, CoreSchema] = {
     **dict.fromkeys((str, int, bool, type(None)), ANY),
     float: FINITE_FLOAT,
+    json_text.WrittenFloat: ANY,  # A server's number, with every digit that it was sent with.
     Decimal: calling(str),
     uuid.UUID: calling(pydantic_core.to_jsonable_python),
 }

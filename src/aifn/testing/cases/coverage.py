@@ -48,7 +48,7 @@ class Survey:
         """Only a run of all of a project's cases starts every server and builds every tool."""
         host = case_host.host
         targets = [*host.settings.tools]
-        if not targets and not host.settings.plugin_tables:
+        if not targets and not (host.settings.plugin_tables or host.settings.mcp_configs):
             return
         is_whole = self._whole_files.issuperset(discover([case_host.project.root]).files)
         for target in [*targets, *(host.configured_namespaces() if is_whole else ())]:
@@ -67,6 +67,8 @@ def _identity(tool: Tool) -> str:
     """Know a tool under any of its targets, and after its module has been imported again."""
     subject = getattr(tool.subject, "underlying", None) or tool.subject
     owner = getattr(tool.owner, "__qualname__", "")
+    if getattr(subject, "is_remote", False):
+        return tool.target.removeprefix("@")
     return f"{getattr(subject, '__module__', '')} {owner} {tool.name}"
 
 
@@ -82,9 +84,10 @@ class Coverage:
             if use.parameters is not None:
                 names = untried.get(use.identity, use.parameters)
                 untried[use.identity] = [name for name in names if name not in (use.given or ())]
-        # A case that calls a tool may give it the fake without which it cannot be described.
-        faults = {use.identity: use for use in uses if use.fault and use.identity not in untried}
-        self.tools = [t for key, t in targets.items() if key not in untried and key not in faults]
+        # A case that calls a tool may give it the fake or `env` without which it cannot load.
+        called = {*untried, *(f"@{targets[key].partition('.')[0]}" for key in untried)}
+        faults = {use.identity: use for use in uses if use.fault and use.identity not in called}
+        self.tools = [t for key, t in targets.items() if key not in called and key not in faults]
         self.parameters = {targets[key]: names for key, names in untried.items() if names}
         self._faults = [Problem(use.target, use.fault) for use in faults.values()]
 

@@ -23,6 +23,8 @@ from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.outcomes import Outcome
 
 _MOST_DIFFERENCES = 1000
+_BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}
+_REPLY = Shape.of({"type": "object", "properties": {"content": {"type": "array", "items": _BLOCK}}})
 
 
 def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Failure | None:
@@ -34,6 +36,10 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
     failure, node = outcome.failure, step.expected
     if failure and failure.kind not in ("arguments", "tool"):
         return failure
+    if step.reply and (fault := _judge_reply(step.reply, step, outcome, values, secrets)):
+        return fault
+    if step.reply and node is None:  # An error is a success only if the reply expects one.
+        return None if "isError" in (step.reply.members or ()) else failure
     if node and step.expects == "refused":
         return _judge_refusal(_texts(node, values), node.line, outcome)
     if node and step.expects == "raises":
@@ -41,9 +47,30 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
     if failure or node is None:
         return failure
     expected = _expected(node, outcome, values, step.comparison)
-    found = step.comparison.differences(expected, outcome.value)
-    problems = [as_problem(each, secrets) for each in itertools.islice(found, _MOST_DIFFERENCES)]
-    return Failure("check", "the result is not as expected", problems) if problems else None
+    return _compare(step.comparison, expected, outcome.value, "result", secrets)
+
+
+def _compare(
+    rules: Comparison, expected: Any, actual: Any, label: str, secrets: Secrets
+) -> Failure | None:
+    found = itertools.islice(rules.differences(expected, actual), _MOST_DIFFERENCES)
+    problems = [as_problem(each, secrets, label) for each in found]
+    return Failure("check", f"the {label} is not as expected", problems) if problems else None
+
+
+def _judge_reply(
+    node: Node, step: Step, outcome: Outcome, values: Values, secrets: Secrets
+) -> Failure | None:
+    if not outcome.is_served:
+        raise MistakeError(
+            node.line, f"`reply` is for an MCP server's tool, and {step.tool} is none"
+        )
+    if (reply := outcome.exchange.reply) is None:
+        return outcome.failure
+    rules, expected = replace(step.comparison, ignore=[], is_subset=True), values.of(node, _REPLY)
+    for _ in _places_that_expect_nothing(expected, reply, (), rules):
+        raise MistakeError(node.line, "an empty object in `reply` expects nothing")
+    return _compare(rules, expected, {"isError": False} | reply, "reply", secrets)
 
 
 def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -> Any:
@@ -102,8 +129,8 @@ def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | N
     if not paths:
         raise MistakeError(line, "an empty `refused` expects nothing")
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
-    failure = outcome.failure
-    if failure is None or not outcome.is_refused:
+    failure = _servers_refusal(paths, outcome) or outcome.failure
+    if failure is None or failure.kind != "arguments":
         return _instead(wanted, "the arguments were taken", failure)
     unknown = unknown_keys(outcome)
     has_others = any(not any(is_within(p.path, path) for path in paths) for p in failure.problems)
@@ -119,6 +146,17 @@ def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | N
         return None
     hint = f" (the tool has no {join([*unknown])})" if unknown else ""
     return Failure("check", f"{wanted}{hint}, but the problems are", failure.problems)
+
+
+def _servers_refusal(paths: list[str], outcome: Outcome) -> Failure | None:
+    """A server's error refuses the paths that its own schema rules out, and those that it names."""
+    exchange = outcome.exchange
+    if exchange.refusal is None or outcome.failure is None:
+        return None
+    keys = {p: [s for s in split_path(p)[0] if isinstance(s, str)][-1:] for p in paths}
+    named = [path for path in paths if any(map(exchange.refusal_names, keys[path]))]
+    problems = [*exchange.ruled_out, *(Problem(path, outcome.failure.message) for path in named)]
+    return Failure("arguments", outcome.failure.message, problems) if problems else None
 
 
 def unknown_keys(outcome: Outcome) -> dict[str, bool]:

@@ -33,6 +33,8 @@ INHERITED = {
 OF_CALL = {
     "args": _key("The arguments.", {"type": ["object", "null"]}),
     "capture": _key("Variables to keep, each with its path in the result or a `!regex`.", _TABLE),
+    "answers": _key("The replies, in order, to the tool's questions.", {"type": "array"}),
+    "reply": _key("Like `contains`, but on an MCP server's whole result.", _TABLE),
     **EXPECTATIONS,
 }
 OF_STEP = {"name": _key("A name for reports.", _TEXT), **INHERITED, **OF_CALL}
@@ -42,6 +44,7 @@ SETTINGS = {
     "result-marshaller": _key("What writes the result.", _TEXT),
     "binder": _key("Binders that fill parameters.", _TEXTS),
     "plugin": _key("Further plugins to load.", _TEXTS),
+    "mcp-config": _key("MCP clients' configuration files, whose servers to use.", _TEXTS),
     "disable": _key("Plugins to leave out.", _TEXTS),
     "message": _key("The turns of a made-up conversation."),
     "bind": _key("Trusted values for parameters.", _TABLE),

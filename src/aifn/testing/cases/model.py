@@ -30,11 +30,18 @@ class Step:
     timeout: float | None
     approve: bool
     captures: dict[str, Capture]
+    reply: Node | None
+    answers: list[Node]
 
     @property
     def variables(self) -> set[str]:
         """The variables that it uses."""
-        nodes = (each for node in (self.args, self.expected) if node for each in tagged_in(node))
+        nodes = (
+            each
+            for node in (self.args, self.expected, self.reply, *self.answers)
+            if node
+            for each in tagged_in(node)
+        )
         return {name for node in nodes for name in variables_of(node)}
 
 

@@ -160,6 +160,8 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
         timeout=_timeout(members["timeout"]) if "timeout" in members else None,
         approve=_approval(members["approve"]) if "approve" in members else False,
         captures=_captures(members["capture"]) if "capture" in members else {},
+        reply=members.get("reply"),
+        answers=_items(members["answers"], "answers") if "answers" in members else [],
     )
 
 
@@ -197,15 +199,22 @@ def _checked(case: Case) -> Case:
             if not (key in _TAKE_FIXTURES and value.marker == "fixture" and value.text):
                 scope.check(value)
     for step in case.all_steps:
-        if step.args:
-            scope.check(step.args)
-        if step.expected:
-            scope.check(step.expected, matches=step.expects not in ("refused", "raises"))
+        _check_step(step, scope)
         known.update(step.captures)
     for tagged in tagged_in(case.node):
         if tagged.marker == "schema" and len([*tagged_in(tagged)]) == 1:
             Values(Secrets()).of(tagged, ANYTHING)
     return case
+
+
+def _check_step(step: Step, scope: Scope) -> None:
+    for given in filter(None, [step.args, *step.answers]):
+        scope.check(given)
+    if step.reply:
+        scope.check(step.reply, matches=True)
+    if step.expected:
+        scope.check(step.expected, matches=step.expects not in ("refused", "raises"))
+    known.update(step.captures)
 
 
 def _captures(node: Node) -> dict[str, Capture]:

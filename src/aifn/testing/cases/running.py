@@ -1,11 +1,13 @@
 """The engine that runs a case. `aifn test` and pytest both get their verdicts here."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+from aifn.console.answering import Answer
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.functions.declaration import shape_of
@@ -135,10 +137,14 @@ class _Run:
         self._line, self._call = step.node.line, None
         outcome = self._outcome(step)
         failure = judge(step, outcome, self._values, secrets)
-        if not failure and step is case.steps[-1] and not any(s.expects for s in case.all_steps):
+        if (
+            not failure
+            and step is case.steps[-1]
+            and not any(s.expects or s.reply for s in case.all_steps)
+        ):
             failure = Failure("check", _EXPECTS_NOTHING)
         missing = self._capture(step, outcome)  # Even after a failure, for the teardown's sake.
-        if failure and self._runner.options.updates and not case.xfail:
+        if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)
             self._edits += edits
             self._reasons += [self._console.failure_of(failure).text] * bool(edits and step.expects)
@@ -157,9 +163,9 @@ class _Run:
             refusal = caller.refusal_of(function, arguments)
             return refusal or Outcome(function, arguments, failure=failure)
         closing = self._host.host if step is self._case.all_steps[-1] else None
-        return caller.call(
-            function, arguments, step.timeout or self._runner.options.timeout, closing
-        )
+        timeout = step.timeout or self._runner.options.timeout
+        answers: list[Answer] = [functools.partial(self._values.of, node) for node in step.answers]
+        return caller.call(function, arguments, timeout, closing, answers)
 
     def _capture(self, step: Step, outcome: Outcome) -> Failure | None:
         missing = None

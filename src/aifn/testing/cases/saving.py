@@ -1,6 +1,5 @@
 """Keeping calls as a case, with all the settings that they were made under."""
 
-import copy
 import itertools
 import re
 import textwrap
@@ -18,7 +17,6 @@ from aifn.functions.json.shape import Shape
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import format_path, join
-from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.testing.cases.expectations import message_of
 from aifn.testing.cases.links import Links
@@ -56,13 +54,12 @@ class Saver:
     def keep(
         self,
         call: Callable[[], Any],
-        function: HostedFunction,
-        arguments: dict[str, Any],
+        outcome: Outcome,
         name: str | None,
         timeout: float | None,
     ) -> Any:
         """Make a call and save it, also if it is refused or the tool raises."""
-        console, outcome = self._console, Outcome(function, copy.deepcopy(arguments))
+        console, function = self._console, outcome.function
         try:
             result = call()
         except BaseException as error:
@@ -131,6 +128,8 @@ class Saver:
             step["args"] = dump.settled(given, shape)
         if volatile is None:
             return step
+        if outcome.answers:
+            step["answers"] = redactor.arguments(outcome.answers, ANYTHING)
         redactor.masked.clear()
         step |= expectation_of(outcome, redactor, self._console.secrets)
         if "returns" in step:
@@ -165,6 +164,7 @@ class Saver:
             "arg-marshaller": settings.arg_marshaller,
             "result-marshaller": settings.result_marshaller,
             "plugin": [*map(portable, settings.plugins)],
+            "mcp-config": [*map(self._project.from_root, settings.mcp_configs)],
             "disable": settings.disabled,
             "limit": settings.limits,
             "config": {
@@ -188,8 +188,12 @@ class Saver:
     ) -> Iterable[str]:
         if places := volatile.replaced:
             yield f"since it may differ from run to run, wrote {join(places, 'and', most=5)}"
-        if any(o.function.requires_approval and not o.is_refused for o in outcomes):
+        if any(
+            o.function.requires_approval and (o.is_served or not o.is_refused) for o in outcomes
+        ):
             yield "approval is never saved; the case fails until you add `approve: true` to it"
+        if any(o.is_served and o.is_refused for o in outcomes):
+            yield "aifn refused these arguments; the case sends them, for the server to refuse"
         if redactor.unset:
             names = join(redactor.unset, "and")
             yield f"secrets are never saved; the case fails until you set {names}"
@@ -206,8 +210,8 @@ def expectation_of(outcome: Outcome, redactor: Redactor, secrets: Secrets) -> di
             part = _longest_harmless_part(str(outcome.value), secrets)
             return {"contains": part} if len(part.strip()) > 3 else {"returns": value}
         return {"returns": dump.settled(value, outcome.result_shape)}
-    if failure.kind == "arguments":
-        paths = list(dict.fromkeys(problem.path for problem in failure.problems))
+    if problems := failure.problems if outcome.is_refused else outcome.exchange.ruled_out:
+        paths = list(dict.fromkeys(problem.path for problem in problems))
         return {"refused": paths if len(paths) > 1 else paths[0]}
     if failure.kind == "tool" and failure.culprit:
         message = _longest_harmless_part(message_of(failure.culprit), secrets)

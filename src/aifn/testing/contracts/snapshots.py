@@ -20,7 +20,7 @@ from aifn.testing.paths import ProjectPaths
 
 VERSION = 1
 
-_KEPT_FLAGS = ("profile", "binder", "result_marshaller", "plugin", "disable")
+_KEPT_FLAGS = ("profile", "binder", "result_marshaller", "plugin", "disable", "mcp_config")
 _TERMS: dict[str, Any] = {
     "name": str,
     "description": str,

@@ -12,9 +12,9 @@ import hypothesis
 from hypothesis.errors import HypothesisWarning
 
 from aifn.functions.errors import ToolError
+from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.walk import JsonSchema
-from aifn.remote.mcp import CrashError
 from aifn.testing.fuzzing.generating import arguments_for
 from aifn.testing.outcomes import Outcome
 
@@ -107,6 +107,8 @@ class _Searcher:
 
 
 def _is_deliberate(error: BaseException | None) -> bool:
+    if isinstance(error, ProtocolError):
+        return error.code == INVALID_PARAMS
     return isinstance(error, ToolError) and not isinstance(error, CrashError)
 
 

@@ -1,0 +1,134 @@
+"""The files in which Claude, Cursor, VS Code, Codex and Gemini CLI keep their servers."""
+
+import functools
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import aifn
+from aifn_mcp.addresses import Address, from_table, variable
+
+_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
+_TABLES = ("mcpServers", "servers", "mcp_servers")
+_SAME = ("command", "args", "env", "cwd", "url", "headers", "type", "revision")
+_RENAMED = {
+    **dict(zip(_SAME, _SAME, strict=True)),
+    "httpUrl": "url",
+    "http_headers": "headers",
+    "startup_timeout_sec": "start-timeout",
+    **dict.fromkeys(("enabled_tools", "includeTools"), "include"),
+    **dict.fromkeys(("disabled_tools", "excludeTools"), "exclude"),
+}
+"""aifn's key for each of the clients'. The later one wins, and any other is of no concern here."""
+_OAUTH = {"clientId": "client-id", "clientSecret": "client-secret", "callbackPort": "port"}
+_BRACED, _BARE = r"\$\{(?P<inside>[^}]*)\}", r"\$(?P<bare>[A-Za-z_]\w*)"
+
+
+def servers_in(file: Path) -> dict[str, Callable[[], Address]]:
+    """List a file's servers. Each is read when it is used, so a fault in one spoils no other."""
+    document = _read(file)
+    # VS Code's settings and Claude Code's file for the user keep some further down.
+    own_project = _table(document, "projects", str(Path.cwd()))
+    holders = [document, _table(document, "mcp"), own_project]
+    if not any(key in holder for holder in holders for key in _TABLES):
+        raise aifn.AifnError(f"{file} has no mcpServers, servers or mcp_servers")
+    entries = {
+        k: v for holder in holders for key in _TABLES for k, v in _table(holder, key).items()
+    }
+    return {
+        name: functools.partial(_address, f"{name} in {file.name}", entry, file)
+        for name, entry in entries.items()
+        if not isinstance(entry, dict) or (entry.get("enabled", True) and not entry.get("disabled"))
+    }
+
+
+def _table(value: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        data = file.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+        return _table(tomllib.loads(text) if file.suffix == ".toml" else _json_with_comments(text))
+    except OSError as error:
+        raise aifn.AifnError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise aifn.AifnError(f"cannot read {file}: {error}") from None
+
+
+def _json_with_comments(text: str) -> Any:
+    """Blank out comments and trailing commas, so that an error keeps its line.
+
+    JSON5 would go too far: it takes the path "C:\\server" without a word, and drops the backslash.
+    """
+    string = r'"(?:[^"\\\n]|\\.)*+"'
+    for unwanted in (r"//[^\r\n]*|/\*(?s:.*?)\*/", r",(?=\s*[}\]])"):
+        text = re.sub(f"({string})|{unwanted}", lambda m: m[1] or re.sub(r"\S", " ", m[0]), text)
+    return json.loads(text)
+
+
+def _address(label: str, entry: Any, file: Path) -> Address:
+    entry = _table(entry)
+    workspace = file.parent.parent if file.parent.name in _FOLDERS else file.parent
+    is_users_own = workspace == Path.home() or file.name == "claude_desktop_config.json"
+    workspace = Path.cwd() if is_users_own else workspace
+    fill = functools.partial(_filled, file=file, workspace=workspace)
+    table = {ours: entry[key] for key, ours in _RENAMED.items() if entry.get(key) is not None}
+    table["oauth"] = {_OAUTH[k]: v for k, v in _table(entry, "oauth").items() if k in _OAUTH}
+    if "httpUrl" in entry:
+        table["type"] = "http"
+    address = from_table(table, label, workspace, fill)
+    if hasattr(address, "headers"):
+        address.headers.update(_headers_from_variables(entry, label))
+    if hasattr(address, "env") and (name := entry.get("envFile")):
+        address.env.update(_env_file(workspace / fill(str(name))) | address.env)
+    return address
+
+
+def _headers_from_variables(entry: dict[str, Any], label: str) -> dict[str, str]:
+    if "headersHelper" in entry:
+        raise aifn.AifnError(f"{label} has a headersHelper, which aifn does not run; use headers")
+    headers = {
+        name: variable(key).strip() for name, key in _table(entry, "env_http_headers").items()
+    }
+    if name := entry.get("bearer_token_env_var"):
+        headers["Authorization"] = f"Bearer {variable(name).strip()}"
+    return headers
+
+
+def _env_file(file: Path) -> dict[str, str | None]:
+    import dotenv
+
+    if not file.is_file():
+        raise aifn.AifnError(f"there is no envFile {file}")
+    return dict(dotenv.dotenv_values(file, interpolate=False, encoding="utf-8-sig"))
+
+
+def _filled(text: str, *, file: Path, workspace: Path) -> str:
+    """Put in the values of variables. Only Gemini CLI takes `$NAME` for one."""
+    known = {
+        "workspaceFolder": str(workspace),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": str(Path.home()),
+        **dict.fromkeys(("pathSeparator", "/"), os.sep),
+    }
+
+    def value(match: re.Match[str]) -> str:
+        inside = match["inside"] if match["inside"] is not None else match["bare"]
+        if inside in known:
+            return known[inside]
+        if inside.startswith("input:"):  # VS Code would ask.
+            return variable("AIFN_INPUT_" + re.sub(r"\W", "_", inside[6:]).upper())
+        if named := re.fullmatch(r"(?:env:)?(\w+)(?::-(.*))?", inside):
+            return variable(named[1], named[2])
+        raise aifn.AifnError(f"aifn cannot resolve the variable {match[0]} in {file.name}")
+
+    is_gemini = ".gemini" in file.parts or file.name == "settings.json"
+    return re.sub(f"{_BRACED}|{_BARE}" if is_gemini else _BRACED, value, text)

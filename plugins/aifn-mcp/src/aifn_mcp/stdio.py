@@ -1,0 +1,122 @@
+"""A server as a child process, spoken to through its standard streams."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import IO, Any
+
+import aifn
+from aifn.remote import BreachError, write_json
+from aifn_mcp.addresses import Command
+from aifn_mcp.session import Message, Session
+
+_LAST_BYTES = 2000
+_EXIT_SECONDS = 2
+# Only aifn has the pipe open for writing, so `read` ends when aifn has, even by SIGKILL.
+_WATCHER = 'read _; kill -TERM "-$0"; sleep 0.5; kill -KILL "-$0"'
+
+
+@contextlib.asynccontextmanager
+async def started(
+    command: Command, session: Session, on_last_words: Callable[[str], None]
+) -> AsyncIterator["_Pipes"]:
+    """Run a server for the length of a block, and then hand over the end of its standard error."""
+    environment = {k: v for k, v in (os.environ | command.env).items() if v is not None}
+    program, *arguments = command.words
+    where = command.folder / program if os.sep in program else program
+    if not (found := shutil.which(where, path=environment.get("PATH"))):
+        raise aifn.AifnError("the program was not found")
+    with tempfile.TemporaryFile() as errors:
+        process, pipes = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Pipes(session),
+            os.path.abspath(found),  # noqa: PTH100 - A virtual environment's link must stay one.
+            *arguments,
+            stderr=errors,
+            env=environment,
+            cwd=command.folder,
+            start_new_session=True,
+        )
+        try:
+            with _ending_with_aifn(process.get_pid()):
+                try:
+                    yield pipes
+                finally:
+                    await pipes.finish()
+        finally:
+            process.close()
+            await asyncio.wait([pipes.exited], timeout=_EXIT_SECONDS)
+            on_last_words(_end_of(errors))
+
+
+class _Pipes(asyncio.SubprocessProtocol):
+    def __init__(self, session: Session) -> None:
+        self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._session = session
+        self._line = bytearray()
+        self._is_stuck = False
+
+    def connection_made(self, transport: Any) -> None:
+        self._process = transport
+        self._input = transport.get_pipe_transport(0)
+
+    async def send(self, message: Message) -> None:
+        self._is_stuck |= message.get("method") == "notifications/cancelled"
+        if not self._input.is_closing():
+            self._input.write(write_json(message) + b"\n")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, self._line = bytes(self._line + end), bytearray()
+            self._session.receive(line.removeprefix(b"\xef\xbb\xbf"))
+        self._line += rest
+        if len(self._line) > (limits := aifn.Limits()).max_bytes:
+            self._line.clear()
+            self._session.lose(BreachError(f"a line is longer than {limits.size_limit}"))
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._session.receive(bytes(self._line))
+            self._session.lose(ConnectionError("it closed its standard output"))
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+        # A child of its own may keep the pipe open. What it wrote last is read first.
+        loss = ConnectionError(f"it exited with code {self._process.get_returncode()}")
+        asyncio.get_running_loop().call_later(0.2, self._session.lose, loss)
+
+    async def finish(self) -> None:
+        """Ask it to end as the protocol says: by the end of its input, and then by a signal."""
+        self._input.close()
+        await asyncio.wait([self.exited], timeout=0.1 if self._is_stuck else _EXIT_SECONDS)
+        if not self.exited.done():
+            with contextlib.suppress(ProcessLookupError):
+                self._process.terminate()
+            await asyncio.wait([self.exited], timeout=0.3)
+
+
+@contextlib.contextmanager
+def _ending_with_aifn(group: int) -> Iterator[None]:
+    """Keep a server, and the processes that it starts, from outlasting the block or aifn itself."""
+    if os.name != "posix":
+        yield
+        return
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    words = ["/bin/sh", "-c", _WATCHER, str(group)]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True, **quiet) as watcher:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
+            watcher.kill()
+
+
+def _end_of(errors: IO[bytes]) -> str:
+    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
+    return errors.read().decode(errors="replace").strip()

@@ -1,0 +1,128 @@
+"""Answering the questions of a tool or a server: from a script, or by asking the person."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from aifn.console.terminal import Terminal
+from aifn.functions.arguments.repair import read_text
+from aifn.functions.client import ELICIT
+from aifn.functions.errors import ToolError
+from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
+from aifn.functions.json.validate import JsonValidator
+
+Answer = Callable[[Shape], Any]
+"""Gives an answer, typed by the form that it is for."""
+
+
+class ScriptedClient:
+    """Gives a case's `answers` in order. What does not fit the questions is a fault of the case."""
+
+    def __init__(self, answers: list[Answer] | None) -> None:
+        """With `None` there is no script, and every question is refused."""
+        self._is_scripted = answers is not None
+        self._answers = [*(answers or ())]
+        self._faults: list[str] = []
+
+    def log(self, level: str, data: Any) -> None:
+        if self._is_scripted:
+            print(log_line(level, data), file=sys.stderr)
+
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        question = question_in(params)
+        if self._answers:
+            answer = self._answers.pop(0)(Shape.of(params.get("requestedSchema") or _TEXT))
+            if reply := as_reply(method, params, answer):
+                return reply
+            wanted = "an object, decline or cancel" if method == ELICIT else "text"
+            self._faults.append(f"the answer to {question!r} must be {wanted}")
+        elif self._is_scripted:
+            self._faults.append(f"the case has no answer to {question!r}; add one to `answers`")
+        return refusal(method)
+
+    def faults(self) -> list[str]:
+        """Say, when the call is over, how the script and the questions differed."""
+        unused = f"{len(self._answers)} of the answers were never asked for"
+        return self._faults + [unused] * bool(self._answers)
+
+
+class TerminalClient:
+    """Shows logs on standard error, and puts questions to the person if there is one."""
+
+    def __init__(self, terminal: Terminal, tell: Callable[[str], None]) -> None:
+        self.given: list[Any] = []
+        """The person's answers, as a case would have them."""
+        self._terminal = terminal
+        self._tell = tell
+
+    def log(self, level: str, data: Any) -> None:
+        self._tell(log_line(level, data))
+
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        self._tell(f"the tool asks: {question_in(params)}")
+        if self._terminal.is_interactive:
+            answer = await asyncio.to_thread(self._answer, method, params)
+        else:
+            self._tell("there is no terminal to answer on, so the question was cancelled")
+            answer = "cancel"
+        self.given.append(answer)
+        return as_reply(method, params, answer) or refusal(method)
+
+    def _answer(self, method: str, params: dict[str, Any]) -> Any:
+        if method != ELICIT:
+            return self._terminal.ask("Answer as the model: ").rstrip("\n") or "decline"
+        if not self._terminal.confirm("Answer?"):
+            return "decline"
+        schema = params.get("requestedSchema") or {}
+        form, answer = Shape.of(schema), {}
+        for key in form.properties:
+            while line := self._terminal.ask(f"{key} ({form.child(key).describe()}): ").rstrip(
+                "\n"
+            ):
+                value = read_text(line, form.child(key))
+                alone: dict[str, Any] = schema | {"required": []}
+                if not (problems := JsonValidator(alone).problems({key: value})):
+                    answer[key] = value
+                    break
+                self._tell(str(problems[0]))
+        return answer
+
+
+_TEXT = {"type": "string"}
+
+
+def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any] | None:
+    """Put an answer in MCP's form, unless it is of the wrong kind. A form's defaults are added."""
+    if answer in ("decline", "cancel"):
+        return {"action": answer} if method == ELICIT else refusal(method)
+    if method != ELICIT:
+        text = {"type": "text", "text": answer}
+        reply = {"role": "assistant", "content": text, "model": "aifn", "stopReason": "endTurn"}
+        return reply if isinstance(answer, str) else None
+    fields = Shape.of(params.get("requestedSchema") or {}).properties
+    defaults = {
+        k: v["default"] for k, v in fields.items() if isinstance(v, dict) and "default" in v
+    }
+    return {"action": "accept", "content": defaults | answer} if isinstance(answer, dict) else None
+
+
+def refusal(method: str) -> dict[str, Any]:
+    """Refuse a question. Only for a form is that an answer rather than an error."""
+    if method == ELICIT:
+        return {"action": "cancel"}
+    raise ToolError("the user declined the sampling request")
+
+
+def question_in(params: dict[str, Any]) -> str:
+    """Return the text of an elicitation, or the last message of a sampling request."""
+    match params:
+        case {"message": str(text)} | {"messages": [*_, {"content": {"text": str(text)}}]}:
+            return text
+    return json_text.dumps(params)
+
+
+def log_line(level: str, data: Any) -> str:
+    """Write a log message on one line."""
+    return f"[{level}] {data if isinstance(data, str) else json_text.dumps(data)}"

@@ -1,0 +1,66 @@
+"""What a running tool can say to the client that called it, and ask of it, as MCP lets it."""
+
+import contextlib
+import contextvars
+from typing import Any, Protocol
+
+from aifn.functions.errors import ToolError
+from aifn.functions.scoped import Scoped
+
+ELICIT, SAMPLE = "elicitation/create", "sampling/createMessage"
+
+
+class ToolClient(Protocol):
+    """Whoever is at the other end of a call: an MCP client, a person, or a case's `answers`."""
+
+    def log(self, level: str, data: Any) -> None:
+        """Take a log message, on any thread."""
+
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Answer MCP's request of that name, on any event loop, or raise `ToolError`."""
+
+
+_client: contextvars.ContextVar[ToolClient | None] = contextvars.ContextVar("client", default=None)
+current_client = _client.get
+
+
+def called_by(client: ToolClient) -> contextlib.AbstractContextManager[None]:
+    """Send the logs and questions of the calls that are made in this block to a client."""
+    return Scoped(_client, client)
+
+
+def log(data: Any, level: str = "info") -> None:
+    """Send text, or any JSON value, to the client's log. The levels are those of syslog."""
+    if client := current_client():
+        client.log(level, data)
+
+
+async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
+    """Ask the user to fill in a form, given as a flat JSON schema. `None` means that they refused.
+
+    Raises:
+        ToolError: The client cannot ask.
+    """
+    answer = await ask_client(ELICIT, {"message": message, "requestedSchema": schema})
+    return answer.get("content") or {} if answer.get("action") == "accept" else None
+
+
+async def sample(prompt: str, *, max_tokens: int = 1024) -> str:
+    """Have the client's model answer a prompt.
+
+    Raises:
+        ToolError: The client cannot or will not.
+    """
+    message = {"role": "user", "content": {"type": "text", "text": prompt}}
+    content = (await ask_client(SAMPLE, {"messages": [message], "maxTokens": max_tokens}))[
+        "content"
+    ]
+    blocks = content if isinstance(content, list) else [content]
+    return "".join(block.get("text", "") for block in blocks)
+
+
+async def ask_client(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    """Put one of MCP's requests to the current client."""
+    if (client := current_client()) is None:
+        raise ToolError("the tool has a question, and there is no client to answer it")
+    return await client.ask(method, params)

@@ -1,0 +1,60 @@
+"""What goes with a call to an MCP tool besides its arguments, and comes back besides its result."""
+
+import contextvars
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from aifn.functions.errors import AifnError, Problem, ToolError
+from aifn.functions.scoped import Scoped
+
+INVALID_PARAMS = -32602
+
+
+class ProtocolError(AifnError):
+    """A server answered with a JSON-RPC error. The message begins with its code."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"{code} {message}")
+        self.code = code
+
+
+class BreachError(AifnError):
+    """A server broke the protocol, so that the call has no result."""
+
+
+class CrashError(ToolError):
+    """A server's error that is known to stand for an unexpected exception."""
+
+
+@dataclass
+class Exchange:
+    """Enter it around a call. It reaches the tool through any wrappers, and is filled in there."""
+
+    is_checked: bool = True
+    """Whether arguments that break the tool's schema are refused without being sent."""
+    was_sent: bool = False
+    reply: dict[str, Any] | None = None
+    """The server's whole result."""
+    refusal: str | None = None
+    """The text of an error that could be a refusal of the arguments."""
+    ruled_out: list[Problem] = field(default_factory=list)
+    """With such an error, where the arguments break the server's own schema."""
+    breaches: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        self._scope = Scoped(_current, self)
+        self._scope.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._scope.__exit__(*exception)
+
+    def refusal_names(self, name: str) -> bool:
+        """Return whether the server's refusal has a name in it as a whole word."""
+        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.refusal or ""))
+
+
+_current: contextvars.ContextVar[Exchange | None] = contextvars.ContextVar("exchange", default=None)
+current_exchange = _current.get

@@ -1,0 +1,255 @@
+"""An MCP server's tools, resources and prompts as functions."""
+
+import base64
+import contextlib
+import logging
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from functools import cached_property
+from typing import Any, Protocol
+
+from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
+from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED
+from aifn.functions.errors import AifnError, ToolError
+from aifn.functions.exchange import (
+    INVALID_PARAMS,
+    BreachError,
+    CrashError,
+    Exchange,
+    ProtocolError,
+    current_exchange,
+)
+from aifn.functions.json.sanitize import without_invalid_keywords
+from aifn.functions.json.walk import JsonSchema
+from aifn.functions.wording import join
+from aifn.remote.checking import CheckedFunction, schema_problems
+
+_MOST_PAGES = 10_000
+# What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.
+_CRASH = re.compile(r"(?s)Error executing tool [^\s:]+|Error calling tool '.*|The tool failed\.")
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "object", "additionalProperties": _TEXT}
+METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
+    "resources/list": ("resources", {}),
+    "resources/templates/list": ("resourceTemplates", {}),
+    "resources/read": ("contents", {"uri": _TEXT}),
+    "prompts/list": ("prompts", {}),
+    "prompts/get": ("messages", {"name": _TEXT, "arguments": _TEXTS}),
+}
+"""For each, the key of the list in its result, and its parameters. The first is required."""
+_TYPES = {"name": str, "description": str, "annotations": dict, "outputSchema": dict}
+
+
+class Server(Protocol):
+    """What a function needs of `McpTools`."""
+
+    is_remote: bool
+
+    def start(self) -> None: ...
+    async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any: ...
+
+
+class McpFunction(CheckedFunction):
+    """One kind of request. With an `Exchange` that is not checked, the server alone judges it."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.is_remote = self.keeps_digits = server.is_remote
+
+    @property
+    def is_checked(self) -> bool:
+        return (exchange := current_exchange()) is None or exchange.is_checked
+
+    async def send(self, arguments: dict[str, Any]) -> Any:
+        exchange = current_exchange() or Exchange()
+        exchange.was_sent = True
+
+        async def job(session: Any) -> dict[str, Any]:
+            try:
+                return await self._request(session, arguments)
+            finally:
+                exchange.breaches += getattr(session, "take_breaches", list)()
+
+        try:
+            exchange.reply = await self.server.run(job, is_read_only=self.read_only)
+            return self._result(exchange.reply, exchange)
+        except (ToolError, ProtocolError) as error:
+            if type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS:
+                exchange.refusal = str(error)
+                exchange.ruled_out = schema_problems(arguments, self.json_schema)
+            raise
+        finally:
+            for text in () if current_exchange() else (*exchange.breaches, *exchange.notes):
+                logging.getLogger("aifn").warning("%s: %s", self.name, text)
+
+    async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
+        raise NotImplementedError
+
+
+class McpMethod(McpFunction):
+    """`resources/read` or one of its kin. It is a target, but not among the server's tools."""
+
+    read_only = True
+    is_listed = False
+
+    def __init__(self, name: str, server: Server) -> None:
+        super().__init__(server)
+        self.name, self.description = name, f"MCP's request {name}."
+        self._key, parameters = METHODS[name]
+        self._parameters = parameters
+
+    @cached_property
+    def json_schema(self) -> JsonSchema:
+        own = {"properties": self._parameters, "required": [*self._parameters][:1]}
+        return {"type": "object", **own, "additionalProperties": False}
+
+    async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        async def page(cursor: str | None) -> Any:
+            rest = {} if cursor is None else {"cursor": cursor}
+            return await session.request(self.name, arguments | rest)
+
+        is_listing = self.name.endswith("/list")
+        return {self._key: await all_pages(page, self._key)} if is_listing else await page(None)
+
+    def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
+        items = _list_in(reply, self._key)
+        return _simplest([*map(_content, items)]) if self._key == "contents" else items
+
+
+class McpTool(McpFunction):
+    """A listed tool. What is malformed in its definition is left out, for `aifn check` to name."""
+
+    def __init__(self, listed: Any, number: int, server: Server) -> None:
+        super().__init__(server)
+        given = listed if isinstance(listed, dict) else {}
+        self._faults = [*_faults_of(given)]
+        self._tool = {k: v for k, v in given.items() if isinstance(v, _TYPES.get(k, dict))}
+        hints = self._tool.get("annotations", {})
+        self.name = self._tool.get("name") or f"unnamed-{number}"
+        self.description = self._tool.get("description", "")
+        self.read_only = hints.get("readOnlyHint") is True
+        # A tool that says nothing is destructive, by the protocol's default.
+        self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
+
+    # Checking a schema takes milliseconds, and a call needs those of one tool only.
+    @cached_property
+    def _input(self) -> tuple[JsonSchema, list[str]]:
+        schema, dropped = without_invalid_keywords(self._tool.get("inputSchema", {}))
+        return schema | {"type": "object"}, dropped
+
+    @cached_property
+    def _output(self) -> JsonSchema | None:
+        schema: JsonSchema | None = self._tool.get("outputSchema")
+        return schema and without_invalid_keywords(schema)[0]
+
+    @cached_property
+    def json_schema(self) -> JsonSchema:
+        return self._input[0]
+
+    @cached_property
+    def additional_properties(self) -> dict[str, Any]:  # type: ignore[override]
+        found = {INVALID_KEYWORDS: self._input[1], MALFORMED: self._faults}
+        return {key: faults for key, faults in found.items() if faults}
+
+    @cached_property
+    def return_json_schema(self) -> JsonSchema | None:  # type: ignore[override]
+        output = self._output
+        return _unwrapped(output) if output and _is_wrapper(output) else output
+
+    async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        reply: dict[str, Any] = await session.call_tool(self.name, arguments)
+        return reply
+
+    def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
+        if "content" not in reply:
+            exchange.breaches.append("the result has no `content`")
+        contents = [*map(_content, _list_in({"content": []} | reply, "content"))]
+        if reply.get("isError"):
+            texts = [each.text for each in contents if isinstance(each, TextContent)]
+            text = "\n".join(texts) or "the tool failed, and did not say why"
+            raise CrashError(text) if _CRASH.fullmatch(text) else ToolError(text)
+        if (structured := reply.get("structuredContent")) is None:
+            if self._output is not None:
+                exchange.breaches.append(
+                    "the tool has an outputSchema, but no structuredContent came"
+                )
+            return _simplest(contents)
+        others = [each.as_text() for each in contents if not isinstance(each, TextContent)]
+        if others and self._output is None:
+            exchange.notes.append(f"it sent structured content too; {_SEE_ALL}")
+            return _simplest(contents)
+        if others:
+            exchange.notes.append(f"it sent {join(others, 'and')} too; {_SEE_ALL}")
+        if self._output and _is_wrapper(self._output):
+            if isinstance(structured, dict) and "result" in structured:
+                return structured["result"]
+            exchange.breaches.append("its structuredContent lacks the `result` of its outputSchema")
+        return structured
+
+
+_SEE_ALL = "`--raw`, or `reply` in a case, has the whole result"
+
+
+def _faults_of(tool: dict[str, Any]) -> Iterator[str]:
+    if not tool.get("name"):
+        yield "it has no name"
+    for key, kind in _TYPES.items():
+        if not isinstance(tool.get(key), kind | None):
+            yield f"its {key} is not {'text' if kind is str else 'an object'}"
+    schema = tool.get("inputSchema")
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        yield 'its inputSchema is not an object with "type": "object"'
+
+
+async def all_pages(page: Callable[[str | None], Awaitable[Any]], key: str) -> list[Any]:
+    """Gather the list under a key from every page of a listing."""
+    items, cursor = [], None
+    for _ in range(_MOST_PAGES):
+        items += _list_in(answer := await page(cursor), key)
+        if answer.get("nextCursor") is None:  # An empty cursor is still one.
+            return items
+        if answer["nextCursor"] == cursor:
+            break
+        cursor = answer["nextCursor"]
+    raise AifnError("its listing never ends")
+
+
+def _list_in(reply: dict[str, Any], key: str) -> list[Any]:
+    if not isinstance(items := reply.get(key), list):
+        raise BreachError(f"the result's `{key}` is not a list")
+    return items
+
+
+def _simplest(contents: list[AIContent]) -> Any:
+    if len(contents) != 1:
+        return contents or None
+    return contents[0].text if isinstance(contents[0], TextContent) else contents[0]
+
+
+def _content(block: Any) -> AIContent:
+    with contextlib.suppress(ValueError):
+        match block:
+            case {"resource": dict(resource)}:
+                return _content(resource)
+            case {"text": str(text)}:
+                return TextContent(text)
+            case {"data": str(data)} | {"blob": str(data)}:
+                kind = block.get("mimeType") or "application/octet-stream"
+                return DataContent(base64.b64decode("".join(data.split()), validate=True), kind)
+            case {"uri": str(uri)}:
+                return UriContent(uri, block.get("mimeType"))
+    raise BreachError(f"a block of content has no text, base64 data or URI: {block!r:.100}")
+
+
+def _is_wrapper(schema: JsonSchema | None) -> bool:
+    """Recognise the object in which servers put a result that is no object."""
+    return bool(schema and [*schema.get("properties", ())] == schema.get("required") == ["result"])
+
+
+def _unwrapped(schema: JsonSchema) -> JsonSchema:
+    inner = schema["properties"]["result"]
+    shared = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    return (inner if isinstance(inner, dict) else {}) | shared
