@@ -132,6 +132,7 @@ def test_each_matcher_passes_and_fails(desk):
         ("returns: !not []", "takes a list with something"),
         ("args: {value: !fixture db}", "!fixture can stand only"),
         ("each: []", "would never run"),
+        ("each: [{value: 1}]", "uses no variable of this item"),
         ("files: nowhere", "is no folder"),
     ],
 )
@@ -184,8 +185,10 @@ def test_skip_and_xfail(desk, flags):
         - {name: xfailed, xfail: a bug, tool: t.echo, returns: 1}
         - {name: failed by passing, xfail: a bug, tool: t.echo, returns: null}
         - {name: failed to load, xfail: a bug, tool: t.gone, returns: 1}
+        - {name: failed by a slip, xfail: a bug, tool: t.echo, args: {valeu: 1}, returns: 1}
+        - {name: failed to expect, xfail: a bug, tool: t.echo}
     """)
-    assert [*statuses(desk, *flags).values()] == ["skipped", "xfailed", "failed", "failed"]
+    assert [*statuses(desk, *flags).values()] == ["skipped", "xfailed", *["failed"] * 4]
 
 
 def test_a_fixture_is_given_as_it_is(desk):
@@ -251,6 +254,39 @@ def test_a_failure_shows_its_arguments_variables_and_output_without_secrets(desk
     assert 'variables: {"token": "**********", "n": 7}' in run.out
     assert "printed: about to write 7 **********" in run.out
     assert "s3cr3t" not in run.out + run.err
+
+
+def test_a_secret_is_masked_in_every_spelling(desk):
+    desk.write(
+        "s.py",
+        """
+        import pydantic, urllib.parse
+        def connect(code: pydantic.SecretStr, other: str):
+            raise ValueError(urllib.parse.urlencode({"k": code.get_secret_value(), "o": other}))
+        """,
+    )
+    desk.cases("""
+        - {each: [{password: hunter2Xy9}], tool: s.connect, returns: 1,
+           args: {code: plum/tree+77, other: !var password}}
+    """)
+    assert "ValueError: k=**********&o=**********" in desk.run("test").out
+
+
+def test_under_contains_not_rules_out_a_part(desk):
+    desk.cases("""
+        - {name: failed, tool: t.echo, args: {value: "Error: x"}, contains: !not [Error]}
+        - {name: passed, tool: t.echo, args: {value: [a]}, contains: !all [a, !not [b]]}
+    """)
+    assert statuses(desk) == {"failed": "failed", "passed": "passed"}
+
+
+def test_update_fills_in_what_passes_again(desk):
+    desk.cases("""
+        - {tool: "t:Desk.open", args: {subject: a}}
+        - {tool: t.echo, args: {value: !text "{tmp}/{{a}}"}}
+    """)
+    assert "2 updated" in desk.run("test", "--update").out
+    assert "2 passed" in desk.run("test").out
 
 
 def test_one_inserted_item_is_one_line(desk):

@@ -139,7 +139,12 @@ def test_a_sloppy_schema_is_a_finding_and_the_rest_of_it_holds(servers):
     lines = ["far_off a=1 b=x", "far_off b=x n:=true", "far_off n:=0.1234567890123456789"]
     run = servers.run("repl", "rough", stdin="\n".join([*lines, "far n=9007199254740993.0"]))
     answers = [each.get("result") for each in map(json.loads, run.out.splitlines())]
-    assert answers == ['{"a": "1", "b": "x"}', None, None, '{"n": 9007199254740993}']
+    assert answers == [
+        '{"a": "1", "b": "x"}',
+        None,
+        '{"n": 0.12345678901234568}',
+        '{"n": 9007199254740993}',
+    ]
     report = servers.run("check", "rough").out
     assert all(f"#/properties/{place} is not" in report for place in ("a/type", "b/required"))
 

@@ -90,9 +90,13 @@ def test_only_record_goes_live_and_a_cassette_holds_no_credentials(project, serv
     assert "5 passed" in run("EUR", "k3y-real-77", "--record")
     tapes = "".join(file.read_text() for file in (project.root / "tapes").iterdir())
     assert [word for word in ("k3y", "c00kie", "t0ken", "!!binary") if word in tapes] == []
-    assert "5 passed" in run("EUR", "an0ther-key-1")
+    assert "5 passed" in run("EUR", "dummy")
     assert run("USD", "k3y-real-77").count("the nearest has another body") == 5
-    assert server.count == 5
+    project.write("t.py", TOOLS + "def careless(to): return to")
+    assert "no longer makes the recorded request POST" in run("EUR", "dummy")
+    assert "5 passed" in run("EUR", "k3y-real-77", "--record")
+    assert "5 passed" in run("EUR", "dummy")
+    assert server.count == 5 + 4
 
 
 def test_now_stops_the_clock_for_one_case(project):

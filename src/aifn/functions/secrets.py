@@ -17,6 +17,9 @@ import os
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote, quote_plus
+
+from aifn.functions.json.shape import Shape
 
 MASK = "**********"
 
@@ -197,6 +200,14 @@ class Secrets:
         for _, item, own in named_parts(value, name):
             self.learn(item, own)
 
+    def learn_typed(self, value: object, shape: Shape) -> None:
+        """Remember each part of a JSON value that is secret by its schema, as a `SecretStr` is."""
+        if shape.is_secret and isinstance(value, str | int | float):
+            self.add(value, "its type")
+        elif shape.holds_secret and isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                self.learn_typed(item, shape.child(key))
+
     def note(self, value: object) -> None:
         """Do as `learn`, but not until a message is to be masked. Most calls have none."""
         self._unread.append(value)
@@ -279,9 +290,11 @@ class Secrets:
 
 
 def _forms(text: str) -> set[str]:
-    """Give a secret as it stands, as it is quoted, line by line, and cut short."""
+    """Give a secret as it stands, as it is quoted or put in a URL, line by line, and cut short."""
     lines = (line for line in text.splitlines() if len(line) >= 2 * _DISTINCTIVE)
-    return {text, repr(text)[1:-1], json.dumps(text)[1:-1], text[:_QUOTED_PART], *lines}
+    data = text.encode(errors="replace")
+    in_urls = quote(data), quote(data, safe=""), quote_plus(data)
+    return {text, repr(text)[1:-1], json.dumps(text)[1:-1], text[:_QUOTED_PART], *in_urls, *lines}
 
 
 def _pattern(form: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from vcr.record_mode import RecordMode
 import aifn
 from aifn_replay.credentials import clean_request, clean_response
 
-_MATCHED = ("method", "scheme", "host", "port", "path", "query", "body")
+_OWNER = "X-Aifn-Case"
+"""The header that says which case recorded a request, since cases may share a cassette."""
 _TO_RECORD = "`aifn test --record` makes real requests and records them"
 
 
@@ -34,6 +36,10 @@ class _Cassette(Cassette):  # type: ignore[misc]
         self.misses.append(f"{request.method} {self.filter_request(request).uri}{why}")
         return nearest
 
+    def unplayed(self) -> list[Any]:
+        """List the recorded requests that were not made."""
+        return [each for index, each in enumerate(self.requests) if not self.play_counts[index]]
+
 
 @contextlib.contextmanager
 def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
@@ -42,23 +48,37 @@ def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
         raise aifn.AifnError(f"there is no cassette {path}; {_TO_RECORD}")
     with contextlib.ExitStack() as stack:
         cassette = _open(path, case, stack)
+        cassette.dirty = case.records  # That a case makes no request is worth keeping too.
         try:
             yield
         finally:
             if cassette.misses:
                 requests = ", or ".join(dict.fromkeys(cassette.misses))
                 raise aifn.AifnError(f"{path.name} has no answer to {requests}; {_TO_RECORD}")
-    if not path.exists():  # That the case makes no request is worth keeping too.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("interactions: []\nversion: 1\n")
+        for request in () if case.records else cassette.unplayed():
+            if request.headers.get(_OWNER) == case.name:
+                fault = (
+                    f"the case no longer makes the recorded request {request.method} {request.uri}"
+                )
+                raise aifn.AifnError(f"{fault}; {_TO_RECORD}")
 
 
 def _open(path: Path, case: aifn.CaseContext, stack: contextlib.ExitStack) -> _Cassette:
+    def cleaned(request: Any) -> Any:
+        clean = clean_request(request, case.masked)
+        clean.headers[_OWNER] = request.headers.get(_OWNER, case.name)
+        return clean
+
+    def unless_recorded_anew(request: Any, response: Any) -> Any:
+        is_own = case.records and request.headers.get(_OWNER) == case.name
+        return None if is_own else (request, response)
+
     manager = _Cassette.use(
         path=str(path),
         record_mode=RecordMode.ALL if case.records else RecordMode.NONE,
-        match_on=[getattr(matchers, name) for name in _MATCHED],
-        before_record_request=functools.partial(clean_request, mask=case.masked),
+        match_on=[matchers.method, url, body],
+        before_record_request=cleaned,
+        after_load_interaction=unless_recorded_anew,
         before_record_response=functools.partial(clean_response, mask=case.masked),
     )
     try:
@@ -66,3 +86,21 @@ def _open(path: Path, case: aifn.CaseContext, stack: contextlib.ExitStack) -> _C
     except (yaml.YAMLError, ValueError, LookupError, TypeError):
         raise aifn.AifnError(f"{path} is no cassette; delete it, and record it again") from None
     return cassette
+
+
+def url(made: Any, recorded: Any) -> bool:
+    """Match by URL. vcrpy names a matcher by its function."""
+    return _fits(made.uri.encode(), recorded.uri.encode())
+
+
+def body(made: Any, recorded: Any) -> bool:
+    """Match by body."""
+    return _fits(*(each.body or b"" for each in (made, recorded)))
+
+
+def _fits(made: bytes, recorded: bytes) -> bool:
+    """A secret that was masked stands for any one value, even one that does not look secret."""
+    pieces = recorded.split(b"*" * 10)
+    if len(pieces) == 1:
+        return made == recorded
+    return bool(re.fullmatch(rb'[^"&\s]*'.join(map(re.escape, pieces)), made))

@@ -31,7 +31,8 @@ def clean_request(request: Any, mask: Mask) -> Any:
         kind = kind.replace(boundary[1], "BOUNDARY")
         body = body.replace(boundary[1].encode(), b"BOUNDARY")
     headers = {"Content-Type": kind} if kind else {}
-    return Request(request.method, url.geturl(), body and _body(bytes(body), kind, mask), headers)
+    body = body and _body(bytes(body), kind, mask, is_request=True)
+    return Request(request.method, url.geturl(), body, headers)
 
 
 def clean_response(response: dict[str, Any], mask: Mask) -> dict[str, Any]:
@@ -48,7 +49,8 @@ def clean_response(response: dict[str, Any], mask: Mask) -> dict[str, Any]:
     return response | url | {"headers": headers, "body": {"string": body}}
 
 
-def _body(data: bytes, kind: str, mask: Mask) -> bytes:
+def _body(data: bytes, kind: str, mask: Mask, *, is_request: bool = False) -> bytes:
+    """A request's JSON is put in one form, to be compared. A response's is kept if it can be."""
     text = data.decode(errors="surrogateescape")
     if "x-www-form-urlencoded" in kind:
         return _form(text, mask).encode(errors="surrogateescape")
@@ -57,13 +59,14 @@ def _body(data: bytes, kind: str, mask: Mask) -> bytes:
     except (ValueError, RecursionError):
         is_text = "\0" not in text or "multipart" in kind
         return mask(text).encode(errors="surrogateescape") if is_text else data
-    return data if (masked := mask(value)) == value else json.dumps(masked).encode()
+    is_kept = (masked := mask(value)) == value and not is_request
+    return data if is_kept else json.dumps(masked, sort_keys=is_request).encode()
 
 
 def _form(text: str, mask: Mask) -> str:
     pairs = parse_qsl(text, keep_blank_values=True)
     masked = [(mask(name), mask(value, name)) for name, value in pairs]
-    return text if masked == pairs else urlencode(masked, safe="*")
+    return urlencode(sorted(masked, key=lambda pair: pair[0]), safe="*")
 
 
 def _text(value: str | bytes) -> str:

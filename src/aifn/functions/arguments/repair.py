@@ -12,6 +12,8 @@ from aifn.functions.json.shape import Shape
 
 _MENDABLE = frozenset({str, dict, list, tuple})
 
+_NUMBERS = {"integer", "number"}
+
 
 def repair_arguments(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
     """Mend what can have only one meaning, by the function's schema and at any depth.
@@ -58,6 +60,9 @@ def read_as_json(text: str, shape: Shape) -> Any:
 
 def read_text(text: str, shape: Shape) -> Any:
     """Type what a person wrote, as in `k=v`: it stays text wherever text can stand."""
+    formats = {node.get("format") for node in shape.alternatives if node.get("type") == "string"}
+    if formats and formats <= {"date", "date-time", "time", "duration"} and _NUMBERS & shape.kinds:
+        return read_as_json(text, Shape.of({"type": "number"}))  # No number is one of those.
     return text if shape.takes_free_text or text in shape.choices else read_as_json(text, shape)
 
 

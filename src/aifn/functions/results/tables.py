@@ -44,9 +44,15 @@ def rows_of(frame: Any) -> list[list[tuple[Any, Any]]]:
     if is_meaningful and not all(name in frame.columns for name in index.names):
         frame = frame.reset_index(allow_duplicates=True)
     columns = [cells_of(column) for _, column in frame.items()]
-    return [list(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    names = [_without_padding(name) for name in frame.columns]
+    return [list(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def is_table(value: object) -> bool:
     """Recognise a DataFrame, a Series or an Index."""
     return is_frame(value) or (is_pandas(value) and hasattr(value, "__len__"))
+
+
+def _without_padding(name: Any) -> Any:
+    """Among columns of several levels, pandas pads the name of one that has fewer."""
+    return tuple(level for level in name if level != "") if isinstance(name, tuple) else name

@@ -27,7 +27,7 @@ from aifn.testing.cases.model import (
     text_of,
     texts_of,
 )
-from aifn.testing.cases.tags import Scope, tagged_in
+from aifn.testing.cases.tags import Scope, tagged_in, variables_of
 from aifn.testing.cases.values import ANYTHING, Values, typed_text
 from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
 from aifn.testing.discovery import shown
@@ -172,10 +172,14 @@ def _runs(case: Case) -> Iterator[Case]:
         return
     if not _items(each, "each"):
         raise MistakeError(each.line, "each is empty, so the case would never run")
+    used = {name for node in tagged_in(case.node) for name in variables_of(node)}
     taken = Counter[str]()
     for number, item in enumerate(each.items or (), 1):
         if not item.members or "tmp" in item.members:
             raise MistakeError(item.line, "an item of each maps names, other than tmp, to values")
+        if used.isdisjoint(item.members):
+            hint = f"write !var {next(iter(item.members))} where it belongs"
+            raise MistakeError(item.line, f"the case uses no variable of this item; {hint}")
         label = _label(item.members) or str(number)
         taken[label] += 1
         label += f"-{number}" * (taken[label] > 1)
@@ -189,7 +193,8 @@ def _label(variables: dict[str, Node]) -> str:
 
 
 def _checked(case: Case) -> Case:
-    case.marks  # noqa: B018 - Reading them checks them.
+    if "xfail" in case.marks:  # pytest's would also cover a tool that cannot be loaded.
+        raise MistakeError(case.members["marks"].line, "for xfail, write the key `xfail: REASON`")
     if not case.node.has_markers:
         return case
     scope = Scope(case.variables, known := {"tmp"})
@@ -214,7 +219,6 @@ def _check_step(step: Step, scope: Scope) -> None:
         scope.check(step.reply, matches=True)
     if step.expected:
         scope.check(step.expected, matches=step.expects not in ("refused", "raises"))
-    known.update(step.captures)
 
 
 def _captures(node: Node) -> dict[str, Capture]:

@@ -17,7 +17,7 @@ from aifn.functions.secrets import MASK
 from aifn.functions.wording import join
 from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
-from aifn.testing.cases.expectations import judge
+from aifn.testing.cases.expectations import judge, unknown_keys
 from aifn.testing.cases.hosts import CaseHost, CaseHosts
 from aifn.testing.cases.keys import EXPECTATIONS
 from aifn.testing.cases.model import Case, Step
@@ -55,11 +55,16 @@ class CaseRunner:
         if case.skip:
             return Verdict(case.file, case.line, case.name, "skipped", reason=case.skip)
         start = time.perf_counter()
-        verdict = _Run(self, case, fixtures).to_the_end()
+        verdict = (run := _Run(self, case, fixtures)).to_the_end()
         verdict.seconds = time.perf_counter() - start
         if case.xfail and verdict.failure is None:
             verdict.fail(Failure("check", f"it passed, but is marked xfail: {case.xfail}"))
-        elif case.xfail and verdict.failure and verdict.failure.kind in _MAY_BE_EXPECTED:
+        elif (
+            case.xfail
+            and verdict.failure
+            and verdict.failure.kind in _MAY_BE_EXPECTED
+            and run.is_sound
+        ):
             verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
         return verdict
 
@@ -72,6 +77,8 @@ class _Run:
         self._values = Values(runner.console.secrets, dict(case.variables), fixtures)
         self._verdict = Verdict(case.file, case.line, case.name)
         self._undo = contextlib.ExitStack()
+        self.is_sound = any(step.expects or step.reply for step in case.all_steps)
+        """It expects something and has no misspelt key, so that mending the tool could pass it."""
         self._is_undone = False
         self._host: CaseHost | None = None
         self._line = case.line
@@ -115,6 +122,8 @@ class _Run:
         case, runner, secrets = self._case, self._runner, self._console.secrets
         if case.needs_folder:
             self._values.variables["tmp"] = self._undo.enter_context(own_folder(case.files))
+        if case.variables:
+            secrets.note(self._values.plain_variables())
         host = self._undo.enter_context(runner.hosts.for_case(case, self._values))
         with host.in_root():
             for use in runner.survey.uses(case, host):
@@ -123,7 +132,9 @@ class _Run:
                 )
             functions = {step.tool: host.function(step.tool) for step in case.all_steps}
         keys = {key: self._values.setting(node) for key, node in case.for_plugins.items()}
-        context = CaseContext(case.file, functions, keys, secrets, runner.options.records)
+        context = CaseContext(
+            case.file, case.name, functions, keys, secrets, runner.options.records
+        )
         enter_plugins(self._undo, host.host.plugins, context)
         self._undo.callback(runner.hosts.close, host)  # Before the plugins let go.
         self._host = host
@@ -137,12 +148,10 @@ class _Run:
         self._line, self._call = step.node.line, None
         outcome = self._outcome(step)
         failure = judge(step, outcome, self._values, secrets)
-        if (
-            not failure
-            and step is case.steps[-1]
-            and not any(s.expects or s.reply for s in case.all_steps)
-        ):
+        if not failure and step is case.steps[-1] and not self.is_sound:
             failure = Failure("check", _EXPECTS_NOTHING)
+        if failure and case.xfail and any(unknown_keys(outcome).values()):
+            self.is_sound = False
         missing = self._capture(step, outcome)  # Even after a failure, for the teardown's sake.
         if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)
@@ -157,6 +166,7 @@ class _Run:
         function, caller = self._host.function(step.tool), self._runner.caller
         arguments = self._values.arguments(step.args, shape_of(function))
         self._call = arguments, shape_of(function)
+        self._console.secrets.learn_typed(*self._call)
         if function.requires_approval and not step.approve:
             hint = "it runs only where the case says `approve: true`"
             failure = Failure("approval", f"{step.tool} requires approval; {hint}")

@@ -21,12 +21,14 @@ class CaseContext:
     def __init__(
         self,
         file: Path,
+        name: str,
         functions: Mapping[str, AIFunction],
         keys: dict[str, str],
         secrets: Secrets,
         records: bool,
     ) -> None:
         self.file = file
+        self.name = name
         self.functions = functions
         """The tools that it calls, by their targets."""
         self.keys = keys

@@ -16,6 +16,7 @@ from aifn.testing.cases.saving import expectation_of
 from aifn.testing.cases.tags import tagged_in
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Update, Verdict
+from aifn.testing.cases.volatile import Volatile
 from aifn.testing.cases.yaml.edit import Edit, edited, rewrite
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.cases.yaml.patch import Patcher
@@ -78,7 +79,9 @@ def _edits(
         if step.expects:
             yield from patcher.replace(step.node, step.expects, key, value)
         else:
-            yield patcher.add(step.node, {key: value})
+            volatile = Volatile(outcome.arguments, values.variables.get("tmp"))
+            fresh = volatile.replace(value) if key == "returns" else value
+            yield patcher.add(step.node, {key: fresh})
 
 
 def update_of(text: str, edits: list[Edit], reasons: list[str]) -> Update:

@@ -14,6 +14,7 @@ from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
+from aifn.functions.wording import did_you_mean
 from aifn.testing.cases import matchers
 from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Test
 from aifn.testing.cases.tags import PLACEHOLDER, tagged_in, variables_of
@@ -108,7 +109,14 @@ class Values:
                 return self._schema(operand)
             case "json":
                 return Matcher(tag, self.of(operand, ANYTHING))
-        return Matcher(tag, [self.of(item, shape) for item in operand.items or ()])
+        return self._several(tag, operand, shape, self.of)
+
+    def _several(
+        self, tag: str, node: Node, shape: Shape, read: Callable[[Node, Shape], Any]
+    ) -> Matcher:
+        for item in node.items or () if tag == "not" else ():
+            _refuse_misspelt_keys(item, shape)
+        return Matcher(tag, [read(item, shape) for item in node.items or ()])
 
     def _schema(self, node: Node) -> Test:
         try:
@@ -118,6 +126,8 @@ class Values:
 
     def part_of(self, node: Node, shape: Shape, *, may_be_several: bool = False) -> Any:
         """Read what `contains` or `!has` looks for. The latter takes a list of parts of a text."""
+        if node.marker in ("all", "not"):
+            return self._several(node.marker, node, shape, self.part_of)
         if isinstance(whole := self.of(node, shape), Matcher):
             return whole
         item = whole if isinstance(whole, list) else self.of(node, shape.child(0))
@@ -182,6 +192,14 @@ class _Bound(Untyped):
     def __repr__(self) -> str:
         names = (name for node in tagged_in(self._node) for name in variables_of(node))
         return repr([_spelling(self._node), *map(self._values._as_text, names)])
+
+
+def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
+    """Under `!not`, a key that no result has would make an expectation that cannot fail."""
+    for key, part in (node.members or {}).items() if node.marker in (None, "has") else ():
+        if key not in shape.properties and (hint := did_you_mean(key, shape.properties)):
+            raise MistakeError(part.line, f"the result is declared to have no {key!r}{hint}")
+        _refuse_misspelt_keys(part, shape.child(key))
 
 
 def _spelling(node: Node) -> str:

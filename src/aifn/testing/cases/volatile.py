@@ -8,11 +8,13 @@ from typing import Any
 from aifn.functions.json import text as json_text
 from aifn.functions.wording import Path, format_path
 from aifn.testing.cases.matchers import UUID, as_datetime
+from aifn.testing.cases.tags import PLACEHOLDER
 from aifn.testing.cases.yaml.dump import Verbatim, quoted
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*+(?:Z|[+-]\d\d:?\d\d)?"
 _ANY_TIME, _ANY_UUID = r"\d{4}-\d\d-\d\d[T ][\d:.Z+-]+", "[0-9a-fA-F-]{36}"
 _ID_OR_TIME = re.compile(f"({UUID.pattern.removeprefix('(?i)')}|{_TIME})", re.IGNORECASE)
+_HEX_UUID = r"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}"
 _RECENT_SECONDS = 3600
 """How long ago the calls of a REPL session may have been made."""
 
@@ -20,11 +22,12 @@ _RECENT_SECONDS = 3600
 class Volatile:
     """Replaces the fresh ids and the current times in the results of one case."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, tmp: str | None = None) -> None:
         """`given` holds the arguments as they were typed. What they contain does not vary."""
         self.replaced: list[str] = []
         self.captured: dict[str, str] = {}
         """The name of the variable that holds each text."""
+        self._tmp = tmp
         self._given = json_text.dumps_as_written(given).lower()
 
     def replace(self, value: Any, path: Path = ()) -> Any:
@@ -47,6 +50,11 @@ class Volatile:
             return "!is number" if is_now and self._is_new(str(value)) else None
         if not isinstance(value, str):
             return None
+        if self._tmp and self._tmp in value:
+            pieces = (PLACEHOLDER.sub(r"{\g<0>}", each) for each in value.split(self._tmp))
+            return f"!text {quoted('{tmp}'.join(pieces))}"
+        if re.fullmatch(_HEX_UUID, value) and self._is_new(value):
+            return '!regex "^[0-9a-f]{32}$"'
         if value == datetime.date.today().isoformat() and self._is_new(value):
             return "!is date"
         pieces = _ID_OR_TIME.split(value)

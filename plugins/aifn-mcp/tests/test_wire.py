@@ -1,0 +1,260 @@
+"""The server's own verdict, and what it does against the protocol, with a hand-made server."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+SERVER = """
+import json, os, sys, time
+
+TOOLS = json.load(open("tools.json"))
+open("starts", "a").write("x")
+time.sleep(float(os.environ.get("SLOW", 0)))
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+def text(words, **more):
+    return {"content": [{"type": "text", "text": words}], **more}
+
+def ask(method, **params):
+    send(id="q", method=method, params=params)
+    return json.loads(sys.stdin.readline()).get("result")
+
+for line in sys.stdin:
+    request = json.loads(line)
+    key, method, params = request.get("id"), request["method"], request.get("params", {})
+    if method == "initialize":
+        revision = os.environ.get("REVISION", params["protocolVersion"])
+        send(id=key, result={"protocolVersion": revision, "capabilities": {}})
+    elif method == "tools/list":
+        send(id=key, result={"tools": TOOLS})
+    elif method == "tools/call":
+        exec(next(t for t in TOOLS if t.get("name") == params["name"])["does"])
+    elif method == "prompts/list":
+        page = {"prompts": [{"name": params.get("cursor", "a")}]}
+        send(id=key, result=page | ({} if "cursor" in params else {"nextCursor": "b"}))
+    elif method == "resources/read":
+        send(id=key, result={"contents": [{"uri": params["uri"], "text": "a note"}]})
+    elif key is not None:
+        sys.exit(f"unexpected {method}")
+"""
+AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer", "minimum": 1}}}
+OK = 'send(id=key, result=text("ok"))'
+ERROR = 'send(id=key, result=text("{}", isError=True))'
+IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+
+
+def serving(project, settings="", **tools):
+    hints = {"annotations": {"readOnlyHint": True}, "inputSchema": AMOUNT, "description": "A tool."}
+    listed = [
+        {"name": name} | hints | ({"does": tool} if isinstance(tool, str) else tool)
+        for name, tool in tools.items()
+    ]
+    project.write("server.py", SERVER)
+    project.write("tools.json", json.dumps(listed))
+    table = f"command = {json.dumps(sys.executable)}\nargs = ['server.py']\n{settings}"
+    project.write("pyproject.toml", f"[tool.aifn.mcp.s]\n{table}")
+
+
+def failures(project):
+    cases = project.run("test", "--json").json["result"]["cases"]
+    return {case["name"]: case["error"] and case["error"]["message"] for case in cases}
+
+
+def rpc_error(code):
+    return f'send(id=key, error={{"code": {code}, "message": "No."}})'
+
+
+def test_refused_is_the_servers_verdict(project):
+    refusing = {
+        "params": rpc_error(-32602),
+        "error": ERROR.format("No."),
+        "named": ERROR.format("Bad amount."),
+    }
+    serving(
+        project,
+        takes=OK,
+        broken=rpc_error(-32603),
+        crash=ERROR.format("The tool failed."),
+        **refusing,
+    )
+    project.cases(
+        "\n".join(
+            f"- {{name: {tool} {n}, tool: s.{tool}, args: {{amount: {n}}}, refused: amount}}"
+            for tool in ("takes", "broken", "crash", *refusing)
+            for n in (-5, 5)
+        )
+        + '\n- {name: code, tool: s.broken, raises: "ProtocolError: -32603"}'
+        + "\n- {name: other type, tool: s.broken, raises: ToolError}"
+    )
+    passed = {name for name, failure in failures(project).items() if not failure}
+    assert passed == {"params -5", "error -5", "named -5", "named 5", "code"}
+
+
+def test_a_call_that_is_being_saved_is_sent_unchecked(project):
+    serving(project, t=ERROR.format("No."))
+    assert project.run("invoke", "s.t", "amount=0").code == 3
+    assert project.run("invoke", "s.t", "amount=0", "--save", "my.aifn.yaml").code == 1
+    assert "refused: amount" in (project.root / "my.aifn.yaml").read_text()
+    assert project.run("test").code == 0
+
+
+def test_each_breach_is_named_and_fails_its_case(project):
+    tools = {
+        "which is no message": f'print("hello"); {OK}',
+        "cannot be read": f'print("hello", end=""); {OK}',
+        "no structuredContent": {"does": OK, "outputSchema": {"type": "object"}},
+        "no `content`": "send(id=key, result={})",
+        "no request had": 'send(id=str(key), result=text("ok"))',
+        "no text, base64 data or URI": 'send(id=key, result={"content": [{"type": "text"}]})',
+    }
+    serving(project, **{f"t{number}": tool for number, tool in enumerate(tools.values())})
+    project.cases(
+        "\n".join(
+            f'- {{name: "{name}", tool: s.t{n}, returns: ok}}' for n, name in enumerate(tools)
+        )
+    )
+    found = failures(project)
+    assert [name for name in tools if name not in (found[name] or "")] == []
+    run = project.run("invoke", "s.t0")
+    assert (run.result, "broke the protocol" in run.err) == ("ok", True)
+
+
+def test_digits_survive_and_nothing_is_dropped_in_silence(project):
+    echo = """print('{"jsonrpc":"2.0","id":%d,"result":{"content":%s,"structuredContent":%s}}' % (
+        key, json.dumps([IMAGE]), line[line.index('{"n"'):].partition("}")[0] + "}"), flush=True)"""
+    serving(
+        project, t={"does": echo.replace("IMAGE", repr(IMAGE)), "outputSchema": {"type": "object"}}
+    )
+    run = project.run("invoke", "s.t", "n:=0.12345678901234567890")
+    assert ("0.12345678901234567890" in run.out, "image/png" in run.err) == (True, True)
+    assert project.run("invoke", "s.t", "n:=1", "amount:=[]", "--raw").result["content"] == [IMAGE]
+    project.cases("""
+        - {name: a, tool: s.t, args: {n: 1}, reply: {content: [{type: image}], isError: false}}
+        - {name: b, tool: s.t, args: {n: 0.10000000000000000001}, returns: {n: 0.1}}
+    """)
+    assert failures(project) == {"a": None, "b": "the result is not as expected"}
+
+
+def test_a_malformed_tool_spoils_no_other_and_any_name_can_be_called(project):
+    odd = {
+        "odd": {"inputSchema": None, "description": 7, "annotations": []},
+        "none": {"name": None},
+    }
+    serving(project, **{"profile/update:v1.2": OK}, **odd)
+    assert project.run("invoke", "s.profile/update:v1.2").result == "ok"
+    run = project.run("check", "s")
+    assert (run.code, "s.odd" in run.out, "it has no name" in run.out) == (1, True, True)
+
+
+def test_resources_and_prompts_are_targets_but_not_tools(project):
+    serving(project, t=OK)
+    assert project.run("invoke", "s.resources/read", "uri=note://1").result == "a note"
+    assert project.run("repl", "s", stdin="s.prompts/list").json["result"] == [
+        {"name": "a"},
+        {"name": "b"},
+    ]
+    assert [row["name"] for row in project.run("list", "s", "--json").json["result"]] == ["t"]
+
+
+def test_answers_must_fit_the_questions(project):
+    form = {"type": "object", "properties": {"zip": {"type": "string"}}}
+    asks = (
+        f'one = ask("elicitation/create", message="Where?", requestedSchema={form})\n'
+        'two = ask("sampling/createMessage", messages=[])\n'
+        'send(method="notifications/message", params={"level": "info", "data": "asked"})\n'
+        'send(id=key, result=text(json.dumps([one, two and two["content"]["text"]])))'
+    )
+    serving(project, t=asks)
+    project.cases("""
+        - {name: fit, tool: s.t, answers: [{zip: 90210}, 7],
+           returns: !json [{action: accept, content: {zip: "90210"}}, "7"]}
+        - {name: refuse, tool: s.t, answers: [decline, decline],
+           returns: !json [{action: decline}, null]}
+        - {name: few, tool: s.t, answers: [cancel], returns: !is text}
+        - {name: many, tool: s.t, answers: [cancel, a, b], returns: !is text}
+    """)
+    assert [name for name, failure in failures(project).items() if failure] == ["few", "many"]
+    assert "[info] asked" in project.run("invoke", "s.t").err
+
+
+def test_a_cases_env_and_tmp_reach_a_new_server(project):
+    serving(
+        project,
+        t='send(id=key, result=text(os.environ["HOME_DIR"]))',
+        settings='env = {HOME_DIR = "${WHERE:-none}"}',
+    )
+    project.cases("""
+        - {tool: s.t, env: {WHERE: !var tmp}, returns: !var tmp}
+        - {tool: s.t, env: {WHERE: !var tmp}, returns: !var tmp}
+        - {tool: s.t, returns: none}
+        - {tool: s.t, returns: none}
+    """)
+    assert "4 passed" in project.run("test").out
+    assert (project.root / "starts").read_text() == "xxx"
+
+
+def test_starting_has_its_own_timeout(project):
+    serving(project, t={"does": OK, "annotations": {"destructiveHint": False}})
+    project.cases("- {tool: s.t, returns: ok, timeout: 0.9}\n" * 2)
+    assert "2 passed" in project.run("test", env={"SLOW": "1"}).out
+    serving(project, t=OK, settings="start-timeout = 0.2")
+    assert "did not start within 0.2 s" in project.run("list", "s", env={"SLOW": "30"}).err
+
+
+def test_an_old_revision_is_reached_and_a_setting_picks_one(project):
+    serving(project, t=OK)
+    assert project.run("invoke", "s.t", env={"REVISION": "2024-11-05"}).result == "ok"
+    serving(project, t=OK, settings="revision = 2025-06-18")
+    assert "not 2025-06-18" in project.run("invoke", "s.t", env={"REVISION": "2024-11-05"}).err
+
+
+PYTHON = json.dumps(sys.executable)
+CONFIGS = {
+    ".mcp.json": '{"mcpServers": {"s": {"command": PY, "args": ["server.py"], '
+    '"env": {"GREETING": "${UNSET:-hi}"}}, "bad": {"command": "${UNSET}"}}}',
+    ".cursor/mcp.json": '{"mcpServers": {"s": {"command": PY, '
+    '"args": ["${workspaceFolder}${/}server.py"], "env": {"GREETING": "${env:WORD}"}}}}',
+    ".vscode/mcp.json": '\ufeff{// a comment\r\n"servers": {"s": {"type": "stdio", "command": PY, '
+    '"args": ["server.py", "http://x",], /* too */ "envFile": "${workspaceFolder}/.env"},}}',
+    ".gemini/settings.json": '{"mcpServers": {"s": {"command": PY, "args": ["server.py"], '
+    '"trust": true, "env": {"GREETING": "$WORD"}}}}',
+    ".codex/config.toml": '[mcp_servers.s]\ncommand = PY\nargs = ["server.py"]\n'
+    'env = {GREETING = "hi"}\nstartup_timeout_sec = 20',
+}
+
+
+@pytest.mark.parametrize("file", CONFIGS)
+def test_a_clients_configuration_is_read_and_kept_with_a_case(project, file):
+    serving(project, t='send(id=key, result=text(os.environ["GREETING"]))')
+    project.write("pyproject.toml", "")
+    project.write(".env", 'GREETING="hi" # a comment')
+    project.write(file, CONFIGS[file].replace("PY", PYTHON))
+    project.env["WORD"] = "hi"
+    assert (
+        project.run("invoke", "s.t", "--mcp-config", file, "--save", "a.aifn.yaml").result == "hi"
+    )
+    assert "1 passed" in project.run("test").out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"servers": {"s": {"command": "${input:api-key}"}}}', "AIFN_INPUT_API_KEY is not set"),
+        ('{"servers": {"s": {"command": "${config:python}"}}}', "cannot resolve the variable"),
+        ('{"servers": {"s": {"command": "C:\\server"}}}', "Invalid \\escape: line 1"),
+        ("{}", "has no mcpServers"),
+    ],
+)
+def test_a_fault_in_a_configuration_is_named(project, text, message):
+    project.write("mcp.json", text)
+    run = project.run("list", "s", "--mcp-config", "mcp.json")
+    assert (run.code, message in run.err) == (2, True), run.err
+
+
+def test_a_windows_path_keeps_its_backslashes(project):
+    command = shlex.join([sys.executable, "-c", "import sys; exit(sys.argv[1])"])
+    assert r"C:\new\x" in project.run("list", "s", "--mcp", rf"s={command} C:\new\x").err
