@@ -76,7 +76,7 @@ def local_model(session: nox.Session) -> None:
 
 @nox.session
 def conformance(session: nox.Session) -> None:
-    """Run the tool scenarios of MCP's official suite against `aifn serve`. It needs Node 24."""
+    """Run MCP's official suite against `aifn serve` and the client. It needs Node 24."""
     install(session)
     session.run("python", "plugins/aifn-mcp/tests/conformance/run.py", session.create_tmp())
 
@@ -85,5 +85,6 @@ def conformance(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
     install(session, "test")
+    session.install("mcp-assert")
     for name in session.posargs or sorted(file.stem for file in Path("benchmarks").glob("*.py")):
         session.run("python", f"benchmarks/{name}.py")

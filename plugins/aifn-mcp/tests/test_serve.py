@@ -39,6 +39,9 @@ def wait(token: aifn.CancellationToken):
     seen.append(token.wait(20))
 def cancelled(): return seen
 async def quick(): return "quick"
+def stuck():
+    aifn.report_progress(0)
+    threading.Event().wait(60)
 def meet(): return both.wait()
 """
 
@@ -115,7 +118,7 @@ def test_the_sdks_client(tools, transport, mode, revision):
             ("boom", {}, "The tool failed."),
             ("leave", {}, "The tool failed."),
             ("orphan", {}, "The tool failed."),
-            ("latin", {}, "caf\\udce9"),
+            ("latin", {}, "breaks its schema."),
             ("liar", {}, "breaks its schema."),
         ]:
             result = await call(name, arguments)
@@ -149,6 +152,14 @@ def test_a_pool_runs_blocking_calls_together_and_approval_can_be_given_by_name(t
         assert sorted(result.content[0].text for result in results) == ["0", "1"]
 
     with_client(tools, use, "tools.meet", "shop", "shop.refund", "--threads", "2")
+
+
+def test_a_cancelled_call_that_does_not_stop_holds_up_no_other(tools):
+    async def use(client):
+        (await started(client, "stuck")).cancel()
+        assert not (await asyncio.wait_for(client.call_tool("cancelled"), 30)).is_error
+
+    with_client(tools, use, "tools")
 
 
 META = {

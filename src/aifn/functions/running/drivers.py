@@ -9,6 +9,7 @@ run on a thread with no loop while the awaitables go to the caller's task.
 import asyncio
 import contextvars
 import logging
+import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from aifn.functions.running.calling_thread import (
     refuse_running_loop,
 )
 from aifn.functions.running.completion import Completion, capture, settle
-from aifn.functions.running.workers import lease_worker, pinned_to, unpinned_context
+from aifn.functions.running.workers import ThreadWorker, lease_worker, pinned_to, unpinned_context
 
 _T = TypeVar("_T")
 Steps = Coroutine[Any, Any, _T]
@@ -129,7 +130,7 @@ class _WorkerRun:
 
     async def _on_worker(self, reply: Completion) -> Completion | Awaitable[Any]:
         arrival = _Arrival(self._loop)
-        self._worker.submit(lambda: self._context.run(self._job, reply), arrival.deliver)
+        self._submit(reply, arrival)
         with self._call.token.watching(arrival.start_grace):
             while arrival.step is None:
                 try:
@@ -142,6 +143,25 @@ class _WorkerRun:
                 if arrival.step is None and arrival.overdue and self._heir is None:
                     raise self._abandon(arrival)
         return arrival.step
+
+    def _submit(self, reply: Completion, arrival: "_Arrival") -> None:
+        """Queue a job. A first one that is stuck behind an abandoned call moves to a new thread."""
+        worker, claim = self._worker, threading.Lock()
+
+        def job() -> Completion | Awaitable[Any] | None:
+            return self._context.run(self._job, reply) if claim.acquire(blocking=False) else None
+
+        def look_again() -> None:
+            if worker.abandoned and claim.acquire(blocking=False):
+                with pinned_to(None):
+                    self._worker = lease_worker()
+                self._submit(reply, arrival)
+            elif not claim.locked():
+                self._loop.call_later(GRACE_SECONDS / 4, look_again)
+
+        if not self._started and isinstance(worker, ThreadWorker) and worker.load:
+            look_again()
+        worker.submit(job, arrival.deliver)
 
     def _job(self, reply: Completion) -> Completion | Awaitable[Any]:
         first, self._started = not self._started, True
@@ -182,7 +202,8 @@ class _Arrival:
         return self._waiter
 
     def deliver(self, outcome: Completion) -> None:
-        call_soon(self._loop, self._arrive, outcome.value if outcome.error is None else outcome)
+        if (step := outcome.value if outcome.error is None else outcome) is not None:
+            call_soon(self._loop, self._arrive, step)
 
     def start_grace(self) -> None:
         call_soon(self._loop, self._loop.call_later, GRACE_SECONDS, self._expire)

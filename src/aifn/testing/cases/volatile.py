@@ -51,8 +51,8 @@ class Volatile:
         if not isinstance(value, str):
             return None
         if self._tmp and self._tmp in value:
-            pieces = (PLACEHOLDER.sub(r"{\g<0>}", each) for each in value.split(self._tmp))
-            return f"!text {quoted('{tmp}'.join(pieces))}"
+            around = (PLACEHOLDER.sub(r"{\g<0>}", each) for each in value.split(self._tmp))
+            return f"!text {quoted('{tmp}'.join(around))}"
         if re.fullmatch(_HEX_UUID, value) and self._is_new(value):
             return '!regex "^[0-9a-f]{32}$"'
         if value == datetime.date.today().isoformat() and self._is_new(value):
