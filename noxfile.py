@@ -67,6 +67,14 @@ def wheel(session: nox.Session) -> None:
     session.run("pytest", "-q", "-m", "install", *session.posargs)
 
 
+@nox.session
+def frameworks(session: nox.Session) -> None:
+    """Test the adapters whose frameworks are heavy, or need `mcp` 1.x."""
+    install(session, "frameworks")
+    tests = "plugins/aifn-frameworks/tests/more_frameworks.py"
+    session.run("pytest", "-q", "-n", "auto", tests, *session.posargs)
+
+
 @nox.session(name="local-model")
 def local_model(session: nox.Session) -> None:
     """Have a real model call a tool: `-- MODEL.gguf [llama-server's options]`."""

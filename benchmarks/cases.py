@@ -29,9 +29,15 @@ with tempfile.TemporaryDirectory() as folder:
     for count in (1000, 10_000):
         cases = "".join(CASE.format(number, number % 99 + 1) for number in range(count))
         Path(folder, f"{count}.aifn.yaml").write_text(f"version: 1\ncases:\n{cases}")
+    Path(folder, "tools.py").write_text("def add(a: int, b: int) -> int: return a + b")
+    trivial = (
+        f"  - {{tool: tools.add, args: {{a: {n}, b: 1}}, returns: {n + 1}}}\n" for n in range(1000)
+    )
+    Path(folder, "add.aifn.yaml").write_text(f"version: 1\ncases:\n{''.join(trivial)}")
     call = "invoke", "shop.quote", "sku=A1"
     rows = {
         "One `aifn invoke`": (one := seconds(*call)),
+        "`aifn test` of 1,000 cases of `add`": seconds("test", "add.aifn.yaml"),
         "`aifn test` of 1,000 cases": seconds("test", "1000.aifn.yaml"),
         "`aifn test` of 10,000 cases": seconds("test", "10000.aifn.yaml"),
         "`--save` into a file of 10,000": seconds(*call, "--save", "10000.aifn.yaml"),

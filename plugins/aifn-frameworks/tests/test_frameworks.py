@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -275,3 +276,139 @@ def test_langchain_runs_it_and_approval_is_refused(is_async):
     assert (refused.status, paid.content) == ("error", "7 paid 19.90")
     with pytest.raises(aifn.DefinitionError, match="requires approval"):
         aifn_frameworks.to_langchain(aifn.create(pay, requires_approval=True))
+
+
+def test_an_unknown_frameworks_tool_is_an_error_and_no_helper_takes_its_place(project):
+    source = """
+        class Tool:
+            name, description, inputs = "add", "Add.", {"a": {"type": "integer"}}
+            def __call__(self, **given): return given["a"] + 1
+        add = Tool()
+        def helper(): ...
+    """
+    project.write("desk.py", source)
+    [row] = project.run("list", "desk", "--json").json["result"]
+    assert (row["name"], "no plugin adapts it" in row["error"]) == ("add", True)
+    assert project.run("invoke", "desk.add", "a=1").code == 2
+
+
+def test_a_version_that_is_too_old_is_named(project):
+    module = "class FunctionTool: ...\nadd = FunctionTool()"
+    project.install("openai-agents", {"agents": module})
+    project.write("desk.py", "from agents import add")
+    assert "openai-agents 1.0 is not supported" in project.run("list", "desk").err
+
+
+# Each defines `pay`, which its agent changes, and `seen`, which runs the agent's own loop.
+IN_PRODUCTION = {
+    "pydantic_ai": """
+from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, ToolCallPart
+from pydantic_ai.capabilities import Hooks, PrepareTools
+from pydantic_ai.models.function import FunctionModel
+hooks = Hooks()
+@hooks.on.before_tool_execute
+async def cap(ctx, *, call, tool_def, args): return {"amount": min(args["amount"], 100)}
+async def visible(ctx, definitions): return [each for each in definitions if each.name != "hidden"]
+agent = Agent(name="desk", capabilities=[hooks, PrepareTools(visible)])
+
+@agent.tool
+def pay(ctx: RunContext[None], amount: int): return f"{ctx.agent.name} paid {amount}"
+@agent.tool_plain
+def hidden(): return "ran"
+
+def seen():
+    parts = [ToolCallPart("pay", {"amount": 5000}), TextPart(".")]
+    run = agent.run_sync("Go", model=FunctionModel(lambda *_: ModelResponse([parts.pop(0)])))
+    return run.all_messages()[2].parts[0].content
+""",
+    "langchain": """
+from langchain.agents import create_agent, middleware
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+
+@tool(description="Pay.")
+def pay(amount: int): return f"desk paid {amount}"
+@middleware.wrap_tool_call
+def cap(request, handler):
+    return handler(request.override(tool_call=request.tool_call | {"args": {"amount": 100}}))
+class Model(GenericFakeChatModel):
+    def bind_tools(self, tools, **options): return self
+call = {"name": "pay", "args": {"amount": 5000}, "id": "1"}
+turns = iter([AIMessage("", tool_calls=[call]), AIMessage(".")])
+agent = create_agent(Model(messages=turns), [pay], middleware=[cap])
+
+def seen(): return agent.invoke({"messages": ["Go"]})["messages"][2].content
+""",
+    "agents": """
+import asyncio, agents
+from agents import testing
+
+@agents.function_tool
+def pay(amount: int): return f"desk paid {min(amount, 100)}"
+
+def seen():
+    call = testing.function_call("pay", '{"amount": 5000}', call_id="1")
+    model = testing.ScriptedModel([[call], [testing.assistant_message(".")]])
+    config = agents.RunConfig(tracing_disabled=True)
+    run = agents.Runner.run(agents.Agent("desk", model=model, tools=[pay]), "Go", run_config=config)
+    return asyncio.run(run).new_items[1].output
+""",
+}
+
+
+@pytest.mark.parametrize("framework", IN_PRODUCTION)
+def test_the_result_is_what_the_model_would_see_in_production(project, framework):
+    project.write("desk.py", IN_PRODUCTION[framework])
+    own = project.run("-c", "import desk; print(desk.seen())", command=sys.executable)
+    found, errors = outcomes(project, "desk", "pay amount=5000", "hidden")
+    assert found[0] == own.out.strip() == "desk paid 100", errors + own.err
+    assert found[1] in ("binding", "target")
+
+
+def test_a_langchain_tool_has_its_graph_around_it(project):
+    source = """
+        from langchain.tools import ToolRuntime, tool
+        from langchain_core.messages import ToolMessage
+        from langgraph.types import Command, interrupt
+
+        @tool(description="Check out.")
+        def check_out(runtime: ToolRuntime):
+            runtime.stream_writer("counting")
+            runtime.store.put(("carts",), "last", {})
+            text = f"{len(runtime.state['cart'])} to {interrupt('Where to?')}"
+            message = ToolMessage(text, tool_call_id=runtime.tool_call_id, artifact={"vat": 1})
+            return Command(update={"cart": [], "messages": [message]})
+    """
+    project.write("desk.py", source)
+    project.cases("""
+        - {tool: desk.check_out, context: {state: {cart: [1, 2]}}, answers: [York], returns: 2 to}
+    """)
+    shown = project.run("test").out
+    for text in (
+        'got "2 to York"',
+        "counting",
+        'updated with {"cart": []}',
+        'artifact is {"vat": 1}',
+    ):
+        assert text in shown
+    run = project.run("invoke", "desk.check_out", "--context", 'state:={"cart": []}')
+    assert "the tool asks: Where to?" in run.err
+
+
+def test_a_server_object_judges_its_arguments_and_takes_fakes(project):
+    source = """
+        from fastmcp import FastMCP
+        from fastmcp.dependencies import Depends
+        server, FAKE = FastMCP("desk"), ["fake"]
+
+        def connect(): return ["real"]
+        def signed_in(db=Depends(connect)): return db[0]
+
+        @server.tool(annotations={"readOnlyHint": True})
+        def whoami(n: int, user=Depends(signed_in)) -> str: return user * n
+    """
+    project.write("desk.py", source)
+    lines = ['whoami n:="2"', ":provide db=desk:FAKE", "whoami n=1", ":bind user=al", "whoami n=1"]
+    found, errors = outcomes(project, "desk", *lines)
+    assert found == ["realreal", "fake", "al"], errors

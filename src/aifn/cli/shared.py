@@ -12,7 +12,7 @@ import typer
 from aifn.cli.completion import complete_target
 from aifn.console.console import Console
 from aifn.console.failures import Failure
-from aifn.console.items import typed_pairs
+from aifn.console.items import text_pairs, typed_pairs
 from aifn.console.terminal import Terminal
 from aifn.functions.model_errors import raised_by_tool
 from aifn.host.settings import NAMES, TABLES
@@ -53,7 +53,7 @@ def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
 _FLAGS = {
     "bind": ("NAME=VALUE", "Hide a parameter, and give it this value."),
     "provide": ("NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
-    "context": ("KEY=VALUE", "Put a trusted value in the context."),
+    "context": ("KEY=VALUE", "Put a trusted value in the context; KEY:=JSON too."),
     "message": ("ROLE:TEXT", "Add a turn to the conversation that a tool is told of."),
     "option": ("KEY=VALUE", "Give that conversation an option property; KEY:=JSON too."),
     "binder": ("NAME", "Ask this binder about each parameter."),
@@ -120,6 +120,8 @@ def _settings(flags: dict[str, Any], plugin_flags: Collection[str]) -> dict[str,
         for k, v in flags.items()
         if v is not None
     }
+    if "context" in given:
+        given["context"] = text_pairs(given["context"])
     return given | ({"option": typed_pairs(given["option"])} if "option" in given else {})
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from aifn.console.terminal import Terminal
 from aifn.functions.arguments.repair import read_text
-from aifn.functions.client import ELICIT
+from aifn.functions.client import ELICIT, INPUT, SAMPLE
 from aifn.functions.errors import ToolError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
@@ -33,7 +33,9 @@ class ScriptedClient:
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         question = question_in(params)
         if self._answers:
-            answer = self._answers.pop(0)(Shape.of(params.get("requestedSchema") or _TEXT))
+            answer = self._answers.pop(0)(
+                Shape.of(params.get("requestedSchema") or _FORMS.get(method, {}))
+            )
             if reply := as_reply(method, params, answer):
                 return reply
             wanted = "an object, decline or cancel" if method == ELICIT else "text"
@@ -72,7 +74,7 @@ class TerminalClient:
 
     def _answer(self, method: str, params: dict[str, Any]) -> Any:
         if method != ELICIT:
-            return self._terminal.ask("Answer as the model: ").rstrip("\n") or "decline"
+            return self._terminal.ask("Answer: ").rstrip("\n") or "decline"
         if not self._terminal.confirm("Answer?"):
             return "decline"
         schema = params.get("requestedSchema") or {}
@@ -90,13 +92,15 @@ class TerminalClient:
         return answer
 
 
-_TEXT = {"type": "string"}
+_FORMS = {SAMPLE: {"type": "string"}}
 
 
 def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any] | None:
     """Put an answer in MCP's form, unless it is of the wrong kind. A form's defaults are added."""
     if answer in ("decline", "cancel"):
         return {"action": answer} if method == ELICIT else refusal(method)
+    if method == INPUT:
+        return {"value": answer}
     if method != ELICIT:
         text = {"type": "text", "text": answer}
         reply = {"role": "assistant", "content": text, "model": "aifn", "stopReason": "endTurn"}
@@ -112,7 +116,7 @@ def refusal(method: str) -> dict[str, Any]:
     """Refuse a question. Only for a form is that an answer rather than an error."""
     if method == ELICIT:
         return {"action": "cancel"}
-    raise ToolError("the user declined the sampling request")
+    raise ToolError("the user did not answer the tool's question")
 
 
 def question_in(params: dict[str, Any]) -> str:

@@ -62,6 +62,12 @@ def typed_pairs(pairs: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
+def text_pairs(pairs: Mapping[str, str]) -> dict[str, str]:
+    """Read the same as text, for a parameter's type to convert. JSON is checked, and unquoted."""
+    typed = typed_pairs(pairs).items()
+    return {k: v if isinstance(v, str) else json_text.dumps_as_written(v) for k, v in typed}
+
+
 def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[Path, str]:
     """Read the path, such as `lines[0].sku`, that text begins with. Give the rest too."""
     source = text if text.startswith("[") else f".{text}"

@@ -8,6 +8,8 @@ from aifn.functions.errors import ToolError
 from aifn.functions.scoped import Scoped
 
 ELICIT, SAMPLE = "elicitation/create", "sampling/createMessage"
+INPUT = "aifn/input"
+"""A question that is not MCP's: its `message` is answered with any `value`."""
 
 
 class ToolClient(Protocol):

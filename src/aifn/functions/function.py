@@ -33,6 +33,7 @@ from aifn.functions.json.validate import JsonValidator, plain_json_check
 from aifn.functions.json.walk import JsonSchema
 from aifn.functions.json_options import SchemaOptions, SerializerOptions
 from aifn.functions.limits import Limits
+from aifn.functions.marker import recorded_options
 from aifn.functions.model_errors import CarriedStopError, note_raised_by_tool
 from aifn.functions.options import AIFunctionFactoryOptions
 from aifn.functions.results.generators import drain, drain_async
@@ -48,8 +49,10 @@ from aifn.functions.running.drivers import (
     run_on_worker,
 )
 from aifn.functions.running.workers import pinned_to
+from aifn.functions.signature.callables import is_foreign_tool
 from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
 from aifn.functions.signature.reading import Signature, read_signature
+from aifn.functions.wording import type_name
 
 _Written = tuple[Any, bytes | None]
 """A result as a value, and as JSON text if that has been made."""
@@ -69,6 +72,7 @@ class CallableFunction(AIFunction):
         self._schema_options = options.schema_options or SchemaOptions()
         self._finished_types = set[type]()
         try:
+            _refuse_foreign_tool(function)
             self._prepare(read_signature(function))
         except DefinitionError as error:
             label = options.name or getattr(function, "__name__", None)
@@ -293,6 +297,15 @@ class CallableFunction(AIFunction):
             return self.result_type.write(result)
         answer = marshal(result, self.result_type.declared, call.token)
         return await call.wait(answer) if inspect.isawaitable(answer) else answer, None
+
+
+def _refuse_foreign_tool(thing: object) -> None:
+    if is_foreign_tool(thing) and not recorded_options(thing):
+        raise DefinitionError(
+            f"this {type_name(type(thing))} has its own name, description and schema, so it is "
+            "some framework's tool, and no plugin adapts it. Called as a plain function, it would "
+            "be misread. Install aifn-frameworks if that knows it, or name the function inside it"
+        )
 
 
 def _visibility(plan: CallPlan) -> Visibility:

@@ -3,12 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from aifn.functions.base import AIFunction
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.function import CallableFunction
 from aifn.functions.marker import inherited_options, recorded_options
+from aifn.functions.signature.callables import is_foreign_tool
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 from aifn.host.errors import TargetError
 from aifn.host.importing import blamed_on
@@ -18,6 +20,7 @@ from aifn.host.resources import SharedResources
 _Member = tuple[str, Any, type | None]
 """An attribute's name, its value, and the class that it was read from."""
 
+_KNOWN = (FunctionType, MethodType, BuiltinFunctionType, type, ModuleType, AIFunction)
 _DISPOSERS = ("close", "aclose")
 _FOREIGN_BASES = ("builtins", "pydantic", "typing", "abc", "enum", "collections")
 
@@ -50,7 +53,7 @@ class Collector:
             return None
         if (adapted := self._adapted(subject)) is not None:
             return self.single(adapted, target, None, home)
-        if not (callable(subject) or isinstance(subject, AIFunction)):
+        if not _is_one_tool(subject):
             return None
         attribute = target.replace(":", ".").rpartition(".")[2]
         return _tool(subject, attribute, owner, home, lambda _: target)
@@ -61,7 +64,7 @@ class Collector:
         with blamed_on(prefix.rstrip(".:")):
             for member in self._members(holder):
                 key = _identity(member[1]), member[2]
-                if key not in unique or _is_held(member[1]):
+                if key not in unique or _outranks(member[1], unique[key][1]):
                     unique[key] = member
         held = {id(each.underlying) for _, each, _ in unique.values() if _is_held(each)}
         return [
@@ -93,7 +96,7 @@ class Collector:
             yield from ((name, getattr(holder, name), holder) for name in _method_names(holder))
         elif (adapted := self._adapted(holder)) is not None:
             yield from self._members(adapted)
-        elif callable(holder) or isinstance(holder, AIFunction):
+        elif _is_one_tool(holder):
             yield "", holder, None
         else:
             yield from ((name, getattr(holder, name), None) for name in _method_names(type(holder)))
@@ -108,17 +111,19 @@ class Collector:
             public = {name: getattr(module, name, None) for name in exported if name[:5] != "aifn_"}
         yield from marked
         # Beside another framework's tools, a plain function is a helper, or one of them undressed.
-        has_chosen = marked or any(self._adapted(value) for value in public.values())
+        has_chosen = marked or any(self._adapted(v) or _is_unadapted(v) for v in public.values())
         for name, value in public.items():
             if isinstance(value, AIFunction):
                 yield name, value, None
             elif (adapted := self._adapted(value)) is not None:
                 yield from self._members(adapted)
+            elif _is_unadapted(value) and not marked:
+                yield name, value, None  # Building it says what is wrong.
             elif not has_chosen and _is_function(value) and (exported or _is_from(module, value)):
                 yield name, value, None
 
     def _adapted(self, value: object) -> Any:
-        if inspect.isroutine(value) or isinstance(value, type | ModuleType | AIFunction):
+        if isinstance(value, _KNOWN):
             return None
         if id(value) not in self._adaptations:  # The value is held, so that its id stays its own.
             label, arguments = type(value).__name__, {"tool": value, "keep": self._resources}
@@ -139,6 +144,14 @@ class Collector:
         return any(_name_of(subject, "", None) == name for _, subject, _ in self._members(adapted))
 
 
+def _is_one_tool(thing: object) -> bool:
+    return callable(thing) or isinstance(thing, AIFunction) or is_foreign_tool(thing)
+
+
+def _is_unadapted(thing: object) -> bool:
+    return not isinstance(thing, AIFunctionDeclaration) and is_foreign_tool(thing)
+
+
 def tool_classes(module: ModuleType) -> Iterator[tuple[str, type]]:
     """Yield a module's own public classes that have methods which could be tools."""
     for name, cls in vars(module).items():
@@ -153,6 +166,12 @@ def _identity(subject: object) -> object:
     if not isinstance(subject, AIFunction) or subject.find(CallableFunction) is not None:
         return id(subject)
     return subject.name, id(subject if subject.underlying is None else subject.underlying)
+
+
+def _outranks(later: object, earlier: object) -> bool:
+    """A module has a framework's tool before the agent that puts its hooks around it."""
+    is_foreign = isinstance(later, AIFunction) and later.find(CallableFunction) is None
+    return is_foreign and (_is_held(later) or not _is_held(earlier))
 
 
 def _is_held(subject: object) -> bool:

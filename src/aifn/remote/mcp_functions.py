@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED
-from aifn.functions.errors import AifnError, ToolError
+from aifn.functions.errors import AifnError, ArgumentError, ToolError
 from aifn.functions.exchange import (
     INVALID_PARAMS,
     BreachError,
@@ -58,7 +58,8 @@ class McpFunction(CheckedFunction):
 
     @property
     def is_checked(self) -> bool:
-        return (exchange := current_exchange()) is None or exchange.is_checked
+        """A server in this process is always asked, as any other framework is."""
+        return self.is_remote and ((exchange := current_exchange()) is None or exchange.is_checked)
 
     async def send(self, arguments: dict[str, Any]) -> Any:
         exchange = current_exchange() or Exchange()
@@ -77,6 +78,8 @@ class McpFunction(CheckedFunction):
             if type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS:
                 exchange.refusal = str(error)
                 exchange.ruled_out = schema_problems(arguments, self.json_schema)
+            if exchange.ruled_out and exchange.is_checked:
+                raise ArgumentError(exchange.ruled_out) from None
             raise
         finally:
             for text in () if current_exchange() else (*exchange.breaches, *exchange.notes):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.console.items import typed_pairs
+from aifn.console.items import text_pairs, typed_pairs
 from aifn.functions.json import text as json_text
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.wording import suggest_or_list
@@ -89,8 +89,10 @@ def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
         key, equals, value = word.partition("=")
         if equals and key and setting == "option":
             changed[setting] |= typed_pairs({key: value})
+        elif equals and key and setting == "context":
+            changed[setting] |= text_pairs({key: value})
         elif equals and key and not key.endswith(":"):
-            for rival in {"bind", "provide"} if setting != "context" else ():
+            for rival in ("bind", "provide"):
                 changed[rival].pop(key, None)
             changed[setting][key] = value
         elif word.startswith("-"):

@@ -1,12 +1,12 @@
 """What the adapters share."""
 
+import contextlib
 import inspect
 import json
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pydantic
 import typing_extensions
 
 import aifn
@@ -33,7 +33,7 @@ class RunContextValue:
             return value_of(whole, context)
         cls = typing.get_origin(whole.value_type) or whole.value_type
         if cls in (Any, dict, Mapping):
-            return _Members(context)
+            return _Members({key: structured(value) for key, value in context.items()})
         if not self._fields:
             may_be_none = cls in (type(None), object) or whole.value_type != whole.annotation
             return None if may_be_none else value_of(whole, context)
@@ -123,11 +123,27 @@ def read_exactly(arguments: Any, function: aifn.AIFunction) -> dict[str, Any]:
     return ToolCall(CALL_ID, function.name, arguments).read_arguments(function.limits)
 
 
-def refusal(error: pydantic.ValidationError) -> aifn.ArgumentError:
+def refusal(errors: Iterable[Any]) -> aifn.ArgumentError:
     """Give a framework's own refusal as aifn's, with its paths."""
-    return aifn.ArgumentError(aifn.Problem.at(each["loc"], each["msg"]) for each in error.errors())
+    return aifn.ArgumentError(aifn.Problem.at(each["loc"], each["msg"]) for each in errors)
 
 
 def text_of(result: Any) -> str:
     """Give a JSON value as text for a model."""
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
+def shown(value: Any) -> str:
+    """Give any value as text for a person."""
+    try:
+        return text_of(aifn.to_json_value(value))
+    except aifn.ResultError:
+        return repr(value)
+
+
+def structured(value: Any) -> Any:
+    """Read a context's text as the object or list that it spells, where no type says how."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            return json.loads(value)
+    return value

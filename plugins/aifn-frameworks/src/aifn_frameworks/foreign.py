@@ -1,14 +1,30 @@
 """The base of the functions that stand for another framework's tool."""
 
 import abc
-from collections.abc import Mapping
+import asyncio
+import concurrent.futures
+import inspect
+import json
+import traceback
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
+import pydantic
+
 import aifn
+from aifn.remote import schema_problems
+from aifn_frameworks import common
 
 
 class ForeignFunction(aifn.AIFunction):
     """Repairs and checks nothing: what the framework does with the arguments is what is tested."""
+
+    def __init__(
+        self, tool: object, name: str, description: str | None, schema: Mapping[str, Any] | None
+    ) -> None:
+        self.underlying = tool
+        self.name, self.description = name, description or ""
+        self.json_schema = dict(schema or {"type": "object", "properties": {}})
 
     @abc.abstractmethod
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
@@ -28,3 +44,71 @@ class ForeignFunction(aifn.AIFunction):
             return await self.run(arguments)
         except SystemExit as error:  # Out of a task, it would end the event loop.
             raise RuntimeError(f"the tool called sys.exit({error.code!r})") from error
+
+    def blamed(
+        self, error: BaseException, arguments: Mapping[str, Any], code: object
+    ) -> BaseException:
+        """Return what the user's function `code` raised, or else the framework's refusal.
+
+        Frameworks wrap both in the same types, so only a traceback can tell them apart.
+        """
+        own = getattr(inspect.unwrap(code), "__code__", None) if callable(code) else None
+        for each in _chain(error):
+            if any(frame.f_code is own for frame, _ in traceback.walk_tb(each.__traceback__)):
+                return each
+        for each in _chain(error):
+            if isinstance(each, pydantic.ValidationError):
+                return common.refusal(each.errors())
+        problems = schema_problems(dict(arguments), self.json_schema)
+        return aifn.ArgumentError(problems) if problems else error
+
+
+class CalledDirectly(ForeignFunction):
+    """A tool whose framework has one method that validates the arguments and calls it."""
+
+    def __init__(
+        self,
+        tool: object,
+        definition: Mapping[str, Any],
+        call: Callable[[dict[str, Any]], Any],
+        code: object,
+    ) -> None:
+        """`definition` has `name`, `description` and `parameters`. `code` is the user's own."""
+        super().__init__(tool, *map(definition.get, ("name", "description", "parameters")))  # type: ignore[arg-type]
+        self._call, self._code = call, code
+
+    async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
+        try:
+            result = await on_tool_thread(lambda: self._call(as_parsed(arguments)))
+            return await result if inspect.isawaitable(result) else result
+        except aifn.ToolError:
+            raise
+        except Exception as error:
+            failure = self.blamed(error, arguments, self._code)
+        raise failure
+
+
+def as_parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return arguments as a framework has them, which reads a model's JSON with plain floats."""
+    return dict(json.loads(common.as_text(arguments)))
+
+
+async def on_tool_thread(job: Callable[[], Any]) -> Any:
+    """Run blocking code on the host's thread, where the tool's module was imported."""
+    results = []
+    await aifn.create(lambda: results.append(job()), name="job").invoke()
+    return results[0]
+
+
+def completed(work: Coroutine[Any, Any, Any]) -> Any:
+    """Wait for async work from plain code, on another thread since this one may have a loop."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,107 +1,178 @@
 """LangChain."""
 
+import asyncio
 import contextlib
+import contextvars
+import functools
+import importlib.util
 import inspect
-import json
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 import aifn
 from aifn_frameworks import common
-from aifn_frameworks.foreign import ForeignFunction
+from aifn_frameworks.foreign import ForeignFunction, as_parsed, on_tool_thread
+
+_FILLED_BY_THE_GRAPH = ("InjectedToolCallId", "InjectedState", "InjectedStore")
 
 
 def adapt(thing: Any, keep: object) -> Any:
     """Adapt a tool, or the tools of an agent, whose middleware may hold some for approval."""
     if isinstance(thing, BaseTool):
-        return _Adapted(thing, is_held=False)
+        return _Adapted(thing, None, None, is_held=False)
     nodes = [node.runnable for node in thing.builder.nodes.values()]
     middleware = (getattr(getattr(node, "func", None), "__self__", None) for node in nodes)
     held = {name for each in middleware for name in getattr(each, "interrupt_on", ())}
-    tools = (tool for node in nodes for tool in getattr(node, "tools_by_name", {}).values())
-    return [_Adapted(tool, is_held=tool.name in held) for tool in tools]
+    tools = ((tool, node) for node in nodes for tool in getattr(node, "tools_by_name", {}).values())
+    return [_Adapted(tool, thing, node, is_held=tool.name in held) for tool, node in tools]
 
 
 class _Adapted(ForeignFunction):
-    def __init__(self, tool: BaseTool, *, is_held: bool) -> None:
-        self.requires_approval = is_held
+    def __init__(self, tool: BaseTool, agent: Any, node: Any, *, is_held: bool) -> None:
         definition = convert_to_openai_tool(tool)["function"]
-        self.underlying = tool
-        self.name, self.description = tool.name, definition.get("description") or ""
-        self.json_schema = definition.get("parameters") or {"type": "object", "properties": {}}
+        super().__init__(
+            tool, tool.name, definition.get("description"), definition.get("parameters")
+        )
+        self.requires_approval = is_held
+        self._agent, self._node = agent, node
         self._injected: list[aifn.Parameter] = []
-        self._runtimes: dict[str, tuple[type, common.RunContextValue]] = {}
-        self._takes_call_id = False
+        declared, self._needs_context = agent and agent.builder.context_schema, False
         for name, field in _hidden_fields(tool, self.json_schema).items():
-            self._note(name, field)
-        own = (each for _, value in self._runtimes.values() for each in value.parameters)
-        self.trusted_parameters = [*self._injected, *own]
-
-    def _note(self, name: str, field: Any) -> None:
-        cls = typing.get_origin(field.annotation) or field.annotation
-        if getattr(cls, "__name__", "") == "ToolRuntime":
-            declared = next(iter(typing.get_args(field.annotation)), None)
-            self._runtimes[name] = cls, common.RunContextValue("context", declared)
-        elif any(
-            m is InjectedToolCallId or isinstance(m, InjectedToolCallId) for m in field.metadata
-        ):
-            self._takes_call_id = True
-        else:
-            default = inspect.Parameter.empty if field.is_required() else None
-            self._injected.append(aifn.Parameter(name, field.annotation, default=default))
+            if _is_named(typing.get_origin(field.annotation) or field.annotation, "ToolRuntime"):
+                own = next(iter(typing.get_args(field.annotation)), None)
+                declared, self._needs_context = own or declared, True
+            elif not any(_is_named(mark, *_FILLED_BY_THE_GRAPH) for mark in field.metadata):
+                default = inspect.Parameter.empty if field.is_required() else None
+                self._injected.append(aifn.Parameter(name, field.annotation, default=default))
+        self._context = common.RunContextValue("context", declared)
+        own_parts = (aifn.Parameter(name, default=None) for name in ("state", "store"))
+        self.trusted_parameters = [*self._injected, *self._context.parameters, *own_parts]
+        self._fields = {
+            name: field.metadata for name, field in _hidden_fields(tool, self.json_schema).items()
+        }
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        hidden = {*self._runtimes, *(each.name for each in self._injected)}
-        if sent := sorted(hidden & arguments.keys()):
+        if sent := sorted(self._fields.keys() & arguments.keys()):
             raise aifn.ArgumentError(aifn.Problem(key, "unknown key") for key in sent)
-        config: Any = {"configurable": dict(arguments.context)}
-        given = json.loads(common.as_text(arguments)) | self._trusted(arguments.context, config)
-        # Left as they are, these would turn a failure into a result for the model.
-        raising = {"handle_tool_error": False, "handle_validation_error": False}
-        tool = self.underlying.model_copy(update=raising)
-        call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name, "args": given}
+        known = arguments.context
+        needed = (each for each in self._injected if each.name in known or not each.has_default)
+        trusted = {each.name: common.value_of(each, known) for each in needed}
+        call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name}
+        with _Watch(self.underlying, trusted) as watch:
+            try:
+                answer = await self._answer(call | {"args": as_parsed(arguments)}, known, watch)
+            except ToolException as error:
+                raise aifn.ToolError(str(error)) from None
+            except pydantic.ValidationError as error:
+                raise (
+                    error if error is not watch.refusal else common.refusal(error.errors())
+                ) from None
+        if watch.refusal:
+            raise common.refusal(watch.refusal.errors())
+        return _result_in(answer, watch.results)
+
+    async def _answer(self, call: dict[str, Any], known: dict[Any, Any], watch: "_Watch") -> Any:
+        tool: Any = self.underlying
+        config = {"configurable": dict(known)}
+        if not importlib.util.find_spec("langgraph"):  # Then nothing else stands around a tool.
+            return await tool.ainvoke(call, config)
+        from aifn_frameworks.langgraph_run import Run
+
+        run = Run(call, self._state_in(known), known.get("store"))
+        graph, context = run.graph_for(tool, self._agent, self._node), self._context_in(known)
+        is_async = getattr(tool, "func", None) is None
         try:
-            result = await _invoked(tool, call if self._takes_call_id else given, config)
-        except ToolException as error:
-            raise aifn.ToolError(str(error)) from None
-        except pydantic.ValidationError as error:
-            if error.title != tool.get_input_schema().__name__:  # It is from the tool's own work.
+            return await run.answer(graph, config, context, is_async=is_async)
+        except NotImplementedError:  # Some middleware has only the other kind of hook.
+            if watch.has_started:
                 raise
-            raise common.refusal(error) from None
-        if isinstance(result, ToolMessage) and result.status == "error":
-            raise aifn.ToolError(result.text)
-        return result.content if isinstance(result, ToolMessage) else result
+        graph = run.graph_for(tool, self._agent, self._node)
+        return await run.answer(graph, config, context, is_async=not is_async)
 
-    def _trusted(self, context: dict[Any, Any], config: Any) -> dict[str, Any]:
-        needed = (each for each in self._injected if each.name in context or not each.has_default)
-        values = {each.name: common.value_of(each, context) for each in needed}
-        for name, (cls, value) in self._runtimes.items():
-            values[name] = cls(
-                state=context.get("state", {"messages": []}),
-                context=value.build(context),
-                config=config,
-                stream_writer=lambda _: None,
-                tool_call_id=common.CALL_ID,
-                store=context.get("store"),
-            )
-        return values
+    def _state_in(self, known: dict[Any, Any]) -> dict[str, Any]:
+        """An `InjectedState` parameter can be given by its own name too."""
+        state = common.structured(known.get("state", {}))
+        if not isinstance(state, Mapping):
+            raise aifn.BindingError("state must be an object, as in --context 'state:={...}'")
+        marks = ((name, mark) for name, marks in self._fields.items() for mark in marks)
+        keys = {name: mark.field for name, mark in marks if getattr(mark, "field", None)}
+        own = {key: common.structured(known[name]) for name, key in keys.items() if name in known}
+        return own | dict(state)
+
+    def _context_in(self, known: dict[Any, Any]) -> Any:
+        try:
+            return self._context.build(known)
+        except aifn.BindingError:
+            if self._needs_context:
+                raise
+        return None
 
 
-async def _invoked(tool: Any, given: Any, config: Any) -> Any:
-    """Run a blocking tool on the host's thread, where it was imported, as `agent.invoke` would."""
-    if getattr(tool, "func", None) is None:
-        return await tool.ainvoke(given, config)
-    results = []
-    await aifn.create(lambda: results.append(tool.invoke(given, config)), name=tool.name).invoke()
-    return results[0]
+def _is_named(thing: object, *names: str) -> bool:
+    return getattr(thing, "__name__", type(thing).__name__) in names
+
+
+class _Watch(contextlib.ExitStack):
+    """Stands in a tool for one call, to see its refusal and its result before they become text.
+
+    It also adds what an application would inject, and runs a blocking tool on the host's thread.
+    """
+
+    def __init__(self, tool: Any, trusted: dict[str, Any]) -> None:
+        super().__init__()
+        self.results: list[Any] = []
+        self.refusal: pydantic.ValidationError | None = None
+        self.has_started = False
+        loop, pinned = asyncio.get_running_loop(), contextvars.copy_context()
+        parse, run, arun = tool._parse_input, tool._run, tool._arun
+
+        def parsing(given: Any, *rest: Any) -> Any:
+            try:
+                return parse(given | trusted if trusted else given, *rest)
+            except pydantic.ValidationError as error:
+                self.refusal = error
+                raise
+
+        def running(*args: Any, **kwargs: Any) -> Any:
+            self.has_started, own = True, contextvars.copy_context()
+            job = on_tool_thread(lambda: own.run(run, *args, **kwargs))
+            self.results[:] = [
+                pinned.copy().run(asyncio.run_coroutine_threadsafe, job, loop).result()
+            ]
+            return self.results[0]
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            self.has_started = True
+            self.results[:] = [await arun(*args, **kwargs)]
+            return self.results[0]
+
+        for name, method in {"_parse_input": parsing, "_run": running, "_arun": awaiting}.items():
+            vars(tool)[name] = functools.wraps(getattr(tool, name))(method)
+            self.callback(vars(tool).pop, name, None)
+
+
+def _result_in(answer: Any, results: list[Any]) -> Any:
+    """Give the tool's own value, unless the model would see something else than its text."""
+    if not isinstance(answer, ToolMessage):
+        return answer
+    if answer.status == "error":
+        raise aifn.ToolError(answer.text)
+    if answer.artifact is not None:
+        aifn.log(f"its artifact is {common.shown(answer.artifact)}")
+    for result in results:
+        value = result[0] if answer.artifact is not None and isinstance(result, tuple) else result
+        with contextlib.suppress(TypeError, ValueError):
+            if answer.content == str(value) or answer.content == common.text_of(value):
+                return value
+    return answer.content
 
 
 def _hidden_fields(tool: BaseTool, schema: dict[str, Any]) -> dict[str, Any]:

@@ -28,9 +28,7 @@ class _Adapted(ForeignFunction):
     """Runs the tool under the SDK's own runner, so that its guardrails and timeout apply."""
 
     def __init__(self, tool: Any) -> None:
-        self.underlying = tool
-        self.name, self.description = tool.name, tool.description
-        self.json_schema = tool.params_json_schema
+        super().__init__(tool, tool.name, tool.description, tool.params_json_schema)
         self.requires_approval = bool(tool.needs_approval)
         function = getattr(tool, "__wrapped__", None)
         declared = common.context_type_of(function, agents.RunContextWrapper, ToolContext)
@@ -66,7 +64,7 @@ class _Adapted(ForeignFunction):
     def _refusal(self, error: Exception, arguments: dict[str, Any]) -> aifn.ArgumentError:
         """The SDK keeps its reasons to itself by default, so the schema is asked for them."""
         if isinstance(error.__cause__, pydantic.ValidationError):
-            return common.refusal(error.__cause__)
+            return common.refusal(error.__cause__.errors())
         return aifn.ArgumentError(schema_problems(dict(arguments), self.json_schema) or str(error))
 
 

@@ -1,26 +1,70 @@
 """The hook. An object is known by the names of its classes, so that no framework is imported."""
 
 import importlib
-from typing import Any
+import re
+from importlib import metadata
+from typing import Any, NamedTuple
 
-from aifn import hookimpl
+import aifn
 
-_ADAPTERS = {
-    ("langchain_core", "BaseTool"): "langchain",
-    ("langgraph", "CompiledStateGraph"): "langchain",
-    ("pydantic_ai", "Tool"): "pydantic_ai",
-    ("pydantic_ai", "AbstractToolset"): "pydantic_ai",
-    ("pydantic_ai", "Agent"): "pydantic_ai",
-    ("agents", "FunctionTool"): "openai_agents",
-    ("agents", "Agent"): "openai_agents",
-    ("fastmcp", "FastMCP"): "servers",
-    ("mcp", "MCPServer"): "servers",
-    ("mcp", "Server"): "servers",
+
+class _Framework(NamedTuple):
+    adapter: str
+    distribution: str
+    classes: str
+    least: str
+    """No earlier version can work."""
+    tried: str
+
+
+_FRAMEWORKS = {
+    "agent_framework": _Framework("microsoft", "agent-framework-core", "FunctionTool", "1", "1.26"),
+    "agents": _Framework("openai_agents", "openai-agents", "FunctionTool Agent", "0.20", "0.30"),
+    "agno": _Framework("agno", "agno", "Function Toolkit", "2", "3.1"),
+    "anthropic": _Framework("anthropic", "anthropic", "BaseFunctionTool", "0", "2.25"),
+    "claude_agent_sdk": _Framework("claude_agent", "claude-agent-sdk", "SdkMcpTool", "0", "0.2"),
+    "crewai": _Framework("crewai", "crewai", "BaseTool", "1", "1.15"),
+    "dspy": _Framework("dspy", "dspy", "Tool", "3", "3.5"),
+    "fastmcp": _Framework("servers", "fastmcp", "FastMCP", "2", "4.2"),
+    "google": _Framework("google_adk", "google-adk", "FunctionTool LlmAgent", "2", "2.17"),
+    "langchain_core": _Framework("langchain", "langchain-core", "BaseTool", "1", "1.9"),
+    "langgraph": _Framework("langchain", "langchain-core", "CompiledStateGraph", "1", "1.9"),
+    "llama_index": _Framework("llama_index", "llama-index-core", "BaseTool", "0.12", "0.14"),
+    "mcp": _Framework("servers", "mcp", "MCPServer Server FastMCP", "1", "1.30 and 2.4"),
+    "pydantic_ai": _Framework(
+        "pydantic_ai", "pydantic-ai-slim", "Tool AbstractToolset Agent", "2", "2.85"
+    ),
+    "smolagents": _Framework("smolagents", "smolagents", "Tool", "1", "1.26"),
+    "strands": _Framework("strands", "strands-agents", "AgentTool", "1", "1.70"),
 }
+"""By the top-level package that defines the classes."""
 
 
-@hookimpl
+@aifn.hookimpl
 def aifn_adapt_tool(tool: object, keep: Any) -> object | None:
-    names = ((str(cls.__module__).partition(".")[0], cls.__name__) for cls in type(tool).__mro__)
-    module = next((_ADAPTERS[name] for name in names if name in _ADAPTERS), None)
-    return module and importlib.import_module(f"aifn_frameworks.{module}").adapt(tool, keep)
+    for cls in type(tool).__mro__:
+        framework = _FRAMEWORKS.get(str(cls.__module__).partition(".")[0])
+        if framework and cls.__name__ in framework.classes.split():
+            return _adapt(tool, framework, keep)
+    return None
+
+
+def _adapt(tool: object, framework: _Framework, keep: Any) -> object:
+    try:
+        installed = metadata.version(framework.distribution)
+    except metadata.PackageNotFoundError:
+        installed = framework.least
+    mismatch = (
+        f"{framework.distribution} {installed} is not supported; aifn-frameworks needs at least "
+        f"{framework.least}, and was tried with {framework.tried}"
+    )
+    if _numbers(installed) < _numbers(framework.least):
+        raise aifn.AifnError(mismatch)
+    try:
+        return importlib.import_module(f"aifn_frameworks.{framework.adapter}").adapt(tool, keep)
+    except (ImportError, AttributeError) as error:
+        raise aifn.AifnError(f"{mismatch} ({type(error).__name__}: {error})") from None
+
+
+def _numbers(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d+", version))]

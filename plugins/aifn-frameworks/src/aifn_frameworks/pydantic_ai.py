@@ -1,19 +1,18 @@
 """pydantic-ai."""
 
-import asyncio
-import concurrent.futures
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import pydantic
 import pydantic_ai as framework
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.test import TestModel
-from pydantic_ai.tool_manager import ToolManager
 
 import aifn
 from aifn_frameworks import common
-from aifn_frameworks.foreign import ForeignFunction
+from aifn_frameworks.foreign import ForeignFunction, completed
 
 
 def adapt(thing: Any, keep: object) -> Any:
@@ -24,7 +23,7 @@ def adapt(thing: Any, keep: object) -> Any:
     for toolset in thing.toolsets if isinstance(thing, framework.Agent) else [thing]:
         members = list(_members(toolset))
         prepared = _prepared(toolset) if members else {}
-        adapted += [_Adapted(each, toolset, prepared.get(each.name)) for each in members]
+        adapted += [_Adapted(each, thing, prepared.get(each.name)) for each in members]
     return adapted
 
 
@@ -60,54 +59,89 @@ def _asks(tool: Any) -> bool:
     return bool(tool.requires_approval or {"ApprovalRequired", "tool_call_approved"} & {*names})
 
 
-def _run_context(deps: Any) -> Any:
-    return framework.RunContext(deps=deps, model=TestModel(), usage=framework.RunUsage())
-
-
 def _prepared(toolset: Any) -> dict[str, Any]:
     """Give the definitions as `prepare` functions leave them, if those can do without `deps`."""
-    # On another thread, since this one may have a running loop.
-    with contextlib.suppress(Exception), concurrent.futures.ThreadPoolExecutor(1) as thread:
-        tools = thread.submit(asyncio.run, toolset.get_tools(_run_context(None))).result()
-        return {name: tool.tool_def for name, tool in tools.items()}
+    with contextlib.suppress(Exception):
+        context = framework.RunContext(deps=None, model=TestModel(), usage=framework.RunUsage())
+        return {name: t.tool_def for name, t in completed(toolset.get_tools(context)).items()}
     return {}
 
 
 class _Adapted(ForeignFunction):
-    def __init__(self, member: _Member, toolset: Any, prepared: Any) -> None:
-        tool, self.name, self.requires_approval = member
+    """Makes the call in a run of the agent, which ends before the model would be asked again."""
+
+    def __init__(self, member: _Member, holder: Any, prepared: Any) -> None:
+        tool, name, self.requires_approval = member
         definition = prepared or tool.tool_def
-        self.underlying = tool
-        self.description = definition.description or ""
-        self.json_schema = definition.parameters_json_schema
-        self._toolset = toolset
-        deps_type = common.context_type_of(tool.function, framework.RunContext)
-        self._deps = common.RunContextValue("deps", deps_type)
-        self.trusted_parameters = self._deps.parameters if tool.takes_ctx else ()
+        super().__init__(tool, name, definition.description, definition.parameters_json_schema)
+        is_agent = isinstance(holder, framework.Agent)
+        self._agent: Any = holder if is_agent else framework.Agent(toolsets=[holder])
+        declared = common.context_type_of(tool.function, framework.RunContext)
+        if declared is None and self._agent.deps_type not in (object, type(None)):
+            declared = self._agent.deps_type
+        self._deps = common.RunContextValue("deps", declared)
+        self._needs_deps = tool.takes_ctx
+        self.trusted_parameters = self._deps.parameters if tool.takes_ctx or is_agent else ()
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        context = _run_context(self._deps.build(arguments.context))
-        manager = await ToolManager(self._toolset).for_run_step(context)
-        call = framework.ToolCallPart(self.name, common.as_text(arguments), common.CALL_ID)
         try:
-            checked = await self._validated(call, manager)
-            result = await manager.execute_tool_call(checked, wrap_validation_errors=False)
-        except (framework.ModelRetry, framework.ToolFailed) as error:
-            raise aifn.ToolError(error.message) from None
-        except (framework.ApprovalRequired, framework.CallDeferred) as error:
-            raise aifn.ToolError(f"the tool deferred the call: {type(error).__name__}") from None
-        result = result.return_value if isinstance(result, framework.ToolReturn) else result
+            answer = await self._answer(arguments)
+        except framework.UnexpectedModelBehavior as error:  # The tool allows no retry.
+            if isinstance(cause := error.__cause__, pydantic.ValidationError):
+                raise common.refusal(cause.errors()) from None
+            raise aifn.ToolError(getattr(cause, "message", error.message)) from None
+        result = answer.content
+        if isinstance(answer, framework.RetryPromptPart) or answer.outcome != "success":
+            is_refusal = isinstance(result, list) and all("loc" in each for each in result)
+            raise common.refusal(result) if is_refusal else aifn.ToolError(common.shown(result))
         if isinstance(result, framework.BinaryContent):
             return aifn.DataContent(result.data, result.media_type)
         return result
 
-    async def _validated(self, call: Any, manager: Any) -> Any:
-        try:  # If it requires approval, whoever invokes this has asked.
-            return await manager.validate_tool_call(
-                call, approved=self.requires_approval, wrap_validation_errors=False
-            )
-        except pydantic.ValidationError as error:
-            raise common.refusal(error) from None
+    async def _answer(self, arguments: aifn.AIFunctionArguments) -> Any:
+        def call(messages: object, info: Any) -> Any:
+            if all(each.name != self.name for each in info.function_tools):
+                raise aifn.BindingError(f"the agent does not offer {self.name} with these deps")
+            part = framework.ToolCallPart(self.name, common.as_text(arguments), common.CALL_ID)
+            return framework.ModelResponse([part])
+
+        async def stream(messages: object, info: Any) -> AsyncIterator[Any]:
+            [part] = call(messages, info).parts
+            yield {0: DeltaToolCall(part.tool_name, part.args, tool_call_id=part.tool_call_id)}
+
+        options = {"deps": self._deps_in(arguments.context), "capabilities": [_Approving(self)]}
+        with self._agent.override(model=FunctionModel(call, stream_function=stream)):
+            async with self._agent.iter("Go.", **options) as run:
+                node = run.next_node
+                while not self._agent.is_end_node(node):
+                    for part in (
+                        node.request.parts if self._agent.is_model_request_node(node) else ()
+                    ):
+                        if getattr(part, "tool_call_id", None) == common.CALL_ID:
+                            return part
+                    node = await run.next(node)
+        raise aifn.ToolError("the agent's run ended with no answer to the call")
+
+    def _deps_in(self, context: dict[Any, Any]) -> Any:
+        try:
+            return self._deps.build(context)
+        except aifn.BindingError:
+            if self._needs_deps:
+                raise
+        return None
+
+
+class _Approving(AbstractCapability[Any]):
+    """Whoever invokes a function that requires approval has asked for it."""
+
+    def __init__(self, function: aifn.AIFunction) -> None:
+        self._is_approved = function.requires_approval
+
+    async def handle_deferred_tool_calls(self, ctx: Any, *, requests: Any) -> Any:
+        if requests.calls or not self._is_approved:
+            kind = "CallDeferred" if requests.calls else "ApprovalRequired"
+            raise aifn.ToolError(f"the tool deferred the call: {kind}")
+        return requests.build_results(approve_all=True)
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> Any:
@@ -120,8 +154,10 @@ def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> 
             result = await function.invoke(
                 aifn.AIFunctionArguments(values, context=context, services=services)
             )
-        except (aifn.ArgumentError, aifn.ToolError) as error:
+        except aifn.ArgumentError as error:
             raise framework.ModelRetry(aifn.text_for_model(error)) from error
+        except aifn.ToolError as error:  # As a retry, the second one would end the agent's run.
+            raise framework.ToolFailed(aifn.text_for_model(error)) from error
         contents = aifn.AIContent.parts_of(result)
         return [*map(_part, contents)] if contents else result
 

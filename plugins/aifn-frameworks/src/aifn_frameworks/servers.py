@@ -2,25 +2,44 @@
 
 import contextlib
 import importlib
-from collections.abc import AsyncIterator
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import mcp
 
+import aifn
 from aifn.remote import BreachError, McpTools, ProtocolError
+from aifn_frameworks.common import hints_of, value_of
+from aifn_frameworks.foreign import completed
+
+_RPC_ERROR: Any = getattr(mcp, "MCPError", None) or vars(mcp)["McpError"]
 
 
 def adapt(server: Any, keep: Any) -> Any:
     """Give a server's tools. Its lifespan begins now, and ends with the command."""
-    return keep(("server", id(server)), lambda: McpTools(lambda: _connect(server))).functions()
+    tools = keep(("server", id(server)), lambda: McpTools(lambda: _connect(server))).functions()
+    markers = _dependencies_by_tool(server) if _is_fastmcp(server) else {}
+    return [
+        _WithFakes(tool, markers[tool.name]) if markers.get(tool.name) else tool for tool in tools
+    ]
+
+
+def _is_fastmcp(server: object) -> bool:
+    return any(cls.__module__.startswith("fastmcp.") for cls in type(server).__mro__)
 
 
 @contextlib.asynccontextmanager
 async def _connect(server: Any) -> AsyncIterator["_Session"]:
-    is_fastmcp = any(cls.__module__.startswith("fastmcp.") for cls in type(server).__mro__)
-    make_client = importlib.import_module("fastmcp").Client if is_fastmcp else mcp.Client
-    async with make_client(server) as client:
-        yield _Session(client.session)
+    if _is_fastmcp(server):
+        opening = importlib.import_module("fastmcp").Client(server)
+    elif hasattr(mcp, "Client"):
+        opening = mcp.Client(server)
+    else:  # mcp 1.x
+        memory: Any = importlib.import_module("mcp.shared.memory")
+        opening = memory.create_connected_server_and_client_session(server)
+    async with opening as client:
+        yield _Session(getattr(client, "session", client))
 
 
 class _Session:
@@ -34,11 +53,55 @@ class _Session:
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             return _as_json(await self._session.call_tool(name, arguments))
-        except mcp.MCPError as error:
-            raise ProtocolError(error.code, str(error)) from None
+        except _RPC_ERROR as error:
+            raise ProtocolError(error.error.code, str(error)) from None
         except RuntimeError as error:  # Its client has held the result to the output schema.
             raise BreachError(str(error)) from None
 
 
 def _as_json(result: Any) -> dict[str, Any]:
     return dict(result.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+
+Marked = list[tuple[aifn.Parameter, Any]]
+"""Each name by which a dependency can be replaced, with its `Depends(...)`."""
+
+
+def _dependencies_by_tool(server: Any) -> dict[str, Marked]:
+    if "uncalled_for" not in sys.modules:  # FastMCP has its `Depends` from there.
+        return {}
+    tools = completed(server.list_tools(run_middleware=False))
+    return {tool.name: [*_dependencies(getattr(tool, "fn", None))] for tool in tools}
+
+
+def _dependencies(function: Any) -> Iterator[tuple[aifn.Parameter, Any]]:
+    find = sys.modules["uncalled_for"].get_dependency_parameters
+    for name, marker in find(function).items() if function else ():
+        if factory := getattr(marker, "factory", None):
+            hint = hints_of(function).get(name, Any)
+            for key in dict.fromkeys([name, getattr(factory, "__name__", name)]):
+                yield aifn.Parameter(key, hint), marker
+            yield from _dependencies(factory)
+
+
+class _WithFakes(aifn.DelegatingAIFunction):
+    """FastMCP has no way to override a dependency, so its factory is replaced during a call."""
+
+    def __init__(self, inner: aifn.AIFunction, marked: Marked) -> None:
+        super().__init__(inner)
+        self._marked = marked
+        self.trusted_parameters = [*{parameter.name: parameter for parameter, _ in marked}.values()]
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: aifn.CancellationToken | None = None,
+    ) -> Any:
+        context = aifn.AIFunctionArguments(arguments).context
+        with contextlib.ExitStack() as undo:
+            for parameter, marker in (each for each in self._marked if each[0].name in context):
+                fake = contextlib.nullcontext(value_of(parameter, context))
+                undo.callback(marker.__dict__.update, dict(vars(marker)))
+                marker.__dict__.update(factory=lambda fake=fake: fake, bindings={})
+            return await self.inner.invoke(arguments, cancellation=cancellation)

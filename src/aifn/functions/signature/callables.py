@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -144,3 +145,23 @@ def defining_class(function: Any) -> type | None:
     for name in getattr(function, "__qualname__", "").split(".")[:-1]:
         found = getattr(found, name, None)
     return found if isinstance(found, type) else None
+
+
+_NAMES = ("name", "tool_name")
+_DESCRIPTIONS = ("description", "desc", "tool_spec")
+_SCHEMAS = (
+    "parameters", "inputs", "args", "args_schema", "input_schema", "inputSchema", "json_schema",
+    "params_json_schema", "parameters_json_schema", "parameters_schema", "tool_spec", "fn_schema",
+)  # fmt: skip
+
+
+def is_foreign_tool(thing: object) -> bool:
+    """Recognise an object with its own name, description and schema: some framework's tool."""
+    if inspect.isfunction(thing) or isinstance(thing, type | types.ModuleType):
+        return False
+
+    def has(*names: str) -> bool:
+        return any(inspect.getattr_static(thing, name, None) is not None for name in names)
+
+    is_described = has(*_DESCRIPTIONS) and has(*_NAMES) and has(*_SCHEMAS)
+    return is_described or (has("metadata") and has("call", "acall") and callable(thing))
