@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, create_model
+from spelling import plain_json_schema, written
 
 import aifn
 from aifn import dialects
@@ -186,45 +187,6 @@ def test_what_a_dialect_cannot_carry_is_said_in_words_and_still_enforced():
     }
     with pytest.raises(aifn.ArgumentError, match="greater than 0"):
         function.invoke_sync(dialect.restore({"guests": 0}, function))
-
-
-def plain_json_schema(schema):
-    def change(node, _):
-        return {"anyOf": [node, {"type": "null"}]} if node.get("nullable") else node
-
-    return each_node(schema, change)
-
-
-def spellings(value, node, root):
-    """Yield the ways to write a value that the dialect's schema suggests, as a model must."""
-    if "$ref" in node:
-        node = root["$defs"][node["$ref"].rpartition("/")[2]]
-    for member in node.get("anyOf", node.get("oneOf", ())):
-        yield from spellings(value, member, root)
-    keys = node.get("properties", {})
-    if "as JSON text" in node.get("description", ""):
-        yield json.dumps(value)
-    elif isinstance(value, dict) and "key" in node.get("items", {}).get("properties", {}):
-        yield [written({"key": k, "value": v}, node["items"], root) for k, v in value.items()]
-    elif isinstance(value, dict) and "entries" in keys:
-        yield {"entries": written(value, keys["entries"], root)}
-    elif isinstance(value, list) and "item_1" in keys:
-        yield from spellings(dict(zip(keys, value, strict=False)), node, root)
-    elif isinstance(value, dict) and keys and "item_1" not in value.keys() - keys.keys():
-        if "other_entries" in keys:
-            others = {k: v for k, v in value.items() if k not in keys}
-            value = {k: v for k, v in value.items() if k in keys} | {"other_entries": others}
-        members = {k: written(v, keys.get(k, {}), root) for k, v in value.items()}
-        yield dict.fromkeys(node.get("required", ())) | members
-    elif isinstance(value, list) and node.get("items"):
-        yield [written(item, node["items"], root) for item in value]
-    else:
-        yield value
-
-
-def written(value, node, root):
-    validator = jsonschema.Draft202012Validator(root).evolve(schema=node)
-    return next(filter(validator.is_valid, spellings(value, node, root)), NotImplemented)
 
 
 @pytest.mark.parametrize("name", dialects.BUILT_IN)

@@ -49,7 +49,7 @@ EDITS = [
     ("rush: bool = False", "rush: bool", "breaking", "arguments.rush", "is now required"),
     ("rush: bool", "to: str, rush: bool", "breaking", "arguments.to", "is new, and required"),
     ("rush: bool", "to: str = '', rush: bool", "compatible", "arguments.to", "was added"),
-    ("bool = False", "bool = True", "compatible", "arguments.rush", "was false, and is now true"),
+    ("bool = False", "bool = True", "breaking", "arguments.rush", "was false, and is now true"),
     ("bool = False", "bool | None = False", "compatible", "arguments.rush", "now allows null"),
     ('    BOX = "box"\n', "", "breaking", "arguments.lines[].unit", 'no longer allows "box"'),
     ('"box"\n', '"box"\n    BAG = "bag"\n', "compatible", "arguments.lines[].unit", '"bag"'),
@@ -225,3 +225,27 @@ def test_where_nothing_is_called_breaking_no_value_is_lost(pair):
     )
     for side, is_safe in (("parameters", before <= now), ("returns", now <= before)):
         assert is_safe or changes_of(old, new, side)[0].severity == "breaking"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("x: str", "x: bytes"),
+        ("x: bytes", "x: str"),
+        ("x: int", "x: int, user: str = aifn.FromContext()"),
+    ],
+)
+def test_a_change_of_meaning_is_breaking(old, new):
+    names = "import aifn"
+    before, after = (terms(f"{names}\ndef tool({each}): ...") for each in (old, new))
+    assert "breaking" in [change.severity for change in changes_between(before, after)]
+
+
+def test_a_break_is_reported_in_markdown_and_accepted_by_update(project):
+    project.write("desk.py", TOOLS)
+    project.run("snapshot", "desk", "--output", "contract.json")
+    project.write("desk.py", TOOLS.replace('    BOX = "box"\n', ""))
+    run = project.run("diff", "contract.json", "--markdown")
+    assert (run.code, "| " in run.out, "no longer allows" in run.out) == (1, True, True)
+    assert project.run("diff", "contract.json", "--update").code == 0
+    assert project.run("diff", "contract.json").out == "no changes\n"

@@ -50,7 +50,7 @@ def test_only_read_only_tools_are_called_and_each_finding_is_small(tools):
     rows = {row["tool"]: row["findings"] for row in run.json["result"]}
     assert (run.code, list(rows)) == (1, ["tools.share", "tools.polite", "tools.count"])
     assert [[each["arguments"] for each in found] for found in rows.values()] == [
-        [{"total": 0, "people": 0}],
+        [{"total": 3, "people": 0}],
         [],
         [{"n": 10}],
     ]
@@ -76,7 +76,7 @@ def test_a_hang_is_a_finding(tools):
 
 def test_a_call_that_kills_the_process_is_still_told(tools):
     assert (
-        "in this call: aifn invoke tools.crash n:=0" in tools.run("fuzz", "tools.crash", "-y").err
+        "in this call: aifn invoke tools.crash n:=3" in tools.run("fuzz", "tools.crash", "-y").err
     )
 
 
@@ -104,3 +104,59 @@ def test_it_fails_if_a_tool_cannot_be_described(project):
     project.write("two.py", f"import aifn\n{tools}")
     run = project.run("fuzz", "two", "--examples", "3")
     assert (run.code, "two.bad" in run.err, "two.good" in run.out) == (1, True, True)
+
+
+PLANTED = """
+import datetime
+from typing import Literal
+import aifn
+
+harmless = aifn.tool(read_only=True)
+
+@harmless
+def optional(total: int, days: int | None = None): return total if days is None else total // days
+@harmless
+def leap(day: datetime.date): return day.year > 2100 or day.replace(year=day.year + 1)
+@harmless
+def pair(unit: Literal["a", "b", "c"] = "a", exact: bool = False):
+    assert (unit, exact) != ("c", True)
+@harmless
+def constant(code: str): assert not code.startswith("VIP-")
+@harmless
+def known(order: str, n: int):
+    if order[::-1] != "24-XZ":
+        raise aifn.ToolError(f"no order {order!r}")
+    return 1 // n
+
+@harmless
+def fee(weight: int) -> int:
+    if weight < 0:
+        raise aifn.ToolError("a weight is never negative")
+    if weight > 500:
+        return 9
+    if weight != weight:
+        return -1
+    return 100 // (weight - 77)
+"""
+
+
+def test_edges_pairs_constants_and_saved_arguments_lead_to_the_bugs(tools):
+    tools.write("planted.py", PLANTED)
+    tools.cases("- {name: c, tool: planted.known, args: {order: ZX-42, n: 1}, returns: 1}")
+    rows = {row["tool"]: row for row in tools.run("fuzz", "planted", "--json").json["result"]}
+    assert [len(row["findings"]) for row in rows.values()] == [1] * 6
+    dead = (tools.root / "planted.py").read_text().splitlines().index("        return -1") + 1
+    assert rows["planted.fee"]["unreached_lines"] == [dead]
+
+
+def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(tools):
+    tools.write("planted.py", PLANTED)
+    run = tools.run("generate", "planted.fee", "--output", "first.aifn.yaml")
+    assert (run.code, "ZeroDivisionError" in run.out) == (1, True)
+    written = (tools.root / "first.aifn.yaml").read_text()
+    assert ("never negative" in written, "ZeroDivision" in written) == (True, False)
+    assert tools.run("test").out.endswith("3 passed\n")
+    assert tools.run("generate", "planted.fee", "--output", "first.aifn.yaml").code == 2
+    assert (tools.root / "first.aifn.yaml").read_text() == written
+    assert tools.run("generate", "tools.wipe", "--output", "other.aifn.yaml").code == 2
+    assert not (tools.root / "wiped").exists()

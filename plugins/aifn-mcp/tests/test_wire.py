@@ -258,3 +258,59 @@ def test_a_fault_in_a_configuration_is_named(project, text, message):
 def test_a_windows_path_keeps_its_backslashes(project):
     command = shlex.join([sys.executable, "-c", "import sys; exit(sys.argv[1])"])
     assert r"C:\new\x" in project.run("list", "s", "--mcp", rf"s={command} C:\new\x").err
+
+
+def test_a_cases_env_outranks_the_servers_own(project):
+    serving(project, "env = {DB = 'real'}", db='send(id=key, result=text(os.environ["DB"]))')
+    project.cases(
+        "- {name: own, tool: s.db, env: {DB: fake}, returns: fake}\n"
+        "- {name: configured, tool: s.db, returns: real}"
+    )
+    assert failures(project) == {"own": None, "configured": None}
+
+
+def test_a_configured_key_is_neither_shown_nor_saved(project):
+    echo = 'send(id=key, result=text("rejected " + os.environ["API_KEY"], isError=True))'
+    serving(project, "env = {API_KEY = 'Zq81hT9xKm42Lp77'}", t=echo)
+    run = project.run("invoke", "s.t", "--save", "my.aifn.yaml")
+    assert "rejected" in run.err
+    assert "Zq81" not in run.out + run.err + (project.root / "my.aifn.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "does",
+    [
+        ERROR.format("Cannot read properties of undefined (reading 'amount')"),
+        ERROR.format("MCP error -32602: Output validation error: bad amount"),
+        'send(id=key, error={"code": -32602, "message": "Unknown tool: t"})',
+    ],
+)
+def test_a_servers_own_fault_is_no_refusal_and_is_a_finding(project, does):
+    serving(project, t=does)
+    project.cases("- {name: c, tool: s.t, args: {amount: -5}, refused: amount}")
+    assert failures(project)["c"]
+    assert project.run("fuzz", "s.t", "--examples", "9", "--json").json["result"][0]["findings"]
+
+
+def test_a_reply_that_is_stray_or_of_two_kinds_fails_its_case(project):
+    stray, both = f"send(id=999, result={{}}); {OK}", 'send(id=key, result=text("ok"), error={})'
+    serving(project, stray=stray, both=both)
+    project.cases(
+        "\n".join(f"- {{name: {t}, tool: s.{t}, returns: ok}}" for t in ("stray", "both"))
+    )
+    found = failures(project)
+    assert "999" in found["stray"]
+    assert "either a result or an error" in found["both"]
+
+
+def test_fuzzing_finds_invalid_input_that_a_server_accepts(project):
+    strict = 'n = params["arguments"].get("amount", 1); n = int(n) if str(n).isdigit() else 0\n'
+    serving(project, lax=OK, strict=f"{strict}{OK} if n >= 1 else {ERROR.format('No.')}")
+    rows = project.run("fuzz", "s", "--json").json["result"]
+    assert [len(row["findings"]) for row in rows] == [1, 0]
+    assert "its own schema rules out" in rows[0]["findings"][0]["error"]["message"]
+
+
+def test_a_mistyped_url_is_one_line(project):
+    run = project.run("list", "s", "--mcp", "s=http://[::1/mcp")
+    assert (run.code, "Traceback" in run.err) == (2, False)

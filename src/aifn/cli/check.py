@@ -25,6 +25,8 @@ _WORDS = {
     "warning": "warning",
     "rewritten": "rewritten by aifn",
 }
+_MOST_PLACES = 5
+_MOST_ROWS = 20
 _REQUEST = "(one request)"
 
 
@@ -102,6 +104,12 @@ def _as_json(placed: "Placed") -> dict[str, Any]:
 def _tables(states: dict[str, dict[str, str]]) -> Iterator["RenderableType"]:
     """Break the columns into tables that fit a narrow screen."""
     names = list(next(iter(states.values())))
+    if len(states) > _MOST_ROWS:
+        rows_of_tools = [row for tool, row in states.items() if tool != _REQUEST]
+        counts = {name: Counter(row[name] for row in rows_of_tools) for name in names}
+        tallies = ([cell(n), *(cell(str(counts[n][state])) for state in _STYLES)] for n in names)
+        yield from (table(["Tools in", *_STYLES], tallies), cell(""))
+        return
     for group in (names[start : start + 3] for start in range(0, len(names), 3)):
         rows = (
             [cell(tool), *(cell(row[n], _STYLES[row[n]]) for n in group)]
@@ -112,18 +120,31 @@ def _tables(states: dict[str, dict[str, str]]) -> Iterator["RenderableType"]:
 
 
 def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
-    """Show each finding once, with all the dialects that have it. Errors come last."""
+    """Show each rule that is broken once, with its places. Errors come first, and all are named."""
     from rich.padding import Padding
 
-    dialects = defaultdict(list)
-    for placed in sorted(
-        found, key=lambda p: (-list(_STYLES).index(p.finding.severity), _place(p))
+    groups: dict[tuple[Any, str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
+    for each in sorted(
+        found, key=lambda p: (list(_STYLES).index(p.finding.severity), p.finding.rule)
     ):
-        dialects[_place(placed), placed.finding].append(placed.dialect or "any provider")
-    for (place, finding), names in dialects.items():
-        verdict = cell(f"  {_WORDS[finding.severity]}", _STYLES[finding.severity])
-        yield cell("").join([cell(place, "bold"), verdict, cell(f"  [{finding.rule}]", "dim")])
-        yield Padding.indent(cell(f"{', '.join(names)}: {finding.message}. {finding.fix}"), 4)
+        rule, severity, _, message, fix = each.finding
+        places = groups[severity, rule, fix]
+        places.setdefault((_place(each), message), []).append(each.dialect or "any provider")
+    for (severity, rule, fix), places in groups.items():
+        names = ", ".join(dict.fromkeys(name for each in places.values() for name in each))
+        yield cell("").join(
+            [
+                cell(_WORDS[severity], _STYLES[severity]),
+                cell(f"  [{rule}]  ", "bold"),
+                cell(names, "dim"),
+            ]
+        )
+        shown = [*places][: None if severity == "error" else _MOST_PLACES]
+        lines = [f"{place}: {message}" for place, message in shown]
+        lines += [f"and {len(places) - len(shown)} more, which --json lists"] * (
+            len(shown) < len(places)
+        )
+        yield Padding.indent(cell("\n".join([*lines, fix])), 4)
     if found:
         yield cell("")
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli import testing
+from aifn.cli import contracts, fuzzing, testing
 from aifn.cli.check import check
 from aifn.cli.invoke import invoke
 from aifn.cli.listing import list_tools
@@ -31,9 +31,10 @@ BUILT_IN: dict[str, Callable[..., object]] = {
     "repl": repl,
     "check": check,
     "test": testing.test,
-    "snapshot": testing.snapshot,
-    "diff": testing.diff,
-    "fuzz": testing.fuzz,
+    "snapshot": contracts.snapshot,
+    "diff": contracts.diff,
+    "fuzz": fuzzing.fuzz,
+    "generate": fuzzing.generate,
     "plugins": plugins,
     "new-plugin": new_plugin,
 }

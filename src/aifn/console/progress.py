@@ -3,6 +3,8 @@
 from aifn.console.console import Console
 from aifn.console.terminal import as_text, redraw_line
 
+_BAR = 16
+
 
 class Progress:
     """Shows which of how many is running. The line is erased before the command prints."""
@@ -16,9 +18,11 @@ class Progress:
     def advance(self, label: str) -> None:
         """Show the next one's label."""
         self._count += 1
-        if self._is_shown:
+        if self._is_shown and (self._total < 500 or not self._count % 10):
+            done = min(_BAR * self._count // max(self._total, 1), _BAR)
             total = f"/{self._total}" if self._count <= self._total else ""
-            text = f"{self._count}{total} {as_text(' '.join(label.split()))[:60]}\r"
+            text = f"{self._count}{total} {as_text(' '.join(label.split()))[:45]}"
+            text = f"{'━' * done}{'─' * (_BAR - done)} {text}\r"
             redraw_line(self._stream, text)
 
     def erase(self) -> None:

@@ -77,7 +77,7 @@ def _unions_alone(schema: JsonSchema) -> JsonSchema:
         is_typed = "type" in node or "properties" in node
         return transforms.in_words(node, "anyOf") if is_typed and path else node
 
-    return transforms.each_node(schema, change)
+    return transforms.mapped(schema, change)
 
 
 def _parameters(node: Any) -> Iterator[tuple[JsonSchema, bool]]:
@@ -103,7 +103,14 @@ _RULES = (
 )
 
 DIALECTS = (
-    Dialect("anthropic", "Anthropic Messages.", _Messages(False), [rewrites.OBJECT_ROOT], _RULES),
+    Dialect(
+        "anthropic",
+        "Anthropic Messages.",
+        _Messages(False),
+        [rewrites.DRAFT, rewrites.OBJECT_ROOT],
+        _RULES,
+        is_sent_unchanged=True,
+    ),
     Dialect(
         "anthropic-strict",
         "Anthropic Messages in strict mode.",

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from aifn.dialects import general
-from aifn.dialects.dialect import Dialect
+from aifn.dialects.dialect import Dialect, Known
 from aifn.dialects.rules import Finding
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
+from aifn.functions.function import CallableFunction
 from aifn.functions.wording import join
 
 Tools = Mapping[str, AIFunctionDeclaration | AifnError]
@@ -39,21 +40,31 @@ def check(tools: Tools, dialects: Sequence[Dialect], ignore: Collection[str] = (
             f for rule in general.RULES for f in rule.findings(function, function.json_schema)
         )
         found += [Placed(target, None, finding) for finding in findings]
+    known: Known = {}
     for dialect in dialects:
-        found += _in_dialect(functions, dialect)
+        found += _in_dialect(functions, dialect, known)
     return [each for each in found if each.finding.rule not in ignore]
 
 
 def _in_dialect(
-    functions: Mapping[str, AIFunctionDeclaration], dialect: Dialect
+    functions: Mapping[str, AIFunctionDeclaration], dialect: Dialect, known: Known
 ) -> Iterator[Placed]:
     schemas = []
     for target, function in functions.items():
-        schema, findings = dialect.assess(function)
+        schema, findings = dialect.assess(function, known)
+        if dialect.is_sent_unchanged and function.find(CallableFunction) is None:
+            findings = [*map(_as_published, findings)]
         schemas.append(schema or {})
         yield from (Placed(target, dialect.name, finding) for finding in findings)
     for quota in dialect.quotas:
         yield from (Placed(None, dialect.name, finding) for finding in quota.findings(schemas))
+
+
+def _as_published(finding: Finding) -> Finding:
+    fix = "Clients send this schema as it is, so correct it at its source."
+    return (
+        finding._replace(severity="error", fix=fix) if finding.severity == "rewritten" else finding
+    )
 
 
 def _undescribed(tools: Tools) -> Iterator[Placed]:

@@ -1,5 +1,6 @@
 """`Dialect`: a wire format, the rewrites that make a schema fit it, and the rules that remain."""
 
+import copy
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from typing import Any
 
 from aifn.dialects.reshaping import Restored
 from aifn.dialects.rules import Finding, Quota, Rule
-from aifn.dialects.transforms import DEFINITIONS, Transform
+from aifn.dialects.transforms import DEFINITIONS, Transform, describe_required
 from aifn.dialects.wire import Wire
-from aifn.functions.declaration import AIFunctionDeclaration, shape_of
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import ArgumentError, DefinitionError, Problem
+from aifn.functions.json.normalize import normalized
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.walk import (
     ROOT,
@@ -36,6 +38,17 @@ class Rewrite:
     undo: Callable[[Any, Shape], Any] | None = None
     """The way back for one value, if the transform changes its form."""
 
+    def apply(self, before: JsonSchema) -> tuple[JsonSchema, list[Finding]]:
+        """Give the changed schema, and a finding for each place that has changed."""
+        if (after := self.transform(before)) == before:
+            return before, []
+        places = _differences(before, after) if self.message else ()
+        worded = ((p, self.message.replace("{}", join(k or ["this"], "and"))) for p, k in places)
+        return after, [Finding(self.name, "rewritten", *each, self.fix) for each in worded]
+
+
+Known = dict[tuple[int, int], tuple[JsonSchema, list[Finding]]]
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -47,6 +60,8 @@ class Dialect:
     rewrites: Sequence[Rewrite] = ()
     rules: Sequence[Rule] = ()
     quotas: Sequence[Quota] = ()
+    is_sent_unchanged: bool = False
+    """Clients pass a server's schema on as it is, so no rewrite can be counted on for one."""
 
     def __call__(self, function: AIFunctionDeclaration, ignore: Collection[str] = ()) -> Any:
         """Give the payload to put in a request.
@@ -61,28 +76,33 @@ class Dialect:
             raise DefinitionError(
                 f"{function.name} cannot be expressed in {self.name}: {reasons}. {fatal[0].fix}"
             )
-        return self.wire.definition(function, schema or {})
+        return self.wire.definition(function, copy.deepcopy(schema or {}))
 
     def parameters(self, function: AIFunctionDeclaration) -> JsonSchema:
         """Give the schema of the arguments, as the model is to send them."""
         schema = function.json_schema
         for rewrite in self.rewrites:
             schema = rewrite.transform(schema)
-        return schema
+        return copy.deepcopy(schema)
 
-    def assess(self, function: AIFunctionDeclaration) -> tuple[JsonSchema | None, list[Finding]]:
-        """Give the schema, unless a rewrite is impossible, and all that was found on the way."""
-        schema, findings = function.json_schema, []
+    def assess(
+        self, function: AIFunctionDeclaration, known: Known | None = None
+    ) -> tuple[JsonSchema | None, list[Finding]]:
+        """Give the schema, unless a rewrite is impossible, and all that was found on the way.
+
+        With `known`, the dialects of one function share the rewrites that they begin with.
+        """
+        schema, findings, known = function.json_schema, [], {} if known is None else known
         for rewrite in self.rewrites:
             try:
-                before, schema = schema, rewrite.transform(schema)
+                if (key := (id(schema), id(rewrite))) not in known:
+                    known[key] = rewrite.apply(schema)
             except DefinitionError as error:
                 found = [f for rule in self.rules for f in rule.findings(function, schema)]
                 stuck = Finding(rewrite.name, "error", "", str(error), "Use simpler types.")
                 return None, found if any(f.severity == "error" for f in found) else [stuck]
-            for path, keywords in _differences(before, schema) if rewrite.message else ():
-                message = rewrite.message.replace("{}", join(keywords or ["this"], "and"))
-                findings.append(Finding(rewrite.name, "rewritten", path, message, rewrite.fix))
+            schema, changes = known[key]
+            findings += changes
         findings += [found for rule in self.rules for found in rule.findings(function, schema)]
         return schema, list(dict.fromkeys(findings))
 
@@ -106,7 +126,10 @@ class Dialect:
                 return [restored(v, shape.child(i), (*path, i)) for i, v in enumerate(value)]
             return value.value if isinstance(value, Restored) else value
 
-        result = restored(dict(arguments), shape_of(function), ()) if ways_back else arguments
+        if not ways_back:
+            return dict(arguments)
+        shape = Shape.of(describe_required(normalized(function.json_schema)))
+        result = restored(dict(arguments), shape, ())
         if problems:
             raise ArgumentError(problems)
         return dict(result)
@@ -144,5 +167,5 @@ def _own(node: JsonSchema) -> JsonSchema:
         if keyword in nested
         else value
         for keyword, value in node.items()
-        if keyword not in (*DEFINITIONS, "description", "propertyNames")
+        if keyword not in (*DEFINITIONS, "description", "propertyNames", "$schema")
     }

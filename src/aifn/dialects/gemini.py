@@ -54,7 +54,7 @@ _OPENAPI_KEYWORDS = (*_SHARED_KEYWORDS, "nullable", "minProperties", "maxPropert
 
 def _is_refused_by_openapi(keyword: str, value: Any) -> bool:
     if keyword == "enum":
-        return not all(isinstance(each, str) for each in value)
+        return not all(isinstance(each, str) and each for each in value)
     is_unconfirmed = keyword == "format" and value != "date-time"
     return is_unconfirmed or rewrites.is_reshaped_default(keyword, value)
 
@@ -65,7 +65,7 @@ def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fau
 
 
 def _without_closing(schema: JsonSchema) -> JsonSchema:
-    return transforms.each_node(schema, lambda n, _: transforms.without(n, "additionalProperties"))
+    return transforms.mapped(schema, lambda n, _: transforms.without(n, "additionalProperties"))
 
 
 _CHOICES_AND_BOUNDS = (
@@ -86,6 +86,7 @@ DIALECTS = (
         "Gemini, by parametersJsonSchema.",
         _Declarations("parametersJsonSchema"),
         rewrites=[
+            *rewrites.NORMAL_FORM,
             rewrites.OBJECT_ROOT,
             Rewrite("all-of", transforms.unwrap_all_of),
             rewrites.ONE_OF,

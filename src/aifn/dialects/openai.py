@@ -97,7 +97,10 @@ _MOST_LEVELS = 10
 
 def _is_refused(keyword: str, value: Any) -> bool:
     if keyword == "pattern":
-        return bool(re.search(r"\(\?<?[=!]", value))
+        return bool(re.search(r"\(\?<?[=!]|\\[pP]\{", value))
+    if keyword in ("enum", "const"):
+        choices = value if keyword == "enum" else [value]
+        return any(isinstance(each, str) and re.search(r'[\n"]', each) for each in choices)
     return keyword == "format" and value not in rewrites.STRING_FORMATS
 
 
@@ -140,12 +143,6 @@ def _long_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterato
         yield "", f"its description has {length:,} characters, and 1,024 was once the limit"
 
 
-def _deep_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-    for path, node in walk(schema):
-        if not re.fullmatch(r"#(/(\$defs|definitions)/[^/]+)?", node.get("$ref", "#")):
-            yield path, f"{node['$ref']} is not a top-level definition"
-
-
 _RULES = (
     rules.tool_name("[a-zA-Z0-9_-]{1,64}"),
     rules.plain_root("oneOf", "anyOf", "allOf", "enum", "not"),
@@ -155,9 +152,14 @@ _STRICT_RULES = (
     Rule("depth", "error", "Flatten it.", _too_deep),
     Rule("size", "error", "Take a string, and check it in the tool.", _too_large),
     rules.LOCAL_REFERENCES,
-    Rule("reference", "warning", rules.LOCAL_REFERENCES.fix, _deep_references),
 )
-_LOOSE = (rewrites.OBJECT_ROOT, rewrites.ARRAY_ITEMS)
+_ROOT_PROPERTIES = Rewrite(
+    "root-properties",
+    lambda schema: schema | ({"properties": {}} | schema),
+    "the root must have properties, even if there are none",
+    "It is given an empty object of them.",
+)
+_LOOSE = (rewrites.DRAFT, rewrites.OBJECT_ROOT, _ROOT_PROPERTIES, rewrites.ARRAY_ITEMS)
 _STRICT = (
     *rewrites.FIXED_FORMS,
     rewrites.CLOSED,
@@ -176,7 +178,14 @@ _chat = partial(Dialect, quotas=[Quota("tool-count", "error", 128, "tools")])
 _responses = partial(Dialect, quotas=[Quota("tool-count", "warning", 128, "tools")])
 
 DIALECTS = (
-    _chat("openai", "OpenAI Chat Completions.", _Chat(False), _LOOSE, _RULES + _CHAT_RULES),
+    _chat(
+        "openai",
+        "OpenAI Chat Completions.",
+        _Chat(False),
+        _LOOSE,
+        _RULES + _CHAT_RULES,
+        is_sent_unchanged=True,
+    ),
     _chat(
         "openai-strict",
         "OpenAI Chat Completions in strict mode.",
@@ -184,7 +193,14 @@ DIALECTS = (
         _STRICT,
         _RULES + _CHAT_RULES + _STRICT_RULES,
     ),
-    _responses("openai-responses", "OpenAI Responses.", _Responses(False), _LOOSE, _RULES),
+    _responses(
+        "openai-responses",
+        "OpenAI Responses.",
+        _Responses(False),
+        _LOOSE,
+        _RULES,
+        is_sent_unchanged=True,
+    ),
     _responses(
         "openai-responses-strict",
         "OpenAI Responses in strict mode.",

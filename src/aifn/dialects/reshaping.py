@@ -6,7 +6,7 @@ not in its form, for validation to judge.
 
 from typing import Any
 
-from aifn.dialects.transforms import each_node, in_words, types_of, with_note, without
+from aifn.dialects.transforms import in_words, mapped, types_of, with_note, without
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
@@ -54,7 +54,7 @@ def maps_as_entries(schema: JsonSchema) -> JsonSchema:
         rest = in_words(without(rest, "properties"), "required")
         return rest | (_record({_ENTRIES: entries}, [_ENTRIES]) if wrapped else entries)
 
-    return each_node(schema, change)
+    return mapped(schema, change)
 
 
 def _beside_lists(schema: JsonSchema) -> bool:
@@ -128,7 +128,7 @@ def tuples_as_objects(schema: JsonSchema) -> JsonSchema:
             properties[_REST] = {"type": "array", "items": node.get("items", {})}
         return in_words(without(node, *_OF_TUPLES), "default") | _record(properties, required)
 
-    return each_node(schema, change)
+    return mapped(schema, change)
 
 
 def object_to_tuple(value: Any, shape: Shape) -> Any:
@@ -176,7 +176,7 @@ def anything_as_text(schema: JsonSchema) -> JsonSchema:
         said = in_words(said, *said.keys() - {"description", "title"})
         return with_note({"type": "string"} | said, "Any value, written as JSON text")
 
-    return each_node(schema, change)
+    return mapped(schema, change)
 
 
 def _node_at(schema: Any, path: tuple[str, ...]) -> Any:
@@ -212,7 +212,8 @@ def null_to_default(value: Any, shape: Shape) -> Any:
     """Undo `optional_as_nullable`: leave out each null that stands for a default."""
     if not isinstance(value, dict):
         return value
-    options = [node for node in shape.narrowed_to(value).alternatives if "properties" in node]
+    sent = {key: item for key, item in value.items() if item is not None}
+    options = [node for node in shape.narrowed_to(sent).alternatives if "properties" in node]
     if not options:
         return value
     # Every key of its type has been sent, so the keys say which member of a union this is.

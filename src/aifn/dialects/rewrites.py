@@ -5,6 +5,7 @@ from typing import Any
 
 from aifn.dialects import reshaping, transforms
 from aifn.dialects.dialect import Rewrite
+from aifn.functions.json import normalize
 from aifn.functions.json.walk import JsonSchema
 
 STRING_FORMATS = (
@@ -12,6 +13,24 @@ STRING_FORMATS = (
 )  # fmt: skip
 
 OBJECT_ROOT = Rewrite("root", transforms.object_root)
+DRAFT = Rewrite(
+    "draft",
+    normalize.as_draft_2020,
+    "this is written as in an older draft of JSON Schema",
+    "It is translated to draft 2020-12.",
+)
+REQUIRED = Rewrite(
+    "required",
+    transforms.describe_required,
+    "required names a key that is no property",
+    "It is given a property.",
+)
+NORMAL_FORM = (
+    Rewrite("reference", normalize.references_to_definitions),
+    DRAFT,
+    Rewrite("alternatives", normalize.unions_outermost),
+    REQUIRED,
+)
 ARRAY_ITEMS = Rewrite(
     "array-items",
     transforms.give_arrays_items,
@@ -23,10 +42,12 @@ ONE_OF = Rewrite(
 )
 
 FIXED_FORMS = (
+    *NORMAL_FORM,
     Rewrite("root", lambda schema: transforms.object_root(schema or {"properties": {}})),
     Rewrite("booleans", transforms.booleans_as_objects),
     Rewrite("all-of", transforms.unwrap_all_of),
     Rewrite("one-type", transforms.one_type_each),
+    Rewrite("one-type", transforms.relevant_keywords),
     ONE_OF,
     Rewrite(
         "dictionary",

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from aifn.functions.errors import DefinitionError
+from aifn.functions.json.normalize import of_one_kind
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.text import kind_of
 from aifn.functions.json.walk import (
@@ -35,11 +36,18 @@ def each_node(
     schema: JsonSchema, change: Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
 ) -> JsonSchema:
     """Replace each node, children first. `change` gets a copy of it, and its path of keywords."""
-    return change(map_subschemas(copy.deepcopy(schema), change), ())
+    return mapped(copy.deepcopy(schema), change)
+
+
+def mapped(
+    schema: JsonSchema, change: Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
+) -> JsonSchema:
+    """Do as `each_node` for a `change` that leaves lists such as `required` as they are."""
+    return change(map_subschemas(schema, change), ())
 
 
 def _each(schema: JsonSchema, change: Transform) -> JsonSchema:
-    return each_node(schema, lambda node, _: change(node))
+    return mapped(schema, lambda node, _: change(node))
 
 
 def without(node: JsonSchema, *keywords: str) -> JsonSchema:
@@ -79,7 +87,9 @@ def optional_as_nullable(schema: JsonSchema) -> JsonSchema:
     """Let each property that is not required be null."""
 
     def nullable(node: Any) -> Any:
-        if "null" in Shape([node], schema).kinds:
+        shape = Shape([node], schema)
+        is_tag = "default" in node and shape.choices == [node["default"]]  # A union needs it sent.
+        if "null" in shape.kinds or is_tag:
             return node
         outside = _annotations(node)
         inside = without(node, *outside)
@@ -197,6 +207,31 @@ def _of_one_kind(node: JsonSchema, kind: str | None) -> JsonSchema:
     return {"type": kind} | without(node, "type") | {"enum": [*filter(is_of_kind, node["enum"])]}
 
 
+def relevant_keywords(schema: JsonSchema) -> JsonSchema:
+    """Leave out what says nothing about a node's type, such as `properties` on a string."""
+    return _each(
+        schema, lambda n: of_one_kind(n, n["type"]) if isinstance(n.get("type"), str) else n
+    )
+
+
+def describe_required(schema: JsonSchema) -> JsonSchema:
+    """Give each name under `required` a property, of any value if nothing says more."""
+
+    def change(node: JsonSchema) -> JsonSchema:
+        known = node.get("properties", {})
+        missing = [name for name in node.get("required", ()) if name not in known]
+        if not missing or not (known or "object" in types_of(node)):
+            return node
+        others = node.get("additionalProperties", {})
+        added = dict.fromkeys(missing, others if isinstance(others, dict) else {})
+        stays_open = (
+            {} if known or "additionalProperties" in node else {"additionalProperties": True}
+        )
+        return node | {"properties": known | added} | stays_open
+
+    return _each(schema, change)
+
+
 def inclusive_bounds(schema: JsonSchema) -> JsonSchema:
     """Write an integer's exclusive bounds as the inclusive ones that mean the same."""
 
@@ -227,7 +262,7 @@ def object_root(schema: JsonSchema) -> JsonSchema:
     """Make the root say that it is an object, in place of a reference to one."""
     target = follow(schema["$ref"], schema) if "$ref" in schema else None
     root = _merged(target, without(schema, "$ref")) if isinstance(target, dict) else schema
-    return copy.deepcopy({"type": "object"} | root)
+    return {"type": "object"} | root
 
 
 def isolate_references(schema: JsonSchema, beside: Collection[str] = ()) -> JsonSchema:

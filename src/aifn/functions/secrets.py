@@ -15,7 +15,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -70,6 +70,7 @@ _NOT_WORDS = r"(?![A-Z]+-\d+$)(?=.*[A-Za-z])(?=.*(?:[\d:]|[A-Za-z]{13}))[^\s/]{4
 _FORMATS = (
     r"://[^/\s:@]*+:([^/\s]+)@"
     r"|://([0-9a-f]{20,}+)@"
+    r"|://[^\s'\"]{1,200}?/(?=[\w=-]*(?:[A-Z]|[0-9a-f]{12}))([\w=-]{20,}+)/(?:mcp|sse)\b"
     r"|(?i:<[\w:-]{0,20}(?:password|secret|token|api_?key)>)([^<]++)"
     r"|\b(?:PASSWORD|IDENTIFIED BY) '([^']++)|\s(?:-u|--user) ['\"]?[\w.@-]++:(?!\d+\s)([^\s'\"]++)"
     r"|hooks\.slack\.com/services/([\w/]++)"
@@ -95,6 +96,8 @@ _DISTINCTIVE = 8
 _QUOTED_PART = 59
 """As much of a long value as a refusal shows."""
 _MOST_UNREAD = 64
+
+_configured: set[tuple[str, str]] = set()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -174,6 +177,11 @@ def _is_secret_assignment(match: re.Match[str]) -> bool:
     return bool(match["quote"]) or not is_prose
 
 
+def keep_secret(settings: Mapping[str, str | None]) -> None:
+    """Treat these like environment variables: those with a secret's name are masked everywhere."""
+    _configured.update((name, value) for name, value in settings.items() if value)
+
+
 class Secrets:
     """Recognises and masks secrets, and remembers those that it has met."""
 
@@ -182,6 +190,7 @@ class Secrets:
         """Each known secret's text, and where it came from: `$NAME` for an environment variable."""
         self._unread: collections.deque[object] = collections.deque(maxlen=_MOST_UNREAD)
         self._environment: dict[str, str] = {}
+        self._configured: set[tuple[str, str]] = set()
         self._known: re.Pattern[str] | None = None
 
     def add(self, value: Any, origin: str) -> None:
@@ -216,19 +225,22 @@ class Secrets:
         """Learn the secrets of the environment as it is now, and of the values that were noted."""
         if (environment := dict(os.environ)) != self._environment:
             for name, value in environment.items() - self._environment.items():
-                self._learn_variable(name, value)
+                self._learn_variable(name, value, f"${name}")
             self._environment = environment
+        for name, value in _configured - self._configured:
+            self._learn_variable(name, value.removeprefix("Bearer "), name)
+            self._configured.add((name, value))
         while self._unread:
             with contextlib.suppress(RecursionError):  # It was refused for its depth.
                 self.learn(self._unread.pop())
 
-    def _learn_variable(self, name: str, value: str) -> None:
+    def _learn_variable(self, name: str, value: str, origin: str) -> None:
         is_common = len(value) < _DISTINCTIVE and value.isalpha()  # PASSWORD=test
         is_path = name.endswith("PWD") and value.startswith("/")
         if is_secret_by_name(value, name) and not is_common and not is_path:
-            self.add(value, f"${name}")
+            self.add(value, origin)
         for start, end in _secret_spans(value) if "://" in value else ():
-            self.add(value, f"${name}")
+            self.add(value, origin)
             if end - start >= _DISTINCTIVE and not value[start:end].isalpha():
                 self.add(value[start:end], name)
 

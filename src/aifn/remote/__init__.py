@@ -1,8 +1,10 @@
 """Tools that run elsewhere, of which aifn knows only the schemas."""
 
+from aifn.functions.environment import case_environment
 from aifn.functions.exchange import BreachError, ProtocolError
 from aifn.functions.json.text import encode as write_json
 from aifn.functions.json.text import parse as read_json
+from aifn.functions.secrets import keep_secret
 from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
 from aifn.remote.mcp import McpSession, McpTools
 
@@ -12,6 +14,8 @@ __all__ = [
     "McpSession",
     "McpTools",
     "ProtocolError",
+    "case_environment",
+    "keep_secret",
     "read_json",
     "schema_check",
     "schema_problems",

@@ -27,6 +27,16 @@ from aifn.remote.checking import CheckedFunction, schema_problems
 _MOST_PAGES = 10_000
 # What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.
 _CRASH = re.compile(r"(?s)Error executing tool [^\s:]+|Error calling tool '.*|The tool failed\.")
+# Python's SDK before 2.0, and TypeScript's, pass any exception's message on. These are the
+# messages of the language itself, which no author would write.
+_LANGUAGE_ERROR = re.compile(
+    r"(?:division|modulo) by zero|index out of range|object (?:has no attribute|is not \w+able)"
+    r"|unsupported operand type|invalid literal for int|maximum recursion depth|values to unpack"
+    r"|^Error executing tool \S+: '[^']*'$|Cannot (?:read|set) propert|Cannot destructure"
+    r"|\S is not (?:a function|iterable)|Maximum call stack|Invalid (?:array length|time value)"
+)
+# The SDKs give these the code for invalid arguments, though they say nothing of the arguments.
+_SERVERS_OWN_FAULT = re.compile(r"Output validation error|Unknown tool|Tool \S+ not found")
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "object", "additionalProperties": _TEXT}
 METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
@@ -75,7 +85,10 @@ class McpFunction(CheckedFunction):
             exchange.reply = await self.server.run(job, is_read_only=self.read_only)
             return self._result(exchange.reply, exchange)
         except (ToolError, ProtocolError) as error:
-            if type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS:
+            is_refusal = type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS
+            if is_refusal and _SERVERS_OWN_FAULT.search(str(error)):
+                raise CrashError(str(error)) from None
+            if is_refusal:
                 exchange.refusal = str(error)
                 exchange.ruled_out = schema_problems(arguments, self.json_schema)
             if exchange.ruled_out and exchange.is_checked:
@@ -173,7 +186,8 @@ class McpTool(McpFunction):
         if reply.get("isError"):
             texts = [each.text for each in contents if isinstance(each, TextContent)]
             text = "\n".join(texts) or "the tool failed, and did not say why"
-            raise CrashError(text) if _CRASH.fullmatch(text) else ToolError(text)
+            is_crash = _CRASH.fullmatch(text) or _LANGUAGE_ERROR.search(text)
+            raise CrashError(text) if is_crash else ToolError(text)
         if (structured := reply.get("structuredContent")) is None:
             if self._output is not None:
                 exchange.breaches.append(

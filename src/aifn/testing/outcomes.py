@@ -51,6 +51,8 @@ class Outcome:
     failure: Failure | None = None
     breaks_schema: bool = False
     """There is a result, and `failure` says how it breaks the tool's own return schema."""
+    is_invalid: bool = False
+    """The arguments were made to break the schema."""
     exchange: Exchange = field(default_factory=Exchange)
     answers: list[Any] = field(default_factory=list)
     """What a person said to the tool's questions."""

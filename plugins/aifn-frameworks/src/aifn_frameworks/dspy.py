@@ -9,7 +9,6 @@ from aifn_frameworks.foreign import CalledDirectly, ForeignFunction
 def adapt(tool: Any, keep: object) -> ForeignFunction:
     """Adapt a tool."""
     call = tool.acall if inspect.iscoroutinefunction(tool.func) else tool
-    required = [name for name, schema in tool.args.items() if "default" not in schema]
-    schema = {"type": "object", "properties": tool.args, "required": required}
-    definition = {"name": tool.name, "description": tool.desc, "parameters": schema}
+    declared = tool.as_function_tool()
+    definition = {key: getattr(declared, key) for key in ("name", "description", "parameters")}
     return CalledDirectly(tool, definition, lambda given: call(**given), tool.func)

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
-from urllib.parse import urlsplit
 
-from aifn.remote import McpTools
+from aifn.remote import McpTools, case_environment, keep_secret
 from aifn_mcp.addresses import Address, Command, Url
 from aifn_mcp.session import Session
 
@@ -19,8 +19,9 @@ def connection_to(read: Callable[[], Address]) -> McpTools:
     return McpTools(link.connect, link.explain, surroundings=_environment)
 
 
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+def _environment() -> object:
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return inherited, case_environment()
 
 
 class _Link:
@@ -45,10 +46,12 @@ class _Link:
         if isinstance(address, Command):
             from aifn_mcp import stdio
 
+            keep_secret(address.env)
             return stdio.started(address, session, lambda text: setattr(self, "_last_words", text))
         from aifn_mcp import remote  # HTTP takes longer to import than a call takes.
 
         assert isinstance(address, Url)
+        keep_secret(address.headers)
         return remote.connected(address, session)
 
     def explain(self, error: BaseException) -> str:
@@ -60,7 +63,7 @@ class _Link:
             said = f"; its standard error ends with:\n{words}" if words else ""
             return f"the server {address.words[0]} failed: {reason}{said}"
         if isinstance(address, Url):  # The host alone, since the rest of a URL may hold a key.
-            host = urlsplit(address.url).netloc.rpartition("@")[2]
+            host = re.split("[/?#]", address.url.partition("://")[2])[0].rpartition("@")[2]
             reason = _masked(reason.replace(address.url, host), address.headers.values())
             is_status = reason.startswith("it answered")
             return f"the server at {host} {reason[3:] if is_status else f'failed: {reason}'}"

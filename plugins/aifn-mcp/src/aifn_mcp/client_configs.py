@@ -112,7 +112,9 @@ def _env_file(file: Path) -> dict[str, str | None]:
 
 
 def _filled(text: str, *, file: Path, workspace: Path) -> str:
-    """Put in the values of variables. Only Gemini CLI takes `$NAME` for one."""
+    """Put in the values of variables. Only Gemini CLI takes `$NAME` for one, and Codex has none."""
+    if file.suffix == ".toml":
+        return text
     known = {
         "workspaceFolder": str(workspace),
         "workspaceFolderBasename": workspace.name,
@@ -130,5 +132,5 @@ def _filled(text: str, *, file: Path, workspace: Path) -> str:
             return variable(named[1], named[2])
         raise aifn.AifnError(f"aifn cannot resolve the variable {match[0]} in {file.name}")
 
-    is_gemini = ".gemini" in file.parts or file.name == "settings.json"
+    is_gemini = file.name == "settings.json" and file.parent.name not in (".vscode", "User")
     return re.sub(f"{_BRACED}|{_BARE}" if is_gemini else _BRACED, value, text)

@@ -52,6 +52,7 @@ class Session:
         self._address = address
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
+        self._cancelled: set[int] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._loss: Exception | None = None
         self._breaches: list[str] = []
@@ -132,6 +133,7 @@ class Session:
             )
             return _result_of(await answer)
         except asyncio.CancelledError:
+            self._cancelled.add(key)
             if method != "initialize":
                 notice = {"method": "notifications/cancelled", "params": {"requestId": key}}
                 self.in_background(self.transport.send({"jsonrpc": "2.0", **notice}))
@@ -183,8 +185,10 @@ class Session:
         elif key is None and "error" in message:  # It could not read a request well enough to say.
             for pending in (each for each in self._pending.values() if not each.answer.done()):
                 pending.answer.set_result(message)
-        elif not isinstance(key, int):  # A number is that of a request that was cancelled.
+        elif not isinstance(key, int):
             self._fail_pending(BreachError(f"a reply has the id {key!r:.50}, which no request had"))
+        elif key not in self._cancelled:
+            self._breach(f"a reply has the id {key}, and no request was waiting for that")
 
     def _on_notification(self, message: Message) -> None:
         match message["method"], message.get("params"):
@@ -254,9 +258,9 @@ def _result_of(reply: Message) -> Message:
         case {"error": {"code": int(code), **rest}}:
             data = f": {rest['data']}" if rest.get("data") else ""
             raise ProtocolError(code, f"{rest.get('message', '')}{data}")
-        case {"result": dict(result)}:
+        case {"result": dict(result)} if reply.get("error") is None:
             return result
-    raise BreachError(f"a reply has neither a result nor an error with a code: {reply!r:.200}")
+    raise BreachError(f"a reply must have either a result or an error with a code: {reply!r:.200}")
 
 
 async def _answer(method: object, params: object) -> Message:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import IO, Any
 
 import aifn
-from aifn.remote import BreachError, write_json
+from aifn.remote import BreachError, case_environment, write_json
 from aifn_mcp.addresses import Command
 from aifn_mcp.session import Message, Session
 
@@ -26,7 +26,8 @@ async def started(
     command: Command, session: Session, on_last_words: Callable[[str], None]
 ) -> AsyncIterator["_Pipes"]:
     """Run a server for the length of a block, and then hand over the end of its standard error."""
-    environment = {k: v for k, v in (os.environ | command.env).items() if v is not None}
+    variables = os.environ | command.env | case_environment()
+    environment = {name: value for name, value in variables.items() if value is not None}
     program, *arguments = command.words
     where = command.folder / program if os.sep in program else program
     if not (found := shutil.which(where, path=environment.get("PATH"))):

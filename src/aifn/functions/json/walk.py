@@ -52,14 +52,17 @@ def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] 
 
 def parts(node: JsonSchema) -> Iterator[tuple[str, str, Any]]:
     """Yield the keyword, the step of the path and the schema of each part of a value."""
-    yield from (("properties", f".{k}", v) for k, v in node.get("properties", {}).items())
-    yield from (("prefixItems", f"[{i}]", v) for i, v in enumerate(node.get("prefixItems", ())))
-    yield from (("patternProperties", ".*", v) for v in node.get("patternProperties", {}).values())
-    for keyword in ("anyOf", "oneOf", "allOf"):
-        yield from ((keyword, "", member) for member in node.get(keyword, ()))
-    for keyword, step in (("items", "[]"), ("additionalProperties", ".*")):
-        if keyword in node:
-            yield keyword, step, node[keyword]
+    for keyword, value in node.items():
+        if keyword == "properties":
+            yield from ((keyword, f".{key}", each) for key, each in value.items())
+        elif keyword == "prefixItems":
+            yield from ((keyword, f"[{index}]", each) for index, each in enumerate(value))
+        elif keyword == "patternProperties":
+            yield from ((keyword, ".*", each) for each in value.values())
+        elif keyword in ("anyOf", "oneOf", "allOf"):
+            yield from ((keyword, "", member) for member in value)
+        elif keyword in ("items", "additionalProperties"):
+            yield keyword, "[]" if keyword == "items" else ".*", value
 
 
 def walk(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from aifn.console.console import Console
+from aifn.functions.environment import environment
 from aifn.functions.errors import AifnError
 from aifn.host.collecting import Tool
 from aifn.host.host import Host, unwrap
@@ -17,7 +18,6 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import AsItIs
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
-from aifn.testing.cases.surroundings import environment
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.imports import ProjectImports
@@ -123,10 +123,10 @@ class CaseHosts:
         context = settings.get("context", {})
         key = project, repr(settings | {"context": sorted(context)})
         if case_host := self._hosts.pop(key, None):
-            undo.enter_context(environment(case_host.env | env))
+            undo.enter_context(environment(case_host.env, env))
         else:
             loaded = project.settings(settings)
-            undo.enter_context(environment(loaded.env | env))
+            undo.enter_context(environment(loaded.env, env))
             host = self._console.new_host(dataclasses.replace(loaded, env={}))
             case_host = CaseHost(host, project, loaded.env)
         self._hosts[key] = case_host

@@ -10,6 +10,7 @@ from typing import Any
 import jsonschema_rs
 
 from aifn.functions.json import text as json_text
+from aifn.functions.json.normalize import KEYWORDS_OF_KIND
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import plain_json
 from aifn.functions.json.walk import JsonSchema, map_subschemas
@@ -88,12 +89,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 
 _KEYWORDS = {
-    "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
-    "string": "minLength maxLength pattern format",
-    "array": "items prefixItems minItems maxItems uniqueItems contains minContains maxContains "
-    "unevaluatedItems",
-    "object": "properties required additionalProperties patternProperties propertyNames "
-    "minProperties maxProperties dependentRequired dependentSchemas unevaluatedProperties",
+    **KEYWORDS_OF_KIND,
     "any": "type enum const allOf anyOf oneOf not if then else $ref",
     "none": "$schema $defs definitions $comment title description default examples",
 }

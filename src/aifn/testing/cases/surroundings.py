@@ -62,22 +62,3 @@ def own_folder(files: Path | None) -> Iterator[str]:
         if files:
             shutil.copytree(files, folder, dirs_exist_ok=True)
         yield os.path.realpath(folder)
-
-
-@contextlib.contextmanager
-def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
-    """Set environment variables for the length of a block. `None` removes one."""
-    before = {name: os.environ.get(name) for name in variables}
-    try:
-        _set(variables)
-        yield
-    finally:
-        _set(before)
-
-
-def _set(variables: Mapping[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

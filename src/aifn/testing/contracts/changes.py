@@ -1,10 +1,17 @@
 """What has changed between two sets of tools, and whether it breaks their callers."""
 
+import html
+import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from aifn.console.listing import declaration
-from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.console.preview import injected, origin
+from aifn.functions.base import AIFunction
+from aifn.functions.binding.plan import Binding
+from aifn.functions.binding.sources import FromContext, FromServices
+from aifn.functions.json.normalize import normalized
 from aifn.functions.json.walk import JsonSchema
 from aifn.testing.contracts.inclusion import Inclusion
 from aifn.testing.contracts.options import as_text
@@ -17,6 +24,7 @@ _SEVERITIES: dict[str, Severity] = {
     "removed": "breaking",
     "added": "compatible",
     "default": "compatible",
+    "meaning": "breaking",
     "wording": "wording",
 }
 _MARKS: dict[tuple[str, bool], tuple[Severity, str]] = {
@@ -39,12 +47,40 @@ class Change(NamedTuple):
         return f"{self.severity:<10}  {f'{self.tool} {self.path}'.strip()}: {self.message}"
 
 
-def terms_of(function: AIFunctionDeclaration) -> Terms:
+def terms_of(function: AIFunction) -> Terms:
     """Give all that a function promises to its callers."""
     return declaration(function) | {
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
+        "hidden": sorted(hidden := injected(function)),
+        "trusted": sorted({origin(each) for each in hidden.values() if _must_be_supplied(each)}),
     }
+
+
+def _must_be_supplied(binding: Binding) -> bool:
+    is_trusted = isinstance(binding.source, FromContext | FromServices)
+    return is_trusted and not binding.parameter.has_default
+
+
+def as_markdown(changes: list[Change], summary: str) -> str:
+    """Write a report for a pull request. Names and values in it stay text."""
+
+    def text(words: str) -> str:
+        return re.sub(
+            r"[\\`*_\[\]|~]", r"\\\g<0>", html.escape(" ".join(words.split()), quote=False)
+        )
+
+    lines = [f"### Tools: {summary}"]
+    for severity, group in itertools.groupby(changes, key=lambda change: change.severity):
+        lines += [
+            "",
+            f"**{severity.capitalize()}**",
+            "",
+            "| Tool | Where | Change |",
+            "|---|---|---|",
+        ]
+        lines += (f"| {' | '.join(map(text, change[1:]))} |" for change in group)
+    return "\n".join(lines)
 
 
 def changes_between(old: Mapping[str, Terms], new: Mapping[str, Terms]) -> list[Change]:
@@ -64,6 +100,11 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
     for (mark, value), (severity, message) in _MARKS.items():
         if new[mark] == value != old[mark]:
             yield severity, "", message
+    # A contract that was taken before these were kept says nothing of them.
+    for source in sorted({*new["trusted"]} - {*old["trusted"]}) if "trusted" in old else ():
+        yield "breaking", "", f"now needs a value from {source}, which the application must supply"
+    for name in sorted({*old.get("hidden", ())} & {*new["parameters"].get("properties", ())}):
+        yield "breaking", f"arguments.{name}", "was hidden, and now a model can set it"
     yield from _of_schema("arguments", old["parameters"], new["parameters"])
     if None not in (old["returns"], new["returns"]):
         yield from _of_schema("result", old["returns"], new["returns"])
@@ -78,6 +119,7 @@ def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Se
     if as_text(old) == as_text(new):
         return
     try:
+        old, new = normalized(old), normalized(new)
         narrowed = Inclusion(old, new, inner_is_old=True).findings()
         widened = Inclusion(new, old, inner_is_old=False).findings()
     except (AttributeError, TypeError, ValueError, ArithmeticError, RecursionError):
@@ -85,7 +127,9 @@ def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Se
         yield "breaking", root, "changed in a way that cannot be classed"
         return
     harmful, harmless = (narrowed, widened) if root == "arguments" else (widened, narrowed)
-    yield from ((_SEVERITIES[each.nature], root + each.path, each.message) for each in harmful)
+    for path, message, nature in harmful:
+        is_harmless = root == "result" and message.startswith("its default")
+        yield "compatible" if is_harmless else _SEVERITIES[nature], root + path, message
     told = {each[:2] for each in harmful}
     settled = {each.path for each in harmful if each.message.startswith(("was ", "is new"))}
     for each in harmless:

@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
     path: str
     message: str
-    nature: Literal["refused", "removed", "added", "default", "wording"] = "refused"
+    nature: Literal["refused", "removed", "added", "default", "meaning", "wording"] = "refused"
     """Only `refused` says that a value of the inner schema may not fit the outer."""
 
 
@@ -93,10 +93,12 @@ class Inclusion:
             return
         for keywords in bounds.tighter_bounds(inner, outer):
             yield self._changed(keywords, inner.node, outer)
-        for keyword in sorted(outer.keys() - _TAKEN_APART):
+        for keyword in sorted(k for k in outer.keys() - _TAKEN_APART if not k.startswith("x-")):
             own = {keyword: inner.node[keyword]} if keyword in inner.node else {}
             if not are_same(own, self._inner, {keyword: outer[keyword]}, self._outer):
                 yield self._changed((keyword,), inner.node, outer)
+        if inner.node.get("contentEncoding") and not outer.get("contentEncoding"):
+            yield self._changed(("contentEncoding",), inner.node, outer)._replace(nature="meaning")
         if inner.kind == "array":
             yield from self._items(inner.node, outer)
         elif inner.kind == "object":
@@ -149,7 +151,7 @@ class Inclusion:
             yield Finding(step, "was removed", "refused" if is_refused else "removed")
         elif is_ and not was and is_wanted:
             yield Finding(step, "is new, and required")
-        elif is_ and not was and is_refused:
+        elif is_ and not was and is_refused and not self._is_free(inner):
             yield Finding(step, "is new, and was not treated this way as one of the other keys")
         elif is_ and not was:
             yield Finding(step, "was added", "added")
@@ -157,6 +159,10 @@ class Inclusion:
             if is_wanted:
                 yield Finding(step, f"is {'now' if self._inner_is_old else 'no longer'} required")
             yield from found
+
+    def _is_free(self, inner: JsonSchema) -> bool:
+        """Return whether the old object said nothing of other keys, so that none had a meaning."""
+        return self._inner_is_old and _allows_anything(_member(inner, None))
 
     def _annotations(self, inner: Subschema, outer: Subschema) -> Iterator[Finding]:
         for keyword in (*WORDING, "default"):
@@ -167,8 +173,11 @@ class Inclusion:
             if keyword in WORDING:
                 yield Finding("", f"its {keyword} changed", "wording")
             else:
+                # One that comes or goes may only have been written down, or left unsaid.
+                is_other = old and new and old[0] != new[0]
                 old, new = (_briefly(each[0]) if each else "none" for each in (old, new))
-                yield Finding("", f"its default was {old}, and is now {new}", "default")
+                message = f"its default was {old}, and is now {new}"
+                yield Finding("", message, "meaning" if is_other else "default")
 
 
 def _allows_anything(node: Subschema) -> bool:

@@ -1,10 +1,12 @@
 """A schema as a flat list of options, each of one JSON type."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from aifn.functions.json.normalize import of_one_kind
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.text import kind_of
 from aifn.functions.json.validate import fits_node
@@ -44,6 +46,23 @@ class Option:
             return "an object with " + ", ".join(f"{k} = {v}" for k, v in tags.items())
         return Shape.of({"type": self.kind}).describe()
 
+    def excludes(self, other: "Option") -> bool:
+        """Return whether it is plain that no value is of both options."""
+        if self.value and other.value:
+            return as_text(self.value) != as_text(other.value)
+        if self.kind != other.kind:
+            return {self.kind, other.kind} != {"integer", "number"}
+        required, is_closed = (
+            self.node.get("required", ()),
+            other.node.get("additionalProperties") is False,
+        )
+        has_other_tag = any(
+            other.tags.get(k, v) != v and k in required for k, v in self.tags.items()
+        )
+        return has_other_tag or (
+            is_closed and not {*required} <= {*other.node.get("properties", ())}
+        )
+
     @property
     def tags(self) -> dict[str, str]:
         """The keys that have one value only, which tell the members of a union apart."""
@@ -72,7 +91,7 @@ class Document:
         keywords = node.keys() - NO_CONSTRAINT
         if keywords == {"$ref"} and (target := follow(node["$ref"], self.root)) is not None:
             yield from self.options(target)
-        elif keywords == {"anyOf"} or (keywords == {"oneOf"} and "discriminator" in node):
+        elif keywords == {"anyOf"} or (keywords == {"oneOf"} and self._are_exclusive(node)):
             for member in node[keywords.pop()]:
                 yield from self.options(member)
         elif "const" in node or "enum" in node:
@@ -82,8 +101,15 @@ class Document:
         else:
             declared = node.get("type", _ALL_KINDS)
             for kind in [declared] if isinstance(declared, str) else declared:
-                few = _FEW_VALUES.get(kind) if keywords <= {"type"} else None
-                yield from [Option(kind, node, (v,)) for v in few] if few else [Option(kind, node)]
+                own = of_one_kind(node, kind)
+                few = _FEW_VALUES.get(kind) if own.keys() <= {"type", *NO_CONSTRAINT} else None
+                yield from [Option(kind, own, (v,)) for v in few] if few else [Option(kind, own)]
+
+    def _are_exclusive(self, node: JsonSchema) -> bool:
+        """Return whether no value fits two members of a `oneOf`, which is then an `anyOf`."""
+        pairs = itertools.combinations(map(self.options, node["oneOf"]), 2)
+        rivals = (pair for one, other in pairs for pair in itertools.product(one, other))
+        return "discriminator" in node or all(a.excludes(b) or b.excludes(a) for a, b in rivals)
 
     def allows(self, option: Option, value: object) -> bool:
         """Say whether an option is known to allow a value."""

@@ -103,8 +103,8 @@ def _are_terms(terms: Any) -> bool:
     )
 
 
-def changes_since(console: Console, file: Path) -> list[Change]:
-    """Compare today's tools with a contract."""
+def changes_since(console: Console, file: Path) -> tuple[list[Change], dict[str, Any] | None]:
+    """Compare today's tools with a contract. Give today's contract too, unless a tool is broken."""
     snapshot, project = read_snapshot(file), ProjectPaths.of(file, console.folder)
     settings = {k.replace("-", "_") if k in KEYS else k: v for k, v in snapshot["settings"].items()}
     flags = project.portable_flags(console.flags)
@@ -120,7 +120,8 @@ def changes_since(console: Console, file: Path) -> list[Change]:
         )
     old = {t: _public(terms) for t, terms in snapshot["tools"].items() if t not in faults}
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
-    return broken + changes_between(old, json.loads(json_text.dumps(today)))
+    updated = snapshot | {"tools": dict(sorted(today.items()))} if today and not faults else None
+    return broken + changes_between(old, json.loads(json_text.dumps(today))), updated
 
 
 def _public(terms: Terms) -> Terms:

@@ -7,6 +7,7 @@ import subprocess
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from aifn.console.console import Console
@@ -19,11 +20,17 @@ from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.host.user_code import forget_users_modules
+from aifn.testing.cases.printing import Printed
 from aifn.testing.cases.reports import explanation
 from aifn.testing.cases.saving import Saver
-from aifn.testing.fuzzing.search import Report, search
+from aifn.testing.discovery import shown
+from aifn.testing.fuzzing.examples import covering, saved_arguments
+from aifn.testing.fuzzing.search import Report, Search
 from aifn.testing.fuzzing.shell_command import command_for
+from aifn.testing.fuzzing.source import Source
 from aifn.testing.outcomes import Caller, Outcome
+
+_MOST_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class Campaign:
         self._bounds = bounds
         self._caller = Caller(console)
         self._undescribed: list[Problem] = []
+        self._printed = Printed()
+        self._files: dict[str, str | None] = {}
         self._load()
         console.secrets.catch_up()
 
@@ -85,8 +94,8 @@ class Campaign:
         if not yes and not terminal.confirm(as_text(f"{warning}. Go on?")):
             raise Failure("approval", f"{function.target} was not called")
 
-    def run(self, targets: list[str], saver: Saver | None) -> int:
-        """Fuzz the tools, and give the exit code."""
+    def run(self, targets: list[str], saver: Saver | None, *, generates: bool = False) -> int:
+        """Fuzz the tools, and give the exit code. Save the findings or, to generate, the rest."""
         rows, problems = [], []
         for target in targets:
             report = self._fuzz(target)
@@ -95,7 +104,9 @@ class Campaign:
             if reason := _why_untested(target, report):
                 problems.append(Problem(target, reason))
             self._show(target, report)
-            if saver and report.findings:
+            if saver and generates:
+                self._generate(target, report, saver)
+            elif saver and report.findings:
                 self._console.tool_thread.run(functools.partial(self._save, report, saver))
         failures = [Failure("check", "fuzzing found faults", problems)] * bool(problems)
         failures *= self._console.as_json  # A person has been shown each already.
@@ -104,44 +115,57 @@ class Campaign:
         return self._console.conclude(rows, failures) or bool(problems)
 
     def _fuzz(self, target: str) -> Report:
-        bounds = self._bounds
-        progress = Progress(self._console, bounds.examples)
-        with _last_words() as say:
+        console, function = self._console, unwrap(self._built[target])
+        progress, source = Progress(console, self._bounds.examples), Source(function)
+        self._files[target] = source.file
+        with _last_words() as say, self._printed.capturing():
 
-            def call(arguments: dict[str, Any]) -> Outcome:
-                command = command_for(target, arguments, self._console.flags, self._console.secrets)
+            def call(arguments: dict[str, Any]) -> tuple[Outcome, set[int]]:
+                command = command_for(target, arguments, console.flags, console.secrets)
                 say(f"The process ended in this call: {command}")
                 progress.advance(target)
-                outcome = self._call(target, arguments)
-                progress.erase()
-                return outcome
+                return self._call(target, arguments, source)
 
-            return search(
-                unwrap(self._built[target]).json_schema, call, bounds.examples, bounds.seed
+            seeds = saved_arguments(self._host.settings.root, function, console.secrets)
+            report = Search(function, source, call, self._bounds.examples).run(
+                seeds, self._bounds.seed
             )
+        progress.erase()
+        return report
 
-    def _call(self, target: str, arguments: dict[str, Any]) -> Outcome:
-        stage = self._console.tool_thread
+    def _call(
+        self, target: str, arguments: dict[str, Any], source: Source
+    ) -> tuple[Outcome, set[int]]:
+        thread = self._console.tool_thread
         function, host = unwrap(self._built[target]), self._host
 
-        def call() -> Outcome:
+        def call() -> tuple[Outcome, set[int]]:
             host.start_afresh({})
-            return self._caller.call(function, arguments, self._bounds.timeout, host)
+            self._printed.take()
+            with source.tracing() as lines:
+                return self._caller.call(function, arguments, self._bounds.timeout, host), lines
 
         try:
-            return stage.run(call)
+            return thread.run(call)
         except (AifnError, KeyboardInterrupt) as error:
-            if host.worker is not stage.worker:  # It was abandoned, with its thread.
+            if host.worker is not thread.worker:  # It was abandoned, with its thread.
                 forget_users_modules()
-                stage.run(self._load)
-            return Outcome(function, arguments, failure=self._console.failure_of(error))
+                thread.run(self._load)
+            return Outcome(function, arguments, failure=self._console.failure_of(error)), set()
+
+    def _generate(self, target: str, report: Report, saver: Saver) -> None:
+        source = Source(unwrap(self._built[target]))
+        for outcome in covering(report, lambda given: self._call(target, given, source)[0]):
+            save = functools.partial(saver.save, [outcome], self._host.settings, None, None)
+            self._console.tool_thread.run(save)
 
     def _command(self, outcome: Outcome) -> str:
         flags = {
             **self._console.flags,
             **({"timeout": f"{self._bounds.timeout:g}"} if outcome.has_hung else {}),
         }
-        return command_for(outcome.function.target, outcome.arguments, flags, self._console.secrets)
+        line = command_for(outcome.function.target, outcome.arguments, flags, self._console.secrets)
+        return line + " --raw" * (outcome.is_invalid and outcome.is_served)
 
     def _row(self, target: str, report: Report) -> dict[str, Any]:
         findings = [
@@ -153,18 +177,23 @@ class Campaign:
             "tool": target,
             "calls": report.calls,
             "reached": report.reached,
-            "declined": report.declined,
+            "declined": report.declined.total(),
+            "unreached_lines": sorted(report.unreached),
             "succeeded": report.succeeded,
             "findings": findings,
         }
 
     def _show(self, target: str, report: Report) -> None:
         count = len(report.findings)
-        declined = f"{report.declined} raised ToolError; " * bool(report.declined)
+        declined = f"{report.declined.total()} raised ToolError; " * bool(report.declined)
         found = declined + counted(count, "finding")
         lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
         if reason := _why_untested(target, report):
             lines.append(textwrap.indent(f"Nothing was tested, since {reason}", "  "))
+        lines += (f"  {n:>5} times: {text}" for text, n in report.declined.most_common(_MOST_SHOWN))
+        if report.unreached and report.reached and (file := self._files[target]):
+            numbers = join([*map(str, sorted(report.unreached))], "and", most=20)
+            lines.append(f"  no call reached these lines of {shown(Path(file))}: {numbers}")
         for outcome in report.findings.values():
             details = textwrap.indent(explanation(outcome.failure), "  ") if outcome.failure else ""
             lines += ["", details, f"  {self._command(outcome)}"]

@@ -1,0 +1,81 @@
+"""`aifn snapshot` and `aifn diff`. They import their machinery only when they run."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from aifn.cli.shared import AsJson, Targets
+from aifn.console import output as files
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.terminal import as_text
+from aifn.functions.errors import Problem
+from aifn.functions.json import text as json_text
+from aifn.functions.wording import counted
+
+
+def snapshot(
+    console: Console,
+    targets: Targets = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the contract to a file."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record the schemas of tools as a contract, for `aifn diff`."""
+    from aifn.testing.contracts.snapshots import take_snapshot
+
+    if output:
+        files.refuse_to_replace(output, b'"targets"', "a contract")
+    contract = take_snapshot(console, targets or [], output)
+    if output:
+        _write(console, contract, output)
+    if as_json or not output:
+        console.show(contract)
+
+
+def diff(
+    console: Console,
+    file: Annotated[Path, typer.Argument(help="A contract from `aifn snapshot`.")],
+    update: Annotated[
+        bool, typer.Option("--update", help="Accept the changes: rewrite the contract.")
+    ] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a report for a pull request.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare today's tools with a contract, and fail on a breaking change."""
+    from aifn.testing.contracts.changes import as_markdown
+    from aifn.testing.contracts.snapshots import changes_since
+
+    found, today = changes_since(console, file)
+    changes = [change._replace(message=console.conceal(change.message)) for change in found]
+    counts = Counter(change.severity for change in changes)
+    summary = ", ".join(f"{count} {severity}" for severity, count in counts.items()) or "no changes"
+    breaking = [
+        Problem(f"{c.tool} {c.path}".strip(), c.message)
+        for c in changes
+        if c.severity == "breaking" and not update
+    ]
+    if update:
+        if today is None:
+            raise Failure("check", f"{file} was left as it is, since some tools cannot be loaded")
+        _write(console, today, file)
+    if as_json:
+        failures = [Failure("check", summary, breaking)] * bool(breaking)
+        console.conclude([change._asdict() for change in changes], failures)
+    else:
+        text = (
+            as_markdown(changes, summary) if markdown else "\n".join([*map(str, changes), summary])
+        )
+        console.terminal.print_text(as_text(text))
+    raise typer.Exit(1 if breaking else 0)
+
+
+def _write(console: Console, contract: dict[str, Any], output: Path) -> None:
+    files.write_or_fail(output, f"{as_text(json_text.dumps(contract, indent=2))}\n".encode())
+    console.terminal.note(f"wrote {counted(len(contract['tools']), 'tool')} to {output}")

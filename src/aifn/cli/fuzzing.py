@@ -1,0 +1,93 @@
+"""`aifn fuzz` and `aifn generate`. They import their machinery only when they run."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aifn.cli.completion import complete_target
+from aifn.cli.shared import AsJson, Save
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.stopping import checked_timeout
+
+_Target = Annotated[
+    str,
+    typer.Argument(help="A tool, or what holds read-only ones.", autocompletion=complete_target),
+]
+_Examples = Annotated[
+    int, typer.Option(min=1, metavar="N", help="The most calls to try on each tool.")
+]
+_Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="A call that takes longer has hung.")
+]
+_Seed = Annotated[int, typer.Option(metavar="N", help="Another seed makes other random arguments.")]
+_Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Call one tool that is not marked read-only.")
+]
+
+
+def fuzz(
+    console: Console,
+    target: _Target,
+    examples: _Examples = 2000,
+    timeout: _Timeout = 2,
+    seed: _Seed = 0,
+    yes: _Yes = False,
+    save: Save = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look for arguments that the schema admits, but that a tool crashes or hangs on."""
+    _search(console, target, (examples, timeout, seed), yes, save, generates=False)
+
+
+def generate(
+    console: Console,
+    target: _Target,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="A new case file.")
+    ],
+    examples: _Examples = 2000,
+    timeout: _Timeout = 2,
+    seed: _Seed = 0,
+    yes: _Yes = False,
+) -> None:
+    """Write a first suite: a few cases that cover what fuzzing can reach."""
+    if os.path.lexists(console.folder / output.expanduser()):
+        raise Failure("usage", f"{output} exists already; name a new file")
+    _search(console, target, (examples, timeout, seed), yes, output, generates=True)
+
+
+def _search(
+    console: Console,
+    target: str,
+    bounds: tuple[int, float, int],
+    yes: bool,
+    file: Path | None,
+    *,
+    generates: bool,
+) -> None:
+    _prepare_hypothesis()
+    from aifn.testing.cases.saving import Saver
+    from aifn.testing.fuzzing.campaign import Bounds, Campaign
+    from aifn.testing.pytest_support.governing import warn_of_unused_guards
+
+    checked_timeout(bounds[1])
+    saver = Saver(console, file) if file else None
+    campaign = Campaign(console, target, Bounds(*bounds))
+    warn_of_unused_guards(console, console.folder / "tests")
+    targets = campaign.choose(yes)
+    raise typer.Exit(console.persevere(lambda: campaign.run(targets, saver, generates=generates)))
+
+
+def _prepare_hypothesis() -> None:
+    if not importlib.util.find_spec("hypothesis_jsonschema"):
+        hint = "install aifn-kit with its extra `fuzz`, or pip install hypothesis-jsonschema"
+        raise Failure("usage", f"fuzzing needs Hypothesis; {hint}")
+    import platformdirs
+
+    # Merely importing it would otherwise leave a cache in the user's project.
+    cache = platformdirs.user_cache_path("aifn", appauthor=False) / "hypothesis"
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache))

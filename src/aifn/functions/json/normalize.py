@@ -1,0 +1,134 @@
+"""Respelling a schema that someone else wrote, without changing what it admits."""
+
+from typing import Any
+
+from aifn.functions.json.walk import JsonSchema, follow, map_subschemas
+
+KEYWORDS_OF_KIND = {
+    "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
+    "string": "minLength maxLength pattern format contentEncoding",
+    "array": "items prefixItems minItems maxItems uniqueItems contains minContains maxContains "
+    "unevaluatedItems",
+    "object": "properties required additionalProperties patternProperties propertyNames "
+    "minProperties maxProperties dependentRequired dependentSchemas unevaluatedProperties",
+}
+KIND_OF_KEYWORD = {word: kind for kind, words in KEYWORDS_OF_KIND.items() for word in words.split()}
+_ANNOTATIONS = ("title", "description", "default", "examples", "$defs", "definitions")
+
+
+def normalized(schema: JsonSchema) -> JsonSchema:
+    """Apply all of the below."""
+    return unions_outermost(as_draft_2020(references_to_definitions(schema)))
+
+
+def references_to_definitions(schema: JsonSchema) -> JsonSchema:
+    """Copy the target of a reference such as `#/properties/first` to `$defs`.
+
+    Otherwise a change that is meant for that one place would reach the others too.
+    """
+    copies: dict[str, Any] = {}
+    names: dict[str, str] = {}
+
+    def change(node: JsonSchema, _: object) -> JsonSchema:
+        reference = node.get("$ref", "#")
+        steps = reference.split("/")
+        is_plain = len(steps) == 1 or (len(steps) == 3 and steps[1] in ("$defs", "definitions"))
+        if is_plain or not isinstance(target := follow(reference, schema), dict):
+            return node
+        if reference not in names:
+            name = names[reference] = f"shared_{len(names) + 1}"
+            copies[name] = change(map_subschemas(target, change), ())
+        return node | {"$ref": f"#/$defs/{names[reference]}"}
+
+    root = change(map_subschemas(schema, change), ())
+    return root | {"$defs": root.get("$defs", {}) | copies} if copies else schema
+
+
+def as_draft_2020(schema: JsonSchema) -> JsonSchema:
+    """Translate what drafts 4 to 7 write differently: tuples, exclusive bounds and dependencies."""
+
+    def change(node: JsonSchema, _: object) -> JsonSchema:
+        if isinstance(node.get("items"), list):
+            node["prefixItems"] = node.pop("items")
+            node |= {"items": node.pop("additionalItems")} if "additionalItems" in node else {}
+        for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+            if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+                node[flag] = node.pop(bound)
+        for name, needed in node.pop("dependencies", {}).items():
+            keyword = "dependentRequired" if isinstance(needed, list) else "dependentSchemas"
+            node[keyword] = node.get(keyword, {}) | {name: needed}
+        return node
+
+    translated = change(map_subschemas(schema, change), ())
+    if translated != schema:  # A reference may lead through a keyword that has been renamed.
+        translated = change(map_subschemas(references_to_definitions(schema), change), ())
+    if "/draft-0" in translated.get("$schema", ""):
+        del translated["$schema"]
+    return translated
+
+
+def unions_outermost(schema: JsonSchema) -> JsonSchema:
+    """Move what stands beside a union, or in an `allOf` of objects, into each of its members."""
+
+    def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
+        if "allOf" in node and (whole := _intersection(node, schema)) is not None:
+            node = whole
+        if path and node.get("properties") == {} and "additionalProperties" not in node:
+            del node["properties"]  # It is free-form, where at the root it takes no arguments.
+        keywords = [keyword for keyword in ("anyOf", "oneOf") if keyword in node]
+        shared = {k: v for k, v in node.items() if k in ("type", *KIND_OF_KEYWORD)}
+        if not (path and shared and len(keywords) == 1):
+            return node
+        members = [_both(shared, member, schema) for member in node[keywords[0]]]
+        if None in members:
+            return node
+        return {k: v for k, v in node.items() if k not in shared} | {keywords[0]: members}
+
+    return change(map_subschemas(schema, change), ())
+
+
+def _intersection(node: JsonSchema, root: JsonSchema) -> JsonSchema | None:
+    rest = {k: v for k, v in node.items() if k != "allOf"}
+    if len(node["allOf"]) == 1 and not node.keys() - {"allOf", *_ANNOTATIONS}:
+        return node["allOf"][0] | rest if isinstance(node["allOf"][0], dict) else None
+    whole: JsonSchema | None = rest
+    for member in node["allOf"]:
+        whole = None if whole is None else _both(whole, member, root)
+    return whole
+
+
+def _both(one: JsonSchema, other: Any, root: JsonSchema) -> JsonSchema | None:
+    """Merge two nodes, or give `None` if they say different things with one keyword."""
+    if isinstance(other, dict) and other.keys() == {"$ref"}:
+        other = follow(other["$ref"], root)
+    if not isinstance(other, dict):
+        return None
+    merged = one | other
+    for keyword in (k for k in one.keys() & other.keys() if one[k] != other[k]):
+        own, theirs = one[keyword], other[keyword]
+        if keyword == "required":
+            merged[keyword] = [*dict.fromkeys([*own, *theirs])]
+        elif keyword == "properties":
+            same = {
+                k: _both(own[k], theirs[k], root)
+                for k in own.keys() & theirs.keys()
+                if isinstance(own[k], dict)
+            }
+            merged[keyword] = own | theirs | same
+            if None in same.values():
+                return None
+        elif keyword == "type" and isinstance(own, list) and theirs in own:
+            merged[keyword] = theirs
+        elif keyword not in _ANNOTATIONS:
+            return None
+    return merged
+
+
+def of_one_kind(node: JsonSchema, kind: str) -> JsonSchema:
+    """Leave out the keywords that say nothing about values of one type."""
+    own = "number" if kind == "integer" else kind
+    return {
+        k: v
+        for k, v in node.items()
+        if KIND_OF_KEYWORD.get(k, own) == own or (k, own) == ("format", "number")
+    }

@@ -1,0 +1,98 @@
+"""What a Python tool's own code tells a search: its constants, and which lines a call has run."""
+
+import contextlib
+import enum
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+from aifn.functions.base import AIFunction
+
+_MOST_FUNCTIONS = 50
+_MOST_CONSTANTS = 60
+_MOST_TRACED_LINES = 20_000
+"""Tracing slows a loop down, which must not pass for a hang."""
+_MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
+
+
+class Source:
+    """A tool's function, and those in its file that it names. It is empty for a remote tool."""
+
+    def __init__(self, function: AIFunction) -> None:
+        self._codes: dict[CodeType, None] = {}
+        self._values: list[Any] = []
+        inner = function.underlying
+        for attribute in ("function", "func", "fn"):  # A partial's, or a framework's.
+            inner = getattr(inner, attribute, None) or inner
+        self._add(inspect.unwrap(inner) if callable(inner) else None)
+        self.file = next((code.co_filename for code in self._codes), None)
+
+    def _add(self, function: Any) -> None:
+        code = getattr(function, "__code__", None)
+        if (
+            not isinstance(code, CodeType)
+            or code in self._codes
+            or len(self._codes) > _MOST_FUNCTIONS
+        ):
+            return
+        owner = function.__globals__.get(function.__qualname__.partition(".")[0])
+        known = {**function.__globals__, **(vars(owner) if isinstance(owner, type) else {})}
+        for each in _nested(code):
+            self._codes[each] = None
+            self._values += (v for v in each.co_consts if v is not function.__doc__)
+            for value in (known[name] for name in each.co_names if name in known):
+                if getattr(getattr(value, "__code__", None), "co_filename", "") == code.co_filename:
+                    self._add(value)
+                else:
+                    self._values.append(value)
+
+    def constants(self) -> list[Any]:
+        """List the texts and numbers in the code, and in the tables that it reads."""
+        found = (each for value in self._values for each in _scalars(value, levels=2))
+        return [*dict.fromkeys(found)][:_MOST_CONSTANTS]
+
+    def lines(self) -> set[int]:
+        """Return the lines that a call could run."""
+        lines = {line for code in self._codes for _, _, line in code.co_lines() if line}
+        return lines - {code.co_firstlineno for code in self._codes}
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[set[int]]:
+        """Gather the lines that this thread runs in a block."""
+        lines, budget = set[int](), iter(range(_MOST_TRACED_LINES))
+
+        def trace(frame: FrameType, event: str, _: object) -> Any:
+            if frame.f_code.co_filename != self.file:
+                return None
+            lines.add(frame.f_lineno)
+            if next(budget, None) is None:
+                sys.settrace(None)
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace if self.file else before)
+        try:
+            yield lines
+        finally:
+            sys.settrace(before)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        yield from _nested(each) if isinstance(each, CodeType) else ()
+
+
+def _scalars(value: Any, levels: int) -> Iterator[Any]:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    is_word = type(value) is str and 0 < len(value) < 40 and not _MAY_BE_REAL.search(value)
+    if is_word or (type(value) in (int, float) and abs(value) < 1e12):
+        yield value
+    elif levels and isinstance(value, Mapping | list | tuple | set | frozenset):
+        ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else list(value)
+        for item in ordered[:12]:
+            yield from _scalars(item, levels - 1)
