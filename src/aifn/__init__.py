@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from aifn.host.host import Host
     from aifn.testing.cases.recording import CaseRecorder
     from aifn.testing.cases.surroundings import CaseContext
+    from aifn.testing.evals.evaluation import Evaluation
+    from aifn.testing.evals.recording import EvalRecorder
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
 # that only marks its tools, does not load pydantic.
@@ -66,6 +68,8 @@ _HOMES = {
     "DataContent": "functions.content",
     "DefinitionError": "functions.errors",
     "DelegatingAIFunction": "functions.wrappers",
+    "EvalRecorder": "testing.evals.recording",
+    "Evaluation": "testing.evals.evaluation",
     "FromContext": "functions.binding.sources",
     "FromServices": "functions.binding.sources",
     "Host": "host.host",
@@ -110,6 +114,8 @@ __all__ = [
     "DataContent",
     "DefinitionError",
     "DelegatingAIFunction",
+    "EvalRecorder",
+    "Evaluation",
     "FromContext",
     "FromServices",
     "Host",

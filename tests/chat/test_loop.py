@@ -68,12 +68,12 @@ def test_rounds_give_calls_results_and_an_answer_with_the_usage_summed():
     assert [len(request.messages) for request in model.requests] == [1, 3, 5]
 
 
-@pytest.mark.parametrize(("others", "mode"), [([], None), ([{"type": "web_search"}], "auto")])
-def test_the_request_after_the_last_round_offers_no_functions(others, mode):
+@pytest.mark.parametrize("others", [[], [{"type": "web_search"}]])
+def test_the_request_after_the_last_round_keeps_the_tools_and_forbids_calls(others):
     options = ChatOptions(tools=[aifn.create(add), *others], tool_mode="auto")
     response, model = converse([[call("add", a=1)]] * 3, options=options, max_iterations=2)
     assert (told(response), len(response.messages[-1].calls)) == ([2, 2], 1)
-    assert model.requests[-1].options == ChatOptions(tools=others, tool_mode=mode)
+    assert model.requests[-1].options == ChatOptions(tools=options.tools, tool_mode="none")
     assert (len(options.tools), options.tool_mode) == (1 + len(others), "auto")
 
 
@@ -269,3 +269,54 @@ def test_a_conversation_can_be_made_up_for_invoke_the_repl_and_a_case(project):
     assert project.run("test").code == 0
     script = ":message system: Be brief\n:message Hi: you\n:option city=Oslo days:=3\nlook"
     assert project.run("repl", "tools", stdin=script).json["result"] == SEEN
+
+
+def test_an_additional_tool_runs_but_is_not_offered():
+    response, model = converse([[call("add", a=1)], "OK"], additional_tools=[aifn.create(add)])
+    assert (told(response), model.requests[0].options.tools) == ([2], [])
+
+
+def test_an_unknown_call_can_end_the_loop_with_no_call_made():
+    replies = [[call("add", a=1), call("other", "d")]]
+    response, _ = converse(replies, add, terminate_on_unknown_calls=True)
+    assert (told(response), len(response.messages)) == ([], 1)
+
+
+def test_an_invoker_takes_the_functions_place():
+    response, _ = converse([[call("add", a=1)], "OK"], add, invoker=lambda c: c.function.name)
+    assert told(response) == ["add"]
+
+
+def test_a_stream_has_each_step_and_a_reader_who_stops_prevents_the_calls():
+    ran = []
+
+    def tool():
+        ran.append(current_context().is_streaming)
+
+    async def read(most):
+        client = FunctionInvokingChatClient(ScriptedChatClient([["Hm.", call("tool")], "OK"]))
+        stream = client.get_streaming_response([ASK], ChatOptions(tools=[aifn.create(tool)]))
+        updates = [await anext(stream) for _ in range(most)]
+        await asyncio.sleep(0.01)
+        await stream.aclose()
+        return [u.text or (u.message.role if u.message else u.response.text) for u in updates]
+
+    assert (asyncio.run(read(2)), ran) == (["Hm.", "assistant"], [])
+    assert asyncio.run(read(6)) == ["Hm.", "assistant", "tool", "OK", "assistant", "Hm.\nOK"]
+    assert ran == [True]
+
+
+@pytest.mark.parametrize("trace_content", [False, True])
+def test_spans_hold_arguments_only_when_asked(monkeypatch, trace_content):
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider, export
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(export.SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer", provider.get_tracer)
+    converse([[call("add", a="private")], "OK"], add, trace_content=trace_content)
+    spans = exporter.get_finished_spans()
+    assert [span.name for span in spans] == ["chat", "execute_tool add", "chat"]
+    assert spans[1].attributes["error.type"] == "ArgumentError"
+    assert ("private" in spans[1].to_json()) == trace_content

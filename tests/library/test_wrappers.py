@@ -35,7 +35,7 @@ def test_a_subclass_needs_only_invoke():
         {},
     )
     assert SignedIn(echo).invoke_sync({"a": 1}) == {"a": 1}
-    assert asyncio.run(echo.invoke_json('{"a": 1.10}')) == '{"a":1.1}'
+    assert asyncio.run(echo.invoke_json('{"a": 1.10}')) == '{"a":1.10}'
 
 
 def test_a_wrapper_acts_on_every_kind_of_call_and_forwards_the_rest():

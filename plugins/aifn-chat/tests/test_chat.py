@@ -1,137 +1,18 @@
 """The clients and the command, through the real SDKs, against scripted servers on loopback."""
 
 import asyncio
-import http.server
 import json
 import socket
-import threading
 from decimal import Decimal
 
 import pexpect
 import pytest
 import yaml
+from providers import KINDS, REASONING, completions, messages, pieces, reply, responses
 
 import aifn
 from aifn import chat
 from support import AIFN
-
-KEY = "key-0123456789abcdef"
-KINDS = ["openai", "openai-chat", "anthropic"]
-
-
-def pieces(text):
-    return [text[start : start + 3] for start in range(0, len(text), 3)]
-
-
-def completions(text, calls, is_cut):
-    deltas = [{"role": "assistant", "reasoning_content": "sea"}, {"reasoning_content": "led"}]
-    deltas += [{"content": piece} for piece in pieces(text)]
-    for index, (name, _) in enumerate(calls):
-        deltas.append(
-            {"tool_calls": [{"index": index, "id": f"c{index}", "function": {"name": name}}]}
-        )
-    for index, (_, arguments) in reversed([*enumerate(calls)]):
-        deltas += [
-            {"tool_calls": [{"index": index, "function": {"arguments": p}}]}
-            for p in pieces(arguments)
-        ]
-    yield from ({"choices": [{"index": 0, "delta": delta}]} for delta in deltas)
-    reason = "length" if is_cut else "tool_calls" if calls else "stop"
-    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
-    yield {"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": 2}}
-
-
-REASONING = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "sealed"}
-
-
-def responses(text, calls, is_cut):
-    yield from ({"type": "response.output_text.delta", "delta": piece} for piece in pieces(text))
-    said = {
-        "type": "message",
-        "role": "assistant",
-        "content": [{"type": "output_text", "text": text}],
-    }
-    output = [REASONING, *[said] * bool(text)] + [
-        {
-            "type": "function_call",
-            "id": f"fc{n}",
-            "call_id": f"c{n}",
-            "name": name,
-            "arguments": arguments,
-        }
-        for n, (name, arguments) in enumerate(calls)
-    ]
-    status, usage = "incomplete" if is_cut else "completed", {"input_tokens": 5, "output_tokens": 2}
-    yield {
-        "type": f"response.{status}",
-        "response": {"status": status, "output": output, "usage": usage},
-    }
-
-
-def messages(text, calls, is_cut):
-    yield {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 5}}}
-    thought = [
-        {"type": "thinking_delta", "thinking": "hm"},
-        {"type": "signature_delta", "signature": "sealed"},
-    ]
-    blocks = [
-        ({"type": "thinking", "thinking": ""}, thought),
-        ({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces(text)]),
-    ]
-    for index, (name, arguments) in enumerate(calls):
-        deltas = [{"type": "input_json_delta", "partial_json": p} for p in ["", *pieces(arguments)]]
-        blocks.append(({"type": "tool_use", "id": f"c{index}", "name": name, "input": {}}, deltas))
-    for index, (block, deltas) in enumerate(blocks):
-        yield {"type": "content_block_start", "index": index, "content_block": block}
-        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
-        yield {"type": "content_block_stop", "index": index}
-    reason = "max_tokens" if is_cut else "tool_use" if calls else "end_turn"
-    yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 2}}
-    yield {"type": "message_stop"}
-
-
-def reply(text="", *calls, is_cut=False, dropped_events=0):
-    return text, calls, is_cut, dropped_events
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.requests.append(
-            json.loads(self.rfile.read(int(self.headers["content-length"])))
-        )
-        answer = self.server.script.pop(0)
-        if isinstance(answer, int):
-            status, kind = answer, "application/json"
-            body = json.dumps({"error": {"message": f"No,\nsaid the server to {KEY}."}})
-        else:
-            events = [*globals()[self.path.rpartition("/")[2]](*answer[:3])]
-            events = events[: len(events) - answer[3]]
-            names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
-            status, kind = 200, "text/event-stream"
-            body = "".join(
-                f"{n}data: {json.dumps(e)}\n\n" for n, e in zip(names, events, strict=True)
-            )
-        self.send_response(status)
-        self.send_header("content-type", kind)
-        self.send_header("retry-after-ms", "1")
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
-        monkeypatch.setenv(name, KEY)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.script, server.requests = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def converse(server, kind, script, *tools, **options):
@@ -288,3 +169,92 @@ def test_a_plugin_adds_a_client(project):
     project.write("mine.py", f"from aifn.chat import ScriptedChatClient\n{source}")
     flags = ["--plugin", "mine.py", "--model", "say:hello", "--prompt", "Go"]
     assert project.run("chat", "shop", *flags).out == "hello\n"
+
+
+def events_of(kind, text, *calls, **changes):
+    """Give a reply's events, with some text in their JSON replaced."""
+    write = {"openai": responses, "openai-chat": completions, "anthropic": messages}[kind]
+    written = json.dumps([*write(text, calls, False)])
+    for old, new in changes.values():
+        assert old in written
+        written = written.replace(old, new)
+    return json.loads(written)
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "reason"),
+    [
+        ("openai-chat", 'reason": "tool_calls"', 'reason": "content_filter"', "content filter"),
+        ("openai-chat", '"reasoning_content"', '"refusal"', "sealed"),
+        (
+            "openai",
+            '"status": "completed"',
+            '"status": "incomplete", "incomplete_details": {"reason": "content_filter"}',
+            "content filter",
+        ),
+        ("openai", '"output_text", "text"', '"refusal", "refusal"', "Well"),
+        (
+            "anthropic",
+            'reason": "tool_use"',
+            'reason": "refusal", "stop_details": {"explanation": "Unsafe."}',
+            "declined: Unsafe.",
+        ),
+        ("anthropic", 'reason": "tool_use"', 'reason": "schema_enforcement_failed"', "discarded"),
+    ],
+)
+def test_a_refusal_has_its_reason_and_is_neither_run_nor_sent_back(server, kind, old, new, reason):
+    response = converse(server, kind, [events_of(kind, "Well", ("pay", ""), one=(old, new))], pay)
+    assert reason in response.refusal
+    assert (response.messages, len(server.requests)) == ([], 1)
+
+
+def test_streamed_lists_are_merged(server):
+    def chunk(**delta):
+        return {"choices": [{"index": 0, "delta": delta}]}
+
+    thoughts = [{"type": "reasoning.text", "index": 0, "text": text} for text in ("a", "b")]
+    sealed = {"type": "reasoning.encrypted", "index": 0, "data": "x"}
+    first = [chunk(reasoning_details=[each]) for each in (*thoughts, sealed, sealed)]
+    first += [chunk(content=[{"type": "text", "text": "One "}]), chunk(content="moment.")]
+    first += events_of("openai-chat", "", ("pay", ""))
+    response = converse(server, "openai-chat", [first, reply("Done.")], pay)
+    assert response.messages[0].text == "One moment."
+    sent_back = server.requests[1]["messages"][2]["reasoning_details"]
+    assert sent_back == [thoughts[0] | {"text": "ab"}, sealed, sealed]
+
+
+def test_reasoning_with_nothing_after_it_is_not_replayed(server, project):
+    server.script += [reply("", is_cut=True), reply("Hello.")]
+    project.run(*command(server, "openai"), stdin="One.\nTwo.\n")
+    assert REASONING not in server.requests[1]["input"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        (
+            "openai",
+            '"input_tokens": 5',
+            '"input_tokens": 9, "input_tokens_details": {"cached_tokens": 4}',
+        ),
+        (
+            "openai-chat",
+            '_tokens": 5',
+            '_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}',
+        ),
+        ("anthropic", '"input_tokens": 5', '"input_tokens": 5, "cache_read_input_tokens": 4'),
+    ],
+)
+def test_usage_counts_cached_tokens(server, kind, old, new):
+    assert converse(server, kind, [events_of(kind, "Hi", one=(old, new))]).usage == chat.Usage(
+        9, 2, 4
+    )
+
+
+def test_two_modules_may_share_a_name_and_json_has_the_calls(server, project):
+    for name in "ab":
+        project.write(f"{name}.py", f"def who() -> str: return {name!r}")
+    server.script += [reply("", ("b_who", "{}")), reply("OK")]
+    flags = ["--model", "openai:m", "--base-url", server.url, "--prompt", "Go", "--json"]
+    calls = project.run("chat", "a.who", "b.who", *flags).json["result"]["calls"]
+    assert calls == [{"tool": "b_who", "args": {}, "result": "b"}]

@@ -12,12 +12,14 @@ from aifn.chat.messages import (
     Usage,
 )
 from aifn.chat.scripted import ScriptedChatClient
+from aifn.chat.streaming import ChatResponseUpdate
 
 __all__ = [
     "ChatClient",
     "ChatMessage",
     "ChatOptions",
     "ChatResponse",
+    "ChatResponseUpdate",
     "FunctionCallContent",
     "FunctionInvocationContext",
     "FunctionInvokingChatClient",

@@ -24,6 +24,7 @@ class FunctionInvocationContext:
     call_index: int = 0
     call_count: int = 1
     """How many calls this round has."""
+    is_streaming: bool = False
     terminate: bool = False
     """Set it to end the loop once this round's results are in, without asking the model again."""
 

@@ -17,6 +17,7 @@ from aifn.functions.running.drivers import is_being_cancelled
 from aifn.functions.wrappers import ApprovalRequiredAIFunction
 
 Approver = Callable[[FunctionCallContent], bool | Awaitable[bool]]
+Invoker = Callable[[FunctionInvocationContext], Any]
 
 
 def read_arguments(call: FunctionCallContent, function: AIFunction) -> dict[str, Any]:
@@ -42,11 +43,14 @@ async def is_approved(context: FunctionInvocationContext, approve: Approver | No
     return (await answer if inspect.isawaitable(answer) else answer) is True
 
 
-async def run(context: FunctionInvocationContext, *, is_detailed: bool) -> FunctionResultContent:
+async def run(
+    context: FunctionInvocationContext, invoker: Invoker | None, *, is_detailed: bool
+) -> FunctionResultContent:
     """Invoke the function. Only a cancellation or an interrupt is raised."""
     try:
         with as_current(context):
-            result = await context.function.invoke(context.arguments)
+            result = invoker(context) if invoker else context.function.invoke(context.arguments)
+            result = await result if inspect.isawaitable(result) else result
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
             raise

@@ -1,7 +1,8 @@
 """What is said in a conversation, and the protocol of whatever answers."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from aifn.functions.content import AIContent, TextContent
@@ -81,6 +82,8 @@ class ChatOptions:
     tool_mode: Literal["auto", "none", "required"] | None = None
     additional_properties: dict[str, Any] = field(default_factory=dict)
     """For the tools to read. No model is sent them."""
+    on_text: Callable[[str], object] | None = None
+    """A client that streams calls this with each piece of the model's text."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,11 @@ class Usage:
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of `input_tokens` that were read from the provider's cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
-        )
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass
@@ -104,6 +107,8 @@ class ChatResponse:
     usage: Usage = Usage()
     is_cut_off: bool = False
     """The model was stopped before it had finished, so none of its last calls can be trusted."""
+    refusal: str | None = None
+    """Why there is no answer, if the model declined or the provider withheld its reply."""
 
     @property
     def text(self) -> str:

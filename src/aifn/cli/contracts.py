@@ -50,7 +50,7 @@ def diff(
 ) -> None:
     """Compare today's tools with a contract, and fail on a breaking change."""
     from aifn.testing.contracts.changes import as_markdown
-    from aifn.testing.contracts.snapshots import changes_since
+    from aifn.testing.contracts.snapshots import changes_since, growth
 
     found, today = changes_since(console, file)
     changes = [change._replace(message=console.conceal(change.message)) for change in found]
@@ -61,6 +61,7 @@ def diff(
         for c in changes
         if c.severity == "breaking" and not update
     ]
+    grown = growth(file, today) if changes and today and not as_json else None
     if update:
         if today is None:
             raise Failure("check", f"{file} was left as it is, since some tools cannot be loaded")
@@ -72,7 +73,7 @@ def diff(
         text = (
             as_markdown(changes, summary) if markdown else "\n".join([*map(str, changes), summary])
         )
-        console.terminal.print_text(as_text(text))
+        console.terminal.print_text(as_text(f"{text}\n\n{grown}" if grown else text))
     raise typer.Exit(1 if breaking else 0)
 
 

@@ -121,6 +121,15 @@ def invoke(
         request.show_reply(result)
     else:
         console.show(result, function)
+        _warn_of_truncation(console, result)
+
+
+def _warn_of_truncation(console: Console, result: Any) -> None:
+    if not isinstance(result, int | float | None):
+        from aifn.testing.tokens import truncation
+
+        if warning := truncation(result):
+            console.warn(warning)
 
 
 def _refuse_clashes(rules: dict[str, object]) -> None:

@@ -18,6 +18,7 @@ from aifn.cli.plugins import plugins
 from aifn.cli.repl import repl
 from aifn.cli.schema import schema
 from aifn.cli.shared import as_command
+from aifn.cli.tokens import tokens
 from aifn.console import process
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal
@@ -30,6 +31,7 @@ BUILT_IN: dict[str, Callable[..., object]] = {
     "invoke": invoke,
     "repl": repl,
     "check": check,
+    "tokens": tokens,
     "test": testing.test,
     "snapshot": contracts.snapshot,
     "diff": contracts.diff,

@@ -34,6 +34,7 @@ from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
+from aifn.host.offering import target_of
 from aifn.host.resources import SharedResources
 from aifn.host.server_hosts import ServerHosts
 from aifn.host.settings import Settings
@@ -70,6 +71,7 @@ class Console:
         self.tool_thread = ToolThread(self._stopper)
         self._spinner: Spinner | None = None
         self._verdict = threading.Lock()
+        self._has_told_of_stop = False
 
     @classmethod
     def as_guest(
@@ -117,7 +119,7 @@ class Console:
         self._servers.append(server)
         found = list(server.functions(targets))
         held_back = [f for f, is_named in found if f.requires_approval and not (is_named or yes)]
-        for label in map(_label, held_back):
+        for label in map(target_of, held_back):
             self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
         return [function for function, _ in found if function not in held_back]
 
@@ -157,7 +159,7 @@ class Console:
         shown = json_text.dumps(
             self.secrets.masked(converted_arguments(function, arguments)), indent=2
         )
-        name = _label(function)
+        name = target_of(function)
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
         self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
@@ -171,7 +173,7 @@ class Console:
         """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
         if function.is_remote:
             _start_server(function)
-        self._spinner = Spinner(self.terminal.err, _label(function))
+        self._spinner = Spinner(self.terminal.err, target_of(function))
         if timeout is not None and not self.tool_thread.is_serving:
             self._deadline = time.monotonic() + timeout
         turning = self._spinner.turning() if spins else contextlib.nullcontext()
@@ -215,6 +217,7 @@ class Console:
             self.terminal.print_json({"ok": not failures, **error, "result": result})
         for failure in () if self.as_json else failures:
             self.report(failure)
+        self._has_told_of_stop = any(failure.kind == "interrupted" for failure in failures)
         return max((failure.exit_code for failure in failures), default=0)
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
@@ -327,7 +330,8 @@ class Console:
         self._verdict.acquire()
         try:
             self.terminal.leave()
-            self.report(failure)
+            if not self._has_told_of_stop:
+                self.report(failure)
         finally:
             exit_at_once(failure.exit_code)
 
@@ -351,8 +355,3 @@ def _start_server(function: AIFunction) -> None:
 
     if remote := function.find(McpFunction):
         remote.server.start()
-
-
-def _label(function: AIFunction) -> str:
-    hosted = function.find(HostedFunction)
-    return hosted.target if hosted else function.name

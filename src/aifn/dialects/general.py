@@ -14,6 +14,8 @@ from aifn.functions.json.walk import ROOT, JsonSchema, walk
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wording import did_you_mean
 
+_LONGEST_DESCRIPTION = 2048
+
 
 def _invalid_keywords(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
     for pointer in function.additional_properties.get(INVALID_KEYWORDS, ()):
@@ -25,6 +27,12 @@ def _invalid_keywords(function: AIFunctionDeclaration, _: JsonSchema) -> Iterato
 def _no_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
     if not function.description.strip():
         yield "", "the model is told nothing but its name"
+
+
+def _cut_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    if (size := len(function.description)) > _LONGEST_DESCRIPTION:
+        limits = "Claude Code shows 2,048 or 4,096, by its version"
+        yield "", f"its description has {size:,} characters, and {limits}"
 
 
 def _untyped(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
@@ -76,6 +84,7 @@ RULES = (
     Rule(
         "no-description", "warning", "Write a docstring that says when to use it.", _no_description
     ),
+    Rule("cut-description", "warning", "Shorten it, and put the gist first.", _cut_description),
     Rule("untyped", "warning", "Annotate the parameter.", _untyped),
     Rule("stray-documentation", "warning", "Correct the docstring.", _stray_documentation),
     Rule("bad-default", "warning", "Change the default, or widen the type.", _bad_defaults),

@@ -96,5 +96,6 @@ DIALECTS = (
         _Tools(),
         [rewrites.OBJECT_ROOT],
         [rules.tool_name("[A-Za-z0-9_.-]{1,128}", "warning"), rules.plain_root()],
+        [rules.Quota("tool-count", "warning", 128, "tools, which VS Code may refuse")],
     ),
 )

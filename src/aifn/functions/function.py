@@ -193,6 +193,10 @@ class CallableFunction(AIFunction):
         except RecursionError:
             raise ArgumentError("the arguments are nested too deeply to read") from None
 
+    def key_of(self, name: str) -> str:
+        """Return the key under which a model gives the parameter of this name."""
+        return next(iter(self._converter.keys.get(name, ())), name)
+
     def _marshalled(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         json_text.check_depth(given := dict(arguments), self.limits)
         marshalled: object = (self.options.marshal_arguments or repair_arguments)(given, self)

@@ -23,6 +23,7 @@ from aifn.host.collecting import Tool
 from aifn.host.errors import ConfigurationError, HostError, LoadError, TargetError
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import Importer
+from aifn.host.offering import by_unique_name
 from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
 from aifn.host.resources import SharedResources
@@ -160,6 +161,10 @@ class Host:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
         """
         return [*map(unwrap, self.worker.call(lambda: self.build(self.chosen_tools(targets))))]
+
+    def offered(self, *targets: str) -> dict[str, AIFunction]:
+        """Do as `functions`, and key them by names that a model can tell apart."""
+        return by_unique_name(self.functions(*targets))
 
     def chosen_tools(self, targets: Collection[str]) -> list[Tool]:
         """Find the tools of these targets; with none, of `tools`, or else of all namespaces."""

@@ -10,7 +10,6 @@ from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 
 _NEVER_THE_USERS = {".git", ".hg", ".jj", "__pycache__", "node_modules", "site-packages"}
-_MISNAMED = re.compile(r"(?i)aifn\.(?:ya?ml(?:\.txt)?|json)$")
 
 
 @dataclass
@@ -22,13 +21,15 @@ class Discovery:
     """Files that are in a hidden folder or a build's output, or that are not named quite right."""
 
 
-def discover(paths: list[Path]) -> Discovery:
+def discover(paths: list[Path], suffixes: tuple[str, ...] = CASE_SUFFIXES) -> Discovery:
     """Search folders, following links. A path that is a file is taken whatever it is called."""
     found, seen = Discovery(), set[Path]()
     for path in paths:
         if not path.exists():
             raise Failure("usage", f"there is no file or folder {shown(path)}")
-        found.files += _candidates(path, seen, found.left_out) if path.is_dir() else [path]
+        found.files += (
+            _candidates(path, suffixes, seen, found.left_out) if path.is_dir() else [path]
+        )
     first_names = {file.resolve(): file for file in reversed(found.files)}
     found.files = [*reversed(first_names.values())]
     found.left_out = [file for file in found.left_out if file.resolve() not in first_names]
@@ -42,7 +43,9 @@ def holds_copies(folder: Path) -> bool:
     return folder.name.startswith(".")
 
 
-def _candidates(folder: Path, seen: set[Path], left_out: list[Path]) -> Iterator[Path]:
+def _candidates(
+    folder: Path, suffixes: tuple[str, ...], seen: set[Path], left_out: list[Path]
+) -> Iterator[Path]:
     if folder.resolve() in seen or (folder / "pyvenv.cfg").exists():
         return
     seen.add(folder.resolve())
@@ -51,16 +54,17 @@ def _candidates(folder: Path, seen: set[Path], left_out: list[Path]) -> Iterator
     except OSError as error:
         left_out.append(folder / f"* ({error.strerror})")
         return
+    misnamed = rf"(?i){suffixes[0].split('.')[1]}\.(?:ya?ml(?:\.txt)?|json)$"
     for entry in (entry for entry in entries if not entry.is_dir()):
-        if entry.name.endswith(CASE_SUFFIXES):
+        if entry.name.endswith(suffixes):
             yield folder / entry.name
-        elif _MISNAMED.search(entry.name) and folder.name != "workflows":
+        elif re.search(misnamed, entry.name) and folder.name != "workflows":
             left_out.append(folder / entry.name)
     for inner in (Path(e) for e in entries if e.is_dir() and e.name not in _NEVER_THE_USERS):
         if holds_copies(inner):
-            left_out += [*_candidates(inner, set(seen), left_out)]
+            left_out += [*_candidates(inner, suffixes, set(seen), left_out)]
         else:
-            yield from _candidates(inner, seen, left_out)
+            yield from _candidates(inner, suffixes, seen, left_out)
 
 
 def left_out_message(files: list[Path]) -> str:

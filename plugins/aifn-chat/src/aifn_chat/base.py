@@ -12,6 +12,9 @@ from aifn import dialects
 from aifn.chat import ChatMessage, ChatOptions, ChatResponse, FunctionCallContent
 from aifn.dialects import ToolCall
 
+OnText = Callable[[str], object]
+
+FILTERED = "the provider's content filter withheld the reply"
 _LONGEST_REASON = 300
 
 
@@ -32,7 +35,7 @@ class ProviderClient(abc.ABC):
         base_url: str | None = None,
         strict: bool = False,
         parameters: Mapping[str, Any] | None = None,
-        on_text: Callable[[str], object] | None = None,
+        on_text: OnText | None = None,
     ) -> None:
         """`parameters` go into each request as they are. `on_text` gets text as it arrives."""
         self.model = model
@@ -47,7 +50,9 @@ class ProviderClient(abc.ABC):
         """Make the SDK's client."""
 
     @abc.abstractmethod
-    async def request(self, messages: list[ChatMessage], tools: dict[str, Any]) -> ChatResponse:
+    async def request(
+        self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
+    ) -> ChatResponse:
         """Make one request, with these members about tools. Leave each call's arguments as text."""
 
     def tool_choice(self, mode: str) -> Any:
@@ -70,9 +75,11 @@ class ProviderClient(abc.ABC):
         if payloads and options.tool_mode:
             tools["tool_choice"] = self.tool_choice(options.tool_mode)
         try:
-            response = await self.request(list(messages), tools)
+            response = await self.request(list(messages), tools, options.on_text or self.on_text)
         except Exception as error:
             raise ChatError(self._explain(error)) from None
+        if response.refusal:  # None of it may be run, or sent back.
+            return ChatResponse([], response.usage, refusal=response.refusal)
         for message in response.messages:
             message.contents = [self._restored(part, functions) for part in message.contents]
         return response

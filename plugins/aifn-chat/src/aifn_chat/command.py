@@ -1,4 +1,4 @@
-"""`aifn chat`."""
+"""`aifn chat` and `aifn eval`."""
 
 import json
 from pathlib import Path
@@ -8,25 +8,27 @@ import typer
 
 import aifn
 
+_MODELS = "openai:NAME, openai-chat:NAME or anthropic:NAME."
+_BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Use another server.")]
+_Strict = Annotated[bool, typer.Option("--strict", help="Use the strict dialect.")]
+_Parameters = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=JSON", help="Add to each request, as in temperature=0."),
+]
+
 
 def chat(
     console: aifn.Console,
-    model: Annotated[
-        str,
-        typer.Option(metavar="KIND:NAME", help="openai:NAME, openai-chat:NAME or anthropic:NAME."),
-    ],
+    model: Annotated[str, typer.Option(metavar="KIND:NAME", help=_MODELS)],
     targets: Annotated[
         list[str] | None, typer.Argument(help="The tools to offer.", show_default=False)
     ] = None,
     prompt: Annotated[
         str | None, typer.Option(help="Say this, and end with the answer. Otherwise, read lines.")
     ] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Use another server.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Use the strict dialect.")] = False,
-    param: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=JSON", help="Add to each request, as in temperature=0."),
-    ] = None,
+    base_url: _BaseUrl = None,
+    strict: _Strict = False,
+    param: _Parameters = None,
     timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", min=0.001, max=1e7, help="Stop a tool that takes longer."),
@@ -35,8 +37,11 @@ def chat(
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the model's calls as cases.")
     ] = None,
+    save_eval: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep each turn as an eval.")
+    ] = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print the answer and the usage as JSON.")
+        bool, typer.Option("--json", help="Print the answer, the calls and the usage as JSON.")
     ] = False,
 ) -> None:
     """Try tools under a real model."""
@@ -44,10 +49,60 @@ def chat(
 
     if as_json and prompt is None:
         raise aifn.AifnError("--json prints one answer, so it needs --prompt")
-    session = Session(console, targets or [], timeout=timeout, yes=yes, save=save)
+    session = Session(
+        console, targets or [], timeout=timeout, yes=yes, save=save, save_eval=save_eval
+    )
     options = {"base_url": base_url, "strict": strict, "parameters": _parameters(param or [])}
     client = console.host.chat_client(model, on_text=session.write, **options)
     session.hold(client, prompt)
+
+
+def evaluate(
+    console: aifn.Console,
+    model: Annotated[
+        list[str], typer.Option(metavar="KIND:NAME", help=f"{_MODELS} Repeat it to compare.")
+    ],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Files called *.evals.yaml, or folders of them.", show_default=False),
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Ask each eval N times.")] = 1,
+    min_pass: Annotated[
+        float,
+        typer.Option(min=0, max=1, metavar="RATE", help="The share of runs that must pass."),
+    ] = 1.0,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN.json", help="Fail only what got worse than in this --json run."),
+    ] = None,
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=100, metavar="N", help="The most requests at a time.")
+    ] = 4,
+    base_url: _BaseUrl = None,
+    strict: _Strict = False,
+    param: _Parameters = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a JUnit report for CI.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
+) -> None:
+    """Check that a model answers prompts with the right calls. No tool runs."""
+    options = {"base_url": base_url, "strict": strict, "parameters": _parameters(param or [])}
+    clients = {name: console.host.chat_client(name, **options) for name in dict.fromkeys(model)}
+    evaluation = aifn.Evaluation(
+        console,
+        repeat=repeat,
+        min_pass=min_pass,
+        concurrency=concurrency,
+        baseline=baseline,
+        junit=junit,
+    )
+    try:
+        raise typer.Exit(evaluation.run(paths or [], clients))
+    finally:
+        for client in () if console.is_stopping else clients.values():
+            if close := getattr(client, "aclose", None):
+                console.run(close())
 
 
 def _parameters(pairs: list[str]) -> dict[str, Any]:

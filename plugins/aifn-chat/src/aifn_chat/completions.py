@@ -7,10 +7,18 @@ from typing import Any
 import openai
 
 from aifn.chat import ChatMessage, ChatResponse, FunctionCallContent, Usage
-from aifn_chat.base import ProviderClient, arguments_text
+from aifn_chat.base import FILTERED, OnText, ProviderClient, arguments_text
 
 _FINISHED = ("stop", "tool_calls", "function_call")
-_SENT_IN_PIECES = ("content", "refusal", "reasoning", "reasoning_content", "arguments")
+_SENT_IN_PIECES = {
+    "content",
+    "refusal",
+    "reasoning",
+    "reasoning_content",
+    "arguments",
+    "text",
+    "summary",
+}
 
 
 class CompletionsClient(ProviderClient):
@@ -26,7 +34,9 @@ class CompletionsClient(ProviderClient):
         key = os.environ.get(self.key_variable) or "no-key-was-given"
         return openai.AsyncOpenAI(api_key=key, base_url=self.base_url)
 
-    async def request(self, messages: list[ChatMessage], tools: dict[str, Any]) -> ChatResponse:
+    async def request(
+        self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
+    ) -> ChatResponse:
         stream = await self.sdk.chat.completions.create(
             model=self.model,
             messages=[each for message in messages for each in self._written(message)],
@@ -38,11 +48,15 @@ class CompletionsClient(ProviderClient):
         reply = _Reply()
         async with stream:
             async for chunk in stream:
-                self.on_text(reply.add(chunk.to_dict(warnings=False)))
+                on_text(reply.add(chunk.to_dict(warnings=False)))
         calls = reply.calls()
         raw = reply.message | _calls_member(calls, reply.extras())
-        message = self.reply_of([raw.get("content") or raw.get("refusal"), *calls], raw)
-        return ChatResponse([message], reply.usage, is_cut_off=reply.finish not in _FINISHED)
+        return ChatResponse(
+            [self.reply_of([_text_of(raw["content"]), *calls], raw)],
+            reply.usage,
+            is_cut_off=reply.finish not in _FINISHED,
+            refusal=raw.get("refusal") or (FILTERED if reply.finish == "content_filter" else None),
+        )
 
     def _written(self, message: ChatMessage) -> list[Any]:
         if message.role == "tool":  # Nothing may come between the results, so images go last.
@@ -78,14 +92,20 @@ class _Reply:
     def add(self, chunk: dict[str, Any]) -> str:
         """Take a chunk in, and give its text."""
         if usage := chunk.get("usage"):
-            self.usage = Usage(usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0)
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            counts = usage.get("prompt_tokens"), usage.get("completion_tokens"), cached
+            self.usage = Usage(*(count or 0 for count in counts))
         choice = (chunk.get("choices") or [{}])[0]
         self.finish = choice.get("finish_reason") or self.finish
         delta = choice.get("delta") or {}
         for fragment in delta.pop("tool_calls", None) or ():
             _merge(self._call_of(fragment), fragment)
+        text = _text_of(delta.get("content"))
+        if list in (type(delta.get("content")), type(self.message["content"])):
+            for holder in (self.message, delta):
+                holder["content"] = _as_parts(holder.get("content"))
         _merge(self.message, delta)
-        return delta.get("content") or delta.get("refusal") or ""
+        return text
 
     def _call_of(self, fragment: dict[str, Any]) -> dict[str, Any]:
         """Some servers give every call the same index, or none, so a new id starts a call too."""
@@ -110,10 +130,37 @@ class _Reply:
         return [{k: v for k, v in call.items() if k != "index"} for call in self._calls]
 
 
+def _as_parts(content: Any) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _text_of(content: Any) -> str:
+    return "".join(p.get("text") or "" for p in _as_parts(content) if p.get("type") == "text")
+
+
+def _extend(items: list[Any], fragments: list[Any]) -> None:
+    """A fragment of text continues the last item, if that has its type and index."""
+    for fragment in fragments:
+        last = items[-1] if items else None
+        if isinstance(last, dict) and isinstance(fragment, dict) and _continues(fragment, last):
+            _merge(last, fragment)
+        else:
+            items.append(fragment)
+
+
+def _continues(fragment: dict[str, Any], last: dict[str, Any]) -> bool:
+    is_same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+    return is_same and not _SENT_IN_PIECES.isdisjoint(last)
+
+
 def _merge(whole: dict[str, Any], fragment: dict[str, Any]) -> None:
     for key, value in fragment.items():
         if isinstance(value, dict) and key != "arguments":
             _merge(whole.setdefault(key, {}), value)
+        elif isinstance(value, list):
+            _extend(whole.setdefault(key, []), value)
         elif isinstance(value, str) and key in _SENT_IN_PIECES:
             whole[key] = whole.get(key, "") + value
         elif value is not None and value != "":

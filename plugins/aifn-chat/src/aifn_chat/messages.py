@@ -7,11 +7,21 @@ from typing import Any
 import anthropic
 
 from aifn.chat import ChatMessage, ChatResponse, FunctionCallContent, Usage
-from aifn_chat.base import ProviderClient, arguments_text
+from aifn_chat.base import OnText, ProviderClient, arguments_text
 
 _MAX_TOKENS = 8192
 _FINISHED = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
 _MOST_PAUSES = 10
+_REFUSALS = {
+    "refusal": "the model declined",
+    "schema_enforcement_failed": "the provider discarded a reply that did not fit a strict schema",
+}
+_COUNTS = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+)
 
 
 class MessagesClient(ProviderClient):
@@ -27,18 +37,23 @@ class MessagesClient(ProviderClient):
     def tool_choice(self, mode: str) -> Any:
         return {"type": "any" if mode == "required" else mode}
 
-    async def request(self, messages: list[ChatMessage], tools: dict[str, Any]) -> ChatResponse:
+    async def request(
+        self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
+    ) -> ChatResponse:
         response = ChatResponse([])
         for _ in range(_MOST_PAUSES):
-            reply = await self._stream([*messages, *response.messages], tools)
+            reply = await self._stream([*messages, *response.messages], tools, on_text)
             response.messages.append(self.reply_of(*reply.contents_and_blocks()))
-            response.usage += Usage(reply.usage["input_tokens"], reply.usage["output_tokens"])
+            response.usage += reply.usage()
+            response.refusal = reply.refusal
             response.is_cut_off = reply.stop_reason not in _FINISHED
             if reply.stop_reason != "pause_turn":
                 break
         return response
 
-    async def _stream(self, messages: list[ChatMessage], tools: dict[str, Any]) -> "_Reply":
+    async def _stream(
+        self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
+    ) -> "_Reply":
         system = "\n\n".join(message.text for message in messages if message.role == "system")
         turns = (self._written(message) for message in messages if message.role != "system")
         # Not `messages.stream()`, which makes cut-off arguments look like a whole object.
@@ -54,7 +69,7 @@ class MessagesClient(ProviderClient):
         reply = _Reply()
         async with stream:
             async for event in stream:
-                self.on_text(reply.add(event.to_dict(warnings=False)))
+                on_text(reply.add(event.to_dict(warnings=False)))
         return reply
 
     def _written(self, message: ChatMessage) -> dict[str, Any]:
@@ -80,7 +95,8 @@ class _Reply:
     """A message that is being put together from its events."""
 
     def __init__(self) -> None:
-        self.usage = {"input_tokens": 0, "output_tokens": 0}
+        self.refusal: str | None = None
+        self._counts = dict.fromkeys(_COUNTS, 0)
         self.stop_reason: str | None = None
         self._blocks: dict[int, dict[str, Any]] = {}
         self._inputs: dict[int, str] = defaultdict(str)
@@ -88,7 +104,7 @@ class _Reply:
     def add(self, event: dict[str, Any]) -> str:
         """Take an event in, and give its text."""
         usage = event.get("message", event).get("usage") or {}
-        self.usage |= {key: usage[key] for key in self.usage if usage.get(key) is not None}
+        self._counts |= {key: usage[key] for key in _COUNTS if usage.get(key) is not None}
         match event:
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 self._blocks[index] = block
@@ -96,9 +112,17 @@ class _Reply:
             case {"type": "content_block_delta", "index": index, "delta": delta}:
                 self._extend(index, delta)
                 return delta.get("text") or ""
-            case {"type": "message_delta", "delta": {"stop_reason": str(reason)}}:
-                self.stop_reason = reason
+            case {"type": "message_delta", "delta": {"stop_reason": str(reason)} as delta}:
+                self.stop_reason, details = reason, delta.get("stop_details") or {}
+                if reason in _REFUSALS:
+                    why = details.get("explanation") or details.get("category")
+                    self.refusal = _REFUSALS[reason] + (f": {why}" if why else "")
         return ""
+
+    def usage(self) -> Usage:
+        """Anthropic's `input_tokens` leaves out those that went to or came from the cache."""
+        fresh, written, read, output = self._counts.values()
+        return Usage(fresh + written + read, output, read)
 
     def _extend(self, index: int, delta: dict[str, Any]) -> None:
         block = self._blocks[index]

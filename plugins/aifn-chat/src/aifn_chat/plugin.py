@@ -9,9 +9,9 @@ from aifn import hookimpl
 
 @hookimpl
 def aifn_commands() -> Mapping[str, Callable[..., Any]]:
-    from aifn_chat.command import chat
+    from aifn_chat.command import chat, evaluate
 
-    return {"chat": chat}
+    return {"chat": chat, "eval": evaluate}
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from typing import Any
 import openai
 
 from aifn.chat import ChatMessage, ChatResponse, FunctionCallContent, Usage
-from aifn_chat.base import ChatError, ProviderClient, arguments_text
+from aifn_chat.base import FILTERED, ChatError, OnText, ProviderClient, arguments_text
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -20,7 +20,9 @@ class ResponsesClient(ProviderClient):
         self.require_key()
         return openai.AsyncOpenAI(base_url=self.base_url)
 
-    async def request(self, messages: list[ChatMessage], tools: dict[str, Any]) -> ChatResponse:
+    async def request(
+        self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
+    ) -> ChatResponse:
         stream = await self.sdk.responses.create(
             model=self.model,
             input=[item for message in messages for item in self._items(message)],
@@ -29,20 +31,24 @@ class ResponsesClient(ProviderClient):
             **tools,
         )
         async with stream:
-            response = await self._read(stream)
+            response = await self._read(stream, on_text)
         items, usage = response["output"], response.get("usage") or {}
+        while items and items[-1]["type"] == "reasoning":  # Without what follows, it is refused.
+            items.pop()
+        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0
         return ChatResponse(
             [self.reply_of([part for item in items for part in _contents(item)], items)],
-            Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0)),
+            Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached),
             is_cut_off=response.get("status") != "completed",
+            refusal=_refusal(response),
         )
 
-    async def _read(self, stream: Any) -> dict[str, Any]:
+    async def _read(self, stream: Any, on_text: OnText) -> dict[str, Any]:
         finished: list[Any] = []
         response: dict[str, Any] = {}
         async for event in stream:
-            if event.type in ("response.output_text.delta", "response.refusal.delta"):
-                self.on_text(event.delta)
+            if event.type == "response.output_text.delta":
+                on_text(event.delta)
             elif event.type == "response.output_item.done":
                 finished.append(event.item.to_dict(warnings=False))
             elif event.type in _ENDS:
@@ -69,10 +75,17 @@ class ResponsesClient(ProviderClient):
         return self.own_raw(message) or [*text, *calls]
 
 
+def _refusal(response: dict[str, Any]) -> str | None:
+    if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+        return FILTERED
+    parts = (p for item in response["output"] if item["type"] == "message" for p in item["content"])
+    return "".join(part.get("refusal") or "" for part in parts) or None
+
+
 def _contents(item: dict[str, Any]) -> list[Any]:
     if item["type"] == "function_call":
         is_whole = item.get("status") in (None, "completed")
         error = None if is_whole else "the call was cut off; make it again"
         return [FunctionCallContent(item["call_id"], item["name"], item.get("arguments"), error)]
     parts = item["content"] if item["type"] == "message" else ()
-    return [part.get("text") or part.get("refusal") for part in parts]
+    return [part.get("text") for part in parts]

@@ -1,7 +1,7 @@
 """One conversation at the command line: what is shown of it, asked about, and kept."""
 
+import itertools
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -22,15 +22,16 @@ class Session:
         timeout: float | None,
         yes: bool,
         save: Path | None,
+        save_eval: Path | None,
     ) -> None:
         self._console = console
         self._yes = yes
         self._recorder = aifn.CaseRecorder(console, save) if save else None
-        functions = console.host.functions(*targets)
-        for name, count in Counter(function.name for function in functions).items():
-            if count > 1:
-                raise aifn.AifnError(f"{count} tools are called {name!r}; offer only one of them")
-        self._tools = {f.name: _Watched(f, console, timeout, self._recorder) for f in functions}
+        self._evals = aifn.EvalRecorder(console, save_eval, targets) if save_eval else None
+        self._tools = {
+            name: _Watched(function, name, console, timeout, self._recorder)
+            for name, function in console.host.offered(*targets).items()
+        }
         self._has_written = False
 
     def hold(self, model: chat.ChatClient, prompt: str | None) -> None:
@@ -44,6 +45,12 @@ class Session:
             for text in self._lines() if prompt is None else [prompt]:
                 history.append(chat.ChatMessage("user", text))
                 response = self._console.run(client.get_response(history, options))
+                if response.refusal:
+                    self._report_refusal(response.refusal, is_fatal=prompt is not None)
+                    history.pop()  # Or every later turn would be refused for its sake.
+                    continue
+                if self._evals and response.messages and not response.is_cut_off:
+                    self._evals.save(history, response.messages[0])
                 history += response.messages
                 self._conclude(response)
         finally:
@@ -56,6 +63,11 @@ class Session:
         while (line := self._console.read_line("you> ")) is not None:
             yield from [line] if line.strip() else ()
 
+    def _report_refusal(self, reason: str, is_fatal: bool) -> None:
+        if is_fatal:
+            raise aifn.AifnError(f"the request was refused: {reason}")
+        self._console.note(f"the request was refused: {reason}")
+
     def _conclude(self, response: chat.ChatResponse) -> None:
         if response.messages and response.messages[-1].calls:
             raise aifn.AifnError("the model was still making calls after 40 rounds")
@@ -64,7 +76,10 @@ class Session:
         if response.is_cut_off:
             self._console.warn("the model's answer was cut off")
         if self._console.as_json:
-            self._console.show({"text": response.text, "usage": asdict(response.usage)})
+            calls = [*_calls_in(response)]
+            self._console.show(
+                {"text": response.text, "calls": calls, "usage": asdict(response.usage)}
+            )
 
     def write(self, text: str) -> None:
         """Show some of the model's text."""
@@ -125,6 +140,7 @@ class _Watched(aifn.DelegatingAIFunction):
     def __init__(
         self,
         inner: aifn.AIFunction,
+        name: str,
         console: aifn.Console,
         timeout: float | None,
         recorder: aifn.CaseRecorder | None,
@@ -132,6 +148,7 @@ class _Watched(aifn.DelegatingAIFunction):
         super().__init__(recorder.recording(inner) if recorder else inner)
         self._console = console
         self._timeout = timeout
+        self.name = name
 
     async def invoke(
         self,
@@ -141,6 +158,13 @@ class _Watched(aifn.DelegatingAIFunction):
     ) -> Any:
         with self._console.calling(self, self._timeout):
             return await self.inner.invoke(arguments, cancellation=self._console.cancellation)
+
+
+def _calls_in(response: chat.ChatResponse) -> Iterator[dict[str, Any]]:
+    for reply, answers in itertools.pairwise(response.messages):
+        for call, answer in zip(reply.calls, answers.results, strict=False):
+            outcome = {"error" if answer.is_error else "result": answer.result}
+            yield {"tool": call.name, "args": call.arguments, **outcome}
 
 
 def _as_text(value: Any) -> str:

@@ -61,7 +61,7 @@ class ArgumentConverter:
         self._named = [p for p in visibility.shown if p.kind is not _VAR_KEYWORD]
         self._kwargs = next((p for p in visibility.shown if p.kind is _VAR_KEYWORD), None)
         self._is_open = bool(self._kwargs) or (visibility.takes_all and not visibility.shown)
-        self._keys = {p.name: keys_of(p, options.camel_case) for p in self._named}
+        self.keys = {p.name: keys_of(p, options.camel_case) for p in self._named}
         self._reserved = self._reserved_keys(visibility)
         self._core_schema, self.json_schema = self._schemas(visibility.shown)
         self._keeps_all = not self._bound and (bool(self._kwargs) or not self._is_open)
@@ -80,7 +80,7 @@ class ArgumentConverter:
                 reserved |= {parameter.name, *keys}
             elif self._is_open:  # An extra key by this name would overwrite the parameter.
                 reserved.add(parameter.name)
-        return reserved - {key for keys in self._keys.values() for key in keys}
+        return reserved - {key for keys in self.keys.values() for key in keys}
 
     def _schemas(self, shown: list[DeclaredParameter]) -> tuple[CoreSchema, JsonSchema]:
         for parameter in (each for each in shown if each.unresolved):
@@ -115,7 +115,7 @@ class ArgumentConverter:
             or self._signature.docstring.parameters.get(parameter.name)
         )
         try:
-            return field_for(parameter, self._keys[parameter.name][0], description)
+            return field_for(parameter, self.keys[parameter.name][0], description)
         except Exception as error:
             raise DefinitionError(_undescribable(parameter, error)) from error
 
@@ -171,12 +171,12 @@ class ArgumentConverter:
         """A binder reads its own key, and says for itself if that may be absent."""
         if parameter.name not in self._bound:
             return self._field(parameter)
-        keys = AliasChoices(*self._keys[parameter.name])
+        keys = AliasChoices(*self.keys[parameter.name])
         return typing.NotRequired[Annotated[Any, Field(validation_alias=keys)]]
 
     def _without_bound(self, values: dict[str, Any]) -> dict[str, Any]:
         has_extras = self._kwargs and self._kwargs.name not in self._bound
-        names = values.keys() if has_extras else values.keys() & self._keys.keys()
+        names = values.keys() if has_extras else values.keys() & self.keys.keys()
         return {name: values[name] for name in values if name in names - self._bound}
 
     @cached_property

@@ -14,6 +14,7 @@ from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, did_you_mean, format_path, is_within, join
 from aifn.host.errors import summarize
+from aifn.testing import tokens
 from aifn.testing.cases.differences import as_problem
 from aifn.testing.cases.matchers import Has, Test
 from aifn.testing.cases.matching import Comparison
@@ -48,6 +49,15 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
         return failure
     expected = _expected(node, outcome, values, step.comparison)
     return _compare(step.comparison, expected, outcome.value, "result", secrets)
+
+
+def over_budget(step: Step, outcome: Outcome) -> Failure | None:
+    """Return how a result exceeds `max-tokens`, if it does."""
+    if step.max_tokens is None:
+        return None
+    [cost] = tokens.count([tokens.text_of_result(outcome.value)])
+    message = f"the result takes {cost:,} tokens, and max-tokens is {step.max_tokens:,}"
+    return Failure("check", message) if cost > step.max_tokens else None
 
 
 def _compare(

@@ -35,6 +35,7 @@ OF_CALL = {
     "capture": _key("Variables to keep, each with its path in the result or a `!regex`.", _TABLE),
     "answers": _key("The replies, in order, to the tool's questions.", {"type": "array"}),
     "reply": _key("Like `contains`, but on an MCP server's whole result.", _TABLE),
+    "max-tokens": _key("The most tokens that the result may take.", {"type": "integer"}),
     **EXPECTATIONS,
 }
 OF_STEP = {"name": _key("A name for reports.", _TEXT), **INHERITED, **OF_CALL}

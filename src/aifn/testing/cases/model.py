@@ -32,6 +32,7 @@ class Step:
     captures: dict[str, Capture]
     reply: Node | None
     answers: list[Node]
+    max_tokens: int | None
 
     @property
     def variables(self) -> set[str]:

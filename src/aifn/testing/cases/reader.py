@@ -1,6 +1,7 @@
 """Reading a case file, and finding its mistakes before anything runs."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -77,11 +78,12 @@ def _case_nodes(root: Node | None) -> list[Node]:
         fault = f"version {version.text} is unknown; this aifn reads version {VERSION}"
         raise MistakeError(version.line, fault)
     anchors = [key for key in root.members if key.startswith("x-")]
-    cases = _members(root, "a case file", ("version", "cases", *anchors)).get("cases")
-    return [] if cases is None or cases.is_empty else _items(cases, "cases")
+    cases = members_of(root, "a case file", ("version", "cases", *anchors)).get("cases")
+    return [] if cases is None or cases.is_empty else items_of(cases, "cases")
 
 
-def _members(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
+def members_of(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
+    """Return a mapping's members, refusing any key that is not known."""
     if node.members is None or node.marker:
         raise MistakeError(node.line, f"{label} must be a mapping of keys to values")
     members: dict[str, Node] = {}
@@ -94,14 +96,15 @@ def _members(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
     return members
 
 
-def _items(node: Node, label: str) -> list[Node]:
+def items_of(node: Node, label: str) -> list[Node]:
+    """Return a list's items."""
     if node.items is None or node.marker:
         raise MistakeError(node.line, f"{label} must be a list")
     return node.items
 
 
 def _case(file: Path, text: str, node: Node) -> Case:
-    members = _members(node, "a case", keys.OF_CASE)
+    members = members_of(node, "a case", keys.OF_CASE)
     for key, value in members.items():
         if key == "message":
             messages_of(value)
@@ -129,10 +132,10 @@ def _case(file: Path, text: str, node: Node) -> Case:
 def _steps(case: dict[str, Node], key: str) -> list[Step]:
     if key not in case:
         return []
-    if not (listed := _items(case[key], key)):
+    if not (listed := items_of(case[key], key)):
         raise MistakeError(case[key].line, f"{key} is empty")
     inherited = {key: case[key] for key in keys.INHERITED if key in case}
-    return [_step(node, inherited | _members(node, "a step", keys.OF_STEP)) for node in listed]
+    return [_step(node, inherited | members_of(node, "a step", keys.OF_STEP)) for node in listed]
 
 
 def _step(node: Node, members: dict[str, Node]) -> Step:
@@ -144,8 +147,10 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
     args = members.get("args")
     if args and args.members is None and not args.is_empty and args.marker != "var":
         raise MistakeError(args.line, "args must be a mapping of names to values")
-    if "capture" in members and {"refused", "raises"} & {*expects}:
-        raise MistakeError(members["capture"].line, f"with {expects[0]}, there is no result")
+    for key in (
+        {"capture", "max-tokens"} & members.keys() if {"refused", "raises"} & {*expects} else ()
+    ):
+        raise MistakeError(members[key].line, f"with {expects[0]}, there is no result")
     return Step(
         node,
         tool=text_of(members["tool"], "tool"),
@@ -154,15 +159,22 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
         expected=members[expects[0]] if expects else None,
         comparison=Comparison(
             _patterns(members["ignore"]) if "ignore" in members else [],
-            _tolerance(members["tolerance"]) if "tolerance" in members else None,
+            tolerance_of(members["tolerance"]) if "tolerance" in members else None,
             is_subset="returns" not in members,
         ),
         timeout=_timeout(members["timeout"]) if "timeout" in members else None,
         approve=_approval(members["approve"]) if "approve" in members else False,
         captures=_captures(members["capture"]) if "capture" in members else {},
         reply=members.get("reply"),
-        answers=_items(members["answers"], "answers") if "answers" in members else [],
+        answers=items_of(members["answers"], "answers") if "answers" in members else [],
+        max_tokens=_count(members["max-tokens"]) if "max-tokens" in members else None,
     )
+
+
+def _count(node: Node) -> int:
+    if not re.fullmatch("[0-9]{1,12}", text := text_of(node, "max-tokens")):
+        raise MistakeError(node.line, "max-tokens takes a whole number, such as 2000")
+    return int(text)
 
 
 def _runs(case: Case) -> Iterator[Case]:
@@ -170,7 +182,7 @@ def _runs(case: Case) -> Iterator[Case]:
     if (each := case.members.get("each")) is None:
         yield _checked(case)
         return
-    if not _items(each, "each"):
+    if not items_of(each, "each"):
         raise MistakeError(each.line, "each is empty, so the case would never run")
     used = {name for node in tagged_in(case.node) for name in variables_of(node)}
     taken = Counter[str]()
@@ -255,7 +267,8 @@ def _patterns(node: Node) -> list[Pattern]:
         raise MistakeError(node.line, str(error)) from None
 
 
-def _tolerance(node: Node) -> float:
+def tolerance_of(node: Node) -> float:
+    """Read the difference that is allowed between numbers."""
     text = text_of(node, "tolerance")
     if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
         raise MistakeError(node.line, "tolerance takes a number, such as 0.001")

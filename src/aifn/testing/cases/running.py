@@ -17,7 +17,7 @@ from aifn.functions.secrets import MASK
 from aifn.functions.wording import join
 from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
-from aifn.testing.cases.expectations import judge, unknown_keys
+from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
 from aifn.testing.cases.hosts import CaseHost, CaseHosts
 from aifn.testing.cases.keys import EXPECTATIONS
 from aifn.testing.cases.model import Case, Step
@@ -77,7 +77,9 @@ class _Run:
         self._values = Values(runner.console.secrets, dict(case.variables), fixtures)
         self._verdict = Verdict(case.file, case.line, case.name)
         self._undo = contextlib.ExitStack()
-        self.is_sound = any(step.expects or step.reply for step in case.all_steps)
+        self.is_sound = any(
+            step.expects or step.reply or step.max_tokens for step in case.all_steps
+        )
         """It expects something and has no misspelt key, so that mending the tool could pass it."""
         self._is_undone = False
         self._host: CaseHost | None = None
@@ -158,7 +160,7 @@ class _Run:
             self._edits += edits
             self._reasons += [self._console.failure_of(failure).text] * bool(edits and step.expects)
             failure = None if edits else failure
-        if failure := failure or missing:
+        if failure := failure or missing or over_budget(step, outcome):
             raise failure
 
     def _outcome(self, step: Step) -> Outcome:

@@ -15,6 +15,7 @@ from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
 from aifn.host.settings import KEYS
+from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
 from aifn.testing.paths import ProjectPaths
 
@@ -100,6 +101,20 @@ def _is_whole(snapshot: Any) -> bool:
 def _are_terms(terms: Any) -> bool:
     return isinstance(terms, dict) and all(
         k in terms and isinstance(terms[k], t) for k, t in _TERMS.items()
+    )
+
+
+def growth(file: Path, today: dict[str, Any]) -> str | None:
+    """Say by how much what a model is told of the tools has grown since a contract, if it has."""
+    old, new = (
+        [[terms[key] for key in ("name", "description", "parameters")] for terms in tools.values()]
+        for tools in (read_snapshot(file)["tools"], today["tools"])
+    )
+    unit, sizes = "characters", [len(json_text.dumps(each)) for each in (old, new)]
+    if tokens.can_count():
+        unit, sizes = "tokens", [sum(tokens.count(each)) for each in (old, new)]
+    return (
+        f"the tools grew from {sizes[0]:,} to {sizes[1]:,} {unit}" if sizes[1] > sizes[0] else None
     )
 
 

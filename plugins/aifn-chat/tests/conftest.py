@@ -1,0 +1,1 @@
+from providers import server  # noqa: F401 - It is a fixture.

@@ -1,0 +1,1 @@
+"""Evals: whether a model answers a prompt with the right calls."""

@@ -1,0 +1,107 @@
+"""One run of `aifn eval`: from the files to the exit code."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from aifn.chat.messages import ChatClient
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.output import refuse_to_replace
+from aifn.functions.errors import Problem
+from aifn.functions.wording import counted
+from aifn.testing.cases.junit import JUnitReport
+from aifn.testing.cases.verdicts import Verdict
+from aifn.testing.discovery import discover, shown
+from aifn.testing.evals import reports
+from aifn.testing.evals.baseline import Baseline, fingerprints
+from aifn.testing.evals.files import SUFFIXES, Eval, EvalFile
+from aifn.testing.evals.running import Run, Score
+from aifn.testing.evals.statistics import Tally
+
+
+@dataclass
+class Evaluation:
+    """Runs files of evals under some models, and reports them as `aifn eval` does."""
+
+    console: Console
+    _: KW_ONLY
+    repeat: int = 1
+    min_pass: float = 1.0
+    concurrency: int = 4
+    baseline: Path | None = None
+    junit: Path | None = None
+
+    def run(self, paths: list[Path], models: dict[str, ChatClient]) -> int:
+        """Run the evals in these files and folders, and return the exit code."""
+        evals, before = self._read(paths), Baseline(self.baseline) if self.baseline else None
+        if self.junit:
+            refuse_to_replace(self.junit, b"<testsuite", "a JUnit report")
+        run = Run(self.console, evals, models, self.repeat)
+        self.console.note(f"making {counted(len(run.scores) * self.repeat, 'request')}")
+        errors = []
+        try:
+            self.console.run(run.finish(self.concurrency))
+        except KeyboardInterrupt:
+            errors.append(Failure("interrupted", "interrupted"))
+        run.progress.erase()
+        errors += (Failure("usage", f"{model}, {why}") for model, why in run.errors.items())
+        return self._report(run.scores, errors, before)
+
+    def _read(self, paths: list[Path]) -> list[Eval]:
+        found = discover(paths or [self.console.folder], SUFFIXES)
+        for file in found.left_out:
+            self.console.warn(f"{shown(file)} is hidden or misnamed; to run it, name it")
+        if not (evals := [e for file in found.files for e in EvalFile(file).evals(self.console)]):
+            raise Failure(
+                "usage", f"there are no evals; write them in a file called *{SUFFIXES[0]}"
+            )
+        return evals
+
+    def _report(self, scores: list[Score], errors: list[Failure], before: Baseline | None) -> int:
+        verdicts = [self._verdict(score, before) for score in scores]
+        tools = fingerprints([score.eval for score in scores])
+        changes = [*before.changes(tools)] if before else []
+        if self.junit:
+            JUnitReport(self.junit).finish(verdicts, errors)
+        if not self.console.as_json:
+            self.console.terminal.print_rich(*reports.for_people(scores, self.repeat))
+            self.console.write("".join(f"since the baseline, {line}\n" for line in changes))
+        result = {
+            "evals": [
+                s.to_json() | {"status": v.status} for s, v in zip(scores, verdicts, strict=True)
+            ],
+            "confusions": [
+                {"expected": expected, "called": called, "times": count}
+                for (expected, called), count in reports.confusions(scores).most_common()
+            ],
+            "changes": changes,
+            "tools": tools,
+        }
+        failed = [Problem(v.name, v.failure.message) for v in verdicts if v.failure]
+        failure = Failure(
+            "check", f"{len(failed)} of {counted(len(scores), 'eval')} failed", failed
+        )
+        return self.console.conclude(result, errors + [failure] * bool(failed))
+
+    def _verdict(self, score: Score, before: Baseline | None) -> Verdict:
+        each = score.eval
+        verdict = Verdict(
+            each.file, each.line, f"{each.name} ({score.model})", seconds=score.seconds
+        )
+        if score.tally.runs < self.repeat:
+            verdict.status, verdict.reason = "skipped", "the run ended before it had finished"
+        elif fault := self._fault(score.tally, before.tally_of(score) if before else None):
+            problems = [Problem("", line) for line in reports.explained(score)]
+            verdict.fail(Failure("check", fault, problems))
+        return verdict
+
+    def _fault(self, now: Tally, before: Tally | None) -> str | None:
+        passed = f"passed {now.passes} of {now.runs}"
+        if before is None:
+            return passed if now.passes / now.runs < self.min_pass else None
+        if before.passes and not Tally(0, now.runs).is_worse_than(before):
+            self.console.warn(
+                "with so few passes, no fall is beyond chance; use --repeat 3 or more"
+            )
+        earlier = f"{before.passes} of {before.runs} in the baseline"
+        return f"{passed}, and {earlier}" if now.is_worse_than(before) else None

@@ -1,0 +1,166 @@
+"""Reading `*.evals.yaml`, and finding its mistakes before any request is paid for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aifn.chat.messages import ChatMessage, FunctionCallContent, FunctionResultContent
+from aifn.console.console import Console
+from aifn.console.failures import Failure
+from aifn.console.reading import read_document
+from aifn.functions.base import AIFunction
+from aifn.functions.declaration import shape_of
+from aifn.functions.wording import join, suggest_or_list
+from aifn.host.offering import target_of
+from aifn.testing.cases.model import text_of, texts_of
+from aifn.testing.cases.reader import items_of, members_of, tolerance_of
+from aifn.testing.cases.tags import Scope
+from aifn.testing.cases.values import ANYTHING, Values
+from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
+from aifn.testing.discovery import shown
+
+VERSION = 1
+SUFFIXES = (".evals.yaml", ".evals.yml")
+_OF_EVAL = ("name", "prompt", "system", "history", "calls", "tolerance")
+
+
+class Expected(NamedTuple):
+    """A call that the model should make. Its arguments may hold matchers."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Eval:
+    """A conversation, and the calls that should answer it."""
+
+    file: Path
+    line: int
+    name: str
+    tools: dict[str, AIFunction]
+    """By the names that the model is given."""
+    messages: list[ChatMessage]
+    calls: list[Expected]
+    tolerance: float | None
+
+
+class EvalFile:
+    """A file's text and its top-level members."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.text, self.mark, self.encoding = decode(read_document(path))
+            self.members = _top_level(parse(self.text))
+        except OSError as error:
+            raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
+        except MistakeError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: MistakeError) -> Failure:
+        return Failure("configuration", f"{shown(self.path)}:{error.line}: {error.message}")
+
+    def evals(self, console: Console) -> list[Eval]:
+        """Build the file's tools, and read its evals by their schemas."""
+        try:
+            targets = texts_of(self.members["tools"], "tools") if "tools" in self.members else []
+            if not (tools := console.host.offered(*map(self._found, targets))):
+                raise MistakeError(1, "there are no tools to offer; name them in `tools`")
+            reader = _Reader(self, tools, Values(console.secrets))
+            evals = [*map(reader.eval_of, items_of(self.members["evals"], "evals"))]
+            names: dict[str, Eval] = {}
+            for each in (each for each in evals if names.setdefault(each.name, each) is not each):
+                raise MistakeError(each.line, f"two evals are called {each.name!r}")
+        except MistakeError as error:
+            raise self._failure(error) from None
+        return evals
+
+    def _found(self, target: str) -> str:
+        """A file that is named as a target may lie beside this one."""
+        file, colon, name = target.partition(":")
+        is_beside = file.endswith(".py") and (self.path.parent / file).is_file()
+        return f"{shown(self.path.parent / file)}{colon}{name}" if is_beside else target
+
+
+def _top_level(root: Node | None) -> dict[str, Node]:
+    if root is None or not {"version", "evals"} <= (root.members or {}).keys():
+        raise MistakeError(1, f"a file of evals has `version: {VERSION}`, `tools:` and `evals:`")
+    anchors = [key for key in root.members or () if key.startswith("x-")]
+    members = members_of(root, "a file of evals", ("version", "tools", "system", "evals", *anchors))
+    if (version := members["version"]).text != str(VERSION):
+        raise MistakeError(version.line, f"version {version.text} is unknown; write {VERSION}")
+    return members
+
+
+@dataclass
+class _Reader:
+    file: EvalFile
+    tools: dict[str, AIFunction]
+    values: Values
+
+    def eval_of(self, node: Node) -> Eval:
+        members = members_of(node, "an eval", _OF_EVAL)
+        if not {"prompt", "calls"} <= members.keys():
+            raise MistakeError(
+                node.line, "an eval needs `prompt` and `calls`; for none, `calls: []`"
+            )
+        prompt = text_of(members["prompt"], "prompt")
+        system = members.get("system") or self.file.members.get("system")
+        messages = [ChatMessage("system", text_of(system, "system"))] if system else []
+        for number, turn in enumerate(self._listed(members, "history")):
+            messages += self._turn(turn, f"call_{number}")
+        return Eval(
+            self.file.path,
+            node.line,
+            text_of(members["name"], "name") if "name" in members else prompt,
+            self.tools,
+            [*messages, ChatMessage("user", prompt)],
+            [*map(self._expected, self._listed(members, "calls"))],
+            tolerance_of(members["tolerance"]) if "tolerance" in members else None,
+        )
+
+    def _listed(self, members: dict[str, Node], key: str) -> list[Node]:
+        return items_of(members[key], key) if key in members else []
+
+    def _turn(self, node: Node, call_id: str) -> Iterator[ChatMessage]:
+        Scope({}, ()).check(node)
+        members = members_of(node, "a turn", ("user", "assistant", "tool", "args", "result"))
+        if members.keys() in ({"user"}, {"assistant"}):
+            [(role, text)] = members.items()
+            yield ChatMessage("user" if role == "user" else "assistant", text_of(text, role))
+        elif members.keys() - {"args"} == {"tool", "result"}:
+            yield ChatMessage("assistant", FunctionCallContent(call_id, *self._call(node, members)))
+            result = self.values.of(members["result"], ANYTHING)
+            yield ChatMessage("tool", FunctionResultContent(call_id, result))
+        else:
+            forms = "`user: TEXT`, `assistant: TEXT`, or a call with `tool`, `args` and `result`"
+            raise MistakeError(node.line, f"a turn is {forms}")
+
+    def _expected(self, node: Node) -> Expected:
+        Scope({}, ()).check(node, matches=True)
+        return self._call(node, members_of(node, "a call", ("tool", "args")))
+
+    def _call(self, node: Node, members: dict[str, Node]) -> Expected:
+        if "tool" not in members:
+            raise MistakeError(node.line, "this names no tool")
+        name, args = self._name(members["tool"]), members.get("args")
+        if args and args.members is None and not args.is_empty:
+            raise MistakeError(args.line, "args must be a mapping of names to values")
+        arguments = self.values.arguments(args, shape := shape_of(self.tools[name]))
+        for key in (key for key in arguments if not shape.child(key).alternatives):
+            hint = suggest_or_list(key, [*shape.properties])
+            raise MistakeError(node.line, f"{name} has no argument {key!r}{hint}")
+        return Expected(name, arguments)
+
+    def _name(self, node: Node) -> str:
+        text = text_of(node, "tool")
+        names = [n for n, f in self.tools.items() if text in (n, f.name, target_of(f))]
+        if len(names) > 1:
+            targets = join([target_of(self.tools[name]) for name in names])
+            raise MistakeError(node.line, f"several tools are called {text}; write {targets}")
+        if not names:
+            hint = suggest_or_list(text, [*self.tools])
+            raise MistakeError(node.line, f"no tool {text!r} is on offer{hint}")
+        return names[0]
