@@ -10,6 +10,7 @@ import typer
 
 from aifn.cli import contracts, fuzzing, testing
 from aifn.cli.check import check
+from aifn.cli.help import Group, presentation
 from aifn.cli.invoke import invoke
 from aifn.cli.listing import list_tools
 from aifn.cli.new_plugin import new_plugin
@@ -60,6 +61,7 @@ def _top(
 def _build_app(arguments: list[str]) -> typer.Typer:
     """Register only the command that was named, if that is built in: plugins cost time to ask."""
     app = typer.Typer(
+        cls=Group,
         callback=_top,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -70,12 +72,14 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     warned: set[str] = set()
     additions = Additions(arguments, warned)
     if name in BUILT_IN:
-        app.command(name)(_for_these_words(BUILT_IN[name], arguments, additions, warned))
+        app.command(name, **presentation(name))(
+            _for_these_words(BUILT_IN[name], arguments, additions, warned)
+        )
         return app
     for each, function in BUILT_IN.items():
-        app.command(each)(as_command(function, warned, {}))
+        app.command(each, **presentation(each))(as_command(function, warned, {}))
     for each, command in additions.commands(BUILT_IN).items() if name != "--version" else ():
-        app.command(each)(command)
+        app.command(each, **presentation(each))(command)
     return app
 
 

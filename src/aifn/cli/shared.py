@@ -51,14 +51,23 @@ def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
 
 
 _FLAGS = {
-    "bind": ("NAME=VALUE", "Hide a parameter, and give it this value."),
-    "provide": ("NAME=MODULE:ATTR", "The same with an object or a factory, by name or type."),
-    "context": ("KEY=VALUE", "Put a trusted value in the context; KEY:=JSON too."),
-    "message": ("ROLE:TEXT", "Add a turn to the conversation that a tool is told of."),
-    "option": ("KEY=VALUE", "Give that conversation an option property; KEY:=JSON too."),
-    "binder": ("NAME", "Ask this binder about each parameter."),
-    "arg-marshaller": ("NAME", "Repair the arguments this way."),
-    "result-marshaller": ("NAME", "Write the result this way."),
+    "bind": ("NAME=VALUE", "Hide a parameter from the model, and always give it this value."),
+    "provide": (
+        "NAME=MODULE:ATTR",
+        "Inject an object, or a factory's result, into the parameter with this name or type.",
+    ),
+    "context": (
+        "KEY=VALUE",
+        "Set a value for parameters marked FromContext. Write KEY:=JSON for other than text.",
+    ),
+    "message": ("ROLE:TEXT", "Add a chat message that tools can read with current_context()."),
+    "option": ("KEY=VALUE", "Set a chat option that tools can read with current_context()."),
+    "binder": ("NAME", "Use a plugin's rule for which parameters to hide and fill."),
+    "arg-marshaller": ("NAME", "Use a plugin's way of repairing arguments before validation."),
+    "result-marshaller": (
+        "NAME",
+        "Use a plugin's way of turning a result into what the model reads.",
+    ),
     "plugin": ("MODULE|FILE", "Load a plugin that is not installed."),
     "mcp-config": ("FILE", "Use the servers of an MCP client's configuration file."),
     "disable": ("NAME", "Leave out a plugin or a distribution."),

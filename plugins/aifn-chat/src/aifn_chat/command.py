@@ -44,7 +44,10 @@ def chat(
         bool, typer.Option("--json", help="Print the answer, the calls and the usage as JSON.")
     ] = False,
 ) -> None:
-    """Try tools under a real model."""
+    """Try tools under a real model.
+
+    Example: `aifn chat billing --model anthropic:MODEL --prompt "Refund order 7."`
+    """
     from aifn_chat.session import Session  # `--help` should not pay for this import.
 
     if as_json and prompt is None:
@@ -86,7 +89,10 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run as JSON.")] = False,
 ) -> None:
-    """Check that a model answers prompts with the right calls. No tool runs."""
+    """Check that a model answers prompts with the right calls. No tool runs.
+
+    Example: `aifn eval tests --model anthropic:MODEL --repeat 10`
+    """
     options = {"base_url": base_url, "strict": strict, "parameters": _parameters(param or [])}
     clients = {name: console.host.chat_client(name, **options) for name in dict.fromkeys(model)}
     evaluation = aifn.Evaluation(

@@ -35,7 +35,10 @@ def serve(
         bool, typer.Option("--yes", "-y", help="Serve the tools that require approval too.")
     ] = False,
 ) -> None:
-    """Serve tools over the Model Context Protocol."""
+    """Serve tools over the Model Context Protocol.
+
+    Example: `aifn serve billing`
+    """
     if tuple(map(int, re.findall(r"\d+", version := metadata.version("mcp"))[:2])) < (2, 4):
         raise aifn.AifnError(
             f"serving needs mcp 2.4 or later, and {version} is installed; "
