@@ -160,3 +160,17 @@ def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(to
     assert (tools.root / "first.aifn.yaml").read_text() == written
     assert tools.run("generate", "tools.wipe", "--output", "other.aifn.yaml").code == 2
     assert not (tools.root / "wiped").exists()
+
+
+def test_text_is_built_from_the_tools_patterns(tools):
+    source = 'm = re.fullmatch(r"([0-9]+)h(?:([0-9]+)m)?", text)\n    return m and int(m[2])'
+    tools.write("span.py", f"import re\ndef minutes(text: str):\n    {source}")
+    assert "TypeError" in tools.run("fuzz", "span.minutes", "-y").out
+
+
+def test_a_result_that_differs_between_processes_is_not_generated(tools):
+    source = "import os\ndef f(own: bool):\n    if own:\n        return os.getpid()\n    return 0"
+    tools.write("pid.py", source)
+    assert tools.run("generate", "pid.f", "-y", "-o", "a.aifn.yaml").code == 0
+    run = tools.run("test")
+    assert (run.code, run.out.endswith("1 passed\n")) == (0, True)

@@ -11,6 +11,7 @@ from aifn.testing.evals.statistics import Tally
 from support import AIFN
 
 TOOLS = '''
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated
 from pydantic import BaseModel, Field, SecretStr
@@ -22,6 +23,7 @@ class Box(BaseModel):
 def quote(sku: str, quantity: int = 1, price: Decimal | None = None, box: Box | None = None):
     """Price it."""
     open("ran", "w").close()
+def wake(at: datetime): ...
 def find(text: str): ...
 def login(word: SecretStr): ...
 def send(from_: Annotated[str, Field(alias="from")] = "me"): ...
@@ -59,6 +61,11 @@ SCORED = [
     (wants("sku: !regex 'A|B'", "sku: A"), [quote(), quote(sku="B")], None),
     ("[{tool: send, args: {from: you}}]", [("send", {"from": "you"})], None),
     ("[]", [], None),
+    (
+        "[{tool: wake, args: {at: 2025-01-01T00:00:00Z}}]",
+        [("wake", {"at": "2025-01-01T01:00+01:00"})],
+        None,
+    ),
     ("[{tool: send}]", [("send", {"from": "you"})], "wrong argument"),
     (wants("sku: A"), [quote(quantity=2)], "wrong argument"),
     (wants("sku: '1.10'"), [quote(sku="1.1")], "wrong argument"),
@@ -86,7 +93,7 @@ def test_each_reply_is_scored_and_no_tool_runs(server, project, kind):
     assert kinds == [[miss] if miss else [] for _, _, miss in SCORED]
     assert result["confusions"] == [{"expected": "quote", "called": "find", "times": 1}]
     assert (run.code, (project.root / "ran").exists()) == (1, False)
-    assert 'tests="18" failures="10"' in (project.root / "r.xml").read_text()
+    assert 'tests="19" failures="10"' in (project.root / "r.xml").read_text()
 
 
 def test_the_statistics():
@@ -140,6 +147,20 @@ def test_a_mistake_is_found_before_any_request(server, project, calls, message):
     run = project.run(*words(server))
     assert (run.code, "a.evals.yaml:5" in run.err, message in run.err) == (2, True, True)
     assert server.requests == []
+
+
+def test_a_baseline_too_short_to_compare_with_leaves_min_pass_in_force(server, project):
+    evals(project, wants("sku: A"))
+    server.script += [says(quote()), says()]
+    project.write("run.json", project.run(*words(server, "--json")).out)
+    assert project.run(*words(server, "--baseline", "run.json")).code == 1
+
+
+def test_a_refused_call_is_not_saved_as_an_eval(server, project):
+    server.script += [says(quote(x=1)), reply("Sorry.")]
+    flags = ["--model", "openai:m", "--base-url", server.url, "--save-eval", "a.evals.yaml"]
+    assert project.run("chat", "shop", *flags, "--prompt", "Go").code == 0
+    assert not (project.root / "a.evals.yaml").exists()
 
 
 def test_a_chats_turns_are_saved_as_evals_that_replay_their_history(server, project):

@@ -314,3 +314,11 @@ def test_fuzzing_finds_invalid_input_that_a_server_accepts(project):
 def test_a_mistyped_url_is_one_line(project):
     run = project.run("list", "s", "--mcp", "s=http://[::1/mcp")
     assert (run.code, "Traceback" in run.err) == (2, False)
+
+
+def test_a_contract_keeps_no_key_from_a_description(project):
+    tool = {"does": OK, "description": "Uses Zq81hT9xKm42Lp77."}
+    serving(project, "env = {API_KEY = 'Zq81hT9xKm42Lp77'}", t=tool)
+    assert project.run("snapshot", "s", "-o", "c.json").code == 0
+    assert "Zq81" not in (project.root / "c.json").read_text()
+    assert project.run("diff", "c.json").out == "no changes\n"

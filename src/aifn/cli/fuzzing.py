@@ -72,6 +72,7 @@ def _search(
     _prepare_hypothesis()
     from aifn.testing.cases.saving import Saver
     from aifn.testing.fuzzing.campaign import Bounds, Campaign
+    from aifn.testing.fuzzing.examples import drop_unrepeatable
     from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
     checked_timeout(bounds[1])
@@ -79,7 +80,11 @@ def _search(
     campaign = Campaign(console, target, Bounds(*bounds))
     warn_of_unused_guards(console, console.folder / "tests")
     targets = campaign.choose(yes)
-    raise typer.Exit(console.persevere(lambda: campaign.run(targets, saver, generates=generates)))
+    code = console.persevere(lambda: campaign.run(targets, saver, generates=generates))
+    if generates and file and (written := console.folder / file.expanduser()).exists():
+        for name in drop_unrepeatable(written, console.folder):
+            console.note(f"took {name!r} out again, since its result differs from run to run")
+    raise typer.Exit(code)
 
 
 def _prepare_hypothesis() -> None:

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from typing import Any, Protocol
 
-from aifn.functions.errors import ToolError
+from aifn.functions.errors import ArgumentError, ToolError
 from aifn.functions.scoped import Scoped
 
 ELICIT, SAMPLE = "elicitation/create", "sampling/createMessage"
@@ -41,10 +41,17 @@ async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
     """Ask the user to fill in a form, given as a flat JSON schema. `None` means that they refused.
 
     Raises:
-        ToolError: The client cannot ask.
+        ToolError: The client cannot ask, or its answer does not fit the schema.
     """
+    from aifn.functions.json.validate import JsonValidator  # A tool's module may import this one.
+
     answer = await ask_client(ELICIT, {"message": message, "requestedSchema": schema})
-    return answer.get("content") or {} if answer.get("action") == "accept" else None
+    if answer.get("action") != "accept":
+        return None
+    values = answer.get("content") or {}
+    if problems := JsonValidator(schema).problems(values):
+        raise ToolError(f"the answer does not fit the form: {ArgumentError(problems)}")
+    return values
 
 
 async def sample(prompt: str, *, max_tokens: int = 1024) -> str:

@@ -44,7 +44,8 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
         if not named:
             raise Failure("usage", "name the tools to take, or set `tools` in [tool.aifn]")
         tools = {
-            each.tool.target: terms_of(unwrap(each)) for each in host.build(host.tools_of(named))
+            each.tool.target: _public(terms_of(unwrap(each)), console)
+            for each in host.build(host.tools_of(named))
         }
     settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
     settings |= {
@@ -133,14 +134,15 @@ def changes_since(console: Console, file: Path) -> tuple[list[Change], dict[str,
         today, faults = _terms_today(
             host, [*map(project.found, snapshot["targets"])], flags, console
         )
-    old = {t: _public(terms) for t, terms in snapshot["tools"].items() if t not in faults}
+    old = {t: _public(terms, console) for t, terms in snapshot["tools"].items() if t not in faults}
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
     updated = snapshot | {"tools": dict(sorted(today.items()))} if today and not faults else None
     return broken + changes_between(old, json.loads(json_text.dumps(today))), updated
 
 
-def _public(terms: Terms) -> Terms:
-    """Take out the secret defaults that an earlier release kept, so that no change shows them."""
+def _public(terms: Terms, console: Console) -> Terms:
+    """Take out secret defaults, and any key that a server has put into a description."""
+    terms = terms | {"description": console.conceal(str(terms["description"]))}
     schemas = (key for key in ("parameters", "returns") if terms[key])
     with contextlib.suppress(AttributeError, TypeError):  # It is malformed, and will be told so.
         return terms | {key: without_secret_defaults(terms[key])[0] for key in schemas}
@@ -159,4 +161,8 @@ def _terms_today(
     host.check_overrides(tools, only=[*flags.get("bind", ()), *flags.get("provide", ())])
     outcomes = {tool.target: host.build_one(tool).outcome for tool in tools}
     faults = {target: each for target, each in outcomes.items() if isinstance(each, AifnError)}
-    return {t: terms_of(f) for t, f in outcomes.items() if not isinstance(f, AifnError)}, faults
+    return {
+        t: _public(terms_of(f), console)
+        for t, f in outcomes.items()
+        if not isinstance(f, AifnError)
+    }, faults

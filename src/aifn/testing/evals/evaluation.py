@@ -97,11 +97,11 @@ class Evaluation:
 
     def _fault(self, now: Tally, before: Tally | None) -> str | None:
         passed = f"passed {now.passes} of {now.runs}"
+        if before and not Tally(0, now.runs).is_worse_than(Tally(before.runs, before.runs)):
+            runs = f"{counted(before.runs, 'run')} in the baseline and {now.runs} now"
+            self.console.warn(f"--min-pass applies, since {runs} are too few to compare")
+            before = None
         if before is None:
             return passed if now.passes / now.runs < self.min_pass else None
-        if before.passes and not Tally(0, now.runs).is_worse_than(before):
-            self.console.warn(
-                "with so few passes, no fall is beyond chance; use --repeat 3 or more"
-            )
         earlier = f"{before.passes} of {before.runs} in the baseline"
         return f"{passed}, and {earlier}" if now.is_worse_than(before) else None

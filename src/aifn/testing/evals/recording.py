@@ -1,18 +1,22 @@
 """Keeping a conversation's turns as evals."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.output import check_writable, refuse_case_file, write_or_fail
+from aifn.functions.errors import ArgumentError
 from aifn.functions.results.projector import any_to_json
 from aifn.testing.cases.model import texts_of
 from aifn.testing.cases.yaml import dump
 from aifn.testing.cases.yaml.edit import column_of
 from aifn.testing.evals.files import VERSION, EvalFile
+from aifn.testing.evals.scoring import received
 
 
 class EvalRecorder:
@@ -24,6 +28,13 @@ class EvalRecorder:
         refuse_case_file(self._path)
         check_writable(self._path)
         self._start()
+        self._tools = console.host.offered(*targets)
+
+    def _is_sound(self, call: FunctionCallContent) -> bool:
+        with contextlib.suppress(ArgumentError, KeyError):
+            received(self._tools[call.name], read_arguments(call, self._tools[call.name]))
+            return True
+        return False
 
     def _start(self) -> tuple[str, int, str, set[str]]:
         """Return the text so far, the column of its evals, its encoding, and their names."""
@@ -42,8 +53,8 @@ class EvalRecorder:
 
     def save(self, history: list[ChatMessage], reply: ChatMessage) -> None:
         """Expect a reply's calls for the conversation that led to it, which ends with a prompt."""
-        if any(call.error for call in reply.calls):
-            self._console.warn("no eval was saved, since the model's arguments cannot be read")
+        if not all(map(self._is_sound, (c for each in (*history, reply) for c in each.calls))):
+            self._console.note("no eval was saved, since a call of the model's was refused")
             return
         text, column, encoding, taken = self._start()
         *earlier, prompt = history

@@ -82,5 +82,5 @@ class Run:
         score.usage += reply.usage
         score.seconds += time.perf_counter() - start
         found = misses(each, reply, self._console.secrets)
-        score.misses.update({m._replace(message=self._console.conceal(m.message)) for m in found})
+        score.misses.update(dict.fromkeys(found, 1))
         score.tally = Tally(score.tally.passes + (not found), score.tally.runs + 1)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from aifn.chat.invoking import read_arguments
@@ -13,6 +14,7 @@ from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError
 from aifn.functions.function import CallableFunction
+from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
 from aifn.remote.checking import schema_problems
 from aifn.testing.cases import pairing
@@ -37,7 +39,7 @@ class Miss(NamedTuple):
 def misses(each: Eval, reply: ChatResponse, secrets: Secrets) -> list[Miss]:
     """List what is wrong with a reply. Its calls may come in any order."""
     if reply.refusal:
-        return [Miss("no call", f"the model gave no answer: {reply.refusal}")]
+        return [Miss("no call", f"the model gave no answer: {secrets.conceal(reply.refusal)}")]
     calls = [_Call(call, each) for message in reply.messages for call in message.calls]
     unplaced, free = pairing.in_any_order(
         [range(len(calls))] * len(each.calls),
@@ -55,7 +57,8 @@ def _explained(wanted: list[Expected], spare: list["_Call"], secrets: Secrets) -
             continue
         spare.remove(call := min(near, key=lambda c: len(c.differences(expected))))
         if call.refusal:
-            yield Miss("refused", f"{call.name} would refuse its arguments: {call.refusal}")
+            reason = secrets.conceal(call.refusal)
+            yield Miss("refused", f"{call.name} would refuse its arguments: {reason}")
         for difference in () if call.refusal else call.differences(expected):
             path, message = as_problem(difference, secrets, "arguments")
             yield Miss("wrong argument", f"{call.name} {path}: {message}")
@@ -77,7 +80,7 @@ class _Call:
             self._shape = shape_of(self._function)
             try:
                 self._sent = read_arguments(call, self._function)
-                self._received = _received(self._function, self._sent)
+                self._received = received(self._function, self._sent)
             except ArgumentError as error:
                 self.refusal = " ".join(str(error).split())
 
@@ -95,14 +98,13 @@ class _Call:
         """An expected value is converted too, since a date or a decimal has several spellings."""
         with contextlib.suppress(ArgumentError):
             if not _holds_matcher(value):
-                return _received(self._function, self._sent | {key: value}).get(key, value)
+                return received(self._function, self._sent | {key: value}).get(key, value)
         return value
 
     def _is_harmless(self, difference: Difference) -> bool:
         kind, path, expected, actual = difference
-        if kind == "unequal":  # A decimal is written as text, in which 4.90 is not 4.9.
-            is_number = "number" in self._shape.at(path, self._received).kinds
-            return is_number and _BY_VALUE.matches(expected, actual, path)
+        if kind == "unequal":
+            return _is_same_value(expected, actual, self._shape.at(path, self._received))
         holders = self._shape.at(path[:-1], self._received).alternatives
         nodes = (holder.get("properties", {}).get(path[-1]) for holder in holders)
         defaults = [
@@ -123,12 +125,13 @@ class _Call:
             if isinstance(sent, dict) and path[-1] not in sent:
                 return set(sent) <= set(got)  # Or it may have been sent under an alias.
             return _EXACTLY.matches(
-                _received(self._function, _without(self._sent, path)), self._received, ()
+                received(self._function, _without(self._sent, path)), self._received, ()
             )
         return False
 
 
-def _received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
+def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments as the tool would get them, or raise their `ArgumentError`."""
     if (leaf := function.find(CallableFunction)) is None:
         repaired = repair_arguments(sent, function)
         if problems := schema_problems(repaired, function.json_schema):
@@ -139,6 +142,14 @@ def _received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
     return {
         leaf.key_of(name): v for name, v in converted_arguments(function, sent).items()
     } | secret
+
+
+def _is_same_value(one: Any, other: Any, shape: Shape) -> bool:
+    """A decimal and an instant are written as text, which can differ where they are equal."""
+    if any(node.get("format") == "date-time" for node in shape.alternatives):
+        with contextlib.suppress(TypeError, ValueError):
+            return datetime.fromisoformat(one) == datetime.fromisoformat(other)
+    return "number" in shape.kinds and _BY_VALUE.matches(one, other, ())
 
 
 def _without(value: Any, path: tuple[str | int, ...]) -> Any:

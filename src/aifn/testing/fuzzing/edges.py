@@ -12,10 +12,30 @@ from aifn.functions.json.walk import JsonSchema
 
 # A tool may well open or fetch what it is given, so no path or host here exists.
 _TEXTS = [
-    *("", " ", "a", "two words", "0", "-1", "1.5", "Hello, World!", " padded ", "UPPER", "a,b,,c"),
+    *(
+        "",
+        " ",
+        "a",
+        "two words",
+        "a  b",
+        "0",
+        "-1",
+        "1.5",
+        "Hello, World!",
+        " padded ",
+        "UPPER",
+        "a,b,,c",
+    ),
     *("it's", 'say "hi"', "{", "{name}", "{0} {}", "100%", "%s", "(", "[a", "*", "a\\", "$1", "?"),
     *("one\ntwo", "\n", "a\tb", "a=b=c", "a:b:c", "a-b-c", "a.b.c", "a/b", "...", "@", "#", ";--"),
-    *("https://example.invalid/a?b=c#d", "http://[", "/no/such/file", "C:\\no\\such", "../no-such"),
+    *(
+        "https://example.invalid/a?b=c#d",
+        "http://[",
+        "https://a.invalid:b",
+        "/no/such/file",
+        "C:\\no\\such",
+        "../no-such",
+    ),
     *(
         "ann@example.com",
         "null",
@@ -123,7 +143,7 @@ class Edges:
         lengths = [least, most if "maxLength" in node else 1, least + 1]
         lengths += (n + d for n in self._numbers if type(n) is int for d in (0, 1, -1))
         texts = ["word".ljust(least, "s")[:most], "", *self._texts, *_TEXTS[:7]]
-        texts += (letter * n for n in lengths if 0 <= n <= _LONGEST for letter in "x é")
+        texts += (letter * n for n in lengths if 0 <= n <= _LONGEST for letter in "x é90")
         built = ((f"{t}a", f"a{t}", f"a{t}b", f"1{t}2{t}3", t * 2, t.upper()) for t in self._texts)
         texts += interleaved([iter(_TEXTS), itertools.chain.from_iterable(built)])
         texts = ["1.50", "0.00", "1E+30", *texts[:2]] if is_decimal else texts

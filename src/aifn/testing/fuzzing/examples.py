@@ -1,9 +1,13 @@
 """Saved cases as a search's starting points, and a search's calls as a first suite."""
 
 import contextlib
+import json
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from aifn.console.output import write_or_fail
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import AifnError
 from aifn.functions.secrets import Secrets
@@ -46,6 +50,27 @@ def covering(report: Report, again: Callable[[Arguments], Outcome]) -> Iterator[
         if _expected(again(outcome.arguments)) == _expected(outcome):
             wanted -= way
             yield outcome
+
+
+def drop_unrepeatable(file: Path, folder: Path) -> list[str]:
+    """Run a new file's cases in another process, and take out those that fail. Return their names.
+
+    Some results are the same all through one process and differ in the next, as a set's order does.
+    """
+    command = [sys.executable, "-P", "-m", "aifn", "test", str(file), "--json"]
+    run = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    rows = (json.loads(run.stdout or "{}").get("result") or {}).get("cases", ())
+    failed = [row["name"] for row in rows if row["error"] and row["error"]["kind"] == "check"]
+    written = read_case_file(file)
+    lines = written.text.splitlines(keepends=True)
+    ends = [*(case.line - 1 for case in written.cases[1:]), len(lines)]
+    for case, end in reversed([*zip(written.cases, ends, strict=True)]):
+        if case.name in failed:
+            del lines[case.line - 1 : end]
+    write_or_fail(file, written.encoded("".join(lines)))
+    return failed
 
 
 def _expected(outcome: Outcome) -> object:

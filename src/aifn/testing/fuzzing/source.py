@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import inspect
 import re
 import sys
@@ -16,6 +17,7 @@ _MOST_CONSTANTS = 60
 _MOST_TRACED_LINES = 20_000
 """Tracing slows a loop down, which must not pass for a hang."""
 _MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
+_LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
 
 
 class Source:
@@ -86,9 +88,24 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
         yield from _nested(each) if isinstance(each, CodeType) else ()
 
 
+@functools.cache
+def _shortest_match(pattern: Any) -> list[str]:
+    """Such text gets past the pattern, with each of its optional groups absent."""
+    import hypothesis
+
+    settings = hypothesis.settings(database=None, derandomize=True, max_examples=20)
+    with contextlib.suppress(re.error, hypothesis.errors.HypothesisException):
+        matches = hypothesis.strategies.from_regex(pattern, fullmatch=True)
+        found = hypothesis.find(matches, lambda _: True, settings=settings)
+        return [found] if isinstance(found, str) and not _MAY_BE_REAL.search(found) else []
+    return []
+
+
 def _scalars(value: Any, levels: int) -> Iterator[Any]:
     if isinstance(value, enum.Enum):
         value = value.value
+    if isinstance(value, re.Pattern) or (type(value) is str and _LOOKS_LIKE_REGEX.search(value)):
+        yield from _shortest_match(value)
     is_word = type(value) is str and 0 < len(value) < 40 and not _MAY_BE_REAL.search(value)
     if is_word or (type(value) in (int, float) and abs(value) < 1e12):
         yield value
