@@ -1,5 +1,6 @@
 """The entry point: the built-in commands, and plugins' commands when they are needed."""
 
+import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -8,39 +9,36 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli import contracts, fuzzing, testing
-from aifn.cli.check import check
 from aifn.cli.help import Group, presentation
-from aifn.cli.invoke import invoke
-from aifn.cli.listing import list_tools
-from aifn.cli.new_plugin import new_plugin
 from aifn.cli.plugin_commands import Additions
-from aifn.cli.plugins import plugins
-from aifn.cli.repl import repl
-from aifn.cli.schema import schema
 from aifn.cli.shared import as_command
-from aifn.cli.tokens import tokens
 from aifn.console import process
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal
 from aifn.functions.errors import AifnError
 from aifn.host.settings import KEYS
 
-BUILT_IN: dict[str, Callable[..., object]] = {
-    "list": list_tools,
-    "schema": schema,
-    "invoke": invoke,
-    "repl": repl,
-    "check": check,
-    "tokens": tokens,
-    "test": testing.test,
-    "snapshot": contracts.snapshot,
-    "diff": contracts.diff,
-    "fuzz": fuzzing.fuzz,
-    "generate": fuzzing.generate,
-    "plugins": plugins,
-    "new-plugin": new_plugin,
+BUILT_IN = {
+    "list": "listing:list_tools",
+    "schema": "schema:schema",
+    "invoke": "invoke:invoke",
+    "repl": "repl:repl",
+    "check": "check:check",
+    "tokens": "tokens:tokens",
+    "test": "testing:test",
+    "snapshot": "contracts:snapshot",
+    "diff": "contracts:diff",
+    "fuzz": "fuzzing:fuzz",
+    "generate": "fuzzing:generate",
+    "plugins": "plugins:plugins",
+    "new-plugin": "new_plugin:new_plugin",
 }
+"""Where each command is, so that a run imports only its own."""
+
+
+def _built_in(name: str) -> Any:
+    module, _, function = BUILT_IN[name].partition(":")
+    return getattr(importlib.import_module(f"aifn.cli.{module}"), function)
 
 
 def _print_version(wanted: bool) -> None:
@@ -73,11 +71,11 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     additions = Additions(arguments, warned)
     if name in BUILT_IN:
         app.command(name, **presentation(name))(
-            _for_these_words(BUILT_IN[name], arguments, additions, warned)
+            _for_these_words(_built_in(name), arguments, additions, warned)
         )
         return app
-    for each, function in BUILT_IN.items():
-        app.command(each, **presentation(each))(as_command(function, warned, {}))
+    for each in BUILT_IN:
+        app.command(each, **presentation(each))(as_command(_built_in(each), warned, {}))
     for each, command in additions.commands(BUILT_IN).items() if name != "--version" else ():
         app.command(each, **presentation(each))(command)
     return app
