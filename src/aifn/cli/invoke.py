@@ -121,14 +121,14 @@ def invoke(
         request.show_reply(result)
     else:
         console.show(result, function)
-        _warn_of_truncation(console, result)
+        _warn_of_truncation(console, result, function)
 
 
-def _warn_of_truncation(console: Console, result: Any) -> None:
-    if not isinstance(result, int | float | None):
+def _warn_of_truncation(console: Console, result: Any, function: HostedFunction) -> None:
+    if console.terminal.is_heard and not isinstance(result, int | float | None):
         from aifn.testing.tokens import truncation
 
-        if warning := truncation(result):
+        if warning := truncation(result, function.limits):
             console.warn(warning)
 
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.dialects.wire import contents_of, is_image, text_of
+from aifn.dialects.wire import is_image, text_of
+from aifn.functions.content import AIContent
 from aifn.functions.json import text as json_text
+from aifn.functions.limits import Limits
+from aifn.functions.results.projector import any_to_json
 
 ENCODING = "o200k_base"
 ACCURACY = (
@@ -33,15 +36,17 @@ def count(values: Iterable[Any]) -> list[int]:
     return [*toktok.batch_count([text.decode() for text in texts], ENCODING)]
 
 
-def text_of_result(result: Any) -> str:
+def text_of_result(result: Any, limits: Limits) -> str:
     """Return the text that a model is sent for a result. Images are left out."""
-    return "\n".join(text_of(each) for each in contents_of(result) if not is_image(each))
+    if contents := AIContent.parts_of(result):
+        return "\n".join(text_of(each) for each in contents if not is_image(each))
+    return result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
 
 
-def truncation(result: Any) -> str | None:
+def truncation(result: Any, limits: Limits) -> str | None:
     """Say which clients would not show a model all of a result, if any."""
-    size = len(text_of_result(result))
-    limits = [f"{name} ({most:,})" for name, most in _LONGEST_RESULTS.items() if size > most]
-    if not limits:
+    size = len(text_of_result(result, limits))
+    clients = [f"{name} ({most:,})" for name, most in _LONGEST_RESULTS.items() if size > most]
+    if not clients:
         return None
-    return f"the result has {size:,} characters, more than {' or '.join(limits)} shows a model"
+    return f"the result has {size:,} characters, more than {' or '.join(clients)} shows a model"

@@ -55,7 +55,7 @@ def over_budget(step: Step, outcome: Outcome) -> Failure | None:
     """Return how a result exceeds `max-tokens`, if it does."""
     if step.max_tokens is None:
         return None
-    [cost] = tokens.count([tokens.text_of_result(outcome.value)])
+    [cost] = tokens.count([tokens.text_of_result(outcome.value, outcome.function.limits)])
     message = f"the result takes {cost:,} tokens, and max-tokens is {step.max_tokens:,}"
     return Failure("check", message) if cost > step.max_tokens else None
 
