@@ -58,10 +58,12 @@ def named(function: AIFunctionDeclaration) -> dict[str, Any]:
     )
 
 
-def contents_of(result: Any) -> list[AIContent]:
+def contents_of(result: Any, limits: Limits | None = None) -> list[AIContent]:
     """Give any result as content. A JSON value becomes its text."""
     return AIContent.parts_of(result) or [
-        TextContent(result if isinstance(result, str) else json_text.dumps(any_to_json(result)))
+        TextContent(
+            result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
+        )
     ]
 
 

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.dialects.wire import is_image, text_of
-from aifn.functions.content import AIContent
+from aifn.dialects.wire import contents_of, is_image, text_of
 from aifn.functions.json import text as json_text
 from aifn.functions.limits import Limits
-from aifn.functions.results.projector import any_to_json
 
 ENCODING = "o200k_base"
 ACCURACY = (
@@ -38,9 +36,7 @@ def count(values: Iterable[Any]) -> list[int]:
 
 def text_of_result(result: Any, limits: Limits) -> str:
     """Return the text that a model is sent for a result. Images are left out."""
-    if contents := AIContent.parts_of(result):
-        return "\n".join(text_of(each) for each in contents if not is_image(each))
-    return result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
+    return "\n".join(text_of(each) for each in contents_of(result, limits) if not is_image(each))
 
 
 def truncation(result: Any, limits: Limits) -> str | None:
