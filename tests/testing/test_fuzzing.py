@@ -174,3 +174,12 @@ def test_a_result_that_differs_between_processes_is_not_generated(tools):
     assert tools.run("generate", "pid.f", "-y", "-o", "a.aifn.yaml").code == 0
     run = tools.run("test")
     assert (run.code, run.out.endswith("1 passed\n")) == (0, True)
+
+
+def test_nothing_is_called_past_a_projects_guards_without_yes(tools):
+    tools.write(
+        "tests/conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef guard(): ..."
+    )
+    run = tools.run("fuzz", "tools.share")
+    assert (run.code, run.out, "--yes" in run.err) == (2, "", True)
+    assert "1 finding" in tools.run("fuzz", "tools.share", "--yes").out

@@ -270,3 +270,12 @@ def test_a_check_fails_if_something_configured_is_broken(project, broken):
 
 def test_with_no_target_check_says_what_it_checked(project):
     assert "checks only the installed or configured namespaces: shop" in project.run("check").err
+
+
+def test_a_key_among_a_parameters_examples_is_left_out(project):
+    field = 'Field(examples=[os.environ["API_KEY"], "demo"])'
+    imports = "import os\nfrom typing import Annotated\nfrom pydantic import Field"
+    project.write("keyed.py", f"{imports}\ndef f(who: Annotated[str, {field}]): ...")
+    project.env["API_KEY"] = "Zq81hT9xKm42Lp77"
+    out = project.run("schema", "keyed.f").out
+    assert ("demo" in out, "Zq81" in out) == (True, False)

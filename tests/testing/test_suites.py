@@ -368,3 +368,10 @@ def test_a_failed_import_points_to_the_projects_own_environment(desk):
     desk.write("needy.py", "import not_installed_here")
     desk.write(".venv/pyvenv.cfg", "")
     assert "uv pip install --python .venv/bin/python aifn-kit" in desk.run("list", "needy").err
+
+
+def test_a_run_that_skips_every_case_is_not_green(project):
+    project.cases("- {name: c, skip: later, tool: shop.view_cart, returns: 1}")
+    run = project.run("test")
+    assert (run.code, "every case was skipped" in run.err) == (1, True)
+    assert project.run("test", "-k", "c").code == 0

@@ -322,3 +322,16 @@ def test_a_contract_keeps_no_key_from_a_description(project):
     assert project.run("snapshot", "s", "-o", "c.json").code == 0
     assert "Zq81" not in (project.root / "c.json").read_text()
     assert project.run("diff", "c.json").out == "no changes\n"
+
+
+def test_a_question_with_no_message_fails_its_case(project):
+    serving(project, t=f'ask("elicitation/create"); {OK}')
+    project.cases("- {name: c, tool: s.t, answers: [{a: 1}], returns: ok}")
+    assert "no `message`" in failures(project)["c"]
+
+
+def test_a_resource_with_no_uri_fails_its_case(project):
+    serving(project, t=OK)
+    project.write("server.py", SERVER.replace('"uri": params["uri"], ', ""))
+    project.cases("- {name: c, tool: s.resources/read, args: {uri: 'a://b'}, returns: a note}")
+    assert "no `uri`" in failures(project)["c"]

@@ -25,7 +25,12 @@ _Timeout = Annotated[
 ]
 _Seed = Annotated[int, typer.Option(metavar="N", help="Another seed makes other random arguments.")]
 _Yes = Annotated[
-    bool, typer.Option("--yes", "-y", help="Call one tool that is not marked read-only.")
+    bool,
+    typer.Option(
+        "--yes",
+        "-y",
+        help="Call one tool that is not marked read-only, or go on without pytest's fixtures.",
+    ),
 ]
 
 
@@ -78,7 +83,7 @@ def _search(
     checked_timeout(bounds[1])
     saver = Saver(console, file) if file else None
     campaign = Campaign(console, target, Bounds(*bounds))
-    warn_of_unused_guards(console, console.folder / "tests")
+    warn_of_unused_guards(console, console.folder / "tests", may_go_on=yes)
     targets = campaign.choose(yes)
     code = console.persevere(lambda: campaign.run(targets, saver, generates=generates))
     if generates and file and (written := console.folder / file.expanduser()).exists():

@@ -132,6 +132,8 @@ class McpMethod(McpFunction):
 
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
         items = _list_in(reply, self._key)
+        if self._key == "contents" and not all(isinstance(i, dict) and "uri" in i for i in items):
+            exchange.breaches.append("a resource's contents have no `uri`")
         return _simplest([*map(_content, items)]) if self._key == "contents" else items
 
 

@@ -92,6 +92,8 @@ class _Http:
             if key is None or self._endpoint or response.status_code == 202:
                 return None
             if not _is_stream(response):
+                if "application/json" not in response.headers.get("Content-Type", "").lower():
+                    self._session.note_breach("a reply's Content-Type is not application/json")
                 self._session.receive(await _body_of(response))
             last = await self._read_events(response, key) if _is_stream(response) else None
         await self._resume(last, key)
@@ -102,6 +104,8 @@ class _Http:
         is_shut_out = response.status_code in (401, 403, *[404] * bool(self._session_id))
         with contextlib.suppress(aifn.ArgumentError):
             match read_json((await _body_of(response)).decode(errors="replace")):
+                case {"error": {"code": -32602}} if response.is_server_error:
+                    pass  # The status says that it crashed, so this is no refusal.
                 case {"jsonrpc": _, "error": {"code": int()}} as reply if key and not is_shut_out:
                     self._session.receive(write_json(reply | {"id": key}))
                     return None

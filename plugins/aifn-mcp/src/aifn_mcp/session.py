@@ -170,12 +170,12 @@ class Session:
             elif '"jsonrpc"' in text or ('"result"' in text and '"id"' in text):
                 self._fail_pending(BreachError(f"a reply cannot be read: {text.strip()!r:.200}"))
             elif text.strip():
-                self._breach(f"it wrote {text.strip()[:_MOST_SHOWN]!r}, which is no message")
+                self.note_breach(f"it wrote {text.strip()[:_MOST_SHOWN]!r}, which is no message")
 
     def _dispatch(self, message: Message) -> None:
         key = message.get("id")
         if message.get("jsonrpc") != "2.0":
-            self._breach('a message lacks "jsonrpc": "2.0"')
+            self.note_breach('a message lacks "jsonrpc": "2.0"')
         if "method" in message:
             latest = next(reversed(self._pending.values()), None)
             context = latest.context.copy() if latest else contextvars.Context()
@@ -188,7 +188,7 @@ class Session:
         elif not isinstance(key, int):
             self._fail_pending(BreachError(f"a reply has the id {key!r:.50}, which no request had"))
         elif key not in self._cancelled:
-            self._breach(f"a reply has the id {key}, and no request was waiting for that")
+            self.note_breach(f"a reply has the id {key}, and no request was waiting for that")
 
     def _on_notification(self, message: Message) -> None:
         match message["method"], message.get("params"):
@@ -205,9 +205,14 @@ class Session:
                     self._pending[key].context.copy().run(aifn.report_progress, *report)
 
     def _on_request(self, message: Message) -> None:
+        params = message.get("params")
+        has_text = isinstance(params, dict) and "message" in params
+        if message["method"] == "elicitation/create" and not has_text:
+            self.note_breach("a question to the user has no `message`")
+
         async def respond() -> None:
             try:
-                reply = {"result": await _answer(message["method"], message.get("params"))}
+                reply = {"result": await _answer(message["method"], params)}
             except (aifn.ToolError, ProtocolError) as error:
                 reply = {"error": {"code": getattr(error, "code", -1), "message": str(error)}}
             await self.transport.send({"jsonrpc": "2.0", "id": message["id"], **reply})
@@ -231,7 +236,8 @@ class Session:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _breach(self, text: str) -> None:
+    def note_breach(self, text: str) -> None:
+        """Keep a breach of the protocol, which fails the case that is running."""
         if len(self._breaches) < _MOST_BREACHES:
             self._breaches.append(text)
 
@@ -250,7 +256,7 @@ class Session:
         for answer in waiting:
             answer.set_exception(error)
         if not waiting and isinstance(error, BreachError):
-            self._breach(str(error))
+            self.note_breach(str(error))
 
 
 def _result_of(reply: Message) -> Message:

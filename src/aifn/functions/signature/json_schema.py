@@ -43,10 +43,13 @@ def generate_schema(
 
 
 def without_secret_defaults(schema: JsonSchema) -> tuple[JsonSchema, list[str]]:
-    """Return a schema without the defaults that are secret, and the names that had one."""
+    """Return a schema without secret defaults or examples, and the names with such a default."""
     secrets, names = Secrets(), []
 
     def drop(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
+        if isinstance(examples := node.get("examples"), list):
+            secrets.catch_up()
+            node = node | {"examples": [e for e in examples if not secrets.holds_secret(e)]}
         default = node.get("default")
         if default is None or isinstance(default, bool):
             return node
@@ -60,7 +63,7 @@ def without_secret_defaults(schema: JsonSchema) -> tuple[JsonSchema, list[str]]:
         return {keyword: value for keyword, value in node.items() if keyword != "default"}
 
     public = map_subschemas(schema, drop)
-    return public if names else schema, names
+    return schema if public == schema else public, names
 
 
 def apply_schema_options(

@@ -161,8 +161,11 @@ class Suite:
         return lines if len(lines) > 1 else []
 
     def _nothing_ran(self) -> list[Failure]:
-        if self._verdicts:
+        if any(verdict.status != "skipped" for verdict in self._verdicts):
             return []
+        if self._verdicts:
+            failure = Failure("check", "every case was skipped, so nothing was tested")
+            return [] if self._options.is_partial else [failure]
         if not self._cases:
             hint = f"aifn invoke --save FILE{CASE_SUFFIXES[0]} keeps one"
             return [Failure("check", f"no cases were found; {hint}")]

@@ -106,7 +106,7 @@ def _are_terms(terms: Any) -> bool:
 
 
 def growth(file: Path, today: dict[str, Any]) -> str | None:
-    """Say by how much what a model is told of the tools has grown since a contract, if it has."""
+    """Say how much larger the tools' definitions are than in a contract, or return `None`."""
     old, new = (
         [[terms[key] for key in ("name", "description", "parameters")] for terms in tools.values()]
         for tools in (read_snapshot(file)["tools"], today["tools"])

@@ -99,7 +99,7 @@ class Evaluation:
         passed = f"passed {now.passes} of {now.runs}"
         if before and not Tally(0, now.runs).is_worse_than(Tally(before.runs, before.runs)):
             runs = f"{counted(before.runs, 'run')} in the baseline and {now.runs} now"
-            self.console.warn(f"--min-pass applies, since {runs} are too few to compare")
+            self.console.warn(f"too few runs to compare ({runs}), so --min-pass decides")
             before = None
         if before is None:
             return passed if now.passes / now.runs < self.min_pass else None

@@ -44,7 +44,9 @@ class EvalRecorder:
         file = EvalFile(self._path)
         names, evals = {each.name for each in file.evals(self._console)}, file.members["evals"]
         if [*file.members][-1] != "evals" or not evals.is_block:
-            raise Failure("usage", f"to be added to, {self._path.name} must end with `- …` evals")
+            raise Failure(
+                "usage", f"cannot add to {self._path.name}: put `evals` last, with a dash for each"
+            )
         targets = texts_of(file.members["tools"], "tools") if "tools" in file.members else []
         if set(targets) != set(self._targets):
             raise Failure("usage", f"{self._path.name} offers other tools; name another file")

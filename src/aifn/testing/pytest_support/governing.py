@@ -55,15 +55,21 @@ def _has_own_plugins() -> bool:
     )
 
 
-def warn_of_unused_guards(console: Console, *folders: Path) -> None:
-    """Say that autouse fixtures do not apply to a command that calls tools without pytest."""
-    governing = (each for folder in folders for each in governing_folders(folder, console.folder))
-    files = (file for each in governing if (file := each / "conftest.py").is_file())
-    if guard := next((file for file in files if b"autouse" in file.read_bytes()), None):
-        console.warn(
+def warn_of_unused_guards(console: Console, folder: Path, *, may_go_on: bool = True) -> None:
+    """Say that autouse fixtures do not apply to a command that calls tools without pytest.
+
+    Raises:
+        Failure: There are such fixtures, and the command may not go on without them.
+    """
+    files = (each / "conftest.py" for each in governing_folders(folder, console.folder))
+    if guard := next((f for f in files if f.is_file() and b"autouse" in f.read_bytes()), None):
+        message = (
             f"the fixtures in {shown(guard)} apply only when cases run, so not to these calls; "
             "give fakes with --provide or --bind"
         )
+        if not may_go_on:
+            raise Failure("approval", f"{message}, and pass --yes to go on without the fixtures")
+        console.warn(message)
 
 
 def governing_folders(folder: Path, start: Path) -> list[Path]:
