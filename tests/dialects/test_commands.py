@@ -221,5 +221,5 @@ def test_the_shop_passes_everywhere(project):
 
 
 def test_each_rule_is_in_the_manual():
-    manual = (REPOSITORY / "docs/dialects.md").read_text(encoding="utf-8")
+    manual = (REPOSITORY / "docs/reference/dialects.md").read_text(encoding="utf-8")
     assert [n for n in rule_names([*dialects.BUILT_IN.values()]) if f"`{n}`" not in manual] == []
