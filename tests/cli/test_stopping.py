@@ -3,9 +3,12 @@
 Each of these tools would run for minutes or for ever. How soon the end comes is a benchmark's job.
 """
 
+import contextlib
 import signal
 import subprocess
+import time
 
+import psutil
 import pytest
 
 from support import AIFN, strict_json
@@ -145,3 +148,77 @@ def test_a_slow_import_can_be_interrupted(project):
 
 def test_a_signal_to_a_forked_worker_is_not_taken_for_ours(project):
     assert project.run("invoke", "tools.forks").result == -signal.SIGTERM
+
+
+SPAWNERS = """
+import asyncio, multiprocessing, os, subprocess, time
+
+def note(pid):
+    with open("pids", "a") as file: print(pid, file=file)
+
+def waits():
+    subprocess.run("sleep 600 & echo $! >> pids; wait", shell=True)
+
+def without_environment():
+    subprocess.run("sleep 600 & echo $! >> pids; wait", shell=True, env={"PATH": os.defpath})
+
+def detaches():
+    os.system("(trap '' TERM; exec setsid sleep 600) > /dev/null 2>&1 & echo $! >> pids")
+    time.sleep(600)
+
+async def awaits():
+    child = await asyncio.create_subprocess_exec("sleep", "600")
+    note(child.pid); await child.wait()
+
+def forks():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+    child.start(); note(child.pid); child.join()
+
+def holds_everything():
+    note(subprocess.Popen(["sleep", "600"]).pid); sum(range(10**14))
+
+def starts_a_server():
+    quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    server = subprocess.Popen(["sleep", "600"], **quiet)
+    with open("server", "w") as file: print(server.pid, file=file)
+    time.sleep(0.1)
+    return "started"
+"""
+
+
+def is_running(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def assert_children_end(project):
+    pid = int((project.root / "pids").read_text())
+    deadline = time.monotonic() + 20
+    while is_running(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    "tool", ["waits", "without_environment", "detaches", "awaits", "forks", "holds_everything"]
+)
+def test_a_timed_out_tools_children_end_with_the_command(project, tool):
+    project.write("spawners.py", SPAWNERS)
+    assert project.run("invoke", f"spawners.{tool}", "--timeout", "0.5").code in (1, 124)
+    assert_children_end(project)
+
+
+@pytest.mark.parametrize("runner", ["aifn", "pytest"])
+def test_only_the_children_of_the_case_that_timed_out_are_ended(project, runner):
+    project.write("spawners.py", SPAWNERS)
+    project.cases("""
+        - {tool: spawners.starts_a_server, returns: started}
+        - {tool: spawners.detaches, timeout: 0.5, returns: null}
+    """)
+    run = project.run("test") if runner == "aifn" else project.pytest()
+    assert "1 failed, 1 passed" in run.out
+    assert_children_end(project)
+    server = int((project.root / "server").read_text())
+    assert is_running(server)
+    psutil.Process(server).kill()

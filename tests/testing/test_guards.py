@@ -279,3 +279,30 @@ def test_a_key_among_a_parameters_examples_is_left_out(project):
     project.env["API_KEY"] = "Zq81hT9xKm42Lp77"
     out = project.run("schema", "keyed.f").out
     assert ("demo" in out, "Zq81" in out) == (True, False)
+
+
+def test_a_bare_exception_type_is_not_met_before_the_tool_has_run(project):
+    project.write(
+        "desk.py",
+        """
+        import os
+        from fastapi import Depends
+
+        class Desk:
+            def __init__(self): os.environ["NO_SUCH_VARIABLE"]
+            def find(self, key: str): return {}[key]
+
+        def user(): raise PermissionError("not signed in")
+        def mine(who: str = Depends(user)): return who
+        def own(key: str): return {}[key]
+        """,
+    )
+    project.cases("""
+        - {name: constructor, tool: "desk:Desk.find", args: {key: a}, raises: KeyError}
+        - {name: dependency, tool: desk.mine, raises: PermissionError}
+        - {name: meant, tool: desk.mine, raises: "PermissionError: not signed in"}
+        - {name: own, tool: desk.own, args: {key: a}, raises: KeyError}
+    """)
+    cases = project.run("test", "--json").json["result"]["cases"]
+    assert [case["status"] for case in cases] == ["failed", "failed", "passed", "passed"]
+    assert "the tool never ran" in cases[0]["error"]["message"]

@@ -284,3 +284,14 @@ def test_any_expectation_can_be_patched_into_any_other(old, new, is_flow, writer
     else:
         text = yaml.safe_dump({"version": 1, "cases": [case]}, default_flow_style=is_flow)
     assert yaml.safe_load(patched(text, new))["cases"] == [case | {"returns": new}]
+
+
+def test_the_draft_of_a_killed_save_is_removed_by_the_next(project):
+    project.write("tools.py", "def one(): return 1")
+    project.write("dies.py", "import os\nos.fsync = lambda _: os.kill(os.getpid(), 9)")
+    save = "invoke", "tools.one", "--save", "my.aifn.yaml"
+    assert project.run(*save, "--plugin", "dies.py").code == -9
+    assert len([*project.root.glob(".my.aifn.yaml.*")]) == 1
+    of_a_living_process = project.write(".my.aifn.yaml.1.tmp", "")
+    assert project.run(*save).result == 1
+    assert [*project.root.glob(".my.aifn.yaml.*")] == [of_a_living_process]

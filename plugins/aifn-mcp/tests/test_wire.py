@@ -335,3 +335,21 @@ def test_a_resource_with_no_uri_fails_its_case(project):
     project.write("server.py", SERVER.replace('"uri": params["uri"], ', ""))
     project.cases("- {name: c, tool: s.resources/read, args: {uri: 'a://b'}, returns: a note}")
     assert "no `uri`" in failures(project)["c"]
+
+
+LATE = {
+    "just after its reply": f"{OK}; time.sleep(0.2); print('debug')",
+    "as it exits": f"{OK}; __import__('atexit').register(print, 'debug')",
+    "into a buffer": f"print('debug', file=(log := open(1, 'w', closefd=False))); {OK}",
+}
+
+
+@pytest.mark.parametrize("does", LATE.values(), ids=LATE)
+@pytest.mark.parametrize("is_read_only", [True, False])
+@pytest.mark.parametrize("runner", ["aifn", "pytest"])
+def test_stray_output_after_the_last_reply_fails_the_run(project, does, is_read_only, runner):
+    serving(project, late={"does": does, "annotations": {"readOnlyHint": is_read_only}})
+    project.cases("- {tool: s.late, approve: true, returns: ok}")
+    run = project.run("test") if runner == "aifn" else project.pytest()
+    assert run.code == 1
+    assert "after its last reply, it wrote 'debug'" in run.out + run.err

@@ -107,7 +107,7 @@ def test_now_stops_the_clock_for_one_case(project):
     """)
     assert "2 passed" in project.run("test").out
     assert "2 passed" in project.pytest().out
-    assert "pip install aifn-replay" in project.run("test", "--disable", "replay").out
+    assert "needs the plugin aifn-replay" in project.run("test", "--disable", "replay").out
 
 
 def test_a_servers_tool_is_out_of_reach(project):

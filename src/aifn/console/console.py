@@ -285,9 +285,11 @@ class Console:
         finally:
             if self._stopper.failure:
                 self._end_now(self._stopper.failure)
+            if self._deadline is None:  # With one, `bound_leftovers` may yet need the watcher.
+                self.end_children()
 
     def persevere(self, command: Callable[[], int], *, through_ctrl_c: bool = False) -> int:
-        """Run a command that gives the user's code to `stage.run`, and outlives its timeouts."""
+        """Run a command that runs calls by `tool_thread.run`, and goes on after one has hung."""
 
         def reporting() -> int:
             try:
@@ -306,12 +308,17 @@ class Console:
 
         def give_up() -> None:
             self.terminal.tell("timed out waiting for work that the tool left running", "error")
+            self._stopper.stop_leftovers()
             exit_at_once(EXIT_CODES["timeout"])
 
         if self._deadline is not None:
             timer = threading.Timer(max(self._deadline - time.monotonic(), 0.5), give_up)
             timer.daemon = True
             timer.start()
+
+    def end_children(self) -> None:
+        """End the processes that were started by calls which had to be stopped."""
+        self._stopper.children.end()
 
     def stop_spinner(self) -> None:
         """Erase the spinner of a call that will not get to do so itself."""
@@ -332,6 +339,7 @@ class Console:
             self.terminal.leave()
             if not self._has_told_of_stop:
                 self.report(failure)
+            self.end_children()
         finally:
             exit_at_once(failure.exit_code)
 

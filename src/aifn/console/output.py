@@ -3,6 +3,7 @@
 import base64
 import codecs
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -120,6 +121,7 @@ def write_whole(path: Path, data: bytes) -> None:
         path.write_bytes(data)
         return
     path = path.resolve()
+    _remove_stray_drafts(path)
     draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
     try:
         draft.touch()
@@ -132,6 +134,16 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _remove_stray_drafts(path: Path) -> None:
+    """Remove the drafts of this file that were left by a process which was killed."""
+    for draft in path.parent.glob(f".{glob.escape(path.name[:100])}.*.tmp"):
+        import psutil  # There is hardly ever one.
+
+        writer = draft.name.removeprefix(f".{path.name[:100]}.").removesuffix(".tmp")
+        if re.fullmatch("[0-9]{1,9}", writer) and not psutil.pid_exists(int(writer)):
+            draft.unlink(missing_ok=True)
 
 
 def summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:

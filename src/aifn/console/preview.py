@@ -26,7 +26,8 @@ def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> d
     # A wrapper with a schema of its own has its own idea of what the arguments are.
     if leaf is None or shape_of(leaf).properties != shape_of(function).properties:
         return {name: _as_json(value) for name, value in arguments.items()}
-    return {name: _as_json(value) for name, value in leaf.convert(arguments).items()}
+    converted = leaf.convert(arguments).items()
+    return {name: _as_json(v, arguments.get(leaf.key_of(name), ABSENT)) for name, v in converted}
 
 
 def _check_if_remote(function: AIFunction, arguments: Mapping[str, Any]) -> None:
@@ -89,8 +90,9 @@ def _describe(binding: Binding, arguments: AIFunctionArguments, secrets: Secrets
     return described | {"value": shown}
 
 
-def _as_json(value: object) -> Any:
+def _as_json(value: object, as_sent: Any = ABSENT) -> Any:
+    """A value with no JSON form is shown as it was sent, so that two of them can be told apart."""
     try:
         return any_to_json(value)
     except ResultError:
-        return f"<{type_name(type(value))}>"
+        return f"<{type_name(type(value))}>" if as_sent is ABSENT else _as_json(as_sent)

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
+from aifn.console.children import Children
 from aifn.console.failures import Failure
 from aifn.console.frames import is_pythons_own, where_the_tool_is
 from aifn.console.signals import KILL_SECONDS, Signals, interrupt_thread
@@ -44,6 +45,7 @@ class _Watch:
     give_up: GiveUp
     token: WithdrawingToken = field(default_factory=WithdrawingToken)
     failure: Failure | None = None
+    began_at: float = 0.0
     stopped_at: float = 0.0
     timeout: float | None = None
     deadline: float | None = None
@@ -71,6 +73,7 @@ class Stopper:
         self._last_words = last_words
         self._command = self._current = _Watch(threading.current_thread(), give_up)
         self._signals = signals or Signals(*_WORDS)
+        self.children = Children()
         self._survives_ctrl_c = False
         self._is_finished = False
 
@@ -98,6 +101,11 @@ class Stopper:
             self._signals.ring()
             self._watchdog.join()
             self._signals.release()
+
+    def stop_leftovers(self) -> None:
+        """End the child processes of the command's last call, which has outlasted its timeout."""
+        self.children.call_stopped(self._command.began_at)
+        self.children.end()
 
     def survive_ctrl_c(self) -> None:
         """From now on let Ctrl-C stop only the attempt, and nothing but SIGTERM the process."""
@@ -129,6 +137,8 @@ class Stopper:
         watch = self._current
         if watch.failure or watch.thread is not threading.current_thread():
             raise KeyboardInterrupt  # This work was stopped or abandoned before it came so far.
+        watch.began_at = time.monotonic()
+        self.children.call_began(watch.began_at)
         watch.timeout, watch.loop = timeout, loop
         if timeout is not None:
             self._arm(watch, timeout)
@@ -136,6 +146,10 @@ class Stopper:
             yield
         finally:
             watch.loop = watch.deadline = None
+            if watch is self._current:
+                if watch.failure:  # It may have started more since it was told to stop.
+                    self.children.call_stopped(watch.began_at)
+                self.children.call_ended()
             if watch is self._current and watch.failure is None and timeout is not None:
                 self._disarm()
         if watch.failure:  # A tool that stopped when it was asked to has not succeeded.
@@ -202,6 +216,8 @@ class Stopper:
         watch.stopped_at, watch.failure = time.monotonic(), failure
         self._signals.set_alarm(_INTERRUPT_SECONDS)
         self._signals.ring()
+        if watch.loop:
+            self.children.call_stopped(watch.began_at)
         if watch.loop and (stack := where_the_tool_is(watch.thread, watch.loop)):
             last = next((f for f in reversed(stack) if not is_pythons_own(f)), stack[-1])
             failure.message += f", in {last.name} at {last.filename}:{last.lineno}"

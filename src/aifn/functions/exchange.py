@@ -33,7 +33,6 @@ class Exchange:
 
     is_checked: bool = True
     """Whether arguments that break the tool's schema are refused without being sent."""
-    was_sent: bool = False
     reply: dict[str, Any] | None = None
     """The server's whole result."""
     refusal: str | None = None

@@ -34,7 +34,7 @@ from aifn.functions.json.walk import JsonSchema
 from aifn.functions.json_options import SchemaOptions, SerializerOptions
 from aifn.functions.limits import Limits
 from aifn.functions.marker import recorded_options
-from aifn.functions.model_errors import CarriedStopError, note_raised_by_tool
+from aifn.functions.model_errors import CarriedStopError, note_raised_by_tool, note_raised_in_set_up
 from aifn.functions.options import AIFunctionFactoryOptions
 from aifn.functions.results.generators import drain, drain_async
 from aifn.functions.results.projector import any_to_json
@@ -237,15 +237,19 @@ class CallableFunction(AIFunction):
     async def _within_lifetime(
         self, call: Call, plain: Any, token: CancellationToken | None, *, was_cancelled: bool
     ) -> _Written:
+        is_set_up = False
         try:
             instance = [await self.receiver.get(call)] if self.receiver else []
             values = self.convert(call.arguments, plain)
             await self.plan.inject(values, call)
+            is_set_up = True
             if call.withdrawn or (call.token.cancelled and not was_cancelled):
                 raise asyncio.CancelledError
             positional = instance + self.plan.take_positional(values)
             written = await self._run(positional, values, token, call)
         except BaseException as error:
+            if not is_set_up:
+                note_raised_in_set_up(error)
             if not isinstance(error, GeneratorExit):
                 await call.lifetime.close(call.wait, error)
             raise

@@ -7,6 +7,7 @@ TOOL_FAILED = "The tool failed."
 
 
 _FROM_TOOL = "_aifn_raised_by_tool"
+_FROM_SET_UP = "_aifn_raised_in_set_up"
 
 
 class CarriedStopError(RuntimeError):
@@ -28,8 +29,22 @@ def raised_by_tool(error: BaseException) -> bool:
     return _FROM_TOOL in vars(error)
 
 
+def note_raised_in_set_up(error: BaseException) -> None:
+    """Record on an exception that it came from a constructor or a dependency."""
+    vars(error)[_FROM_SET_UP] = True
+
+
+def raised_in_set_up(error: BaseException) -> bool:
+    """Return whether an exception kept the tool itself from being called."""
+    return _FROM_SET_UP in vars(error) and not raised_by_tool(error)
+
+
 def text_for_model(error: BaseException) -> str:
-    """Word a failure for a model. Another exception's text may hold what it must not see."""
+    """Return what a model may be told about a failed call.
+
+    That is the text of a `ToolError` or an `ArgumentError`. For any other exception it is
+    "The tool failed.", since the exception's own text may hold something private.
+    """
     if isinstance(error, ToolError):
         return encodable(str(error))
     if isinstance(error, ArgumentError) and not raised_by_tool(error):

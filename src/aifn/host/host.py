@@ -317,7 +317,10 @@ def _raise_what_stopped(built: list[Built]) -> None:
 def _needed_for_mcp_configs(plugins: list[Plugin]) -> Plugin:
     for plugin in (each for each in plugins if each.name == "mcp"):
         return plugin
-    raise ConfigurationError("mcp-config needs the plugin aifn-mcp; run `pip install aifn-mcp`")
+    raise ConfigurationError(
+        "mcp-config needs the plugin aifn-mcp; "
+        "install it from plugins/aifn-mcp in aifn's repository"
+    )
 
 
 def _disable(name: str, plugins: list[Plugin]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from aifn.functions.base import AIFunction
 from aifn.functions.errors import AifnError, ToolError
-from aifn.functions.exchange import BreachError, ProtocolError
+from aifn.functions.exchange import BreachError, ProtocolError, current_exchange
 from aifn.remote.background_connection import BackgroundConnection
 from aifn.remote.mcp_functions import METHODS, McpMethod, McpTool, all_pages
 
@@ -52,6 +52,8 @@ class McpTools:
         self._listed: list[Any] | None = None
         self._has_methods = False
         self._may_have_changed = False
+        self._session: object = None
+        self._late_breaches: list[str] = []
 
     def functions(self) -> list[AIFunction]:
         """List the server's tools, to the last page."""
@@ -91,8 +93,13 @@ class McpTools:
         """Make a request on the connection's own thread."""
         connection = self._connection()
         self._may_have_changed |= not is_read_only
+
+        def on(session: McpSession) -> Awaitable[Any]:
+            self._session = session
+            return job(session)
+
         try:
-            return await asyncio.wrap_future(connection.submit(job))
+            return await asyncio.wrap_future(connection.submit(on))
         except (ToolError, ProtocolError):
             raise
         except (BreachError, asyncio.CancelledError):
@@ -111,6 +118,7 @@ class McpTools:
         return self._current
 
     def _give_up(self, error: BaseException) -> str:
+        self._session = None  # The error says what became of it.
         self.close()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -123,7 +131,13 @@ class McpTools:
             self._listed = None
 
     def close(self) -> None:
-        """End the connection."""
+        """End the connection, and report what the server did wrong after its last reply."""
         held, self._current, self._may_have_changed = self._current, None, False
+        session, self._session = self._session, None
         if held:
             held.close()
+        late: list[str] = getattr(session, "take_breaches", list)()
+        self._late_breaches += (f"after its last reply, {text}" for text in late)
+        if exchange := current_exchange():
+            exchange.breaches += self._late_breaches
+            self._late_breaches = []

@@ -73,7 +73,6 @@ class McpFunction(CheckedFunction):
 
     async def send(self, arguments: dict[str, Any]) -> Any:
         exchange = current_exchange() or Exchange()
-        exchange.was_sent = True
 
         async def job(session: Any) -> dict[str, Any]:
             try:

@@ -108,6 +108,7 @@ class Session:
 
     async def request(self, method: str, params: Message) -> Message:
         """Make a request, and make it again with the answers for as long as it asks for some."""
+        self._breaches[:0] = self._breaches_at_start  # They count against every call.
         more: Message = {}
         for _ in range(_MOST_ROUNDS):
             result = await self._request(method, params | more)
@@ -242,9 +243,9 @@ class Session:
             self._breaches.append(text)
 
     def take_breaches(self) -> list[str]:
-        """Give those since the last call. Those of the start count against every call."""
+        """Return the breaches since the last time that they were taken."""
         found, self._breaches = self._breaches, []
-        return [*dict.fromkeys(self._breaches_at_start + found)]
+        return [*dict.fromkeys(found)]
 
     def lose(self, error: Exception) -> None:
         """Fail every request, now and from now on."""

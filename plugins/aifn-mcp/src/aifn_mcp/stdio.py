@@ -26,7 +26,8 @@ async def started(
     command: Command, session: Session, on_last_words: Callable[[str], None]
 ) -> AsyncIterator["_Pipes"]:
     """Run a server for the length of a block, and then hand over the end of its standard error."""
-    variables = os.environ | command.env | case_environment()
+    # Unbuffered, a Python server's stray `print` arrives during the call that made it.
+    variables = {"PYTHONUNBUFFERED": "1"} | os.environ | command.env | case_environment()
     environment = {name: value for name, value in variables.items() if value is not None}
     program, *arguments = command.words
     where = command.folder / program if os.sep in program else program
@@ -93,6 +94,8 @@ class _Pipes(asyncio.SubprocessProtocol):
 
     async def finish(self) -> None:
         """Ask it to end as the protocol says: by the end of its input, and then by a signal."""
+        if code := self._process.get_returncode():
+            self._session.note_breach(f"it exited with code {code}")
         self._input.close()
         await asyncio.wait([self.exited], timeout=0.1 if self._is_stuck else _EXIT_SECONDS)
         if not self.exited.done():

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 from aifn.console.failures import Failure
 from aifn.console.items import split_path
 from aifn.functions.declaration import shape_of
-from aifn.functions.errors import Problem
+from aifn.functions.errors import Problem, ToolError
 from aifn.functions.json.shape import Shape
+from aifn.functions.model_errors import raised_in_set_up
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, did_you_mean, format_path, is_within, join
 from aifn.host.errors import summarize
@@ -227,9 +228,17 @@ def _judge_exception(text: str, line: int, failure: Failure | None) -> Failure |
     if not text.strip():
         raise MistakeError(line, "an empty `raises` expects nothing")
     culprit = failure.culprit if failure and failure.kind == "tool" else None
-    if culprit and ExpectedException.read(text).is_met_by(culprit):
-        return None
-    return _instead(f"expected it to raise {text}", "it returned", failure)
+    expected = ExpectedException.read(text)
+    if not (failure and culprit and expected.is_met_by(culprit)):
+        return _instead(f"expected it to raise {text}", "it returned", failure)
+    if raised_in_set_up(culprit) and not expected.part and not isinstance(culprit, ToolError):
+        # A missing variable in a constructor is a `KeyError` too.
+        message = (
+            f"{failure.message} was raised by a constructor or a dependency, so the tool never "
+            f'ran; if that is the test, add a part of the message, as in `raises: "{text}: …"`'
+        )
+        return Failure("check", message, trace=failure.trace)
+    return None
 
 
 def _instead(wanted: str, success: str, failure: Failure | None) -> Failure:

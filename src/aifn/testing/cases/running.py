@@ -9,8 +9,9 @@ from typing import Any
 
 from aifn.console.answering import Answer
 from aifn.console.console import Console
-from aifn.console.failures import Failure
+from aifn.console.failures import Failure, breach
 from aifn.functions.declaration import shape_of
+from aifn.functions.exchange import Exchange
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import MASK
@@ -67,6 +68,12 @@ class CaseRunner:
         ):
             verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
         return verdict
+
+    def finish(self) -> list[Failure]:
+        """Stop the servers. Return the failure of the run if one misbehaved after the last case."""
+        with Exchange() as exchange:
+            self.console.resources.close()
+        return [breach(exchange.breaches)] if exchange.breaches else []
 
 
 class _Run:

@@ -103,6 +103,7 @@ class Suite:
             self.on_verdict(verdict)
             if verdict.failure and self._options.stops_early:
                 break
+        self._errors += runner.finish()
         return self._conclude()
 
     def on_start(self, running: Verdict) -> None:

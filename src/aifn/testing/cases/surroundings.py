@@ -51,7 +51,7 @@ def enter_plugins(stack: contextlib.ExitStack, plugins: Plugins, case: CaseConte
         raise Failure(
             "configuration",
             f"for {join([*case.keys], 'and')}, a case needs the plugin aifn-replay; "
-            f"run `pip install aifn-replay`{plugins.note_on_failures()}",
+            f"install it from plugins/aifn-replay in aifn's repository{plugins.note_on_failures()}",
         )
 
 

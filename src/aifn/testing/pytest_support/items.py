@@ -101,6 +101,7 @@ class _Engine:
         folder, flags = config.invocation_params.dir, self._request.options.flags
         self._console = Console.as_guest(_CapturedTerminal(), folder, flags, self._real_stderr)
         self._console.tool_thread.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
+        config.add_cleanup(self._console.end_children)
         config.add_cleanup(self._console.tool_thread.worker.__exit__)
         config.add_cleanup(self._console.resources.close)
 
@@ -130,6 +131,13 @@ class _Engine:
         if verdict.failure:
             text = f"{reports.with_details(verdict, verdict.failure)}\n\n{verdict.location}"
             pytest.fail(as_text(text), pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Any:
+        result = yield
+        for failure in self._runner.finish() if self._runner and nextitem is None else ():
+            pytest.fail(as_text(self._console.conceal(failure.message)), pytrace=False)
+        return result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(
