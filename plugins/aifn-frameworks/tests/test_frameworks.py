@@ -3,8 +3,10 @@
 import asyncio
 import json
 import sys
+import time
 from decimal import Decimal
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Annotated, NamedTuple
 
 import pytest
 
@@ -412,3 +414,47 @@ def test_a_server_object_judges_its_arguments_and_takes_fakes(project):
     lines = ['whoami n:="2"', ":provide db=desk:FAKE", "whoami n=1", ":bind user=al", "whoami n=1"]
     found, errors = outcomes(project, "desk", *lines)
     assert found == ["realreal", "fake", "al"], errors
+
+
+def overlapping_calls(function, *calls):
+    async def call(n, user):
+        return await function.invoke(aifn.AIFunctionArguments({"n": n}, context={"user": user}))
+
+    async def all_at_once():
+        return await asyncio.gather(*(call(*each) for each in calls), return_exceptions=True)
+
+    return asyncio.run(all_at_once())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_overlapping_calls_of_a_langchain_tool_keep_their_own_context_and_errors(is_async):
+    from langchain_core.tools import InjectedToolArg, tool
+
+    from aifn_frameworks.langchain import adapt
+
+    def who(n: int, user: Annotated[str, InjectedToolArg]):
+        """Who."""
+        return [n, user]
+
+    async def who_async(n: int, user: Annotated[str, InjectedToolArg]):
+        """Who."""
+        return [n, user]
+
+    function = adapt(original := tool(who_async if is_async else who), None)
+    ann, bob, refused = overlapping_calls(function, (1, "ann"), (2, "bob"), ("x", "eve"))
+    assert (ann, bob, type(refused)) == ([1, "ann"], [2, "bob"], aifn.ArgumentError)
+    assert "_run" not in vars(original)
+
+
+def test_overlapping_calls_of_a_llama_index_tool_keep_their_own_context():
+    from aifn_frameworks.llama_index import adapt
+
+    def who(n, user):
+        time.sleep(0.01)
+        return SimpleNamespace(is_error=False, raw_output=None, content=f"{n} {user}")
+
+    definition = {"function": {"name": "who"}}
+    who.metadata = SimpleNamespace(to_openai_tool=lambda **_: definition)
+    who.requires_context, who.ctx_param_name = True, "user"
+    calls = [(n, f"user{n}") for n in range(20)]
+    assert overlapping_calls(adapt(who, None), *calls) == [f"{n} {user}" for n, user in calls]

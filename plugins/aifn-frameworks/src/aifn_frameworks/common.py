@@ -26,8 +26,16 @@ class RunContextValue:
         self._fields = _fields_of(self._whole.value_type)
         self.parameters = [self._whole, *(each for each in self._fields if each.name != name)]
 
-    def build(self, context: Mapping[Any, Any]) -> Any:
-        """Make the value from a call's context."""
+    def build(self, context: Mapping[Any, Any], *, is_needed: bool = True) -> Any:
+        """Make the value from a call's context. One that is not needed is `None` if that fails."""
+        try:
+            return self._build(context)
+        except aifn.BindingError:
+            if is_needed:
+                raise
+            return None
+
+    def _build(self, context: Mapping[Any, Any]) -> Any:
         whole = self._whole
         if whole.name in context and all(each.name != whole.name for each in self._fields):
             return value_of(whole, context)
@@ -92,7 +100,7 @@ def hints_of(thing: Any) -> dict[str, Any]:
 
 
 def context_type_of(function: Any, *wrappers: type) -> Any:
-    """Give the first type argument of the one of these that a function takes, if it does."""
+    """Return `T` if the function has a parameter of type `Wrapper[T]`, for one of `wrappers`."""
     for hint in hints_of(function).values():
         if (typing.get_origin(hint) or hint) in wrappers:
             return next(iter(typing.get_args(hint)), None)
@@ -100,7 +108,7 @@ def context_type_of(function: Any, *wrappers: type) -> Any:
 
 
 def members_of(holder: Any, function: aifn.AIFunction) -> dict[Any, Any]:
-    """Give a run's context object as aifn's. A property is read only if the function needs it."""
+    """Return an object's attributes. A property is read only if the function asks for it."""
     if isinstance(holder, Mapping):
         return dict(holder)
     slots = (name for name in dir(type(holder)) if _is_stored(getattr(type(holder), name, None)))
@@ -124,7 +132,7 @@ def read_exactly(arguments: Any, function: aifn.AIFunction) -> dict[str, Any]:
 
 
 def refusal(errors: Iterable[Any]) -> aifn.ArgumentError:
-    """Give a framework's own refusal as aifn's, with its paths."""
+    """Convert a framework's pydantic errors to an `ArgumentError` with the same paths."""
     return aifn.ArgumentError(aifn.Problem.at(each["loc"], each["msg"]) for each in errors)
 
 
@@ -142,7 +150,7 @@ def shown(value: Any) -> str:
 
 
 def structured(value: Any) -> Any:
-    """Read a context's text as the object or list that it spells, where no type says how."""
+    """Parse text that holds a JSON object or array, and return any other value unchanged."""
     with contextlib.suppress(ValueError):
         if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
             return json.loads(value)

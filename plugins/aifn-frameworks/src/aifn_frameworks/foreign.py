@@ -70,16 +70,21 @@ class CalledDirectly(ForeignFunction):
         self,
         tool: object,
         definition: Mapping[str, Any],
-        call: Callable[[dict[str, Any]], Any],
+        call: Callable[..., Any],
         code: object,
     ) -> None:
-        """`definition` has `name`, `description` and `parameters`. `code` is the user's own."""
+        """`definition` has `name`, `description` and `parameters`.
+
+        `call` takes the arguments as a dictionary, and each trusted parameter by keyword. `code` is
+        the function that the user wrote.
+        """
         super().__init__(tool, *map(definition.get, ("name", "description", "parameters")))  # type: ignore[arg-type]
         self._call, self._code = call, code
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
+        trusted = {p.name: common.value_of(p, arguments.context) for p in self.trusted_parameters}
         try:
-            result = await on_tool_thread(lambda: self._call(as_parsed(arguments)))
+            result = await on_tool_thread(lambda: self._call(as_parsed(arguments), **trusted))
             return await result if inspect.isawaitable(result) else result
         except aifn.ToolError:
             raise

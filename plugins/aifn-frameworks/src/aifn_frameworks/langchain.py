@@ -7,8 +7,10 @@ import functools
 import importlib.util
 import inspect
 import sys
+import threading
 import typing
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pydantic
@@ -43,9 +45,10 @@ class _Adapted(ForeignFunction):
         )
         self.requires_approval = is_held
         self._agent, self._node = agent, node
+        hidden = _hidden_fields(tool, self.json_schema)
         self._injected: list[aifn.Parameter] = []
         declared, self._needs_context = agent and agent.builder.context_schema, False
-        for name, field in _hidden_fields(tool, self.json_schema).items():
+        for name, field in hidden.items():
             if _is_named(typing.get_origin(field.annotation) or field.annotation, "ToolRuntime"):
                 own = next(iter(typing.get_args(field.annotation)), None)
                 declared, self._needs_context = own or declared, True
@@ -55,9 +58,7 @@ class _Adapted(ForeignFunction):
         self._context = common.RunContextValue("context", declared)
         own_parts = (aifn.Parameter(name, default=None) for name in ("state", "store"))
         self.trusted_parameters = [*self._injected, *self._context.parameters, *own_parts]
-        self._fields = {
-            name: field.metadata for name, field in _hidden_fields(tool, self.json_schema).items()
-        }
+        self._fields = {name: field.metadata for name, field in hidden.items()}
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         if sent := sorted(self._fields.keys() & arguments.keys()):
@@ -66,15 +67,14 @@ class _Adapted(ForeignFunction):
         needed = (each for each in self._injected if each.name in known or not each.has_default)
         trusted = {each.name: common.value_of(each, known) for each in needed}
         call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name}
-        with _Watch(self.underlying, trusted) as watch:
+        with _watching(self.underlying, trusted) as watch:
             try:
                 answer = await self._answer(call | {"args": as_parsed(arguments)}, known, watch)
             except ToolException as error:
                 raise aifn.ToolError(str(error)) from None
             except pydantic.ValidationError as error:
-                raise (
-                    error if error is not watch.refusal else common.refusal(error.errors())
-                ) from None
+                if error is not watch.refusal:
+                    raise
         if watch.refusal:
             raise common.refusal(watch.refusal.errors())
         return _result_in(answer, watch.results)
@@ -87,7 +87,8 @@ class _Adapted(ForeignFunction):
         from aifn_frameworks.langgraph_run import Run
 
         run = Run(call, self._state_in(known), known.get("store"))
-        graph, context = run.graph_for(tool, self._agent, self._node), self._context_in(known)
+        graph = run.graph_for(tool, self._agent, self._node)
+        context = self._context.build(known, is_needed=self._needs_context)
         is_async = getattr(tool, "func", None) is None
         try:
             return await run.answer(graph, config, context, is_async=is_async)
@@ -107,60 +108,93 @@ class _Adapted(ForeignFunction):
         own = {key: common.structured(known[name]) for name, key in keys.items() if name in known}
         return own | dict(state)
 
-    def _context_in(self, known: dict[Any, Any]) -> Any:
-        try:
-            return self._context.build(known)
-        except aifn.BindingError:
-            if self._needs_context:
-                raise
-        return None
-
 
 def _is_named(thing: object, *names: str) -> bool:
     return getattr(thing, "__name__", type(thing).__name__) in names
 
 
-class _Watch(contextlib.ExitStack):
-    """Stands in a tool for one call, to see its refusal and its result before they become text.
+class _Watch:
+    """Observes one call of a tool, to see its refusal and its result before they become text.
 
     It also adds what an application would inject, and runs a blocking tool on the host's thread.
+    Each method here wraps the tool's method of the same name, which it is given first.
     """
 
     def __init__(self, tool: Any, trusted: dict[str, Any]) -> None:
-        super().__init__()
+        self.tool = tool
         self.results: list[Any] = []
         self.refusal: pydantic.ValidationError | None = None
         self.has_started = False
-        loop, pinned = asyncio.get_running_loop(), contextvars.copy_context()
-        parse, run, arun = tool._parse_input, tool._run, tool._arun
+        self._trusted = trusted
+        self._loop = asyncio.get_running_loop()
+        self._pinned = contextvars.copy_context()
 
-        def parsing(given: Any, *rest: Any) -> Any:
-            try:
-                return parse(given | trusted if trusted else given, *rest)
-            except pydantic.ValidationError as error:
-                self.refusal = error
-                raise
+    def _parse_input(self, parse: Callable[..., Any], given: Any, *rest: Any) -> Any:
+        try:
+            return parse(given | self._trusted if self._trusted else given, *rest)
+        except pydantic.ValidationError as error:
+            self.refusal = error
+            raise
 
-        def running(*args: Any, **kwargs: Any) -> Any:
-            self.has_started, own = True, contextvars.copy_context()
-            job = on_tool_thread(lambda: own.run(run, *args, **kwargs))
-            self.results[:] = [
-                pinned.copy().run(asyncio.run_coroutine_threadsafe, job, loop).result()
-            ]
-            return self.results[0]
+    def _run(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.has_started = True
+        context = contextvars.copy_context()
+        job = on_tool_thread(lambda: context.run(run, *args, **kwargs))
+        future = self._pinned.copy().run(asyncio.run_coroutine_threadsafe, job, self._loop)
+        self.results = [future.result()]
+        return self.results[0]
 
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            self.has_started = True
-            self.results[:] = [await arun(*args, **kwargs)]
-            return self.results[0]
+    async def _arun(self, arun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.has_started = True
+        self.results = [await arun(*args, **kwargs)]
+        return self.results[0]
 
-        for name, method in {"_parse_input": parsing, "_run": running, "_arun": awaiting}.items():
-            vars(tool)[name] = functools.wraps(getattr(tool, name))(method)
-            self.callback(vars(tool).pop, name, None)
+
+_WATCHED_METHODS = ("_parse_input", "_run", "_arun")
+_current_watch: contextvars.ContextVar[_Watch | None] = contextvars.ContextVar(
+    "watch", default=None
+)
+_calls_by_tool: Counter[int] = Counter()
+_patching = threading.Lock()
+
+
+@contextlib.contextmanager
+def _watching(tool: Any, trusted: dict[str, Any]) -> Iterator[_Watch]:
+    """Watch one call. Calls that overlap share the patched tool, but each has its own watch."""
+    watch = _Watch(tool, trusted)
+    with _patching:
+        if not _calls_by_tool[id(tool)]:
+            vars(tool).update({name: _watched(tool, name) for name in _WATCHED_METHODS})
+        _calls_by_tool[id(tool)] += 1
+    token = _current_watch.set(watch)
+    try:
+        yield watch
+    finally:
+        with _patching:
+            _calls_by_tool[id(tool)] -= 1
+            if not _calls_by_tool[id(tool)]:
+                del _calls_by_tool[id(tool)]
+                for name in _WATCHED_METHODS:
+                    vars(tool).pop(name, None)
+        _current_watch.reset(token)
+
+
+def _watched(tool: Any, name: str) -> Callable[..., Any]:
+    """Wrap a tool's method so that it goes through the watch of the call that it is part of."""
+    method = getattr(tool, name)
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        watch = _current_watch.get()
+        if watch is None or watch.tool is not tool:
+            return method(*args, **kwargs)
+        return getattr(watch, name)(method, *args, **kwargs)
+
+    return wrapper
 
 
 def _result_in(answer: Any, results: list[Any]) -> Any:
-    """Give the tool's own value, unless the model would see something else than its text."""
+    """Return the tool's own value if the message is just its text, and otherwise the message's."""
     if not isinstance(answer, ToolMessage):
         return answer
     if answer.status == "error":
@@ -212,11 +246,8 @@ def _told_to_the_model() -> Iterator[None]:
 
 
 def _content(result: Any) -> Any:
-    return (
-        [*map(_block, parts)]
-        if (parts := aifn.AIContent.parts_of(result))
-        else common.text_of(result)
-    )
+    parts = aifn.AIContent.parts_of(result)
+    return [*map(_block, parts)] if parts else common.text_of(result)
 
 
 def _block(content: aifn.AIContent) -> dict[str, Any]:
@@ -227,7 +258,7 @@ def _block(content: aifn.AIContent) -> dict[str, Any]:
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> BaseTool:
-    """Make a tool."""
+    """Wrap a function as a LangChain tool."""
     if function.requires_approval:
         raise aifn.DefinitionError(
             f"{function.name} requires approval, which in LangChain is the agent's to ask for, not "

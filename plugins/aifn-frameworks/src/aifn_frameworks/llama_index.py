@@ -4,7 +4,6 @@ import inspect
 from typing import Any
 
 import aifn
-from aifn_frameworks.common import value_of
 from aifn_frameworks.foreign import CalledDirectly, ForeignFunction
 
 
@@ -13,7 +12,7 @@ def adapt(tool: Any, keep: object) -> ForeignFunction:
     code = getattr(tool, "real_fn", None)
     call = tool.acall if inspect.iscoroutinefunction(code) else tool
     definition = tool.metadata.to_openai_tool(skip_length_check=True)["function"]
-    adapted = _Adapted(tool, definition, lambda given: call(**given, **adapted.context), code)
+    adapted = _Adapted(tool, definition, lambda given, /, **trusted: call(**given, **trusted), code)
     if getattr(tool, "requires_context", False):
         adapted.trusted_parameters = [aifn.Parameter(tool.ctx_param_name)]
     return adapted
@@ -21,13 +20,10 @@ def adapt(tool: Any, keep: object) -> ForeignFunction:
 
 class _Adapted(CalledDirectly):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        self.context = {p.name: value_of(p, arguments.context) for p in self.trusted_parameters}
         output = await super().run(arguments)
         if output.is_error:
             raise aifn.ToolError(output.content)
         is_plain = isinstance(output.raw_output, str | int | float | list | dict | None)
-        return (
-            output.raw_output
-            if is_plain and output.content == str(output.raw_output)
-            else output.content
-        )
+        if is_plain and output.content == str(output.raw_output):
+            return output.raw_output
+        return output.content

@@ -28,7 +28,7 @@ def adapt(thing: Any, keep: object) -> Any:
 
 
 class _Member(NamedTuple):
-    """A function tool, as the toolsets around it have it."""
+    """A function tool, with the name and the need for approval that its toolsets give it."""
 
     tool: Any
     name: str
@@ -109,30 +109,22 @@ class _Adapted(ForeignFunction):
             [part] = call(messages, info).parts
             yield {0: DeltaToolCall(part.tool_name, part.args, tool_call_id=part.tool_call_id)}
 
-        options = {"deps": self._deps_in(arguments.context), "capabilities": [_Approving(self)]}
+        deps = self._deps.build(arguments.context, is_needed=self._needs_deps)
+        options = {"deps": deps, "capabilities": [_Approving(self)]}
         with self._agent.override(model=FunctionModel(call, stream_function=stream)):
             async with self._agent.iter("Go.", **options) as run:
                 node = run.next_node
                 while not self._agent.is_end_node(node):
-                    for part in (
-                        node.request.parts if self._agent.is_model_request_node(node) else ()
-                    ):
-                        if getattr(part, "tool_call_id", None) == common.CALL_ID:
-                            return part
+                    if self._agent.is_model_request_node(node):
+                        for part in node.request.parts:
+                            if getattr(part, "tool_call_id", None) == common.CALL_ID:
+                                return part
                     node = await run.next(node)
         raise aifn.ToolError("the agent's run ended with no answer to the call")
 
-    def _deps_in(self, context: dict[Any, Any]) -> Any:
-        try:
-            return self._deps.build(context)
-        except aifn.BindingError:
-            if self._needs_deps:
-                raise
-        return None
-
 
 class _Approving(AbstractCapability[Any]):
-    """Whoever invokes a function that requires approval has asked for it."""
+    """Approves the call, since whoever invokes the function has already asked for approval."""
 
     def __init__(self, function: aifn.AIFunction) -> None:
         self._is_approved = function.requires_approval
