@@ -102,3 +102,9 @@ def test_what_a_client_sends_unchanged_is_an_error_for_another_makers_tool():
     found = check(tools, [dialects.get("openai"), dialects.get("openai-strict")])
     errors = {(p.dialect, p.finding.rule) for p in found if p.finding.severity == "error"}
     assert errors == {("openai", "array-items")}
+
+
+def test_each_item_of_an_older_drafts_tuple_is_repaired_by_its_own_schema():
+    row = {"type": "array", "items": [WHOLE, TEXT], "additionalItems": {"type": "boolean"}}
+    function = aifn.AIFunctionDeclaration("tool", json_schema=record(row=row))
+    assert aifn.repair_arguments({"row": ["1", "2", "true"]}, function) == {"row": [1, "2", True]}

@@ -142,7 +142,7 @@ class Shape:
 
     @cached_property
     def _longest_prefix(self) -> int:
-        return max((len(node.get("prefixItems", ())) for node in self.alternatives), default=0)
+        return max((len(_items(node)[0]) for node in self.alternatives), default=0)
 
     @cached_property
     def _key_patterns(self) -> list[str]:
@@ -216,13 +216,19 @@ def _patterned(node: JsonSchema) -> JsonSchema:
     return patterned
 
 
+def _items(node: JsonSchema) -> tuple[list[JsonSchema | bool], JsonSchema | bool]:
+    """Return the schemas of an array's first items, and the schema of all the others."""
+    items = node.get("items", True)
+    if isinstance(items, list):  # Older drafts write tuples this way.
+        return items, node.get("additionalItems", True)
+    return node.get("prefixItems", []), items
+
+
 def _children(node: JsonSchema, step: str | int) -> list[JsonSchema | bool]:
     if ("array" if isinstance(step, int) else "object") not in _kinds(node):
         return []
     if isinstance(step, int):
-        prefix, items = node.get("prefixItems", ()), node.get("items", True)
-        if isinstance(items, list):  # Older drafts write tuples this way.
-            prefix, items = items, True
+        prefix, items = _items(node)
         return [prefix[step] if step < len(prefix) else items]
     if step in node.get("properties", ()):
         return [node["properties"][step]]
