@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 import traceback
 from typing import Annotated
 
@@ -173,3 +174,14 @@ def test_context_text_is_converted_and_a_failure_omits_the_value():
         assert secret not in "".join(traceback.format_exception(caught.value))
     with pytest.raises(aifn.BindingError, match="--context id="):
         call()
+
+
+def test_many_extra_keys_beside_a_bound_parameter_take_linear_time():
+    def tool(a: int, **others: int):
+        return [a, len(others)]
+
+    function = aifn.create(tool, configure_parameter_binding=binding("a", lambda *_: 7))
+    arguments = {f"key{n}": n for n in range(50_000)}
+    start = time.process_time()
+    assert function.invoke_sync(arguments | {"a": 1}) == [7, 50_000]
+    assert time.process_time() - start < 5

@@ -176,8 +176,11 @@ class ArgumentConverter:
 
     def _without_bound(self, values: dict[str, Any]) -> dict[str, Any]:
         has_extras = self._kwargs and self._kwargs.name not in self._bound
-        names = values.keys() if has_extras else values.keys() & self.keys.keys()
-        return {name: values[name] for name in values if name in names - self._bound}
+        return {
+            name: value
+            for name, value in values.items()
+            if (has_extras or name in self.keys) and name not in self._bound
+        }
 
     @cached_property
     def _shape(self) -> Shape:
