@@ -35,14 +35,21 @@ def check(
     targets: Targets = None,
     dialect: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Check against this dialect. By default, all nine."),
+        typer.Option(metavar="NAME", help="Check this dialect only. It can be repeated."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="RULE", help="Switch a rule off.")
+        list[str] | None, typer.Option(metavar="RULE", help="Skip this rule.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say, offline, whether a provider would reject these tools."""
+    """Check whether OpenAI, Anthropic, Gemini or MCP would reject a tool's definition.
+
+    No request is made. A dialect is one provider's format for tools, such as openai-strict.
+
+    Examples:
+        aifn check billing
+        aifn check billing --dialect anthropic
+    """
     from aifn.dialects import checking  # No other command should pay for this import.
 
     host = console.host

@@ -25,7 +25,11 @@ def snapshot(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Record the schemas of tools as a contract, for `aifn diff`."""
+    """Save the tools' schemas in a contract file, for `aifn diff` to compare with.
+
+    Example:
+        aifn snapshot billing --output tests/contract.json
+    """
     from aifn.testing.contracts.snapshots import take_snapshot
 
     if output:
@@ -48,7 +52,11 @@ def diff(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compare today's tools with a contract, and fail on a breaking change."""
+    """Compare the tools with a contract file, and fail on a breaking change.
+
+    Example:
+        aifn diff tests/contract.json
+    """
     from aifn.testing.contracts.changes import as_markdown
     from aifn.testing.contracts.snapshots import changes_since, growth
 

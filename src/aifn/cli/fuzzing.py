@@ -15,21 +15,24 @@ from aifn.console.stopping import checked_timeout
 
 _Target = Annotated[
     str,
-    typer.Argument(help="A tool, or what holds read-only ones.", autocompletion=complete_target),
+    typer.Argument(
+        help="A tool, or a module, class or server with read-only tools.",
+        autocompletion=complete_target,
+    ),
 ]
 _Examples = Annotated[
     int, typer.Option(min=1, metavar="N", help="The most calls to try on each tool.")
 ]
 _Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", help="A call that takes longer has hung.")
+    float, typer.Option(metavar="SECONDS", help="Report a call that takes longer as a hang.")
 ]
-_Seed = Annotated[int, typer.Option(metavar="N", help="Another seed makes other random arguments.")]
+_Seed = Annotated[int, typer.Option(metavar="N", help="The seed for random arguments.")]
 _Yes = Annotated[
     bool,
     typer.Option(
         "--yes",
         "-y",
-        help="Call one tool that is not marked read-only, or go on without pytest's fixtures.",
+        help="Agree to call a tool that is not read-only, and to go without pytest's fixtures.",
     ),
 ]
 
@@ -44,7 +47,15 @@ def fuzz(
     save: Save = None,
     as_json: AsJson = False,
 ) -> None:
-    """Look for arguments that the schema admits, but that a tool crashes or hangs on."""
+    """Look for valid arguments that make a tool crash or hang.
+
+    This runs your real code, so it calls only tools that are marked read-only, or one tool that
+    you name and confirm.
+
+    Examples:
+        aifn fuzz billing
+        aifn fuzz billing.refund --yes --save tests/found.aifn.yaml
+    """
     _search(console, target, (examples, timeout, seed), yes, save, generates=False)
 
 
@@ -52,14 +63,20 @@ def generate(
     console: Console,
     target: _Target,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="A new case file.")
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The new case file.")
     ],
     examples: _Examples = 2000,
     timeout: _Timeout = 2,
     seed: _Seed = 0,
     yes: _Yes = False,
 ) -> None:
-    """Write a first suite: a few cases that cover what fuzzing can reach."""
+    """Write test cases that record what the tools do today.
+
+    It calls the tools as `aifn fuzz` does, and keeps a few calls that cover the most code.
+
+    Example:
+        aifn generate billing --output tests/billing.aifn.yaml
+    """
     if os.path.lexists(console.folder / output.expanduser()):
         raise Failure("usage", f"{output} exists already; name a new file")
     _search(console, target, (examples, timeout, seed), yes, output, generates=True)
@@ -88,7 +105,7 @@ def _search(
     code = console.persevere(lambda: campaign.run(targets, saver, generates=generates))
     if generates and file and (written := console.folder / file.expanduser()).exists():
         for name in drop_unrepeatable(written, console.folder):
-            console.note(f"took {name!r} out again, since its result differs from run to run")
+            console.note(f"left out {name!r}, since its result differs from run to run")
     raise typer.Exit(code)
 
 

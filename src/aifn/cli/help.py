@@ -1,43 +1,72 @@
-"""How each command's help looks, and its example."""
+"""The layout of `--help`. It is plain text, since drawing it with rich doubles the wait."""
 
+import inspect
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-EXAMPLES = {
-    "list": "aifn list billing",
-    "schema": "aifn schema billing.refund --dialect openai-strict",
-    "invoke": "aifn invoke billing.refund order_id=7 amount=19.90",
-    "repl": "aifn repl billing.py",
-    "check": "aifn check billing --dialect anthropic",
-    "tokens": "aifn tokens billing --max 5000",
-    "test": "aifn test tests -k refund",
-    "snapshot": "aifn snapshot billing --output tests/contract.json",
-    "diff": "aifn diff tests/contract.json",
-    "fuzz": "aifn fuzz billing.quote --save tests/found.aifn.yaml",
-    "generate": "aifn generate billing --output tests/billing.aifn.yaml",
-    "plugins": "aifn plugins",
-    "new-plugin": "aifn new-plugin acme-tools",
-}
+SETTINGS = "Settings (also keys of [tool.aifn] in pyproject.toml)"
+MORE_SETTINGS = "Less common settings"
+
+_WIDEST_NAME = 26
 
 
-class _BareFlags:
-    """Typer writes `<bool>` after a flag, as if it took a value."""
+class Command(TyperCommand):
+    """Shows a command's examples and its own flags first, and then the shared settings."""
 
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        for flag in (each for each in self.get_params(ctx) if getattr(each, "is_flag", False)):  # type: ignore[attr-defined]
-            flag.metavar = ""
-        super().format_help(ctx, formatter)  # type: ignore[misc]
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        _write_docstring(self.help, formatter)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
+        return [*(_name(a) if a.required else f"[{_name(a)}]" for a in arguments), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        titles = ("Arguments", "Options", SETTINGS, MORE_SETTINGS)
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in titles}
+        for each in self.get_params(ctx):
+            if not (row := each.get_help_record(ctx)):
+                continue
+            if isinstance(each, TyperArgument):
+                sections["Arguments"].append((_name(each), each.help or ""))
+            else:
+                title = getattr(each, "rich_help_panel", None) or "Options"
+                sections.setdefault(title, []).append(row)
+        for title, rows in sections.items():
+            _write_section(title, rows, formatter)
 
 
-class Command(_BareFlags, TyperCommand):
-    """A command whose flags show no type."""
+class Group(TyperGroup):
+    """Shows the commands of `aifn` itself, each with the whole first line of its help."""
+
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        _write_docstring(self.help, formatter)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        rows = [
+            (name, inspect.cleandoc(command.help or "").partition("\n")[0])
+            for name, command in self.commands.items()
+        ]
+        _write_section("Commands", rows, formatter)
 
 
-class Group(_BareFlags, TyperGroup):
-    """The same for `aifn` itself."""
+def _name(argument: TyperArgument) -> str:
+    return (argument.metavar or argument.name or "").upper() + (
+        "" if argument.nargs == 1 else "..."
+    )
 
 
-def presentation(name: str) -> dict[str, Any]:
-    """Give Typer's options for a command. A plugin's command has its example in its docstring."""
-    return {"cls": Command, "epilog": f"Example: `{EXAMPLES[name]}`" if name in EXAMPLES else None}
+def _write_docstring(docstring: str | None, formatter: Any) -> None:
+    """Wrap each paragraph, except that examples stay as they are, so that they can be copied."""
+    for paragraph in filter(None, inspect.cleandoc(docstring or "").split("\n\n")):
+        formatter.write_paragraph()
+        if paragraph.startswith("Example"):
+            formatter.write(paragraph.replace("\n    ", "\n  ") + "\n")
+        else:
+            formatter.write_text(paragraph)
+
+
+def _write_section(title: str, rows: list[tuple[str, str]], formatter: Any) -> None:
+    if rows:
+        with formatter.section(title):
+            formatter.write_dl(rows, col_max=_WIDEST_NAME)

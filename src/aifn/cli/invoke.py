@@ -29,14 +29,15 @@ def invoke(
     target: Annotated[
         str,
         typer.Argument(
-            help="namespace.tool, pkg.module.function or file.py:function.",
+            help="The tool, such as billing.refund or tools.py:refund.",
             autocompletion=complete_target,
         ),
     ],
     items: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Arguments as k=v, k:=json, k=@file or a.b[0]=v. They override --args.",
+            help="Arguments such as sku=A1, note:=null (JSON), body=@letter.txt (a file) or "
+            "lines[0].sku=A1. They override --args.",
             autocompletion=complete_item,
             show_default=False,
         ),
@@ -52,10 +53,10 @@ def invoke(
         ),
     ] = None,
     dialect: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Take the arguments in this dialect's form.")
+        str | None, typer.Option(metavar="NAME", help="Read the arguments in a provider's format.")
     ] = None,
     reply: Annotated[
-        bool, typer.Option("--reply", help="With --call, print the provider's result message.")
+        bool, typer.Option("--reply", help="With --call, print the message for the model.")
     ] = False,
     raw: Annotated[
         bool,
@@ -76,20 +77,28 @@ def invoke(
         bool, typer.Option("--pdb", help="Open the debugger if the tool fails.")
     ] = False,
     save: Save = None,
-    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The saved case's name.")] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With --save, the case's name.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Call a tool, and print its result."""
+    """Call a tool, and print its result.
+
+    Examples:
+        aifn invoke billing.refund order_id=7 amount=19.90
+        aifn invoke billing.refund --args args.json --save billing.aifn.yaml
+    """
     checked_timeout(timeout)
     _refuse_clashes(
         {
-            "the arguments come from one file, by --args or --call": len(args or ()) + bool(call)
+            "give only one file of arguments, with --args or --call": len(args or ()) + bool(call)
             > 1,
-            "--save keeps a call that is made, and --name names it": (save and dry_run)
+            "--save cannot go with --dry-run, and --name needs --save": (save and dry_run)
             or (name and not save),
-            "--raw prints the server's own result": raw and (output or reply or dry_run),
+            "--raw cannot go with --output, --reply or --dry-run": raw
+            and (output or reply or dry_run),
             "--output would replace the file that --save writes": save and save == output,
-            "--reply answers a --call, on standard output": reply
+            "--reply needs --call, and cannot go with --output or --dry-run": reply
             and (not call or output or dry_run),
         }
     )
@@ -152,7 +161,7 @@ def _show_raw(console: Console, make_call: Callable[[], Any], outcome: Outcome) 
 
     if not outcome.function.find(McpFunction):
         raise Failure(
-            "usage", f"--raw is for an MCP server's tool, and {outcome.function.target} is none"
+            "usage", f"--raw works only with MCP tools, and {outcome.function.target} is not one"
         )
     try:
         make_call()

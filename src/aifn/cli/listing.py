@@ -6,7 +6,15 @@ from aifn.console.listing import entry_of, row_of
 
 
 def list_tools(console: Console, targets: Targets = None, as_json: AsJson = False) -> None:
-    """List tools, with the parameters that the model sees and those that are injected."""
+    """List tools and their parameters.
+
+    An optional parameter ends with ?. An injected one is filled by your application or by a
+    setting, and the model never sees it.
+
+    Examples:
+        aifn list billing.py
+        aifn list notes --mcp 'notes=python notes.py'
+    """
     host = console.host
     tools = host.tools_of(targets or host.settings.tools)
     if not targets:

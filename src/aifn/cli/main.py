@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -9,7 +10,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli.help import Group, presentation
+from aifn.cli.help import Command, Group
 from aifn.cli.plugin_commands import Additions
 from aifn.cli.shared import as_command
 from aifn.console import process
@@ -35,6 +36,9 @@ BUILT_IN = {
 }
 """Where each command is, so that a run imports only its own."""
 
+_COMPLETING = "_AIFN_COMPLETE"
+_MAKE_CALLS = ("invoke", "repl", "test", "fuzz", "generate")
+
 
 def _built_in(name: str) -> Any:
     module, _, function = BUILT_IN[name].partition(":")
@@ -53,7 +57,16 @@ def _top(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Test the tools that you give to language models, without a model or a server."""
+    """Test the tools that you give to language models, without a model or a server.
+
+    Most commands take a TARGET: one tool (billing.refund), a module or file of tools (billing,
+    billing.py), or an MCP server that is named with --mcp. `aifn COMMAND --help` says more.
+
+    Examples:
+        aifn list billing.py
+        aifn invoke billing.refund order_id=7 amount=19.90 --save billing.aifn.yaml
+        aifn test
+    """
 
 
 def _build_app(arguments: list[str]) -> typer.Typer:
@@ -61,39 +74,39 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
         cls=Group,
         callback=_top,
-        no_args_is_help=True,
         pretty_exceptions_enable=False,
-        rich_markup_mode="markdown",
-        context_settings={"help_option_names": ["-h", "--help"]},
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     name = arguments[0] if arguments else None
     warned: set[str] = set()
     additions = Additions(arguments, warned)
     if name in BUILT_IN:
-        app.command(name, **presentation(name))(
-            _for_these_words(_built_in(name), arguments, additions, warned)
-        )
+        app.command(name, cls=Command)(_for_these_words(name, arguments, additions, warned))
         return app
+    only_lists = {*arguments} <= {"-h", "--help", "--version"} and _COMPLETING not in os.environ
+    only = () if only_lists else None
     for each in BUILT_IN:
-        app.command(each, **presentation(each))(as_command(_built_in(each), warned, {}))
+        app.command(each, cls=Command)(as_command(_built_in(each), warned, {}, only=only))
     for each, command in additions.commands(BUILT_IN).items() if name != "--version" else ():
-        app.command(each, **presentation(each))(command)
+        app.command(each, cls=Command)(command)
     return app
 
 
 def _for_these_words(
-    function: Callable[..., object], arguments: list[str], additions: Additions, warned: set[str]
+    name: str, arguments: list[str], additions: Additions, warned: set[str]
 ) -> Callable[..., object]:
     """Give a command only the shared flags that are in use, since each takes Typer time.
 
     An unknown flag may be a plugin's, a slip to be corrected, or `--help`; those need them all.
     """
-    own = (name.replace("_", "-") for name in inspect.signature(function).parameters)
+    function = _built_in(name)
+    own = (each.replace("_", "-") for each in inspect.signature(function).parameters)
     flags = (word.partition("=")[0] for word in arguments if word.startswith("--") or word == "-h")
     used = {flag.removeprefix("--") for flag in flags}
     if used <= {*KEYS, "profile", "json", *own}:
         return as_command(function, warned, {}, only=used)
-    return as_command(function, warned, additions.flags)
+    return as_command(function, warned, additions.flags, makes_calls=name in _MAKE_CALLS)
 
 
 def run() -> NoReturn:
@@ -103,11 +116,13 @@ def run() -> NoReturn:
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments
     try:
-        code: Any = _build_app(arguments)(prog_name="aifn", standalone_mode=False)
+        app = _build_app(arguments)
+        code: Any = app(arguments or ["--help"], prog_name="aifn", standalone_mode=False)
+        code = code if arguments else 2
     except typer.Abort:
         code = Failure("interrupted", "interrupted").exit_code
     except typer.TyperException as error:
-        code = _report(_usage_failure(error), wants_json) if arguments else 2
+        code = _report(_usage_failure(error), wants_json)
     except (AifnError, KeyboardInterrupt) as error:
         code = _report(failure_of(error), wants_json)
     except OSError as error:  # From `--help` or `--version`; a command reports its own.

@@ -23,9 +23,13 @@ _FILES = {
 
 
 def new_plugin(
-    name: Annotated[str, typer.Argument(help="Such as weather. It names the folder too.")],
+    name: Annotated[str, typer.Argument(help="The plugin's name, which is also its folder's.")],
 ) -> None:
-    """Write a plugin package, with a tool, a strategy and a test, into a new folder."""
+    """Create a plugin package in a new folder, with an example tool and a test.
+
+    Example:
+        aifn new-plugin acme-tools
+    """
     folder = Path(name)
     match = _NAME.fullmatch(folder.name)
     if not match or keyword.iskeyword(match[1].lower()):

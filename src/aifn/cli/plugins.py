@@ -16,7 +16,13 @@ _STATE_STYLES = {"loaded": "green", "failed": "red", "disabled": "yellow", "in u
 
 
 def plugins(console: Console, as_json: AsJson = False) -> None:
-    """List plugins and the strategies that they offer, with their origin and state."""
+    """List the installed plugins, and what they offer.
+
+    A strategy is something that a plugin offers by name, such as a value for --binder.
+
+    Example:
+        aifn plugins
+    """
     host = console.host
     # Whatever can be tried without a tool is tried first, so that the states are true.
     host.installed_tools()

@@ -10,7 +10,13 @@ from aifn.console.stopping import checked_timeout
 def repl(
     console: Console, targets: Targets = None, timeout: Timeout = None, yes: Yes = False
 ) -> None:
-    """Try, edit and retry tools in one session. Piped lines are run as a script."""
+    """Call tools at a prompt, with completion. Your edits are reloaded.
+
+    If standard input is not a terminal, its lines are run as a script.
+
+    Example:
+        aifn repl billing.py
+    """
     from aifn.repl.start import hold_session  # No other command should pay for this import.
 
     raise typer.Exit(hold_session(console, targets or [], checked_timeout(timeout), yes))

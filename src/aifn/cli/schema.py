@@ -18,17 +18,22 @@ def schema(
     target: Annotated[
         str,
         typer.Argument(
-            help="A tool, or a namespace, module, file or class of them.",
+            help="A tool, or a module, file, class or server of tools.",
             autocompletion=complete_target,
         ),
     ],
     dialect: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Print a provider's payload, such as openai-strict."),
+        typer.Option(metavar="NAME", help="Use a provider's format, such as openai-strict."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a model is told about a tool."""
+    """Print the name, description and JSON schema that a model gets for a tool.
+
+    Examples:
+        aifn schema billing.refund
+        aifn schema billing --dialect openai-strict
+    """
     describe = describer(console.host, dialect)
     found = console.host.targets.find(target)
     built = console.host.build(found.tools)

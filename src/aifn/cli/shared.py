@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from aifn.cli.completion import complete_target
+from aifn.cli.help import MORE_SETTINGS, SETTINGS
 from aifn.console.console import Console
 from aifn.console.failures import Failure
 from aifn.console.items import text_pairs, typed_pairs
@@ -23,7 +24,7 @@ AsJson = Annotated[
 Targets = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Namespaces, modules, files or classes. By default, the configured tools.",
+        help="Tools, modules, files, classes or servers. By default, `tools` in [tool.aifn].",
         autocompletion=complete_target,
         show_default=False,
     ),
@@ -32,15 +33,20 @@ Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Stop a call after this long.")
 ]
 Save = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Save as cases, in a file NAME.aifn.yaml.")
+    Path | None, typer.Option(metavar="FILE", help="Save test cases in this NAME.aifn.yaml.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
 
 
-def _flag(name: str, metavar: str, text: str) -> inspect.Parameter:
+def _flag(name: str, metavar: str, text: str, *, makes_calls: bool) -> inspect.Parameter:
     kind: Any = str if name in (*NAMES, "profile") else list[str]
     option = typer.Option(
-        f"--{name}", metavar=metavar, help=text, rich_help_panel="Settings", show_default=False
+        f"--{name}",
+        metavar=metavar,
+        help=text,
+        rich_help_panel=MORE_SETTINGS if name in _LESS_COMMON else SETTINGS,
+        show_default=False,
+        hidden=name in _FOR_CALLS and not makes_calls,
     )
     return inspect.Parameter(
         f"aifn_{name.replace('-', '_')}",
@@ -54,12 +60,15 @@ _FLAGS = {
     "bind": ("NAME=VALUE", "Hide a parameter from the model, and always give it this value."),
     "provide": (
         "NAME=MODULE:ATTR",
-        "Inject an object, or a factory's result, into the parameter with this name or type.",
+        "Inject an object, or a factory's result, into the parameter with this name or type. "
+        "Use it for a fake, such as a test database.",
     ),
     "context": (
         "KEY=VALUE",
-        "Set a value for parameters marked FromContext. Write KEY:=JSON for other than text.",
+        "Set a value for parameters marked FromContext. If it is not a string, use KEY:=JSON.",
     ),
+    "profile": ("NAME", "Use the settings in [tool.aifn.profiles.NAME]."),
+    "mcp-config": ("FILE", "Use the servers in an MCP client's file, such as .mcp.json."),
     "message": ("ROLE:TEXT", "Add a chat message that tools can read with current_context()."),
     "option": ("KEY=VALUE", "Set a chat option that tools can read with current_context()."),
     "binder": ("NAME", "Use a plugin's rule for which parameters to hide and fill."),
@@ -69,11 +78,12 @@ _FLAGS = {
         "Use a plugin's way of turning a result into what the model reads.",
     ),
     "plugin": ("MODULE|FILE", "Load a plugin that is not installed."),
-    "mcp-config": ("FILE", "Use the servers of an MCP client's configuration file."),
-    "disable": ("NAME", "Leave out a plugin or a distribution."),
-    "limit": ("NAME=N", "Set max_bytes, max_depth or max_items."),
-    "profile": ("NAME", "Use this profile of pyproject.toml."),
+    "disable": ("NAME", "Do not load this plugin."),
+    "limit": ("NAME=N", "Change a size limit: max_bytes, max_depth or max_items."),
 }
+_LESS_COMMON = ("message", "option", "binder", *NAMES, "plugin", "disable", "limit")
+_FOR_CALLS = ("context", "message", "option", "arg-marshaller", "limit")
+"""Every command accepts these, but the help of one that calls no tool leaves them out."""
 
 
 def as_command(
@@ -81,6 +91,8 @@ def as_command(
     warned: set[str],
     plugin_flags: Mapping[str, tuple[str, str]],
     only: Collection[str] | None = None,
+    *,
+    makes_calls: bool = True,
 ) -> Callable[..., Any]:
     """Give Typer a command. One that takes a `Console` gets that, and the shared flags."""
     hints = typing.get_type_hints(function, {**_globals(function), "Console": Console}, {}, True)
@@ -90,7 +102,8 @@ def as_command(
     if slot is None and not inspect.iscoroutinefunction(function):
         return function
     flags = {**_FLAGS, **plugin_flags}
-    shared = [_flag(name, *flags[name]) for name in flags if only is None or name in only]
+    names = flags if only is None else [name for name in flags if name in only]
+    shared = [_flag(name, *flags[name], makes_calls=makes_calls) for name in names]
 
     @functools.wraps(function)
     def command(**given: Any) -> None:

@@ -24,10 +24,11 @@ def test(
     ] = None,
     word: Annotated[
         str | None,
-        typer.Option("-k", metavar="TEXT", help="Run the cases whose name or tool has it."),
+        typer.Option("-k", metavar="TEXT", help="Run the cases whose name or tool has TEXT."),
     ] = None,
     marks: Annotated[
-        str | None, typer.Option("-m", metavar="MARKS", help="Run the cases with these marks.")
+        str | None,
+        typer.Option("-m", metavar="MARKS", help="Run the cases with these pytest marks."),
     ] = None,
     workers: Annotated[
         str | None, typer.Option("-n", metavar="N", help="Use N processes, with pytest-xdist.")
@@ -39,13 +40,13 @@ def test(
         bool, _switch("Run what failed last time.", "--lf", "--last-failed")
     ] = False,
     verbose: Annotated[bool, _switch("Show each case, as pytest does.", "-v", "--verbose")] = False,
-    prints: Annotated[bool, _switch("Let tools print as they run.", "-s")] = False,
-    debugs: Annotated[bool, _switch("Debug a tool that raises.", "--pdb")] = False,
+    prints: Annotated[bool, _switch("Do not capture what tools print.", "-s")] = False,
+    debugs: Annotated[bool, _switch("Open the debugger if a tool raises.", "--pdb")] = False,
     update: Annotated[
-        bool, _switch("Rewrite expectations to fit today's results.", "--update")
+        bool, _switch("Replace expected results with the actual ones.", "--update")
     ] = False,
     record: Annotated[
-        bool, _switch("Make real HTTP requests, and record them.", "--record")
+        bool, _switch("Make the cases' HTTP requests, and record them.", "--record")
     ] = False,
     watch: Annotated[bool, _switch("Run again whenever a file changes.", "--watch")] = False,
     schema: Annotated[bool, _switch("Print the JSON Schema of case files.", "--schema")] = False,
@@ -55,7 +56,14 @@ def test(
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run saved cases."""
+    """Run the saved test cases in files called *.aifn.yaml.
+
+    A case is a call, or several, with the expected outcome. `aifn invoke --save` writes one.
+
+    Examples:
+        aifn test
+        aifn test tests -k refund --junit report.xml
+    """
     from aifn.testing.cases import keys
     from aifn.testing.cases.options import RunOptions
     from aifn.testing.cases.suite import Suite

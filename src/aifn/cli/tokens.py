@@ -23,14 +23,18 @@ def tokens(
     console: Console,
     targets: Targets = None,
     dialect: Annotated[
-        str, typer.Option(metavar="NAME", help="Count the payload of this dialect.")
+        str, typer.Option(metavar="NAME", help="Count them in this provider's format.")
     ] = "openai",
     most: Annotated[
         int | None, typer.Option("--max", min=0, metavar="N", help="Fail if the total is over N.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how much of a model's context each tool's definition takes."""
+    """Count the tokens that each tool's definition takes of a model's context.
+
+    Example:
+        aifn tokens billing --max 5000
+    """
     from aifn.testing.tokens import ACCURACY, ENCODING
 
     host = console.host

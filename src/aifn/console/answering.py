@@ -10,8 +10,10 @@ from aifn.functions.arguments.repair import read_text
 from aifn.functions.client import ELICIT, INPUT, SAMPLE
 from aifn.functions.errors import ToolError
 from aifn.functions.json import text as json_text
+from aifn.functions.json.sanitize import without_invalid_keywords
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import JsonValidator
+from aifn.functions.json.walk import JsonSchema
 
 Answer = Callable[[Shape], Any]
 """Gives an answer, typed by the form that it is for."""
@@ -33,9 +35,7 @@ class ScriptedClient:
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         question = question_in(params)
         if self._answers:
-            answer = self._answers.pop(0)(
-                Shape.of(params.get("requestedSchema") or _FORMS.get(method, {}))
-            )
+            answer = self._answers.pop(0)(Shape.of(_form_in(params) or _FORMS.get(method, {})))
             if reply := as_reply(method, params, answer):
                 return reply
             wanted = "an object, decline or cancel" if method == ELICIT else "text"
@@ -77,7 +77,7 @@ class TerminalClient:
             return self._terminal.ask("Answer: ").rstrip("\n") or "decline"
         if not self._terminal.confirm("Answer?"):
             return "decline"
-        schema = params.get("requestedSchema") or {}
+        schema = _form_in(params)
         form, answer = Shape.of(schema), {}
         for key in form.properties:
             while line := self._terminal.ask(f"{key} ({form.child(key).describe()}): ").rstrip(
@@ -95,6 +95,12 @@ class TerminalClient:
 _FORMS = {SAMPLE: {"type": "string"}}
 
 
+def _form_in(params: dict[str, Any]) -> JsonSchema:
+    """Return the schema of the form to fill in, without whatever is malformed in it."""
+    schema = params.get("requestedSchema")
+    return without_invalid_keywords(schema)[0] if isinstance(schema, dict) else {}
+
+
 def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any] | None:
     """Put an answer in MCP's form, unless it is of the wrong kind. A form's defaults are added."""
     if answer in ("decline", "cancel"):
@@ -105,7 +111,7 @@ def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any]
         text = {"type": "text", "text": answer}
         reply = {"role": "assistant", "content": text, "model": "aifn", "stopReason": "endTurn"}
         return reply if isinstance(answer, str) else None
-    fields = Shape.of(params.get("requestedSchema") or {}).properties
+    fields = Shape.of(_form_in(params)).properties
     defaults = {
         k: v["default"] for k, v in fields.items() if isinstance(v, dict) and "default" in v
     }

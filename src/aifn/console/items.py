@@ -95,7 +95,7 @@ def _parse(text: str, limits: Limits) -> _Item:
 
 def _not_an_item(text: str) -> str:
     if text.lstrip().startswith("{"):
-        return "JSON is not an item; pipe it to --args -, or write key=value and key:=json"
+        return "JSON cannot be given here; pipe it to --args -, or write key=value or key:=json"
     shown = json.dumps(text[:60], ensure_ascii=False)
     if text.endswith(".json"):
         return f"{shown} is not key=value; to read that file, write --args {text.lstrip('@')}"
@@ -114,7 +114,7 @@ def _place(arguments: dict[str, Any], item: _Item, shape: Shape, placed: dict[Pa
         if is_last and any(
             other[: len(path)] == path for other in _deeper(placed, container, path)
         ):
-            raise _fault(path, "would replace the items that were given for its parts")
+            raise _fault(path, "is given both as a whole and in parts; keep one")
         child = item.text if is_last else _existing(container, path[-1])
         if child is None:
             child = [] if _is_array(item.path[depth + 1], shape.at(path, arguments)) else {}
@@ -141,7 +141,7 @@ def _step_into(container: Any, step: str | int, path: Path) -> str | int:
         raise _fault(path, f"is {_article(container)}, so it has no {format_path((step,))}")
     index = len(container) if step == EVERY else int(str(step)[:10])
     if not 0 <= index <= len(container):
-        raise _fault((*path, index), f"comes too soon; give item {len(container)} first")
+        raise _fault((*path, index), f"skips an item; give item {len(container)} first")
     return index
 
 

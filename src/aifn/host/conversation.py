@@ -22,7 +22,7 @@ def client_for(model: str, options: Mapping[str, Any], plugins: Plugins) -> Chat
     kind, _, name = model.partition(":")
     if not name:
         kinds = join(sorted(f"{offer.name}:NAME" for offer in offers) or ["KIND:NAME"])
-        raise ConfigurationError(f"a model is named as {kinds}")
+        raise ConfigurationError(f"write the model as {kinds}")
     maker = choose("chat client", kind, offers, plugins).function
     parameters = inspect.signature(maker).parameters
     is_open = any(each.kind is each.VAR_KEYWORD for each in parameters.values())

@@ -1,8 +1,10 @@
 """Noticing that aifn is installed somewhere else than the project's dependencies are."""
 
+import json
 import os
 import shlex
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from aifn.host.project import folders_up_from
@@ -21,5 +23,12 @@ def hint_to_install() -> str:
     install = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
     return (
         f". aifn is not running in this project's virtual environment; install it there with "
-        f"`{install} aifn-kit`, and run {aifn}"
+        f"`{install} {_source()}`, and run {aifn}"
     )
+
+
+def _source() -> str:
+    """Return where this aifn was installed from, in the form that pip takes."""
+    origin = json.loads(metadata.distribution("aifn-kit").read_text("direct_url.json") or "{}")
+    scheme = f"{origin['vcs_info']['vcs']}+" if "vcs_info" in origin else ""
+    return shlex.quote(f"aifn-kit @ {scheme}{origin['url']}") if origin else "aifn-kit"

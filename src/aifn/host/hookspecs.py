@@ -53,7 +53,7 @@ def aifn_namespaces(
 
 
 @hookspec
-def aifn_flag() -> tuple[str, str]:
+def aifn_flag(config: Mapping[str, Any]) -> tuple[str, str]:
     """Return the placeholder and the help of a shared flag that has this plugin's name.
 
     `--NAME KEY=VALUE` then sets that key of the plugin's `config` to that text. Saved cases and

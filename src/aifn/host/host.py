@@ -183,7 +183,7 @@ class Host:
         found = self.targets.find(target)
         if not found.is_single:
             names = join([tool.target for tool in found.tools])
-            raise TargetError(f"{target} holds tools, and a call takes one; choose {names}")
+            raise TargetError(f"{target} is a group of tools; choose one to call: {names}")
         return found.tools[0]
 
     def configured_namespaces(self) -> list[str]:

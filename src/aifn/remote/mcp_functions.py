@@ -254,6 +254,8 @@ def _content(block: Any) -> AIContent:
                 return _content(resource)
             case {"text": str(text)}:
                 return TextContent(text)
+            case {"mimeType": kind} if not isinstance(kind, str | None):
+                raise BreachError(f"a block of content has the mimeType {kind!r:.50}")
             case {"data": str(data)} | {"blob": str(data)}:
                 kind = block.get("mimeType") or "application/octet-stream"
                 return DataContent(base64.b64decode("".join(data.split()), validate=True), kind)

@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("aifn", "aifn's case files")
     group.addoption("--aifn-channel", help=argparse.SUPPRESS)  # Given by `aifn test`.
     group.addoption(
-        "--aifn-update", action="store_true", help="Rewrite expectations to fit today's results."
+        "--aifn-update", action="store_true", help="Replace expected results with actual ones."
     )
     group.addoption(
         "--aifn-record", action="store_true", help="Make real HTTP requests, and record them."

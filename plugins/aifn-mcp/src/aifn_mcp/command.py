@@ -23,12 +23,15 @@ def serve(
         ),
     ] = "127.0.0.1",
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port for --http, or 0 for any.")
     ] = 8000,
     threads: Annotated[
         int,
         typer.Option(
-            metavar="N", min=1, max=256, help="For each target. Above 1, tools must be thread-safe."
+            metavar="N",
+            min=1,
+            max=256,
+            help="Threads for each target's sync tools. Above 1, they must be thread-safe.",
         ),
     ] = 1,
     yes: Annotated[
@@ -37,7 +40,9 @@ def serve(
 ) -> None:
     """Serve tools over the Model Context Protocol.
 
-    Example: `aifn serve billing`
+    Examples:
+        aifn serve billing
+        aifn serve billing --http --port 8000
     """
     if tuple(map(int, re.findall(r"\d+", version := metadata.version("mcp"))[:2])) < (2, 4):
         raise aifn.AifnError(

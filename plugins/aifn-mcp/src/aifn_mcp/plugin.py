@@ -10,7 +10,7 @@ from aifn import hookimpl
 
 @hookimpl
 def aifn_flag() -> tuple[str, str]:
-    return "NAME=COMMAND|URL", "Use an MCP server as the namespace NAME."
+    return "NAME=COMMAND|URL", "Use an MCP server. Its tools become the targets NAME.TOOL."
 
 
 @hookimpl

@@ -89,7 +89,8 @@ class Session:
     async def _discover(self) -> None:
         self.revision = STATELESS_REVISION
         answer = await self._request("server/discover", {})
-        if STATELESS_REVISION not in (answer.get("supportedVersions") or ()):
+        versions = answer.get("supportedVersions")
+        if not isinstance(versions, list) or STATELESS_REVISION not in versions:
             raise ProtocolError(-32022, f"it does not speak revision {STATELESS_REVISION}")
 
     async def list_tools(self, cursor: str | None) -> Message:
@@ -114,7 +115,7 @@ class Session:
             result = await self._request(method, params | more)
             if result.get("resultType") != "input_required":
                 return result
-            questions = (result.get("inputRequests") or {}).items()
+            questions = _questions_in(result).items()
             answers = {k: await _answer(q.get("method"), q.get("params")) for k, q in questions}
             more = {"inputResponses": answers or None, "requestState": result.get("requestState")}
             more = {key: value for key, value in more.items() if value is not None}
@@ -171,7 +172,9 @@ class Session:
             elif '"jsonrpc"' in text or ('"result"' in text and '"id"' in text):
                 self._fail_pending(BreachError(f"a reply cannot be read: {text.strip()!r:.200}"))
             elif text.strip():
-                self.note_breach(f"it wrote {text.strip()[:_MOST_SHOWN]!r}, which is no message")
+                self.note_breach(
+                    f"it wrote {text.strip()[:_MOST_SHOWN]!r}, which is not a JSON-RPC message"
+                )
 
     def _dispatch(self, message: Message) -> None:
         key = message.get("id")
@@ -268,6 +271,13 @@ def _result_of(reply: Message) -> Message:
         case {"result": dict(result)} if reply.get("error") is None:
             return result
     raise BreachError(f"a reply must have either a result or an error with a code: {reply!r:.200}")
+
+
+def _questions_in(result: Message) -> dict[str, Message]:
+    questions = result.get("inputRequests") or {}
+    if not isinstance(questions, dict) or not all(isinstance(q, dict) for q in questions.values()):
+        raise BreachError(f"its inputRequests are not an object of requests: {questions!r:.200}")
+    return questions
 
 
 async def _answer(method: object, params: object) -> Message:

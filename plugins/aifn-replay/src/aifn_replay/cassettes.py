@@ -84,7 +84,9 @@ def _open(path: Path, case: aifn.CaseContext, stack: contextlib.ExitStack) -> _C
     try:
         cassette: _Cassette = stack.enter_context(manager)
     except (yaml.YAMLError, ValueError, LookupError, TypeError):
-        raise aifn.AifnError(f"{path} is no cassette; delete it, and record it again") from None
+        raise aifn.AifnError(
+            f"{path} is not a valid cassette; delete it, and record it again"
+        ) from None
     return cassette
 
 

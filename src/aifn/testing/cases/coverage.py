@@ -102,4 +102,4 @@ class Coverage:
         if self.tools:
             yield f"No case calls {join(self.tools, most=40)}."
         for tool, names in self.parameters.items():
-            yield f"No case gives {tool} its {join(names)}."
+            yield f"No case passes {join(names)} to {tool}."

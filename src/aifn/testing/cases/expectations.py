@@ -74,7 +74,7 @@ def _judge_reply(
 ) -> Failure | None:
     if not outcome.is_served:
         raise MistakeError(
-            node.line, f"`reply` is for an MCP server's tool, and {step.tool} is none"
+            node.line, f"`reply` works only with MCP tools, and {step.tool} is not one"
         )
     if (reply := outcome.exchange.reply) is None:
         return outcome.failure
@@ -142,7 +142,7 @@ def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | N
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
     failure = _servers_refusal(paths, outcome) or outcome.failure
     if failure is None or failure.kind != "arguments":
-        return _instead(wanted, "the arguments were taken", failure)
+        return _instead(wanted, "the arguments were accepted", failure)
     unknown = unknown_keys(outcome)
     has_others = any(not any(is_within(p.path, path) for path in paths) for p in failure.problems)
 

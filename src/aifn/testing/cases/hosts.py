@@ -197,7 +197,7 @@ def _env_of(case: Case, values: Values) -> dict[str, str | None]:
 
 def _table(node: Node) -> dict[str, Node]:
     if node.members is None:
-        raise MistakeError(node.line, "config has a mapping for each plugin")
+        raise MistakeError(node.line, "`config` must hold a mapping for each plugin")
     return node.members
 
 

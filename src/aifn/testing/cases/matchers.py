@@ -76,7 +76,7 @@ def regex(pattern: str) -> Test:
     """
     search = compiled(pattern).search
     if all(map(search, ("", "a", "\n", "0 -"))):
-        raise ValueError(f"!regex {pattern!r} is found in any text; for that, write !is text")
+        raise ValueError(f"!regex {pattern!r} matches any text; if you mean that, write !is text")
     return Test("regex", pattern, lambda value: isinstance(value, str) and search(value))
 
 
@@ -85,7 +85,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+        raise ValueError(f"{pattern!r} is not a valid regular expression: {error}") from None
 
 
 _KEYWORDS = {
@@ -126,7 +126,7 @@ def schema(written: Any) -> Test:
 def _kind_of_keyword(keyword: str) -> str:
     if keyword not in _KIND_OF_KEYWORD:
         hint = did_you_mean(keyword, _KIND_OF_KEYWORD)
-        raise ValueError(f"{keyword!r} is no keyword of JSON Schema{hint}")
+        raise ValueError(f"{keyword!r} is not a JSON Schema keyword{hint}")
     return _KIND_OF_KEYWORD[keyword]
 
 

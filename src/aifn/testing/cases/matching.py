@@ -30,7 +30,7 @@ def read_pattern(text: str) -> list[Pattern]:
     except ArgumentError:
         path, rest = (), text
     if rest or not path:
-        raise ValueError(f"{text!r} is no path such as id or lines[].created")
+        raise ValueError(f"{text!r} is not a path; write one such as id or lines[].created")
     return [path, path[1:]] if path[0] == "result" and path[1:] else [path]
 
 

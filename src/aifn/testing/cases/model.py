@@ -116,7 +116,7 @@ def text_of(node: Node, label: str) -> str:
     if node.marker:
         raise MistakeError(node.line, f"{label} takes plain text, with no !{node.marker}")
     if node.text is None or node.is_empty:
-        raise MistakeError(node.line, f"{label} takes one piece of text")
+        raise MistakeError(node.line, f"{label} must be a single value")
     return node.text
 
 
@@ -135,6 +135,6 @@ def messages_of(node: Node) -> list[str]:
             turns += (f"{role}: {text_of(text, role)}" for role, text in members.items())
         else:
             raise MistakeError(
-                item.line, "a message is `user: TEXT`, or so for system or assistant"
+                item.line, "a message is `user: TEXT`, `system: TEXT` or `assistant: TEXT`"
             )
     return turns

@@ -90,7 +90,7 @@ def members_of(node: Node, label: str, known: Collection[str]) -> dict[str, Node
     for written, value in node.members.items():
         key = written if written in known else written.replace("_", "-")
         if key not in known or key in members:
-            fault = f"{written!r} is no key of {label}{suggest_or_list(written, list(known))}"
+            fault = f"{written!r} is not a key of {label}{suggest_or_list(written, list(known))}"
             raise MistakeError(node.keys.get(written, value).line, fault)
         members[key] = value
     return members
@@ -140,7 +140,7 @@ def _steps(case: dict[str, Node], key: str) -> list[Step]:
 
 def _step(node: Node, members: dict[str, Node]) -> Step:
     if "tool" not in members:
-        raise MistakeError(node.line, "this names no tool")
+        raise MistakeError(node.line, "the key `tool` is missing")
     expects = [key for key in keys.EXPECTATIONS if key in members]
     if len(expects) > 1:
         raise MistakeError(members[expects[1]].line, f"expect only one of {join(expects, 'and')}")
@@ -150,7 +150,9 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
     for key in (
         {"capture", "max-tokens"} & members.keys() if {"refused", "raises"} & {*expects} else ()
     ):
-        raise MistakeError(members[key].line, f"with {expects[0]}, there is no result")
+        raise MistakeError(
+            members[key].line, f"{key} needs a result, so it cannot go with {expects[0]}"
+        )
     return Step(
         node,
         tool=text_of(members["tool"], "tool"),
@@ -183,12 +185,15 @@ def _runs(case: Case) -> Iterator[Case]:
         yield _checked(case)
         return
     if not items_of(each, "each"):
-        raise MistakeError(each.line, "each is empty, so the case would never run")
+        raise MistakeError(each.line, "`each` is empty, so the case would never run")
     used = {name for node in tagged_in(case.node) for name in variables_of(node)}
     taken = Counter[str]()
     for number, item in enumerate(each.items or (), 1):
         if not item.members or "tmp" in item.members:
-            raise MistakeError(item.line, "an item of each maps names, other than tmp, to values")
+            raise MistakeError(
+                item.line,
+                "each item of `each` must be a mapping such as {n: 1}, without the name tmp",
+            )
         if used.isdisjoint(item.members):
             hint = f"write !var {next(iter(item.members))} where it belongs"
             raise MistakeError(item.line, f"the case uses no variable of this item; {hint}")
@@ -235,7 +240,9 @@ def _check_step(step: Step, scope: Scope) -> None:
 
 def _captures(node: Node) -> dict[str, Capture]:
     if not node.members or "tmp" in node.members:
-        raise MistakeError(node.line, "capture maps names, other than tmp, to paths in the result")
+        raise MistakeError(
+            node.line, "`capture` must be a mapping such as {order: id}, without the name tmp"
+        )
     try:
         return {name: _capture(value) for name, value in node.members.items()}
     except ValueError as error:
@@ -256,7 +263,7 @@ def _reason(members: dict[str, Node], key: str) -> str:
 
 def _folder(node: Node, file: Path) -> Path:
     if not (folder := file.parent / text_of(node, "files")).is_dir():
-        raise MistakeError(node.line, f"files names {shown(folder)}, which is no folder")
+        raise MistakeError(node.line, f"files names {shown(folder)}, which is not a folder")
     return folder
 
 

@@ -130,7 +130,8 @@ def _as_text(value: Any) -> str:
 
 
 def _is_like(variable: str, name: str) -> bool:
-    return variable.lower().endswith(name.lower())
+    """Return whether a variable is named after a parameter, as `SHOP_USER` is after `user`."""
+    return f"_{variable}".lower().endswith(f"_{name}".lower())
 
 
 def _structure_in(text: str) -> Any:

@@ -187,7 +187,7 @@ class Saver:
         self, outcomes: list[Outcome], redactor: Redactor, volatile: Volatile
     ) -> Iterable[str]:
         if places := volatile.replaced:
-            yield f"since it may differ from run to run, wrote {join(places, 'and', most=5)}"
+            yield f"saved {join(places, 'and', most=5)}, since such values vary from run to run"
         if any(
             o.function.requires_approval and (o.is_served or not o.is_refused) for o in outcomes
         ):

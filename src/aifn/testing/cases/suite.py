@@ -168,7 +168,7 @@ class Suite:
             failure = Failure("check", "every case was skipped, so nothing was tested")
             return [] if self._options.is_partial else [failure]
         if not self._cases:
-            hint = f"aifn invoke --save FILE{CASE_SUFFIXES[0]} keeps one"
+            hint = f"save one with `aifn invoke TARGET --save NAME{CASE_SUFFIXES[0]}`"
             return [Failure("check", f"no cases were found; {hint}")]
         if not self._selected:
             return [Failure("check", f"no case has {self._options.word!r} in its name or tool")]

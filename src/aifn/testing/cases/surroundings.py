@@ -11,7 +11,6 @@ from typing import Any
 from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
 from aifn.functions.secrets import Secrets
-from aifn.functions.wording import join
 from aifn.host.plugins import Plugins, call_hook
 
 
@@ -48,11 +47,9 @@ def enter_plugins(stack: contextlib.ExitStack, plugins: Plugins, case: CaseConte
         if manager := call_hook(hook, case=case, config=plugin.config):
             stack.enter_context(manager)
     if case.keys:
-        raise Failure(
-            "configuration",
-            f"for {join([*case.keys], 'and')}, a case needs the plugin aifn-replay; "
-            f"install it from plugins/aifn-replay in aifn's repository{plugins.note_on_failures()}",
-        )
+        advice = plugins.note_on_failures() or "; install plugins/aifn-replay of aifn's repository"
+        key = next(iter(case.keys))
+        raise Failure("configuration", f"the key `{key}` needs the plugin aifn-replay{advice}")
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ class Scope:
         for tagged in tagged_in(node):
             tag = str(tagged.marker)
             if tag == "fixture" or (tag in MATCHER_TAGS and not matches):
-                raise MistakeError(tagged.line, f"!{tag} can stand only {_WHERE[tag]}")
+                raise MistakeError(tagged.line, f"!{tag} can be used only {_WHERE[tag]}")
             try:
                 _check_operand(tag, tagged)
             except ValueError as error:
@@ -65,7 +65,7 @@ def variables_of(node: Node) -> list[str]:
 
 def _check_operand(tag: str, node: Node) -> None:
     if tag in ("var", "text", "is", "regex") and node.text is None:
-        raise ValueError(f"!{tag} takes one piece of text; put it in quotes")
+        raise ValueError(f"!{tag} takes a single value; put it in quotes")
     if tag in ("all", "not") and not node.items:
         raise ValueError(f"!{tag} takes a list with something in it, as in !{tag} [!has error]")
     if tag == "has" and not (node.text or node.items or node.members):

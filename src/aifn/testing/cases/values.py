@@ -229,5 +229,5 @@ def _scalar(node: Node, text: str, shape: Shape) -> Any:
     except ArgumentError as error:
         raise MistakeError(node.line, str(error)) from None
     if not Shape.of({"type": TAGGED_KINDS[node.tag]}).admits_kind_of(value):
-        raise MistakeError(node.line, f"{json.dumps(text)} is no !!{node.tag}")
+        raise MistakeError(node.line, f"{json.dumps(text)} is not a valid !!{node.tag}")
     return value

@@ -124,7 +124,7 @@ def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Se
         widened = Inclusion(new, old, inner_is_old=False).findings()
     except (AttributeError, TypeError, ValueError, ArithmeticError, RecursionError):
         # A keyword has a form that draft 2020-12 does not give it, or the schema is very deep.
-        yield "breaking", root, "changed in a way that cannot be classed"
+        yield "breaking", root, "changed in a way that cannot be classified"
         return
     harmful, harmless = (narrowed, widened) if root == "arguments" else (widened, narrowed)
     for path, message, nature in harmful:

@@ -89,7 +89,7 @@ class Inclusion:
     def _constraints(self, inner: Option, outer: JsonSchema) -> Iterator[Finding]:
         if any(keyword in outer for keyword in _READING_THEIR_SIBLINGS):
             if not are_same(inner.node, self._inner, outer, self._outer):
-                yield Finding("", "changed in a way that cannot be classed")
+                yield Finding("", "changed in a way that cannot be classified")
             return
         for keywords in bounds.tighter_bounds(inner, outer):
             yield self._changed(keywords, inner.node, outer)
@@ -110,7 +110,7 @@ class Inclusion:
             for node in self._old_and_new(inner, outer)
         )
         if old == new:
-            return Finding("", f"its {keywords[0]} changed in a way that cannot be classed")
+            return Finding("", f"its {keywords[0]} changed in a way that cannot be classified")
         return Finding("", f"had {old or f'no {keywords[0]}'}, and now has {new or 'none'}")
 
     def _old_and_new(self, inner: Any, outer: Any) -> tuple[Any, Any]:
@@ -129,7 +129,7 @@ class Inclusion:
             patterns[1].keys(),
             theirs.keys(),
         ):
-            yield Finding("", "its patternProperties changed in a way that cannot be classed")
+            yield Finding("", "its patternProperties changed in a way that cannot be classified")
             return
         for name in dict.fromkeys([*own, *theirs, *outer.get("required", ())]):
             yield from self._member(name, inner, outer)

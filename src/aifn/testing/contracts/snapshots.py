@@ -42,7 +42,7 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
             *map(project.portable, host.settings.tools)
         ]
         if not named:
-            raise Failure("usage", "name the tools to take, or set `tools` in [tool.aifn]")
+            raise Failure("usage", "give a target, or set `tools` in [tool.aifn]")
         tools = {
             each.tool.target: _public(terms_of(unwrap(each)), console)
             for each in host.build(host.tools_of(named))
@@ -79,7 +79,7 @@ def read_snapshot(file: Path) -> dict[str, Any]:
         fault = f"version {snapshot['version']} is unknown; this aifn reads version {VERSION}"
         raise Failure("configuration", f"{file}: {fault}")
     if not _is_whole(snapshot):
-        raise Failure("configuration", f"{file} is not a contract as aifn snapshot writes one")
+        raise Failure("configuration", f"{file} is not a contract; `aifn snapshot` writes one")
     return dict(snapshot)
 
 

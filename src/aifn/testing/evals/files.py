@@ -144,7 +144,7 @@ class _Reader:
 
     def _call(self, node: Node, members: dict[str, Node]) -> Expected:
         if "tool" not in members:
-            raise MistakeError(node.line, "this names no tool")
+            raise MistakeError(node.line, "the key `tool` is missing")
         name, args = self._name(members["tool"]), members.get("args")
         if args and args.members is None and not args.is_empty:
             raise MistakeError(args.line, "args must be a mapping of names to values")
@@ -162,5 +162,5 @@ class _Reader:
             raise MistakeError(node.line, f"several tools are called {text}; write {targets}")
         if not names:
             hint = suggest_or_list(text, [*self.tools])
-            raise MistakeError(node.line, f"no tool {text!r} is on offer{hint}")
+            raise MistakeError(node.line, f"there is no tool {text!r} among `tools`{hint}")
         return names[0]

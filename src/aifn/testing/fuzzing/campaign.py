@@ -81,7 +81,7 @@ class Campaign:
             raise Failure("approval", f"no tool of {self._target} is marked read-only; {hint}")
         if skipped := [each.target for each in functions if each.target not in safe]:
             self._console.terminal.note(
-                f"left out, as not known to be harmless: {join(skipped, 'and')}"
+                f"skipped the tools that may change something: {join(skipped, 'and')}"
             )
         return safe
 

@@ -144,7 +144,9 @@ class _Composer:
 
     def _alias(self, node: Node, anchor: str, depth: int) -> Node:
         if anchor not in self._anchors:
-            raise MistakeError(node.line, f"*{anchor} names no anchor that is complete by here")
+            raise MistakeError(
+                node.line, f"*{anchor} refers to an anchor that is not defined above it"
+            )
         target = self._anchors[anchor]
         self._aliased += target.size + len(target.text or "") // 32
         if self._aliased > _MOST_ALIASED or depth + target.height > _DEEPEST + 1:
@@ -160,7 +162,7 @@ def _tag(tag: str, node: Node, is_scalar: bool) -> str:
     if not (is_scalar and name in _TAGS):
         shown, known = tag.replace(_TAG_PREFIX, "!!"), ", ".join(f"!!{each}" for each in _TAGS)
         hint = did_you_mean(shown, _MARKERS) or f"; there are {', '.join(_MARKERS)}, {known}"
-        raise MistakeError(node.line, f"the tag {shown} is not taken{hint}")
+        raise MistakeError(node.line, f"the tag {shown} is not supported{hint}")
     return name
 
 

@@ -42,7 +42,7 @@ class Patcher:
         if node.members and isinstance(value, dict) and not variable_of(node, shape):
             return self._mapping(node, node.members, value, shape.narrowed_to(value), path)
         if node.items and isinstance(value, list) and self._comparison.is_subset:
-            fault = f"which items line {node.line} should contain now is for you to choose"
+            fault = "--update does not change a list under `contains`; edit it yourself"
             raise MistakeError(node.line, fault)
         if node.items and isinstance(value, list) and value:
             return self._sequence(node, node.items, value, shape, path)
