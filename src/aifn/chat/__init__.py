@@ -1,4 +1,4 @@
-"""Tools under a conversation: the loop that invokes them, and a scripted model to test it with."""
+"""Conversations with tools: a client that runs a model's calls, and a scripted model for tests."""
 
 from aifn.chat.context import FunctionInvocationContext, current_context
 from aifn.chat.loop import FunctionInvokingChatClient

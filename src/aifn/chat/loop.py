@@ -33,36 +33,52 @@ _CUT_OFF = "the reply was cut off, so they may not be whole; make the call again
 
 @dataclass
 class FunctionInvokingChatClient:
-    """A chat client that runs the tools which another one's model calls."""
+    """A chat client that wraps another, and runs the tools that the model calls.
+
+    It sends the results back and asks again, until the model answers without calling a tool. The
+    calls in one reply are a round.
+    """
 
     inner: ChatClient
+    """The client that talks to the model."""
     services: ServiceProvider | None = None
+    """Supplies the parameters that are marked `FromServices`."""
     _: KW_ONLY
     context: Mapping[Any, Any] | None = None
-    """Trusted values for each call."""
+    """Trusted values for the parameters that are marked `FromContext`."""
     approve: invoking.Approver | None = None
-    """Asked about each call of a function that requires approval. Only `True` lets it run."""
+    """Decides on each call of a function that requires approval. It may be async.
+
+    The call runs only if this returns `True`, so without it no such call runs.
+    """
     max_iterations: int = 40
-    """Rounds of calls. The request after the last one forbids further calls."""
+    """The most rounds of calls. After the last, the model is asked to answer without tools."""
     max_consecutive_errors: int = 3
-    """Rounds with a failure that may follow each other. The next one's is raised."""
+    """How many rounds in a row may have a failed call. After that, the exception is raised."""
     concurrent: bool = False
+    """Whether to run a round's calls at the same time. The results keep their order."""
     include_detailed_errors: bool = False
-    """Send the model the text of any exception."""
+    """Whether to send the model the message of any exception.
+
+    By default it sees only why its arguments were refused, and the message of a `ToolError`.
+    """
     on_result: Observer | None = None
-    """Told of each call, its result and the seconds that it took."""
+    """Called after each call with the call, its result and the seconds that it took."""
     additional_tools: Sequence[AIFunctionDeclaration] = ()
-    """Run if the model calls them, but not offered to it."""
+    """Functions that are run if the model calls them, but are not offered to it."""
     terminate_on_unknown_calls: bool = False
-    """Return a reply that calls an unknown tool, with none of its calls made."""
+    """Whether to stop at a reply that calls an unknown tool, and run none of its calls.
+
+    By default the model is told that there is no such tool.
+    """
     invoker: invoking.Invoker | None = None
-    """Called with the context in place of each function. It may be async."""
+    """Called instead of each function, with the `FunctionInvocationContext`. It may be async."""
     trace_content: bool = False
-    """Put arguments and results into OpenTelemetry's spans."""
+    """Whether to record arguments and results in OpenTelemetry spans."""
 
     def __post_init__(self) -> None:
         if self.max_iterations < 1 or self.max_consecutive_errors < 0:
-            raise ValueError("max_iterations is at least 1, and max_consecutive_errors at least 0")
+            raise ValueError("max_iterations must be at least 1, max_consecutive_errors at least 0")
 
     async def get_response(
         self,
@@ -71,8 +87,12 @@ class FunctionInvokingChatClient:
         *,
         cancellation: CancellationToken | None = None,
     ) -> ChatResponse:
-        """Give the messages that were added: calls, their results, and at last the answer."""
-        return await _Conversation(self, messages, options, None).hold(cancellation)
+        """Run the conversation, and return the new messages: calls, results and the final answer.
+
+        If the model calls a tool that is only an `AIFunctionDeclaration`, the response ends with
+        that reply and none of its calls is run. Cancelling `cancellation` raises `CancelledError`.
+        """
+        return await _Conversation(self, messages, options, None).run(cancellation)
 
     async def get_streaming_response(
         self,
@@ -81,9 +101,12 @@ class FunctionInvokingChatClient:
         *,
         cancellation: CancellationToken | None = None,
     ) -> AsyncIterator[ChatResponseUpdate]:
-        """Do the same, and yield the text as it arrives, each whole message, and the response."""
+        """Like `get_response`, but yield each piece of text, each message, and last the response.
+
+        A reply's calls are not run until you ask for the next update.
+        """
         conversation = _Conversation(self, messages, options, stream := Stream())
-        async with contextlib.aclosing(stream.updates(conversation.hold(cancellation))) as updates:
+        async with contextlib.aclosing(stream.updates(conversation.run(cancellation))) as updates:
             async for update in updates:
                 yield update
 
@@ -107,7 +130,7 @@ class _Conversation:
         self._failed_rounds = 0
         self._is_terminated = False
 
-    async def hold(self, cancellation: CancellationToken | None) -> ChatResponse:
+    async def run(self, cancellation: CancellationToken | None) -> ChatResponse:
         return await (cancellation.run(self._rounds()) if cancellation else self._rounds())
 
     async def _rounds(self) -> ChatResponse:
@@ -118,7 +141,7 @@ class _Conversation:
                 is_last
                 or self._response.refusal
                 or not calls
-                or any(map(self._is_the_callers, calls))
+                or any(map(self._is_left_to_caller, calls))
             ):
                 break
             await self._add([ChatMessage("tool", await self._answer(calls))])
@@ -133,7 +156,8 @@ class _Conversation:
         own = replace(self._options, tools=[*self._options.tools], tool_mode=mode)
         model = str(getattr(self._client.inner, "model", ""))
         with tracing.span("chat", model) as attributes:
-            attributes |= {"gen_ai.request.model": model} if model else {}
+            if model:
+                attributes["gen_ai.request.model"] = model
             reply = await self._client.inner.get_response([*self._history], own)
             attributes["gen_ai.usage.input_tokens"] = reply.usage.input_tokens
             attributes["gen_ai.usage.output_tokens"] = reply.usage.output_tokens
@@ -158,8 +182,8 @@ class _Conversation:
         functions = (each for each in tools if isinstance(each, AIFunctionDeclaration))
         return next((function for function in functions if function.name == call.name), None)
 
-    def _is_the_callers(self, call: FunctionCallContent) -> bool:
-        """A function that was only declared is the caller's to run, with all its round."""
+    def _is_left_to_caller(self, call: FunctionCallContent) -> bool:
+        """Return whether the loop must stop, as for a tool that is declared but has no code."""
         if (function := self._find(call)) is None:
             return self._client.terminate_on_unknown_calls
         return not isinstance(function, AIFunction)
@@ -186,7 +210,7 @@ class _Conversation:
     async def _prepare(
         self, calls: list[FunctionCallContent], index: int
     ) -> FunctionInvocationContext | FunctionResultContent:
-        """Give the context in which a call is to run, or the answer to one that is not to."""
+        """Return the context in which to run a call, or its result if it must not run."""
         call = calls[index]
         if self._is_terminated:
             return invoking.not_run(call, "The conversation was ended before this call could run.")

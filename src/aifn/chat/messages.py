@@ -1,4 +1,4 @@
-"""What is said in a conversation, and the protocol of whatever answers."""
+"""Messages, responses, and the protocol that a chat client implements."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -16,37 +16,47 @@ class FunctionCallContent(AIContent):
     """A model's request to call a tool."""
 
     call_id: str
+    """The ID of the call, which its result repeats."""
     name: str
+    """The name of the tool."""
     arguments: Mapping[str, Any] | str | None = None
-    """An object, or the JSON text of one."""
+    """The arguments, as a mapping or as JSON text. `None` means that there are none."""
     error: str | None = None
-    """Why the arguments could not be read. Such a call never runs."""
+    """Why the client could not read the arguments. If it is set, the tool is not run."""
 
     @property
     def arguments_text(self) -> str:
-        """The arguments as JSON, with each number as the model wrote it."""
+        """The arguments as JSON text, with each number as the model wrote it."""
         given = self.arguments or {}
         return given if isinstance(given, str) else json_text.dumps_as_written(dict(given))
 
 
 @dataclass(frozen=True)
 class FunctionResultContent(AIContent):
-    """What the model is told of a call."""
+    """The result of a tool call, to be sent back to the model."""
 
     call_id: str
+    """The ID of the call that this answers."""
     result: Any = None
-    """A JSON value or content, or with `is_error` a few words."""
+    """The tool's result, as a JSON value or content. If `is_error` is true, the error message."""
     is_error: bool = False
+    """Whether the call failed or was not run."""
     exception: BaseException | None = None
-    """What went wrong, for the application alone."""
+    """The exception that made the call fail. It is for your application, and is never sent."""
 
 
 @dataclass(init=False)
 class ChatMessage:
-    """One turn, of text or any content."""
+    """One message in a conversation.
+
+    Pass `contents` as a string, an `AIContent`, or a list of them. Each string becomes a
+    `TextContent`.
+    """
 
     role: Role
+    """Who the message is from. The results of calls have the role `tool`."""
     contents: list[AIContent]
+    """The parts of the message: text, calls, results or other content."""
     raw: Any = field(default=None, repr=False, compare=False)
     """The message as its provider wrote it, for a client that must send it back unchanged."""
 
@@ -59,41 +69,47 @@ class ChatMessage:
 
     @property
     def text(self) -> str:
-        """All its text."""
+        """The text parts of the message, joined together."""
         return "".join(part.text for part in self.contents if isinstance(part, TextContent))
 
     @property
     def calls(self) -> list[FunctionCallContent]:
-        """The calls that it asks for."""
+        """The tool calls in the message."""
         return [part for part in self.contents if isinstance(part, FunctionCallContent)]
 
     @property
     def results(self) -> list[FunctionResultContent]:
-        """The results that it carries."""
+        """The tool results in the message."""
         return [part for part in self.contents if isinstance(part, FunctionResultContent)]
 
 
 @dataclass(kw_only=True)
 class ChatOptions:
-    """What goes with a request."""
+    """The tools and settings for a request to a model."""
 
     tools: list[Any] = field(default_factory=list)
-    """Functions and declarations. Anything else is a provider's own tool, and is passed on."""
+    """The tools to offer: each an `AIFunction` or an `AIFunctionDeclaration`.
+
+    Anything else is taken for one of the provider's built-in tools, and is sent unchanged.
+    """
     tool_mode: Literal["auto", "none", "required"] | None = None
+    """Whether the model may, must not or must call a tool. `None` uses the provider's default."""
     additional_properties: dict[str, Any] = field(default_factory=dict)
-    """For the tools to read. No model is sent them."""
+    """Values that tools can read with `current_context()`. They are never sent to the model."""
     on_text: Callable[[str], object] | None = None
     """A client that streams calls this with each piece of the model's text."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Tokens that were counted."""
+    """The number of tokens that requests have used. Two of these can be added with `+`."""
 
     input_tokens: int = 0
+    """Tokens that were sent to the model."""
     output_tokens: int = 0
+    """Tokens that the model generated."""
     cached_tokens: int = 0
-    """Those of `input_tokens` that were read from the provider's cache."""
+    """How many of `input_tokens` were read from the provider's cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(operator.add, astuple(self), astuple(other)))
@@ -101,26 +117,28 @@ class Usage:
 
 @dataclass
 class ChatResponse:
-    """The messages that a request has added to the conversation."""
+    """A client's response to a conversation."""
 
     messages: list[ChatMessage]
+    """The new messages, without those that were passed in."""
     usage: Usage = Usage()
+    """The tokens used, summed over all the requests that the response took."""
     is_cut_off: bool = False
-    """The model was stopped before it had finished, so none of its last calls can be trusted."""
+    """Whether the last reply was cut off, as by a token limit. Its calls are then not run."""
     refusal: str | None = None
     """Why there is no answer, if the model declined or the provider withheld its reply."""
 
     @property
     def text(self) -> str:
-        """The text of all the messages, a line apart."""
+        """The text of all the messages, joined by newlines."""
         return "\n".join(filter(None, (message.text for message in self.messages)))
 
 
 @runtime_checkable
 class ChatClient(Protocol):
-    """A model, or anything in front of one."""
+    """The protocol of a chat client: a model, or a wrapper around another client."""
 
     async def get_response(
         self, messages: Iterable[ChatMessage], options: ChatOptions | None = None
     ) -> ChatResponse:
-        """Answer a conversation."""
+        """Send the conversation so far, and return the new messages."""

@@ -11,29 +11,36 @@ Reply = str | AIContent | Iterable[str | AIContent] | ChatResponse
 
 
 class Request(NamedTuple):
-    """What a client was asked."""
+    """The arguments of one call of `get_response`."""
 
     messages: list[ChatMessage]
     options: ChatOptions | None
 
 
 class ScriptedChatClient:
-    """Gives its replies in turn: each a text, a list of calls, or a whole response."""
+    """A fake model for tests, which returns prepared replies in order.
+
+    Each reply is a string, content such as a `FunctionCallContent`, a list of those, or a whole
+    `ChatResponse`.
+    """
 
     def __init__(self, replies: Iterable[Reply]) -> None:
         self.requests: list[Request] = []
+        """The `messages` and `options` of each request so far, for a test to assert on."""
         self._replies = deque(replies)
 
     async def get_response(
         self, messages: Iterable[ChatMessage], options: ChatOptions | None = None
     ) -> ChatResponse:
-        """Keep the request, and give the next reply."""
+        """Record the request, and return the next reply.
+
+        Raises:
+            AssertionError: No reply is left.
+        """
         self.requests.append(Request(list(messages), options))
         if not self._replies:
             raise AssertionError(f"the script has no reply for request {len(self.requests)}")
         reply = self._replies.popleft()
-        return (
-            reply
-            if isinstance(reply, ChatResponse)
-            else ChatResponse([ChatMessage("assistant", reply)])
-        )
+        if isinstance(reply, ChatResponse):
+            return reply
+        return ChatResponse([ChatMessage("assistant", reply)])

@@ -21,7 +21,7 @@ class ChatResponseUpdate:
 
 
 class Stream:
-    """Waits for the reader after each message, so that one who stops prevents its calls."""
+    """A queue of updates. It waits after each message, so a reader can stop before its calls."""
 
     def __init__(self) -> None:
         self._queue: asyncio.Queue[ChatResponseUpdate | None] = asyncio.Queue()
@@ -35,7 +35,8 @@ class Stream:
 
     async def add(self, messages: list[ChatMessage]) -> None:
         """Pass on whole messages, and their text if their client did not stream it."""
-        self.write("" if self._has_text else ChatResponse(messages).text)
+        if not self._has_text:
+            self.write(ChatResponse(messages).text)
         self._has_text = False
         for message in messages:
             self._queue.put_nowait(ChatResponseUpdate(message=message))
@@ -44,7 +45,7 @@ class Stream:
     async def updates(
         self, conversation: Coroutine[Any, Any, ChatResponse]
     ) -> AsyncGenerator[ChatResponseUpdate, None]:
-        """Hold the conversation, and yield what it passes on."""
+        """Run the conversation, and yield its updates."""
         task = asyncio.create_task(conversation)
         task.add_done_callback(lambda _: self._queue.put_nowait(None))
         try:

@@ -1,4 +1,4 @@
-"""Providers' formats: a tool's exact payload, whether it would be rejected, and the way back."""
+"""Providers' tool formats: build a tool's payload, check it, and read a model's calls of it."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -18,7 +18,13 @@ BUILT_IN: Mapping[str, Dialect] = MappingProxyType(
 
 
 def get(name: str) -> Dialect:
-    """Give a built-in dialect. A host has plugins' too: see `Host.dialects`."""
+    """Return the built-in dialect with this name, such as `"openai-strict"`.
+
+    For the dialects that plugins add, use `Host.dialects`.
+
+    Raises:
+        DefinitionError: No built-in dialect has this name.
+    """
     if name not in BUILT_IN:
         raise DefinitionError(f"there is no dialect {name!r}{suggest_or_list(name, [*BUILT_IN])}")
     return BUILT_IN[name]

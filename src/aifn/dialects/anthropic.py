@@ -11,7 +11,7 @@ from aifn.dialects.rules import Quota
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import AIContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import JsonSchema, parts
+from aifn.functions.json.walk import JsonSchema, map_schema, parts
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,14 @@ def _unions_alone(schema: JsonSchema) -> JsonSchema:
         is_typed = "type" in node or "properties" in node
         return transforms.in_words(node, "anyOf") if is_typed and path else node
 
-    return transforms.mapped(schema, change)
+    return map_schema(schema, change)
 
 
 def _parameters(node: Any) -> Iterator[tuple[JsonSchema, bool]]:
     """Yield each key's schema and whether it is required, leaving out those behind a reference."""
-    for keyword, step, part in parts(node) if isinstance(node, dict) else ():
+    if not isinstance(node, dict):
+        return
+    for keyword, step, part in parts(node):
         if keyword == "properties":
             yield part, step[1:] in node.get("required", ())
         yield from _parameters(part)

@@ -22,7 +22,8 @@ def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolC
         if isinstance(node, list):
             pending += reversed(node)
         elif isinstance(node, dict):
-            for reason in (node[key] for key in _REASON_KEYS if node.get(key) in _CUT_OFF):
+            reasons = (node[key] for key in _REASON_KEYS if node.get(key) in _CUT_OFF)
+            if reason := next(reasons, None):
                 raise ArgumentError(
                     f"the model's reply ended with {reason}, so its call is not whole"
                 )

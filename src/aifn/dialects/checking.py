@@ -1,4 +1,4 @@
-"""Holding a set of tools against dialects."""
+"""Checking a set of tools against the rules of some dialects."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ Tools = Mapping[str, AIFunctionDeclaration | AifnError]
 
 
 class Placed(NamedTuple):
-    """A finding about a tool, or with none about the whole request; in a dialect, or in any."""
+    """A finding and where it applies. `None` means the whole request, or every dialect."""
 
     tool: str | None
     dialect: str | None
@@ -32,7 +32,7 @@ def rule_names(dialects: Sequence[Dialect]) -> list[str]:
 
 
 def check(tools: Tools, dialects: Sequence[Dialect], ignore: Collection[str] = ()) -> list[Placed]:
-    """Find all that is to be said of these tools, taking them to go in one request."""
+    """Return every finding about these tools, assuming that they are sent in one request."""
     functions = {t: f for t, f in tools.items() if isinstance(f, AIFunctionDeclaration)}
     found = [*_undescribed(tools), *_clashes(functions)]
     for target, function in functions.items():
@@ -61,10 +61,10 @@ def _in_dialect(
 
 
 def _as_published(finding: Finding) -> Finding:
+    if finding.severity != "rewritten":
+        return finding
     fix = "Clients send this schema as it is, so correct it at its source."
-    return (
-        finding._replace(severity="error", fix=fix) if finding.severity == "rewritten" else finding
-    )
+    return finding._replace(severity="error", fix=fix)
 
 
 def _undescribed(tools: Tools) -> Iterator[Placed]:
@@ -79,6 +79,7 @@ def _clashes(functions: Mapping[str, AIFunctionDeclaration]) -> Iterator[Placed]
     for target, function in functions.items():
         by_name[function.name].append(target)
     for name, targets in by_name.items():
-        message = f"{join(targets, 'and')} are all called {name!r}, so a call could mean any"
-        finding = Finding("name-clash", "error", "", message, "Rename all but one.")
-        yield from (Placed(target, None, finding) for target in targets if len(targets) > 1)
+        if len(targets) > 1:
+            message = f"{join(targets, 'and')} are all called {name!r}, so a call could mean any"
+            finding = Finding("name-clash", "error", "", message, "Rename all but one.")
+            yield from (Placed(target, None, finding) for target in targets)

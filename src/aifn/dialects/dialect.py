@@ -27,24 +27,37 @@ from aifn.functions.wording import Path, format_path, join
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A transform, with the rule that calls for it."""
+    """One step that changes a schema into a form that a provider accepts."""
 
     name: str
+    """The rule name under which `aifn check` reports the change."""
     transform: Transform
+    """Takes a schema and returns the changed one, without modifying its argument."""
     message: str = ""
-    """What the provider does not take. With none, the change is too slight to report."""
+    """What the provider does not accept. If it is empty, the change is not reported.
+
+    `{}` in it is replaced by the keywords that the transform removed.
+    """
     fix: str = ""
-    """What aifn does about it."""
+    """A sentence that tells the user what the transform does about it."""
     undo: Callable[[Any, Shape], Any] | None = None
-    """The way back for one value, if the transform changes its form."""
+    """Converts one value that a model sent back to the form in the tool's own schema.
+
+    It takes the value and its `Shape` in that schema. Only a transform that changes the form of
+    values needs it, such as one that turns a dictionary into a list.
+    """
 
     def apply(self, before: JsonSchema) -> tuple[JsonSchema, list[Finding]]:
-        """Give the changed schema, and a finding for each place that has changed."""
+        """Return the transformed schema, and a finding for each place that changed."""
         if (after := self.transform(before)) == before:
             return before, []
-        places = _differences(before, after) if self.message else ()
-        worded = ((p, self.message.replace("{}", join(k or ["this"], "and"))) for p, k in places)
-        return after, [Finding(self.name, "rewritten", *each, self.fix) for each in worded]
+        if not self.message:
+            return after, []
+        findings = []
+        for path, lost in _differences(before, after):
+            message = self.message.replace("{}", join(lost or ["this"], "and"))
+            findings.append(Finding(self.name, "rewritten", path, message, self.fix))
+        return after, findings
 
 
 Known = dict[tuple[int, int], tuple[JsonSchema, list[Finding]]]
@@ -52,22 +65,31 @@ Known = dict[tuple[int, int], tuple[JsonSchema, list[Finding]]]
 
 @dataclass(frozen=True)
 class Dialect:
-    """One provider's way of being told about tools. Calling it gives a tool's payload."""
+    """One provider's format for tools, with its rules. Call it with a tool to get the payload."""
 
     name: str
+    """The name that `--dialect` takes, such as `openai-strict`."""
     summary: str
+    """A one-line description for listings."""
     wire: Wire
+    """Writes definitions and replies, and reads calls, as the provider spells them."""
     rewrites: Sequence[Rewrite] = ()
+    """The changes that are made to a tool's schema, in order."""
     rules: Sequence[Rule] = ()
+    """The checks that each tool must pass after the rewrites."""
     quotas: Sequence[Quota] = ()
+    """The limits on all the tools of one request together, such as their number."""
     is_sent_unchanged: bool = False
-    """Clients pass a server's schema on as it is, so no rewrite can be counted on for one."""
+    """Whether clients send an MCP server's schema to this provider without rewriting it.
+
+    If so, `aifn check` reports an error wherever a server's tool would need a rewrite.
+    """
 
     def __call__(self, function: AIFunctionDeclaration, ignore: Collection[str] = ()) -> Any:
-        """Give the payload to put in a request.
+        """Return the tool's entry for a request's list of tools.
 
         Raises:
-            DefinitionError: The provider would reject it, by a rule that is not to be ignored.
+            DefinitionError: The provider would reject the tool, by a rule that is not in `ignore`.
         """
         schema, findings = self.assess(function)
         errors = [each for each in findings if each.severity == "error"]
@@ -79,7 +101,7 @@ class Dialect:
         return self.wire.definition(function, copy.deepcopy(schema or {}))
 
     def parameters(self, function: AIFunctionDeclaration) -> JsonSchema:
-        """Give the schema of the arguments, as the model is to send them."""
+        """Return the schema of the tool's arguments after the rewrites. No rule is checked."""
         schema = function.json_schema
         for rewrite in self.rewrites:
             schema = rewrite.transform(schema)
@@ -88,11 +110,13 @@ class Dialect:
     def assess(
         self, function: AIFunctionDeclaration, known: Known | None = None
     ) -> tuple[JsonSchema | None, list[Finding]]:
-        """Give the schema, unless a rewrite is impossible, and all that was found on the way.
+        """Return the rewritten schema, and the findings of every rewrite and rule.
 
-        With `known`, the dialects of one function share the rewrites that they begin with.
+        The schema is `None` if a rewrite is impossible. `known` is an optional cache: pass the same
+        dictionary to several dialects, and the rewrites that they share are done once.
         """
-        schema, findings, known = function.json_schema, [], {} if known is None else known
+        schema, findings = function.json_schema, []
+        known = {} if known is None else known
         for rewrite in self.rewrites:
             try:
                 if (key := (id(schema), id(rewrite))) not in known:
@@ -109,13 +133,17 @@ class Dialect:
     def restore(
         self, arguments: Mapping[str, Any], function: AIFunctionDeclaration
     ) -> dict[str, Any]:
-        """Turn what a model sent under this dialect into what the tool's own schema asks for."""
-        ways_back = [rewrite.undo for rewrite in self.rewrites if rewrite.undo]
+        """Convert arguments that follow the rewritten schema to the form that the tool expects.
+
+        Raises:
+            ArgumentError: A value cannot be converted, such as entries that repeat a key.
+        """
+        undos = [rewrite.undo for rewrite in self.rewrites if rewrite.undo]
         problems: list[Problem] = []
 
         def restored(value: Any, shape: Shape, path: Path) -> Any:
             try:
-                for undo in ways_back:
+                for undo in undos:
                     value = undo(value, shape)
             except ArgumentError as error:
                 problems.append(Problem(format_path(path), str(error)))
@@ -126,7 +154,7 @@ class Dialect:
                 return [restored(v, shape.child(i), (*path, i)) for i, v in enumerate(value)]
             return value.value if isinstance(value, Restored) else value
 
-        if not ways_back:
+        if not undos:
             return dict(arguments)
         shape = Shape.of(describe_required(normalized(function.json_schema)))
         result = restored(dict(arguments), shape, ())
@@ -160,7 +188,7 @@ def _numbered(node: JsonSchema) -> Iterator[tuple[int, tuple[str, str, Any]]]:
 
 
 def _own(node: JsonSchema) -> JsonSchema:
-    """Give a node with no more of its subschemas than that they are there."""
+    """Return a node's own keywords for comparison, with its subschemas reduced to a summary."""
     nested = (*SUBSCHEMA_MAPS, *SUBSCHEMA_LISTS, "items", "additionalProperties")
     return {
         keyword: (len(value) if keyword in SUBSCHEMA_LISTS else value is False)

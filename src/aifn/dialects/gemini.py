@@ -10,7 +10,7 @@ from aifn.dialects.rules import Fault, Quota, Rule
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import is_content
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import JsonSchema, cycles
+from aifn.functions.json.walk import JsonSchema, cycles, map_schema
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class _Declarations(Wire):
         return named(function) | ({} if is_empty else {self.key: parameters})
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
-        call = node.get("functionCall") or node.get("function_call") or ("args" in node and node)
+        bare = node if "args" in node else None
+        call = node.get("functionCall") or node.get("function_call") or bare
         if isinstance(call, dict) and isinstance(call.get("name"), str) and "arguments" not in call:
             return ToolCall(call.get("id"), call["name"], call.get("args"))
         return None
@@ -65,7 +66,7 @@ def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fau
 
 
 def _without_closing(schema: JsonSchema) -> JsonSchema:
-    return transforms.mapped(schema, lambda n, _: transforms.without(n, "additionalProperties"))
+    return map_schema(schema, lambda n, _: transforms.without(n, "additionalProperties"))
 
 
 _CHOICES_AND_BOUNDS = (

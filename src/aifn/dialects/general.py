@@ -1,4 +1,4 @@
-"""What hurts on any provider, though none rejects it."""
+"""Rules that apply to every tool, whatever the provider."""
 
 import inspect
 from collections.abc import Iterator
@@ -38,8 +38,7 @@ def _cut_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator
 def _untyped(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     shape = Shape.of(schema)
     for name in shape.properties:
-        options = shape.child(name).alternatives
-        if any(node.keys().isdisjoint(("type", "enum", "const")) for node in options):
+        if shape.child(name).is_untyped:
             yield f"{ROOT}.{name}", "it has no type, so the model may send anything"
 
 

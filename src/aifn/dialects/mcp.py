@@ -8,7 +8,7 @@ from aifn.dialects.wire import ToolCall, Wire, contents_of, named, text_of
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema, map_subschemas
+from aifn.functions.json.walk import JsonSchema, map_schema
 
 _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
 
@@ -17,7 +17,7 @@ class _Tools(Wire):
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
         tool = named(function) | {"inputSchema": parameters}
         if schema := _described_result(function):
-            schema = _without_fine_steps(map_subschemas(schema, _without_fine_steps))
+            schema = map_schema(schema, _without_fine_steps)
             tool["outputSchema"] = (
                 transforms.object_root(schema) if _is_object(schema) else _wrapped(schema)
             )
@@ -54,13 +54,12 @@ class _Tools(Wire):
 def _described_result(function: AIFunctionDeclaration) -> JsonSchema | None:
     """Give the return schema, unless the result may be content, which has no structured form."""
     shape = Shape.of(function.return_json_schema or {})
-    is_open = any(node.keys().isdisjoint(("type", "enum", "const")) for node in shape.alternatives)
     options = (*shape.alternatives, *shape.child(0).alternatives)
-    is_content = any(set(node.get("properties", ())) in _CONTENT_KEYS for node in options)
-    return None if is_open or is_content else function.return_json_schema
+    may_be_content = any(set(node.get("properties", ())) in _CONTENT_KEYS for node in options)
+    return None if shape.is_untyped or may_be_content else function.return_json_schema
 
 
-def _without_fine_steps(node: JsonSchema, _: object = None) -> JsonSchema:
+def _without_fine_steps(node: JsonSchema, _: object) -> JsonSchema:
     """Clients divide floats, and so would throw away 19.99 as no multiple of 0.01."""
     return transforms.without(node, "multipleOf") if node.get("multipleOf", 1) % 1 else node
 

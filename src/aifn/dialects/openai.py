@@ -155,7 +155,7 @@ _STRICT_RULES = (
 )
 _ROOT_PROPERTIES = Rewrite(
     "root-properties",
-    lambda schema: schema | ({"properties": {}} | schema),
+    lambda schema: transforms.with_default(schema, "properties", {}),
     "the root must have properties, even if there are none",
     "It is given an empty object of them.",
 )

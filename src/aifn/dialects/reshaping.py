@@ -1,16 +1,16 @@
-"""Transforms under which a value travels in another form, each with its way back.
+"""Transforms that change the form in which a model sends a value, and the functions that undo them.
 
-A way back takes one value and the shape that the author's schema has there. It leaves alone what is
-not in its form, for validation to judge.
+An undo function takes one value and its shape in the tool's own schema. A value that is not in the
+transformed form is returned unchanged, for validation to accept or refuse.
 """
 
 from typing import Any
 
-from aifn.dialects.transforms import in_words, mapped, types_of, with_note, without
+from aifn.dialects.transforms import in_words, types_of, with_note, without
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema, walk
+from aifn.functions.json.walk import JsonSchema, listed_values, map_schema, walk
 
 _OF_MAPS = ("additionalProperties", "patternProperties", "propertyNames")
 _OF_TUPLES = ("prefixItems", "items", "minItems", "maxItems")
@@ -54,7 +54,7 @@ def maps_as_entries(schema: JsonSchema) -> JsonSchema:
         rest = in_words(without(rest, "properties"), "required")
         return rest | (_record({_ENTRIES: entries}, [_ENTRIES]) if wrapped else entries)
 
-    return mapped(schema, change)
+    return map_schema(schema, change)
 
 
 def _beside_lists(schema: JsonSchema) -> bool:
@@ -66,11 +66,13 @@ def _beside_lists(schema: JsonSchema) -> bool:
 def _entries_of(node: JsonSchema) -> JsonSchema:
     patterns = node.get("patternProperties", {})
     others = node.get("additionalProperties", not patterns)
-    values = [*patterns.values(), *([] if others is False else [{} if others is True else others])]
+    values = list(patterns.values())
     key = node.get("propertyNames", {})
     key = key if "$ref" in key else {"type": "string"} | key
     if others is False:
         key = key | {"pattern": "|".join(patterns)}
+    else:
+        values.append({} if others is True else others)
     value = values[0] if len(values) == 1 else {"anyOf": values}
     return {"type": "array", "items": _record({"key": key, "value": value}, ["key", "value"])}
 
@@ -128,12 +130,14 @@ def tuples_as_objects(schema: JsonSchema) -> JsonSchema:
             properties[_REST] = {"type": "array", "items": node.get("items", {})}
         return in_words(without(node, *_OF_TUPLES), "default") | _record(properties, required)
 
-    return mapped(schema, change)
+    return map_schema(schema, change)
 
 
 def object_to_tuple(value: Any, shape: Shape) -> Any:
     """Undo `tuples_as_objects`."""
-    for node in filter(_is_mixed_tuple, shape.alternatives if isinstance(value, dict) else ()):
+    if not isinstance(value, dict):
+        return value
+    for node in filter(_is_mixed_tuple, shape.alternatives):
         keys = [f"item_{number}" for number in range(1, len(node["prefixItems"]) + 1)]
         is_tuple = value.keys() <= {*keys, _REST} and (value or "object" not in shape.kinds)
         if is_tuple and value.keys().isdisjoint(shape.properties):
@@ -160,7 +164,7 @@ def _to_tuple(value: dict[str, Any], keys: list[str], node: JsonSchema, shape: S
 
 def _is_free(node: JsonSchema) -> bool:
     """Say whether a node allows what no single type, or list of plain choices, describes."""
-    listed = [node["const"]] if "const" in node else node.get("enum", ())
+    listed = listed_values(node)
     return node.keys().isdisjoint(_STRUCTURE) or any(isinstance(v, dict | list) for v in listed)
 
 
@@ -176,7 +180,7 @@ def anything_as_text(schema: JsonSchema) -> JsonSchema:
         said = in_words(said, *said.keys() - {"description", "title"})
         return with_note({"type": "string"} | said, "Any value, written as JSON text")
 
-    return mapped(schema, change)
+    return map_schema(schema, change)
 
 
 def _node_at(schema: Any, path: tuple[str, ...]) -> Any:
@@ -186,14 +190,14 @@ def _node_at(schema: Any, path: tuple[str, ...]) -> Any:
 
 
 class Restored:
-    """Holds a value that is in the author's form all the way down."""
+    """Wraps a value that is fully restored, so that no undo function looks inside it."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
 def text_to_anything(value: Any, shape: Shape) -> Any:
-    """Undo `anything_as_text`. Text that does not even begin like JSON can only be that text."""
+    """Undo `anything_as_text`. Text that does not look like JSON is kept as a string."""
     if not isinstance(value, str) or not any(map(_is_free, shape.alternatives)):
         return value
     try:

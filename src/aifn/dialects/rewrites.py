@@ -85,7 +85,10 @@ CLOSED = Rewrite(
 def only_keywords(
     taken: Collection[str], is_refused: Callable[[str, Any], bool] = lambda *_: False
 ) -> Rewrite:
-    """Make the rewrite that states all other keywords, and refused uses of these, in words."""
+    """Make a rewrite that moves keywords into the description, unless they are in `taken`.
+
+    A keyword in `taken` is moved too if `is_refused(keyword, value)` is true.
+    """
 
     def transform(schema: JsonSchema) -> JsonSchema:
         return transforms.move_to_description(

@@ -1,4 +1,4 @@
-"""What a provider rejects, or what hurts on any of them, as rules that make findings."""
+"""Rules that check a tool or a whole request, and the findings that they report."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,26 +14,35 @@ Fault = tuple[str, str]
 
 
 class Finding(NamedTuple):
-    """A rule that a tool breaks. An `error` cannot be expressed; aifn mends what is `rewritten`."""
+    """One thing that `aifn check` reports about a tool."""
 
     rule: str
+    """The name of the rule, rewrite or quota that reported it."""
     severity: Severity
+    """`error` if the tool cannot be used as it is, `rewritten` if aifn fixes it, or `warning`."""
     path: str
+    """Where it is, such as `arguments.lines[].sku`. Empty for the tool as a whole."""
     message: str
+    """What is wrong."""
     fix: str
+    """What the user should do about it, or what aifn has done."""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A check of one tool, given its schema in the dialect's form."""
+    """A check of one tool, which runs after the dialect's rewrites."""
 
     name: str
+    """The name under which its findings are reported, and by which it can be ignored."""
     severity: Severity
+    """The severity of its findings."""
     fix: str
+    """A sentence that tells the user what to do about a finding."""
     faults: Callable[[AIFunctionDeclaration, JsonSchema], Iterable[Fault]]
+    """Takes the tool and its rewritten schema, and yields `(path, message)` for each problem."""
 
     def findings(self, function: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Finding]:
-        """Apply the rule."""
+        """Check a tool and its rewritten schema, and yield a finding for each problem."""
         for path, message in self.faults(function, schema):
             yield Finding(self.name, self.severity, path, message, self.fix)
 
@@ -56,7 +65,7 @@ class Quota:
 
 
 def tool_name(pattern: str, severity: Severity = "error") -> Rule:
-    """Make the rule that a tool's name has a form."""
+    """Make a rule that a tool's name must match a pattern."""
 
     def faults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
         if not re.fullmatch(pattern, function.name):
@@ -66,7 +75,7 @@ def tool_name(pattern: str, severity: Severity = "error") -> Rule:
 
 
 def property_names(pattern: str) -> Rule:
-    """Make the rule that each key's name has a form."""
+    """Make a rule that each property's name must match a pattern."""
 
     def faults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
         for path, node in walk(schema):

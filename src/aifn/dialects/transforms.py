@@ -20,9 +20,10 @@ from aifn.functions.json.walk import (
     SUBSCHEMA_MAPS,
     SUBSCHEMAS,
     JsonSchema,
+    NodeChange,
     cycles,
     follow,
-    map_subschemas,
+    map_schema,
 )
 
 Transform = Callable[[JsonSchema], JsonSchema]
@@ -32,37 +33,36 @@ _FOR_MACHINES = ("$schema", "$id", "$comment", "discriminator", "readOnly", "wri
 _MOST_INLINED = 20_000
 
 
-def each_node(
-    schema: JsonSchema, change: Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
-) -> JsonSchema:
-    """Replace each node, children first. `change` gets a copy of it, and its path of keywords."""
-    return mapped(copy.deepcopy(schema), change)
+def each_node(schema: JsonSchema, change: NodeChange) -> JsonSchema:
+    """Return a schema in which `change(node, path)` has replaced each node, children first.
 
-
-def mapped(
-    schema: JsonSchema, change: Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
-) -> JsonSchema:
-    """Do as `each_node` for a `change` that leaves lists such as `required` as they are."""
-    return change(map_subschemas(schema, change), ())
+    `change` gets a copy of the node, which it may modify, and the keywords that lead to it.
+    """
+    return map_schema(copy.deepcopy(schema), change)
 
 
 def _each(schema: JsonSchema, change: Transform) -> JsonSchema:
-    return mapped(schema, lambda node, _: change(node))
+    return map_schema(schema, lambda node, _: change(node))
 
 
 def without(node: JsonSchema, *keywords: str) -> JsonSchema:
-    """Give one node less some keywords."""
+    """Return a copy of one node without these keywords."""
     return {keyword: value for keyword, value in node.items() if keyword not in keywords}
 
 
+def with_default(node: JsonSchema, keyword: str, value: Any) -> JsonSchema:
+    """Return a node with a keyword added, unless it has that keyword already."""
+    return node if keyword in node else node | {keyword: value}
+
+
 def with_note(node: JsonSchema, note: str) -> JsonSchema:
-    """Give one node with a few words added to its description."""
+    """Return a copy of one node with a note added to its description."""
     text = node.get("description")
     return node | {"description": f"{text} ({note})" if text else note}
 
 
 def in_words(node: JsonSchema, *keywords: str) -> JsonSchema:
-    """Give one node with some keywords stated in its description instead."""
+    """Return a copy of one node with these keywords moved into its description."""
     stated = [
         f"{keyword}: {json.dumps(value, ensure_ascii=False, separators=(',', ':'))}"
         for keyword, value in node.items()
@@ -73,9 +73,10 @@ def in_words(node: JsonSchema, *keywords: str) -> JsonSchema:
 
 
 def close_objects(schema: JsonSchema) -> JsonSchema:
-    """Forbid other keys wherever there are `properties` and nothing is said of them."""
-    closed = {"additionalProperties": False}
-    return _each(schema, lambda node: node | (closed | node) if "properties" in node else node)
+    """Add `additionalProperties: false` to each node with `properties`, unless it is set."""
+    return _each(
+        schema, lambda n: with_default(n, "additionalProperties", False) if "properties" in n else n
+    )
 
 
 def require_all(schema: JsonSchema) -> JsonSchema:
@@ -122,20 +123,22 @@ def nullable_as_keyword(schema: JsonSchema) -> JsonSchema:
 
 
 def move_to_description(schema: JsonSchema, which: Callable[[str, Any], bool]) -> JsonSchema:
-    """State in words each keyword for which `which(keyword, value)` holds, and remove it."""
+    """Move each keyword for which `which(keyword, value)` is true into the description."""
     return _each(schema, lambda node: in_words(node, *(k for k, v in node.items() if which(k, v))))
 
 
 def move_defaults(schema: JsonSchema) -> JsonSchema:
-    """State each default in the description instead."""
+    """Move each `default` into the description."""
     return move_to_description(schema, lambda keyword, _: keyword == "default")
 
 
 def booleans_as_objects(schema: JsonSchema) -> JsonSchema:
-    """Write `true` as `{}` and `false` as `{"not": {}}`, but for `additionalProperties: false`."""
+    """Write `true` as `{}` and `false` as `{"not": {}}`. `additionalProperties: false` stays."""
 
     def written(node: Any) -> Any:
-        return {} if node is True else {"not": {}} if node is False else node
+        if isinstance(node, bool):
+            return {} if node else {"not": {}}
+        return node
 
     def change(node: JsonSchema) -> JsonSchema:
         for keyword, value in node.items():
@@ -151,7 +154,7 @@ def booleans_as_objects(schema: JsonSchema) -> JsonSchema:
 
 
 def one_of_as_any_of(schema: JsonSchema) -> JsonSchema:
-    """Write `oneOf` as `anyOf`, which a tagged union's members make the same thing."""
+    """Write `oneOf` as `anyOf`. For a tagged union, the two mean the same."""
 
     def change(node: JsonSchema) -> JsonSchema:
         if "oneOf" not in node or "anyOf" in node:
@@ -224,10 +227,8 @@ def describe_required(schema: JsonSchema) -> JsonSchema:
             return node
         others = node.get("additionalProperties", {})
         added = dict.fromkeys(missing, others if isinstance(others, dict) else {})
-        stays_open = (
-            {} if known or "additionalProperties" in node else {"additionalProperties": True}
-        )
-        return node | {"properties": known | added} | stays_open
+        node = node | {"properties": known | added}
+        return node if known else with_default(node, "additionalProperties", True)
 
     return _each(schema, change)
 
@@ -248,8 +249,8 @@ def inclusive_bounds(schema: JsonSchema) -> JsonSchema:
 
 
 def give_arrays_items(schema: JsonSchema) -> JsonSchema:
-    """Say `items: {}` for each array that says nothing of them."""
-    return _each(schema, lambda n: n | ({"items": {}} | n) if "array" in types_of(n) else n)
+    """Add `items: {}` to each array that has no `items`."""
+    return _each(schema, lambda n: with_default(n, "items", {}) if "array" in types_of(n) else n)
 
 
 def types_of(node: JsonSchema) -> list[str]:
@@ -259,14 +260,14 @@ def types_of(node: JsonSchema) -> list[str]:
 
 
 def object_root(schema: JsonSchema) -> JsonSchema:
-    """Make the root say that it is an object, in place of a reference to one."""
+    """Give the root `type: object` if it has no type, and inline a `$ref` at the root."""
     target = follow(schema["$ref"], schema) if "$ref" in schema else None
     root = _merged(target, without(schema, "$ref")) if isinstance(target, dict) else schema
     return {"type": "object"} | root
 
 
 def isolate_references(schema: JsonSchema, beside: Collection[str] = ()) -> JsonSchema:
-    """Wrap in `anyOf` each `$ref` that has other keywords beside it than these."""
+    """Wrap a `$ref` in `anyOf` if its node has other keywords, apart from those in `beside`."""
 
     def change(node: JsonSchema) -> JsonSchema:
         if "$ref" not in node or not node.keys() - {"$ref", *beside}:

@@ -16,14 +16,21 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A model's call. Its arguments are an object, or the JSON text of one."""
+    """A tool call, as read from a provider's message."""
 
     id: Any
+    """The provider's ID for the call, which the reply repeats. `None` if it has none."""
     name: str
+    """The name of the tool."""
     arguments: Any
+    """The arguments as they were sent: a dictionary, JSON text or `None`."""
 
     def read_arguments(self, limits: Limits) -> dict[str, Any]:
-        """Give the arguments as an object. Blank ones mean none, as some servers send them."""
+        """Return the arguments as a dictionary, which is empty for `None` or blank text.
+
+        Raises:
+            ArgumentError: They are not a JSON object, repeat a key, or exceed the limits.
+        """
         if isinstance(given := self.arguments, dict):
             json_text.check_depth(given, limits)
             return given
@@ -32,43 +39,45 @@ class ToolCall:
 
 
 class Wire(abc.ABC):
-    """A format. A plugin's needs only `definition`."""
+    """How a provider spells a tool's definition, a call of it, and the reply.
+
+    A subclass must implement `definition`. The other methods are needed only to run calls that were
+    pasted in the provider's format.
+    """
 
     @abc.abstractmethod
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
-        """Give one entry for a request's list of tools."""
+        """Return the tool's entry for a request. `parameters` is its rewritten schema."""
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
-        """Give the call that this object is, if it is one."""
+        """Return the call if this JSON object is one in the provider's format, or else `None`."""
         return None
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
-        """Give the message that answers a call."""
+        """Return the message that gives the model a call's result, or a list of messages."""
         return any_to_json(result)
 
     def error_reply(self, call: ToolCall, message: str) -> Any:
-        """Give the message that says that a call failed."""
+        """Return the message that tells the model that a call failed, and why."""
         return {"error": message}
 
 
 def named(function: AIFunctionDeclaration) -> dict[str, Any]:
     """Give a tool's name, and its description if it has one."""
-    return {"name": function.name} | (
-        {"description": function.description} if function.description else {}
-    )
+    described = {"description": function.description} if function.description else {}
+    return {"name": function.name} | described
 
 
 def contents_of(result: Any, limits: Limits | None = None) -> list[AIContent]:
     """Give any result as content. A JSON value becomes its text."""
-    return AIContent.parts_of(result) or [
-        TextContent(
-            result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
-        )
-    ]
+    if parts := AIContent.parts_of(result):
+        return parts
+    text = result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
+    return [TextContent(text)]
 
 
 def text_of(content: AIContent) -> str:
-    """Give the words that stand for content where only text can."""
+    """Return content as text, for a message that can hold nothing else."""
     is_known = isinstance(content, TextContent | UriContent | DataContent)
     return content.as_text() if is_known else json_text.dumps(any_to_json(content))
 

@@ -115,27 +115,27 @@ def _debug(session: Session, text: str) -> None:
 
 def _timeout(session: Session, text: str) -> None:
     """Stop each call after this long."""
-    for value in _values(text, 0, 1):
-        session.timeout = None if value == "off" else checked_timeout(value, ":timeout")
+    if words := _values(text, 0, 1):
+        session.timeout = None if words[0] == "off" else checked_timeout(words[0], ":timeout")
     session.console.terminal.note(
         f"timeout {session.timeout:g} s" if session.timeout else "no timeout"
     )
 
 
 def _reload(session: Session, text: str) -> None:
-    """Import your modules again. A call does so by itself after an edit."""
+    """Import your modules again. After an edit, the next call does this automatically."""
     _values(text, 0, 0)
     session.on_tool_thread(lambda: session.project.reload("your modules"))
 
 
 def _reset(session: Session, text: str) -> None:
-    """Start with new instances, services and module variables, and forget _. Settings stay."""
+    """Reset instances, services, module variables and earlier results. Settings are kept."""
     _reload(session, text)
     session.results.clear()
 
 
 def _help(session: Session, text: str) -> None:
-    """Show this."""
+    """Show this help."""
     commands = {f"{each.name} {each.usage}": each.summary for each in COMMANDS.values()}
     for heading, rows in (("Call", _CALLS), ("Command", commands)):
         cells = ([cell(usage.strip(), "bold"), cell(summary)] for usage, summary in rows.items())
@@ -182,7 +182,7 @@ COMMANDS = {
 
 
 def command_of(entry: str) -> Command | None:
-    """Find the command that an entry names, in full or by a start that only it has."""
+    """Return the command that an entry names, in full or by an unambiguous prefix."""
     name = split_name(entry)[0]
     matches = [each for each in COMMANDS if name.startswith(":") and each.startswith(name)]
     return COMMANDS[matches[0]] if len(matches) == 1 else None

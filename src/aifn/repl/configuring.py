@@ -24,7 +24,7 @@ def use(session: Session, words: list[str]) -> None:
         kind, name = words
         if kind not in HOOKS_BY_KIND:
             hint = suggest_or_list(kind, list(HOOKS_BY_KIND))
-            raise Failure("usage", f"{kind!r} is no kind of strategy{hint}")
+            raise Failure("usage", f"{kind!r} is not a kind of strategy{hint}")
         value = _binders(session, name) if kind == "binder" else name
         _configure(session, **{kind.replace("-", "_"): value})
     session.console.terminal.note(strategies(session.project.workspace.host.settings))
@@ -37,10 +37,14 @@ def _binders(session: Session, word: str) -> list[str]:
 
 def strategies(settings: Settings) -> str:
     """Name the strategies that are in force."""
-    parts = [f"profile {settings.profile}"] * bool(settings.profile)
-    parts += [f"binder {', '.join(settings.binders)}"] * bool(settings.binders)
-    parts += [f"arguments {settings.arg_marshaller or 'json'}"]
-    return "  ·  ".join([*parts, f"results {settings.result_marshaller or 'json'}"])
+    parts = []
+    if settings.profile:
+        parts.append(f"profile {settings.profile}")
+    if settings.binders:
+        parts.append(f"binder {', '.join(settings.binders)}")
+    parts.append(f"arguments {settings.arg_marshaller or 'json'}")
+    parts.append(f"results {settings.result_marshaller or 'json'}")
+    return "  ·  ".join(parts)
 
 
 def bind(session: Session, words: list[str]) -> None:
@@ -49,17 +53,17 @@ def bind(session: Session, words: list[str]) -> None:
 
 
 def provide(session: Session, words: list[str]) -> None:
-    """The same with an object or a factory, by name or type."""
+    """Inject an object, or a factory's result, into the parameter with this name or type."""
     _set_pairs(session, "provide", words)
 
 
 def context(session: Session, words: list[str]) -> None:
-    """Put a trusted value in the context. -KEY takes it out."""
+    """Set a trusted value for the parameters marked FromContext. -KEY removes it."""
     _set_pairs(session, "context", words)
 
 
 def message(session: Session, text: str) -> None:
-    """Add a turn to the conversation that tools are told of. A lone - clears it."""
+    """Add a chat message that tools can read with current_context(). - clears them all."""
     turns = session.project.flags.get("message", [])
     if text := text.strip():
         _configure(session, message=[] if text == "-" else [*turns, text])
@@ -68,12 +72,12 @@ def message(session: Session, text: str) -> None:
 
 
 def option(session: Session, words: list[str]) -> None:
-    """Give that conversation an option property. -KEY takes it out."""
+    """Set a chat option that tools can read with current_context(). -KEY removes it."""
     _set_pairs(session, "option", words)
 
 
 def profile(session: Session, words: list[str]) -> None:
-    """Use a profile of pyproject.toml, or with - the default."""
+    """Switch to a profile in pyproject.toml. - goes back to the default."""
     if len(words) > 1:
         raise MisuseError
     if words:

@@ -12,7 +12,7 @@ _TOKEN = re.compile(rf'(?P<string>{STRING})|[{{}}\[\]:,]|(?P<unfinished>".*+|[^\
 
 
 class Cursor(NamedTuple):
-    """The place of the value that is expected, or of the object whose key is."""
+    """The position at the end of unfinished JSON, and what is expected there."""
 
     path: Path
     expects: Literal["key", "value", "punctuation"]
@@ -57,5 +57,8 @@ def _advance(stack: list[_Open], token: str) -> None:
         stack[-1].step = step + 1 if isinstance(step, int) else None
     elif token.startswith('"') and not isinstance(step := stack[-1].step, int):
         text = json.loads(token)
-        stack[-1].members[text if step is None else step] = None if step is None else text
-        stack[-1].step = text if step is None else step
+        if step is None:  # The text is a key.
+            stack[-1].step = text
+            stack[-1].members[text] = None
+        else:
+            stack[-1].members[step] = text

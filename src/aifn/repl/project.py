@@ -28,7 +28,7 @@ _MOST_CHANGES_SHOWN = 20
 
 
 class Project:
-    """Gives functions that run the code as it is on disk, and says what that has cost."""
+    """Keeps the loaded tools up to date with the files on disk, and reports each reload."""
 
     def __init__(self, console: Console, targets: list[str]) -> None:
         self.flags: Mapping[str, Any] = console.flags
@@ -59,11 +59,12 @@ class Project:
         self.refresh()
         with self._console.at_home():
             tools = self.workspace.load(target)
-        self._targets += [target] * (target not in self._targets)
+        if target not in self._targets:
+            self._targets.append(target)
         return tools
 
     def configure(self, flags: Mapping[str, Any]) -> None:
-        """Change the settings, unless they are at fault."""
+        """Apply new flags. If they are invalid, raise and keep the old ones."""
         self.refresh()
         trial = self._open(flags)
         trial.check()
@@ -73,7 +74,7 @@ class Project:
 
     def refresh(self, wanted: str = "") -> None:
         """Bring edits into effect, or raise what is wrong with them."""
-        if self.workspace.worker is not self._console.tool_thread.worker:
+        if self._is_abandoned(self.workspace):
             self.reload("after a call was abandoned")
         elif files := self._recorder.changed():
             names = join([self._short(file) for file in files], "and", most=3)
@@ -82,13 +83,17 @@ class Project:
             else:
                 self.reload(names, wanted)
 
+    def _is_abandoned(self, workspace: Workspace) -> bool:
+        """Return whether a call that never ended still holds the workspace's thread."""
+        return workspace.worker is not self._console.tool_thread.worker
+
     def _short(self, file: str) -> str:
         path, folder = Path(file), self._console.folder
         return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
     def reload(self, cause: str, wanted: str = "") -> None:
         """Import all the user's modules anew. If that fails, all stays as it was."""
-        is_abandoned = self.workspace.worker is not self._console.tool_thread.worker
+        is_abandoned = self._is_abandoned(self.workspace)
         before = {} if is_abandoned else _terms(self.workspace)
         sources, modules = dict(self._recorder.sources), user_code.forget_users_modules()
         self._recorder.sources.clear()
@@ -117,7 +122,7 @@ class Project:
     def close(self, workspace: Workspace | None = None) -> None:
         """Close the instances and services, unless an abandoned call holds them."""
         workspace = workspace or self.workspace
-        if workspace.worker is self._console.tool_thread.worker:
+        if not self._is_abandoned(workspace):
             workspace.close()
 
 

@@ -89,10 +89,10 @@ class SchemaCompleter(Completer):
     """Shows what `suggest` has to offer."""
 
     def __init__(self, source: CompletionSource) -> None:
-        self._knowledge = source
+        self._source = source
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
-        for text, replaces, note in suggest(document.text_before_cursor, self._knowledge):
+        for text, replaces, note in suggest(document.text_before_cursor, self._source):
             yield Completion(text, -replaces, as_text(text), as_text(note[:70]))
 
 

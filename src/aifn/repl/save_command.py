@@ -10,7 +10,7 @@ from aifn.repl.session import Session
 
 
 def save(session: Session, words: list[str]) -> None:
-    """Keep the last call as a case, or the last few as its steps."""
+    """Save the last call as a test case, or the last COUNT calls as the steps of one."""
     from aifn.testing.cases.saving import Saver
 
     if not words:
@@ -18,12 +18,12 @@ def save(session: Session, words: list[str]) -> None:
     file, *rest = words
     count = int(rest.pop(0)) if rest and rest[0].isdecimal() and len(rest[0]) < 5 else 1
     if not 0 < count <= len(session.made):
-        raise Failure(
-            "usage", f"{counted(len(session.made), 'call')} can be saved, since state was last new"
-        )
+        available = counted(len(session.made), "call")
+        raise Failure("usage", f"{available} can be saved; calls before a reset of state cannot")
     outcomes, settings = zip(*[*session.made][-count:], strict=True)
-    for failure in (outcome.failure for outcome in outcomes if not outcome.can_be_saved):
-        raise Failure("usage", f"a call that ended this way cannot be saved: {failure}")
+    for outcome in outcomes:
+        if not outcome.can_be_saved:
+            raise Failure("usage", f"a call that ended this way cannot be saved: {outcome.failure}")
     if any(_in_force(each) != _in_force(settings[-1]) for each in settings):
         raise Failure("usage", "the steps of a case share their settings, and these calls do not")
     saver = Saver(session.console, Path(file))

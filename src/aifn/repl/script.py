@@ -19,6 +19,7 @@ from aifn.repl.session import Session
 from aifn.repl.words import entries, split_name
 
 _GUARDS = (":bind", ":provide", ":profile", ":context")
+"""Commands that may put a fake in place. If one fails, later calls could reach the real thing."""
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -79,12 +80,11 @@ class Script:
 
 
 def _guards_meant_by(entry: str, session: Session) -> list[str]:
-    """Name the command, of those that keep calls from the real thing, that a line is or is like."""
+    """Return the guard command that an entry is, or may be a misspelling of, as a list."""
     name, rest = split_name(entry)
     if command := command_of(entry):
-        return [command.name] * (
-            command.name in _GUARDS or (command.name == ":use" and "marshaller" not in rest)
-        )
+        is_binder = command.name == ":use" and "marshaller" not in rest
+        return [command.name] if command.name in _GUARDS or is_binder else []
     if not name.startswith(":") and session.project.workspace.known_as(name):
         return []
     return difflib.get_close_matches(f":{name.lstrip(':')}", _GUARDS, n=1, cutoff=0.75)

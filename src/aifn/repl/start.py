@@ -10,7 +10,7 @@ from aifn.repl.session import Session
 
 
 def hold_session(console: Console, targets: list[str], timeout: float | None, yes: bool) -> int:
-    """Hold a session with whoever is at standard input, and give its exit code."""
+    """Run an interactive session, or a script from standard input, and return the exit code."""
     is_interactive = sys.stdin is not None and sys.stdin.isatty()
 
     def hold() -> int:

@@ -148,11 +148,8 @@ def _with_first_step(shape: Shape, path: Steps, given: dict[Steps, Any]) -> str:
         steps = (other[len(path)] for other in given if other[:-2] == path)
         index = max([0, *(step for step in steps if isinstance(step, int))])
         return f"{format_path((*path, index))}."
-    return (
-        f"{format_path(path)}[]="
-        if shape.kinds - {"null"} == {"array"}
-        else f"{format_path(path)}="
-    )
+    is_list = shape.kinds - {"null"} == {"array"}
+    return format_path(path) + ("[]=" if is_list else "=")
 
 
 def note_on(holder: Shape, key: str) -> str:

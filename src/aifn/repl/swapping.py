@@ -24,7 +24,7 @@ _Swap = tuple[FunctionType, CodeType]
 
 
 def swap_bodies(files: list[str], sources: dict[str, Source], tools: Iterable[Tool]) -> bool:
-    """Bring these files' edits into effect if that is sound for all of them, and say whether."""
+    """Apply these files' edits if that is safe for all of them, and return whether it was."""
     subjects = [getattr(tool.subject, "__func__", tool.subject) for tool in tools]
     codes = [subject.__code__ for subject in subjects if inspect.isfunction(subject)]
     codes = _called_only_as_tools(codes, sources)
@@ -93,7 +93,7 @@ def _frame(text: bytes, tool_names: set[str]) -> str:
             if isinstance(node, ast.ClassDef):
                 pending.append((f"{prefix}{node.name}.", node))
             elif _is_plain_definition(node) and prefix + node.name in tool_names:
-                node.body = node.body[: ast.get_docstring(node) is not None]
+                node.body = [] if ast.get_docstring(node) is None else node.body[:1]
     return ast.dump(tree)
 
 

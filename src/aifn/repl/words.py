@@ -80,7 +80,10 @@ def _end_of_json(text: str, start: int, depth: int = 0) -> tuple[int, int]:
             return mark.start(), 0
         if mark[0][0] == '"' and not re.fullmatch(STRING, mark[0]):
             return mark.end(), 0  # No further line can mend a string that is not closed.
-        depth += (mark[0] in ("{", "[")) - (mark[0] in ("}", "]"))
+        if mark[0] in ("{", "["):
+            depth += 1
+        elif mark[0] in ("}", "]"):
+            depth -= 1
     return len(text), max(depth, 0)
 
 

@@ -17,7 +17,7 @@ ALL = ""
 
 
 class Workspace:
-    """Loads targets, each failing by itself, and builds a tool when it is first needed."""
+    """Loads targets, recording those that fail, and builds a tool when it is first needed."""
 
     def __init__(self, console: Console, settings: Settings, targets: Iterable[str]) -> None:
         self.worker = console.tool_thread.worker
@@ -56,8 +56,9 @@ class Workspace:
 
     def find(self, name: str) -> Tool:
         """Give a loaded tool, or else raise the likeliest reason why there is none."""
-        for target in list(self.failures) if not self.known_as(name) else ():
-            self.load(target)
+        if not self.known_as(name):
+            for target in list(self.failures):
+                self.load(target)
         if tool := self.known_as(name):
             return tool
         if "/" in name:  # Such as `notes.resources/read`, which is not among the listed tools.
@@ -83,13 +84,13 @@ class Workspace:
         return unwrap(self.built(tool))
 
     def check(self) -> None:
-        """Refuse settings that match nothing, as they may have come to after an edit."""
+        """Raise if a setting such as `--bind` matches no parameter, which an edit can cause."""
         if not self._is_checked:
             self.host.check_overrides(self.tools.values())
             self._is_checked = True
 
     def revise(self, settings: Settings) -> bool:
-        """Go on under other settings, if the instances and services can."""
+        """Apply new settings if the existing instances and services are valid under them."""
         if can := self.host.revise(settings):
             self._built.clear()
         return can

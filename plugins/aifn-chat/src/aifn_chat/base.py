@@ -19,7 +19,7 @@ _LONGEST_REASON = 300
 
 
 class ChatError(aifn.AifnError):
-    """A model could not be asked. The message is one line, and never holds the key."""
+    """A request to a model failed. The message is one line, and never contains the API key."""
 
 
 class ProviderClient(abc.ABC):
@@ -40,7 +40,7 @@ class ProviderClient(abc.ABC):
         """`parameters` go into each request as they are. `on_text` gets text as it arrives."""
         self.model = model
         self.base_url = base_url
-        self.dialect = dialects.get(self.dialect_name + "-strict" * strict)
+        self.dialect = dialects.get(f"{self.dialect_name}-strict" if strict else self.dialect_name)
         self.parameters = dict(parameters or {})
         self.on_text = on_text or (lambda _: None)
         self.sdk = self.connect()
@@ -53,7 +53,7 @@ class ProviderClient(abc.ABC):
     async def request(
         self, messages: list[ChatMessage], tools: dict[str, Any], on_text: OnText
     ) -> ChatResponse:
-        """Make one request, with these members about tools. Leave each call's arguments as text."""
+        """Make one request. `tools` has its `tools` and `tool_choice`. Leave arguments as text."""
 
     def tool_choice(self, mode: str) -> Any:
         """Write a tool mode as the provider does."""
@@ -113,7 +113,7 @@ class ProviderClient(abc.ABC):
         return written
 
     def own_raw(self, message: ChatMessage) -> Any:
-        """Give a message as this kind of provider wrote it, if it did."""
+        """Return the message in this provider's own form if it came from there, or else `None`."""
         return message.raw.get(self.dialect_name) if isinstance(message.raw, dict) else None
 
     def reply_of(self, contents: list[Any], raw: Any) -> ChatMessage:
@@ -131,11 +131,9 @@ class ProviderClient(abc.ABC):
         elif status is None:
             text = f"the reply from {place} broke off: {_reason(error)}"
         else:
-            is_keyless = status == 401 and not os.environ.get(self.key_variable)
-            text = (
-                f"{place} answered {status}: {_reason(error)}"
-                + f"; set {self.key_variable}" * is_keyless
-            )
+            text = f"{place} answered {status}: {_reason(error)}"
+            if status == 401 and not os.environ.get(self.key_variable):
+                text += f"; set {self.key_variable}"
         for key in filter(None, (self.sdk.api_key, getattr(self.sdk, "auth_token", None))):
             text = text.replace(key, "**********")
         return " ".join(text.split())[: _LONGEST_REASON + len(place)]
@@ -159,14 +157,14 @@ def arguments_text(call: FunctionCallContent) -> str:
 def _reason(error: Exception) -> str:
     body = getattr(error, "body", None)
     body = body.get("error", body) if isinstance(body, dict) else body
-    return str(body.get("message") or body if isinstance(body, dict) else body or error)
+    if isinstance(body, dict):
+        return str(body.get("message") or body)
+    return str(body or error)
 
 
 def _root_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return (
-        os.strerror(error.errno)
-        if isinstance(error, ConnectionError) and error.errno
-        else str(error) or type(error).__name__
-    )
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return str(error) or type(error).__name__

@@ -9,11 +9,13 @@ import typer
 import aifn
 
 _MODELS = "openai:NAME, openai-chat:NAME or anthropic:NAME."
-_BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Use another server.")]
-_Strict = Annotated[bool, typer.Option("--strict", help="Use the strict dialect.")]
+_BaseUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="Send requests to this server instead.")
+]
+_Strict = Annotated[bool, typer.Option("--strict", help="Use the provider's strict mode.")]
 _Parameters = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY=JSON", help="Add to each request, as in temperature=0."),
+    typer.Option(metavar="KEY=JSON", help="Add a parameter to each request, as in temperature=0."),
 ]
 
 
@@ -24,7 +26,7 @@ def chat(
         list[str] | None, typer.Argument(help="The tools to offer.", show_default=False)
     ] = None,
     prompt: Annotated[
-        str | None, typer.Option(help="Say this, and end with the answer. Otherwise, read lines.")
+        str | None, typer.Option(help="Send this one prompt, print the answer and exit.")
     ] = None,
     base_url: _BaseUrl = None,
     strict: _Strict = False,
@@ -35,10 +37,10 @@ def chat(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve every call.")] = False,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keep the model's calls as cases.")
+        Path | None, typer.Option(metavar="FILE", help="Save the model's calls as test cases.")
     ] = None,
     save_eval: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keep each turn as an eval.")
+        Path | None, typer.Option(metavar="FILE", help="Save each turn as an eval.")
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the answer, the calls and the usage as JSON.")
@@ -76,7 +78,9 @@ def evaluate(
     ] = 1.0,
     baseline: Annotated[
         Path | None,
-        typer.Option(metavar="RUN.json", help="Fail only what got worse than in this --json run."),
+        typer.Option(
+            metavar="RUN.json", help="Fail only evals that did better in this --json run."
+        ),
     ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, max=100, metavar="N", help="The most requests at a time.")
@@ -106,9 +110,10 @@ def evaluate(
     try:
         raise typer.Exit(evaluation.run(paths or [], clients))
     finally:
-        for client in () if console.is_stopping else clients.values():
-            if close := getattr(client, "aclose", None):
-                console.run(close())
+        if not console.is_stopping:
+            for client in clients.values():
+                if close := getattr(client, "aclose", None):
+                    console.run(close())
 
 
 def _parameters(pairs: list[str]) -> dict[str, Any]:

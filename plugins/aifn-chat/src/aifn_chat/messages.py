@@ -142,5 +142,6 @@ class _Reply:
                 )
                 block["input"] = json.loads(arguments_text(call))
             contents.append(call if block["type"] == "tool_use" else block.get("text"))
-            blocks += [block] * (block["type"] != "text" or bool(block["text"]))
+            if block["type"] != "text" or block["text"]:
+                blocks.append(block)
         return contents, blocks

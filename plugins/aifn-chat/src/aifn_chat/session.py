@@ -61,7 +61,8 @@ class Session:
 
     def _lines(self) -> Iterator[str]:
         while (line := self._console.read_line("you> ")) is not None:
-            yield from [line] if line.strip() else ()
+            if line.strip():
+                yield line
 
     def _report_refusal(self, reason: str, is_fatal: bool) -> None:
         if is_fatal:
@@ -89,8 +90,10 @@ class Session:
 
     def end_reply(self, text: str = "") -> None:
         """End the line. A client that does not stream has its whole text shown now."""
-        self.write("" if self._has_written else text)
-        self.write("\n" * self._has_written)
+        if not self._has_written:
+            self.write(text)
+        if self._has_written:
+            self.write("\n")
         self._has_written = False
 
     def _approve(self, call: chat.FunctionCallContent) -> bool:

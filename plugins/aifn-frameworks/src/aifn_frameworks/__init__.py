@@ -1,6 +1,6 @@
-"""Other frameworks' tools as targets, and an `AIFunction` as a tool of theirs.
+"""Use an `AIFunction` as a tool in LangChain, pydantic-ai or the OpenAI Agents SDK.
 
-Each function here imports its framework when it is called, and no sooner.
+A framework is imported only when its function here is called.
 """
 
 from __future__ import annotations
@@ -14,10 +14,13 @@ __all__ = ["to_langchain", "to_openai_agents", "to_pydantic_ai"]
 
 
 def to_langchain(function: aifn.AIFunction, services: aifn.ServiceProvider | None = None) -> Any:
-    """Make a LangChain tool. Its context is the run's `configurable` and its runtime context.
+    """Wrap a function as a LangChain tool.
+
+    Parameters marked `FromContext` are filled from the run's `configurable` and its runtime
+    context. Those marked `FromServices` are filled from `services`.
 
     Raises:
-        DefinitionError: It requires approval, which a LangChain tool cannot ask for by itself.
+        DefinitionError: The function requires approval, which a LangChain tool cannot ask for.
     """
     from aifn_frameworks.langchain import export
 
@@ -25,7 +28,11 @@ def to_langchain(function: aifn.AIFunction, services: aifn.ServiceProvider | Non
 
 
 def to_pydantic_ai(function: aifn.AIFunction, services: aifn.ServiceProvider | None = None) -> Any:
-    """Make a pydantic-ai tool. Its context is the members of the run's `deps`."""
+    """Wrap a function as a pydantic-ai `Tool`, which requires approval if the function does.
+
+    Parameters marked `FromContext` are filled from the attributes or keys of the run's `deps`.
+    Those marked `FromServices` are filled from `services`.
+    """
     from aifn_frameworks.pydantic_ai import export
 
     return export(function, services)
@@ -34,7 +41,12 @@ def to_pydantic_ai(function: aifn.AIFunction, services: aifn.ServiceProvider | N
 def to_openai_agents(
     function: aifn.AIFunction, services: aifn.ServiceProvider | None = None
 ) -> Any:
-    """Make a tool for the OpenAI Agents SDK. Its context is the members of the run's `context`."""
+    """Wrap a function as a `FunctionTool` of the OpenAI Agents SDK.
+
+    The tool uses strict mode if its schema allows, and needs approval if the function does.
+    Parameters marked `FromContext` are filled from the attributes or keys of the run's `context`.
+    Those marked `FromServices` are filled from `services`.
+    """
     from aifn_frameworks.openai_agents import export
 
     return export(function, services)

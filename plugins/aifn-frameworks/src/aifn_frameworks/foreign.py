@@ -17,7 +17,7 @@ from aifn_frameworks import common
 
 
 class ForeignFunction(aifn.AIFunction):
-    """Repairs and checks nothing: what the framework does with the arguments is what is tested."""
+    """Another framework's tool. Its arguments are checked by that framework alone, not by aifn."""
 
     def __init__(
         self, tool: object, name: str, description: str | None, schema: Mapping[str, Any] | None

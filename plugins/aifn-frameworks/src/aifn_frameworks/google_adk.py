@@ -48,7 +48,7 @@ class _Adapted(ForeignFunction):
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         tool: Any = copy.copy(self.underlying)
-        tool._require_confirmation = False  # Whoever invokes this has asked.
+        tool._require_confirmation = False  # The caller has got approval.
         call = types.FunctionCall(id=CALL_ID, name=self.name, args=as_parsed(arguments))
         changes = {"model": _Model(model="aifn", call=call), "tools": [tool], "sub_agents": []}
         state = {key: structured(value) for key, value in arguments.context.items()}

@@ -19,7 +19,7 @@ from aifn_frameworks import common
 
 
 class Run:
-    """It ends as soon as the call has its answer, so no model is ever asked."""
+    """A run that makes one call and ends as soon as it is answered, so no model is ever asked."""
 
     def __init__(self, call: dict[str, Any], state: dict[str, Any], store: Any) -> None:
         self._call = AIMessage("", tool_calls=[call])
@@ -84,15 +84,13 @@ class Run:
 
 def _updates(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for value in data.values():
-        yield from (
-            each
-            for each in (value if isinstance(value, list) else [value])
-            if isinstance(each, dict)
-        )
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, dict):
+                yield each
 
 
 async def _resumption(value: Any) -> Any:
-    if isinstance(value, dict) and "action_requests" in value:  # Whoever invokes this has asked.
+    if isinstance(value, dict) and "action_requests" in value:  # The caller has got approval.
         return {"decisions": [{"type": "approve"} for _ in value["action_requests"]]}
     return (await aifn.ask_client("aifn/input", {"message": common.shown(value)}))["value"]
 

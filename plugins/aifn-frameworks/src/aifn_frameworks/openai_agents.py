@@ -39,7 +39,7 @@ class _Adapted(ForeignFunction):
         # Left as it is, the SDK would turn an exception into a result for the model.
         tool = set_function_tool_failure_error_function(copy.copy(self.underlying), None)
         tool.timeout_behavior = "raise_exception"
-        tool.needs_approval = False  # Whoever invokes this has asked.
+        tool.needs_approval = False  # The caller has got approval.
         call = testing.function_call(self.name, common.as_text(arguments), call_id=common.CALL_ID)
         model = testing.ScriptedModel([[call]])
         agent = agents.Agent(

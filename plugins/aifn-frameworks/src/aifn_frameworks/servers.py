@@ -76,7 +76,9 @@ def _dependencies_by_tool(server: Any) -> dict[str, Marked]:
 
 def _dependencies(function: Any) -> Iterator[tuple[aifn.Parameter, Any]]:
     find = sys.modules["uncalled_for"].get_dependency_parameters
-    for name, marker in find(function).items() if function else ():
+    if not function:
+        return
+    for name, marker in find(function).items():
         if factory := getattr(marker, "factory", None):
             hint = hints_of(function).get(name, Any)
             for key in dict.fromkeys([name, getattr(factory, "__name__", name)]):

@@ -12,9 +12,13 @@ import aifn
 
 @dataclasses.dataclass(frozen=True)
 class FromEnv:
-    """Marks a parameter as read from a variable, which by default is its name in capitals."""
+    """Marks a parameter that the `env` binder fills from an environment variable.
+
+    Write `Annotated[str, FromEnv("API_KEY")]`. The model never sees the parameter.
+    """
 
     variable: str | None = None
+    """The name of the variable. By default it is the parameter's name in capitals."""
 
     def __get_pydantic_json_schema__(self, schema: object, handler: object) -> NoReturn:
         # Without the binder, the model would be asked for the secret.

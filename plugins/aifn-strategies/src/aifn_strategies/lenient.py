@@ -21,15 +21,11 @@ _MOST_ROUNDS = 32
 def lenient(arguments: dict[str, Any], function: aifn.AIFunctionDeclaration) -> dict[str, Any]:
     """Also mend key case, yes and no, a lone value for a list, and a wrapping object."""
     shape = aifn.Shape.of(function.json_schema)
-    if (
-        arguments.get("name") == function.name
-        and len(arguments) == 2
-        and "name" not in shape.properties
-    ):
-        without_name = {key: value for key, value in arguments.items() if key != "name"}
-        arguments = (
-            without_name if _wrapped(without_name, shape, function.name) is not None else arguments
-        )
+    if arguments.get("name") == function.name and "name" not in shape.properties:
+        # The model has sent the whole call, as in {"name": ..., "arguments": {...}}.
+        rest = {key: value for key, value in arguments.items() if key != "name"}
+        if _wrapped(rest, shape, function.name) is not None:
+            arguments = rest
     # One mending can uncover the next: JSON in a string, under a misspelt key, inside a wrapper.
     for _ in range(_MOST_ROUNDS):
         repaired = aifn.repair_arguments(arguments, function)
@@ -95,7 +91,6 @@ def _wrapped(members: dict[str, Any], shape: aifn.Shape, name: str) -> dict[str,
         inner = aifn.repair_arguments({"inner": inner}, holder)["inner"]
     if not isinstance(inner, dict):
         return None
-    is_wrapper = _folded(name) in (_folded(key), f"{_folded(key)}s") or _WRAPPER.fullmatch(
-        _folded(key)
-    )
+    folded = _folded(key)
+    is_wrapper = _folded(name) in (folded, f"{folded}s") or _WRAPPER.fullmatch(folded)
     return inner if is_wrapper else None

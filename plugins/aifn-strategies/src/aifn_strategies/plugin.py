@@ -11,8 +11,8 @@ _SETTINGS = {"env": {}, "truncate": 4000}
 
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
-    for key in config.keys() - _SETTINGS.keys():
-        raise ValueError(f"[tool.aifn.strategies] takes env and truncate, not {key!r}")
+    if unknown := [key for key in config if key not in _SETTINGS]:
+        raise ValueError(f"[tool.aifn.strategies] takes env and truncate, not {unknown[0]!r}")
     return config.get(name, _SETTINGS[name])
 
 

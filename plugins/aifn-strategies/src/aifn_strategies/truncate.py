@@ -8,7 +8,8 @@ from typing import Any
 
 SMALLEST_BUDGET = 200
 
-# What one step of generosity keeps. Keys are the last to go, since they give a result its shape.
+# Each step keeps one more item of every list, and this many more keys and characters. Keys are the
+# last to go, since they give a result its shape.
 _KEYS_PER_STEP, _CHARACTERS_PER_STEP = 8, 16
 _BYTES_PER_NOTE = 400
 

@@ -27,12 +27,13 @@ def _dumper() -> Any:
             return True
 
     def represent(dumper: Dumper, text: str) -> yaml.Node:
+        style = None
         if not text.replace("\n", "").isprintable():
-            style: str | None = '"'
-        else:
-            style = (
-                "|" if "\n" in text.strip() else "'" if re.fullmatch(_ALSO_QUOTED, text) else None
-            )
+            style = '"'
+        elif "\n" in text.strip():
+            style = "|"
+        elif re.fullmatch(_ALSO_QUOTED, text):
+            style = "'"
         return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     Dumper.add_representer(str, represent)

@@ -83,7 +83,7 @@ class ArgumentConverter:
         return reserved - {key for keys in self.keys.values() for key in keys}
 
     def _schemas(self, shown: list[DeclaredParameter]) -> tuple[CoreSchema, JsonSchema]:
-        for parameter in (each for each in shown if each.unresolved):
+        if parameter := next((each for each in shown if each.unresolved), None):
             raise DefinitionError(
                 f"the annotation of parameter '{parameter.name}', {parameter.annotation}, cannot "
                 f"be resolved: {parameter.unresolved}; import it at the top of the module, or "
@@ -138,7 +138,7 @@ class ArgumentConverter:
 
     @cached_property
     def validate_probed(self) -> Validate:
-        """The same for plain JSON that has passed the schema, without repeating those checks."""
+        """Like `validate`, but faster, for plain JSON that has already passed the JSON schema."""
         return self._compile(is_probed=True)
 
     def _compile(self, *, is_probed: bool) -> Validate:
@@ -192,10 +192,9 @@ class ArgumentConverter:
         return Problem(format_path((key,)), unknown_key(key, self._shape, arguments))
 
     def text_reader(self, limits: Limits) -> Callable[[str | bytes], tuple[Any, Any]]:
-        """Make a function that reads JSON text as arguments, and as the same with plain floats.
+        """Make a function that parses JSON text into the arguments, and a copy with plain floats.
 
-        The two are one object unless a number has digits that a float would lose and the tool
-        could use.
+        The two are the same object, unless a float would lose digits that the tool could use.
         """
         kinds = {node["type"] for node in walk(self._core_schema)}
         has_decimals = not kinds.isdisjoint(("decimal", "fraction", "function-plain"))

@@ -75,9 +75,9 @@ def _native(node: CoreSchema) -> CoreSchema | None:
             return by_type({str: node})
         case "enum" | "literal":
             return _native_choice(_options(node))
-    return (
-        chain(_TEXT | {"pattern": _TEXT_PATTERNS[kind]}, node) if kind in _TEXT_PATTERNS else None
-    )
+    if kind in _TEXT_PATTERNS:
+        return chain(_TEXT | {"pattern": _TEXT_PATTERNS[kind]}, node)
+    return None
 
 
 def _options(node: CoreSchema) -> list[Any]:

@@ -9,10 +9,10 @@ from pydantic_core import ErrorDetails, ValidationError
 from aifn.functions.arguments.fallbacks import WRONG_KIND
 from aifn.functions.arguments.validator import BRANCH, TAG_BEFORE
 from aifn.functions.errors import Problem
-from aifn.functions.json.messages import show_value, unknown_key
+from aifn.functions.json.messages import show_value, suggest_choice, unknown_key
 from aifn.functions.json.shape import Shape
 from aifn.functions.signature.core_schema import FALLBACK, NATIVE
-from aifn.functions.wording import Path, did_you_mean, format_path
+from aifn.functions.wording import Path, format_path
 
 _MISSING = ("missing", "missing_argument", "missing_positional_only_argument")
 _UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
@@ -51,7 +51,7 @@ def _without_labels(location: Path) -> Path:
 
 
 def _choose_branches(errors: list[_Error]) -> Iterator[_Error]:
-    """Of each union's members, hear only the one that the value came closest to."""
+    """For each union, keep only the errors of the member that the value came closest to."""
     unions: dict[Path, dict[object, list[_Error]]] = defaultdict(lambda: defaultdict(list))
     order: list[_Error | Path] = []
     for error in errors:
@@ -127,12 +127,9 @@ class _Wording:
             reason = details.get("ctx", {}).get("error")
             return self._expected(shape, value) + (f" ({reason})" if reason else "")
         if kind == "finite_number":
-            holds = isinstance(value, list | dict)
-            return (
-                "holds NaN or a number that overflows"
-                if holds
-                else (f"expected a finite number{self._got(shape, value)}")
-            )
+            if isinstance(value, list | dict):
+                return "holds NaN or a number that overflows"
+            return f"expected a finite number{self._got(shape, value)}"
         if kind in ("value_error", "assertion_error") and not self._may_show(shape):
             return "was refused by its validator"  # Its text could quote the value.
         reason = _reason(details)
@@ -141,8 +138,7 @@ class _Wording:
         return f"{reason}{self._got(shape, value)}"
 
     def _expected(self, shape: Shape, value: object) -> str:
-        texts = [choice for choice in shape.choices if isinstance(choice, str)]
-        hint = did_you_mean(value, texts) if isinstance(value, str) and self._show_values else ""
+        hint = suggest_choice(value, shape) if self._show_values else ""
         return f"expected {shape.describe()}{self._got(shape, value)}{hint}"
 
     def _may_show(self, shape: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""The default argument marshaller: it mends only what can have one meaning."""
+"""The default argument marshaller: it repairs a value only if its meaning is unambiguous."""
 
 from __future__ import annotations
 
@@ -16,18 +16,20 @@ _NUMBERS = {"integer", "number"}
 
 
 def repair_arguments(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
-    """Mend what can have only one meaning, by the function's schema and at any depth.
+    """Return a model's arguments with unambiguous mistakes repaired, at any depth.
 
-    A string where the schema allows none is read as JSON, once. A choice in another letter case
-    becomes the one choice that it matches. All else is left for validation to judge, and the
-    dictionary that was given is not changed.
+    This is the default argument marshaller. It follows the function's schema. A string in a place
+    that allows none is parsed as JSON, so `"7"` becomes `7`. An enum value in the wrong letter case
+    becomes the one value that it matches.
+
+    Anything else is left for validation to accept or refuse. `arguments` is not modified.
     """
     repaired: dict[str, Any] = repair(dict(arguments), shape_of(function))
     return repaired
 
 
 def repair(value: Any, shape: Shape) -> Any:
-    """Mend one value. What needs no mending comes back as the same object."""
+    """Repair one value. A value that needs no repair is returned as the same object."""
     if type(value) is str:
         if "string" in shape.kinds:
             return value if shape.takes_free_text else _match_choice(value, shape)
@@ -50,7 +52,7 @@ def repair(value: Any, shape: Shape) -> Any:
 
 
 def read_as_json(text: str, shape: Shape) -> Any:
-    """Give what the text says as JSON, if the shape has a place for that, and else the text."""
+    """Parse text as JSON if the shape allows the resulting type. Otherwise return the text."""
     try:
         value = json_text.parse(text, refuse_duplicates=True)
     except ArgumentError:
@@ -59,10 +61,12 @@ def read_as_json(text: str, shape: Shape) -> Any:
 
 
 def read_text(text: str, shape: Shape) -> Any:
-    """Type what a person wrote, as in `k=v`: it stays text wherever text can stand."""
+    """Convert text that a person typed, as in `k=v`. It stays text wherever text is allowed."""
     formats = {node.get("format") for node in shape.alternatives if node.get("type") == "string"}
     if formats and formats <= {"date", "date-time", "time", "duration"} and _NUMBERS & shape.kinds:
-        return read_as_json(text, Shape.of({"type": "number"}))  # No number is one of those.
+        return read_as_json(
+            text, Shape.of({"type": "number"})
+        )  # A number is never a date or a time.
     return text if shape.takes_free_text or text in shape.choices else read_as_json(text, shape)
 
 

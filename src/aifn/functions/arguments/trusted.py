@@ -26,7 +26,7 @@ class Untyped(abc.ABC):
 
     @abc.abstractmethod
     def typed_by(self, shape: Shape) -> Any:
-        """Give the JSON value that it is there."""
+        """Return the JSON value that it means for a parameter of this shape."""
 
 
 class TrustedConverter:

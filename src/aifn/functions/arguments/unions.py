@@ -22,7 +22,7 @@ from aifn.functions.signature.core_schema import (
     fields_of,
     first_of,
     lookup_paths,
-    reachable,
+    references,
 )
 
 _SPARE_ATTEMPTS = 2000
@@ -75,7 +75,7 @@ def outline_of(
 
 
 def gate_for(outline: Outline) -> CoreSchema:
-    """Make a node that passes on an object that fits an outline, and anything but an object."""
+    """Make a node that refuses a dictionary which does not fit an outline, and passes all else."""
     tags = {key: exact_leaf(node, {}, is_lenient=False) for key, node in outline.tags.items()}
     fields = {
         key: {
@@ -102,7 +102,7 @@ class _NotADict(metaclass=_Negating):
 def can_multiply(
     members: list[CoreSchema], outlines: list[Outline | None], definitions: Mapping[str, CoreSchema]
 ) -> bool:
-    """Return whether two members could both take a value and then meet a union again, endlessly."""
+    """Return whether two recursive members could take the same value, which doubles the work."""
     recursive = [
         (_container_kind(member), outline)
         for member, outline in zip(members, outlines, strict=True)
@@ -116,16 +116,12 @@ def can_multiply(
 
 
 def _container_kind(node: CoreSchema) -> str | None:
-    return "array" if node["type"] == "list" else "object" if node["type"] == "dict" else None
+    return {"list": "array", "dict": "object"}.get(node["type"])
 
 
 def _is_recursive(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> bool:
-    def references(start: CoreSchema) -> set[str]:
-        return {
-            each["schema_ref"] for each in reachable(start, definitions) if "schema_ref" in each
-        }
-
-    return any(ref in references(definitions[ref]) for ref in references(node))
+    used = references(node, definitions)
+    return any(ref in references(definitions[ref], definitions) for ref in used)
 
 
 def with_attempt_limit(arguments: Any, validate: Callable[[Any], Any]) -> Any:
@@ -142,7 +138,8 @@ def _size(value: object) -> int:
 def count_attempt(value: Any) -> Any:
     """Pass a value on to a union whose members cannot be told apart, while attempts are left."""
     left = _attempts_left.get()
-    left[0] -= isinstance(value, dict | list | tuple)
+    if isinstance(value, dict | list | tuple):
+        left[0] -= 1
     if left[0] < 0:
         raise ArgumentError(
             "the arguments are nested too deeply for this tool: its schema has a recursive union "

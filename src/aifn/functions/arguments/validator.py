@@ -38,6 +38,8 @@ from aifn.functions.signature.core_schema import (
     split_definitions,
     union_members,
     with_definitions,
+    without_default,
+    without_validators,
 )
 from aifn.functions.signature.parameter import EMPTY
 from aifn.functions.signature.stand_ins import build_through_init, stand_in_for
@@ -124,7 +126,7 @@ class _Rewriter:
         if kind in MAPPINGS:
             return _mapping(node)
         if kind == "named-tuple":
-            return around(lambda v, check: (check(v), v)[isinstance(v, node["cls"])], node)
+            return _keeping_instances(node)
         return exact_leaf(node, rules.config, is_lenient=rules.is_lenient)
 
     def _reference(self, ref: str, rules: _Rules) -> CoreSchema:
@@ -159,10 +161,8 @@ class _Rewriter:
     def _record(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
         config = {k: v for k, v in source.get("config", {}).items() if k != "strict"}
         is_probed = rules.is_probed and not source.get("custom_init")
-        node, rules = (
-            source | {"config": config},
-            rules._replace(config=config, is_probed=is_probed),
-        )
+        node = source | {"config": config}
+        rules = rules._replace(config=config, is_probed=is_probed)
         if source.get("root_model"):
             node["schema"] = self.rewrite(source["schema"], rules)
         elif source["type"] == "typed-dict":
@@ -232,8 +232,10 @@ class _Rewriter:
         return convert
 
     def _instance_validator(self, schemas: dict[str, CoreSchema]) -> SchemaValidator:
-        bare = {n: s["schema"] if s["type"] == "default" else s for n, s in schemas.items()}
-        fields = {n: {"type": "typed-dict-field", "schema": s} for n, s in bare.items()}
+        fields = {
+            name: {"type": "typed-dict-field", "schema": without_default(schema)}
+            for name, schema in schemas.items()
+        }
         root = {"type": "typed-dict", "fields": fields, "total": False}
         return self.validator(self.rewrite(root, _Rules({}, is_lenient=False)))
 
@@ -248,7 +250,7 @@ class _Changed(NamedTuple):
 
 
 def _marking_changes(node: CoreSchema) -> CoreSchema:
-    """What a class's validator leaves alone is still the caller's, and must be exact."""
+    """Wrap a class's validator to mark the values that it changes. The others must be exact."""
     validator = _function_of(node)
 
     def prepare(value: Any, *rest: Any) -> Any:
@@ -272,8 +274,7 @@ def _marking_changes(node: CoreSchema) -> CoreSchema:
 
 
 def _leads_to_fields(node: CoreSchema) -> bool:
-    while node["type"] in FUNCTIONS and "schema" in node:
-        node = node["schema"]
+    node = without_validators(node)
     return node["type"] in RECORDS and not (node.get("root_model") or node.get("custom_init"))
 
 
@@ -296,6 +297,16 @@ def _either(test: Callable[[Any], bool], if_not: CoreSchema, if_so: CoreSchema) 
 
 def _after_tag(member: CoreSchema) -> CoreSchema:
     return {"type": "union", "choices": [(member, TAG_BEFORE)], "auto_collapse": False}
+
+
+def _keeping_instances(node: CoreSchema) -> CoreSchema:
+    """Validate a named tuple, but pass on the caller's own instance rather than a copy."""
+
+    def convert(value: Any, validate: Callable[[Any], Any]) -> Any:
+        validated = validate(value)
+        return value if isinstance(value, node["cls"]) else validated
+
+    return around(convert, node)
 
 
 def _mapping(node: CoreSchema) -> CoreSchema:

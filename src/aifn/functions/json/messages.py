@@ -22,6 +22,13 @@ def unknown_key(key: str, shape: Shape, given: object) -> str:
     return "unknown key; none is taken" if "object" in shape.kinds else "unknown key"
 
 
+def suggest_choice(value: object, shape: Shape) -> str:
+    """Return a sentence ending that suggests the choice nearest to a string, or nothing."""
+    if not isinstance(value, str):
+        return ""
+    return did_you_mean(value, (choice for choice in shape.choices if isinstance(choice, str)))
+
+
 def show_value(value: object, shape: Shape) -> str:
     """Quote a value briefly, as JSON, with the secrets in it left out."""
     text = "".join(_fragments(value, shape, [_LONGEST_VALUE]))
@@ -38,7 +45,10 @@ def _fragments(value: Any, shape: Shape, budget: list[int]) -> Iterator[str]:
         for count, key in enumerate(value if is_object else range(len(value))):
             if budget[0] < 0:
                 break
-            yield ", " * bool(count) + (f"{_scalar(key)}: " if is_object else "")
+            if count:
+                yield ", "
+            if is_object:
+                yield f"{_scalar(key)}: "
             yield from _fragments(value[key], shape.child(str(key) if is_object else key), budget)
         yield "}" if is_object else "]"
     else:
@@ -52,6 +62,6 @@ def _scalar(value: object) -> str:
         return f"a Python {type(value).__name__}"
     if isinstance(value, int) and value.bit_length() > 4 * _LONGEST_VALUE:
         return "a very large integer"
-    return (
-        repr(value) if isinstance(value, float) and repr(value)[-1].isdigit() else json.dumps(value)
-    )
+    if isinstance(value, float) and repr(value)[-1].isdigit():  # Not `nan` or `inf`.
+        return repr(value)
+    return json.dumps(value)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aifn.functions.json.walk import JsonSchema, follow, map_subschemas
+from aifn.functions.json.walk import JsonSchema, follow, map_schema
 
 KEYWORDS_OF_KIND = {
     "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
@@ -17,7 +17,7 @@ _ANNOTATIONS = ("title", "description", "default", "examples", "$defs", "definit
 
 
 def normalized(schema: JsonSchema) -> JsonSchema:
-    """Apply all of the below."""
+    """Rewrite a schema in draft 2020-12, with references only to `$defs` and unions outermost."""
     return unions_outermost(as_draft_2020(references_to_definitions(schema)))
 
 
@@ -37,10 +37,10 @@ def references_to_definitions(schema: JsonSchema) -> JsonSchema:
             return node
         if reference not in names:
             name = names[reference] = f"shared_{len(names) + 1}"
-            copies[name] = change(map_subschemas(target, change), ())
+            copies[name] = map_schema(target, change)
         return node | {"$ref": f"#/$defs/{names[reference]}"}
 
-    root = change(map_subschemas(schema, change), ())
+    root = map_schema(schema, change)
     return root | {"$defs": root.get("$defs", {}) | copies} if copies else schema
 
 
@@ -50,7 +50,8 @@ def as_draft_2020(schema: JsonSchema) -> JsonSchema:
     def change(node: JsonSchema, _: object) -> JsonSchema:
         if isinstance(node.get("items"), list):
             node["prefixItems"] = node.pop("items")
-            node |= {"items": node.pop("additionalItems")} if "additionalItems" in node else {}
+            if "additionalItems" in node:
+                node["items"] = node.pop("additionalItems")
         for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
                 node[flag] = node.pop(bound)
@@ -59,16 +60,16 @@ def as_draft_2020(schema: JsonSchema) -> JsonSchema:
             node[keyword] = node.get(keyword, {}) | {name: needed}
         return node
 
-    translated = change(map_subschemas(schema, change), ())
+    translated = map_schema(schema, change)
     if translated != schema:  # A reference may lead through a keyword that has been renamed.
-        translated = change(map_subschemas(references_to_definitions(schema), change), ())
+        translated = map_schema(references_to_definitions(schema), change)
     if "/draft-0" in translated.get("$schema", ""):
         del translated["$schema"]
     return translated
 
 
 def unions_outermost(schema: JsonSchema) -> JsonSchema:
-    """Move what stands beside a union, or in an `allOf` of objects, into each of its members."""
+    """Merge each `allOf` into one node, and move keywords beside a union into its members."""
 
     def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
         if "allOf" in node and (whole := _intersection(node, schema)) is not None:
@@ -84,7 +85,7 @@ def unions_outermost(schema: JsonSchema) -> JsonSchema:
             return node
         return {k: v for k, v in node.items() if k not in shared} | {keywords[0]: members}
 
-    return change(map_subschemas(schema, change), ())
+    return map_schema(schema, change)
 
 
 def _intersection(node: JsonSchema, root: JsonSchema) -> JsonSchema | None:
@@ -98,7 +99,7 @@ def _intersection(node: JsonSchema, root: JsonSchema) -> JsonSchema | None:
 
 
 def _both(one: JsonSchema, other: Any, root: JsonSchema) -> JsonSchema | None:
-    """Merge two nodes, or give `None` if they say different things with one keyword."""
+    """Merge two nodes, or return `None` if they have conflicting values for a keyword."""
     if isinstance(other, dict) and other.keys() == {"$ref"}:
         other = follow(other["$ref"], root)
     if not isinstance(other, dict):

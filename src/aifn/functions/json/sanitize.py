@@ -1,10 +1,10 @@
-"""Making do with a schema that is not valid, as hand-written ones often are not."""
+"""Removing the invalid keywords from a schema, since hand-written ones often have some."""
 
 from typing import Any
 
 import jsonschema_rs
 
-from aifn.functions.json.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, JsonSchema, map_subschemas
+from aifn.functions.json.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, JsonSchema, map_schema
 
 
 def without_invalid_keywords(schema: JsonSchema) -> tuple[JsonSchema, list[str]]:
@@ -34,7 +34,7 @@ def without_invalid_keywords(schema: JsonSchema) -> tuple[JsonSchema, list[str]]
         dropped.extend("/".join(["#", *path, key]) for key in faulty)
         return {key: value for key, value in node.items() if key not in faulty}
 
-    return clean(map_subschemas(schema, clean), ()), dropped
+    return map_schema(schema, clean), dropped
 
 
 def is_known_draft(uri: object) -> bool:

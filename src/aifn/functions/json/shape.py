@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from aifn.functions.json.text import kind_of
-from aifn.functions.json.walk import JsonSchema, follow
+from aifn.functions.json.walk import JsonSchema, follow, listed_values
 from aifn.functions.wording import Path, join
 
 _KIND_PHRASES = {
@@ -32,26 +32,30 @@ _FORMAT_PHRASES = {
 
 
 class Shape:
-    """The alternatives that a schema offers at one place, with references and unions resolved.
+    """What a JSON schema allows at one place in a value, with references and unions resolved.
 
-    It answers the questions behind repairs, key=value items and messages. It does not validate.
+    Use it in an argument marshaller to ask what a key expects, as in
+    `Shape.of(schema).child("quantity").kinds`. It does not validate.
     """
 
     def __init__(self, nodes: Iterable[JsonSchema | bool], root: JsonSchema) -> None:
         self.root = root
+        """The whole schema, in which references are looked up."""
         self._children: dict[object, Shape] = {}
         self._narrowings: dict[tuple[int, ...], Shape] = {}
         seen: set[str] = set()
         self.alternatives = [found for node in nodes for found in self._flatten(node, seen)]
+        """The schemas that are allowed here: the members of a union, or else just one."""
 
     @classmethod
     def of(cls, schema: JsonSchema) -> Self:
-        """Stand at the root of a schema."""
+        """Return the shape at the root of a schema."""
         return cls([schema], schema)
 
     def _flatten(self, node: JsonSchema | bool, seen: set[str]) -> Iterator[JsonSchema]:
         if isinstance(node, bool):
-            yield from [{}] if node else []
+            if node:
+                yield {}
         elif "$ref" in node:
             if node["$ref"] not in seen:
                 seen.add(node["$ref"])
@@ -67,11 +71,11 @@ class Shape:
 
     @cached_property
     def kinds(self) -> frozenset[str]:
-        """The JSON types that are allowed."""
+        """The names of the JSON types that are allowed, such as `"string"`. Empty if none is."""
         return frozenset(kind for node in self.alternatives for kind in _kinds(node))
 
     def admits_kind_of(self, value: object) -> bool:
-        """Say whether the value's JSON type is allowed. `3.0` is an integer."""
+        """Return whether the value's JSON type is allowed. `3.0` counts as an integer."""
         kind = kind_of(value)
         if kind == "integer" or (isinstance(value, float) and value.is_integer()):
             return "integer" in self.kinds or "number" in self.kinds
@@ -79,12 +83,17 @@ class Shape:
 
     @cached_property
     def choices(self) -> list[Any]:
-        """The values that are listed one by one."""
-        return [value for node in self.alternatives for value in _listed(node) or ()]
+        """The values that the schema lists in `enum` or `const`."""
+        return [value for node in self.alternatives for value in listed_values(node)]
+
+    @property
+    def is_untyped(self) -> bool:
+        """Whether one of the alternatives has no `type`, `enum` or `const`."""
+        return any(node.keys().isdisjoint(("type", "enum", "const")) for node in self.alternatives)
 
     def is_open_to(self, kind: str) -> bool:
-        """Say whether values of a JSON type are allowed beyond those in `choices`."""
-        return any(kind in _kinds(node) and not _listed(node) for node in self.alternatives)
+        """Return whether values of this JSON type are allowed beyond those in `choices`."""
+        return any(kind in _kinds(node) and not listed_values(node) for node in self.alternatives)
 
     @cached_property
     def takes_free_text(self) -> bool:
@@ -93,17 +102,17 @@ class Shape:
 
     @cached_property
     def properties(self) -> dict[str, Any]:
-        """The schemas of the keys that are named."""
+        """The schema of each key that is listed under `properties`, by the key's name."""
         return {k: v for node in self.alternatives for k, v in node.get("properties", {}).items()}
 
     @cached_property
     def is_secret(self) -> bool:
-        """Whether values here must stay out of messages."""
+        """Whether the value is marked `writeOnly`, as a `SecretStr` is. Messages never quote it."""
         return any(node.get("writeOnly") for node in self.alternatives)
 
     @cached_property
     def holds_secret(self) -> bool:
-        """Whether there is a secret here or at any place within."""
+        """Whether the value, or any part of it, is a secret."""
         pending: list[Any] = list(self.alternatives)
         seen = set()
         while pending:
@@ -125,7 +134,7 @@ class Shape:
         return any(_format(node) == "base64" for node in self.alternatives)
 
     def child(self, step: str | int) -> "Shape":
-        """Step into an object's key or an array's item."""
+        """Return the shape of an object's key, or of the item at an array's index."""
         slot = step if step in self._children else self._slot(step)
         if slot not in self._children:
             nodes = [child for node in self.alternatives for child in _children(node, step)]
@@ -150,7 +159,11 @@ class Shape:
         return [pattern for node in nodes for pattern in _patterned(node)]
 
     def narrowed_to(self, value: object) -> "Shape":
-        """Drop the members of a union that an object's tag or keys rule out."""
+        """Return this shape with only the members of a union that best fit an object's keys.
+
+        A key with an `enum` or `const` counts by its value too. If `value` is not an object, the
+        shape is returned unchanged.
+        """
         if len(self.alternatives) < 2 or not isinstance(value, Mapping):
             return self
         faults = {
@@ -175,7 +188,10 @@ class Shape:
         return wrong_tags, wrong_keys
 
     def at(self, path: Path, value: object = None) -> "Shape":
-        """Follow a path, choosing among unions by what `value` holds along the way."""
+        """Return the shape at a path of keys and indexes, such as `("lines", 0, "sku")`.
+
+        Pass the whole `value` to narrow each union on the way to the member that it fits.
+        """
         shape = self
         for step in path:
             shape = shape.narrowed_to(value).child(step)
@@ -183,19 +199,13 @@ class Shape:
         return shape.narrowed_to(value)
 
     def describe(self) -> str:
-        """Say what is allowed, to follow the word "expected"."""
+        """Return what is allowed in words, such as `an integer or null`."""
         phrases = [phrase for node in self.alternatives for phrase in _phrases(node)]
         return join(list(dict.fromkeys(phrases)) or ["another value"])
 
 
-def _listed(node: JsonSchema | bool) -> list[Any] | None:
-    if isinstance(node, bool):
-        return None
-    return [node["const"]] if "const" in node else node.get("enum")
-
-
 def _kinds(node: JsonSchema) -> Iterable[str]:
-    if listed := _listed(node):
+    if listed := listed_values(node):
         return [kind_of(value) or "string" for value in listed]
     declared = node.get("type", _KIND_PHRASES)
     return [declared] if isinstance(declared, str) else declared
@@ -206,7 +216,7 @@ def _format(node: JsonSchema) -> str:
 
 
 def _patterned(node: JsonSchema) -> JsonSchema:
-    """Give the schemas that go by key pattern, less those in a dialect that `re` cannot read."""
+    """Return a node's `patternProperties`, without the patterns that `re` cannot compile."""
     patterned = dict(node.get("patternProperties", {}))
     for pattern in list(patterned):
         try:
@@ -237,7 +247,7 @@ def _children(node: JsonSchema, step: str | int) -> list[JsonSchema | bool]:
 
 
 def _contradicts(node: JsonSchema | bool, value: object) -> bool:
-    listed = _listed(node)
+    listed = listed_values(node)
     if not listed or kind_of(value) in (None, "array", "object"):
         return False
     return str(value).casefold() not in (str(choice).casefold() for choice in listed)
@@ -252,7 +262,7 @@ def _item(container: Any, step: str | int) -> object:
 
 
 def _phrases(node: JsonSchema) -> list[str]:
-    if listed := _listed(node):
+    if listed := listed_values(node):
         return [json.dumps(value, ensure_ascii=False) for value in listed]
     if "type" not in node:
         return ["any value"]

@@ -15,7 +15,7 @@ def locate(text: str, position: int) -> str:
 
 
 def explain_syntax(error: json.JSONDecodeError) -> str:
-    """Name the habit behind a syntax error, if it is a common one."""
+    """Describe a syntax error, and name the mistake if it is a common one."""
     text, position = error.doc, error.pos
     before, rest = text[:position].rstrip(), text[position:]
     if before.endswith(",") and rest.startswith(("}", "]")):

@@ -83,11 +83,15 @@ def decode(data: bytes) -> str:
 
 
 def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
-    """Read one JSON value. NaN and Infinity pass, so that validation can refuse them by path."""
-    hook = _refusing_duplicates(text) if refuse_duplicates else None
+    """Parse JSON text, or raise an `ArgumentError` that says where it is wrong.
+
+    Numbers keep every digit. NaN and Infinity are accepted here, so that validation can refuse them
+    with their path.
+    """
     try:
-        if hook is None:
+        if not refuse_duplicates:
             return _DECODER.decode(text)
+        hook = _refusing_duplicates(text)
         return json.loads(text, parse_float=read_float, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         raise ArgumentError(explain_syntax(error)) from None
@@ -195,7 +199,7 @@ def dumps(value: object, *, indent: int | None = None) -> str:
 
 
 def encode(value: object, indent: int | None = None) -> bytes:
-    """Write a JSON value as UTF-8, with each number that was read from text spelt as it was."""
+    """Write a JSON value as UTF-8. A number that was parsed from text keeps its spelling."""
     try:
         return orjson.dumps(value, _other, orjson.OPT_INDENT_2 if indent else 0)
     except TypeError:  # An integer of over 64 bits, half a surrogate pair, or very deep nesting.

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 import jsonschema_rs
 
 from aifn.functions.errors import DefinitionError, Problem
-from aifn.functions.json.messages import show_value, unknown_key
+from aifn.functions.json.messages import show_value, suggest_choice, unknown_key
 from aifn.functions.json.sanitize import is_known_draft, without_invalid_keywords
 from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema, follow, map_subschemas
-from aifn.functions.wording import Path, did_you_mean, format_path
+from aifn.functions.json.walk import JsonSchema, follow, map_schema
+from aifn.functions.wording import Path, format_path
 
 NON_FINITE = ("NaN", "Infinity", "-Infinity")
 """How a result spells the floats that JSON has no number for."""
@@ -101,12 +101,11 @@ class JsonValidator:
                 n for n in here.alternatives if Shape([n], here.root).admits_kind_of(fault.value)
             )
             member = next((each for each in alike if steps or each is not node), None)
-            inner = member and self._faults_at(
-                member, fault.value, Shape([member], here.root), fault.path
-            )
-            yield from [*itertools.islice(inner or (), _MOST_PROBLEMS)] or [
-                fault._replace(keyword="type")
-            ]
+            inner: list[_Fault] = []
+            if member:
+                found = self._faults_at(member, fault.value, Shape([member], here.root), fault.path)
+                inner = list(itertools.islice(found, _MOST_PROBLEMS))
+            yield from inner or [fault._replace(keyword="type")]
 
     def _worded(self, faults: Iterator[_Fault], whole: Any, root: str, form: str) -> list[Problem]:
         problems = (
@@ -124,8 +123,7 @@ def _messages(fault: _Fault, shape: Shape, form: str) -> Iterator[tuple[Path, st
     elif keyword in ("additionalProperties", "unevaluatedProperties"):
         yield from (((*path, key), unknown_key(key, shape, value)) for key in bound)
     elif keyword in ("type", "enum", "const"):
-        texts = [choice for choice in shape.choices if isinstance(choice, str)]
-        hint = did_you_mean(value, texts) if isinstance(value, str) else ""
+        hint = suggest_choice(value, shape)
         yield path, form.format(shape.describe(), show_value(value, shape)) + hint
     else:
         if keyword in ("custom", _PYTHON_PATTERN):
@@ -174,7 +172,7 @@ class _Document:
         return jsonschema_rs.validator_at(_URI, "/aifn:node", registry=registry, **_OPTIONS)
 
     def _compilable(self, node: JsonSchema) -> JsonSchema:
-        plain: JsonSchema = plain_json(self._adapted(map_subschemas(node, self._adapted), ()))
+        plain: JsonSchema = plain_json(map_schema(node, self._adapted))
         return plain
 
     def _adapted(self, node: JsonSchema, _: object) -> JsonSchema:
@@ -184,9 +182,10 @@ class _Document:
         if patterned := node.get("patternProperties"):
             usable = {key: part for key, part in patterned.items() if _is_ecma(key)}
             node["patternProperties"] = usable if usable == patterned else usable | {"": True}
-        for keyword in node.keys() & ({"anyOf", "oneOf"} if self._hides_members else ()):
-            hidden = {"not": {_UNION: True, "not": {keyword: node.pop(keyword)}}}
-            node["allOf"] = [*node.get("allOf", ()), hidden]
+        for keyword in ("anyOf", "oneOf"):
+            if self._hides_members and keyword in node:
+                hidden = {"not": {_UNION: True, "not": {keyword: node.pop(keyword)}}}
+                node["allOf"] = [*node.get("allOf", ()), hidden]
         return node
 
     def _can_use(self, keyword: str, value: Any) -> bool:
@@ -236,9 +235,10 @@ def plain_json(value: Any) -> Any:
 
 @functools.cache
 def plain_json_check(max_depth: int) -> Callable[[Any], bool]:
-    """Make a native check for JSON that is shallow and has only finite numbers.
+    """Make a fast check that a value is shallow JSON with only finite numbers.
 
-    `False` only means that Python must look. So does `ValueError`, for an object that is not JSON.
+    If the check returns `False`, or raises `ValueError` for an object that is not JSON, the value
+    may still be acceptable, and the caller must examine it in Python.
     """
     levels = min(max_depth, _MOST_PLAIN_LEVELS)
     scalars = ["string", "number", "boolean", "null"]

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 JsonSchema = dict[str, Any]
-Transform = Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
+NodeChange = Callable[[JsonSchema, tuple[str, ...]], JsonSchema]
 
 
 SUBSCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -31,7 +31,24 @@ def follow(reference: str, root: JsonSchema) -> JsonSchema | bool | None:
     return node if isinstance(node, dict | bool) else None
 
 
-def map_subschemas(schema: JsonSchema, change: Transform, path: tuple[str, ...] = ()) -> JsonSchema:
+def listed_values(node: JsonSchema | bool) -> list[Any]:
+    """Return the values in a node's `const` or `enum`, if it has one."""
+    if isinstance(node, bool):
+        return []
+    return [node["const"]] if "const" in node else node.get("enum") or []
+
+
+def map_schema(schema: JsonSchema, change: NodeChange) -> JsonSchema:
+    """Copy a schema with every node changed, children first and the root last.
+
+    `change` gets a shallow copy of the node, so it must not alter a list such as `required`.
+    """
+    return change(map_subschemas(schema, change), ())
+
+
+def map_subschemas(
+    schema: JsonSchema, change: NodeChange, path: tuple[str, ...] = ()
+) -> JsonSchema:
     """Copy a schema with every schema under it changed, children before their parents."""
 
     def visit(node: Any, *steps: str) -> Any:
@@ -80,7 +97,10 @@ def walk(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:
 
 
 def cycles(schema: JsonSchema, *, forced: bool = False) -> Iterator[str]:
-    """Yield the paths at which a type holds itself: with `forced`, not by an optional place."""
+    """Yield the paths at which a type contains itself.
+
+    With `forced`, leave out the cycles that pass through anything optional.
+    """
     open_nodes: set[int] = set()
     finished: set[int] = set()
 

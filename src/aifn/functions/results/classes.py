@@ -20,8 +20,9 @@ from aifn.functions.signature.core_schema import (
     field_list,
     fields_of,
     lookup_paths,
-    reachable,
+    references,
     walk,
+    without_default,
 )
 from aifn.functions.wording import type_name
 
@@ -144,7 +145,7 @@ def _read_in_passing(compiler: Compiler, record: Record, at: Position) -> CoreSc
     declared = fields_of(record.node)
 
     def field(each: Field) -> CoreSchema:
-        source = each.schema if each.is_required else each.schema["schema"]
+        source = without_default(each.schema)
         schema = readable(source)
         if source["type"] not in ("str", "int", "bool") or "serialization" in source:
             schema = chain(schema, compiler.node(each.schema, inside))
@@ -153,9 +154,8 @@ def _read_in_passing(compiler: Compiler, record: Record, at: Position) -> CoreSc
         paths = lookup_paths(each.name, declared[each.name], config)
         return {"type": "typed-dict-field", "schema": schema, "validation_alias": paths}
 
-    for each in reachable(record.node, compiler.sources):
-        if ref := each.get("schema_ref"):
-            compiler.definitions[ref] = readable(compiler.sources[ref])
+    for ref in references(record.node, compiler.sources):
+        compiler.definitions[ref] = readable(compiler.sources[ref])
     own = {key: value for key, value in config.items() if key.startswith(_VALUE_SETTINGS)}
     return {"type": "typed-dict", "fields": {f.key: field(f) for f in record.fields}, "config": own}
 

@@ -39,7 +39,7 @@ _KNOWN_TO_PYDANTIC = {
 def result_schema(hint: Any, namespace: Namespace | None = None) -> tuple[CoreSchema, bool]:
     """Build a type's core schema, and say whether every name in it was found.
 
-    Even a part of the schema stops leaks.
+    An incomplete schema is still used, since it keeps undeclared fields out of the parts it covers.
     """
     for loosely in (False, True):
         builder = _Builder(namespace, loosely)
@@ -114,10 +114,9 @@ class _Builder:
         fields = fields_of(node)
         for name, field in fields.items():
             field["schema"] = self._with_parts(field["schema"], cls, name, arguments)
-        for field in (
-            field_list(node).get("computed_fields", ()) if node["type"] != "typed-dict" else ()
-        ):
-            self._complete_computed(field, cls)
+        if node["type"] != "typed-dict":
+            for field in field_list(node).get("computed_fields", ()):
+                self._complete_computed(field, cls)
         if node["type"] == "dataclass":
             field_list(node)["fields"] = self._all_fields(cls, fields, arguments)
         return node

@@ -116,7 +116,7 @@ def as_items(value: Any, limits: Limits) -> list[Any] | None:
         except TypeError:
             return sorted(value, key=repr)
     if tables.is_frame(value):
-        return [dict(row) for row in map(distinct, tables.rows_of(value))]
+        return [distinct(row) for row in tables.rows_of(value)]
     if tables.is_table(value):
         return tables.cells_of(value)
     if isinstance(value, (*LEAVES, Mapping, BaseModel)) or not hasattr(type(value), "__iter__"):
@@ -166,7 +166,9 @@ def _write_float(value: float) -> float | str:
     """Give a float, or the word for one that JSON has no number for."""
     if math.isfinite(value):
         return float(value)
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if math.isnan(value):
+        return "NaN"
+    return "Infinity" if value > 0 else "-Infinity"
 
 
 def _write_bytes(value: bytes, config: Mapping[str, Any]) -> Any:
@@ -196,7 +198,9 @@ def as_python(value: Any) -> Any:
     if getattr(getattr(value, "dtype", None), "kind", None) == "M":
         # NumPy's `tolist` makes integers of times in nanoseconds.
         texts = value.astype(str)
-        return [*map(as_python, value)] if texts.ndim else None if texts == "NaT" else str(texts)
+        if texts.ndim:
+            return [*map(as_python, value)]
+        return None if texts == "NaT" else str(texts)
     if callable(getattr(type(value), "tolist", None)):
         return value.tolist()
     if isinstance(value, numbers.Integral) or hasattr(type(value), "__index__"):

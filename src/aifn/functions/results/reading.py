@@ -22,9 +22,11 @@ from aifn.functions.signature.core_schema import (
     field_list,
     fields_of,
     is_authors,
+    is_required,
     lookup_paths,
     map_children,
     reachable,
+    references,
     union_members,
     with_definitions,
 )
@@ -38,7 +40,7 @@ MEMBER = "\0member"
 
 def reader_for(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> Callable[[Any], Any]:
     """Make a function that gives an instance of a class. `node` includes the class's validators."""
-    refs = {each["schema_ref"] for each in reachable(node, definitions) if "schema_ref" in each}
+    refs = references(node, definitions)
     schema = with_definitions(readable(node), {ref: readable(definitions[ref]) for ref in refs})
     validate = SchemaValidator(schema).validate_python
 
@@ -93,21 +95,16 @@ def input_for(record: CoreSchema, value: Any) -> Any:
         return members
     if any(map(is_required, fields_of(record).values())):  # The record will say which is missing.
         return members
-    found = f"its keys are {join(sorted(map(str, members)), 'and')}" if members else ""
-    raise fault(
-        f"has none of the fields of {record['cls'].__name__}; "
-        + (found or f"it is of type {type_name(type(value))}")
-    )
+    if members:
+        found = f"its keys are {join(sorted(map(str, members)), 'and')}"
+    else:
+        found = f"it is of type {type_name(type(value))}"
+    raise fault(f"has none of the fields of {record['cls'].__name__}; {found}")
 
 
 def _all_paths(record: CoreSchema) -> Iterator[list[Any]]:
     for name, field in fields_of(record).items():
         yield from lookup_paths(name, field, record.get("config", {}))
-
-
-def is_required(field: CoreSchema) -> bool:
-    """Return whether a field has to be in what a record reads."""
-    return bool(field["schema"]["type"] != "default" and field.get("required", True))
 
 
 def runs_authors_code(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> bool:

@@ -17,6 +17,7 @@ from aifn.functions.signature.core_schema import (
     field_list,
     fields_of,
     is_authors,
+    is_required,
     walk,
 )
 from aifn.functions.signature.parameter import EMPTY
@@ -122,9 +123,9 @@ def _fields_to_write(node: CoreSchema) -> Iterator[Field]:
         return
     for name, field in fields_of(node).items():
         if not (field.get("init_only") or field.get("serialization_exclude")):
-            is_required = field.get("required", True) and field["schema"]["type"] != "default"
-            key, exclude_if = field.get("serialization_alias", name), "serialization_exclude_if"
-            yield Field(name, key, field["schema"], is_required, field.get(exclude_if))
+            key = field.get("serialization_alias", name)
+            exclude_if = field.get("serialization_exclude_if")
+            yield Field(name, key, field["schema"], is_required(field), exclude_if)
     for field in field_list(node).get("computed_fields", ()):
         name, exclude_if = field["property_name"], field.get("serialization_exclude_if")
         yield Field(

@@ -30,7 +30,10 @@ _DRAINED = (
 
 
 def to_json_value(value: object, declared_type: Any = Any) -> Any:
-    """Make a JSON value of a result, as a function does by default. Content passes through.
+    """Convert a tool's result to plain JSON data, as the default result marshaller does.
+
+    With `declared_type`, only the fields that the type declares are written. `AIContent` is
+    returned unchanged.
 
     Raises:
         ResultError: Part of the value cannot be JSON, or cannot be read as its declared type.

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from aifn.functions.results.fallbacks import CLASSES_BY_NODE_TYPE, LISTS, as_dict, could_have_fields
-from aifn.functions.results.reading import is_required
 from aifn.functions.results.records import as_record
 from aifn.functions.signature.core_schema import (
     MAPPINGS,
@@ -13,9 +12,11 @@ from aifn.functions.signature.core_schema import (
     SEQUENCES,
     CoreSchema,
     fields_of,
+    is_required,
     lookup_paths,
     reachable,
     union_members,
+    without_default,
 )
 from aifn.functions.signature.parameter import EMPTY
 
@@ -58,10 +59,10 @@ def member_for(
     """Return the member that a value fits best, or `None` if it fits none."""
     ratings = [fit(member, value, definitions) for member in members]
     best = max(ratings)
+    member = members[ratings.index(best)]
     if best == SAME_CONTAINER:  # Its items are wrong, and may be meant for another member.
-        has_fields = any(map(as_record, reachable(members[ratings.index(best)], definitions)))
-        return members[ratings.index(best)] if has_fields else None
-    return None if best == NO_FIT else members[ratings.index(best)]
+        return member if any(map(as_record, reachable(member, definitions))) else None
+    return None if best == NO_FIT else member
 
 
 def fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
@@ -112,7 +113,8 @@ def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSche
     for name, field in fields.items():
         for key, *_ in lookup_paths(name, field, config):
             held = getattr(value, key, EMPTY) if members is None else members.get(key, EMPTY)
-            present |= {} if held is EMPTY else {name: held}
+            if held is not EMPTY:
+                present[name] = held
     if fields and not present and members is None:
         return NO_FIT
     is_missing = any(is_required(field) for name, field in fields.items() if name not in present)
@@ -123,7 +125,7 @@ def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSche
 
 
 def _tag(node: CoreSchema) -> CoreSchema | None:
-    node = node["schema"] if node["type"] == "default" else node
+    node = without_default(node)
     return node if node["type"] == "literal" else None
 
 

@@ -21,7 +21,7 @@ class Call:
     lifetime: Lifetime = field(default_factory=Lifetime)
     """What is closed when the call ends."""
     on_abandon: list[Callable[[], object]] = field(default_factory=list)
-    """Withdraws lasting things from use, should the call be given up while it holds them."""
+    """Called if the call is abandoned, to take the shared objects that it holds out of use."""
     building: tuple[object, ...] = ()
     """The services that are waiting for the one now being made."""
     caller_left: bool = False

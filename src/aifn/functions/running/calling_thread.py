@@ -152,9 +152,9 @@ async def _wind_down(cancelled: "set[asyncio.Task[object]]") -> None:
 
 
 class LoopThread:
-    """A worker that is the thread of whoever calls, and who has an event loop of their own or none.
+    """A worker that runs each job on the calling thread, even if an event loop is running there.
 
-    That loop stands still meanwhile, and is hidden so that a tool may run its own.
+    That loop is blocked during the job, and is hidden so that the tool can run a loop of its own.
     """
 
     abandoned = False

@@ -103,7 +103,7 @@ class _WorkerRun:
         self._context = unpinned_context() if context is None else context
         self._cancellation: asyncio.CancelledError | None = None
         self._started = False
-        self._heir: asyncio.Task[Completion] | None = None
+        self._late_cleanup: asyncio.Task[Completion] | None = None
 
     async def to_the_end(self, pending: Awaitable[Any] | None) -> Any:
         self._started = pending is not None
@@ -138,9 +138,9 @@ class _WorkerRun:
                 except asyncio.CancelledError as cancellation:
                     self._withdraw(cancellation)
                     if not self._started:  # Still queued, and `_job` will not begin it now.
-                        self._heir = self._loop.create_task(self._finish_late(arrival))
+                        self._late_cleanup = self._loop.create_task(self._finish_late(arrival))
                         raise
-                if arrival.step is None and arrival.overdue and self._heir is None:
+                if arrival.step is None and arrival.overdue and self._late_cleanup is None:
                     raise self._abandon(arrival)
         return arrival.step
 
@@ -175,7 +175,7 @@ class _WorkerRun:
         self._call.caller_left = self._worker.abandoned = True
         for withdraw in self._call.on_abandon:
             withdraw()
-        self._heir = self._loop.create_task(self._finish_late(arrival))
+        self._late_cleanup = self._loop.create_task(self._finish_late(arrival))
         report = f"the tool did not stop within {GRACE_SECONDS:g} s and is still running"
         logging.getLogger("aifn").warning("A call was abandoned: %s", report)
         cancellation = self._cancellation or asyncio.CancelledError()
@@ -222,7 +222,7 @@ class _Arrival:
 
 
 def is_being_cancelled() -> bool:
-    """Tell this task's cancellation from one that a tool merely let out of a task of its own."""
+    """Return whether this task was cancelled, rather than a task that the tool awaited."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 

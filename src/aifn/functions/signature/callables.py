@@ -27,7 +27,7 @@ class Peeled:
 
 
 def peel(target: Any) -> Peeled:
-    """Describe a callable. `inspect.signature` alone would leave a partial's values open."""
+    """Describe a callable. Unlike `inspect.signature`, omit the keywords that a partial sets."""
     if isinstance(target, functools.partial):
         return _peel_partial(target)
     if inspect.ismethod(target):
@@ -107,9 +107,8 @@ def _wrapper_signature(wrapper: Any, wrapped: inspect.Signature) -> inspect.Sign
     if not kinds & _VARIADIC and own.parameters.keys() < wrapped.parameters.keys():
         kept = [p for p in wrapped.parameters.values() if p.name in own.parameters]
         return wrapped.replace(parameters=kept)
-    if inspect.Parameter.VAR_KEYWORD not in kinds and not wrapped.parameters.keys() <= {
-        *own.parameters
-    }:
+    has_same_names = wrapped.parameters.keys() <= own.parameters.keys()
+    if inspect.Parameter.VAR_KEYWORD not in kinds and not has_same_names:
         return wrapped.replace(parameters=[*map(_by_position, wrapped.parameters.values())])
     return wrapped
 

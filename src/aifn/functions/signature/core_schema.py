@@ -110,12 +110,26 @@ def with_definitions(node: CoreSchema, definitions: dict[str, CoreSchema]) -> Co
     return {"type": "definitions", "schema": node, "definitions": listed} if listed else node
 
 
-def field_list(record: CoreSchema) -> CoreSchema:
-    """Find the node that lists a record's fields, beneath the class's own validators."""
-    node = record if record["type"] == "typed-dict" else record["schema"]
+def without_validators(node: CoreSchema) -> CoreSchema:
+    """Return the node that one or more validator functions wrap, or else the node itself."""
     while node["type"] in FUNCTIONS and "schema" in node:
         node = node["schema"]
     return node
+
+
+def without_default(node: CoreSchema) -> CoreSchema:
+    """Return the node for a field's type, whether or not the field has a default."""
+    return node["schema"] if node["type"] == "default" else node
+
+
+def is_required(field: CoreSchema) -> bool:
+    """Return whether a record's field has to be given."""
+    return bool(field["schema"]["type"] != "default" and field.get("required", True))
+
+
+def field_list(record: CoreSchema) -> CoreSchema:
+    """Find the node that lists a record's fields, beneath the class's own validators."""
+    return record if record["type"] == "typed-dict" else without_validators(record["schema"])
 
 
 def fields_of(record: CoreSchema) -> dict[str, CoreSchema]:
@@ -157,19 +171,25 @@ def reachable(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> Iterat
                 pending.append(definitions[ref])
 
 
+def references(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> set[str]:
+    """Return the names of the definitions that a node uses, directly or through others."""
+    return {each["schema_ref"] for each in reachable(node, definitions) if "schema_ref" in each}
+
+
 def lookup_paths(name: str, field: CoreSchema, config: CoreSchema) -> list[list[Any]]:
     """List the paths at which pydantic looks for a field in its input."""
     alias = field.get("validation_alias") if config.get("validate_by_alias", True) else None
     if alias is None:
         return [[name]]
-    paths = (
-        [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
-    )
+    if isinstance(alias, str):
+        paths = [[alias]]
+    else:  # `AliasChoices` is a list of paths, and `AliasPath` is one path.
+        paths = alias if isinstance(alias[0], list) else [alias]
     return [*paths, [name]] if config.get("validate_by_name") else paths
 
 
 def is_authors(function: object) -> bool:
-    """Tell a validator or serializer that the type's author wrote from one of pydantic's."""
+    """Return whether a validator or serializer was written by the type's author, not pydantic."""
     function = function.func if isinstance(function, functools.partial) else function
     return (getattr(function, "__module__", None) or "").partition(".")[0] != "pydantic"
 
@@ -206,7 +226,7 @@ def around(function: Callable[..., Any], node: CoreSchema) -> CoreSchema:
 
 
 def depth_of(schema: CoreSchema) -> float:
-    """Return at least the number of levels of any JSON that a type reads, or infinity."""
+    """Return an upper bound on how deeply the JSON for a type can be nested, or infinity."""
     root, definitions = split_definitions(schema)
     known: dict[str, float] = {}
 
@@ -218,10 +238,8 @@ def depth_of(schema: CoreSchema) -> float:
                 known[ref] = depth(definitions[ref])
             return known[ref]
         is_open = kind in RECORDS and (node.get("custom_init") or declared_extra(node) == "allow")
-        is_bare = kind in SEQUENCES | MAPPINGS and not node.keys() & {
-            "items_schema",
-            "values_schema",
-        }
+        has_item_type = "items_schema" in node or "values_schema" in node
+        is_bare = kind in SEQUENCES | MAPPINGS and not has_item_type
         if is_open or is_bare or kind in {"any", *FUNCTIONS} - {"function-after"}:
             return math.inf
         return 1 + max(map(depth, parts), default=-1)

@@ -26,12 +26,12 @@ _OTHER_HEADING = re.compile(r"[A-Z][A-Za-z ]*+:")
 
 @dataclass(frozen=True)
 class Docstring:
-    """A docstring in two parts."""
+    """A docstring, split into the tool's description and those of its parameters."""
 
     description: str
     parameters: dict[str, str]
     strays: list[str]
-    """Names that it describes as parameters, though there are no such."""
+    """Names that it describes as parameters, but that the callable does not have."""
 
 
 class _Line(NamedTuple):
@@ -150,8 +150,7 @@ class _Reader:
     def _note_stray(self, text: str, underlined: bool) -> None:
         entry = _ENTRY.fullmatch(text)
         if entry and (entry["mark"] or underlined) and not _OTHER_HEADING.match(text):
-            names = (name.strip(" `*\\") for name in entry["names"].split(","))
-            self._strays += [name for name in names if name not in self._names]
+            self._strays += [name for name in _names_in(entry) if name not in self._names]
 
     def _ends_section(self, ahead: int, heading_indent: int, underlined: bool) -> bool:
         line = self._peek(ahead)
@@ -165,7 +164,7 @@ class _Reader:
         return not (entry and entry["text"]) or bool(may_be_prose)
 
     def _take_unindented_continuation(self, indent: int) -> list[_Line]:
-        """Take the lines that go on with an unfinished sentence, though they do not hang."""
+        """Take the lines that continue an unfinished sentence without being indented further."""
         lines = []
         while (line := self._peek()).text and line.indent == indent:
             if self._peek(-1).text.endswith((".", "!", "?")):
@@ -178,8 +177,12 @@ class _Reader:
 
     def _known_names(self, text: str) -> list[str]:
         entry = _ENTRY.fullmatch(text)
-        names = [name.strip(" `*\\") for name in entry["names"].split(",")] if entry else []
+        names = _names_in(entry) if entry else []
         return names if all(name in self._names for name in names) else []
+
+
+def _names_in(entry: re.Match[str]) -> list[str]:
+    return [name.strip(" `*\\") for name in entry["names"].split(",")]
 
 
 def _entry_text(line: str, underlined: bool, continues: bool) -> str | None:

@@ -146,11 +146,11 @@ class _Generator(GenerateJsonSchema):
     def _with_unstated(
         self, node: CoreSchema, described: JsonSchema, keywords: dict[str, str]
     ) -> JsonSchema:
-        """State the constraints that JSON Schema has no word for, since a call must meet them."""
-        kept = keywords.keys() & node.keys() if self.mode == "validation" else ()
-        return described | {
-            keywords[key]: self._to_json(node[key]) for key in keywords if key in kept
-        }
+        """Add the constraints that JSON Schema has no keyword for, since a call must meet them."""
+        if self.mode != "validation":
+            return described
+        stated = {word: self._to_json(node[key]) for key, word in keywords.items() if key in node}
+        return described | stated
 
     def dict_schema(self, schema: Any) -> JsonSchema:
         described = super().dict_schema(schema)
