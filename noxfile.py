@@ -61,6 +61,14 @@ def docs(session: nox.Session) -> None:
 
 
 @nox.session
+def pages(session: nox.Session) -> None:
+    """Write the manual's generated files: the API reference and the README's picture."""
+    install(session, "test")
+    session.run("python", "scripts/api_reference.py")
+    session.run("python", "scripts/picture.py")
+
+
+@nox.session
 def wheel(session: nox.Session) -> None:
     """Build the wheels, and use them in new environments outside the checkout."""
     install(session, "test")

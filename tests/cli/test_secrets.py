@@ -140,3 +140,11 @@ def test_a_secret_in_a_value_of_the_wrong_shape_is_not_saved(project):
     project.write("tools.py", DEFAULTS)
     project.run("invoke", "tools.ask", 'options:=[{"word": "hunter"}]', "--save", "a.aifn.yaml")
     assert "args: {options: {env: OPTIONS}}" in (project.root / "a.aifn.yaml").read_text()
+
+
+def test_a_placeholder_in_advice_is_not_masked(project):
+    project.write("t.py", "import aifn\ndef t(password: str = aifn.FromServices()): ...")
+    assert (
+        "--provide password=MODULE:ATTR or --bind password=VALUE"
+        in project.run("invoke", "t.t").err
+    )

@@ -306,3 +306,20 @@ def test_a_bare_exception_type_is_not_met_before_the_tool_has_run(project):
     cases = project.run("test", "--json").json["result"]["cases"]
     assert [case["status"] for case in cases] == ["failed", "failed", "passed", "passed"]
     assert "the tool never ran" in cases[0]["error"]["message"]
+
+
+@pytest.mark.parametrize("command", ["test", "pytest"])
+@pytest.mark.parametrize("cwd", [".", "own", "none"])
+def test_each_project_has_its_own_env_wherever_the_run_starts(project, command, cwd):
+    project.write("pyproject.toml", "[tool.aifn]\nenv = {DB = 'top'}\n[tool.pytest.ini_options]")
+    for name, settings, expected in ("own", "env = {DB = 'own'}", "own"), ("none", "", "unset"):
+        project.write(f"{name}/pyproject.toml", f"[tool.aifn]\n{settings}")
+        project.write(
+            f"{name}/{name}_tools.py", "import os\ndef db(): return os.getenv('DB', 'unset')"
+        )
+        project.write(
+            f"{name}/conftest.py", f"import os\nassert os.getenv('DB', 'unset') == {expected!r}"
+        )
+        project.cases(f"- {{tool: {name}_tools.db, returns: {expected}}}", f"{name}/my.aifn.yaml")
+    run = project.run("test", cwd=cwd) if command == "test" else project.pytest(cwd=cwd)
+    assert run.code == 0, run.out + run.err

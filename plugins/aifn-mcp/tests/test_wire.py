@@ -353,3 +353,12 @@ def test_stray_output_after_the_last_reply_fails_the_run(project, does, is_read_
     run = project.run("test") if runner == "aifn" else project.pytest()
     assert run.code == 1
     assert "after its last reply, it wrote 'debug'" in run.out + run.err
+
+
+def test_a_crash_shows_the_servers_traceback_and_is_saved_as_a_tool_error(project):
+    log = "print('KeyError: 7', file=sys.stderr)"
+    serving(project, crash=f"{log}; {ERROR.format('Error executing tool crash')}")
+    run = project.run("invoke", "s.crash", "--save", "my.aifn.yaml")
+    assert "standard error ends with:\nKeyError: 7\n" in run.err
+    assert "looks like a crash" in run.err
+    assert 'raises: "ToolError: Error' in (project.root / "my.aifn.yaml").read_text()

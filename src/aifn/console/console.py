@@ -46,7 +46,10 @@ _NOTE_WIDTH, _NOTE_TAIL = 400, 40
 
 
 class Console:
-    """A host built from the shared flags, with aifn's way of asking, calling and showing."""
+    """What a plugin's command gets from aifn: a host, and ways to call tools and show results.
+
+    A command receives it by declaring a parameter of this type.
+    """
 
     def __init__(
         self,
@@ -90,7 +93,7 @@ class Console:
 
     @cached_property
     def host(self) -> Host:
-        """The host. Its tools run on the main thread, where signals and debuggers work."""
+        """The host, made from the shared flags. Its tools run on the main thread."""
         return self.new_host(Settings.load(**self.flags))
 
     def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
@@ -111,9 +114,10 @@ class Console:
         )
 
     def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
-        """Build functions for a server: each target has its threads, and each call its instance.
+        """Build functions for a server, with `threads` threads for each target.
 
-        One that requires approval is left out, unless the user named it or said yes.
+        A class gets a new instance for each call. A tool that requires approval is left out, unless
+        it is named in `targets` or `yes` is true.
         """
         server = ServerHosts(self.host, lambda: self.new_host(self.host.settings, threads))
         self._servers.append(server)
@@ -124,12 +128,12 @@ class Console:
         return [function for function, _ in found if function not in held_back]
 
     def claim_streams(self) -> tuple[BinaryIO, TextIO]:
-        """Give standard input and output for a protocol, out of the reach of any tool."""
+        """Return standard input and output for a protocol. Tools can no longer use them."""
         return claim_standard_input(), self.terminal.out
 
     @property
     def cancellation(self) -> CancellationToken:
-        """Fires on Ctrl-C, SIGTERM or a timeout, a moment before the command is interrupted."""
+        """Cancelled by Ctrl-C, SIGTERM or a timeout, just before the command is interrupted."""
         return self._stopper.token
 
     @property
@@ -148,10 +152,11 @@ class Console:
     def approve(
         self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
     ) -> None:
-        """Return if the call may go ahead. A person is asked only about valid arguments.
+        """Ask the user to approve a call, if the tool requires that and `yes` is false.
 
         Raises:
-            AifnError: It needs approval, and the person declined or there is none to ask.
+            ArgumentError: The arguments are not valid, so nobody was asked.
+            AifnError: The user declined, or there is no terminal to ask on.
         """
         if yes or not function.requires_approval:
             return
@@ -170,7 +175,7 @@ class Console:
     def calling(
         self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
     ) -> Iterator[None]:
-        """Mark the time in which a tool runs: show a spinner, and stop at the timeout."""
+        """Enter this around a call, to show a spinner and to stop the call at the timeout."""
         if function.is_remote:
             _start_server(function)
         self._spinner = Spinner(self.terminal.err, target_of(function))
@@ -203,7 +208,7 @@ class Console:
     async def invoke(
         self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
     ) -> Any:
-        """Call a function. `closing` is closed as a part of that, so a failed clean-up counts."""
+        """Call a function, and then close `closing`. A failed clean-up fails the call."""
         self.secrets.note(arguments)
         async with closing or contextlib.nullcontext():
             result = await function.invoke(arguments, cancellation=self.cancellation)
@@ -247,7 +252,7 @@ class Console:
         self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
 
     def note(self, message: str) -> None:
-        """Write an aside to standard error. Secrets are masked in it, and a long line is cut."""
+        """Write a message to standard error, with secrets masked and long lines shortened."""
         lines = self.secrets.conceal(message).split("\n")
         cut = (
             f"{x[:_NOTE_WIDTH]}…{x[-_NOTE_TAIL:]}" if x[_NOTE_WIDTH + _NOTE_TAIL :] else x
@@ -351,7 +356,7 @@ class Console:
         return replace(failure, message=message, problems=problems, trace=trace)
 
     def report(self, error: BaseException) -> Failure:
-        """Show an error the way that every command does, and give what it was taken for."""
+        """Print an error as aifn's own commands do. The return value has its `exit_code`."""
         self.stop_spinner()
         failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)

@@ -16,7 +16,7 @@ from aifn.functions.errors import (
     ResultError,
     ToolError,
 )
-from aifn.functions.exchange import BreachError, ProtocolError
+from aifn.functions.exchange import BreachError, CrashError, ProtocolError
 from aifn.functions.model_errors import raised_by_tool, what_the_tool_raised
 from aifn.host.errors import ConfigurationError, LoadError, TargetError, is_message, summarize
 
@@ -107,7 +107,9 @@ def failure_of(error: BaseException) -> Failure:
         message = _with_limit_flag(f"the tool ran, but {error}")
         return _blaming(error.__cause__, "result", message, [Problem(error.path, error.message)])
     if isinstance(error, ToolError):
-        return Failure("tool", f"ToolError: {error}", culprit=error)
+        output = error.output if isinstance(error, CrashError) else ""
+        trace = output and f"The server's standard error ends with:\n{output}"
+        return Failure("tool", f"ToolError: {error}", trace=trace, culprit=error)
     if isinstance(error, ProtocolError):
         return Failure("tool", f"ProtocolError: {error}", culprit=error)
     if isinstance(error, BreachError):

@@ -18,13 +18,16 @@ _T = TypeVar("_T")
 
 
 class AIFunction(AIFunctionDeclaration, abc.ABC):
-    """A tool that can be called. A subclass implements `invoke`, and the other two use it."""
+    """A tool that can be called. `aifn.create` makes one from a function.
+
+    To write your own, implement `invoke`. `invoke_json` and `invoke_sync` call that.
+    """
 
     underlying: Any = None
-    """The callable that it was made from."""
+    """The callable that this function was made from, if any."""
     limits: Limits = Limits()
     trusted_parameters: Sequence[Parameter] = ()
-    """What it reads from the context by name, which a host lets `--provide` and `--bind` fill."""
+    """The parameters that it reads from the call's context. `--bind` and `--provide` fill them."""
 
     def __init__(self) -> None:
         pass
@@ -36,12 +39,14 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
         *,
         cancellation: CancellationToken | None = None,
     ) -> Any:
-        """Call the tool, and give its result as a JSON value or as content.
+        """Call the tool, and return its result as a JSON value or as content.
+
+        An exception that the tool raises is passed on unchanged.
 
         Raises:
             ArgumentError: The arguments were refused.
-            BindingError: A value that the host should supply is missing.
-            ResultError: The tool ran, and its result cannot be JSON.
+            BindingError: A value that your application should supply is missing.
+            ResultError: The tool ran, but its result cannot be written as JSON.
         """
 
     async def invoke_json(
@@ -52,7 +57,10 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
         services: ServiceProvider | None = None,
         cancellation: CancellationToken | None = None,
     ) -> str:
-        """Call the tool with JSON text, and give JSON text. Content becomes tagged objects."""
+        """Call the tool with its arguments as JSON text, and return the result as JSON text.
+
+        Content is written as an object with a `type` key.
+        """
         values = json_text.parse_arguments(text, self.limits)
         arguments = AIFunctionArguments(values, context=context, services=services)
         result = await self.invoke(arguments, cancellation=cancellation)
@@ -72,7 +80,7 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
             )
 
     def as_declaration(self) -> AIFunctionDeclaration:
-        """Give a view of this function that describes it and cannot call it."""
+        """Return a description of this function that cannot be called."""
         return _DeclarationView(self)
 
 

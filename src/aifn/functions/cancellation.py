@@ -10,10 +10,10 @@ _T = TypeVar("_T")
 
 
 class CancellationToken:
-    """A request to stop, safe to share between threads.
+    """A request to stop a call. It is safe to share between threads.
 
-    A tool receives the token of its call by declaring a parameter of this type. An async tool is
-    cancelled when the token fires; a blocking one has to look.
+    A tool gets the token of its call by declaring a parameter of this type. When `cancel` is
+    called, an async tool is cancelled. A sync tool must check `cancelled`, or use `wait`.
     """
 
     def __init__(self) -> None:
@@ -32,19 +32,23 @@ class CancellationToken:
             self._fire(key)
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until the token fires or `timeout` seconds pass, and say whether it fired."""
+        """Block until `cancel` is called or `timeout` seconds pass. Return `cancelled`."""
         fired = threading.Event()
         with self.watching(fired.set):
             return fired.wait(timeout)
 
     def watching(self, callback: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
-        """Run `callback` once, on the cancelling thread, if the token is fired during the block."""
+        """Call `callback` if the token is cancelled during the `with` block.
+
+        It runs once, on the thread that calls `cancel`.
+        """
         return _Watch(self, callback)
 
     async def run(self, awaitable: Awaitable[_T]) -> _T:
-        """Await something, and cancel it if the token fires. Cancelling the task fires the token.
+        """Await something, and cancel it if the token is cancelled.
 
-        Like `asyncio.timeout`, it cancels the current task and makes no other.
+        Like `asyncio.timeout`, this cancels the current task and starts no other. If the task is
+        cancelled from outside, the token is cancelled too.
         """
         task: Any = asyncio.current_task()
         is_running, has_cancelled = True, False

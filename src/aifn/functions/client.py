@@ -13,10 +13,10 @@ INPUT = "aifn/input"
 
 
 class ToolClient(Protocol):
-    """Whoever is at the other end of a call: an MCP client, a person, or a case's `answers`."""
+    """Whoever gets a tool's logs and questions: an MCP client, a person, or a case's `answers`."""
 
     def log(self, level: str, data: Any) -> None:
-        """Take a log message, on any thread."""
+        """Receive a log message. This may be called on any thread."""
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """Answer MCP's request of that name, on any event loop, or raise `ToolError`."""
@@ -27,7 +27,7 @@ current_client = _client.get
 
 
 def called_by(client: ToolClient) -> contextlib.AbstractContextManager[None]:
-    """Send the logs and questions of the calls that are made in this block to a client."""
+    """Send the logs and questions of all calls in the `with` block to this client."""
     return Scoped(_client, client)
 
 
@@ -38,7 +38,9 @@ def log(data: Any, level: str = "info") -> None:
 
 
 async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
-    """Ask the user to fill in a form, given as a flat JSON schema. `None` means that they refused.
+    """Ask the user to fill in a form, given as a flat JSON schema.
+
+    Return the answers, or `None` if the user declines.
 
     Raises:
         ToolError: The client cannot ask, or its answer does not fit the schema.
@@ -55,10 +57,10 @@ async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
 
 
 async def sample(prompt: str, *, max_tokens: int = 1024) -> str:
-    """Have the client's model answer a prompt.
+    """Ask the client's model to answer a prompt.
 
     Raises:
-        ToolError: The client cannot or will not.
+        ToolError: The client does not support this, or refuses.
     """
     message = {"role": "user", "content": {"type": "text", "text": prompt}}
     content = (await ask_client(SAMPLE, {"messages": [message], "maxTokens": max_tokens}))[
@@ -69,7 +71,7 @@ async def sample(prompt: str, *, max_tokens: int = 1024) -> str:
 
 
 async def ask_client(method: str, params: dict[str, Any]) -> dict[str, Any]:
-    """Put one of MCP's requests to the current client."""
+    """Send an MCP request, such as `elicitation/create`, to the client that made this call."""
     if (client := current_client()) is None:
         raise ToolError("the tool has a question, and there is no client to answer it")
     return await client.ask(method, params)

@@ -9,7 +9,10 @@ from aifn.functions.wording import encodable
 
 
 class AIContent:
-    """The base of content. A tool's content reaches its caller as the same object."""
+    """The base class of text, data and links that a tool returns instead of a JSON value.
+
+    Content is not converted: the caller gets the object that the tool returned.
+    """
 
     @staticmethod
     def parts_of(result: object) -> "list[AIContent] | None":
@@ -21,7 +24,7 @@ class AIContent:
         )
 
     def as_text(self) -> str:
-        """Return the words that stand for this content where only text can."""
+        """Return a text description, for a provider that accepts only text."""
         return f"[{type(self).__name__}]"
 
 

@@ -17,17 +17,17 @@ INVALID_KEYWORDS, MALFORMED = "invalid_keywords", "malformed"
 
 
 class AIFunctionDeclaration:
-    """A tool as a model sees it, with no way to call it."""
+    """A tool's name, description and schemas, without a way to call it."""
 
     description: str = ""
     return_json_schema: JsonSchema | None = None
     additional_properties: Mapping[str, Any] = MappingProxyType({})
     is_remote: bool = False
-    """It runs in another process, as an MCP server's tool does."""
+    """Whether the tool runs in another process, as an MCP server's tool does."""
     read_only: bool = False
-    """Its author says that it changes nothing."""
+    """Whether its author declares that it changes nothing."""
     requires_approval: bool = False
-    """A person must agree to each call. Asking is up to whoever calls."""
+    """Whether a person must approve each call. The caller must ask; `invoke` does not."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class AIFunctionDeclaration:
         return {}
 
     def find(self, layer_type: type[_T]) -> _T | None:
-        """Give the outermost layer of this type among the function and those that it wraps."""
+        """Return this function, or one that it wraps, if it is of this type. Else return `None`."""
         return self if isinstance(self, layer_type) else None
 
     def __str__(self) -> str:

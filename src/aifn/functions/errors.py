@@ -3,7 +3,7 @@
 AifnError
 ├── DefinitionError   the callable cannot be a tool
 ├── ArgumentError     the arguments were refused; the tool did not run
-├── BindingError      a trusted value is missing or unfit; the tool did not run
+├── BindingError      a trusted value is missing or wrong; the tool did not run
 ├── ResultError       the tool ran, and its result cannot be JSON
 └── ToolError         raised by a tool, to tell the model something
 """
@@ -23,7 +23,10 @@ class DefinitionError(AifnError):
 
 
 class Problem(NamedTuple):
-    """One thing wrong with a value. The path, such as `lines[0].sku`, is empty for the whole."""
+    """One thing that is wrong with a value. `path`, such as `lines[0].sku`, says where.
+
+    The path is empty if the problem concerns the whole value.
+    """
 
     path: str
     message: str
@@ -49,7 +52,10 @@ class ArgumentError(AifnError):
 
 
 class BindingError(AifnError):
-    """A value that the host should supply is missing or unfit. The message never shows it."""
+    """A value that your application should supply is missing or has the wrong type.
+
+    The message never shows the value, which may be a secret.
+    """
 
 
 class ResultError(AifnError):
@@ -65,4 +71,4 @@ class ResultError(AifnError):
 
 
 class ToolError(AifnError):
-    """Raise this in a tool to tell the model what went wrong. Its text is meant to be seen."""
+    """Raise this in a tool to tell the model what went wrong. The model sees the message."""

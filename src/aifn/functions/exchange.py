@@ -26,6 +26,9 @@ class BreachError(AifnError):
 class CrashError(ToolError):
     """A server's error that is known to stand for an unexpected exception."""
 
+    output = ""
+    """What the server wrote to standard error during the call, which is often a traceback."""
+
 
 @dataclass
 class Exchange:

@@ -13,7 +13,7 @@ from aifn.functions.wrappers import ApprovalRequiredAIFunction
 class AIFunctionFactory:
     """Creates functions that share some options.
 
-    What `@aifn.tool` recorded wins over the factory's options, and `create`'s win over both.
+    Options given to `create` override those of `@aifn.tool`, which override the factory's.
     """
 
     def __init__(self, options: AIFunctionFactoryOptions | None = None, **overrides: Any) -> None:
@@ -25,7 +25,7 @@ class AIFunctionFactory:
         options: AIFunctionFactoryOptions | None = None,
         **overrides: Any,
     ) -> AIFunction:
-        """Make an `AIFunction`, leaving the callable as it is.
+        """Make an `AIFunction` from a callable, which is not changed.
 
         Raises:
             DefinitionError: The callable cannot be a tool. The message says what to change.
@@ -43,5 +43,11 @@ def create_with(function: Callable[..., Any], options: AIFunctionFactoryOptions)
 def create(
     function: Callable[..., Any], options: AIFunctionFactoryOptions | None = None, **overrides: Any
 ) -> AIFunction:
-    """Make an `AIFunction` with the default factory."""
+    """Make an `AIFunction` from a typed callable, as in `aifn.create(refund, read_only=True)`.
+
+    The keywords are the fields of `AIFunctionFactoryOptions`.
+
+    Raises:
+        DefinitionError: The callable cannot be a tool. The message says what to change.
+    """
     return AIFunctionFactory().create(function, options, **overrides)

@@ -9,7 +9,10 @@ from aifn.functions.errors import DefinitionError
 
 @dataclass(frozen=True, kw_only=True)
 class SerializerOptions:
-    """How JSON is read and written. The schemas follow, and a model's own settings stand."""
+    """How JSON is read and written. The schemas reflect these options.
+
+    A pydantic model's own configuration takes precedence.
+    """
 
     omit_nulls: bool = False
     """Leave out the fields of a result that are null. Lists and dictionaries keep theirs."""
@@ -30,8 +33,11 @@ class SchemaOptions:
     """Changes to the published schemas. They do not change what a call accepts."""
 
     transform_node: Callable[[dict[str, Any], tuple[str, ...]], dict[str, Any]] | None = None
-    """Takes each type's schema and its path of keywords, children first, and replaces it."""
+    """Gets each type's schema and its path of keywords, and returns the schema to use.
+
+    Inner schemas are passed before outer ones.
+    """
     include_schema_keyword: bool = False
-    """Put `$schema` first in each root."""
+    """Begin each schema with the `$schema` keyword."""
     describe_parameter: Callable[[Any], str | None] | None = None
     """Takes each visible `Parameter`. Text that it returns replaces the parameter's description."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Input or output past one of these is refused."""
+    """Size limits. Arguments or a result that exceed one are refused."""
 
     max_bytes: int = 64 * 1024 * 1024
     """The size of the arguments, and of the result, as JSON text."""
     max_depth: int = 128
     """Levels of arrays and objects, in the arguments and in the result."""
     max_items: int = 1_000_000
-    """Items drained from one generator."""
+    """How many items a tool that is a generator may yield."""
 
     @property
     def size_limit(self) -> str:

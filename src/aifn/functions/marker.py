@@ -17,7 +17,10 @@ def tool(function: _F, /) -> _F: ...
 @overload
 def tool(**options: Any) -> Callable[[_F], _F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
-    """Mark a function as a tool, with any of the factory's options, and return it unchanged."""
+    """Mark a function as a tool, as in `@aifn.tool` or `@aifn.tool(read_only=True)`.
+
+    The keywords are the fields of `AIFunctionFactoryOptions`. The function is returned unchanged.
+    """
     recorded = options_from(options)
 
     def mark(marked: _F) -> _F:

@@ -23,25 +23,28 @@ ResultMarshaller = Callable[[Any, Any, "CancellationToken"], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class AIFunctionFactoryOptions:
-    """Everything that can be said about a function at its creation. `None` leaves a choice open."""
+    """The options for making an `AIFunction`. A field that is `None` is not set."""
 
     name: str | None = None
     description: str | None = None
     additional_properties: Mapping[str, Any] | None = None
     read_only: bool | None = None
-    """The tool changes nothing."""
+    """Declares that the tool changes nothing, so that `aifn fuzz` may call it."""
     requires_approval: bool | None = None
-    """A person must agree to each call. Once any layer of options says so, it holds."""
+    """A person must approve each call. Once this is set, no other option can turn it off."""
     target: object = None
-    """The instance for a plain `Class.method`. It is never disposed."""
+    """The instance to call a `Class.method` on. aifn never closes it."""
     create_instance: Callable[[AIFunctionArguments], object] | type | None = None
-    """Makes the instance for each call, which is disposed afterwards."""
+    """Makes an instance for each call of a `Class.method`. It is closed after the call."""
     configure_parameter_binding: Binder | None = None
-    """Asked once for each parameter where its value comes from."""
+    """A binder: a function that gets each `Parameter`, and may return a `ParameterBinding`."""
     marshal_arguments: ArgumentMarshaller | None = None
-    """Replaces `repair_arguments`. Validation always follows."""
+    """Repairs the arguments, in place of `repair_arguments`. They are validated afterwards."""
     marshal_result: ResultMarshaller | None = None
-    """Replaces `to_json_value`. Unless it has `keeps_shape = True`, there is no return schema."""
+    """Converts the result, in place of `to_json_value`.
+
+    The function then has no return schema, unless the marshaller has `keeps_shape = True`.
+    """
     serializer_options: SerializerOptions | None = None
     schema_options: SchemaOptions | None = None
     exclude_result_schema: bool | None = None

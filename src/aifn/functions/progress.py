@@ -20,5 +20,8 @@ def report_progress(done: float, total: float | None = None, message: str | None
 
 
 def watching_progress(listener: Listener) -> contextlib.AbstractContextManager[None]:
-    """Hear of the progress of the calls that are made in this block, on any thread."""
+    """Call `listener(done, total, message)` when a call in the `with` block reports progress.
+
+    It may be called on any thread.
+    """
     return Scoped(_listener, listener)

@@ -87,7 +87,7 @@ _ASSIGNMENT = (
     r"""(?P<value>(?(quote)[^"'\\\n]{1,4096}+"""
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s"'&,;)\]}]{1,4096}+)))"""
 )
-_PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse)$"
+_PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
 
 _SHORTEST = 4
 """Masking every "7" would hide nothing but the message."""
@@ -178,7 +178,7 @@ def _is_secret_assignment(match: re.Match[str]) -> bool:
 
 
 def keep_secret(settings: Mapping[str, str | None]) -> None:
-    """Treat these like environment variables: those with a secret's name are masked everywhere."""
+    """Mask those of these values whose names suggest a secret, in all messages and saved files."""
     _configured.update((name, value) for name, value in settings.items() if value)
 
 

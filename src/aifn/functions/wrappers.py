@@ -9,7 +9,11 @@ from aifn.functions.cancellation import CancellationToken
 
 
 class DelegatingAIFunction(Forwarding, AIFunction):
-    """Passes everything on to `inner`. Override `invoke` to act on every kind of call."""
+    """A wrapper that passes everything on to the function `inner`.
+
+    Override `invoke` to add logging, retries or the like. `invoke_json` and `invoke_sync` then go
+    through it too.
+    """
 
     async def invoke(
         self,
@@ -44,6 +48,6 @@ class DelegatingAIFunction(Forwarding, AIFunction):
 
 
 class ApprovalRequiredAIFunction(DelegatingAIFunction):
-    """Marks a function as needing a person's approval. Invoking it asks nobody."""
+    """Wraps a function and sets its `requires_approval`. The caller must ask for the approval."""
 
     requires_approval = True

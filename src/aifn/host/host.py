@@ -44,9 +44,10 @@ class Built(NamedTuple):
 
 
 class Host:
-    """Finds tools, builds them by its settings, and owns what lasts between their calls.
+    """Loads plugins and settings, and builds the tools that a target such as `shop.quote` names.
 
-    It imports targets, makes lasting instances and runs blocking tools on one thread of its own.
+    It keeps instances and services between calls, so close it, or use it with `async with`. It
+    imports targets and runs sync tools on a thread of its own.
     """
 
     def __init__(
@@ -84,10 +85,10 @@ class Host:
 
     @classmethod
     def load(cls, profile: str | None = None, **settings: Any) -> Self:
-        """Make a host from the nearest `[tool.aifn]`, with these settings in place of flags.
+        """Make a host from the nearest `[tool.aifn]`. Keywords override it, as flags do.
 
-        If `provide` is given an object, blocking tools run on the caller's thread, to which a
-        connection or a database session may be tied.
+        If `provide` is given an object, sync tools run on the caller's thread, since a connection
+        or a database session may work only there.
         """
         loaded = Settings.load(profile, **settings)
         has_objects = not all(isinstance(v, str) for v in loaded.overridden_by("provide").values())
@@ -149,13 +150,15 @@ class Host:
         return conversation.client_for(model, options, self.plugins)
 
     def conversation(self) -> tuple[list["ChatMessage"], dict[str, Any]]:
-        """Give the messages and the option properties of the settings."""
+        """Return the chat messages and options of the settings `message` and `option`."""
         from aifn.host import conversation
 
         return conversation.history_of(self.settings.messages), dict(self.settings.options)
 
     def functions(self, *targets: str) -> list[AIFunction]:
-        """Build every tool of these targets; with none, of `tools`, or else of all namespaces.
+        """Build every tool of these targets.
+
+        With no target, use the setting `tools`, or else all installed and configured tools.
 
         Raises:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
@@ -163,7 +166,7 @@ class Host:
         return [*map(unwrap, self.worker.call(lambda: self.build(self.chosen_tools(targets))))]
 
     def offered(self, *targets: str) -> dict[str, AIFunction]:
-        """Do as `functions`, and key them by names that a model can tell apart."""
+        """Build tools as `functions` does, keyed by unique names to offer to a model."""
         return by_unique_name(self.functions(*targets))
 
     def chosen_tools(self, targets: Collection[str]) -> list[Tool]:
@@ -279,7 +282,7 @@ class Host:
         self._overrides.forget_provided()
 
     async def aclose(self) -> None:
-        """Close the lasting instances and services, except those that an abandoned call holds."""
+        """Close the instances and services, except those that a call which hung still uses."""
         await self.__aexit__(None, None, None)
 
     async def __aenter__(self) -> Self:

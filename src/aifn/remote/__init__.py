@@ -1,4 +1,4 @@
-"""Tools that run elsewhere, of which aifn knows only the schemas."""
+"""For plugins whose tools run in another process or framework, and are known only by a schema."""
 
 from aifn.functions.environment import case_environment
 from aifn.functions.exchange import BreachError, ProtocolError

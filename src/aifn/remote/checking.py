@@ -31,7 +31,7 @@ class CheckedFunction(AIFunction):
 
     @abc.abstractmethod
     async def send(self, arguments: dict[str, Any]) -> Any:
-        """Make the call, with arguments that fit. The token cancels this."""
+        """Make the call, with arguments that fit the schema. Cancelling the call cancels this."""
 
     async def invoke(
         self,
@@ -83,5 +83,5 @@ def schema_problems(value: Any, schema: JsonSchema) -> list[Problem]:
 
 
 def schema_check(schema: JsonSchema) -> Callable[[Any], bool]:
-    """Make a quick test of whether a value has no such problems."""
+    """Make a function that returns whether a value fits a schema. It is quicker to reuse."""
     return JsonValidator(schema).is_valid

@@ -19,17 +19,18 @@ class McpSession(Protocol):
 
     To offer resources and prompts too, it has `async request(method, params)`. To report what the
     server has done against the protocol, it has `take_breaches()`, which gives a list of texts.
+    To explain a crash, it has `error_output()`, which gives what the server logged in that call.
     """
 
     async def list_tools(self, cursor: str | None) -> dict[str, Any]:
-        """Give one page."""
+        """Return one page of `tools/list`."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Call a tool. Raise `ProtocolError` for a JSON-RPC error, and any other if it is lost."""
 
 
 class McpTools:
-    """Connects when it is first needed, and again after the connection was closed or lost."""
+    """The tools of one MCP server. It connects on first use, and again after a lost connection."""
 
     def __init__(
         self,
@@ -38,10 +39,10 @@ class McpTools:
         *,
         surroundings: Callable[[], object] | None = None,
     ) -> None:
-        """`explain` words the loss of a connection.
+        """`connect` opens a session, and `explain` makes a message of a connection error.
 
-        A server in another process has `surroundings`. If what that returns changes, as its
-        environment may from case to case, the server is started anew.
+        For a server in another process, pass `surroundings`, a function that returns what the
+        server depends on, such as the environment. When its value changes, the server is restarted.
         """
         self.is_remote = surroundings is not None
         self._connect = connect
@@ -79,7 +80,7 @@ class McpTools:
         return []
 
     def start(self) -> None:
-        """Have the server ready, so that the time this takes is not a call's."""
+        """Start the server now, so that its start does not count towards a call's timeout."""
         if self._current is None or self._started_in != self._surroundings():
             self._wait_for(lambda _: asyncio.sleep(0))
 
@@ -125,7 +126,7 @@ class McpTools:
         return self._explain(error) or type(error).__name__
 
     def reset(self) -> None:
-        """Have the next call meet a new server, unless only read-only tools were called."""
+        """Have the next call start a new server, unless only read-only tools were called."""
         if self._may_have_changed:
             self.close()
             self._listed = None

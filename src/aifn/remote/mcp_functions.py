@@ -74,7 +74,11 @@ class McpFunction(CheckedFunction):
     async def send(self, arguments: dict[str, Any]) -> Any:
         exchange = current_exchange() or Exchange()
 
+        error_output: Callable[[], str] = str
+
         async def job(session: Any) -> dict[str, Any]:
+            nonlocal error_output
+            error_output = getattr(session, "error_output", str)
             try:
                 return await self._request(session, arguments)
             finally:
@@ -83,6 +87,9 @@ class McpFunction(CheckedFunction):
         try:
             exchange.reply = await self.server.run(job, is_read_only=self.read_only)
             return self._result(exchange.reply, exchange)
+        except CrashError as crash:
+            crash.output = error_output()
+            raise
         except (ToolError, ProtocolError) as error:
             is_refusal = type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS
             if is_refusal and _SERVERS_OWN_FAULT.search(str(error)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from aifn import Host
+    from aifn.testing.pytest_support.environment import ProjectEnvironment
     from aifn.testing.pytest_support.session import CaseSession
 
 _MAY_SET_ENV = re.compile(rb"(?s)tool\.aifn.*\benv\b")
@@ -33,12 +35,45 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Set the project's `env` before a `conftest.py` can import code that reads it."""
-    folder = early_config.invocation_params.dir
-    files = (each / "pyproject.toml" for each in (folder, *folder.parents))
-    if any(file.is_file() and _MAY_SET_ENV.search(file.read_bytes()) for file in files):
-        from aifn.testing.pytest_support.session import set_project_environment
+    options, here = early_config.known_args_namespace, early_config.invocation_params.dir
+    named = [here / each.partition("::")[0] for each in options.file_or_dir]
+    first = next((path for path in named if os.path.exists(path)), here)  # noqa: PTH110 - It may be any text.
+    switch = _EnvironmentSwitch(options.aifn_channel)
+    switch.enter(first if first.is_dir() else first.parent)
+    early_config.pluginmanager.register(switch)
 
-        set_project_environment(early_config.known_args_namespace.aifn_channel)
+
+class _EnvironmentSwitch:
+    """Has each file collected, and each test run, under the `env` of its own project."""
+
+    def __init__(self, channel: str | None) -> None:
+        self._channel = channel
+        self._environment: ProjectEnvironment | None = None
+        self._checked: set[Path] = set()
+
+    def enter(self, folder: Path) -> None:
+        if self._environment is None and self._may_set_env(folder):
+            from aifn.testing.pytest_support.environment import ProjectEnvironment
+
+            self._environment = ProjectEnvironment(self._channel)
+        if self._environment:
+            self._environment.switch_to(folder)
+
+    def _may_set_env(self, folder: Path) -> bool:
+        new = {folder, *folder.parents} - self._checked
+        self._checked |= new
+        files = (each / "pyproject.toml" for each in new)
+        return any(file.is_file() and _MAY_SET_ENV.search(file.read_bytes()) for file in files)
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File):
+            self.enter(collector.path.parent)
+        elif isinstance(collector, pytest.Directory):
+            self.enter(collector.path)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self.enter(item.path.parent)
 
 
 def pytest_configure(config: pytest.Config) -> None:

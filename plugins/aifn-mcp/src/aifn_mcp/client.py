@@ -35,7 +35,11 @@ class _Link:
         self._address = None
         session = Session(address := self._read())
         self._address = address
-        async with self._transport(address, session) as session.transport:
+        async with self._transport(address, session) as transport:
+            session.transport = transport
+            if isinstance(address, Command):
+                read: Callable[[], str] = transport.error_output
+                session.error_output = lambda: _masked(read(), filter(None, address.env.values()))
             async with session.start_deadline:
                 await session.open()
             yield session

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, Protocol
 
 import aifn
@@ -49,6 +49,8 @@ class Session:
         self.start_deadline = asyncio.timeout(address.start_seconds)
         self.schemas: dict[str, Any] = {}
         """Each listed tool's input schema."""
+        self.error_output: Callable[[], str] = str
+        """Returns what the server has logged since the last call began, if that is known."""
         self._address = address
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}

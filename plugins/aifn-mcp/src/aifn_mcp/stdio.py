@@ -35,7 +35,7 @@ async def started(
         raise aifn.AifnError("the program was not found")
     with tempfile.TemporaryFile() as errors:
         process, pipes = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Pipes(session),
+            lambda: _Pipes(session, errors),
             os.path.abspath(found),  # noqa: PTH100 - A virtual environment's link must stay one.
             *arguments,
             stderr=errors,
@@ -56,11 +56,13 @@ async def started(
 
 
 class _Pipes(asyncio.SubprocessProtocol):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, errors: IO[bytes]) -> None:
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._session = session
         self._line = bytearray()
         self._is_stuck = False
+        self._errors = errors
+        self._errors_before_call = 0
 
     def connection_made(self, transport: Any) -> None:
         self._process = transport
@@ -68,8 +70,14 @@ class _Pipes(asyncio.SubprocessProtocol):
 
     async def send(self, message: Message) -> None:
         self._is_stuck |= message.get("method") == "notifications/cancelled"
+        if message.get("method") == "tools/call":
+            self._errors_before_call = os.fstat(self._errors.fileno()).st_size
         if not self._input.is_closing():
             self._input.write(write_json(message) + b"\n")
+
+    def error_output(self) -> str:
+        """Return the end of what the server has written to standard error in the last call."""
+        return "" if self._errors.closed else _end_of(self._errors, self._errors_before_call)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
@@ -121,6 +129,6 @@ def _ending_with_aifn(group: int) -> Iterator[None]:
             watcher.kill()
 
 
-def _end_of(errors: IO[bytes]) -> str:
-    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
+def _end_of(errors: IO[bytes], start: int = 0) -> str:
+    errors.seek(max(start, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
     return errors.read().decode(errors="replace").strip()

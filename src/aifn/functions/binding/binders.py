@@ -17,7 +17,7 @@ class ParameterBinding:
     """Where a parameter's value comes from, and whether the model is shown the parameter."""
 
     bind: Callable[[Parameter, AIFunctionArguments], Any] | Source | None = None
-    """Gives the value on each call, sync or async. Its answer is not converted."""
+    """Returns the value for each call, and may be async. The value is not converted."""
     exclude_from_schema: bool = False
 
 

@@ -89,10 +89,11 @@ class _Provider(ScopedProvider):
 
 
 class Services(_Provider):
-    """Instances and factories by type.
+    """A registry of the objects, such as a database, that tools get by their type.
 
-    A factory's own parameters are filled from these services. One that is a generator, sync or
-    async, yields the service and cleans up after the `yield`, where it sees the call's exception.
+    A factory's own parameters are filled from these services. A factory can be a generator, sync or
+    async. It then yields the service, and the code after `yield` cleans up. If the call fails, its
+    exception is raised at the `yield`.
     """
 
     def __init__(
@@ -117,7 +118,7 @@ class Services(_Provider):
         *,
         per: Literal["call", "provider"] = "call",
     ) -> Self:
-        """Register a way to make a service, once for each call or once for this provider."""
+        """Register a factory. It runs once for each call, or with `per="provider"` only once."""
         if per not in ("call", "provider"):
             raise DefinitionError(f'per is "call" or "provider", not {per!r}')
         self._instances.pop(service_type, None)

@@ -39,9 +39,10 @@ class Source(Marker, abc.ABC):
 
 @dataclass(frozen=True)
 class FromContext(Source):
-    """Marks a parameter as filled from the call's context, under `key` or its own name.
+    """Hides a parameter from the model, and fills it from the call's context.
 
-    Text is converted to the parameter's type. Any other value is passed as it is.
+    Write `user_id: Annotated[int, FromContext()]`. The key is `key`, or else the parameter's name.
+    A string is converted to the parameter's type, and any other value is passed unchanged.
     """
 
     key: Any = None
@@ -87,7 +88,11 @@ async def find_service(provider: ServiceProvider | None, service_type: Any, call
 
 @dataclass(frozen=True)
 class FromServices(Source):
-    """Marks a parameter as filled from the call's services, by `service_type` or its own type."""
+    """Hides a parameter from the model, and fills it with one of the call's services.
+
+    Write `db: Annotated[Database, FromServices()]`. The service is the one registered for
+    `service_type`, or else for the parameter's type.
+    """
 
     service_type: Any = None
 

@@ -10,6 +10,7 @@ from aifn.console.failures import Failure
 from aifn.console.items import split_path
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import Problem, ToolError
+from aifn.functions.exchange import CrashError
 from aifn.functions.json.shape import Shape
 from aifn.functions.model_errors import raised_in_set_up
 from aifn.functions.secrets import MASK, Secrets
@@ -217,6 +218,11 @@ class ExpectedException(NamedTuple):
         """Return whether an exception is of the type or a subclass, and has the text."""
         types = [cls.__name__ for cls in type(error).__mro__]
         return self.type_name in (None, *types) and self.part in message_of(error)
+
+
+def type_name_of(error: BaseException | None) -> str:
+    """Return the name by which `raises` knows an exception. MCP has only one kind of error."""
+    return "ToolError" if isinstance(error, CrashError) else type(error).__name__
 
 
 def message_of(error: BaseException) -> str:

@@ -28,7 +28,10 @@ class CaseRecorder:
         return _Recording(function, self._console, self._outcomes)
 
     def save(self) -> None:
-        """Write a case for each call or, if one may have changed the state, one case of steps."""
+        """Add the recorded calls to the file.
+
+        Each becomes a case. If one may have changed some state, they become the steps of one case.
+        """
         outcomes = [outcome for outcome in self._outcomes if outcome.can_be_saved]
         self._outcomes.clear()
         are_apart = all(each.function.read_only or each.is_refused for each in outcomes[:-1])

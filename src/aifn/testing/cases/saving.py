@@ -13,12 +13,13 @@ from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES, make_way_for
 from aifn.console.preview import injected
 from aifn.functions.declaration import shape_of
+from aifn.functions.exchange import CrashError
 from aifn.functions.json.shape import Shape
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import format_path, join
 from aifn.host.settings import Settings
-from aifn.testing.cases.expectations import message_of
+from aifn.testing.cases.expectations import message_of, type_name_of
 from aifn.testing.cases.links import Links
 from aifn.testing.cases.matchers import NUMBER
 from aifn.testing.cases.reader import CaseFile, read_case_file
@@ -194,6 +195,8 @@ class Saver:
             yield "approval is never saved; the case fails until you add `approve: true` to it"
         if any(o.is_served and o.is_refused for o in outcomes):
             yield "aifn refused these arguments; the case sends them, for the server to refuse"
+        if any(isinstance(o.failure and o.failure.culprit, CrashError) for o in outcomes):
+            yield "the server's error looks like a crash, and the case now expects it"
         if redactor.unset:
             names = join(redactor.unset, "and")
             yield f"secrets are never saved; the case fails until you set {names}"
@@ -216,7 +219,7 @@ def expectation_of(outcome: Outcome, redactor: Redactor, secrets: Secrets) -> di
     if failure.kind == "tool" and failure.culprit:
         message = _longest_harmless_part(message_of(failure.culprit), secrets)
         stable = max(re.split(_VOLATILE, message), key=len).strip()
-        return {"raises": f"{type(failure.culprit).__name__}: {stable}".removesuffix(": ")}
+        return {"raises": f"{type_name_of(failure.culprit)}: {stable}".removesuffix(": ")}
     return {}
 
 

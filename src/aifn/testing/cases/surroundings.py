@@ -27,17 +27,22 @@ class CaseContext:
         records: bool,
     ) -> None:
         self.file = file
+        """The case file."""
         self.name = name
+        """The case's name."""
         self.functions = functions
         """The tools that it calls, by their targets."""
         self.keys = keys
-        """The text of its `now` and `http`. A plugin removes each key that it honours."""
+        """The case's `now` and `http`, as text. A plugin must remove each key that it handles."""
         self.records = records
         """Whether `--record` was given."""
         self._secrets = secrets
 
     def masked(self, value: Any, name: str = "") -> Any:
-        """Copy text, or any JSON value, with its secrets masked. Its `name` may make it one."""
+        """Return a copy of a JSON value with its secrets masked.
+
+        `name` is the value's key or header. A name such as `api_key` makes the value a secret.
+        """
         return self._secrets.masked(value, name)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.functions.secrets import Secrets
-from aifn.testing.cases.expectations import ExpectedException
+from aifn.testing.cases.expectations import ExpectedException, type_name_of
 from aifn.testing.cases.model import Step, text_of
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
@@ -36,7 +36,7 @@ def _can_update(step: Step, outcome: Outcome) -> bool:
         return False
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))
-        return failure is not None and expected.type_name == type(failure.culprit).__name__
+        return failure is not None and expected.type_name == type_name_of(failure.culprit)
     if failure or step.expects == "refused":
         return False
     return step.expects != "contains" or _still_there(node, outcome.value)

@@ -21,7 +21,7 @@ from aifn.testing.evals.statistics import Tally
 
 @dataclass
 class Evaluation:
-    """Runs files of evals under some models, and reports them as `aifn eval` does."""
+    """Runs eval files against models, and prints a report. The fields are `aifn eval`'s flags."""
 
     console: Console
     _: KW_ONLY

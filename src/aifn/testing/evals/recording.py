@@ -20,7 +20,7 @@ from aifn.testing.evals.scoring import received
 
 
 class EvalRecorder:
-    """Adds evals to a file. What would prevent that is refused at once, before any request."""
+    """Adds evals to a file. The file is checked when the recorder is made."""
 
     def __init__(self, console: Console, path: Path, targets: list[str]) -> None:
         self._console, self._path = console, console.folder / path
@@ -54,7 +54,7 @@ class EvalRecorder:
         return text, column_of(evals, file.text), file.encoding, names
 
     def save(self, history: list[ChatMessage], reply: ChatMessage) -> None:
-        """Expect a reply's calls for the conversation that led to it, which ends with a prompt."""
+        """Add an eval that expects the calls in `reply`. `history` ends with the user's prompt."""
         if not all(map(self._is_sound, (c for each in (*history, reply) for c in each.calls))):
             self._console.note("no eval was saved, since a call of the model's was refused")
             return

@@ -20,6 +20,7 @@ from aifn.testing.cases.model import Case
 from aifn.testing.cases.options import RunOptions
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.pytest_support.channel import Channel, Request
+from aifn.testing.pytest_support.environment import variables_for
 from aifn.testing.pytest_support.governing import governing_folders
 
 _POLL_SECONDS = 0.02
@@ -38,10 +39,12 @@ def run(
     cases: list[Case], options: RunOptions, console: Console, listener: Listener
 ) -> Iterator[Failure]:
     """Run the files of these cases, and yield each failure that is no case's own."""
-    groups: dict[Path, list[Path]] = defaultdict(list)
+    # pytest imports each `conftest.py` as it starts, so each `env` needs a process of its own.
+    groups: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for file in dict.fromkeys(case.file for case in cases):
-        groups[governing_folders(file.parent, console.folder)[-1]].append(file)
-    for top, files in groups.items():
+        variables = variables_for(file.parent, options.flags.get("profile"))
+        groups[governing_folders(file.parent, console.folder)[-1], repr(variables)].append(file)
+    for (top, _), files in groups.items():
         with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
             process = _Pytest(Path(folder), options, console, listener)
             yield from process.run(top, files)

@@ -1,6 +1,5 @@
 """The cases of a pytest session taken together, in its main process."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +9,6 @@ import pytest
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
 from aifn.functions.secrets import Secrets
-from aifn.host.errors import ConfigurationError
-from aifn.host.settings import Settings
 from aifn.testing.cases import reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.junit import JUnitReport
@@ -28,13 +25,6 @@ def request_of(config: pytest.Config) -> Request:
         return Channel(Path(folder)).read_request()
     updates, records = config.getoption("aifn_update"), config.getoption("aifn_record")
     return Request(RunOptions(updates=updates, records=records), [])
-
-
-def set_project_environment(channel: str | None) -> None:
-    """Set the environment variables of the current folder's project."""
-    flags = Channel(Path(channel)).read_request().options.flags if channel else {}
-    with contextlib.suppress(ConfigurationError):  # Each case will say what is wrong.
-        os.environ.update(Settings.load(flags.get("profile")).env)
 
 
 class CaseSession:

@@ -1,0 +1,174 @@
+"""Each command from a cold start, on a small input, a large one and one ten times as large.
+
+Words on the command line choose the rows that have one of them in their label.
+"""
+
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pexpect
+
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
+MODELS = """
+import datetime, decimal, typing, aifn, pydantic
+
+class Line(pydantic.BaseModel):
+    sku: str
+    quantity: int = pydantic.Field(gt=0)
+    due: datetime.date | None = None
+
+class Receipt(pydantic.BaseModel):
+    total: decimal.Decimal
+    lines: list[Line]
+
+def count(lines: list[Line]) -> int:
+    return len(lines)
+
+def report(size: int) -> list[Line]:
+    return [Line(sku="x" * 50, quantity=n + 1, due="2031-03-09") for n in range(size)]
+"""
+TOOL = '''
+@aifn.tool(read_only=True)
+def order_{}(lines: list[Line], speed: typing.Literal["slow", "fast"] = "slow") -> Receipt:
+    """Price an order.
+
+    Args:
+        lines: What to buy.
+    """
+    return Receipt(total=sum(line.quantity for line in lines), lines=lines)
+'''
+CASE = """\
+  - name: an order of {0}
+    tool: orders.order_0
+    args: {{lines: [{{sku: A{0}, quantity: {0}, due: 2031-03-09}}]}}
+    contains: {{total: {1}}}
+"""
+
+
+def write_tools(count):
+    Path("orders.py").write_text(MODELS + "".join(map(TOOL.format, range(count))))
+
+
+def write_contract(count):
+    write_tools(count)
+    run("aifn snapshot orders -o contract.json")
+    Path("orders.py").write_text(Path("orders.py").read_text().replace('"fast"', '"fast", "now"'))
+
+
+def write_case_for_each_tool(count):
+    write_tools(count)
+    cases = (CASE.format(1, 1).replace("order_0", f"order_{n}") for n in range(count))
+    Path("my.aifn.yaml").write_text(f"version: 1\ncases:\n{''.join(cases)}")
+
+
+def write_cases(count, error=0):
+    write_tools(1)
+    cases = (CASE.format(n, n + error) for n in range(1, count + 1))
+    Path("my.aifn.yaml").write_text(f"version: 1\ncases:\n{''.join(cases)}")
+
+
+def write_stale_cases(count):
+    write_cases(count, error=1)
+
+
+def write_cases_and_conftest(count):
+    write_cases(count)
+    Path("conftest.py").touch()
+
+
+def write_test(_):
+    Path("test_one.py").write_text("def test_one(): pass")
+
+
+def write_arguments(lines):
+    write_tools(1)
+    line = {"sku": "x" * 50, "quantity": 3, "due": "2031-03-09"}  # 100 bytes of JSON.
+    Path("args.json").write_text(json.dumps({"lines": [line] * lines}))
+
+
+CALL = "aifn invoke orders.order_0 lines:=[]"
+TABLES = {
+    (("Command", "Time"), (1,)): [
+        ("`aifn --help`", write_tools, "aifn --help"),
+        ("`aifn invoke --help`", write_tools, "aifn invoke --help"),
+        ("`aifn --version`", write_tools, "aifn --version"),
+        ("`aifn plugins`", write_tools, "aifn plugins"),
+        ("`aifn fuzz` of one tool", write_tools, "aifn fuzz orders"),
+        ("`aifn generate` for one tool", write_tools, "aifn generate orders -o new.aifn.yaml"),
+        ("`pytest` of one test, with the plugin", write_test, "pytest -q"),
+        ("The same, without it", write_test, "pytest -q -p no:aifn"),
+    ],
+    (("Command", "1 tool", "100 tools", "1,000 tools"), (1, 100, 1000)): [
+        ("`invoke` one of them", write_tools, CALL),
+        ("`repl`, to its first prompt", write_tools, "aifn repl orders"),
+        ("`list`", write_tools, "aifn list orders"),
+        ("`schema`", write_tools, "aifn schema orders"),
+        ("`check`, all nine dialects", write_tools, "aifn check orders"),
+        ("`tokens`", write_tools, "aifn tokens orders"),
+        ("`snapshot`", write_tools, "aifn snapshot orders"),
+        ("`diff`, every tool changed", write_contract, "aifn diff contract.json"),
+        ("`test`, a case for each", write_case_for_each_tool, "aifn test"),
+    ],
+    (("Command", "1 case", "1,000 cases", "10,000 cases"), (1, 1000, 10_000)): [
+        ("`aifn test`", write_cases, "aifn test"),
+        ("`aifn test --update`, all stale", write_stale_cases, "aifn test --update"),
+        ("`invoke --save` into that file", write_cases, f"{CALL} --save my.aifn.yaml"),
+        ("`pytest` of the cases", write_cases, "pytest -q"),
+        ("`aifn test` with a `conftest.py`", write_cases_and_conftest, "aifn test"),
+    ],
+    (("`aifn invoke` with", "100 bytes", "5 MB", "50 MB"), (1, 50_000, 500_000)): [
+        ("Arguments", write_arguments, "aifn invoke orders.count --args args.json"),
+        ("A result", lambda _: write_tools(1), "aifn invoke orders.report size={}"),
+    ],
+}
+
+
+def run(command):
+    """Return the seconds that a command takes, and its peak memory in MiB."""
+    start, words = time.perf_counter(), shlex.split(command)
+    if words[1] == "repl":
+        session = pexpect.spawn(command, env=ENVIRONMENT | {"PROMPT_TOOLKIT_NO_CPR": "1"})
+        session.expect("aifn>")
+        seconds = time.perf_counter() - start
+        session.sendeof()
+        session.expect(pexpect.EOF)
+        return seconds, None
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(words, stdout=output, stderr=output, env=ENVIRONMENT)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        output.seek(0)
+        assert process.returncode == 0, output.read()[-2000:].decode()
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def measure(prepare, command, size):
+    rounds = []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            # In another process, since a child's peak memory starts at its parent's.
+            if not (pid := os.fork()):
+                prepare(size)
+                os._exit(0)
+            os.waitpid(pid, 0)
+            rounds.append(run(command.format(size)))
+    seconds, memory = statistics.median_low(rounds)
+    return f"{seconds:.2f} s" + (f", {memory:.0f} MiB" if memory else "")
+
+
+for (headings, sizes), rows in TABLES.items():
+    print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    for label, prepare, command in rows:
+        if any(word in label for word in sys.argv[1:] or [""]):
+            cells = [measure(prepare, command, size) for size in sizes]
+            print(f"| {' | '.join([label, *cells])} |", flush=True)
