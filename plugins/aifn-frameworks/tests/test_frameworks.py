@@ -1,6 +1,7 @@
 """Each framework in both directions, with the real packages."""
 
 import asyncio
+import contextlib
 import json
 import sys
 import time
@@ -458,3 +459,23 @@ def test_overlapping_calls_of_a_llama_index_tool_keep_their_own_context():
     who.requires_context, who.ctx_param_name = True, "user"
     calls = [(n, f"user{n}") for n in range(20)]
     assert overlapping_calls(adapt(who, None), *calls) == [f"{n} {user}" for n, user in calls]
+
+
+def test_overlapping_calls_of_a_server_object_keep_their_own_fakes():
+    from fastmcp import FastMCP
+    from fastmcp.dependencies import Depends
+
+    from aifn_frameworks.servers import adapt
+
+    server, kept, signed_in = FastMCP("desk"), [], Depends(lambda: "real")
+
+    @server.tool
+    async def who(n: int, user: str = signed_in) -> str:
+        await asyncio.sleep(n / 100)
+        return user
+
+    [function] = adapt(server, lambda key, make: kept.append(make()) or kept[0])
+    with contextlib.closing(kept[0]):
+        users = overlapping_calls(function, (1, "ann"), (3, "bob"), (2, "ann"))
+        assert users == ["ann", "bob", "ann"]
+        assert function.invoke_sync({"n": 0}) == "real"

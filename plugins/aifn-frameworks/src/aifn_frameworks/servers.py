@@ -1,9 +1,12 @@
 """Server objects of FastMCP and of the MCP SDK, each through its own client, in this process."""
 
+import asyncio
 import contextlib
 import importlib
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import mcp
@@ -14,6 +17,8 @@ from aifn_frameworks.common import hints_of, value_of
 from aifn_frameworks.foreign import completed
 
 _RPC_ERROR: Any = getattr(mcp, "MCPError", None) or vars(mcp)["McpError"]
+_REAL = object()
+_RETRY_SECONDS = 0.005
 
 
 def adapt(server: Any, keep: Any) -> Any:
@@ -87,7 +92,10 @@ def _dependencies(function: Any) -> Iterator[tuple[aifn.Parameter, Any]]:
 
 
 class _WithFakes(aifn.DelegatingAIFunction):
-    """FastMCP has no way to override a dependency, so its factory is replaced during a call."""
+    """FastMCP has no way to override a dependency, so its factory is replaced during a call.
+
+    Calls that need different values for one dependency therefore take turns.
+    """
 
     def __init__(self, inner: aifn.AIFunction, marked: Marked) -> None:
         super().__init__(inner)
@@ -101,9 +109,59 @@ class _WithFakes(aifn.DelegatingAIFunction):
         cancellation: aifn.CancellationToken | None = None,
     ) -> Any:
         context = aifn.AIFunctionArguments(arguments).context
-        with contextlib.ExitStack() as undo:
-            for parameter, marker in (each for each in self._marked if each[0].name in context):
-                fake = contextlib.nullcontext(value_of(parameter, context))
-                undo.callback(marker.__dict__.update, dict(vars(marker)))
-                marker.__dict__.update(factory=lambda fake=fake: fake, bindings={})
+        wanted = {id(marker): _Use(marker) for _, marker in self._marked}
+        for parameter, marker in self._marked:
+            if parameter.name in context:
+                wanted[id(marker)].given = context[parameter.name]
+                wanted[id(marker)].fake = value_of(parameter, context)
+        while not _claim(wanted):
+            pause = asyncio.sleep(_RETRY_SECONDS)  # The other calls may be on another event loop.
+            await (cancellation.run(pause) if cancellation else pause)
+        try:
             return await self.inner.invoke(arguments, cancellation=cancellation)
+        finally:
+            _release(wanted)
+
+
+@dataclass
+class _Use:
+    """A `Depends(...)` that running calls rely on, with their fake for it if they have one."""
+
+    marker: Any
+    original: dict[str, Any] = field(default_factory=dict)
+    given: Any = _REAL
+    """The fake as the context has it, before any conversion."""
+    fake: Any = None
+    calls: int = 0
+
+    def agrees_with(self, other: "_Use") -> bool:
+        is_text = type(self.given) is type(other.given) is str
+        return bool(self.given == other.given) if is_text else self.given is other.given
+
+
+_uses: dict[int, _Use] = {}
+_lock = threading.Lock()
+
+
+def _claim(wanted: dict[int, _Use]) -> bool:
+    """Put a call's fakes in place, unless a running call needs other values there."""
+    with _lock:
+        if not all(use.agrees_with(_uses.get(key, use)) for key, use in wanted.items()):
+            return False
+        for key, use in wanted.items():
+            if _uses.setdefault(key, use) is use and use.given is not _REAL:
+                use.original = dict(vars(use.marker))
+                fake = contextlib.nullcontext(use.fake)
+                vars(use.marker).update(factory=lambda fake=fake: fake, bindings={})
+            _uses[key].calls += 1
+        return True
+
+
+def _release(wanted: dict[int, _Use]) -> None:
+    with _lock:
+        for key in wanted:
+            use = _uses[key]
+            use.calls -= 1
+            if not use.calls:
+                vars(use.marker).update(use.original)
+                del _uses[key]
