@@ -320,3 +320,9 @@ def test_spans_hold_arguments_only_when_asked(monkeypatch, trace_content):
     assert [span.name for span in spans] == ["chat", "execute_tool add", "chat"]
     assert spans[1].attributes["error.type"] == "ArgumentError"
     assert ("private" in spans[1].to_json()) == trace_content
+
+
+def test_tracing_a_result_that_is_not_json_does_not_end_the_conversation():
+    replies = [[call("add", a=1)], "OK"]
+    response, _ = converse(replies, add, invoker=lambda _: object(), trace_content=True)
+    assert response.text == "OK"

@@ -22,7 +22,7 @@ from aifn.functions.base import AIFunction
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.errors import ArgumentError
+from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.json import text as json_text
 from aifn.functions.results.projector import any_to_json
 
@@ -251,7 +251,7 @@ class _Conversation:
                 attributes["error.type"] = type(result.exception).__name__
             if client.trace_content:
                 attributes["gen_ai.tool.call.arguments"] = call.arguments_text
-                attributes["gen_ai.tool.call.result"] = json_text.dumps(any_to_json(result.result))
+                attributes["gen_ai.tool.call.result"] = _traced(result.result, context.function)
         return result
 
     async def _finish(
@@ -266,3 +266,11 @@ class _Conversation:
         if self._client.on_result:
             self._client.on_result(call, result, time.perf_counter() - start)
         return result
+
+
+def _traced(result: object, function: AIFunction) -> str:
+    """Write a result for a span. One that cannot be JSON must not end the conversation."""
+    try:
+        return json_text.dumps(any_to_json(result, function.limits))
+    except ResultError:
+        return f"[{type(result).__name__}]"
