@@ -245,7 +245,11 @@ def test_a_clients_configuration_is_read_and_kept_with_a_case(project, file):
     [
         ('{"servers": {"s": {"command": "${input:api-key}"}}}', "AIFN_INPUT_API_KEY is not set"),
         ('{"servers": {"s": {"command": "${config:python}"}}}', "cannot resolve the variable"),
-        ('{"servers": {"s": {"command": "C:\\server"}}}', "Invalid \\escape: line 1"),
+        ('{"servers": {"s": {"command": "C:\\server"}}}', "line 1, column 34: invalid JSON"),
+        ('{"servers": {"s": {"command": "C:\\tools"}}}', "write each backslash twice"),
+        ('{"servers": {}, "servers": {}}', "duplicate key"),
+        ('{"servers": {"s": {"command": "é"}}}'.encode("cp1252"), "save it as UTF-8"),
+        ('{"servers": {"s": {"command": "a", "envFile": "mcp.json"}}}', "is not NAME=VALUE"),
         ("{}", "has no mcpServers"),
     ],
 )
@@ -362,3 +366,11 @@ def test_a_crash_shows_the_servers_traceback_and_is_saved_as_a_tool_error(projec
     assert "standard error ends with:\nKeyError: 7\n" in run.err
     assert "looks like a crash" in run.err
     assert 'raises: "ToolError: Error' in (project.root / "my.aifn.yaml").read_text()
+
+
+def test_an_env_file_may_be_utf_16_with_windows_line_endings(project):
+    serving(project, t='send(id=key, result=text(os.environ["GREETING"]))')
+    project.write(".env", "A=1\r\nGREETING=café\r\n".encode("utf-16"))
+    server = {"command": sys.executable, "args": ["server.py"], "envFile": ".env"}
+    project.write("mcp.json", json.dumps({"servers": {"other": server}}))
+    assert project.run("invoke", "other.t", "--mcp-config", "mcp.json").result == "café"

@@ -116,3 +116,24 @@ def test_a_servers_tool_is_out_of_reach(project):
         - {tool: s.clock, config: {mcp: {s: aifn serve t.clock}}, now: 2031-03-09, contains: 1}
     """)
     assert "runs in another process" in project.run("test").out
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text.encode("utf-16"), None),
+        (lambda text: f"# café\n{text}".replace("\n", "\r\n").encode("utf-8-sig"), None),
+        (lambda text: f"# café\n{text}".encode("cp1252"), "save it as UTF-8"),
+        (lambda text: text[: text.index("    status:")].encode(), "restore its missing end"),
+        (lambda text: f"<<<<<<< HEAD\n{text}=======\n".encode(), "resolve its merge conflict"),
+    ],
+)
+def test_a_cassette_that_an_editor_saved_is_read_or_left_alone(project, server, damage, cause):
+    project.write("t.py", TOOLS)
+    project.cases(r"- {tool: t.by_urllib, http: tapes\a.yaml, args: {to: EUR}, returns: EUR}")
+    project.env |= {"BASE": f"http://127.0.0.1:{server.server_port}", "API_KEY": "k3y-real-77"}
+    assert "1 passed" in project.run("test", "--record").out
+    tape = project.root / "tapes/a.yaml"
+    tape.write_bytes(damaged := damage(tape.read_text()))
+    assert (cause or "1 passed") in project.run("test", *["--record"] if cause else []).out
+    assert (tape.read_bytes(), server.count) == (damaged, 1)

@@ -63,7 +63,7 @@ def check(
     errors = [each for each in found if each.finding.severity == "error"]
     if as_json:
         problems = [Problem(_place(each), each.finding.message) for each in errors]
-        failures = [Failure("check", _summary(found), list(dict.fromkeys(problems)))] * bool(errors)
+        failures = [Failure("check", _summary(found), [*dict.fromkeys(problems)])] if errors else []
         console.conclude({"tools": states, "findings": [*map(_as_json, found)]}, failures)
     else:
         console.terminal.print_rich(*_details(found), *_tables(states), cell(_summary(found)))
@@ -148,9 +148,8 @@ def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
         )
         shown = [*places][: None if severity == "error" else _MOST_PLACES]
         lines = [f"{place}: {message}" for place, message in shown]
-        lines += [f"and {len(places) - len(shown)} more, which --json lists"] * (
-            len(shown) < len(places)
-        )
+        if len(shown) < len(places):
+            lines.append(f"and {len(places) - len(shown)} more, which --json lists")
         yield Padding.indent(cell("\n".join([*lines, fix])), 4)
     if found:
         yield cell("")

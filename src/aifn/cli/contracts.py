@@ -58,9 +58,10 @@ def diff(
         aifn diff tests/contract.json
     """
     from aifn.testing.contracts.changes import as_markdown
-    from aifn.testing.contracts.snapshots import changes_since, growth
+    from aifn.testing.contracts.snapshots import changes_since, growth, read_snapshot
 
-    found, today = changes_since(console, file)
+    contract = read_snapshot(file)
+    found, today = changes_since(console, contract, file)
     changes = [change._replace(message=console.conceal(change.message)) for change in found]
     counts = Counter(change.severity for change in changes)
     summary = ", ".join(f"{count} {severity}" for severity, count in counts.items()) or "no changes"
@@ -69,13 +70,13 @@ def diff(
         for c in changes
         if c.severity == "breaking" and not update
     ]
-    grown = growth(file, today) if changes and today and not as_json else None
+    grown = growth(contract, today) if changes and today and not as_json else None
     if update:
         if today is None:
             raise Failure("check", f"{file} was left as it is, since some tools cannot be loaded")
         _write(console, today, file)
     if as_json:
-        failures = [Failure("check", summary, breaking)] * bool(breaking)
+        failures = [Failure("check", summary, breaking)] if breaking else []
         console.conclude([change._asdict() for change in changes], failures)
     else:
         text = (

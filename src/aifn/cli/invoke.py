@@ -142,8 +142,9 @@ def _warn_of_truncation(console: Console, result: Any, function: HostedFunction)
 
 
 def _refuse_clashes(rules: dict[str, object]) -> None:
-    for message in (message for message, is_broken in rules.items() if is_broken):
-        raise Failure("usage", message)
+    for message, is_broken in rules.items():
+        if is_broken:
+            raise Failure("usage", message)
 
 
 def _call(console: Console, outcome: Outcome, timeout: float | None, yes: bool) -> Any:

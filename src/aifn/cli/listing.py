@@ -23,10 +23,11 @@ def list_tools(console: Console, targets: Targets = None, as_json: AsJson = Fals
     rows = [row_of(built) for built in host.build(tools)]
     if as_json:
         console.show(rows)
-    elif rows:
+        return
+    if rows:
         console.terminal.print_rich(*map(entry_of, rows))
     else:
         console.terminal.tell("No tools are installed or configured. Try: aifn list FILE.py")
-    for target in () if as_json else targets or ():
+    for target in targets or ():
         if classes := host.targets.find(target).classes:
             console.note(f"these classes can be targets too: {', '.join(classes)}")

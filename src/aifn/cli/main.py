@@ -88,8 +88,9 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     only = () if only_lists else None
     for each in BUILT_IN:
         app.command(each, cls=Command)(as_command(_built_in(each), warned, {}, only=only))
-    for each, command in additions.commands(BUILT_IN).items() if name != "--version" else ():
-        app.command(each, cls=Command)(command)
+    if name != "--version":
+        for each, command in additions.commands(BUILT_IN).items():
+            app.command(each, cls=Command)(command)
     return app
 
 

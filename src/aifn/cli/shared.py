@@ -102,7 +102,7 @@ def as_command(
     if slot is None and not inspect.iscoroutinefunction(function):
         return function
     flags = {**_FLAGS, **plugin_flags}
-    names = flags if only is None else [name for name in flags if name in only]
+    names = [name for name in flags if slot and (only is None or name in only)]
     shared = [_flag(name, *flags[name], makes_calls=makes_calls) for name in names]
 
     @functools.wraps(function)
@@ -123,7 +123,7 @@ def as_command(
             raise typer.Exit(1)
 
     own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name != slot]
-    command.__signature__ = inspect.Signature(own + shared * bool(slot))  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     command.__annotations__ = {
         p.name: p.annotation for p in own + shared if p.annotation is not p.empty
     }

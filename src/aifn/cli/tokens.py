@@ -50,8 +50,9 @@ def tokens(
         )
         console.terminal.print_rich(table(["Tool", "Tokens", "", "Largest parts"], lines), summary)
         console.note(ACCURACY)
-    is_over = most is not None and total > most
-    failures = [Failure("check", f"{total:,} tokens are more than --max {most}")] * is_over
+    failures = []
+    if most is not None and total > most:
+        failures.append(Failure("check", f"{total:,} tokens are more than --max {most}"))
     raise typer.Exit(
         console.conclude({"total": total, "tokenizer": ENCODING, "tools": rows}, failures)
     )

@@ -47,7 +47,7 @@ class ScriptedClient:
     def faults(self) -> list[str]:
         """Say, when the call is over, how the script and the questions differed."""
         unused = f"{len(self._answers)} of the answers were never asked for"
-        return self._faults + [unused] * bool(self._answers)
+        return [*self._faults, unused] if self._answers else self._faults
 
 
 class TerminalClient:

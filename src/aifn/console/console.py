@@ -220,8 +220,9 @@ class Console:
         if self.as_json:
             error = {"error": combined(failures).to_json()} if failures else {}
             self.terminal.print_json({"ok": not failures, **error, "result": result})
-        for failure in () if self.as_json else failures:
-            self.report(failure)
+        else:
+            for failure in failures:
+                self.report(failure)
         self._has_told_of_stop = any(failure.kind == "interrupted" for failure in failures)
         return max((failure.exit_code for failure in failures), default=0)
 

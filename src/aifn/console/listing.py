@@ -63,7 +63,7 @@ def entry_of(row: dict[str, Any]) -> "RenderableType":
         heading = _signature(row)
         description = cell(" ".join(row["description"].partition("\n\n")[0].split()))
         if row["warning"]:
-            description.append(cell("\n" * bool(description) + row["warning"], "yellow"))
+            description.append(cell(("\n" if description else "") + row["warning"], "yellow"))
     return Group(heading, Padding.indent(description, 4)) if description else heading
 
 

@@ -69,3 +69,18 @@ def join(words: Sequence[str], conjunction: str = "or", most: int = 12) -> str:
 def encodable(text: str) -> str:
     """Escape half a surrogate pair, as in an undecodable file name, which UTF-8 cannot carry."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def likely_slip(text: str, line: int) -> str:
+    """Name what probably broke a YAML, TOML or JSON file on a line, as the end of a sentence."""
+    if re.search(r"(?m)^<{7} ", text):
+        return "; the file has a merge conflict that is not resolved"
+    written = "".join(text.split("\n")[line - 1 : line])
+    if re.search(r"""["'][^"']*(?:\b[A-Za-z]:|\.)\\[^\\]""", written):
+        return "; in double quotes, write each backslash of a path twice, or use / instead"
+    if re.search("[\u201c\u201d]", written):
+        return '; the line has curly quotes, where straight ones (") may be meant'
+    if space := re.search("(?m)^[ \t]*\xa0|[:=,-]\xa0", text):
+        number = text.count("\n", 0, space.start()) + 1
+        return f"; line {number} has a non-breaking space, where a plain one may be meant"
+    return ""

@@ -199,8 +199,9 @@ def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -
     """Keep a typing slip from silently leaving a trusted parameter at its default."""
     leaf = function.find(CallableFunction)
     read = {each.name for each in leaf.trusted_parameters} if leaf and context else set()
-    unset = read - context.keys()
-    for key in context.keys() - read if unset else ():
+    if not (unset := read - context.keys()):
+        return
+    for key in context.keys() - read:
         if hint := did_you_mean(key, unset, likeness=0.9):
             raise BindingError(f"{function.name} does not read {key!r} from the context{hint}")
 

@@ -27,8 +27,9 @@ def client_for(model: str, options: Mapping[str, Any], plugins: Plugins) -> Chat
     parameters = inspect.signature(maker).parameters
     is_open = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     taken = {key: value for key, value in options.items() if is_open or key in parameters}
-    for key in (key for key in options.keys() - taken.keys() - {"on_text"} if options[key]):
-        raise ConfigurationError(f"the chat client {kind!r} takes no {key}")
+    for key in options.keys() - taken.keys() - {"on_text"}:
+        if options[key]:
+            raise ConfigurationError(f"the chat client {kind!r} takes no {key}")
     client: ChatClient = maker(name, **taken)
     return client
 

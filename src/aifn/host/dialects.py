@@ -47,8 +47,9 @@ class Dialects:
     def ignored(self, named: list[str] | None = None) -> list[str]:
         """List the rules that are switched off, refusing a name that is no rule's."""
         names, known = [*self._strings("ignore"), *(named or ())], rule_names(self.all())
-        for name in (name for name in names if name not in known):
-            raise ConfigurationError(f"there is no rule {name!r}{suggest_or_list(name, known)}")
+        for name in names:
+            if name not in known:
+                raise ConfigurationError(f"there is no rule {name!r}{suggest_or_list(name, known)}")
         return names
 
     def _strings(self, key: str) -> list[str]:

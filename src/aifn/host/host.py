@@ -192,8 +192,9 @@ class Host:
     def configured_namespaces(self) -> list[str]:
         """List the targets of the namespaces that the settings define, such as MCP servers."""
         namespaces = self.targets.namespaces()
-        for plugin in (p for p in self.plugins.all if p.state == "failed" and p.config):
-            raise LoadError(f"plugin {plugin} is configured, but {plugin.error}")
+        for plugin in self.plugins.all:
+            if plugin.state == "failed" and plugin.config:
+                raise LoadError(f"plugin {plugin} is configured, but {plugin.error}")
         return [f"@{each.name}" for each in namespaces if each.kind == "namespace"]
 
     def installed_tools(self, *, strictly: bool = False) -> list[Tool]:
@@ -318,8 +319,9 @@ def _raise_what_stopped(built: list[Built]) -> None:
 
 
 def _needed_for_mcp_configs(plugins: list[Plugin]) -> Plugin:
-    for plugin in (each for each in plugins if each.name == "mcp"):
-        return plugin
+    for plugin in plugins:
+        if plugin.name == "mcp":
+            return plugin
     raise ConfigurationError(
         "mcp-config needs the plugin aifn-mcp; "
         "install it from plugins/aifn-mcp in aifn's repository"

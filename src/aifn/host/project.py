@@ -9,6 +9,7 @@ from typing import Any
 
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
+from aifn.functions.wording import likely_slip
 from aifn.host.errors import ConfigurationError
 
 
@@ -75,8 +76,13 @@ def as_table(value: object, label: str) -> dict[str, Any]:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(json_text.decode(file.read_bytes()), parse_float=_read_float)
-    except (OSError, ArgumentError, RecursionError, tomllib.TOMLDecodeError) as error:
+        text = json_text.decode(file.read_bytes())
+        return tomllib.loads(text, parse_float=_read_float)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        hint = likely_slip(text, int(line[1]) if line else 0)
+        raise ConfigurationError(f"cannot read {file}: {error}{hint}") from None
+    except (OSError, ArgumentError, RecursionError) as error:
         raise ConfigurationError(f"cannot read {file}: {error}") from None
 
 

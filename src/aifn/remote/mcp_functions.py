@@ -101,8 +101,9 @@ class McpFunction(CheckedFunction):
                 raise ArgumentError(exchange.ruled_out) from None
             raise
         finally:
-            for text in () if current_exchange() else (*exchange.breaches, *exchange.notes):
-                logging.getLogger("aifn").warning("%s: %s", self.name, text)
+            if current_exchange() is None:  # Then no caller will report them.
+                for text in (*exchange.breaches, *exchange.notes):
+                    logging.getLogger("aifn").warning("%s: %s", self.name, text)
 
     async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError

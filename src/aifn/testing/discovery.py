@@ -69,7 +69,7 @@ def _candidates(
 
 def left_out_message(files: list[Path]) -> str:
     """Tell the user of files that were not run, and how to run them."""
-    names = ", ".join(map(shown, files[:10])) + ", …" * (len(files) > 10)
+    names = ", ".join(map(shown, files[:10])) + (", …" if len(files) > 10 else "")
     return (
         f"not run: {names}. A search skips hidden folders and a package's build output, and takes "
         f"only files called *{CASE_SUFFIXES[0]}; to run another, name it"

@@ -75,6 +75,9 @@ def from_table(table: Any, label: str, folder: Path, fill: Callable[[str], str])
     _check(table, label)
 
     def text(value: object) -> str:
+        if isinstance(value, str) and re.match(r"[A-Za-z]:(?:[\\/].*)?[\b\t\n\f\r]", value):
+            fix = "write each backslash twice, or use / instead"
+            raise aifn.AifnError(f"a path in {label} has an escape such as \\t or \\n; {fix}")
         return fill(str(value).lower() if isinstance(value, bool) else str(value))
 
     shared: dict[str, Any] = {

@@ -1,6 +1,7 @@
 """The files in which Claude, Cursor, VS Code, Codex and Gemini CLI keep their servers."""
 
 import functools
+import io
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import aifn
+from aifn.remote import read_json
 from aifn_mcp.addresses import Address, from_table, variable
 
 _FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
@@ -54,13 +56,21 @@ def _table(value: Any, *keys: str) -> dict[str, Any]:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = _text_of(file)
         return _table(tomllib.loads(text) if file.suffix == ".toml" else _json_with_comments(text))
+    except (aifn.ArgumentError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise aifn.AifnError(f"cannot read {file}: {error}") from None
+
+
+def _text_of(file: Path) -> str:
+    try:
+        data = file.read_bytes()
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise aifn.AifnError(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise aifn.AifnError(f"cannot read {file}: {error}") from None
+    except UnicodeDecodeError as error:
+        fault = f"it is not valid {error.encoding.upper()}; save it as UTF-8"
+        raise aifn.AifnError(f"cannot read {file}: {fault}") from None
 
 
 def _json_with_comments(text: str) -> Any:
@@ -71,7 +81,7 @@ def _json_with_comments(text: str) -> Any:
     string = r'"(?:[^"\\\n]|\\.)*+"'
     for unwanted in (r"//[^\r\n]*|/\*(?s:.*?)\*/", r",(?=\s*[}\]])"):
         text = re.sub(f"({string})|{unwanted}", lambda m: m[1] or re.sub(r"\S", " ", m[0]), text)
-    return json.loads(text)
+    return read_json(text, refuse_duplicates=True)
 
 
 def _address(label: str, entry: Any, file: Path) -> Address:
@@ -104,11 +114,15 @@ def _headers_from_variables(entry: dict[str, Any], label: str) -> dict[str, str]
 
 
 def _env_file(file: Path) -> dict[str, str | None]:
-    import dotenv
+    from dotenv.parser import parse_stream
 
-    if not file.is_file():
-        raise aifn.AifnError(f"there is no envFile {file}")
-    return dict(dotenv.dotenv_values(file, interpolate=False, encoding="utf-8-sig"))
+    variables = {}
+    for each in parse_stream(io.StringIO(_text_of(file), newline=None)):
+        if each.error:  # dotenv would skip it, and the server might then use the real database.
+            raise aifn.AifnError(f"line {each.original.line} of {file} is not NAME=VALUE")
+        if each.key:
+            variables[each.key] = each.value
+    return variables
 
 
 def _filled(text: str, *, file: Path, workspace: Path) -> str:

@@ -101,7 +101,8 @@ class _Http:
 
     async def _take_error(self, response: httpx2.Response, key: object) -> int | None:
         """A JSON-RPC error may come with a status that says so too."""
-        is_shut_out = response.status_code in (401, 403, *[404] * bool(self._session_id))
+        has_lost_session = response.status_code == 404 and self._session_id
+        is_shut_out = response.status_code in (401, 403) or has_lost_session
         with contextlib.suppress(aifn.ArgumentError):
             match read_json((await _body_of(response)).decode(errors="replace")):
                 case {"error": {"code": -32602}} if response.is_server_error:

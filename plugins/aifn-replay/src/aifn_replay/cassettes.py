@@ -2,15 +2,20 @@
 
 import contextlib
 import functools
+import hashlib
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import yaml
 from vcr import matchers
 from vcr.cassette import Cassette
+from vcr.persisters.filesystem import CassetteNotFoundError
 from vcr.record_mode import RecordMode
+from vcr.serialize import deserialize, serialize
 
 import aifn
 from aifn_replay.credentials import clean_request, clean_response
@@ -32,7 +37,7 @@ class _Cassette(Cassette):  # type: ignore[misc]
         nearest = super().find_requests_with_most_matches(request)
         differing = [name for _, _, failed in nearest[:1] for name, _ in failed]
         why = f" (the nearest has another {' and '.join(differing)})" if differing else ""
-        why = why or " again" * bool(nearest)
+        why = why or (" again" if nearest else "")
         self.misses.append(f"{request.method} {self.filter_request(request).uri}{why}")
         return nearest
 
@@ -41,12 +46,42 @@ class _Cassette(Cassette):  # type: ignore[misc]
         return [each for index, each in enumerate(self.requests) if not self.play_counts[index]]
 
 
+class _Persister:
+    """vcrpy's own takes a file that it cannot decode for an empty one, and records over it."""
+
+    @staticmethod
+    def load_cassette(path: str, serializer: Any) -> Any:
+        if not Path(path).is_file() or not (data := Path(path).read_bytes()).strip():
+            raise CassetteNotFoundError
+        try:
+            loaded = deserialize(data, serializer)
+            if all({"body", "headers", "status"} <= response.keys() for response in loaded[1]):
+                return loaded
+            fault = "restore its missing end"
+        except yaml.reader.ReaderError:
+            fault = "save it as UTF-8"
+        except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
+            has_conflict = b"\n<<<<<<< " in b"\n" + data
+            fault = "resolve its merge conflict" if has_conflict else "restore it"
+        raise aifn.AifnError(f"{path} is not a valid cassette; {fault}, or record a new one")
+
+    @staticmethod
+    def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
+        draft = Path(path).with_name(f".{Path(path).name}.tmp")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(serialize(cassette, serializer), encoding="utf-8")
+        draft.replace(path)
+
+
 @contextlib.contextmanager
 def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
     """Answer requests from a cassette or, under `--record`, make them and keep them there."""
     if not (case.records or path.is_file()):
         raise aifn.AifnError(f"there is no cassette {path}; {_TO_RECORD}")
     with contextlib.ExitStack() as stack:
+        if case.records:  # Cases that share the file may be recorded in several processes.
+            name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+            stack.enter_context(filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")))
         cassette = _open(path, case, stack)
         cassette.dirty = case.records  # That a case makes no request is worth keeping too.
         try:
@@ -75,18 +110,14 @@ def _open(path: Path, case: aifn.CaseContext, stack: contextlib.ExitStack) -> _C
 
     manager = _Cassette.use(
         path=str(path),
+        persister=_Persister,
         record_mode=RecordMode.ALL if case.records else RecordMode.NONE,
         match_on=[matchers.method, url, body],
         before_record_request=cleaned,
         after_load_interaction=unless_recorded_anew,
         before_record_response=functools.partial(clean_response, mask=case.masked),
     )
-    try:
-        cassette: _Cassette = stack.enter_context(manager)
-    except (yaml.YAMLError, ValueError, LookupError, TypeError):
-        raise aifn.AifnError(
-            f"{path} is not a valid cassette; delete it, and record it again"
-        ) from None
+    cassette: _Cassette = stack.enter_context(manager)
     return cassette
 
 

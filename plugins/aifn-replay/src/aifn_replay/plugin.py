@@ -24,7 +24,7 @@ def _outside_world(case: "aifn.CaseContext", now: str | None, http: str | None) 
         if http is not None:
             from aifn_replay.cassettes import playing
 
-            stack.enter_context(playing(case.file.parent / http, case))
+            stack.enter_context(playing(case.file.parent / http.replace("\\", "/"), case))
         if now is not None:
             import time_machine
 

@@ -1,7 +1,9 @@
 """Wording the differences between a result and what was expected, with secrets masked."""
 
 import itertools
+import json
 import operator
+import unicodedata
 from typing import Any
 
 from aifn.functions.errors import Problem
@@ -30,8 +32,21 @@ def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -
         same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, expected, actual)))
         if same > _LONGEST_SHOWN // 2:  # Show where two long texts begin to differ.
             expected, actual = (f"…{text[same - 20 :]}" for text in (expected, actual))
+        if expected != actual and _as_it_looks(expected) == _as_it_looks(actual):
+            return Problem(format_path(path, root), _lookalikes(expected, actual))
     message = _FORMS[kind].format(expected=_shown(expected), actual=_shown(actual))
     return Problem(format_path(path, root), message + hint)
+
+
+def _as_it_looks(text: str) -> str:
+    visible = (each for each in text if unicodedata.category(each) != "Cf")
+    return unicodedata.normalize("NFKC", "".join(visible))
+
+
+def _lookalikes(expected: str, actual: str) -> str:
+    """Spell out the characters of two texts that would look the same."""
+    one, other = (json.dumps(text[:_LONGEST_SHOWN]) for text in (expected, actual))
+    return f"expected {one}, got {other}, which only looks the same"
 
 
 def _hint(expected: Any, actual: Any) -> str:

@@ -117,7 +117,9 @@ class Comparison:
                 yield from self.differences(value, actual[key], (*path, key))
             elif value == MASK or not self.ignores((*path, key)):
                 yield Difference("missing", (*path, key), value)
-        for key in () if self.is_subset else actual:
+        if self.is_subset:
+            return
+        for key in actual:
             if key not in expected and not self.ignores((*path, key)):
                 yield Difference("extra", (*path, key), actual=actual[key])
 

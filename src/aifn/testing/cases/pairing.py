@@ -36,7 +36,7 @@ def misfits_in_order(wanted: int, got: int, fits: Fits) -> Iterator[tuple[int | 
 def _skips(wanted: int, got: int) -> list[tuple[int, int]]:
     """List how many items might be passed over on each side, the fewest changes first."""
     near = [(a, b) for a in range(_FURTHEST_LOOK) for b in range(_FURTHEST_LOOK) if a or b]
-    block = [(max(wanted - got, 0), max(got - wanted, 0))] * (wanted != got)
+    block = [(max(wanted - got, 0), max(got - wanted, 0))] if wanted != got else []
     return sorted(near + block, key=lambda s: max(s) + abs((wanted - s[0]) - (got - s[1])))
 
 

@@ -112,8 +112,8 @@ def _case(file: Path, text: str, node: Node) -> Case:
             (text_of if key in NAMES else texts_of)(value, key)
         elif key in (*TABLES, "env") and (value.members is None or value.marker):
             raise MistakeError(value.line, f"{key} must be a mapping of names to values")
-    for key in members.keys() & keys.OF_CALL.keys() if "steps" in members else ():
-        raise MistakeError(members[key].line, f"in a case with steps, {key} belongs to a step")
+        if key in keys.OF_CALL and "steps" in members:
+            raise MistakeError(value.line, f"in a case with steps, {key} belongs to a step")
     steps = _steps(members, "steps") or [_step(node, members)]
     return Case(
         file,
@@ -147,12 +147,10 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
     args = members.get("args")
     if args and args.members is None and not args.is_empty and args.marker != "var":
         raise MistakeError(args.line, "args must be a mapping of names to values")
-    for key in (
-        {"capture", "max-tokens"} & members.keys() if {"refused", "raises"} & {*expects} else ()
-    ):
-        raise MistakeError(
-            members[key].line, f"{key} needs a result, so it cannot go with {expects[0]}"
-        )
+    for key in ("capture", "max-tokens"):
+        if key in members and expects in (["refused"], ["raises"]):
+            fault = f"{key} needs a result, so it cannot go with {expects[0]}"
+            raise MistakeError(members[key].line, fault)
     return Step(
         node,
         tool=text_of(members["tool"], "tool"),
@@ -199,7 +197,8 @@ def _runs(case: Case) -> Iterator[Case]:
             raise MistakeError(item.line, f"the case uses no variable of this item; {hint}")
         label = _label(item.members) or str(number)
         taken[label] += 1
-        label += f"-{number}" * (taken[label] > 1)
+        if taken[label] > 1:
+            label += f"-{number}"
         yield _checked(replace(case, name=f"{case.name}[{label}]", variables=item.members))
 
 
@@ -262,7 +261,7 @@ def _reason(members: dict[str, Node], key: str) -> str:
 
 
 def _folder(node: Node, file: Path) -> Path:
-    if not (folder := file.parent / text_of(node, "files")).is_dir():
+    if not (folder := file.parent / text_of(node, "files").replace("\\", "/")).is_dir():
         raise MistakeError(node.line, f"files names {shown(folder)}, which is not a folder")
     return folder
 

@@ -69,11 +69,11 @@ class CaseRunner:
             verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
         return verdict
 
-    def finish(self) -> list[Failure]:
+    def finish(self) -> Failure | None:
         """Stop the servers. Return the failure of the run if one misbehaved after the last case."""
         with Exchange() as exchange:
             self.console.resources.close()
-        return [breach(exchange.breaches)] if exchange.breaches else []
+        return breach(exchange.breaches) if exchange.breaches else None
 
 
 class _Run:
@@ -98,9 +98,10 @@ class _Run:
     def to_the_end(self) -> Verdict:
         """Each attempt has its own timeout, so that what follows a call that hung still runs."""
         self._attempt(self._steps)
-        for step in self._case.teardown if self._host else ():
-            if step.variables <= self._values.variables.keys():  # Or there is nothing to undo.
-                self._attempt(lambda step=step: self._step(step))  # type: ignore[misc]
+        for step in self._case.teardown:
+            # Without a host, or a variable that it needs, there is nothing to undo.
+            if self._host and step.variables <= self._values.variables.keys():
+                self._attempt(functools.partial(self._step, step))
         if not self._is_undone:
             self._attempt(self._clean_up)
         if self._edits and not self._verdict.failure:
@@ -165,7 +166,8 @@ class _Run:
         if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)
             self._edits += edits
-            self._reasons += [self._console.failure_of(failure).text] * bool(edits and step.expects)
+            if edits and step.expects:
+                self._reasons.append(self._console.failure_of(failure).text)
             failure = None if edits else failure
         if failure := failure or missing or over_budget(step, outcome):
             raise failure

@@ -52,9 +52,13 @@ class Suite:
             console.warn(left_out_message(found.left_out))
         for path in found.files:
             try:
-                self._cases += read_case_file(path, must_exist=True).cases
+                cases = read_case_file(path, must_exist=True).cases
             except Failure as failure:
                 self._errors.append(failure)
+                continue
+            self._cases += cases
+            if not cases:
+                console.warn(f"{shown(path)} has no cases")
         self._options = self._settled(options, only_failed)
         self._selected = [*filter(self._options.selects, self._cases)]
         self._errors += self._unknown_names(options)
@@ -74,8 +78,9 @@ class Suite:
         failed = replace(options, names=names | options.names)
         if any(map(failed.selects, self._cases)):
             return failed
-        has_own_list = (self._console.folder / ".pytest_cache").is_dir()
-        return replace(options, for_pytest=options.for_pytest + ["--lf"] * has_own_list)
+        if (self._console.folder / ".pytest_cache").is_dir():  # pytest has a list of its own.
+            return replace(options, for_pytest=[*options.for_pytest, "--lf"])
+        return options
 
     def _unknown_names(self, options: RunOptions) -> Iterator[Failure]:
         for file, names in options.names.items():
@@ -103,7 +108,8 @@ class Suite:
             self.on_verdict(verdict)
             if verdict.failure and self._options.stops_early:
                 break
-        self._errors += runner.finish()
+        if failure := runner.finish():
+            self._errors.append(failure)
         return self._conclude()
 
     def on_start(self, running: Verdict) -> None:
@@ -153,7 +159,7 @@ class Suite:
     def _tally(self) -> str:
         ran = {(verdict.file, verdict.line) for verdict in self._verdicts}
         count = sum((case.file, case.line) not in ran for case in self._selected)
-        return reports.tally(self._verdicts) + f", {count} not run" * bool(count)
+        return reports.tally(self._verdicts) + (f", {count} not run" if count else "")
 
     def _tallies_of_files(self) -> list[str]:
         ordered = sorted(self._verdicts, key=lambda verdict: verdict.file)

@@ -17,7 +17,7 @@ from aifn.testing.cases.tags import tagged_in
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Update, Verdict
 from aifn.testing.cases.volatile import Volatile
-from aifn.testing.cases.yaml.edit import Edit, edited, rewrite
+from aifn.testing.cases.yaml.edit import Edit, edited, rewrite, with_last_block_intact
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.cases.yaml.patch import Patcher
 from aifn.testing.outcomes import Outcome
@@ -128,7 +128,7 @@ def _write(path: Path, updates: list[Update]) -> None:
             if _digest(now.text[:length]) != digest:
                 raise MistakeError(1, "it changed while its cases ran")
         distinct = dict.fromkeys(tuple(update.edits) for update in updates)
-        edits = [edit for group in distinct for edit in group]
+        edits = with_last_block_intact(now, [edit for group in distinct for edit in group])
         CaseFile(path, now.encoded(edited(now.text, edits)))  # It must still be readable.
         return edits
 

@@ -114,8 +114,9 @@ class Values:
     def _several(
         self, tag: str, node: Node, shape: Shape, read: Callable[[Node, Shape], Any]
     ) -> Matcher:
-        for item in node.items or () if tag == "not" else ():
-            _refuse_misspelt_keys(item, shape)
+        if tag == "not":
+            for item in node.items or ():
+                _refuse_misspelt_keys(item, shape)
         return Matcher(tag, [read(item, shape) for item in node.items or ()])
 
     def _schema(self, node: Node) -> Test:
@@ -196,7 +197,9 @@ class _Bound(Untyped):
 
 def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
     """Under `!not`, a key that no result has would make an expectation that cannot fail."""
-    for key, part in (node.members or {}).items() if node.marker in (None, "has") else ():
+    if node.marker not in (None, "has"):
+        return
+    for key, part in (node.members or {}).items():
         if key not in shape.properties and (hint := did_you_mean(key, shape.properties)):
             raise MistakeError(part.line, f"the result is declared to have no {key!r}{hint}")
         _refuse_misspelt_keys(part, shape.child(key))

@@ -64,7 +64,8 @@ class Verdict:
         """Keep the end of what a case that failed has printed."""
         if self.failure and text.strip():
             shown = secrets.conceal(text[-2 * _MOST_PRINTED :]).strip("\n")
-            self.details["printed"] = "…" * (len(shown) > _MOST_PRINTED) + shown[-_MOST_PRINTED:]
+            is_long = len(shown) > _MOST_PRINTED
+            self.details["printed"] = f"…{shown[-_MOST_PRINTED:]}" if is_long else shown
 
     @property
     def location(self) -> str:

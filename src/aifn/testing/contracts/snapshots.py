@@ -76,7 +76,7 @@ def read_snapshot(file: Path) -> dict[str, Any]:
         raise Failure("usage", f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
     snapshot = json.loads(text)
     if isinstance(snapshot, dict) and snapshot.get("version", VERSION) != VERSION:
-        fault = f"version {snapshot['version']} is unknown; this aifn reads version {VERSION}"
+        fault = f"version {snapshot['version']!r} is unknown; this aifn reads version {VERSION}"
         raise Failure("configuration", f"{file}: {fault}")
     if not _is_whole(snapshot):
         raise Failure("configuration", f"{file} is not a contract; `aifn snapshot` writes one")
@@ -105,11 +105,11 @@ def _are_terms(terms: Any) -> bool:
     )
 
 
-def growth(file: Path, today: dict[str, Any]) -> str | None:
+def growth(snapshot: dict[str, Any], today: dict[str, Any]) -> str | None:
     """Say how much larger the tools' definitions are than in a contract, or return `None`."""
     old, new = (
         [[terms[key] for key in ("name", "description", "parameters")] for terms in tools.values()]
-        for tools in (read_snapshot(file)["tools"], today["tools"])
+        for tools in (snapshot["tools"], today["tools"])
     )
     unit, sizes = "characters", [len(json_text.dumps(each)) for each in (old, new)]
     if tokens.can_count():
@@ -119,9 +119,11 @@ def growth(file: Path, today: dict[str, Any]) -> str | None:
     )
 
 
-def changes_since(console: Console, file: Path) -> tuple[list[Change], dict[str, Any] | None]:
+def changes_since(
+    console: Console, snapshot: dict[str, Any], file: Path
+) -> tuple[list[Change], dict[str, Any] | None]:
     """Compare today's tools with a contract. Give today's contract too, unless a tool is broken."""
-    snapshot, project = read_snapshot(file), ProjectPaths.of(file, console.folder)
+    project = ProjectPaths.of(file, console.folder)
     settings = {k.replace("-", "_") if k in KEYS else k: v for k, v in snapshot["settings"].items()}
     flags = project.portable_flags(console.flags)
     # Nothing is called, so any object will do to hide a parameter.

@@ -81,7 +81,7 @@ class Evaluation:
         failure = Failure(
             "check", f"{len(failed)} of {counted(len(scores), 'eval')} failed", failed
         )
-        return self.console.conclude(result, errors + [failure] * bool(failed))
+        return self.console.conclude(result, [*errors, failure] if failed else errors)
 
     def _verdict(self, score: Score, before: Baseline | None) -> Verdict:
         each = score.eval

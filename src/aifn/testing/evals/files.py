@@ -71,8 +71,9 @@ class EvalFile:
             reader = _Reader(self, tools, Values(console.secrets))
             evals = [*map(reader.eval_of, items_of(self.members["evals"], "evals"))]
             names: dict[str, Eval] = {}
-            for each in (each for each in evals if names.setdefault(each.name, each) is not each):
-                raise MistakeError(each.line, f"two evals are called {each.name!r}")
+            for each in evals:
+                if names.setdefault(each.name, each) is not each:
+                    raise MistakeError(each.line, f"two evals are called {each.name!r}")
         except MistakeError as error:
             raise self._failure(error) from None
         return evals

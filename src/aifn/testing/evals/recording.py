@@ -14,7 +14,7 @@ from aifn.functions.errors import ArgumentError
 from aifn.functions.results.projector import any_to_json
 from aifn.testing.cases.model import texts_of
 from aifn.testing.cases.yaml import dump
-from aifn.testing.cases.yaml.edit import column_of
+from aifn.testing.cases.yaml.edit import column_of, missing_line_break
 from aifn.testing.evals.files import VERSION, EvalFile
 from aifn.testing.evals.scoring import received
 
@@ -39,7 +39,7 @@ class EvalRecorder:
     def _start(self) -> tuple[str, int, str, set[str]]:
         """Return the text so far, the column of its evals, its encoding, and their names."""
         if not self._path.exists():
-            tools = f"tools: {dump.on_one_line(self._targets)}\n" * bool(self._targets)
+            tools = f"tools: {dump.on_one_line(self._targets)}\n" if self._targets else ""
             return f"version: {VERSION}\n{tools}evals:\n", 2, "utf-8", set()
         file = EvalFile(self._path)
         names, evals = {each.name for each in file.evals(self._console)}, file.members["evals"]
@@ -50,7 +50,7 @@ class EvalRecorder:
         targets = texts_of(file.members["tools"], "tools") if "tools" in file.members else []
         if set(targets) != set(self._targets):
             raise Failure("usage", f"{self._path.name} offers other tools; name another file")
-        text = file.mark + file.text + "\n" * (not file.text.endswith("\n"))
+        text = file.mark + file.text + missing_line_break(file.text)
         return text, column_of(evals, file.text), file.encoding, names
 
     def save(self, history: list[ChatMessage], reply: ChatMessage) -> None:

@@ -59,7 +59,7 @@ def _explained(wanted: list[Expected], spare: list["_Call"], secrets: Secrets) -
         if call.refusal:
             reason = secrets.conceal(call.refusal)
             yield Miss("refused", f"{call.name} would refuse its arguments: {reason}")
-        for difference in () if call.refusal else call.differences(expected):
+        for difference in call.differences(expected):
             path, message = as_problem(difference, secrets, "arguments")
             yield Miss("wrong argument", f"{call.name} {path}: {message}")
     for tool, call in zip(uncalled, spare, strict=False):

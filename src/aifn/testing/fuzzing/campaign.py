@@ -108,8 +108,9 @@ class Campaign:
                 self._generate(target, report, saver)
             elif saver and report.findings:
                 self._console.tool_thread.run(functools.partial(self._save, report, saver))
-        failures = [Failure("check", "fuzzing found faults", problems)] * bool(problems)
-        failures *= self._console.as_json  # A person has been shown each already.
+        failures = []
+        if problems and self._console.as_json:  # A person has been shown each already.
+            failures.append(Failure("check", "fuzzing found faults", problems))
         if self._undescribed:
             failures.append(Failure("check", "some tools cannot be described", self._undescribed))
         return self._console.conclude(rows, failures) or bool(problems)
@@ -165,7 +166,7 @@ class Campaign:
             **({"timeout": f"{self._bounds.timeout:g}"} if outcome.has_hung else {}),
         }
         line = command_for(outcome.function.target, outcome.arguments, flags, self._console.secrets)
-        return line + " --raw" * (outcome.is_invalid and outcome.is_served)
+        return f"{line} --raw" if outcome.is_invalid and outcome.is_served else line
 
     def _row(self, target: str, report: Report) -> dict[str, Any]:
         findings = [
@@ -185,7 +186,7 @@ class Campaign:
 
     def _show(self, target: str, report: Report) -> None:
         count = len(report.findings)
-        declined = f"{report.declined.total()} raised ToolError; " * bool(report.declined)
+        declined = f"{report.declined.total()} raised ToolError; " if report.declined else ""
         found = declined + counted(count, "finding")
         lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
         if reason := _why_untested(target, report):
@@ -198,7 +199,7 @@ class Campaign:
             details = textwrap.indent(explanation(outcome.failure), "  ") if outcome.failure else ""
             lines += ["", details, f"  {self._command(outcome)}"]
         if not self._console.as_json:
-            self._console.terminal.print_text(as_text("\n".join(lines) + "\n\n" * bool(count)))
+            self._console.terminal.print_text(as_text("\n".join(lines) + ("\n\n" if count else "")))
 
     def _save(self, report: Report, saver: Saver) -> None:
         for outcome in report.findings.values():

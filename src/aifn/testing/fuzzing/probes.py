@@ -89,4 +89,7 @@ def _outside(node: dict[str, Any], shape: Shape) -> Iterator[Any]:
             yield node[keyword] + step
     if node.get("maxLength", 10**6) < 10**6:
         yield "x" * (node["maxLength"] + 1)
-    yield from [""] * bool(node.get("minLength")) + [[]] * bool(node.get("minItems"))
+    if node.get("minLength"):
+        yield ""
+    if node.get("minItems"):
+        yield []

@@ -5,6 +5,7 @@ the rest.
 """
 
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
@@ -78,11 +79,13 @@ class _Pytest:
         is_told = code == _SOME_FAILED and self.has_failures
         if code not in (_ALL_PASSED, _NONE_SELECTED) and not is_told:
             kind = "check" if code == _SOME_FAILED else "configuration"
-            yield Failure(kind, f"pytest failed, with exit code {code}", trace=self._last_output())
+            message = f"pytest failed, with exit code {code}{_hint_about(top / 'pyproject.toml')}"
+            yield Failure(kind, message, trace=self._last_output())
 
     def _flags(self) -> list[str]:
         colour = [] if self._options.shows_pytest else ["--color=no"]
-        return [*self._options.for_pytest, *colour, *["-x"] * self._options.stops_early]
+        early = ["-x"] if self._options.stops_early else []
+        return [*self._options.for_pytest, *colour, *early]
 
     def _run_once(self, command: list[str]) -> int:
         self._channel.send_request(Request(self._options, self._done))
@@ -122,6 +125,12 @@ class _Pytest:
     def _last_output(self) -> str:
         text = self._output.read_text(encoding="utf-8", errors="replace")
         return self._console.secrets.conceal_traceback(text)[-_MOST_OUTPUT:].strip()
+
+
+def _hint_about(settings: Path) -> str:
+    if settings.is_file() and json.detect_encoding(settings.read_bytes()) != "utf-8":
+        return f"; it needs {settings.name} saved as UTF-8, without a byte-order mark"
+    return ""
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -135,7 +135,7 @@ class _Engine:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Any:
         result = yield
-        for failure in self._runner.finish() if self._runner and nextitem is None else ():
+        if nextitem is None and self._runner and (failure := self._runner.finish()):
             pytest.fail(as_text(self._console.conceal(failure.message)), pytrace=False)
         return result
 

@@ -73,6 +73,11 @@ def end_of_line(position: int, text: str) -> int:
     return position + len(next(_REST_OF_LINE.finditer(text, position))[0])
 
 
+def missing_line_break(text: str) -> str:
+    """Return a line break if the last line of a text lacks one."""
+    return "" if text[-1:] in ("", "\n", "\r") else "\n"
+
+
 def comments_in(text: str, start: int, end: int, holder: Node) -> list[str]:
     """List the comments in a part of a node's text. A `#` inside a scalar starts none."""
     if "#" not in text[start:end]:
@@ -103,21 +108,26 @@ def column_of(block: Node, text: str) -> int:
 
 def appended(file: CaseFile, case: dict[str, Any]) -> list[Edit]:
     """Plan to add a case after the others."""
-    edits = _appended(file.text, file.root, case)
+    return with_last_block_intact(file, _appended(file.text, file.root, case))
+
+
+def with_last_block_intact(file: CaseFile, edits: list[Edit]) -> list[Edit]:
+    """Keep a line that is added from changing a block scalar that ends the file unfinished."""
     ends_unfinished = file.root and file.root.end == len(file.text) and file.text[-1] not in "\r\n"
     last = (
         max(_scalars(file.root), key=lambda n: n.start) if file.root and ends_unfinished else None
     )
-    if last and last.is_block and any(edit.start == last.end for edit in edits):
-        # The line break that now follows this block scalar must not become a part of it.
-        header = next(_BLOCK_HEADER.finditer(file.text, last.start))
-        edits.append(Edit(*header.span(), re.sub("[-+]", "", header[0]) + "-"))
-    return edits
+    if not (last and last.is_block) or any(e.start <= last.start < e.end for e in edits):
+        return edits
+    if all(edit.start != last.end for edit in edits):
+        return edits
+    header = next(_BLOCK_HEADER.finditer(file.text, last.start))
+    return [*edits, Edit(*header.span(), re.sub("[-+]", "", header[0]) + "-")]
 
 
 def _appended(text: str, root: Node | None, case: dict[str, Any]) -> list[Edit]:
     if root is None or root.members is None:
-        lead = "\n" * (text[-1:] not in ("", "\n", "\r"))
+        lead = missing_line_break(text)
         body = f"{lead}version: {VERSION}\ncases:\n  {dump.item(case, 2, is_block=True)}\n"
         return [Edit(len(text), len(text), body)]
     cases = root.members.get("cases")
@@ -142,6 +152,6 @@ def _appended(text: str, root: Node | None, case: dict[str, Any]) -> list[Edit]:
 def _at_end(node: Node, text: str, lines: str, *, is_last: bool) -> Edit:
     """Add lines after a node or, if it ends the document, after the comments that follow it too."""
     if is_last and not _DOCUMENT_END.search(text, node.end):
-        return Edit(len(text), len(text), "\n" * (text[-1] not in "\r\n") + f"{lines}\n")
+        return Edit(len(text), len(text), f"{missing_line_break(text)}{lines}\n")
     end = end_of_line(end_of(node, text), text)
-    return Edit(end, end, f"\n{lines}" + "\n" * (end == len(text)))
+    return Edit(end, end, f"\n{lines}\n" if end == len(text) else f"\n{lines}")

@@ -9,7 +9,7 @@ import yaml
 
 from aifn.functions.errors import AifnError
 from aifn.functions.limits import Limits
-from aifn.functions.wording import did_you_mean
+from aifn.functions.wording import did_you_mean, likely_slip
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
@@ -70,7 +70,8 @@ def decode(data: bytes) -> tuple[str, str, str]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise MistakeError(line, f"this is not {encoding.upper()}; save it as UTF-8") from None
-    return text.removeprefix("\ufeff"), "\ufeff" * text.startswith("\ufeff"), encoding
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    return text.removeprefix(mark), mark, encoding
 
 
 def parse(text: str) -> Node | None:
@@ -81,7 +82,10 @@ def parse(text: str) -> Node | None:
         context = error.context_mark and f" ({error.context} on line {error.context_mark.line + 1})"
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces" if "\t" in "".join(text.split("\n")[line - 1 : line]) else ""
+        hint = likely_slip(text, line) or hint
         raise MistakeError(line, f"invalid YAML: {error.problem}{context or ''}{hint}") from None
+    except MistakeError as error:
+        raise MistakeError(error.line, error.message + likely_slip(text, error.line)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         raise MistakeError(line, f"invalid YAML: {error.reason}") from None
