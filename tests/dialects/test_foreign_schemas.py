@@ -1,5 +1,7 @@
 """Schemas that aifn did not write: each payload is valid, and its calls find their way back."""
 
+import functools
+
 import jsonschema
 import pytest
 from hypothesis import given, settings
@@ -108,3 +110,23 @@ def test_each_item_of_an_older_drafts_tuple_is_repaired_by_its_own_schema():
     row = {"type": "array", "items": [WHOLE, TEXT], "additionalItems": {"type": "boolean"}}
     function = aifn.AIFunctionDeclaration("tool", json_schema=record(row=row))
     assert aifn.repair_arguments({"row": ["1", "2", "true"]}, function) == {"row": [1, "2", True]}
+
+
+def test_making_a_key_nullable_leaves_the_keys_that_refer_to_it_alone():
+    schema = record(["second"], first=TEXT, second={"$ref": "#/properties/first"})
+    function = aifn.AIFunctionDeclaration("tool", json_schema=schema)
+    accepts = jsonschema.Draft202012Validator(dialects.get("openai-strict").parameters(function))
+    assert accepts.is_valid({"first": None, "second": "a"})
+    assert not accepts.is_valid({"first": "a", "second": None})
+
+
+@pytest.mark.parametrize(
+    ("schema", "rule"),
+    [
+        (functools.reduce(lambda inner, _: record(["a"], a=inner), range(11), TEXT), "depth"),
+        (record(a={"enum": [f"choice {n}" for n in range(1001)]}), "size"),
+    ],
+)
+def test_openais_strict_limits_are_enforced(schema, rule):
+    with pytest.raises(aifn.DefinitionError, match=rf"\({rule}\)"):
+        dialects.get("openai-strict")(aifn.AIFunctionDeclaration("tool", json_schema=schema))

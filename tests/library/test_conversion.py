@@ -445,3 +445,9 @@ def test_an_unknown_key_is_refused_even_where_the_shown_schema_allows_it():
 
     loosely = Annotated[Size, pydantic.WithJsonSchema({"type": "object"})]
     assert list(problems(loosely, '{"width": 1, "hieght": 2}')) == ["x.hieght"]
+
+
+def test_two_keys_that_convert_to_one_are_refused():
+    assert "two keys that mean the same" in str(
+        problems(dict[float, str], '{"1": "a", "1.0": "b"}')
+    )

@@ -341,3 +341,41 @@ def test_only_a_marshaller_that_keeps_the_shape_keeps_the_return_schema():
 @pytest.mark.parametrize("declared", [None, sqlite3.Connection, "Nowhere"])
 def test_there_is_no_return_schema_for_nothing_or_the_indescribable(declared):
     assert returning(declared, None).return_json_schema is None
+
+
+def leak(*_):
+    raise RuntimeError("hunter" + "2")
+
+
+class BadComputedField(pydantic.BaseModel):
+    @pydantic.computed_field
+    def n(self) -> int:
+        return leak()
+
+
+class BadFieldSerializer(pydantic.BaseModel):
+    n: int
+
+    @pydantic.field_serializer("n")
+    def write(self, n):
+        return leak()
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (BadComputedField, BadComputedField()),
+        (BadFieldSerializer, BadFieldSerializer(n=1)),
+        (Annotated[int, pydantic.PlainSerializer(lambda n: leak())], 1),
+        (
+            pydantic.create_model(
+                "Row", n=Annotated[int, pydantic.AfterValidator(lambda n: leak())]
+            ),
+            {"n": 1},
+        ),
+    ],
+)
+def test_an_exception_in_the_types_own_code_is_named_without_its_message(annotation, value):
+    with pytest.raises(aifn.ResultError, match=r"RuntimeError at .*test_results\.py") as caught:
+        aifn.to_json_value(value, annotation)
+    assert "hunter2" not in str(caught.value)
