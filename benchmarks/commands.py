@@ -81,9 +81,23 @@ def write_stale_cases(count):
     write_cases(count, error=1)
 
 
-def write_cases_and_conftest(count):
+def write_cases_with_a_fixture(count):
     write_cases(count)
-    Path("conftest.py").touch()
+    Path("conftest.py").write_text("import pytest\n@pytest.fixture\ndef speed(): return 'fast'")
+    cases = Path("my.aifn.yaml")
+    cases.write_text(
+        cases.read_text().replace("    args:", "    bind: {speed: !fixture speed}\n    args:")
+    )
+
+
+def write_plain_tests(count):
+    write_tools(1)
+    test = (
+        "def test_{0}(): assert orders.order_0([orders.Line(sku='A', quantity={0})]).total == {0}\n"
+    )
+    Path("test_it.py").write_text(
+        "import orders\n" + "".join(map(test.format, range(1, count + 1)))
+    )
 
 
 def write_test(_):
@@ -124,7 +138,8 @@ TABLES = {
         ("`aifn test --update`, all stale", write_stale_cases, "aifn test --update"),
         ("`invoke --save` into that file", write_cases, f"{CALL} --save my.aifn.yaml"),
         ("`pytest` of the cases", write_cases, "pytest -q"),
-        ("`aifn test` with a `conftest.py`", write_cases_and_conftest, "aifn test"),
+        ("`aifn test`, each with a fixture", write_cases_with_a_fixture, "aifn test"),
+        ("For comparison, plain pytest tests", write_plain_tests, "pytest -q"),
     ],
     (("`aifn invoke` with", "100 bytes", "5 MB", "50 MB"), (1, 50_000, 500_000)): [
         ("Arguments", write_arguments, "aifn invoke orders.count --args args.json"),
@@ -147,7 +162,7 @@ def run(command):
         process = subprocess.Popen(words, stdout=output, stderr=output, env=ENVIRONMENT)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         output.seek(0)
-        text = output.read()[-2000:].decode()
+        text = output.read()[-2000:].decode(errors="replace")
     # Providers limit the number of tools, so a large set rightly fails its check.
     assert process.returncode == 0 or text.endswith(" rewritten\n"), text
     return time.perf_counter() - start, usage.ru_maxrss / 1024

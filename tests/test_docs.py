@@ -28,7 +28,9 @@ from support import AIFN, REPOSITORY, arrives, problems, result_of, strict_json
 pytestmark = pytest.mark.docs
 
 PAGES = sorted(
-    page for pattern in ("*.md", "docs/**/*.md", "plugins/*/*.md") for page in REPOSITORY.glob(pattern)
+    page
+    for pattern in ("*.md", "docs/**/*.md", "plugins/*/*.md")
+    for page in REPOSITORY.glob(pattern)
 )
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(REPOSITORY)))
@@ -101,7 +103,11 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def conversion_rows(section):
-    text = (REPOSITORY / "docs/reference/conversion.md").read_text(encoding="utf-8").split("\n## ")[section]
+    text = (
+        (REPOSITORY / "docs/reference/conversion.md")
+        .read_text(encoding="utf-8")
+        .split("\n## ")[section]
+    )
     return re.findall(r"^\| `(.+?)` \| `(.+?)` \| `?(.+?)`? \|$", text, re.M)
 
 

@@ -7,7 +7,7 @@ def main() -> None:
     """Run the command line.
 
     What the imports make lasts to the end, so searching it for garbage, while it is made and again
-    at exit, would only cost a tenth of a call's time. The user's code is collected as usual.
+    at exit, would only cost a tenth of a call's time.
     """
     gc.disable()
     from aifn.cli.main import run

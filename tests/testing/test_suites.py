@@ -375,3 +375,40 @@ def test_a_run_that_skips_every_case_is_not_green(project):
     run = project.run("test")
     assert (run.code, "every case was skipped" in run.err) == (1, True)
     assert project.run("test", "-k", "c").code == 0
+
+
+def test_cases_share_built_functions_but_never_a_fixtures_value_or_patch(project):
+    project.write(
+        "tools.py",
+        """
+        def fake(): return "first"
+        def show(db: str, word: str = "own"): return f"{db} {word}"
+        """,
+    )
+    project.write(
+        "conftest.py",
+        """
+        import itertools, pytest
+        numbers = itertools.count(1)
+
+        @pytest.fixture
+        def number(): return next(numbers)
+        @pytest.fixture
+        def other_tool(monkeypatch): monkeypatch.setattr("tools.show", lambda db: "replaced")
+        @pytest.fixture
+        def other_fake(monkeypatch): monkeypatch.setattr("tools.fake", lambda: "second")
+        @pytest.fixture
+        def other_default(monkeypatch): monkeypatch.setattr("tools.show.__defaults__", ("new",))
+        """,
+    )
+    faked = 'tool: tools.show, provide: {db: "tools:fake"}'
+    project.cases(f"""
+        - {{tool: tools.show, provide: {{db: !fixture number}}, returns: 1 own}}
+        - {{tool: tools.show, provide: {{db: !fixture number}}, returns: 2 own}}
+        - {{{faked}, returns: first own}}
+        - {{{faked}, fixtures: [other_tool], returns: replaced}}
+        - {{{faked}, fixtures: [other_fake], returns: second own}}
+        - {{{faked}, fixtures: [other_default], returns: first new}}
+        - {{{faked}, returns: first own}}
+    """)
+    assert "7 passed" in project.run("test").out

@@ -112,8 +112,9 @@ def invoke(
         if output:
             files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
-        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=not (raw or save)))
-        make_call = functools.partial(_call, console, outcome, timeout, yes)
+        as_given = copy.deepcopy(arguments) if save else arguments  # The tool may change them.
+        outcome = Outcome(function, as_given, exchange=Exchange(is_checked=not (raw or save)))
+        make_call = functools.partial(_call, console, outcome, arguments, timeout, yes)
         if save:
             from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
 
@@ -138,7 +139,7 @@ def _warn_of_truncation(console: Console, result: Any, function: HostedFunction)
         from aifn.testing.tokens import truncation
 
         if warning := truncation(result, function.limits):
-            console.warn(warning)
+            console.terminal.tell(warning, "warning")  # `warn` would search it all for secrets.
 
 
 def _refuse_clashes(rules: dict[str, object]) -> None:
@@ -147,8 +148,10 @@ def _refuse_clashes(rules: dict[str, object]) -> None:
             raise Failure("usage", message)
 
 
-def _call(console: Console, outcome: Outcome, timeout: float | None, yes: bool) -> Any:
-    function, arguments = outcome.function, copy.deepcopy(outcome.arguments)
+def _call(
+    console: Console, outcome: Outcome, arguments: dict[str, Any], timeout: float | None, yes: bool
+) -> Any:
+    function = outcome.function
     with console.attending(outcome.exchange) as client:
         outcome.answers = client.given
         console.approve(function, arguments, yes)

@@ -1,5 +1,6 @@
 """The entry point: the built-in commands, and plugins' commands when they are needed."""
 
+import gc
 import importlib
 import inspect
 import os
@@ -116,6 +117,10 @@ def run() -> NoReturn:
     process.watch_for_death()
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments
+    if arguments and arguments[0] in BUILT_IN and arguments[0] != "repl":
+        # These end soon. At Python's pace, half the time of a large input goes to looking for
+        # garbage among objects that are all in use.
+        gc.set_threshold(50_000, 20, 100)
     try:
         app = _build_app(arguments)
         code: Any = app(arguments or ["--help"], prog_name="aifn", standalone_mode=False)

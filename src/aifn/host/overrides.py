@@ -8,7 +8,7 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,11 +32,22 @@ from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override
 
 
-class AsItIs:
-    """A value for `bind` or `provide` that is neither converted, looked up nor called."""
+class FixtureValue:
+    """A pytest fixture's value for `bind` or `provide`. It is not converted, looked up or called.
 
-    def __init__(self, value: object) -> None:
-        self.value = value
+    The value is read when it is needed, so that cases can share the functions that were built.
+    """
+
+    def __init__(self, name: str, values: Mapping[str, object]) -> None:
+        self._name, self._values = name, values
+
+    @property
+    def value(self) -> object:
+        """The value in the case that is running."""
+        return self._values[self._name]
+
+    def __repr__(self) -> str:
+        return f"!fixture {self._name}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,8 @@ class _Provided(Source):
     provided: Any
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        if isinstance(self.override.value, FixtureValue):
+            return self.override.value.value
         provided = self.provided
         return await provided.make_once(call) if isinstance(provided, Factory) else provided
 
@@ -114,10 +127,17 @@ class Overrides:
         """Count it as a fault if no parameter has one of these names."""
         self._expected += [Override("parameter", name, None, f"binder {binder}") for name in names]
 
-    def forget_provided(self) -> None:
-        """Look each `MODULE:ATTR` up again when it is next needed."""
-        self._loaded.clear()
-        self._factories.clear()
+    def forget_replaced(self) -> bool:
+        """Forget each `MODULE:ATTR` that now names another object. Return whether any does."""
+        replaced = [
+            each
+            for each, known in self._loaded.items()
+            if not is_same_object(self._load(each), known)
+        ]
+        for override in replaced:
+            del self._loaded[override]
+            self._factories.pop(override, None)
+        return bool(replaced)
 
     def forget_matches(self) -> None:
         """Begin on another set of tools. Services are registered only once, so theirs stand."""
@@ -146,7 +166,7 @@ class Overrides:
         return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
 
     def _source(self, override: Override, parameter: Parameter) -> Source:
-        if override.setting == "provide" or isinstance(override.value, AsItIs):
+        if override.setting == "provide" or isinstance(override.value, FixtureValue):
             return _Provided(override, self._provided(override, parameter.value_type))
         try:
             return _Bound(override, _converted(override, parameter))
@@ -168,7 +188,7 @@ class Overrides:
 
     def _provided(self, override: Override, wanted: Any) -> Any:
         """Give the object, or a `Factory` if it is a way to make one."""
-        if isinstance(override.value, AsItIs):
+        if isinstance(override.value, FixtureValue):
             return override.value.value
         if override not in self._loaded:
             self._loaded[override] = self._load(override)
@@ -258,6 +278,11 @@ def _names_exactly(override: Override, annotation: Any) -> bool:
     if getattr(cls, "__name__", None) != name:
         return False
     return module in ("", cls.__module__) or getattr(sys.modules.get(module), name, None) is cls
+
+
+def is_same_object(one: object, other: object) -> bool:
+    """Compare by identity, except that a bound method is new each time that it is looked up."""
+    return one is other or (inspect.ismethod(one) and one == other)
 
 
 def _is_factory(value: object) -> bool:

@@ -93,7 +93,10 @@ def _guards_meant_by(entry: str, session: Session) -> list[str]:
 def _lines_of(script: io.BufferedReader, most: int) -> Iterator[str]:
     encoding = json.detect_encoding(script.peek(4)[:4])
     with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
-        while line := text.readline(most + 1):
-            if len(line) > most:
-                raise ArgumentError(f"a line is longer than the limit of {most:,} (max_bytes)")
-            yield line
+        try:
+            while line := text.readline(most + 1):
+                if len(line) > most:
+                    raise ArgumentError(f"a line is longer than the limit of {most:,} (max_bytes)")
+                yield line
+        except UnicodeDecodeError:
+            raise ArgumentError(f"the script is not valid {encoding}; save it as UTF-8") from None

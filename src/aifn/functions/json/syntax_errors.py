@@ -3,6 +3,8 @@
 import json
 import re
 
+from aifn.functions.wording import likely_slip
+
 _STRING_OR_BRACE = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?|[{}]')
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
@@ -21,7 +23,8 @@ def explain_syntax(error: json.JSONDecodeError) -> str:
     if before.endswith(",") and rest.startswith(("}", "]")):
         position, rest = len(before) - 1, f",{rest}"
     fault = _habit(rest) or error.msg[0].lower() + error.msg[1:].removesuffix(" at")
-    return f"{locate(text, position)}: invalid JSON: {fault}"
+    hint = "" if _habit(rest) else likely_slip(text, error.lineno)
+    return f"{locate(text, position)}: invalid JSON: {fault}{hint}"
 
 
 def _habit(rest: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import itertools
 import os
 import sys
@@ -15,7 +16,7 @@ from aifn.functions.errors import AifnError
 from aifn.host.collecting import Tool
 from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
-from aifn.host.overrides import AsItIs
+from aifn.host.overrides import FixtureValue, is_same_object
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
 from aifn.testing.cases.values import ANYTHING, Values
@@ -37,16 +38,21 @@ class CaseHost:
         self.checked: set[frozenset[str]] = set()
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, HostedFunction] = {}
+        self._built_from: dict[str, list[object]] = {}
 
     def in_root(self) -> contextlib.AbstractContextManager[None]:
         """Go to the project's root, from which targets and settings name their files."""
         return contextlib.chdir(self.project.root)
 
-    def forget_tools(self) -> None:
-        """Find and build each tool again when it is next needed."""
-        self._tools.clear()
-        self._functions.clear()
-        self.host.forget_provided()
+    def forget_replaced_tools(self, targets: set[str]) -> None:
+        """Have these tools built again if a fixture has replaced one, or replaced a fake."""
+        if self.host.forget_replaced_fakes():
+            self._functions.clear()
+        for target in targets & self._tools.keys():
+            del self._tools[target]
+            parts = _parts_of(self.tool(target))
+            if not all(map(is_same_object, parts, self._built_from.get(target, ()))):
+                self._functions.pop(target, None)
 
     def tool(self, target: str) -> Tool:
         """Find the one tool that a case names."""
@@ -58,7 +64,17 @@ class CaseHost:
         """Build it."""
         if target not in self._functions:
             self._functions[target] = unwrap(self.host.build_one(self.tool(target)))
+            self._built_from[target] = _parts_of(self.tool(target))
         return self._functions[target]
+
+
+def _parts_of(tool: Tool) -> list[object]:
+    """List what building a tool reads, and a fixture could patch."""
+    subject = tool.subject
+    names = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")
+    own = [getattr(subject, name, None) for name in names]
+    constructor = tool.owner and inspect.getattr_static(tool.owner, "__init__")
+    return [subject, tool.owner, constructor, *own]
 
 
 class CaseHosts:
@@ -71,8 +87,9 @@ class CaseHosts:
         self._imports = ProjectImports()
         self._projects: dict[Path, ProjectPaths] = {}
         self._hosts: dict[object, CaseHost] = {}
-        self.rebuilds = False
-        """Whether each case finds and builds its tools anew."""
+        self._fixture_values: dict[str, object] = {}
+        self.has_fixtures = False
+        """Whether something may replace a tool or a fake between cases."""
 
     @contextlib.contextmanager
     def for_case(self, case: Case, values: Values) -> Iterator[CaseHost]:
@@ -86,9 +103,12 @@ class CaseHosts:
         here = Path.cwd()
         with contextlib.ExitStack() as undo:
             undo.enter_context(contextlib.chdir(project.root))
-            own = _settings_of(case, values, project)
+            self._fixture_values.clear()
+            own = _settings_of(case, values, project, self._fixture_values)
             settings = _with_flags(own, self._console.flags, project)
             case_host = self._case_host(project, settings, _env_of(case, values), undo)
+            if self.has_fixtures:
+                case_host.forget_replaced_tools({step.tool for step in case.all_steps})
             self._check(case_host, case, own)
             if here != self._console.folder:
                 os.chdir(here)
@@ -133,8 +153,6 @@ class CaseHosts:
         if len(self._hosts) > _MOST_HOSTS:
             del self._hosts[next(iter(self._hosts))]
         case_host.host.start_afresh(context)
-        if self.rebuilds:
-            case_host.forget_tools()
         return case_host
 
     def _check(self, case_host: CaseHost, case: Case, own: dict[str, Any]) -> None:
@@ -156,7 +174,15 @@ class CaseHosts:
                 yield case_host.tool(target)
 
 
-def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str, Any]:
+def _settings_of(
+    case: Case, values: Values, project: ProjectPaths, fixtures: dict[str, object]
+) -> dict[str, Any]:
+    """Read a case's settings, and put the values of the fixtures that they name in `fixtures`."""
+
+    def fixture(setting: str, node: Node) -> object:
+        value = fixtures[str(node.text)] = values.fixture(node)
+        return value if setting == "context" else FixtureValue(str(node.text), fixtures)
+
     readers: dict[str, Callable[[Node], object]] = {
         "bind": values.bound,
         "provide": lambda node: project.found(values.setting(node)),
@@ -169,7 +195,7 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
     for key, node in case.settings.items():
         if key in TABLES:
             settings[key] = {
-                name: _fixture(key, values.fixture(v)) if v.marker == "fixture" else readers[key](v)
+                name: fixture(key, v) if v.marker == "fixture" else readers[key](v)
                 for name, v in (node.members or {}).items()
             }
         elif key == "message":
@@ -179,11 +205,6 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
         else:
             settings[key] = text_of(node, key)
     return {**settings.pop("config", {}), **settings}
-
-
-def _fixture(setting: str, value: Any) -> Any:
-    """A fixture's value is given as it is, even if it is text or a function."""
-    return value if setting == "context" else AsItIs(value)
 
 
 def _env_of(case: Case, values: Values) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """`--update`: rewriting expectations to fit what happened."""
 
+import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -89,6 +90,7 @@ def update_of(text: str, edits: list[Edit], reasons: list[str]) -> Update:
     return Update(edits, reasons, len(text), _digest(text))
 
 
+@functools.lru_cache(maxsize=1)  # Each case of a file has the whole file's text.
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 

@@ -109,7 +109,7 @@ class _Engine:
         if self._runner is None:
             selected = [item.stash[CASE] for item in session.items if CASE in item.stash]
             self._runner = CaseRunner(self._console, self.cases, selected, self._request.options)
-            self._runner.hosts.rebuilds = True  # A fixture may replace a tool or a fake.
+            self._runner.hosts.has_fixtures = True
         return self._runner
 
     def run(self, case: Case, request: pytest.FixtureRequest) -> None:

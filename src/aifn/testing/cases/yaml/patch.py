@@ -56,9 +56,11 @@ class Patcher:
 
     def _keeping_comments(self, edit: Edit, holder: Node) -> list[Edit]:
         """Move the comments that an edit would take with it to the lines above."""
-        start = max(self._text.rfind(ending, 0, edit.start) for ending in "\r\n") + 1
+        if not (comments := comments_in(self._text, edit.start, edit.end, holder)):
+            return [edit]
+        start = self._text.rfind("\n", 0, edit.start) + 1
+        start = max(start, self._text.rfind("\r", start, edit.start) + 1)
         margin = " " * (len(line := self._text[start : edit.start]) - len(line.lstrip(" ")))
-        comments = comments_in(self._text, edit.start, edit.end, holder)
         return [Edit(start, start, "".join(f"{margin}{each}\n" for each in comments)), edit]
 
     def _mapping(
@@ -112,12 +114,13 @@ class Patcher:
     ) -> list[bool]:
         """Take a shorter list to have lost the items that no longer match, so comments stay put."""
         gone: list[bool] = []
+        index = 0
         for item in items:
-            index = gone.count(False)
             is_same = index < len(value) and self._comparison.matches(
                 self._values.of(item, shape.child(index)), value[index], (*path, index)
             )
-            gone.append(not is_same and gone.count(True) < len(items) - len(value))
+            gone.append(not is_same and len(gone) - index < len(items) - len(value))
+            index += not gone[-1]
         return gone
 
     def _removals(self, node: Node, spans: list[tuple[int, int]], gone: list[bool]) -> list[Edit]:
