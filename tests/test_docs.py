@@ -11,6 +11,7 @@ import datetime
 import doctest
 import os
 import re
+import runpy
 import subprocess
 import sys
 import types
@@ -22,6 +23,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import aifn
+from aifn.cli.main import BUILT_IN
 from aifn.host.plugins import HOOKS
 from support import AIFN, REPOSITORY, arrives, problems, result_of, strict_json
 
@@ -91,10 +93,32 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_and_hook_is_documented():
-    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES if page.stem != "api")
     modules = aifn, aifn.chat, aifn.dialects, aifn.remote
     names = [*HOOKS, *(name for module in modules for name in module.__all__)]
     assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    script = runpy.run_path(str(REPOSITORY / "scripts/api_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run `nox -s pages`"
+
+
+@pytest.mark.parametrize("command", [*BUILT_IN, "serve", "chat", "eval"])
+def test_each_commands_help_has_an_example_with_flags_that_it_lists(command, project):
+    text = project.run(command, "--help").out
+    examples = re.findall(rf"^  aifn {command}\b.*", text, re.M)
+    assert examples
+    for flag in re.findall(r" (--?[a-z][\w-]*)", " ".join(examples)):
+        assert re.search(rf"^  (-\w, )?{flag}\b", text, re.M)
+    assert not re.search(r"<\w+>", text)
+
+
+def test_the_repl_page_lists_each_command(project):
+    page = (REPOSITORY / "docs/reference/repl.md").read_text(encoding="utf-8")
+    run = project.run("repl", "shop", stdin=":help")
+    commands = re.findall(r"^:\w+", run.out + run.err, re.M)
+    assert commands == re.findall(r"^\| `(:\w+)", page, re.M)
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -151,7 +151,7 @@ def test_a_failing_tool_shows_its_own_frames_as_text(project):
         (["tools.nested"], 1, "tool", "ArgumentError"),
         (["tools.opaque"], 1, "result", "result.db is of type sqlite3.Connection"),
         (["tools.ad"], 2, "target", 'did you mean "add"'),
-        (["tools"], 2, "target", "a call takes one"),
+        (["tools"], 2, "target", "is a group of tools"),
         (["tools.guarded"], 2, "approval", "--yes"),
         (["tools.add", "--bogus"], 2, "usage", "--bogus"),
         (["tools.add", "--timeout", "0"], 2, "usage", "above zero"),

@@ -159,7 +159,7 @@ def test_verdicts(tools, runner):
     [
         ("version: 2\ncases: []", "1: version 2 is unknown"),
         ("cases: []", "1: a case file begins with `version: 1`"),
-        (cases_file(["tool: t\nretruns: 1"]), "5: 'retruns' is no key of a case; did you mean"),
+        (cases_file(["tool: t\nretruns: 1"]), "5: 'retruns' is not a key of a case; did you mean"),
         (cases_file(["tool: t\nreturns: 1\nreturns: 2"]), "6: duplicate key"),
         (cases_file(["tool: t\nreturns: 1\nraises: E"]), "6: expect only one of"),
         (cases_file(["tool: t\nreturns: [1"]), "6: invalid YAML"),

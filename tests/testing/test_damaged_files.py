@@ -35,6 +35,7 @@ def test_a_slip_in_a_case_file_is_named(project, cases, cause):
 )
 def test_a_slip_in_the_settings_is_named(project, settings, cause):
     project.write("pyproject.toml", settings)
+    project.write("conftest.py", "")
     project.cases("- {tool: tools.echo, args: {text: a}, returns: a}")
     run = project.run("test")
     assert run.code

@@ -123,17 +123,17 @@ def test_each_matcher_passes_and_fails(desk):
     ("keys", "message"),
     [
         ("args: {value: !var tciket}", "there is no variable 'tciket'"),
-        ("args: {value: !is text}", "!is can stand only in what a step expects"),
-        ("each: [{v: !is text}], args: {value: !var v}", "!is can stand only"),
-        ('returns: !regex "("', "is no regular expression"),
-        ('returns: !regex "x*"', "is found in any text"),
+        ("args: {value: !is text}", "!is can be used only in what a step expects"),
+        ("each: [{v: !is text}], args: {value: !var v}", "!is can be used only"),
+        ('returns: !regex "("', "is not a valid regular expression"),
+        ('returns: !regex "x*"', "matches any text"),
         ("returns: !is uid", "!is takes"),
         ("returns: !schema {maxLenght: 1}", "did you mean"),
         ("returns: !not []", "takes a list with something"),
-        ("args: {value: !fixture db}", "!fixture can stand only"),
+        ("args: {value: !fixture db}", "!fixture can be used only"),
         ("each: []", "would never run"),
         ("each: [{value: 1}]", "uses no variable of this item"),
-        ("files: nowhere", "is no folder"),
+        ("files: nowhere", "is not a folder"),
     ],
 )
 def test_a_mistake_is_found_before_anything_runs(desk, keys, message):
@@ -367,7 +367,10 @@ def test_a_package_includes_its_submodules_marked_tools(desk):
 def test_a_failed_import_points_to_the_projects_own_environment(desk):
     desk.write("needy.py", "import not_installed_here")
     desk.write(".venv/pyvenv.cfg", "")
-    assert "uv pip install --python .venv/bin/python aifn-kit" in desk.run("list", "needy").err
+    assert (
+        "uv pip install --python .venv/bin/python 'aifn-kit @ file://"
+        in desk.run("list", "needy").err
+    )
 
 
 def test_a_run_that_skips_every_case_is_not_green(project):

@@ -104,7 +104,7 @@ def test_a_call_that_is_being_saved_is_sent_unchecked(project):
 
 def test_each_breach_is_named_and_fails_its_case(project):
     tools = {
-        "which is no message": f'print("hello"); {OK}',
+        "which is not a JSON-RPC message": f'print("hello"); {OK}',
         "cannot be read": f'print("hello", end=""); {OK}',
         "no structuredContent": {"does": OK, "outputSchema": {"type": "object"}},
         "no `content`": "send(id=key, result={})",

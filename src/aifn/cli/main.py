@@ -118,9 +118,9 @@ def run() -> NoReturn:
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments
     if arguments and arguments[0] in BUILT_IN and arguments[0] != "repl":
-        # These end soon. At Python's pace, half the time of a large input goes to looking for
-        # garbage among objects that are all in use.
-        gc.set_threshold(50_000, 20, 100)
+        # These commands end soon, so full garbage collections can be rare. On a large input they
+        # would take a third of the time, and find nothing.
+        gc.set_threshold(2000, 10, 1000)
     try:
         app = _build_app(arguments)
         code: Any = app(arguments or ["--help"], prog_name="aifn", standalone_mode=False)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from aifn.console.terminal import Terminal
+from aifn.console.terminal import Terminal, as_text
 from aifn.functions.arguments.repair import read_text
 from aifn.functions.client import ELICIT, INPUT, SAMPLE
 from aifn.functions.errors import ToolError
@@ -30,7 +30,7 @@ class ScriptedClient:
 
     def log(self, level: str, data: Any) -> None:
         if self._is_scripted:
-            print(log_line(level, data), file=sys.stderr)
+            print(as_text(log_line(level, data)), file=sys.stderr)
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         question = question_in(params)

@@ -6,6 +6,7 @@ ends. It costs next to nothing, and turns into `reaper.py` if a call is stopped 
 """
 
 import contextlib
+import math
 import os
 import sys
 import time
@@ -43,10 +44,10 @@ class Children:
         """Say that no call is running."""
         self._tell("")
 
-    def end(self) -> None:
-        """End the processes of the stopped calls, and wait a moment for that."""
+    def end(self, latest: float = math.inf) -> None:
+        """End the stopped calls' processes. Wait a moment for that, at most until `latest`."""
         self._hang_up()
-        deadline = time.monotonic() + _WAIT_SECONDS * self._has_stopped_one
+        deadline = min(time.monotonic() + _WAIT_SECONDS, latest) if self._has_stopped_one else 0
         with contextlib.suppress(ChildProcessError):
             while self._watcher and not os.waitpid(self._watcher, os.WNOHANG)[0]:
                 if time.monotonic() >= deadline:

@@ -324,7 +324,7 @@ class Console:
 
     def end_children(self) -> None:
         """End the processes that were started by calls which had to be stopped."""
-        self._stopper.children.end()
+        self._stopper.end_children()
 
     def stop_spinner(self) -> None:
         """Erase the spinner of a call that will not get to do so itself."""

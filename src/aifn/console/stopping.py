@@ -13,6 +13,7 @@ gentlest first:
 import asyncio
 import contextlib
 import faulthandler
+import math
 import signal
 import threading
 import time
@@ -73,7 +74,7 @@ class Stopper:
         self._last_words = last_words
         self._command = self._current = _Watch(threading.current_thread(), give_up)
         self._signals = signals or Signals(*_WORDS)
-        self.children = Children()
+        self._children = Children()
         self._survives_ctrl_c = False
         self._is_finished = False
 
@@ -102,10 +103,15 @@ class Stopper:
             self._watchdog.join()
             self._signals.release()
 
+    def end_children(self) -> None:
+        """End the processes of the stopped calls, without waiting so long that aifn is killed."""
+        command = self._command
+        self._children.end(command.stopped_at + _GIVE_UP_SECONDS if command.failure else math.inf)
+
     def stop_leftovers(self) -> None:
         """End the child processes of the command's last call, which has outlasted its timeout."""
-        self.children.call_stopped(self._command.began_at)
-        self.children.end()
+        self._children.call_stopped(self._command.began_at)
+        self._children.end()
 
     def survive_ctrl_c(self) -> None:
         """From now on let Ctrl-C stop only the attempt, and nothing but SIGTERM the process."""
@@ -138,7 +144,7 @@ class Stopper:
         if watch.failure or watch.thread is not threading.current_thread():
             raise KeyboardInterrupt  # This work was stopped or abandoned before it came so far.
         watch.began_at = time.monotonic()
-        self.children.call_began(watch.began_at)
+        self._children.call_began(watch.began_at)
         watch.timeout, watch.loop = timeout, loop
         if timeout is not None:
             self._arm(watch, timeout)
@@ -148,8 +154,8 @@ class Stopper:
             watch.loop = watch.deadline = None
             if watch is self._current:
                 if watch.failure:  # It may have started more since it was told to stop.
-                    self.children.call_stopped(watch.began_at)
-                self.children.call_ended()
+                    self._children.call_stopped(watch.began_at)
+                self._children.call_ended()
             if watch is self._current and watch.failure is None and timeout is not None:
                 self._disarm()
         if watch.failure:  # A tool that stopped when it was asked to has not succeeded.
@@ -217,7 +223,7 @@ class Stopper:
         self._signals.set_alarm(_INTERRUPT_SECONDS)
         self._signals.ring()
         if watch.loop:
-            self.children.call_stopped(watch.began_at)
+            self._children.call_stopped(watch.began_at)
         if watch.loop and (stack := where_the_tool_is(watch.thread, watch.loop)):
             last = next((f for f in reversed(stack) if not is_pythons_own(f)), stack[-1])
             failure.message += f", in {last.name} at {last.filename}:{last.lineno}"

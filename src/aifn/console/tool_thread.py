@@ -48,7 +48,7 @@ class ToolThread:
             finally:
                 if self._server is not self._first and self._first.is_busy:
                     sys.stderr.flush()
-                    self._stopper.children.end()
+                    self._stopper.end_children()
                     exit_at_once(code)  # Python would wait for the main thread.
                 codes.put(code)
                 self._first.retire()

@@ -177,6 +177,17 @@ def _is_secret_assignment(match: re.Match[str]) -> bool:
     return bool(match["quote"]) or not is_prose
 
 
+@functools.lru_cache(maxsize=4096)  # Each tool's schema is held against the same environment.
+def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
+    """Return the value if it is secret, and with a URL also the password in it."""
+    is_common = len(value) < _DISTINCTIVE and value.isalpha()  # PASSWORD=test
+    is_path = name.endswith("PWD") and value.startswith("/")
+    parts = [value[start:end] for start, end in _secret_spans(value)] if "://" in value else []
+    if not parts and (is_common or is_path or not is_secret_by_name(value, name)):
+        return ()
+    return value, *(part for part in parts if len(part) >= _DISTINCTIVE and not part.isalpha())
+
+
 def keep_secret(settings: Mapping[str, str | None]) -> None:
     """Mask those of these values whose names suggest a secret, in all messages and saved files."""
     _configured.update((name, value) for name, value in settings.items() if value)
@@ -235,14 +246,8 @@ class Secrets:
                 self.learn(self._unread.pop())
 
     def _learn_variable(self, name: str, value: str, origin: str) -> None:
-        is_common = len(value) < _DISTINCTIVE and value.isalpha()  # PASSWORD=test
-        is_path = name.endswith("PWD") and value.startswith("/")
-        if is_secret_by_name(value, name) and not is_common and not is_path:
-            self.add(value, origin)
-        for start, end in _secret_spans(value) if "://" in value else ():
-            self.add(value, origin)
-            if end - start >= _DISTINCTIVE and not value[start:end].isalpha():
-                self.add(value[start:end], name)
+        for secret in _secrets_in_variable(name, value):
+            self.add(secret, origin if secret == value else name)
 
     def _spans(self, text: str, *, is_code: bool = False) -> Iterator[tuple[int, int]]:
         if self._known is None:

@@ -139,8 +139,9 @@ class Collector:
         A decorator such as `@server.tool` leaves the plain function behind, under the same name.
         """
         is_module = isinstance(holder, ModuleType)
-        members = [v for k, v in vars(holder).items() if k[0] != "_"] if is_module else [holder]
-        adapted = [answer for each in members if (answer := self._adapted(each)) is not None]
+        members = vars(holder).items() if is_module else [("holder", holder)]
+        unknown = (v for k, v in members if type(v) is not FunctionType and k[0] != "_")
+        adapted = [answer for each in unknown if (answer := self._adapted(each)) is not None]
         return any(_name_of(subject, "", None) == name for _, subject, _ in self._members(adapted))
 
 

@@ -21,7 +21,7 @@ from aifn.functions.exchange import (
 )
 from aifn.functions.json.sanitize import without_invalid_keywords
 from aifn.functions.json.walk import JsonSchema
-from aifn.functions.wording import join
+from aifn.functions.wording import encodable, join
 from aifn.remote.checking import CheckedFunction, schema_problems
 
 _MOST_PAGES = 10_000
@@ -103,7 +103,7 @@ class McpFunction(CheckedFunction):
         finally:
             if current_exchange() is None:  # Then no caller will report them.
                 for text in (*exchange.breaches, *exchange.notes):
-                    logging.getLogger("aifn").warning("%s: %s", self.name, text)
+                    logging.getLogger("aifn").warning(encodable(f"{self.name}: {text}"))
 
     async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError

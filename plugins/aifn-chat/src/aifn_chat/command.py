@@ -26,7 +26,8 @@ def chat(
         list[str] | None, typer.Argument(help="The tools to offer.", show_default=False)
     ] = None,
     prompt: Annotated[
-        str | None, typer.Option(help="Send this one prompt, print the answer and exit.")
+        str | None,
+        typer.Option(metavar="TEXT", help="Send this one prompt, print the answer and exit."),
     ] = None,
     base_url: _BaseUrl = None,
     strict: _Strict = False,
@@ -48,7 +49,8 @@ def chat(
 ) -> None:
     """Try tools under a real model.
 
-    Example: `aifn chat billing --model anthropic:MODEL --prompt "Refund order 7."`
+    Example:
+        aifn chat billing --model anthropic:MODEL --prompt "Refund order 7."
     """
     from aifn_chat.session import Session  # `--help` should not pay for this import.
 
@@ -95,7 +97,8 @@ def evaluate(
 ) -> None:
     """Check that a model answers prompts with the right calls. No tool runs.
 
-    Example: `aifn eval tests --model anthropic:MODEL --repeat 10`
+    Example:
+        aifn eval tests --model anthropic:MODEL --repeat 10
     """
     options = {"base_url": base_url, "strict": strict, "parameters": _parameters(param or [])}
     clients = {name: console.host.chat_client(name, **options) for name in dict.fromkeys(model)}

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
+import textwrap
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import IO, Any
 
@@ -16,6 +18,8 @@ from aifn_mcp.addresses import Command
 from aifn_mcp.session import Message, Session
 
 _LAST_BYTES = 2000
+_MOST_BYTES_OF_CALL = 50_000
+_LAST_LINES = 10
 _EXIT_SECONDS = 2
 # Only aifn has the pipe open for writing, so `read` ends when aifn has, even by SIGKILL.
 _WATCHER = 'read _; kill -TERM "-$0"; sleep 0.5; kill -KILL "-$0"'
@@ -77,7 +81,13 @@ class _Pipes(asyncio.SubprocessProtocol):
 
     def error_output(self) -> str:
         """Return the end of what the server has written to standard error in the last call."""
-        return "" if self._errors.closed else _end_of(self._errors, self._errors_before_call)
+        if self._errors.closed:
+            return ""
+        text = _end_of(self._errors, self._errors_before_call, _MOST_BYTES_OF_CALL)
+        # An SDK wraps the tool's exception in its own, which says nothing. Its log may wrap lines.
+        cause = re.split(r"The\s+above\s+exception\s+was", text)[0].rstrip()
+        lines = [line.rstrip() for line in cause.splitlines()[-_LAST_LINES:]]
+        return textwrap.dedent("\n".join(lines))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
@@ -129,6 +139,6 @@ def _ending_with_aifn(group: int) -> Iterator[None]:
             watcher.kill()
 
 
-def _end_of(errors: IO[bytes], start: int = 0) -> str:
-    errors.seek(max(start, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
+def _end_of(errors: IO[bytes], start: int = 0, most: int = _LAST_BYTES) -> str:
+    errors.seek(max(start, errors.seek(0, os.SEEK_END) - most))
     return errors.read().decode(errors="replace").strip()

@@ -15,7 +15,7 @@ SUBSCHEMAS = (
     "items", "additionalProperties", "propertyNames", "contains", "contentSchema",
     "not", "if", "then", "else",
 )  # fmt: skip
-
+_HOLDERS = frozenset((*SUBSCHEMA_MAPS, *SUBSCHEMA_LISTS, *SUBSCHEMAS))
 
 ROOT = "arguments"
 
@@ -50,21 +50,21 @@ def map_subschemas(
     schema: JsonSchema, change: NodeChange, path: tuple[str, ...] = ()
 ) -> JsonSchema:
     """Copy a schema with every schema under it changed, children before their parents."""
-
-    def visit(node: Any, *steps: str) -> Any:
-        if isinstance(node, list):  # Older drafts write a tuple's `items` this way.
-            return [visit(each, *steps, str(index)) for index, each in enumerate(node)]
-        if not isinstance(node, dict):
-            return node
-        return change(map_subschemas(node, change, path + steps), path + steps)
-
     result = dict(schema)
+    if _HOLDERS.isdisjoint(schema):  # Most nodes are leaves.
+        return result
     for keyword, value in schema.items():
         if keyword in SUBSCHEMA_MAPS and isinstance(value, dict):
-            result[keyword] = {name: visit(node, keyword, name) for name, node in value.items()}
+            result[keyword] = {k: _mapped(v, change, (*path, keyword, k)) for k, v in value.items()}
         elif keyword in SUBSCHEMA_LISTS or keyword in SUBSCHEMAS:
-            result[keyword] = visit(value, keyword)
+            result[keyword] = _mapped(value, change, (*path, keyword))
     return result
+
+
+def _mapped(node: Any, change: NodeChange, path: tuple[str, ...]) -> Any:
+    if isinstance(node, list):  # Older drafts write a tuple's `items` this way.
+        return [_mapped(each, change, (*path, str(index))) for index, each in enumerate(node)]
+    return change(map_subschemas(node, change, path), path) if isinstance(node, dict) else node
 
 
 def parts(node: JsonSchema) -> Iterator[tuple[str, str, Any]]:

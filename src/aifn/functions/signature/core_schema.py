@@ -65,17 +65,17 @@ def _complete(adapter: TypeAdapter[Any], namespace: Namespace, loosely: bool) ->
 
 def map_children(node: CoreSchema, change: Callable[[CoreSchema], CoreSchema]) -> CoreSchema:
     """Copy a node, with `change` applied to each node directly under it."""
+    return {k: _mapped(value, change) if k in _CHILD_KEYS else value for k, value in node.items()}
 
-    def visit(part: Any) -> Any:
-        if isinstance(part, list | tuple):
-            return type(part)(map(visit, part))
-        if not isinstance(part, dict):
-            return part
-        if isinstance(part.get("type"), str):
-            return change(part)
-        return {key: visit(value) for key, value in part.items()}
 
-    return {key: visit(value) if key in _CHILD_KEYS else value for key, value in node.items()}
+def _mapped(part: Any, change: Callable[[CoreSchema], CoreSchema]) -> Any:
+    if isinstance(part, list | tuple):
+        return type(part)(_mapped(each, change) for each in part)
+    if not isinstance(part, dict):
+        return part
+    if isinstance(part.get("type"), str):
+        return change(part)
+    return {key: _mapped(value, change) for key, value in part.items()}
 
 
 def children(node: CoreSchema) -> list[CoreSchema]:
@@ -86,15 +86,18 @@ def children(node: CoreSchema) -> list[CoreSchema]:
         found.append(child)
         return child
 
-    map_children(node, collect)
+    for key, value in node.items():
+        if key in _CHILD_KEYS:
+            _mapped(value, collect)
     return found
 
 
 def walk(node: CoreSchema) -> Iterator[CoreSchema]:
-    """Yield a node and all those under it, without following references."""
-    yield node
-    for child in children(node):
-        yield from walk(child)
+    """Yield a node and all those under it, parents first, without following references."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(children(node))
 
 
 def split_definitions(schema: CoreSchema) -> tuple[CoreSchema, dict[str, CoreSchema]]:

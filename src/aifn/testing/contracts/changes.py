@@ -101,8 +101,8 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
         if new[mark] == value != old[mark]:
             yield severity, "", message
     # A contract that was taken before these were kept says nothing of them.
-    known = (old if "trusted" in old else new)["trusted"]
-    for source in sorted({*new["trusted"]} - {*known}):
+    needed = {*new["trusted"]} - {*old["trusted"]} if "trusted" in old else set()
+    for source in sorted(needed):
         yield "breaking", "", f"now needs a value from {source}, which the application must supply"
     for name in sorted({*old.get("hidden", ())} & {*new["parameters"].get("properties", ())}):
         yield "breaking", f"arguments.{name}", "was hidden, and now a model can set it"

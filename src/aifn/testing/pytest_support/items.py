@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import sys
 import types
@@ -158,7 +159,8 @@ class _Engine:
             if report.when == "call" and VERDICT in item.stash:
                 printed = report.capstdout + report.capstderr + report.caplog
                 item.stash[VERDICT].keep_printed(printed, secrets)
-                report.aifn_verdict = item.stash[VERDICT].to_json()
+                # As ASCII text, since xdist cannot send half a surrogate pair.
+                report.aifn_verdict = json.dumps(item.stash[VERDICT].to_json())
         return report
 
 

@@ -1,5 +1,6 @@
 """The cases of a pytest session taken together, in its main process."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -88,7 +89,7 @@ class CaseSession:
 def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
     """Add what one phase of a test says: the engine's verdict, or a fixture's error or skip."""
     if own := getattr(report, "aifn_verdict", None):
-        name, verdict = verdict.name, Verdict.from_json(own)
+        name, verdict = verdict.name, Verdict.from_json(json.loads(own))
         verdict.name = name
     if report.failed:
         text = Secrets().conceal_traceback(report.longreprtext)
