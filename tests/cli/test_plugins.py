@@ -252,3 +252,25 @@ def test_new_plugin_refuses_a_bad_name_and_overwrites_nothing(project, name):
     project.write("taken/README.md", "mine")
     assert project.run("new-plugin", name).code == 2
     assert [path.name for path in project.root.rglob("*")] == ["taken", "README.md"]
+
+
+def test_an_async_marshaller_follows_the_tools_own_and_is_blamed_for_its_failure(project):
+    project.write(
+        "tools.py",
+        """
+        import aifn
+        async def redact(value, declared, token): return value.replace("x", "*")
+        @aifn.tool(marshal_result=redact)
+        def echo(text: str) -> str: return text
+        """,
+    )
+    project.write(
+        "hooks.py",
+        """
+        async def first(value, declared, token): return value[0] + "!"
+        def aifn_result_marshallers(): return {"first": first}
+        """,
+    )
+    call = "invoke", "tools.echo", "--plugin", "hooks.py", "--result-marshaller", "first"
+    assert project.run(*call, "text=xy").out == "*!\n"
+    assert "the result-marshaller first of plugin hooks" in project.run(*call, "text=").err

@@ -219,3 +219,31 @@ def test_a_session_made_by_the_caller_can_be_provided(project, monkeypatch):
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         [count] = aifn.Host.load(provide={"db": db}).functions("rows.py:count")
         assert count.invoke_sync() == asyncio.run(count.invoke()) == 7
+
+
+def test_a_value_that_only_a_running_server_has_must_be_provided():
+    def whoami(request=fastmcp.dependencies.CurrentRequest()): ...
+
+    function = aifn.create(whoami)
+    assert function.json_schema["properties"] == {}
+    with pytest.raises(aifn.BindingError, match="--provide request="):
+        function.invoke_sync()
+
+
+def test_a_frame_inside_a_returned_mapping_keeps_only_the_declared_columns():
+    class Row(BaseModel):
+        name: str
+
+    class Page(BaseModel):
+        rows: list[Row]
+
+    frame = pandas.DataFrame([{"name": "ann", "password": "x"}])
+    assert result_of(Page, {"rows": frame}) == {"rows": [{"name": "ann"}]}
+
+
+def test_a_schemas_pattern_may_be_in_pythons_syntax():
+    schema = {"type": "string", "pattern": r"(?x) \A a+ \Z"}
+    assert [bool(aifn.remote.schema_problems(text, schema)) for text in ("aa", "ab")] == [
+        False,
+        True,
+    ]

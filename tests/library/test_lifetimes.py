@@ -211,3 +211,21 @@ def test_missing_and_circular_services_are_named():
         call(aifn.create(use), Services())
     with pytest.raises(aifn.BindingError, match="Repo -> db -> Repo"):
         call(aifn.create(use), Services().add_factory(Db, db).add_factory(Repo, Repo))
+
+
+def test_a_service_can_be_looked_up_and_closed_outside_a_call():
+    log = []
+
+    def numbers():
+        yield [1]
+        log.append("closed")
+
+    async def name():
+        return "ann"
+
+    services = Services().add_factory(list, numbers, per="provider").add_factory(str, name)
+    assert services.get(list) is services.get(list)
+    assert asyncio.run(services.aget(str)) == "ann"
+    assert log == []
+    services.close()
+    assert log == ["closed"]

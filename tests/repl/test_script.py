@@ -197,3 +197,16 @@ def test_a_file_with_no_importable_name_and_the_configuration_are_watched_too(pr
         assert session.call("who") == "c"
         project.write("my-tools.py", "def who(name: str = 'real'): return name")
         assert "matches no parameter" in session.call("who")
+
+
+def test_load_and_profile_take_effect_for_the_calls_that_follow(project):
+    project.write("one.py", "def who(name: str): return name")
+    project.write("two.py", "def more(): return 2")
+    project.write("pyproject.toml", "[tool.aifn.profiles.test]\nbind = {name = 'fake'}")
+    lines = ["more", ":load two", "more", ":profile test", "who {}", ":profile -", "who name=own"]
+    assert results(project.run("repl", "one", stdin="\n".join(lines)))[1:] == [2, "fake", "own"]
+
+
+def test_a_script_that_is_cut_off_inside_a_character_is_refused(project):
+    run = project.run("repl", "shop", stdin="quote sku=A1\n".encode("utf-16")[:-1])
+    assert (run.code, "save it as UTF-8" in run.err, "Traceback" in run.err) == (3, True, False)

@@ -249,3 +249,32 @@ def test_a_break_is_reported_in_markdown_and_accepted_by_update(project):
     assert (run.code, "| " in run.out, "no longer allows" in run.out) == (1, True, True)
     assert project.run("diff", "contract.json", "--update").code == 0
     assert project.run("diff", "contract.json").out == "no changes\n"
+
+
+ONE, TWO = (
+    {"properties": {"k": {"const": n}}, "required": ["k"], "type": "object"} for n in (1, 2)
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "severities"),
+    [
+        (
+            {"type": "number", "multipleOf": 0.3},
+            {"type": "number", "multipleOf": 0.1},
+            {"compatible"},
+        ),
+        ({"type": "integer"}, {"type": "integer", "multipleOf": 2}, {"breaking"}),
+        ({"oneOf": [ONE, TWO]}, {"anyOf": [TWO, ONE]}, set()),
+        ({"oneOf": [{"const": 1}, {"const": 2}]}, {"enum": [2, 1]}, set()),
+        # 1 is both, so `oneOf` refuses it.
+        ({"type": "number"}, {"oneOf": [{"type": "number"}, {"type": "integer"}]}, {"breaking"}),
+    ],
+)
+def test_steps_and_exclusive_unions_are_compared_by_their_values(old, new, severities):
+    def contract(schema):
+        parameters = {"type": "object", "properties": {"x": schema}}
+        return {"t": terms_of(aifn.create(lambda: None, name="t")) | {"parameters": parameters}}
+
+    gravest = changes_between(contract(old), contract(new))[:1]
+    assert {each.severity for each in gravest} == severities

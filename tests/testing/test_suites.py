@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import jsonschema
 import pytest
@@ -415,3 +416,11 @@ def test_cases_share_built_functions_but_never_a_fixtures_value_or_patch(project
         - {{{faked}, returns: first own}}
     """)
     assert "7 passed" in project.run("test").out
+
+
+def test_a_misspelt_keyword_deep_in_a_schema_is_a_mistake_that_junit_reports(project):
+    project.write("tools.py", "def one(): return {'n': 1}")
+    project.cases("- {tool: tools.one, returns: !schema {properties: {n: {minimun: 5}}}}")
+    assert project.run("test", "--junit", "report.xml").code == 2
+    error = ElementTree.parse(project.root / "report.xml").find(".//error")
+    assert 'did you mean "minimum"' in error.text

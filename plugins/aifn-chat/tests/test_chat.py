@@ -258,3 +258,19 @@ def test_two_modules_may_share_a_name_and_json_has_the_calls(server, project):
     flags = ["--model", "openai:m", "--base-url", server.url, "--prompt", "Go", "--json"]
     calls = project.run("chat", "a.who", "b.who", *flags).json["result"]["calls"]
     assert calls == [{"tool": "b_who", "args": {}, "result": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent"),
+    [("openai", "required"), ("openai-chat", "required"), ("anthropic", {"type": "any"})],
+)
+def test_a_tool_mode_is_sent_in_the_providers_form(server, kind, sent):
+    async def run():
+        model = aifn.Host.load().chat_client(f"{kind}:m", base_url=server.url)
+        options = chat.ChatOptions(tools=[aifn.create(pay)], tool_mode="required")
+        await model.get_response([chat.ChatMessage("user", "Go.")], options)
+        await model.aclose()
+
+    server.script.append(reply("", ("pay", "{}")))
+    asyncio.run(run())
+    assert server.requests[0]["tool_choice"] == sent

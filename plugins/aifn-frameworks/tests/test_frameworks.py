@@ -479,3 +479,36 @@ def test_overlapping_calls_of_a_server_object_keep_their_own_fakes():
         users = overlapping_calls(function, (1, "ann"), (3, "bob"), (2, "ann"))
         assert users == ["ann", "bob", "ann"]
         assert function.invoke_sync({"n": 0}) == "real"
+
+
+def test_an_exported_tools_content_takes_each_frameworks_form():
+    import agents
+    import pydantic_ai as ai
+    from agents import testing
+    from pydantic_ai.models.test import TestModel
+
+    def chart():
+        return [aifn.TextContent("Sales"), aifn.DataContent(b"hi", "image/png")]
+
+    function = aifn.create(chart)
+    call = {"type": "tool_call", "name": "chart", "args": {}, "id": "c"}
+    text, image = aifn_frameworks.to_langchain(function).invoke(call).content
+    assert (text["text"], image["type"], image["base64"]) == ("Sales", "image", "aGk=")
+
+    run = asyncio.run(
+        ai.Agent(TestModel(), tools=[aifn_frameworks.to_pydantic_ai(function)]).run("Go")
+    )
+    text, image = run.all_messages()[2].parts[0].content
+    assert (text, image.data, image.media_type) == ("Sales", b"hi", "image/png")
+
+    script = [
+        [testing.function_call("chart", "{}", call_id="c")],
+        [testing.assistant_message("Ok")],
+    ]
+    tools = [aifn_frameworks.to_openai_agents(function)]
+    agent = agents.Agent("desk", model=testing.ScriptedModel(script), tools=tools)
+    run = asyncio.run(
+        agents.Runner.run(agent, "Go", run_config=agents.RunConfig(tracing_disabled=True))
+    )
+    text, image = run.new_items[1].output
+    assert (text.text, image.image_url) == ("Sales", "data:image/png;base64,aGk=")

@@ -40,3 +40,28 @@ def test_only_a_sound_reply_is_a_refusal(project, status, kind, code):
         run = project.run("test", "--mcp", f"s=http://127.0.0.1:{server.server_port}/mcp")
         server.shutdown()
     assert run.code == code
+
+
+def test_codex_takes_headers_from_variables(project):
+    seen = []
+
+    class Recording(Handler):
+        def do_POST(self):
+            seen.append((self.headers["Authorization"], self.headers["X-Team"]))
+            super().do_POST()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Recording) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        project.write(
+            "config.toml",
+            f"""
+            [mcp_servers.s]
+            url = "http://127.0.0.1:{server.server_port}/mcp"
+            bearer_token_env_var = "S_TOKEN"
+            env_http_headers = {{X-Team = "TEAM"}}
+            """,
+        )
+        project.env |= {"no_proxy": "127.0.0.1", "S_TOKEN": "t0ken\n", "TEAM": "blue"}
+        run = project.run("list", "s", "--mcp-config", "config.toml")
+        server.shutdown()
+    assert (run.code, set(seen)) == (0, {("Bearer t0ken", "blue")})

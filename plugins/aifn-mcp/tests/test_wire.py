@@ -4,7 +4,10 @@ import json
 import shlex
 import sys
 
+import pexpect
 import pytest
+
+from support import AIFN
 
 SERVER = """
 import json, os, sys, time
@@ -374,3 +377,16 @@ def test_an_env_file_may_be_utf_16_with_windows_line_endings(project):
     server = {"command": sys.executable, "args": ["server.py"], "envFile": ".env"}
     project.write("mcp.json", json.dumps({"servers": {"other": server}}))
     assert project.run("invoke", "other.t", "--mcp-config", "mcp.json").result == "café"
+
+
+def test_a_person_fills_in_a_form_and_is_asked_again_after_a_wrong_answer(project):
+    form = {"type": "object", "properties": {"size": {"type": "integer", "minimum": 1}}}
+    asks = f'answer = ask("elicitation/create", message="How big?", requestedSchema={form})'
+    serving(project, t=f"{asks}; send(id=key, result=text(f'got {{answer[\"content\"]}}'))")
+    person = pexpect.spawn(AIFN, ["invoke", "s.t"], cwd=project.root, env=project.environment())
+    for question, answer in (r"Answer\?", "y"), ("size .*: ", "0"), (r"1[\s\S]*size .*: ", "3"):
+        person.expect(question)
+        person.sendline(answer)
+    person.expect_exact("got {'size': 3}")
+    person.expect(pexpect.EOF)
+    person.close()

@@ -70,7 +70,7 @@ def _as_published(finding: Finding) -> Finding:
 def _undescribed(tools: Tools) -> Iterator[Placed]:
     for target, error in tools.items():
         if isinstance(error, AifnError):
-            fix = "It cannot be offered to any model until that is mended."
+            fix = "Fix this before you offer the tool to a model."
             yield Placed(target, None, Finding("undescribed", "error", "", str(error), fix))
 
 

@@ -61,7 +61,7 @@ def _is_refused_by_openapi(keyword: str, value: Any) -> bool:
 
 
 def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-    message = "this type holds itself through required places only"
+    message = "this type is recursive, and every field on the way is required"
     return ((path, message) for path in cycles(schema, forced=True))
 
 
@@ -70,11 +70,13 @@ def _without_closing(schema: JsonSchema) -> JsonSchema:
 
 
 _CHOICES_AND_BOUNDS = (
-    Rewrite("const", transforms.const_as_enum, "const is not taken", "It is written as an enum."),
+    Rewrite(
+        "const", transforms.const_as_enum, "const is not supported", "It is written as an enum."
+    ),
     Rewrite(
         "exclusive-bound",
         transforms.inclusive_bounds,
-        "{} is not taken",
+        "{} is not supported",
         "It is written as the inclusive bound that means the same.",
     ),
 )
@@ -111,13 +113,13 @@ DIALECTS = (
             Rewrite(
                 "reference",
                 transforms.inline_references,
-                "references are not taken",
+                "references are not supported",
                 "The definition is written out.",
             ),
             Rewrite(
                 "nullable",
                 transforms.nullable_as_keyword,
-                "null is no member of a union",
+                "a union cannot include null",
                 "It is written as nullable: true.",
             ),
             rewrites.only_keywords(_OPENAPI_KEYWORDS, _is_refused_by_openapi),

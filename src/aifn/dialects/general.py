@@ -78,7 +78,12 @@ def _unwritable_result(function: AIFunctionDeclaration, _: JsonSchema) -> Iterat
 
 
 RULES = (
-    Rule("unwritable-result", "error", "Until then, every call fails.", _unwritable_result),
+    Rule(
+        "unwritable-result",
+        "error",
+        "Every call fails until you change the return type.",
+        _unwritable_result,
+    ),
     Rule("invalid-schema", "error", "Correct it in the server.", _invalid_keywords),
     Rule(
         "no-description", "warning", "Write a docstring that says when to use it.", _no_description

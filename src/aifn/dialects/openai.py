@@ -150,7 +150,7 @@ _RULES = (
 _CHAT_RULES = (Rule("long-description", "warning", "Shorten it.", _long_description),)
 _STRICT_RULES = (
     Rule("depth", "error", "Flatten it.", _too_deep),
-    Rule("size", "error", "Take a string, and check it in the tool.", _too_large),
+    Rule("size", "error", "Accept a plain string, and check it in the tool.", _too_large),
     rules.LOCAL_REFERENCES,
 )
 _ROOT_PROPERTIES = Rewrite(

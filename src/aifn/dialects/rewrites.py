@@ -22,8 +22,8 @@ DRAFT = Rewrite(
 REQUIRED = Rewrite(
     "required",
     transforms.describe_required,
-    "required names a key that is no property",
-    "It is given a property.",
+    "required names a key that is not among the properties",
+    "A property of that name is added.",
 )
 NORMAL_FORM = (
     Rewrite("reference", normalize.references_to_definitions),
@@ -38,7 +38,7 @@ ARRAY_ITEMS = Rewrite(
     "It is given items that allow anything.",
 )
 ONE_OF = Rewrite(
-    "one-of", transforms.one_of_as_any_of, "oneOf is not taken", "It is written as anyOf."
+    "one-of", transforms.one_of_as_any_of, "oneOf is not supported", "It is written as anyOf."
 )
 
 FIXED_FORMS = (
@@ -53,14 +53,14 @@ FIXED_FORMS = (
         "dictionary",
         reshaping.maps_as_entries,
         "an object must name all its keys",
-        'The entries travel as a list of {"key", "value"}, and arrive as a dictionary.',
+        'The model sends a list of {"key", "value"}, and the tool receives a dictionary.',
         reshaping.entries_to_map,
     ),
     Rewrite(
         "tuple",
         reshaping.tuples_as_objects,
         "an array's items must all be alike",
-        "It travels as a list if they are, or else as an object, and arrives as a tuple.",
+        "The model sends a list if they are, or else an object. The tool receives a tuple.",
         reshaping.object_to_tuple,
     ),
     Rewrite("array-items", transforms.give_arrays_items),
@@ -68,7 +68,7 @@ FIXED_FORMS = (
         "any-value",
         reshaping.anything_as_text,
         "every value must have a type",
-        "It travels as JSON text, and arrives as the value.",
+        "The model sends JSON text, and the tool receives the parsed value.",
         reshaping.text_to_anything,
     ),
 )
@@ -96,7 +96,7 @@ def only_keywords(
         )
 
     fix = "It is stated in the description, and still holds for the call."
-    return Rewrite("keyword", transform, "{} cannot be carried", fix)
+    return Rewrite("keyword", transform, "{} is not supported", fix)
 
 
 def is_reshaped_default(keyword: str, value: Any) -> bool:

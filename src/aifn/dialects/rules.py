@@ -97,7 +97,7 @@ def plain_root(*refused: str) -> Rule:
 
 
 def _recursion(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-    return ((path, "this type holds itself") for path in cycles(schema))
+    return ((path, "this type is recursive") for path in cycles(schema))
 
 
 def _loose_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
@@ -107,6 +107,6 @@ def _loose_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[
 
 
 NO_RECURSION = Rule(
-    "recursion", "error", "Take a flat list whose items name their parents.", _recursion
+    "recursion", "error", "Use a flat list in which each item has its parent's id.", _recursion
 )
 LOCAL_REFERENCES = Rule("reference", "error", "Put the definition under $defs.", _loose_references)

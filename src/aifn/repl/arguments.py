@@ -59,7 +59,9 @@ def as_item(word: Word, results: Results) -> str:
         if word.form == "plain" and REFERENCE.fullmatch(word.value):
             return f"{key}:={_with_references(word.value, results)}"
         if word.form == "plain" and word.value.startswith("_."):
-            raise ArgumentError(f"{word.value} is no path into the last result; quote it for text")
+            raise ArgumentError(
+                f"{word.value} is not a path into the last result; if it is text, quote it"
+            )
         if word.form == "quoted" and word.value.startswith("@"):
             return f"{key}:={json_text.dumps(word.value)}"
     return word.lead + word.value

@@ -19,7 +19,7 @@ _MOST_ROUNDS = 32
 
 
 def lenient(arguments: dict[str, Any], function: aifn.AIFunctionDeclaration) -> dict[str, Any]:
-    """Also mend key case, yes and no, a lone value for a list, and a wrapping object."""
+    """Also repair key case, yes/no booleans, a single value for a list, and wrapper objects."""
     shape = aifn.Shape.of(function.json_schema)
     if arguments.get("name") == function.name and "name" not in shape.properties:
         # The model has sent the whole call, as in {"name": ..., "arguments": {...}}.

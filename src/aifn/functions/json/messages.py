@@ -19,7 +19,7 @@ def unknown_key(key: str, shape: Shape, given: object) -> str:
         return f"unknown key{suggestion}"
     if known := list(shape.properties):
         return f"unknown key; the keys are {join(known, 'and')}"
-    return "unknown key; none is taken" if "object" in shape.kinds else "unknown key"
+    return "unknown key; no keys are accepted here" if "object" in shape.kinds else "unknown key"
 
 
 def suggest_choice(value: object, shape: Shape) -> str:

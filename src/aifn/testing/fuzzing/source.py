@@ -1,6 +1,7 @@
 """What a Python tool's own code tells a search: its constants, and which lines a call has run."""
 
 import contextlib
+import dis
 import enum
 import functools
 import inspect
@@ -45,6 +46,9 @@ class Source:
         for each in _nested(code):
             self._codes[each] = None
             self._values += (v for v in each.co_consts if v is not function.__doc__)
+            # From Python 3.14, a small integer is in its instruction and not among the constants.
+            steps = dis.get_instructions(each)
+            self._values += (step.argval for step in steps if step.opname == "LOAD_SMALL_INT")
             for value in (known[name] for name in each.co_names if name in known):
                 if getattr(getattr(value, "__code__", None), "co_filename", "") == code.co_filename:
                     self._add(value)

@@ -16,6 +16,8 @@ from typing import Any, Protocol
 
 from aifn.console.console import Console
 from aifn.console.failures import Failure
+from aifn.host.errors import ConfigurationError
+from aifn.host.project import project_files, read_settings
 from aifn.testing.cases.junit import UNFINISHED
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.options import RunOptions
@@ -79,7 +81,7 @@ class _Pytest:
         is_told = code == _SOME_FAILED and self.has_failures
         if code not in (_ALL_PASSED, _NONE_SELECTED) and not is_told:
             kind = "check" if code == _SOME_FAILED else "configuration"
-            message = f"pytest failed, with exit code {code}{_hint_about(top / 'pyproject.toml')}"
+            message = f"pytest failed, with exit code {code}{_fault_in_settings(top)}"
             yield Failure(kind, message, trace=self._last_output())
 
     def _flags(self) -> list[str]:
@@ -127,9 +129,14 @@ class _Pytest:
         return self._console.secrets.conceal_traceback(text)[-_MOST_OUTPUT:].strip()
 
 
-def _hint_about(settings: Path) -> str:
-    if settings.is_file() and json.detect_encoding(settings.read_bytes()) != "utf-8":
-        return f"; it needs {settings.name} saved as UTF-8, without a byte-order mark"
+def _fault_in_settings(folder: Path) -> str:
+    """pytest says only where it cannot read `pyproject.toml`. Say why, as the end of a sentence."""
+    try:
+        read_settings(files := project_files(folder), ())
+    except ConfigurationError as error:
+        return f"; {error}"
+    if files and json.detect_encoding(files[0].read_bytes()) != "utf-8":
+        return "; it needs pyproject.toml saved as UTF-8, without a byte-order mark"
     return ""
 
 
