@@ -28,17 +28,6 @@ def rows(megabytes):
 
 
 # Each of these prepares a job of some size, and gives the function that does it.
-def invoke_one_of(count):
-    tool = "def tool_{0}(a: int, tags: list[str] = []) -> int:\n    return a + {0}\n"
-    Path("many.py").write_text("".join(map(tool.format, range(count))))
-    return lambda: aifn.Host.load().functions("many.tool_7")[0].invoke_sync({"a": 1})
-
-
-def describe_all_of(count):
-    invoke_one_of(count)
-    return lambda: [each.return_json_schema for each in aifn.Host.load().functions("many")]
-
-
 def read_megabytes(size):
     def count(rows: list[Row]) -> int:
         return len(rows)
@@ -90,8 +79,6 @@ def in_a_row(count):
 
 
 JOBS = {
-    invoke_one_of: ("Invoke one of {:,} tools", 100),
-    describe_all_of: ("Describe all of {:,} tools", 100),
     read_megabytes: ("{} MB of arguments, as models with dates", 5),
     read_by_pydantic: ("The same {} MB through pydantic alone", 5),
     write_megabytes: ("{} MB of result, with no declared type", 5),

@@ -23,7 +23,7 @@ class Line(BaseModel):
     price: Count
     pack: Count | None = None
 """
-# The parameters, a body with a bug, and the same body mended.
+# The parameters, a body with a bug, and the same body fixed.
 TOOLS = [
     ("t: Count, d: Count | None = None", "t if d is None else t // d", "t // (d or 1)"),
     ("xs: list[Count]", "max(xs)", "max(xs, default=0)"),
@@ -77,7 +77,7 @@ def fuzz(folder: Path, name: str, column: int) -> tuple[list[int], float]:
 def main() -> None:
     print("| Tools | With a finding | Time for each |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for label, name, column in (("with one bug each", "buggy", 1), ("mended", "mended", 2)):
+        for label, name, column in (("with one bug each", "buggy", 1), ("fixed", "fixed", 2)):
             found, seconds = fuzz(Path(folder), name, column)
             print(f"| {len(TOOLS)}, {label} | {len(found)} | {seconds:.2f} s |")
 
