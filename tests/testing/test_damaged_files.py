@@ -16,6 +16,10 @@ def tools(project):
         ("- tool: tools.echo\n\xa0\xa0args:\n    text: a\n  returns: a: b", "non-breaking space"),
         ('- {tool: tools.echo, args: {text: "a\xa0b"}, returns: a b}', r'"a b", got "a\u00a0b"'),
         ('- {tool: tools.echo, args: {text: "e\u0301"}, returns: é}', r'"\u00e9", got "e\u0301"'),
+        (
+            "- {tool: tools.echo, args: {text: “a”}, returns: a}",
+            "curly quotes are part of the text",
+        ),
     ],
 )
 def test_a_slip_in_a_case_file_is_named(project, cases, cause):
@@ -52,4 +56,10 @@ def test_update_keeps_the_text_of_a_block_that_ends_the_file_without_a_line_brea
     file = project.cases("- tool: tools.echo\n  args:\n    text: |\n      hi")
     assert "1 updated" in project.run("test", "--update").out
     assert "returns: hi\n" in file.read_text() + "\n"
+    assert "1 passed" in project.run("test").out
+
+
+def test_a_target_may_have_backslashes(project):
+    project.write("lib/more.py", "def one(): return 1")
+    project.cases(r"- {tool: 'lib\more.py:one', returns: 1}")
     assert "1 passed" in project.run("test").out

@@ -145,7 +145,7 @@ def blamed_on(what: str) -> Iterator[None]:
 
 def _existing_file(name: str) -> Path:
     try:
-        path = Path(name).expanduser()
+        path = Path(name.replace("\\", "/")).expanduser()  # It may have been written on Windows.
         file = path / "__init__.py" if path.is_dir() else path
         if file.is_file():
             return file

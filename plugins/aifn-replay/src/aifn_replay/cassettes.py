@@ -63,7 +63,8 @@ class _Persister:
         except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
             has_conflict = b"\n<<<<<<< " in b"\n" + data
             fault = "resolve its merge conflict" if has_conflict else "restore it"
-        raise aifn.AifnError(f"{path} is not a valid cassette; {fault}, or record a new one")
+        advice = f"{fault}, or delete it and record it again"
+        raise aifn.AifnError(f"{path} is not a valid cassette; {advice}")
 
     @staticmethod
     def save_cassette(path: str, cassette: Any, serializer: Any) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import operator
+import re
 import unicodedata
 from typing import Any
 
@@ -53,6 +54,8 @@ def _hint(expected: Any, actual: Any) -> str:
     for kind in ("uuid", "datetime"):
         if KINDS[kind](expected) and KINDS[kind](actual):
             return f"; if it differs from run to run, write !is {kind}"
+    if any(isinstance(each, str) and re.fullmatch("“.*”", each) for each in (expected, actual)):
+        return '; in YAML, curly quotes are part of the text, and only straight ones (") enclose it'
     return ""
 
 
