@@ -91,7 +91,7 @@ def testing(folder):
         "50 cases that each need a new process | mcp-assert": in_turns(folder, *writes),
         "12 reads and 3 writes on an SDK server | mcp-assert": in_turns(folder, *mixed, rounds=1),
     }
-    print("| Work | Beside | aifn | The other | Ratio |\n|---|---|---|---|---|")
+    print("| Work | Compared with | aifn's time | Its time | Ratio |\n|---|---|---|---|---|")
     for label, (ours, theirs) in rows.items():
         print(f"| {label} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |")
 

@@ -19,6 +19,13 @@ def query():
     endless = "with recursive n(i) as (select 1 union all select i from n) select max(i) from n"
     begin(); sqlite3.connect(":memory:").execute(endless)
 """
+LABELS = {
+    "awaiting": "An async tool",
+    "sleeping": "`time.sleep`",
+    "regex": "A runaway regex",
+    "query": "A long SQLite query",
+    "holding_the_lock": "C code that holds the GIL",
+}
 DELAY = 0.5
 
 
@@ -37,6 +44,6 @@ def seconds_to_end(folder: str, tool: str, stop: signal.Signals | None) -> str:
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "tools.py").write_text(TOOLS)
     print("| Tool | Timeout | Ctrl-C | SIGTERM |\n|---|---|---|---|")
-    for tool in ("awaiting", "sleeping", "regex", "query", "holding_the_lock"):
+    for tool, label in LABELS.items():
         ends = [seconds_to_end(folder, tool, s) for s in (None, signal.SIGINT, signal.SIGTERM)]
-        print("|", " | ".join([tool.replace("_", " "), *ends]), "|")
+        print("|", " | ".join([label, *ends]), "|")

@@ -10,7 +10,8 @@ PAGE = Path(__file__).parent.parent / "docs/reference/api.md"
 INTRODUCTION = """\
 # API reference
 
-Every public name, with its signature. [Library](library.md) explains how they fit together.
+The names that aifn's packages export, with their signatures. [Library](library.md) explains how
+they fit together. A type that has no entry here, such as `Binder`, is used only in annotations.
 This page is made from the code by `nox -s pages`, so change a docstring rather than this file.
 """
 MODULES = ("aifn", "aifn.chat", "aifn.dialects", "aifn.remote", "aifn_frameworks")
@@ -60,7 +61,10 @@ def class_lines(name, cls):
 def members_of(cls):
     if cls.name in SUPPORTED_MEMBERS:
         return [cls[name] for name in SUPPORTED_MEMBERS[cls.name].split()]
-    members = [each for name, each in cls.members.items() if is_shown(name, each)]
+    own = dict(cls.members)
+    if cls.name == "DelegatingAIFunction":  # Its constructor is that of a private base class.
+        own["__init__"] = cls.inherited_members["__init__"].final_target
+    members = [each for name, each in own.items() if is_shown(name, each)]
     return sorted(members, key=lambda each: each.is_function)
 
 
@@ -76,6 +80,10 @@ def attribute(name, thing):
     is_set_by_init = init and init.lineno and name in init.parameters
     annotation = thing.annotation or (is_set_by_init and init.parameters[name].annotation)
     line = f"{name}: {annotation}" if annotation else name
+    if "property" in thing.labels or "init=False" in str(thing.value):
+        return f"{line}  # read-only"
+    if "default_factory" in str(thing.value):
+        return f"{line} = ..."
     has_default = thing.parent.is_module or "class-attribute" in thing.labels
     is_plain = has_default and not is_set_by_init and "field(" not in str(thing.value)
     return f"{line} = {thing.value}" if is_plain and 0 < len(str(thing.value or "")) < 60 else line

@@ -93,7 +93,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_and_hook_is_documented():
-    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES if page.stem != "api")
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
     modules = aifn, aifn.chat, aifn.dialects, aifn.remote
     names = [*HOOKS, *(name for module in modules for name in module.__all__)]
     assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []

@@ -274,3 +274,9 @@ def test_an_async_marshaller_follows_the_tools_own_and_is_blamed_for_its_failure
     call = "invoke", "tools.echo", "--plugin", "hooks.py", "--result-marshaller", "first"
     assert project.run(*call, "text=xy").out == "*!\n"
     assert "the result-marshaller first of plugin hooks" in project.run(*call, "text=").err
+
+
+@pytest.mark.parametrize("words", [["serve"], ["list", "--mcp", "a=b"]])
+def test_what_a_missing_plugin_would_offer_is_traced_to_it(project, words):
+    project.write("pyproject.toml", "[tool.aifn]\ndisable = ['mcp']")
+    assert "needs the plugin aifn-mcp" in project.run(*words).err

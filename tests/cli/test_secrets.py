@@ -148,3 +148,9 @@ def test_a_placeholder_in_advice_is_not_masked(project):
         "--provide password=MODULE:ATTR or --bind password=VALUE"
         in project.run("invoke", "t.t").err
     )
+
+
+def test_a_sign_is_no_secret_whatever_it_is_called(project):
+    project.write("t.py", "def clamp(floor_token: str = '<'): ...")
+    schema = project.run("schema", "t.clamp").result["parameters"]
+    assert schema["properties"]["floor_token"]["default"] == "<"

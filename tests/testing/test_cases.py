@@ -1,5 +1,7 @@
 """`aifn test` and the pytest plugin, which must agree."""
 
+import json
+import re
 import textwrap
 
 import pytest
@@ -270,3 +272,12 @@ def test_a_project_that_does_not_use_the_plugin_imports_next_to_nothing(project)
     project.write("test_it.py", f"import sys\ndef test(aifn=sys.modules['aifn']): {check}")
     project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Others may import such things.
     assert "1 passed" in project.pytest("-p", "aifn").out
+
+
+def test_long_texts_are_compared_line_by_line(project):
+    lines = [f"line number {n}" for n in range(20)]
+    project.write("long.py", f"def text() -> str: return '\\n'.join({lines})")
+    lines[3], lines[15] = "third", "line number 15 "
+    project.cases(f"- {{tool: long.text, returns: {json.dumps(chr(10).join(lines))}}}")
+    changes = re.findall(r"(?m)^ +([-+]\".*)", project.run("test").out)
+    assert changes == ['-"third"', '+"line number 3"', '-"line number 15 "', '+"line number 15"']

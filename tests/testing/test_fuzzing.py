@@ -1,6 +1,7 @@
 """`aifn fuzz`."""
 
 import subprocess
+import zlib
 
 import pytest
 
@@ -183,3 +184,25 @@ def test_nothing_is_called_past_a_projects_guards_without_yes(tools):
     run = tools.run("fuzz", "tools.share")
     assert (run.code, run.out, "--yes" in run.err) == (2, "", True)
     assert "1 finding" in tools.run("fuzz", "tools.share", "--yes").out
+
+
+def test_a_descriptions_examples_are_tried_and_errors_are_shown_whole(project):
+    project.write(
+        "zones.py",
+        '''
+        import zlib, aifn
+        @aifn.tool(read_only=True)
+        def offset(zone: str) -> int:
+            """Give the offset.
+
+            Args:
+                zone: An IANA name, such as 'Europe/London'.
+            """
+            if zlib.crc32(zone.encode(errors="replace")) != CRC:
+                raise aifn.ToolError(f"lookup failed: nothing called {zone!r}")
+            return 0
+        '''.replace("CRC", str(zlib.crc32(b"Europe/London"))),
+    )
+    [row] = project.run("fuzz", "zones", "--examples", "30", "--json").json["result"]
+    assert row["succeeded"]
+    assert all(text.startswith("lookup failed: nothing called") for text in row["tool_errors"])

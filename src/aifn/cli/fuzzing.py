@@ -32,7 +32,7 @@ _Yes = Annotated[
     typer.Option(
         "--yes",
         "-y",
-        help="Agree to call a tool that is not read-only, and to go without pytest's fixtures.",
+        help="Agree to call a tool that is not read-only, and that no pytest fixture will run.",
     ),
 ]
 
@@ -47,7 +47,7 @@ def fuzz(
     save: Save = None,
     as_json: AsJson = False,
 ) -> None:
-    """Look for valid arguments that make a tool crash or hang.
+    """Look for arguments that make a tool crash or hang.
 
     This runs your real code, so it calls only tools that are marked read-only, or one tool that
     you name and confirm.

@@ -4,6 +4,7 @@ import gc
 import importlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -37,6 +38,7 @@ BUILT_IN = {
 }
 """Where each command is, so that a run imports only its own."""
 
+_FROM_PLUGINS = {"--mcp": "aifn-mcp", "serve": "aifn-mcp", "chat": "aifn-chat", "eval": "aifn-chat"}
 _COMPLETING = "_AIFN_COMPLETE"
 _MAKE_CALLS = ("invoke", "repl", "test", "fuzz", "generate")
 
@@ -140,7 +142,11 @@ def run() -> NoReturn:
 def _usage_failure(error: Any) -> Failure:
     context = getattr(error, "ctx", None)
     where = f"\nSee: {context.command_path} --help" if context else ""
-    return Failure("usage", f"{error.format_message()}{where}")
+    message = error.format_message()
+    missing = re.match(r"No such (?:command|option):? '?([\w-]+)", message)
+    if missing and (plugin := _FROM_PLUGINS.get(missing[1])):
+        message = f"{missing[1]} needs the plugin {plugin}, from plugins/ in aifn's repository"
+    return Failure("usage", f"{message}{where}")
 
 
 def _report(failure: Failure, as_json: bool) -> int:

@@ -65,7 +65,7 @@ _FLAGS = {
     ),
     "context": (
         "KEY=VALUE",
-        "Set a value for parameters marked FromContext. If it is not a string, use KEY:=JSON.",
+        "Set a value for parameters marked FromContext. It is converted to their type.",
     ),
     "profile": ("NAME", "Use the settings in [tool.aifn.profiles.NAME]."),
     "mcp-config": ("FILE", "Use the servers in an MCP client's file, such as .mcp.json."),

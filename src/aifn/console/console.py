@@ -208,7 +208,7 @@ class Console:
     async def invoke(
         self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
     ) -> Any:
-        """Call a function, and then close `closing`. A failed clean-up fails the call."""
+        """Call a function, and then close the host `closing`, if one is given."""
         self.secrets.note(arguments)
         async with closing or contextlib.nullcontext():
             result = await function.invoke(arguments, cancellation=self.cancellation)

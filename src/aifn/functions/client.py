@@ -19,7 +19,7 @@ class ToolClient(Protocol):
         """Receive a log message. This may be called on any thread."""
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Answer MCP's request of that name, on any event loop, or raise `ToolError`."""
+        """Answer the MCP request `method`, or raise `ToolError`. Any event loop may call this."""
 
 
 _client: contextvars.ContextVar[ToolClient | None] = contextvars.ContextVar("client", default=None)

@@ -116,7 +116,7 @@ def is_secret_by_name(value: object, name: str) -> bool:
     level = _suspicion(name)
     if level is _Suspicion.NONE or isinstance(value, bool) or value in (None, "", [], {}):
         return False
-    if isinstance(value, str) and re.fullmatch("[A-Z]{2,4}", value):  # token=ETH
+    if isinstance(value, str) and re.fullmatch(r"[A-Z]{2,4}|\W{1,3}", value):  # token=ETH, or "<"
         return False
     if level is _Suspicion.ALWAYS or not isinstance(value, str | int | float):
         return level is _Suspicion.ALWAYS

@@ -96,6 +96,7 @@ class Targets:
             found = self._ask_plugins(target) or self._give_up(target, error)
         if not found.tools:
             hint = f"; name one of its classes: {join(found.classes)}" if found.classes else ""
+            hint = hint or ". A function that a module only imports counts if it is in `__all__`"
             raise TargetError(f"{target} is not a function, and holds no tools{hint}")
         return found
 

@@ -22,7 +22,7 @@ class CheckedFunction(AIFunction):
     """A function whose arguments are checked against its `json_schema`, and then sent as JSON."""
 
     keeps_digits = False
-    """`send` can write a number that no float holds, as `aifn.remote.write_json` does."""
+    """Set this if `send` writes numbers without rounding them to floats, as `write_json` does."""
 
     @property
     def is_checked(self) -> bool:

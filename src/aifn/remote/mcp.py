@@ -15,18 +15,23 @@ _METHOD_NOT_FOUND = -32601
 
 
 class McpSession(Protocol):
-    """An open connection. Each answer is the request's `result`, as JSON.
+    """An open connection to an MCP server. Each method returns the reply's `result`, as JSON.
 
-    To offer resources and prompts too, it has `async request(method, params)`. To report what the
-    server has done against the protocol, it has `take_breaches()`, which gives a list of texts.
-    To explain a crash, it has `error_output()`, which gives what the server logged in that call.
+    These further methods are optional:
+
+    - `async request(method, params)` makes resources and prompts available.
+    - `take_breaches()` returns a message for each protocol violation since its last call.
+    - `error_output()` returns what the server logged during a call, to explain a crash.
     """
 
     async def list_tools(self, cursor: str | None) -> dict[str, Any]:
         """Return one page of `tools/list`."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Call a tool. Raise `ProtocolError` for a JSON-RPC error, and any other if it is lost."""
+        """Call a tool.
+
+        Raise `ProtocolError` for a JSON-RPC error, and any other exception for a lost connection.
+        """
 
 
 class McpTools:

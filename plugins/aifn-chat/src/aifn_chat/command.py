@@ -34,7 +34,9 @@ def chat(
     param: _Parameters = None,
     timeout: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", min=0.001, max=1e7, help="Stop a tool that takes longer."),
+        typer.Option(
+            metavar="SECONDS", min=0.001, max=1e7, help="End the command if a tool takes longer."
+        ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve every call.")] = False,
     save: Annotated[
@@ -80,9 +82,7 @@ def evaluate(
     ] = 1.0,
     baseline: Annotated[
         Path | None,
-        typer.Option(
-            metavar="RUN.json", help="Fail only evals that did better in this --json run."
-        ),
+        typer.Option(metavar="RUN.json", help="Fail only on a drop from this earlier --json run."),
     ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, max=100, metavar="N", help="The most requests at a time.")

@@ -1,5 +1,6 @@
 """Wording the differences between a result and what was expected, with secrets masked."""
 
+import difflib
 import itertools
 import json
 import operator
@@ -15,6 +16,7 @@ from aifn.testing.cases.matchers import KINDS, Matcher
 from aifn.testing.cases.matching import Difference
 
 _LONGEST_SHOWN = 70
+_LONGEST_LINE, _MOST_LINES_SHOWN, _MOST_LINES_TO_COMPARE = 200, 40, 4000
 _FORMS = {
     "unequal": "expected {expected}, got {actual}",
     "missing": "missing; expected {expected}",
@@ -30,6 +32,8 @@ def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -
     hint = _hint(expected, actual) if kind == "unequal" else ""
     expected, actual = (_masked(each, path, secrets) for each in (_spelt(expected), actual))
     if kind == "unequal" and isinstance(expected, str) and isinstance(actual, str):
+        if diff := _diff_of_lines(expected, actual):
+            return Problem(format_path(path, root), f"differs (- expected, + actual):{diff}")
         same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, expected, actual)))
         if same > _LONGEST_SHOWN // 2:  # Show where two long texts begin to differ.
             expected, actual = (f"…{text[same - 20 :]}" for text in (expected, actual))
@@ -37,6 +41,22 @@ def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -
             return Problem(format_path(path, root), _lookalikes(expected, actual))
     message = _FORMS[kind].format(expected=_shown(expected), actual=_shown(actual))
     return Problem(format_path(path, root), message + hint)
+
+
+def _diff_of_lines(expected: str, actual: str) -> str:
+    """Show the lines in which two long texts differ, or nothing if they are not made of lines."""
+    one, other = expected.split("\n"), actual.split("\n")
+    is_long = max(len(expected), len(actual)) > _LONGEST_SHOWN
+    if not is_long or not 2 < len(one) + len(other) <= _MOST_LINES_TO_COMPARE:
+        return ""
+    # In quotes, so that a space or a carriage return at the end of a line can be seen.
+    one, other = ([json_text.dumps(line) for line in lines] for lines in (one, other))
+    changes = [*difflib.unified_diff(one, other, n=1, lineterm="")][2:]
+    if any(len(line) > _LONGEST_LINE for line in changes if line[0] in "+-"):
+        return ""
+    shown = [line[:_LONGEST_LINE] for line in changes[:_MOST_LINES_SHOWN]]
+    more = ["…"] if changes[_MOST_LINES_SHOWN:] else []
+    return "".join(f"\n    {line}" for line in [*shown, *more])
 
 
 def _as_it_looks(text: str) -> str:

@@ -31,6 +31,7 @@ from aifn.testing.fuzzing.source import Source
 from aifn.testing.outcomes import Caller, Outcome
 
 _MOST_SHOWN = 5
+_LONGEST_MESSAGE = 160
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,7 @@ class Campaign:
             "calls": report.calls,
             "reached": report.reached,
             "declined": report.declined.total(),
+            "tool_errors": {report.messages[kind]: n for kind, n in report.declined.most_common()},
             "unreached_lines": sorted(report.unreached),
             "succeeded": report.succeeded,
             "findings": findings,
@@ -191,7 +193,9 @@ class Campaign:
         lines = [f"{target}: {report.reached} of {report.calls} calls reached the tool; {found}"]
         if reason := _why_untested(target, report):
             lines.append(textwrap.indent(f"Nothing was tested, since {reason}", "  "))
-        lines += (f"  {n:>5} times: {text}" for text, n in report.declined.most_common(_MOST_SHOWN))
+        for kind, n in report.declined.most_common(_MOST_SHOWN):
+            message = textwrap.shorten(report.messages[kind], _LONGEST_MESSAGE, placeholder=" …")
+            lines.append(f"  {n:>5} like: {message}")
         if report.unreached and report.reached and (file := self._files[target]):
             numbers = join([*map(str, sorted(report.unreached))], "and", most=20)
             lines.append(f"  no call reached these lines of {shown(Path(file))}: {numbers}")
@@ -220,7 +224,8 @@ def _why_untested(target: str, report: Report) -> str | None:
     return (
         f"no call succeeded. The last ended with {report.obstacle}\n"
         f"If {target} needs a database or a user, give it one with --provide, --bind or --context. "
-        "If it needs a particular value, such as an id that exists, use --bind NAME=VALUE."
+        "If it needs a particular value, such as an id that exists, use --bind NAME=VALUE, or save "
+        "a call that works with `aifn invoke --save`: fuzzing varies the arguments of saved cases."
     )
 
 

@@ -4,12 +4,14 @@ import base64
 import calendar
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.walk import JsonSchema
 
+MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
 # A tool may well open or fetch what it is given, so no path or host here exists.
 _TEXTS = [
     *(
@@ -142,7 +144,13 @@ class Edges:
         least, most = node.get("minLength", 0), node.get("maxLength", _LONGEST)
         lengths = [least, most if "maxLength" in node else 1, least + 1]
         lengths += (n + d for n in self._numbers if type(n) is int for d in (0, 1, -1))
-        texts = ["word".ljust(least, "s")[:most], "", *self._texts, *_TEXTS[:7]]
+        texts = [
+            *_examples_in(node),
+            "word".ljust(least, "s")[:most],
+            "",
+            *self._texts,
+            *_TEXTS[:7],
+        ]
         texts += (letter * n for n in lengths if 0 <= n <= _LONGEST for letter in "x é90")
         built = ((f"{t}a", f"a{t}", f"a{t}b", f"1{t}2{t}3", t * 2, t.upper()) for t in self._texts)
         texts += interleaved([iter(_TEXTS), itertools.chain.from_iterable(built)])
@@ -182,6 +190,13 @@ class Edges:
         }
         yield base
         yield from interleaved([varied(base, k, self.of(shape.child(k), depth)) for k in keys])
+
+
+def _examples_in(node: JsonSchema) -> list[str]:
+    """List the texts that a schema gives as examples, or quotes in its description."""
+    quoted = re.findall(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""", str(node.get("description", "")))
+    texts = [*node.get("examples", ()), *(text for _, text in quoted)]
+    return [each for each in texts if isinstance(each, str) and not MAY_BE_REAL.search(each)][:10]
 
 
 def varied(base: dict[str, Any], key: str, values: Iterator[Any]) -> Iterator[dict[str, Any]]:

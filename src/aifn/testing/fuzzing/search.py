@@ -43,6 +43,8 @@ class Report:
     succeeded: int = 0
     declined: Counter[str] = field(default_factory=Counter)
     """How often it raised `ToolError`, by the message without its particulars."""
+    messages: dict[str, str] = field(default_factory=dict)
+    """For each key of `declined`, the first message in full."""
     findings: dict[object, Outcome] = field(default_factory=dict)
     obstacle: str = ""
     """Why calls did not reach the tool, or did not succeed."""
@@ -117,6 +119,7 @@ class Search:
         ending = _without_particulars(failure.message) if failure else ""
         if failure:
             report.declined[ending], report.obstacle = report.declined[ending] + 1, failure.text
+            report.messages.setdefault(ending, failure.message.removeprefix("ToolError: "))
         report.succeeded += failure is None
         if (way := frozenset([*lines, ending])) not in report.examples:
             if not way <= frozenset().union(*report.examples):

@@ -12,12 +12,12 @@ from types import CodeType, FrameType
 from typing import Any
 
 from aifn.functions.base import AIFunction
+from aifn.testing.fuzzing.edges import MAY_BE_REAL
 
 _MOST_FUNCTIONS = 50
 _MOST_CONSTANTS = 60
 _MOST_TRACED_LINES = 20_000
 """Tracing slows a loop down, which must not pass for a hang."""
-_MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
 _LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
 
 
@@ -101,7 +101,7 @@ def _shortest_match(pattern: Any) -> list[str]:
     with contextlib.suppress(re.error, hypothesis.errors.HypothesisException):
         matches = hypothesis.strategies.from_regex(pattern, fullmatch=True)
         found = hypothesis.find(matches, lambda _: True, settings=settings)
-        return [found] if isinstance(found, str) and not _MAY_BE_REAL.search(found) else []
+        return [found] if isinstance(found, str) and not MAY_BE_REAL.search(found) else []
     return []
 
 
@@ -110,7 +110,7 @@ def _scalars(value: Any, levels: int) -> Iterator[Any]:
         value = value.value
     if isinstance(value, re.Pattern) or (type(value) is str and _LOOKS_LIKE_REGEX.search(value)):
         yield from _shortest_match(value)
-    is_word = type(value) is str and 0 < len(value) < 40 and not _MAY_BE_REAL.search(value)
+    is_word = type(value) is str and 0 < len(value) < 40 and not MAY_BE_REAL.search(value)
     if is_word or (type(value) in (int, float) and abs(value) < 1e12):
         yield value
     elif levels and isinstance(value, Mapping | list | tuple | set | frozenset):
