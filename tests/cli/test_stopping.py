@@ -181,7 +181,6 @@ def starts_a_server():
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     server = subprocess.Popen(["sleep", "600"], **quiet)
     with open("server", "w") as file: print(server.pid, file=file)
-    time.sleep(0.1)
     return "started"
 """
 
@@ -222,3 +221,14 @@ def test_only_the_children_of_the_case_that_timed_out_are_ended(project, runner)
     server = int((project.root / "server").read_text())
     assert is_running(server)
     psutil.Process(server).kill()
+
+
+def test_a_child_that_the_command_inherited_from_its_shell_is_left_alone(project):
+    project.write("spawners.py", SPAWNERS)
+    job = "while [ ! -s pids ]; do sleep 0.05; done; sleep 600 & echo $! > job; wait"
+    script = f"({job}) > /dev/null 2>&1 & exec {AIFN} invoke spawners.waits --timeout 1"
+    assert project.run("-c", script, command="/bin/sh").code == 124
+    assert_children_end(project)
+    job = int((project.root / "job").read_text())
+    assert is_running(job)
+    psutil.Process(job).kill()

@@ -156,7 +156,9 @@ def test_payloads_pass_the_providers_sdk_or_are_not_expressible(name, sdk):
     for function in (*AWKWARD, *aifn.Host.load().functions("shop")):
         before = json.dumps(function.json_schema)
         if (function.name, name) in NOT_EXPRESSIBLE:
-            with pytest.raises(aifn.DefinitionError, match=r"arguments\.value\.kids\[\].*itself"):
+            with pytest.raises(
+                aifn.DefinitionError, match=r"arguments\.value\.kids\[\].*is recursive"
+            ):
                 dialect(function)
         else:
             sdk[name.removesuffix("-strict")](dialect(function))

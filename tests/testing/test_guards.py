@@ -323,3 +323,18 @@ def test_each_project_has_its_own_env_wherever_the_run_starts(project, command, 
         project.cases(f"- {{tool: {name}_tools.db, returns: {expected}}}", f"{name}/my.aifn.yaml")
     run = project.run("test", cwd=cwd) if command == "test" else project.pytest(cwd=cwd)
     assert run.code == 0, run.out + run.err
+
+
+@pytest.mark.parametrize("paths", [["a", "b"], []])
+def test_the_setting_env_never_undoes_what_a_conftest_has_set(project, paths):
+    project.write("pytest.ini", "[pytest]\ntestpaths = a b")
+    project.write("a/pyproject.toml", "[tool.aifn]\nenv = {DB = 'a', EARLY = 'a'}")
+    project.write("a/conftest.py", "import os\nassert os.environ['EARLY'] == 'a'")
+    project.write("a/test_a.py", "def test(): pass")
+    project.write("b/conftest.py", "import os\nos.environ['DB'] = 'b'")
+    project.write(
+        "b/test_b.py",
+        "import os\ndef test(): assert (os.environ['DB'], os.getenv('EARLY')) == ('b', None)",
+    )
+    run = project.pytest(*paths, env={"DB": "production"})
+    assert "2 passed" in run.out, run.out + run.err

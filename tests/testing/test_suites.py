@@ -424,3 +424,44 @@ def test_a_misspelt_keyword_deep_in_a_schema_is_a_mistake_that_junit_reports(pro
     assert project.run("test", "--junit", "report.xml").code == 2
     error = ElementTree.parse(project.root / "report.xml").find(".//error")
     assert 'did you mean "minimum"' in error.text
+
+
+def test_what_building_a_tool_reads_is_read_anew_after_a_fixture_or_under_another_env(project):
+    project.write(
+        "tools.py",
+        """
+        from __future__ import annotations
+        import os
+        from typing import Annotated
+        from fastapi import Depends
+        from pydantic import BaseModel, Field
+
+        class Config(BaseModel):
+            region: str = Field(default_factory=lambda: os.environ["REGION"])
+        class Shop:
+            def __init__(self, db): self.db = db
+            def who(self): return self.db
+
+        def get_db(): return "real"
+        def who(db: Annotated[str, Depends(get_db)]): return db
+        def region(config: Config): return config.region
+        """,
+    )
+    project.write(
+        "conftest.py",
+        "import pytest\n@pytest.fixture\n"
+        "def fake(monkeypatch): monkeypatch.setattr('tools.get_db', lambda: 'fake')",
+    )
+    project.cases("""
+        - {tool: tools.who, each: [{db: real}], returns: !var db}
+        - {tool: tools.who, fixtures: [fake], returns: fake}
+        - {tool: tools.who, returns: real}
+        - {tool: "tools:Shop.who", provide: {db: "tools:get_db"}, fixtures: [fake], returns: fake}
+        - {tool: "tools:Shop.who", provide: {db: "tools:get_db"}, returns: real}
+        - tool: tools.region
+          each: [{region: us}, {region: asia}]
+          bind: {config: {}}
+          env: {REGION: !var region}
+          returns: !var region
+    """)
+    assert "7 passed" in project.run("test").out

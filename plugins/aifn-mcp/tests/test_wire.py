@@ -390,3 +390,22 @@ def test_a_person_fills_in_a_form_and_is_asked_again_after_a_wrong_answer(projec
     person.expect_exact("got {'size': 3}")
     person.expect(pexpect.EOF)
     person.close()
+
+
+def test_an_xfail_mark_on_the_last_test_does_not_hide_stray_output(project):
+    serving(project, late=LATE["as it exits"])
+    project.cases("- {tool: s.late, returns: ok}")
+    project.write("test_z.py", "import pytest\n@pytest.mark.xfail\ndef test(): assert False")
+    assert project.pytest().code == 1
+
+
+@pytest.mark.parametrize("lines_after", [0, 8])
+@pytest.mark.parametrize("name", ["OWN", "SHELLS_TOKEN"])
+def test_a_key_that_a_crashed_servers_log_has_wrapped_is_masked(project, name, lines_after):
+    wrapped = f"'\\n    '.join(__import__('textwrap').wrap('no ' + os.environ['{name}'], 20))"
+    log = f"print({wrapped} + '\\nsome more' * {lines_after}, file=sys.stderr)"
+    does = f"{log}; {ERROR.format('Error executing tool t')}"
+    serving(project, f"env = {{OWN = '{'q7' * 32}'}}", t=does)
+    run = project.run("invoke", "s.t", env={"SHELLS_TOKEN": "q7q" * 21})
+    assert "standard error" in run.err
+    assert "q7" not in run.err

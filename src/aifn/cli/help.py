@@ -19,6 +19,7 @@ class Command(TyperCommand):
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [each for each in self.params if isinstance(each, TyperArgument)]
+        arguments = [each for each in arguments if not each.hidden]
         return [*(_name(a) if a.required else f"[{_name(a)}]" for a in arguments), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
@@ -28,7 +29,7 @@ class Command(TyperCommand):
             if not (row := each.get_help_record(ctx)):
                 continue
             if isinstance(each, TyperArgument):
-                sections["Arguments"].append((_name(each), each.help or ""))
+                sections["Arguments"].append((_name(each), row[1].removesuffix("[required]")))
             else:
                 title = getattr(each, "rich_help_panel", None) or "Options"
                 sections.setdefault(title, []).append(row)
@@ -46,6 +47,7 @@ class Group(TyperGroup):
         rows = [
             (name, inspect.cleandoc(command.help or "").partition("\n")[0])
             for name, command in self.commands.items()
+            if not command.hidden
         ]
         _write_section("Commands", rows, formatter)
 
@@ -58,7 +60,8 @@ def _name(argument: TyperArgument) -> str:
 
 def _write_docstring(docstring: str | None, formatter: Any) -> None:
     """Wrap each paragraph, except that examples stay as they are, so that they can be copied."""
-    for paragraph in filter(None, inspect.cleandoc(docstring or "").split("\n\n")):
+    text = inspect.cleandoc(docstring or "").partition("\f")[0].strip()  # Typer hides the rest.
+    for paragraph in filter(None, text.split("\n\n")):
         formatter.write_paragraph()
         if paragraph.startswith("Example"):
             formatter.write(paragraph.replace("\n    ", "\n  ") + "\n")

@@ -11,9 +11,12 @@ import os
 import sys
 import time
 
+VARIABLE = "AIFN_CALL"
+"""Says which call started a process, even after that process's parent has gone."""
+
 _WATCHER = """
-while read -r began is_stopped; do running=$began; [ -z "$is_stopped" ] || break; done
-[ -z "$running" ] || exec "$@" "$running"
+while read -r began stopped; do running=$began; [ -z "$stopped" ] || break; done
+[ -z "$running" ] || exec "$@" "$running $stopped"
 """
 _WAIT_SECONDS = 0.15
 
@@ -22,9 +25,7 @@ class Children:
     """Keeps a watching process informed. Where there is no `/bin/sh`, it does nothing."""
 
     def __init__(self) -> None:
-        # By this variable the reaper knows a process whose parent has already gone.
-        self._variable = f"AIFN_PROCESS_{os.getpid()}"
-        os.environ[self._variable] = "parent"
+        os.environ[VARIABLE] = self._no_call = f"{os.getpid()}@none"
         self._watcher: int | None = None
         self._pipe: int | None = None
         self._has_stopped_one = False
@@ -33,15 +34,17 @@ class Children:
         """Say that a call began at this time of the monotonic clock."""
         if self._watcher is None and os.name == "posix":
             self._start()
-        self._tell(f"{at:.3f}")
+        os.environ[VARIABLE] = f"{os.getpid()}@{at}"
+        self._tell(f"{at}")
 
     def call_stopped(self, began: float) -> None:
-        """Have the processes that were started since then ended with the command."""
+        """Have the processes that the call has started so far ended with the command."""
         self._has_stopped_one = True
-        self._tell(f"{began:.3f} stopped")
+        self._tell(f"{began} {time.monotonic()}")
 
     def call_ended(self) -> None:
         """Say that no call is running."""
+        os.environ[VARIABLE] = self._no_call
         self._tell("")
 
     def end(self, latest: float = math.inf) -> None:
@@ -63,8 +66,8 @@ class Children:
             # Not `subprocess`, which a test's fixtures may have replaced.
             self._watcher = os.posix_spawn(
                 "/bin/sh",
-                ["sh", "-c", _WATCHER, "sh", *reaper, self._variable],
-                {name: value for name, value in os.environ.items() if name != self._variable},
+                ["sh", "-c", _WATCHER, "sh", *reaper],
+                os.environ | {VARIABLE: self._no_call},
                 file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), *silence],
                 setpgroup=0,  # Ctrl-C is not meant for it.
             )

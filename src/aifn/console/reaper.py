@@ -1,32 +1,39 @@
 """The program that ends what stopped calls have started. `children.py` starts it and informs it."""
 
 import contextlib
+import itertools
+import math
 import subprocess
 import sys
 import time
 
 import psutil
 
+from aifn.console.children import VARIABLE
+
 _GRACE_SECONDS = 0.1
 _TICK_SECONDS = 0.01
 """How coarsely the system records when a process began."""
 
 
-def reap(parent: int, variable: str, began: str) -> None:
-    """Note each stopped call's processes at once, and end them all when the input ends."""
+def reap(parent: int, first_line: str) -> None:
+    """Note each stopped call's processes at once, and end them all when the input ends.
+
+    A line has the time at which a call began and, if it has been stopped, the time of that.
+    """
     offset = _clock_offset()
     found: set[psutil.Process] = set()
 
-    def note(since: str) -> None:
-        found.update(_started_by(parent, variable, float(since) + offset - 2 * _TICK_SECONDS))
+    def note(began: str, until: float) -> None:
+        since = float(began) + offset - 2 * _TICK_SECONDS
+        found.update(_started_by(parent, f"{parent}@{began}", since, until + offset))
 
-    note(began)
-    for line in sys.stdin:
-        began, _, is_stopped = line.strip().partition(" ")
-        if is_stopped:
-            note(began)
+    for line in itertools.chain([first_line], sys.stdin):
+        began, _, stopped = line.strip().partition(" ")
+        if stopped:
+            note(began, float(stopped))
     if began:  # That call never ended.
-        note(began)
+        note(began, math.inf)
     _end(found)
 
 
@@ -36,19 +43,20 @@ def _clock_offset() -> float:
         return probe.create_time() - time.monotonic()
 
 
-def _started_by(parent: int, variable: str, since: float) -> set[psutil.Process]:
-    """Find the parent's descendants, and the orphans that still have its variable."""
-    recent = [
-        each
-        for each in psutil.process_iter(["create_time"])
-        if (each.info["create_time"] or 0) >= since and each != psutil.Process()
-    ]
+def _started_by(parent: int, call: str, since: float, until: float) -> set[psutil.Process]:
+    """Find a call's processes, with their own children."""
     found = set()
-    for process in recent:
+    for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if variable in process.environ() or parent in (p.pid for p in process.parents()):
-                found.add(process)
-    return found
+            if process.create_time() < since:
+                continue
+            # A fork shows its parent's first environment, and a child may have been given another.
+            inherited = process.environ().get(VARIABLE, "")
+            is_unmarked = not inherited.startswith(f"{parent}@")
+            is_child = process.ppid() == parent and process.create_time() <= until
+            if inherited == call or (is_unmarked and is_child):
+                found.update([process, *process.children(recursive=True)])
+    return found - {psutil.Process()}
 
 
 def _end(processes: set[psutil.Process]) -> None:
@@ -73,4 +81,4 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    reap(int(sys.argv[1]), *sys.argv[2:])
+    reap(int(sys.argv[1]), sys.argv[2])

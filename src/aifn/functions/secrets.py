@@ -8,14 +8,16 @@ A value is secret if any of these holds:
 - It is already known to be one: from a `SecretStr`, a binder, or a secret environment variable.
 """
 
+import bisect
 import collections
 import contextlib
 import enum
 import functools
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -88,6 +90,8 @@ _ASSIGNMENT = (
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s"'&,;)\]}]{1,4096}+)))"""
 )
 _PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
+_LINE = r"[^\s│](?:.*[^\s│])?"
+"""A line without its margins, or the box that a logger has drawn around it."""
 
 _SHORTEST = 4
 """Masking every "7" would hide nothing but the message."""
@@ -289,21 +293,39 @@ class Secrets:
     def conceal(self, text: str) -> str:
         """Mask the secrets in a message."""
         self.catch_up()
-        return self._concealed(text)
+        return self._concealed(self._without_wrapped(text))
 
     def conceal_traceback(self, text: str) -> str:
         """Do the same for a traceback, where a line such as `token=token` is only code."""
         self.catch_up()
-        pieces = re.split(r"(?m)((?<=\n)    .*)", text)
+        pieces = re.split(r"(?m)((?<=\n)    .*)", self._without_wrapped(text))
         return "".join(self._concealed(p, is_code=bool(i % 2)) for i, p in enumerate(pieces))
 
     def _concealed(self, text: str, *, is_code: bool = False) -> str:
-        pieces, position = [], 0
-        for start, end in sorted(self._spans(text, is_code=is_code)):
-            if start >= position:
-                pieces += [text[position:start], MASK]
-            position = max(position, end)
-        return "".join([*pieces, text[position:]])
+        return _with_masks(text, self._spans(text, is_code=is_code))
+
+    def _without_wrapped(self, text: str) -> str:
+        """Mask the secrets that a logger has broken over several lines."""
+        if "\n" not in text:
+            return text
+        lines = [*re.finditer(_LINE, text)]
+        starts = [0, *itertools.accumulate(len(line[0]) for line in lines)]
+        spans = []
+        for start, end in self._spans("".join(line[0] for line in lines), is_code=True):
+            first, last = (bisect.bisect(starts, at) - 1 for at in (start, end - 1))
+            if first != last:
+                begin = lines[first].start() + start - starts[first]
+                spans.append((begin, lines[last].start() + end - starts[last]))
+        return _with_masks(text, spans)
+
+
+def _with_masks(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
 
 
 def _forms(text: str) -> set[str]:

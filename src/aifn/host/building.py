@@ -70,6 +70,10 @@ class Builder:
         for name in settings.binders:
             binder = strategy("binder", name, self._plugins).function
             self._overrides.expect(getattr(binder, "parameters", ()), name)
+        self.forget_closed_instances()
+
+    def forget_closed_instances(self) -> None:
+        """Plan each class's constructor again, unless its instance is still in use."""
         made = self._lasting.made
         self._instances = {k: v for k, v in self._instances.items() if v.factory in made}
 

@@ -278,9 +278,10 @@ class Host:
         self.settings.context.update(context)
         self._builder.tool_services.forget()
 
-    def forget_replaced_fakes(self) -> bool:
-        """Look each `provide` up again, and return whether functions must be built again."""
-        return self._overrides.forget_replaced()
+    def forget_provided(self) -> None:
+        """Have the functions that are built from now on look each `provide` up again."""
+        self._overrides.forget_provided()
+        self._builder.forget_closed_instances()
 
     async def aclose(self) -> None:
         """Close the instances and services, except those that a call which hung still uses."""

@@ -35,7 +35,7 @@ from aifn.host.settings import Override
 class FixtureValue:
     """A pytest fixture's value for `bind` or `provide`. It is not converted, looked up or called.
 
-    The value is read when it is needed, so that cases can share the functions that were built.
+    The value is read when it is needed, so that cases which name the same fixture can share a host.
     """
 
     def __init__(self, name: str, values: Mapping[str, object]) -> None:
@@ -73,8 +73,6 @@ class _Provided(Source):
     provided: Any
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
-        if isinstance(self.override.value, FixtureValue):
-            return self.override.value.value
         provided = self.provided
         return await provided.make_once(call) if isinstance(provided, Factory) else provided
 
@@ -127,17 +125,10 @@ class Overrides:
         """Count it as a fault if no parameter has one of these names."""
         self._expected += [Override("parameter", name, None, f"binder {binder}") for name in names]
 
-    def forget_replaced(self) -> bool:
-        """Forget each `MODULE:ATTR` that now names another object. Return whether any does."""
-        replaced = [
-            each
-            for each, known in self._loaded.items()
-            if not is_same_object(self._load(each), known)
-        ]
-        for override in replaced:
-            del self._loaded[override]
-            self._factories.pop(override, None)
-        return bool(replaced)
+    def forget_provided(self) -> None:
+        """Look each `MODULE:ATTR` up again when it is next needed."""
+        self._loaded.clear()
+        self._factories.clear()
 
     def forget_matches(self) -> None:
         """Begin on another set of tools. Services are registered only once, so theirs stand."""
@@ -278,11 +269,6 @@ def _names_exactly(override: Override, annotation: Any) -> bool:
     if getattr(cls, "__name__", None) != name:
         return False
     return module in ("", cls.__module__) or getattr(sys.modules.get(module), name, None) is cls
-
-
-def is_same_object(one: object, other: object) -> bool:
-    """Compare by identity, except that a bound method is new each time that it is looked up."""
-    return one is other or (inspect.ismethod(one) and one == other)
 
 
 def _is_factory(value: object) -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import os
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from collections.abc import Generator, Iterator
-    from pathlib import Path
 
     from aifn import Host
     from aifn.testing.pytest_support.environment import ProjectEnvironment
@@ -37,9 +38,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Set the project's `env` before a `conftest.py` can import code that reads it."""
     options, here = early_config.known_args_namespace, early_config.invocation_params.dir
     named = [here / each.partition("::")[0] for each in options.file_or_dir]
-    first = next((path for path in named if os.path.exists(path)), here)  # noqa: PTH110 - It may be any text.
+    patterns = [] if named else early_config.getini("testpaths")
+    named += (Path(p) for each in patterns for p in glob.glob(str(early_config.rootpath / each)))  # noqa: PTH207
+    # A word may also be the value of an option that a `conftest.py` has yet to declare.
+    paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110 - It may be any text.
     switch = _EnvironmentSwitch(options.aifn_channel)
-    switch.enter(first if first.is_dir() else first.parent)
+    folders = [path if path.is_dir() else path.parent for path in paths]
+    # `aifn test` names only case files, so there the current folder does not matter.
+    switch.start(folders[0] if options.aifn_channel and folders else here, folders)
     early_config.pluginmanager.register(switch)
 
 
@@ -51,13 +57,20 @@ class _EnvironmentSwitch:
         self._environment: ProjectEnvironment | None = None
         self._checked: set[Path] = set()
 
+    def start(self, here: Path, folders: list[Path]) -> None:
+        if environment := self._environment_for([here, *folders]):
+            environment.start_in(here, folders)
+
     def enter(self, folder: Path) -> None:
-        if self._environment is None and self._may_set_env(folder):
+        if environment := self._environment_for([folder]):
+            environment.switch_to(folder)
+
+    def _environment_for(self, folders: list[Path]) -> ProjectEnvironment | None:
+        if self._environment is None and any(map(self._may_set_env, folders)):
             from aifn.testing.pytest_support.environment import ProjectEnvironment
 
             self._environment = ProjectEnvironment(self._channel)
-        if self._environment:
-            self._environment.switch_to(folder)
+        return self._environment
 
     def _may_set_env(self, folder: Path) -> bool:
         new = {folder, *folder.parents} - self._checked

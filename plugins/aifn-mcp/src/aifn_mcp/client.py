@@ -20,7 +20,8 @@ def connection_to(read: Callable[[], Address]) -> McpTools:
 
 
 def _environment() -> object:
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    varying = ("PYTEST_CURRENT_TEST", "AIFN_CALL")
+    inherited = {name: value for name, value in os.environ.items() if name not in varying}
     return inherited, case_environment()
 
 
@@ -77,5 +78,5 @@ class _Link:
 def _masked(text: str, values: Iterable[str]) -> str:
     """Hide each word of these values that is long enough to be a key."""
     for word in (word for value in values for word in value.split() if len(word) >= _SHORTEST_KEY):
-        text = text.replace(word, "**********")
+        text = re.sub(r"[\s│]*".join(map(re.escape, word)), "**********", text)  # Logs wrap.
     return text

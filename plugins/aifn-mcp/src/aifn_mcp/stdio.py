@@ -86,8 +86,9 @@ class _Pipes(asyncio.SubprocessProtocol):
         text = _end_of(self._errors, self._errors_before_call, _MOST_BYTES_OF_CALL)
         # An SDK wraps the tool's exception in its own, which says nothing. Its log may wrap lines.
         cause = re.split(r"The\s+above\s+exception\s+was", text)[0].rstrip()
-        lines = [line.rstrip() for line in cause.splitlines()[-_LAST_LINES:]]
-        return textwrap.dedent("\n".join(lines))
+        lines = [line.rstrip() for line in cause.splitlines()]
+        last = textwrap.dedent("\n".join(lines[-_LAST_LINES:]))
+        return _after_cut(last) if len(lines) > _LAST_LINES else last
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
@@ -140,5 +141,11 @@ def _ending_with_aifn(group: int) -> Iterator[None]:
 
 
 def _end_of(errors: IO[bytes], start: int = 0, most: int = _LAST_BYTES) -> str:
-    errors.seek(max(start, errors.seek(0, os.SEEK_END) - most))
-    return errors.read().decode(errors="replace").strip()
+    position = errors.seek(max(start, errors.seek(0, os.SEEK_END) - most))
+    text = errors.read().decode(errors="replace").strip()
+    return _after_cut(text) if position > start else text
+
+
+def _after_cut(text: str) -> str:
+    """Drop the first word, even one that is wrapped. It may be the end of a key, and unmaskable."""
+    return re.sub(r"\A[\s│]*[^\s│]+(?:[ │]*\n[\s│]*[^\s│]+)*", "…", text)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,10 +69,13 @@ class _Persister:
 
     @staticmethod
     def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
-        draft = Path(path).with_name(f".{Path(path).name}.tmp")
-        draft.parent.mkdir(parents=True, exist_ok=True)
+        file = Path(path).resolve()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f".{file.name}.tmp")
         draft.write_text(serialize(cassette, serializer), encoding="utf-8")
-        draft.replace(path)
+        if file.exists():
+            shutil.copymode(file, draft)
+        draft.replace(file)
 
 
 @contextlib.contextmanager
@@ -81,7 +85,7 @@ def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
         raise aifn.AifnError(f"there is no cassette {path}; {_TO_RECORD}")
     with contextlib.ExitStack() as stack:
         if case.records:  # Cases that share the file may be recorded in several processes.
-            name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+            name = hashlib.sha256(bytes(Path.home()) + bytes(path.resolve())).hexdigest()[:16]
             stack.enter_context(filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")))
         cassette = _open(path, case, stack)
         cassette.dirty = case.records  # That a case makes no request is worth keeping too.

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import itertools
 import os
 import sys
@@ -16,7 +15,7 @@ from aifn.functions.errors import AifnError
 from aifn.host.collecting import Tool
 from aifn.host.host import Host, unwrap
 from aifn.host.hosted import HostedFunction
-from aifn.host.overrides import FixtureValue, is_same_object
+from aifn.host.overrides import FixtureValue
 from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
 from aifn.testing.cases.values import ANYTHING, Values
@@ -38,21 +37,18 @@ class CaseHost:
         self.checked: set[frozenset[str]] = set()
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, HostedFunction] = {}
-        self._built_from: dict[str, list[object]] = {}
+        self.built_under: object = None
+        """The circumstances in which its functions were built."""
 
     def in_root(self) -> contextlib.AbstractContextManager[None]:
         """Go to the project's root, from which targets and settings name their files."""
         return contextlib.chdir(self.project.root)
 
-    def forget_replaced_tools(self, targets: set[str]) -> None:
-        """Have these tools built again if a fixture has replaced one, or replaced a fake."""
-        if self.host.forget_replaced_fakes():
-            self._functions.clear()
-        for target in targets & self._tools.keys():
-            del self._tools[target]
-            parts = _parts_of(self.tool(target))
-            if not all(map(is_same_object, parts, self._built_from.get(target, ()))):
-                self._functions.pop(target, None)
+    def forget_tools(self) -> None:
+        """Find and build each tool again when it is next needed."""
+        self._tools.clear()
+        self._functions.clear()
+        self.host.forget_provided()
 
     def tool(self, target: str) -> Tool:
         """Find the one tool that a case names."""
@@ -64,17 +60,7 @@ class CaseHost:
         """Build it."""
         if target not in self._functions:
             self._functions[target] = unwrap(self.host.build_one(self.tool(target)))
-            self._built_from[target] = _parts_of(self.tool(target))
         return self._functions[target]
-
-
-def _parts_of(tool: Tool) -> list[object]:
-    """List what building a tool reads, and a fixture could patch."""
-    subject = tool.subject
-    names = ("__code__", "__defaults__", "__kwdefaults__", "__doc__")
-    own = [getattr(subject, name, None) for name in names]
-    constructor = tool.owner and inspect.getattr_static(tool.owner, "__init__")
-    return [subject, tool.owner, constructor, *own]
 
 
 class CaseHosts:
@@ -88,8 +74,11 @@ class CaseHosts:
         self._projects: dict[Path, ProjectPaths] = {}
         self._hosts: dict[object, CaseHost] = {}
         self._fixture_values: dict[str, object] = {}
-        self.has_fixtures = False
-        """Whether something may replace a tool or a fake between cases."""
+        self._changes = 0
+
+    def note_change(self) -> None:
+        """Say that other code has run, such as a fixture, which may have patched anything."""
+        self._changes += 1
 
     @contextlib.contextmanager
     def for_case(self, case: Case, values: Values) -> Iterator[CaseHost]:
@@ -107,8 +96,6 @@ class CaseHosts:
             own = _settings_of(case, values, project, self._fixture_values)
             settings = _with_flags(own, self._console.flags, project)
             case_host = self._case_host(project, settings, _env_of(case, values), undo)
-            if self.has_fixtures:
-                case_host.forget_replaced_tools({step.tool for step in case.all_steps})
             self._check(case_host, case, own)
             if here != self._console.folder:
                 os.chdir(here)
@@ -153,6 +140,9 @@ class CaseHosts:
         if len(self._hosts) > _MOST_HOSTS:
             del self._hosts[next(iter(self._hosts))]
         case_host.host.start_afresh(context)
+        if case_host.built_under != (circumstances := (self._changes, env)):
+            case_host.built_under = circumstances  # Building reads annotations, fakes and `env`.
+            case_host.forget_tools()
         return case_host
 
     def _check(self, case_host: CaseHost, case: Case, own: dict[str, Any]) -> None:

@@ -1,9 +1,10 @@
 """The setting `env` in pytest's process, where one run may cover several projects."""
 
 import contextlib
+import os
+from collections import ChainMap
 from pathlib import Path
 
-from aifn.functions.environment import environment
 from aifn.host.errors import ConfigurationError
 from aifn.host.settings import Settings
 from aifn.testing.pytest_support.channel import Channel
@@ -16,21 +17,42 @@ class ProjectEnvironment:
         flags = Channel(Path(channel)).read_request().options.flags if channel else {}
         self._profile = flags.get("profile")
         self._by_folder: dict[Path, dict[str, str]] = {}
+        self._by_value: dict[str, dict[str, str]] = {}
         self._in_force: dict[str, str] = {}
-        self._undo = contextlib.ExitStack()
+        self._replaced: dict[str, str | None] = {}
+
+    def start_in(self, here: Path, folders: list[Path]) -> None:
+        """Set the variables for all the `conftest.py` files that pytest imports as it starts."""
+        wanted = {id(each): each for each in map(self._of, folders) if each}
+        first, *others = wanted.values() or [self._of(here)]
+        self._switch(dict(ChainMap(first, *others)) if others else first)
 
     def switch_to(self, folder: Path) -> None:
         """Set the variables of a folder's project."""
+        if (wanted := self._of(folder)) is not self._in_force:
+            self._switch(wanted)
+
+    def _of(self, folder: Path) -> dict[str, str]:
         if folder not in self._by_folder:
-            self._by_folder[folder] = variables_for(folder, self._profile)
-        if (wanted := self._by_folder[folder]) != self._in_force:
-            self._undo.close()
-            self._undo.enter_context(environment(wanted, {}))
-            self._in_force = wanted
+            found = variables_for(folder, self._profile)
+            self._by_folder[folder] = self._by_value.setdefault(repr(found), found)
+        return self._by_folder[folder]
+
+    def _switch(self, wanted: dict[str, str]) -> None:
+        for name, before in self._replaced.items():
+            if os.environ.get(name) != self._in_force[name]:
+                # A `conftest.py` has set it. That stands, and is now this project's value too.
+                self._in_force[name] = os.environ.get(name, self._in_force[name])
+            elif before is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = before
+        self._in_force, self._replaced = wanted, {name: os.environ.get(name) for name in wanted}
+        os.environ.update(wanted)
 
 
 def variables_for(folder: Path, profile: str | None) -> dict[str, str]:
     """Return the setting `env` of a folder's project."""
-    with contextlib.suppress(ConfigurationError), contextlib.chdir(folder):
+    with contextlib.suppress(ConfigurationError, OSError), contextlib.chdir(folder):
         return Settings.load(profile).env
     return {}  # Each case will say what is wrong.

@@ -95,6 +95,7 @@ class _Engine:
         self.cases: list[Case] = []
         self._request = request_of(config)
         self._runner: CaseRunner | None = None
+        self._late_failure: Failure | None = None
         capture = config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             self._real_stderr = os.dup(2)
@@ -110,7 +111,6 @@ class _Engine:
         if self._runner is None:
             selected = [item.stash[CASE] for item in session.items if CASE in item.stash]
             self._runner = CaseRunner(self._console, self.cases, selected, self._request.options)
-            self._runner.hosts.has_fixtures = True
         return self._runner
 
     def run(self, case: Case, request: pytest.FixtureRequest) -> None:
@@ -133,12 +133,26 @@ class _Engine:
             text = f"{reports.with_details(verdict, verdict.failure)}\n\n{verdict.location}"
             pytest.fail(as_text(text), pytrace=False)
 
+    def _note_change(self) -> None:
+        if self._runner:
+            self._runner.hosts.note_change()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self) -> None:
+        self._note_change()
+
+    def pytest_fixture_post_finalizer(self) -> None:
+        self._note_change()
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Any:
-        result = yield
-        if nextitem is None and self._runner and (failure := self._runner.finish()):
-            pytest.fail(as_text(self._console.conceal(failure.message)), pytrace=False)
-        return result
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Any:
+        if CASE not in item.stash:
+            self._note_change()
+        try:
+            return (yield)
+        finally:
+            if nextitem is None and self._runner:
+                self._late_failure = self._runner.finish()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(
@@ -149,10 +163,14 @@ class _Engine:
             cases = (item for item in items if CASE in item.stash and item.nodeid not in done)
             items[:] = [item for item in cases if selects(item.stash[CASE])]
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Any:
         """Put a case's verdict in its report, which reaches the main process under xdist too."""
         report = yield
+        if self._late_failure and not report.failed:  # Not raised, or an xfail mark would hide it.
+            report.outcome = "failed"
+            report.longrepr = as_text(self._console.conceal(self._late_failure.message))
+            vars(report).pop("wasxfail", None)
         if CASE in item.stash:
             secrets = self._console.secrets
             report.sections = [(title, secrets.conceal(text)) for title, text in report.sections]
