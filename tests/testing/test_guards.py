@@ -338,3 +338,21 @@ def test_the_setting_env_never_undoes_what_a_conftest_has_set(project, paths):
     )
     run = project.pytest(*paths, env={"DB": "production"})
     assert "2 passed" in run.out, run.out + run.err
+
+
+@pytest.mark.parametrize("mode", ["prepend", "append", "importlib"])
+@pytest.mark.parametrize("paths", [["a", "b", "c"], ["c/tests", "b/tests/test_b.py", "a"], []])
+def test_each_conftest_that_pytest_starts_with_has_the_env_of_its_project(project, paths, mode):
+    project.write("pytest.ini", "[pytest]\ntestpaths = a b c")
+    project.write("conftest.py", "import os\nassert os.environ['DB'] in 'ab'")
+    for name, expected in ("a", "a"), ("b", "b"), ("c", "outer"):
+        env = f"env = {{DB = '{name}'}}" if name == expected else ""
+        check = f"import os\nassert os.environ['DB'] == '{expected}'\n"
+        project.write(f"{name}/pyproject.toml", f"[tool.aifn]\n{env}")
+        project.write(f"{name}/__init__.py", "")
+        project.write(f"{name}/tests/__init__.py", "")
+        project.write(f"{name}/tests/conftest.py", check)
+        project.write(f"{name}/tests/test_{name}.py", check + "def test(): pass")
+    flags = "-c", "pytest.ini", f"--import-mode={mode}"
+    run = project.pytest(*paths, *flags, env={"DB": "outer"})
+    assert "3 passed" in run.out, run.out + run.err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import glob
 import os
 import re
@@ -56,10 +57,14 @@ class _EnvironmentSwitch:
         self._channel = channel
         self._environment: ProjectEnvironment | None = None
         self._checked: set[Path] = set()
+        self._starting = contextlib.ExitStack()
 
     def start(self, here: Path, folders: list[Path]) -> None:
         if environment := self._environment_for([here, *folders]):
-            environment.start_in(here, folders)
+            self._starting.enter_context(environment.starting_in(here, folders))
+
+    def pytest_configure(self) -> None:
+        self._starting.close()
 
     def enter(self, folder: Path) -> None:
         if environment := self._environment_for([folder]):

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import sys
 from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from aifn.host.errors import ConfigurationError
@@ -21,11 +24,23 @@ class ProjectEnvironment:
         self._in_force: dict[str, str] = {}
         self._replaced: dict[str, str | None] = {}
 
-    def start_in(self, here: Path, folders: list[Path]) -> None:
-        """Set the variables for all the `conftest.py` files that pytest imports as it starts."""
+    @contextlib.contextmanager
+    def starting_in(self, here: Path, folders: list[Path]) -> Iterator[None]:
+        """Set the variables for each `conftest.py` that pytest imports as it starts.
+
+        One that lies above all the folders may import any project's code, so it gets them all.
+        """
+
+        def before_conftest(home: Path) -> None:
+            if not all(folder.is_relative_to(home) for folder in folders):
+                self.switch_to(home)
+
         wanted = {id(each): each for each in map(self._of, folders) if each}
         first, *others = wanted.values() or [self._of(here)]
         self._switch(dict(ChainMap(first, *others)) if others else first)
+        sys.meta_path.insert(0, watcher := _ConftestWatcher(before_conftest))
+        yield
+        sys.meta_path.remove(watcher)
 
     def switch_to(self, folder: Path) -> None:
         """Set the variables of a folder's project."""
@@ -49,6 +64,18 @@ class ProjectEnvironment:
                 os.environ[name] = before
         self._in_force, self._replaced = wanted, {name: os.environ.get(name) for name in wanted}
         os.environ.update(wanted)
+
+
+class _ConftestWatcher:
+    """Reports the folder of a `conftest.py` just before its import. pytest has no such hook."""
+
+    def __init__(self, report: Callable[[Path], None]) -> None:
+        self._report = report
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        spec = name.rpartition(".")[2] == "conftest" and PathFinder.find_spec(name, path)
+        if spec and spec.origin:
+            self._report(Path(spec.origin).parent)
 
 
 def variables_for(folder: Path, profile: str | None) -> dict[str, str]:
