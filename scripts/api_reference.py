@@ -11,10 +11,18 @@ INTRODUCTION = """\
 # API reference
 
 The names that aifn's packages export, with their signatures. [Library](library.md) explains how
-they fit together. A type that has no entry here, such as `Binder`, is used only in annotations.
+they fit together, and [Dialects](dialects.md) lists the schema transforms.
+A type that has no entry here, such as `Binder`, is used only in annotations.
 This page is made from the code by `nox -s pages`, so change a docstring rather than this file.
 """
-MODULES = ("aifn", "aifn.chat", "aifn.dialects", "aifn.remote", "aifn_frameworks")
+MODULES = (
+    "aifn",
+    "aifn.chat",
+    "aifn.dialects",
+    "aifn.remote",
+    "aifn_frameworks",
+    "aifn_strategies",
+)
 # These have further members that only aifn itself uses, and that may change.
 SUPPORTED_MEMBERS = {
     "Host": "dialects load functions offered chat_client conversation aclose",

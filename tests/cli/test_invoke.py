@@ -1,6 +1,7 @@
 """`aifn invoke` and `aifn schema`, through the real command."""
 
 import base64
+import json
 import subprocess
 
 import pytest
@@ -267,3 +268,33 @@ def test_shell_completion(project, line, expected):
     env = {"_AIFN_COMPLETE": "complete_bash", "COMP_WORDS": line}
     run = project.run(env=env | {"COMP_CWORD": str(line.count(" "))})
     assert (run.out.strip(), run.err) == (expected, "")
+
+
+def test_a_dry_run_shows_every_field_that_the_tool_will_get(project):
+    project.write(
+        "bank.py",
+        """
+        import dataclasses
+        from typing import Annotated
+        from pydantic import BaseModel, Field, PlainSerializer, RootModel
+
+        class Fee(BaseModel, frozen=True, extra="allow"):
+            cents: int = Field(exclude=True)
+
+        @dataclasses.dataclass
+        class Transfer:
+            to: Annotated[str, Field(alias="payee"), PlainSerializer(lambda to: to[:1])]
+            fees: frozenset[Fee]
+            then: "Transfer | None" = None
+
+        def send(transfer: Transfer, by_day: RootModel[dict[str, list[Fee]]]): ...
+        """,
+    )
+    arguments = {
+        "transfer": {"payee": "shop", "fees": [{"cents": 1}, {"cents": 2}], "then": None},
+        "by_day": {"monday": [{"cents": 3, "note": "late"}]},
+    }
+    run = project.run(
+        "invoke", "bank.send", "--args", "-", "--dry-run", stdin=json.dumps(arguments)
+    )
+    assert run.result["arguments"] == arguments

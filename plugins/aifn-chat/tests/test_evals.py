@@ -14,12 +14,24 @@ TOOLS = '''
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, PlainValidator, SecretStr, field_serializer
 
 class Box(BaseModel):
     size: int
     tags: list[str] = Field(default_factory=list)
 
+class Ink:
+    def __init__(self, name): self.name = name
+
+class Card(BaseModel):
+    pin: int = Field(0, exclude=True)
+    number: str = ""
+
+    @field_serializer("number")
+    def last_digits(self, number): return number[-2:]
+
+def paint(ink: Annotated[Ink, PlainValidator(Ink, json_schema_input_type=str)]): ...
+def pay(card: Card): ...
 def quote(sku: str, quantity: int = 1, price: Decimal | None = None, box: Box | None = None):
     """Price it."""
     open("ran", "w").close()
@@ -61,6 +73,19 @@ SCORED = [
     (wants("sku: !regex 'A|B'", "sku: A"), [quote(), quote(sku="B")], None),
     ("[{tool: send, args: {from: you}}]", [("send", {"from": "you"})], None),
     ("[]", [], None),
+    ("[{tool: paint, args: {ink: red}}]", [("paint", {"ink": "red"})], None),
+    ("[{tool: paint, args: {ink: red}}]", [("paint", {"ink": "blue"})], "wrong argument"),
+    *(
+        (f"[{{tool: pay, args: {{card: {wanted}}}}}]", [("pay", {"card": sent})], miss)
+        for wanted, sent, miss in [
+            ("{pin: 1}", {"pin": "1"}, None),
+            ("{pin: 1}", {"pin": 2}, "wrong argument"),
+            ("{}", {"pin": 2}, "wrong argument"),
+            ("{number: '1234'}", {"number": "1234"}, None),
+            ("{number: '1234'}", {"number": "9934"}, "wrong argument"),
+            ("{number: !regex '1234'}", {"number": "1234"}, None),
+        ]
+    ),
     (
         "[{tool: wake, args: {at: 2025-01-01T00:00:00Z}}]",
         [("wake", {"at": "2025-01-01T01:00+01:00"})],
@@ -93,7 +118,7 @@ def test_each_reply_is_scored_and_no_tool_runs(server, project, kind):
     assert kinds == [[miss] if miss else [] for _, _, miss in SCORED]
     assert result["confusions"] == [{"expected": "quote", "called": "find", "times": 1}]
     assert (run.code, (project.root / "ran").exists()) == (1, False)
-    assert 'tests="19" failures="10"' in (project.root / "r.xml").read_text()
+    assert 'tests="27" failures="14"' in (project.root / "r.xml").read_text()
 
 
 def test_the_statistics():

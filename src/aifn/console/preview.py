@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from aifn.functions.arguments.records import as_fields
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.instances import Constructed
 from aifn.functions.binding.plan import Binding
@@ -26,8 +27,10 @@ def converted_arguments(function: AIFunction, arguments: Mapping[str, Any]) -> d
     # A wrapper with a schema of its own has its own idea of what the arguments are.
     if leaf is None or shape_of(leaf).properties != shape_of(function).properties:
         return {name: _as_json(value) for name, value in arguments.items()}
-    converted = leaf.convert(arguments).items()
-    return {name: _as_json(v, arguments.get(leaf.key_of(name), ABSENT)) for name, v in converted}
+    return {
+        name: _as_json(as_fields(value), arguments.get(leaf.key_of(name), ABSENT))
+        for name, value in leaf.convert(arguments).items()
+    }
 
 
 def _check_if_remote(function: AIFunction, arguments: Mapping[str, Any]) -> None:
