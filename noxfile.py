@@ -45,6 +45,7 @@ def lowest(session: nox.Session) -> None:
     groups = [project["dependencies"] for project in projects]
     groups += PROJECT["project"]["optional-dependencies"].values()
     pins = {need.replace(">=", "==") for group in groups for need in group if ">=" in need}
+    pins = {pin for pin in pins if not pin.startswith("typing-ext")}  # anyio needs a later one.
     # As overrides, since some packages that only the tests use ask for later ones.
     overrides = session.cache_dir / "lowest.txt"
     overrides.write_text("\n".join(sorted(pins)))

@@ -23,7 +23,7 @@ _FRAMEWORKS = {
     "agno": _Framework("agno", "agno", "Function Toolkit", "2", "3.1"),
     "anthropic": _Framework("anthropic", "anthropic", "BaseFunctionTool", "0", "2.25"),
     "claude_agent_sdk": _Framework("claude_agent", "claude-agent-sdk", "SdkMcpTool", "0", "0.2"),
-    "crewai": _Framework("crewai", "crewai", "BaseTool", "1", "1.15"),
+    "crewai": _Framework("crewai", "crewai", "BaseTool", "1.9", "1.15"),
     "dspy": _Framework("dspy", "dspy", "Tool", "3", "3.5"),
     "fastmcp": _Framework("servers", "fastmcp", "FastMCP", "2", "4.2"),
     "google": _Framework("google_adk", "google-adk", "FunctionTool LlmAgent", "2", "2.17"),

@@ -126,7 +126,9 @@ class _Rewriter:
         if kind in MAPPINGS:
             return _mapping(node)
         if kind == "named-tuple":
-            return _keeping_instances(node)
+            return _keeping_instances(node, node["cls"])
+        if kind == "call" and isinstance(node["function"], type):  # The same, in older pydantic.
+            return _keeping_instances(node, node["function"])
         return exact_leaf(node, rules.config, is_lenient=rules.is_lenient)
 
     def _reference(self, ref: str, rules: _Rules) -> CoreSchema:
@@ -299,12 +301,12 @@ def _after_tag(member: CoreSchema) -> CoreSchema:
     return {"type": "union", "choices": [(member, TAG_BEFORE)], "auto_collapse": False}
 
 
-def _keeping_instances(node: CoreSchema) -> CoreSchema:
+def _keeping_instances(node: CoreSchema, cls: type) -> CoreSchema:
     """Validate a named tuple, but pass on the caller's own instance rather than a copy."""
 
     def convert(value: Any, validate: Callable[[Any], Any]) -> Any:
         validated = validate(value)
-        return value if isinstance(value, node["cls"]) else validated
+        return value if isinstance(value, cls) else validated
 
     return around(convert, node)
 
