@@ -110,6 +110,7 @@ def test_autouse_fixtures_of_every_scope_apply(project, runner):
     assert not (project.root / "written").exists()
 
 
+@pytest.mark.skipif(pytest.version_tuple < (8, 4), reason="`-p` ignores `pythonpath` there")
 def test_a_guard_applies_from_any_folder_and_through_pytests_configuration(project):
     project.write(".git", "")
     project.write("pytest.ini", "[pytest]\npythonpath = .\naddopts = -p guard")
