@@ -45,13 +45,17 @@ def lowest(session: nox.Session) -> None:
     groups = [project["dependencies"] for project in projects]
     groups += PROJECT["project"]["optional-dependencies"].values()
     pins = {need.replace(">=", "==") for group in groups for need in group if ">=" in need}
-    pins = {pin for pin in pins if not pin.startswith("typing-ext")}  # anyio needs a later one.
+    [openai] = (pin for pin in pins if pin.startswith("openai="))
+    # openai-agents and anyio cannot even be imported with the lowest of these two.
+    pins = {pin for pin in pins if not pin.startswith(("openai=", "typing-extensions="))}
     # As overrides, since some packages that only the tests use ask for later ones.
     overrides = session.cache_dir / "lowest.txt"
     overrides.write_text("\n".join(sorted(pins)))
     session.env["UV_OVERRIDE"] = str(overrides)
     install(session, "test")
     session.run("pytest", "-q", "-n", "auto", "-m", "not install", *session.posargs)
+    session.install(openai)
+    session.run("pytest", "-q", "-n", "auto", "plugins/aifn-chat")
 
 
 @nox.session
