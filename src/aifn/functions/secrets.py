@@ -17,13 +17,22 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from aifn.functions.json.shape import Shape
 
 MASK = "**********"
+
+Replace = Callable[[str, str], Any]
+"""Gives what stands in for a secret, from its text and its label."""
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    label: str = ""
 
 
 class _Suspicion(enum.Enum):
@@ -89,6 +98,7 @@ _ASSIGNMENT = (
     r"""(?P<value>(?(quote)[^"'\\\n]{1,4096}+"""
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s"'&,;)\]}]{1,4096}+)))"""
 )
+_SCHEME = r"(?i)^(?:Bearer|Basic|Token|Bot|Api-?Key|Key) +"
 _PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
 _LINE = r"[^\s│](?:.*[^\s│])?"
 """A line without its margins, or the box that a logger has drawn around it."""
@@ -159,14 +169,14 @@ def _is_label(before: object, item: object, items: list[Any] | tuple[Any, ...]) 
     return before.startswith("-") or (len(items) == 2 and not is_fields)
 
 
-def _secret_spans(text: str, *, is_code: bool = False) -> Iterator[tuple[int, int]]:
+def _secret_spans(text: str, *, is_code: bool = False) -> Iterator[_Span]:
     """Yield where text holds a secret of a known format, or one that follows its name."""
     for match in re.finditer(_FORMATS, text):
         if not re.match(r"\*\*\*|\$?\{", match[match.lastindex or 0]):
-            yield match.span(match.lastindex or 0)
+            yield _Span(*match.span(match.lastindex or 0))
     for match in re.finditer(_ASSIGNMENT, text):
         if _is_secret_assignment(match) and (match["quote"] or not is_code):
-            yield match.span("value")
+            yield _Span(*match.span("value"), match["name"])
 
 
 def _is_secret_assignment(match: re.Match[str]) -> bool:
@@ -186,7 +196,7 @@ def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
     """Return the value if it is secret, and with a URL also the password in it."""
     is_common = len(value) < _DISTINCTIVE and value.isalpha()  # PASSWORD=test
     is_path = name.endswith("PWD") and value.startswith("/")
-    parts = [value[start:end] for start, end in _secret_spans(value)] if "://" in value else []
+    parts = [value[start:end] for start, end, _ in _secret_spans(value)] if "://" in value else []
     if not parts and (is_common or is_path or not is_secret_by_name(value, name)):
         return ()
     return value, *(part for part in parts if len(part) >= _DISTINCTIVE and not part.isalpha())
@@ -203,6 +213,10 @@ class Secrets:
     def __init__(self) -> None:
         self.origins: dict[str, str] = {}
         """Each known secret's text, and where it came from: `$NAME` for an environment variable."""
+        self._variables: dict[str, str] = {}
+        """The `$NAME` of the variable that holds each of these secrets, whole or as a part."""
+        self._forms: dict[str, str] = {}
+        """The secret that each of these texts is a form of."""
         self._unread: collections.deque[object] = collections.deque(maxlen=_MOST_UNREAD)
         self._environment: dict[str, str] = {}
         self._configured: set[tuple[str, str]] = set()
@@ -216,11 +230,14 @@ class Secrets:
             self._known = self._known if text in self.origins else None
             is_variable = origin.startswith("$")
             self.origins[text] = origin if is_variable else self.origins.get(text, origin)
+            self._forms |= {form: text for form in _forms(text) if form not in self.origins}
+            self._forms[text] = text
 
     def learn(self, value: object, name: str = "") -> None:
         """Remember each part of a JSON value that is secret by its name."""
         if isinstance(value, str | int | float) and is_secret_by_name(value, name):
             self.add(value, name)
+            self.add(re.sub(_SCHEME, "", str(value)), name)
         for _, item, own in named_parts(value, name):
             self.learn(item, own)
 
@@ -252,12 +269,22 @@ class Secrets:
     def _learn_variable(self, name: str, value: str, origin: str) -> None:
         for secret in _secrets_in_variable(name, value):
             self.add(secret, origin if secret == value else name)
+            if origin.startswith("$"):
+                self._variables[secret] = origin
 
-    def _spans(self, text: str, *, is_code: bool = False) -> Iterator[tuple[int, int]]:
+    def _label(self, text: str, name: str) -> str:
+        secret = self._forms.get(text, text)
+        origin = self.origins.get(secret, "")
+        if origin.startswith("$"):
+            return origin
+        return self._variables.get(secret) or name or origin or "secret"
+
+    def _spans(self, text: str, *, is_code: bool = False) -> Iterator[_Span]:
         if self._known is None:
-            forms = sorted({f for each in self.origins for f in _forms(each)}, key=len)
+            forms = sorted(self._forms, key=len)
             self._known = re.compile("|".join(map(_pattern, reversed(forms))) or "(?!)")
-        yield from (match.span() for match in self._known.finditer(text))
+        for match in self._known.finditer(text):
+            yield _Span(*match.span(), self.origins[self._forms[match[0]]])
         yield from _secret_spans(text, is_code=is_code)
 
     def is_secret(self, value: object, name: str = "") -> bool:
@@ -277,18 +304,22 @@ class Secrets:
 
     def masked(self, value: object, name: str = "") -> Any:
         """Copy a JSON value with its secrets masked."""
-        self.catch_up()
-        return self._masked(value, name)
+        return self.replaced(value, name, _mask)
 
-    def _masked(self, value: object, name: str) -> Any:
+    def replaced(self, value: object, name: str, replace: Replace) -> Any:
+        """Copy a JSON value with each secret replaced, be it a whole value or a span of text."""
+        self.catch_up()
+        return self._replaced(value, name, lambda text, by: replace(text, self._label(text, by)))
+
+    def _replaced(self, value: object, name: str, replace: Replace) -> Any:
+        parts = [(k, self._replaced(v, own, replace)) for k, v, own in named_parts(value, name)]
         if isinstance(value, dict):
-            parts = named_parts(value, name)
-            return {self._concealed(str(k)): self._masked(item, own) for k, item, own in parts}
+            return {self._replaced(str(key), "", replace): item for key, item in parts}
         if isinstance(value, list | tuple):
-            return [self._masked(item, own) for _, item, own in named_parts(value, name)]
+            return [item for _, item in parts]
         if isinstance(value, str) and not is_secret_by_name(value, name):
-            return self._concealed(value)
-        return MASK if self.is_secret(value, name) else value
+            return _spliced(value, self._spans(value), lambda t, by: replace(t, by or name))
+        return replace(str(value), name) if self.is_secret(value, name) else value
 
     def conceal(self, text: str) -> str:
         """Mask the secrets in a message."""
@@ -302,7 +333,7 @@ class Secrets:
         return "".join(self._concealed(p, is_code=bool(i % 2)) for i, p in enumerate(pieces))
 
     def _concealed(self, text: str, *, is_code: bool = False) -> str:
-        return _with_masks(text, self._spans(text, is_code=is_code))
+        return _spliced(text, self._spans(text, is_code=is_code))
 
     def _without_wrapped(self, text: str) -> str:
         """Mask the secrets that a logger has broken over several lines."""
@@ -311,20 +342,30 @@ class Secrets:
         lines = [*re.finditer(_LINE, text)]
         starts = [0, *itertools.accumulate(len(line[0]) for line in lines)]
         spans = []
-        for start, end in self._spans("".join(line[0] for line in lines), is_code=True):
+        for start, end, _ in self._spans("".join(line[0] for line in lines), is_code=True):
             first, last = (bisect.bisect(starts, at) - 1 for at in (start, end - 1))
             if first != last:
                 begin = lines[first].start() + start - starts[first]
-                spans.append((begin, lines[last].start() + end - starts[last]))
-        return _with_masks(text, spans)
+                spans.append(_Span(begin, lines[last].start() + end - starts[last]))
+        return _spliced(text, spans)
 
 
-def _with_masks(text: str, spans: Iterable[tuple[int, int]]) -> str:
+def _mask(_text: str, _label: str) -> str:
+    return MASK
+
+
+def _spliced(text: str, spans: Iterable[_Span], replace: Replace = _mask) -> str:
+    """Replace these spans of a text. Those that overlap count as one."""
+    merged: list[_Span] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        if merged and span.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, span.end))
+        else:
+            merged.append(span)
     pieces, position = [], 0
-    for start, end in sorted(spans):
-        if start >= position:
-            pieces += [text[position:start], MASK]
-        position = max(position, end)
+    for start, end, label in merged:
+        pieces += [text[position:start], str(replace(text[start:end], label))]
+        position = end
     return "".join([*pieces, text[position:]])
 
 

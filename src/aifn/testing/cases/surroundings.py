@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,19 @@ class CaseContext:
         `name` is the value's key or header. A name such as `api_key` makes the value a secret.
         """
         return self._secrets.masked(value, name)
+
+    def replace_secrets(self, value: Any, name: str, replace: Callable[[str, str], Any]) -> Any:
+        """Do as `masked`, but put `replace(secret, label)` in place of each secret.
+
+        A secret is a whole value or a span of a text, and is passed as it is spelt there. Its label
+        is `$VARIABLE` if it is all or part of an environment variable, or else its name.
+        """
+        return self._secrets.replaced(value, name, replace)
+
+    def learn(self, value: Any, name: str = "") -> None:
+        """Remember the secrets in a JSON value, so that they are known wherever they turn up."""
+        self._secrets.replaced(value, name, self._secrets.add)
+        self._secrets.learn(value, name)
 
 
 def enter_plugins(stack: contextlib.ExitStack, plugins: Plugins, case: CaseContext) -> None:
