@@ -19,16 +19,16 @@ class CaseContext:
 
     def __init__(
         self,
-        file: Path,
-        name: str,
+        case: Case,
         functions: Mapping[str, AIFunction],
         keys: dict[str, str],
         secrets: Secrets,
         records: bool,
+        recording: str | None,
     ) -> None:
-        self.file = file
+        self.file = case.file
         """The case file."""
-        self.name = name
+        self.name = case.name
         """The case's name."""
         self.functions = functions
         """The tools that it calls, by their targets."""
@@ -36,7 +36,35 @@ class CaseContext:
         """The case's `now` and `http`, as text. A plugin must remove each key that it handles."""
         self.records = records
         """Whether `--record` was given."""
+        self.recording = recording
+        """Under `--record`, set this to what you have recorded, and write no file yet.
+
+        If the case passes, aifn runs it again in a new process, with `records` false and this text
+        here. Replay from it, and write your file in an `on_pass` callback.
+        """
+        self.occurrence = case.occurrence
+        """How many earlier cases of the file have the same name."""
+        self._case = case
         self._secrets = secrets
+        self._on_pass: list[Callable[[], object]] = []
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the case's tools, arguments and row of `each`, which survives a rename."""
+        return self._case.fingerprint
+
+    @property
+    def others(self) -> Collection[str]:
+        """The names of the file's other cases."""
+        return self._case.names_in_file - {self.name}
+
+    def on_pass(self, callback: Callable[[], object]) -> None:
+        """Have a function called when the case has ended, but only if it did not fail."""
+        self._on_pass.append(callback)
+
+    def _passed(self) -> None:
+        for callback in self._on_pass:
+            callback()
 
     def masked(self, value: Any, name: str = "") -> Any:
         """Return a copy of a JSON value with its secrets masked.
