@@ -1,6 +1,8 @@
 """Cases and their steps. Values stay nodes until their tool's schema is known."""
 
+import hashlib
 import itertools
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,7 +48,7 @@ class Step:
         return {name for node in nodes for name in variables_of(node)}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
     """Steps that share their settings and their state. Each item of `each` makes one."""
 
@@ -62,6 +64,16 @@ class Case:
     xfail: str
     files: Path | None
     variables: dict[str, Node] = field(default_factory=dict)
+    occurrence: int = 0
+    """How many earlier cases of the file have the same name."""
+    names_in_file: frozenset[str] = frozenset()
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of what it calls: its tools, their arguments, and its row of `each`."""
+        calls = [(step.tool, _as_written(step.args)) for step in self.all_steps]
+        row = {name: _as_written(node) for name, node in self.variables.items()}
+        return hashlib.sha256(json.dumps([calls, row], sort_keys=True).encode()).hexdigest()[:12]
 
     @property
     def line(self) -> int:
@@ -109,6 +121,17 @@ class Case:
             or self.name.startswith(f"{name}[")
             or name.startswith(f"{self.name}[")
         )
+
+
+def _as_written(node: Node | None) -> object:
+    """Return what a node says, whatever its layout and its quotes."""
+    if node is None or node.is_empty or node.members == {}:
+        return None
+    if node.items is not None:
+        return [node.marker, [*map(_as_written, node.items)]]
+    if node.members is not None:
+        return [node.marker, {key: _as_written(part) for key, part in node.members.items()}]
+    return [node.marker, node.text]
 
 
 def text_of(node: Node, label: str) -> str:

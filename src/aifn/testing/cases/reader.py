@@ -47,6 +47,10 @@ class CaseFile:
         self.root = parse(self.text)
         cases = (_case(path, self.text, node) for node in _case_nodes(self.root))
         self.cases = [run for case in cases for run in _runs(case)]
+        names, seen = frozenset(case.name for case in self.cases), Counter[str]()
+        for case in self.cases:
+            case.names_in_file, case.occurrence = names, seen[case.name]
+            seen[case.name] += 1
 
     def encoded(self, text: str) -> bytes:
         """Give other text in this file's encoding."""

@@ -51,12 +51,14 @@ class CaseRunner:
         partly_run = {case.file for case in cases if id(case) not in chosen}
         self.survey = Survey({case.file for case in cases} - partly_run)
 
-    def run(self, case: Case, fixtures: Fixtures | None = None) -> Verdict:
+    def run(
+        self, case: Case, fixtures: Fixtures | None = None, recording: str | None = None
+    ) -> Verdict:
         """Run a case. Whatever goes wrong is in the verdict."""
         if case.skip:
             return Verdict(case.file, case.line, case.name, "skipped", reason=case.skip)
         start = time.perf_counter()
-        verdict = (run := _Run(self, case, fixtures)).to_the_end()
+        verdict = (run := _Run(self, case, fixtures, recording)).to_the_end()
         verdict.seconds = time.perf_counter() - start
         if case.xfail and verdict.failure is None:
             verdict.fail(Failure("check", f"it passed, but is marked xfail: {case.xfail}"))
@@ -67,6 +69,11 @@ class CaseRunner:
             and run.is_sound
         ):
             verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
+        if verdict.failure or run.context is None:
+            return verdict
+        if run.context.records and run.context.recording is not None:
+            return self.run(case, fixtures, run.context.recording)
+        run.context._passed()
         return verdict
 
     def finish(self) -> Failure | None:
@@ -79,7 +86,11 @@ class CaseRunner:
 class _Run:
     """One run of one case."""
 
-    def __init__(self, runner: CaseRunner, case: Case, fixtures: Fixtures | None) -> None:
+    def __init__(
+        self, runner: CaseRunner, case: Case, fixtures: Fixtures | None, recording: str | None
+    ) -> None:
+        self._recording = recording
+        self.context: CaseContext | None = None
         self._runner, self._console, self._case = runner, runner.console, case
         self._values = Values(runner.console.secrets, dict(case.variables), fixtures)
         self._verdict = Verdict(case.file, case.line, case.name)
@@ -142,8 +153,9 @@ class _Run:
                 )
             functions = {step.tool: host.function(step.tool) for step in case.all_steps}
         keys = {key: self._values.setting(node) for key, node in case.for_plugins.items()}
-        context = CaseContext(
-            case.file, case.name, functions, keys, secrets, runner.options.records
+        records = runner.options.records and self._recording is None
+        self.context = context = CaseContext(
+            case, functions, keys, secrets, records, self._recording
         )
         enter_plugins(self._undo, host.host.plugins, context)
         self._undo.callback(runner.hosts.close, host)  # Before the plugins let go.

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
 from aifn.functions.secrets import Secrets
 from aifn.host.plugins import Plugins, call_hook
+from aifn.testing.cases.model import Case
 
 
 class CaseContext:
