@@ -98,6 +98,7 @@ class Console:
 
     def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
         """Make a host for the caller to close."""
+        self.secrets.follow(settings.secret_names)
         for values in (settings.overridden_by("bind"), settings.context, settings.options):
             self.secrets.learn(values)
         if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
@@ -230,10 +231,11 @@ class Console:
         """Write a result to standard output, and say where it is not of its declared type."""
         hosted = function.find(HostedFunction) if function else None
         value = any_to_json(result, function.limits if function else None)
+        value = self.secrets.without_credentials(value)
         if self.as_json:
             self.terminal.print_json({"ok": True, "result": value})
         elif isinstance(result, str) and hosted and hosted.writes_text:
-            self.terminal.print_text(result)
+            self.terminal.print_text(self.secrets.without_credentials(result))
         elif self.terminal.out.isatty():
             self.terminal.print_json(summarised(result, value, hosted))
         else:

@@ -11,6 +11,7 @@ from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.validate import fits_node
 from aifn.functions.json.walk import ROOT, JsonSchema, walk
+from aifn.functions.secret_names import GUESSES
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wording import did_you_mean
 
@@ -62,12 +63,14 @@ def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Faul
 
 
 def _secret_defaults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+    declared = getattr(function, "secret_names", GUESSES)
     while isinstance(function, Forwarding):
         function = function.inner
     if isinstance(function, CallableFunction):
         names, told = function.secret_defaults, "aifn leaves the default out of the schema"
     else:
-        names, told = without_secret_defaults(function.json_schema)[1], "its own schema shows that"
+        names = without_secret_defaults(function.json_schema, declared)[1]
+        told = "its own schema shows that"
     for name in names:
         yield f"{ROOT}.{name}", f"a model can see and set it, and its default is a secret; {told}"
 

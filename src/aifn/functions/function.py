@@ -49,6 +49,7 @@ from aifn.functions.running.drivers import (
     run_on_worker,
 )
 from aifn.functions.running.workers import pinned_to
+from aifn.functions.secret_names import names_in_force
 from aifn.functions.signature.callables import is_foreign_tool
 from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
 from aifn.functions.signature.reading import Signature, read_signature
@@ -93,7 +94,10 @@ class CallableFunction(AIFunction):
         self._converter = ArgumentConverter(
             signature, _visibility(self.plan), self._serializer_options, describe
         )
-        public, self.secret_defaults = without_secret_defaults(self._converter.json_schema)
+        self._secret_names = names_in_force.get()
+        public, self.secret_defaults = without_secret_defaults(
+            self._converter.json_schema, self._secret_names
+        )
         self.json_schema = apply_schema_options(public, self._schema_options)
         self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
         has_steps = self.receiver or self.plan.injected or options.marshal_result
@@ -113,7 +117,7 @@ class CallableFunction(AIFunction):
         schema = self.result_type.json_schema
         if schema is None:
             return None
-        public, _ = without_secret_defaults(schema)
+        public, _ = without_secret_defaults(schema, self._secret_names)
         return apply_schema_options(public, self._schema_options, is_type=True)
 
     @cached_property

@@ -22,6 +22,8 @@ from aifn.functions.limits import Limits
 from aifn.functions.marker import inherited_options, recorded_options
 from aifn.functions.options import AIFunctionFactoryOptions, overlay
 from aifn.functions.running.workers import Worker
+from aifn.functions.scoped import Scoped
+from aifn.functions.secret_names import names_in_force
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
@@ -65,6 +67,7 @@ class Builder:
     def follow(self, settings: Settings) -> None:
         """Build by these settings from now on. Instances that have been made are kept."""
         self._settings = settings
+        self._secrets.follow(settings.secret_names)
         self._marshal_arguments = self._marshaller("arg-marshaller", settings.arg_marshaller)
         self._marshal_result = self._marshaller("result-marshaller", settings.result_marshaller)
         for name in settings.binders:
@@ -90,7 +93,8 @@ class Builder:
             self._settings.refuse_to_ignore_fakes_of(Path(str(file)))
             self._files.add(file)
         services = self.tool_services.for_tool(tool)
-        function = self._create(tool, services)
+        with Scoped(names_in_force, self._settings.secret_names):
+            function = self._create(tool, services)
         _refuse_misspelt_context(function, self._settings.context)
         wrapped = function
         for plugin, hook in self._plugins.implementers("aifn_wrap_function"):

@@ -33,6 +33,7 @@ class HostedFunction(DelegatingAIFunction):
         self.target = target
         self.writes_text = False
         """A result marshaller is in force, so a string that comes back is not a JSON value."""
+        self.secret_names = settings.secret_names
         self._settings = settings
         self._services = services
         self._worker = worker
@@ -40,7 +41,7 @@ class HostedFunction(DelegatingAIFunction):
     @cached_property
     def json_schema(self) -> JsonSchema:
         """The schema, without any secret default that a server or a framework has put in it."""
-        return without_secret_defaults(self.inner.json_schema)[0]
+        return without_secret_defaults(self.inner.json_schema, self.secret_names)[0]
 
     @cached_property
     def result_shape(self) -> Shape:

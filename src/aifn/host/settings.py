@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from aifn.functions.limits import Limits
+from aifn.functions.secret_names import GUESSES, SecretNames
 from aifn.functions.wording import did_you_mean, suggest_or_list
 from aifn.host.errors import ConfigurationError
 from aifn.host.project import as_table, has_fakes, project_files, read_settings
@@ -19,7 +20,7 @@ TABLES = ("bind", "provide", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
-KEYS = ("tools", "env", *LISTS, *TABLES, *NAMES)
+KEYS = ("tools", "env", "secret", "not-secret", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
 
 
@@ -72,6 +73,7 @@ class Settings:
     mcp_configs: list[Path] = field(default_factory=list)
     disabled: list[str] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
+    secret_names: SecretNames = GUESSES
     profile: str | None = None
     profiles: list[str] = field(default_factory=list)
     """The names of all that are defined."""
@@ -135,7 +137,24 @@ class Settings:
         self.arg_marshaller = layer.name("arg-marshaller") or self.arg_marshaller
         self.result_marshaller = layer.name("result-marshaller") or self.result_marshaller
         self.limits |= layer.limits()
+        self.secret_names = layer.secret_names(self.secret_names)
         self.plugin_tables = _merged(self.plugin_tables, layer.plugin_tables())
+
+
+def secret_names_in(folder: Path) -> SecretNames:
+    """Read what a folder's project declares. A name that any profile calls secret is so."""
+    try:
+        files = project_files(folder.absolute()) or project_files(Path.cwd())
+        _, table = read_settings(files, _ALL_KEYS) or (None, {})
+        profiles = as_table(table.pop("profiles", {}), "profiles")
+        table.pop("profile", None)
+        names = _Layer(table, None, folder).secret_names(GUESSES)
+        for profile in profiles.values():
+            layer = _Layer(as_table(profile, "a profile"), None, folder)
+            names = names.declaring(layer.strings("secret"), ())
+    except ConfigurationError:  # Loading the settings will report it.
+        return GUESSES
+    return names
 
 
 def _merged(under: Any, over: Any) -> Any:
@@ -234,6 +253,14 @@ class _Layer:
             *(Override("bind", k, v, self._table) for k, v in bound.items()),
             *(Override("provide", k, self._anchored(v), self._table) for k, v in provided.items()),
         ]
+
+    def secret_names(self, under: SecretNames) -> SecretNames:
+        secret, not_secret = self.strings("secret"), self.strings("not-secret")
+        for name in (name for name in secret + not_secret if not re.search(r"[^\W_]", name)):
+            raise self._error(repr(name), "is no name for `secret` or `not-secret`")
+        for name in filter(GUESSES.declaring(secret, ()).declared, not_secret):
+            raise self._error(repr(name), "is both secret and not-secret; keep one")
+        return under.declaring(secret, not_secret)
 
     def limits(self) -> dict[str, int]:
         known = [limit.name for limit in dataclasses.fields(Limits)]

@@ -10,7 +10,6 @@ from aifn.functions.declaration import shape_of
 from aifn.functions.errors import ArgumentError, Problem
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import is_secret_name
 from aifn.functions.wording import Path, format_path, is_within
 from aifn.repl.arguments import as_item
 from aifn.repl.screen import Screen
@@ -24,6 +23,7 @@ _DEEPEST = 4
 def ask_for_arguments(function: AIFunction, session: Session, screen: Screen) -> dict[str, Any]:
     """Ask for each in turn, and again until its answer would be taken."""
     arguments: dict[str, Any] = {}
+    is_secret_name = session.console.secrets.names.is_secret_name
     for path, holder in _questions(shape_of(function), ()):
         key, shape = format_path(path), holder.child(path[-1])
         screen.note(". ".join(dict.fromkeys([shape.describe(), note_on(holder, str(path[-1]))])))

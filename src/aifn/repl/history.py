@@ -10,7 +10,6 @@ from prompt_toolkit.history import FileHistory
 
 from aifn.console.preview import injected
 from aifn.functions.declaration import shape_of
-from aifn.functions.secrets import is_secret_name
 from aifn.repl.commands import command_of
 from aifn.repl.completion_source import SessionCompletions
 from aifn.repl.results import REFERENCE
@@ -61,7 +60,7 @@ def _is_harmless(entry: str, session: Session) -> bool:
     if function is None:
         return bool(REFERENCE.fullmatch(entry))
     keys, hidden = _KEY.findall(entry), injected(function)
-    shape = shape_of(function)
+    shape, is_secret_name = shape_of(function), session.console.secrets.names.is_secret_name
     takes_secret = shape.holds_secret or any(map(is_secret_name, shape.properties))
     is_secret = takes_secret and bool(split_name(entry)[1].strip())
     return not is_secret and not any(key in hidden or is_secret_name(key) for key in keys)

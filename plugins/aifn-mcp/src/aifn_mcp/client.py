@@ -57,6 +57,7 @@ class _Link:
 
         assert isinstance(address, Url)
         keep_secret(address.headers)
+        keep_secret({"url": address.url, "client_secret": address.oauth.get("client-secret")})
         return remote.connected(address, session)
 
     def explain(self, error: BaseException) -> str:

@@ -19,6 +19,7 @@ import httpx2
 import platformdirs
 
 import aifn
+from aifn.remote import keep_secret
 from aifn_mcp.addresses import Url
 from aifn_mcp.oauth_metadata import Metadata, discover
 from aifn_mcp.session import Session
@@ -41,6 +42,8 @@ class OAuth(httpx2.Auth):
         self._stored: dict[str, Any] = {}
         with contextlib.suppress(OSError, ValueError):
             self._stored = json.loads(self._file.read_bytes())
+            _keep_secret(self._stored)
+            _keep_secret(self._stored.get("client", {}))
 
     async def async_auth_flow(
         self, request: httpx2.Request
@@ -181,12 +184,18 @@ class _Grants:
         return _answer_with("access_token", response, "give a token") | own
 
 
+def _keep_secret(issued: dict[str, Any]) -> None:
+    names = ("access_token", "refresh_token", "id_token", "client_secret")
+    keep_secret({name: str(issued[name]) for name in names if issued.get(name)})
+
+
 def _answer_with(key: str, response: httpx2.Response, doing: str) -> dict[str, Any]:
     """Of an error, only its code is shown. The rest may quote a secret."""
     code: object = response.status_code
     with contextlib.suppress(ValueError, AttributeError):
         answer: dict[str, Any] = response.json()
         if response.is_success and answer.get(key):
+            _keep_secret(answer)
             return answer
         code = answer.get("error", code)
     raise aifn.AifnError(f"its authorization server would not {doing} ({code!s:.40})")

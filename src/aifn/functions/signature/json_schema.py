@@ -14,6 +14,7 @@ from aifn.functions.errors import ResultError
 from aifn.functions.json.shape import Shape
 from aifn.functions.json.walk import JsonSchema, map_subschemas
 from aifn.functions.json_options import SchemaOptions, SerializerOptions
+from aifn.functions.secret_names import SecretNames
 from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.signature.annotations import field_hint
 from aifn.functions.signature.core_schema import CoreSchema, declared_extra, fields_of
@@ -42,18 +43,22 @@ def generate_schema(
     return _Generator(options, to_json).describe(node, mode)
 
 
-def without_secret_defaults(schema: JsonSchema) -> tuple[JsonSchema, list[str]]:
+def without_secret_defaults(
+    schema: JsonSchema, declared: SecretNames
+) -> tuple[JsonSchema, list[str]]:
     """Return a schema without secret defaults or examples, and the names with such a default."""
-    secrets, names = Secrets(), []
+    secrets, names = Secrets(declared), []
 
     def drop(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
+        name = path[-1] if path[-2:-1] == ("properties",) else ""
         if isinstance(examples := node.get("examples"), list):
             secrets.catch_up()
-            node = node | {"examples": [e for e in examples if not secrets.holds_secret(e)]}
+            # An example of a password is made up, so a guess from the name is no reason to drop it.
+            own = "" if declared.declared(name) is None else name
+            node = node | {"examples": [e for e in examples if not secrets.holds_secret(e, own)]}
         default = node.get("default")
         if default is None or isinstance(default, bool):
             return node
-        name = path[-1] if path[-2:-1] == ("properties",) else ""
         if not isinstance(default, int | float):
             secrets.catch_up()
         is_choice = default in Shape([node], schema).choices  # The schema lists it anyway.

@@ -91,9 +91,7 @@ def _spelt(expected: Any) -> Any:
 def _masked(value: Any, path: Path, secrets: Secrets) -> Any:
     if isinstance(value, dict) and "\0!is" in value:
         return value
-    for name in [step for step in path if isinstance(step, str)] or [""]:
-        value = secrets.masked(value, name)
-    return value
+    return secrets.masked(value, secrets.names.name_at(path))
 
 
 def _shown(value: Any) -> str:

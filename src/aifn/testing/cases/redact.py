@@ -9,7 +9,8 @@ from typing import Any
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import MASK, Secrets, is_secret_by_name, is_secret_name, named_parts
+from aifn.functions.secret_names import SecretNames
+from aifn.functions.secrets import MASK, Secrets
 from aifn.functions.wording import Path, did_you_mean, format_path
 from aifn.testing.cases.values import ANYTHING
 from aifn.testing.cases.yaml.dump import Verbatim, from_environment
@@ -27,7 +28,7 @@ class Redactor:
         """The variables that it had to make up."""
         self.masked: list[str] = []
         """The places in a result where a secret had to be masked."""
-        self._secrets = secrets
+        self._secrets, self._names = secrets, secrets.names
         secrets.catch_up()
 
     def setting(self, name: str, value: Any, shape: Shape = ANYTHING) -> Any:
@@ -37,7 +38,8 @@ class Redactor:
         is_exported = len(text) >= _SHORTEST_TO_RECOGNISE or any(_is_like(h, name) for h in holders)
         if shape.holds_secret or self._holds_secret(value, name):
             return self._variable(name, text)
-        if holders and is_exported:  # It may be a secret too, unless it is a word or a path.
+        if holders and is_exported and self._names.declared(name) is None:
+            # It may be a secret too, unless it is a word or a path.
             return self._variable(name, text, is_secret=not re.fullmatch(r"[A-Za-z]+|/.*", text))
         return value
 
@@ -54,13 +56,16 @@ class Redactor:
         if (
             shape.is_secret
             or is_misplaced
-            or is_secret_by_name(value, name)
+            or self._names.is_secret(value, name)
             or self._has_secret_key(value)
         ):
             return self._variable(name, _as_text(value))
-        parts, shape = named_parts(value, name), shape.narrowed_to(value)
+        parts, shape = self._names.parts(value, name), shape.narrowed_to(value)
         if isinstance(value, dict):
-            return {k: self.arguments(item, _place_of(k, shape), own) for k, item, own in parts}
+            return {
+                k: self.arguments(item, _place_of(k, shape, self._names), own)
+                for k, item, own in parts
+            }
         if isinstance(value, list):
             return [self.arguments(item, shape.child(index), own) for index, item, own in parts]
         is_secret = shape.holds_secret or self._holds_secret(value, name)
@@ -68,24 +73,26 @@ class Redactor:
 
     def result(self, value: Any, path: Path = (), name: str | None = None) -> Any:
         """Give what to write for a result, or for the part of one at `path`."""
-        if name is None:
-            names = [step for step in path if isinstance(step, str)]
-            name = next(filter(is_secret_name, names), names[-1] if names else "")
-        parts = [(k, self.result(v, (*path, k), own)) for k, v, own in named_parts(value, name)]
+        name = self._names.name_at(path) if name is None else name
+        named = self._names.parts(value, name)
+        parts = [(key, self.result(item, (*path, key), own)) for key, item, own in named]
         if isinstance(value, dict):
-            return {self._key(key): item for key, item in parts}
+            return {self._key(key, path): item for key, item in parts}
         if isinstance(value, list):
             return [item for _, item in parts]
         origin = self._secrets.origins.get(_as_text(value), "")
         if origin.startswith("$"):
             return from_environment(origin[1:])
         if value != MASK and self._holds_secret(value, name):
-            self.masked.append(format_path(path, "result"))
+            self.masked.append(self._secrets.conceal(format_path(path, "result")))
             return Verbatim("!is text" if isinstance(value, str) else "!is number")
         return value
 
-    def _key(self, key: str) -> str:
-        return self._secrets.conceal(key) if self._secrets.is_secret(key) else key
+    def _key(self, key: str, path: Path) -> str:
+        if not self._secrets.is_secret(key):
+            return key
+        self.masked.append(f"a key of {format_path(path, 'result')}")
+        return self._secrets.conceal(key)
 
     def _has_secret_key(self, value: Any) -> bool:
         return isinstance(value, dict) and any(map(self._secrets.is_secret, value))
@@ -116,11 +123,11 @@ def _variables_holding(text: str) -> list[str]:
     return [variable for variable, held in os.environ.items() if held == text]
 
 
-def _place_of(key: str, holder: Shape) -> Shape:
+def _place_of(key: str, holder: Shape, names: SecretNames) -> Shape:
     """A key that has no place may be a secret's, misspelt."""
     shape = holder.child(key)
     is_near = did_you_mean(
-        key, (k for k in holder.properties if holder.child(k).is_secret or is_secret_name(k))
+        key, (k for k in holder.properties if holder.child(k).is_secret or names.is_secret_name(k))
     )
     return SECRET if not shape.alternatives and is_near else shape
 

@@ -147,7 +147,9 @@ def _public(terms: Terms, console: Console) -> Terms:
     terms = terms | {"description": console.conceal(str(terms["description"]))}
     schemas = (key for key in ("parameters", "returns") if terms[key])
     with contextlib.suppress(AttributeError, TypeError):  # It is malformed, and will be told so.
-        return terms | {key: without_secret_defaults(terms[key])[0] for key in schemas}
+        return terms | {
+            key: without_secret_defaults(terms[key], console.secrets.names)[0] for key in schemas
+        }
     return terms
 
 

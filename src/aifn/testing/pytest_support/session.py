@@ -10,6 +10,7 @@ import pytest
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
 from aifn.functions.secrets import Secrets
+from aifn.host.settings import secret_names_in
 from aifn.testing.cases import reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.junit import JUnitReport
@@ -92,7 +93,8 @@ def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
         name, verdict = verdict.name, Verdict.from_json(json.loads(own))
         verdict.name = name
     if report.failed:
-        text = Secrets().conceal_traceback(report.longreprtext)
+        secrets = Secrets(secret_names_in(verdict.file.parent))
+        text = secrets.conceal_traceback(report.longreprtext)
         verdict.fail(Failure("check", f"pytest reports a failure in its {report.when}", trace=text))
     elif report.skipped and hasattr(report, "wasxfail"):
         verdict.status, verdict.failure, verdict.reason = "xfailed", None, report.wasxfail
