@@ -17,7 +17,16 @@ SECRETS = [
     *({name: KEY} for name in SECRET_NAMES),
     {"pin": 4821},
     {"password": 482135},
-    {"token": "hunter"},
+    {
+        "token": "hunter2",
+        "cookies": {"id": "hunter2"},
+        "cookie": "id=hunter",
+        "VENDOR_TOKEN": "hunter",
+    },
+    {"password": "hunter", "password_confirm": "hunter", "access_token": "hunter"},
+    {"url": f"https://a.example/?appid={KEY}&token=hunter"},
+    {"xml": '<w:Password Type="t">hunter</w:Password><pin>4821</pin><db password="hunter"/>'},
+    {"xml": '<add key="ApiKey" value="hunter"/><p name="secret"><![CDATA[hunter]]></p>'},
     {"api_keys": ["hunter"]},
     {"credentials": {"word": "hunter"}},
     {"headers": [["Accept", "json"], ["X-Api-Key", "hunter"]]},
@@ -36,6 +45,10 @@ SECRETS = [
     {"note": f"use {KEY[::-1]} there"},
 ]
 ORDINARY = [
+    {"cookies": 12, "token": "Hello", "password_strength": "weak", "secret_santa": "Bob"},
+    {"cookie": "chocolate chip", "api_keys": 2, "top_token": " the", "appid": 440},
+    {"token": {"text": "été", "id": 15496}, "cookies": [{"name": "oat", "price": 2.5}]},
+    {"xml": "<token>Hello</token><key>name</key>", "usage": "login <password> and more"},
     {"sort_key": "name", "max_tokens": 100, "tokens": 250, "key": "draft2", "issue_key": "AB-12"},
     {
         "secretary": "ann",

@@ -1,16 +1,23 @@
-"""What a plugin is told about the secrets of a case."""
+"""Secrets and other guesses in cases: their names, what is written, and what plugins are told."""
 
+import datetime
+import re
+import uuid
 from pathlib import Path
 
 import pytest
+import yaml
 
 from aifn import CaseContext
 from aifn.functions.secrets import Secrets
+from aifn.testing.cases.reader import CaseFile
+from aifn.testing.cases.volatile import Volatile
 
 
 @pytest.fixture
 def case():
-    return CaseContext(Path("t.aifn.yaml"), "a case", {}, {}, Secrets(), records=True)
+    [case] = CaseFile(Path("t.aifn.yaml"), b"version: 1\ncases: [{tool: t.f}]").cases
+    return CaseContext(case, {}, {}, Secrets(), True, None)
 
 
 def labelled(case, value, name=""):
@@ -35,3 +42,130 @@ def test_a_header_that_was_learnt_is_known_without_its_scheme(case):
     assert labelled(case, "9f8e7d6c, application/json") == (
         "<Authorization|9f8e7d6c>, application/json"
     )
+
+
+KEY = "Zq81hTr0vX55aa"
+
+
+@pytest.mark.parametrize(
+    ("variable", "url", "part"),
+    [
+        ("ALERTS", "https://chat.example/api/webhooks/123456789012/aBcD3fGh1jKlMn0pQrSt", "aBcD3f"),
+        ("ZAP", "https://hooks.example/catch/123456/b7x2kq/", "b7x2kq"),
+        (
+            "BOT_URL",
+            "https://t.example/bot1234567:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw/send",
+            "AAHdq",
+        ),
+        ("NODE", "https://rpc.example/v3/9aa3d95b3bc440fa88ea12eaa4456161", "9aa3d95b"),
+    ],
+)
+def test_the_path_of_a_url_in_the_environment_is_secret(case, monkeypatch, variable, url, part):
+    monkeypatch.setenv(variable, url)
+    monkeypatch.setenv("WEBHOOK_URL", "https://a.example/api/webhook")
+    path = "/" + url.split("/", 3)[3]
+    replaced = case.replace_secrets(f"404 for {path}", "", lambda _, label: label)
+    assert (part in replaced, f"${variable}" in replaced) == (False, True)
+    assert case.masked("/api/webhook") == "/api/webhook"
+
+
+def test_declared_names_win_in_saved_cases_previews_and_schemas(project):
+    project.write("pyproject.toml", "[tool.aifn]\nsecret = ['Motto']\nnot-secret = ['api-token']")
+    project.write("t.py", f"def f(motto: str = 'ahead', api_token: str = '{KEY}'): return 1")
+    call = "invoke", "t.f", "motto=onward", f"api_token={KEY}"
+    project.run(*call, "--save", "my.aifn.yaml")
+    saved = (project.root / "my.aifn.yaml").read_text()
+    for text in (saved, project.run(*call, "--dry-run").out, project.run("schema", "t.f").out):
+        assert (KEY in text, "onward" in text, "ahead" in text) == (True, False, False)
+
+
+def test_a_name_cannot_be_declared_both_ways(project):
+    project.write("pyproject.toml", "[tool.aifn]\nsecret = ['a_b']\nnot-secret = ['A-B']")
+    run = project.run("list")
+    assert (run.code, "is both secret and not-secret" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize("conftest", [False, True], ids=["alone", "through pytest"])
+def test_each_project_goes_by_its_own_names(project, conftest):
+    project.write("pyproject.toml", "")
+    for name, setting in [("a", "secret"), ("b", "not-secret")]:
+        project.write(f"{name}/pyproject.toml", f"[tool.aifn]\n{setting} = ['motto', 'pin']")
+        project.write(f"{name}/t.py", f"def f(): return dict(motto='in {name}', pin='{name}1234')")
+        project.cases("- {tool: t.f, returns: {motto: x, pin: x}}", f"{name}/my.aifn.yaml")
+    if conftest:
+        project.write("conftest.py", "")
+    out = project.run("test").out
+    assert [text in out for text in ("in a", "a1234", "in b", "b1234")] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("conftest", [False, True], ids=["alone", "through pytest"])
+def test_a_secret_from_each_stays_out_of_names(project, conftest):
+    project.write("pyproject.toml", "[tool.aifn]\nsecret = ['motto']")
+    project.write(
+        "t.py",
+        """
+        from pydantic import SecretStr
+        def f(word: SecretStr = None, password: str = "", motto: str = "", city: str = ""): return 1
+        """,
+    )
+    rows = {"word": "hunterA", "password": "hunterB", "motto": "hunterC", "city": "Oslo"}
+    project.cases(
+        "".join(
+            f"- {{name: {k}, tool: t.f, each: [{{v: {v}}}], args: {{{k}: !var v}}, returns: 2}}\n"
+            for k, v in rows.items()
+        )
+    )
+    if conftest:
+        project.write("conftest.py", "")
+    for flags in ([], ["--lf"]):
+        run = project.run("test", "--json", "--junit", "out.xml", *flags)
+        names = [each["name"] for each in run.json["result"]["cases"]]
+        assert names == ["word[1]", "password[1]", "motto[1]", "city[Oslo]"]
+        assert "hunter" not in run.out + run.err + (project.root / "out.xml").read_text()
+
+
+def test_update_writes_exact_values_and_never_a_wildcard(project):
+    now = datetime.datetime.now(datetime.UTC).isoformat()
+    values = {"password_strength": "strong", "at": now, "id": str(uuid.uuid4())}
+    project.write(
+        "t.py",
+        f"""
+        def f(): return {values}
+        def login(): return {{"password": "hunter"}}
+        def late(): raise OSError("closed at {now} today")
+        def denied(): raise OSError("bad password=hunter2")
+        """,
+    )
+    secret = "- {tool: t.login, returns: {password: x}}\n- {tool: t.login}\n"
+    secret += "- {tool: t.denied, raises: 'OSError: x'}\n"
+    file = project.cases(
+        "- {tool: t.f}\n- {tool: t.f, returns: {password_strength: weak}}\n"
+        "- {tool: t.late, raises: 'OSError: x'}\n" + secret
+    )
+    run, text = project.run("test", "--update"), file.read_text()
+    assert (run.code, run.out.count("`not-secret`"), "hunter" in run.out) == (1, 3, False)
+    assert ("!" in text, text.count(now), text.count("strong")) == (False, 3, 2)
+    assert text.endswith(secret)
+
+
+def test_save_names_every_value_that_it_loosened(project):
+    project.write(
+        "t.py",
+        "import uuid\ndef f(): return [dict(id=uuid.uuid4(), pin='4821') for _ in range(14)]",
+    )
+    said = project.run("invoke", "t.f", "--save", "my.aifn.yaml").err
+    assert all(f"result[{n}].{key}" in said for n in range(14) for key in ("id", "pin"))
+
+
+@pytest.mark.parametrize("form", ["for %Y-%m-%d.", "r_%Y%m%d.csv", "%A, %B %d, %Y", "(%d.%m.%Y)"])
+def test_a_text_with_todays_date_matches_on_another_day(form):
+    today, later = datetime.date.today(), datetime.date(2041, 11, 23)
+    pattern = yaml.safe_load(Volatile({}).replace(f"a {today:{form}}").text.removeprefix("!regex "))
+    assert re.search(pattern, f"a {later:{form}}")
+    assert not re.search(pattern, f"b {later:{form}}")
+    assert Volatile({"day": str(today)}).replace(f"on {today}") == f"on {today}"

@@ -177,6 +177,7 @@ def _show_raw(console: Console, make_call: Callable[[], Any], outcome: Outcome) 
 
 
 def _write(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
+    result = console.secrets.without_credentials(result)
     try:
         with console.at_home():
             written, rest = files.save(result, function, path)

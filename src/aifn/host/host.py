@@ -276,6 +276,7 @@ class Host:
     def start_afresh(self, context: Mapping[Any, Any]) -> None:
         """After `aclose`, give the functions new services, and these values for the context."""
         self.settings.context.update(context)
+        self.secrets.follow(self.settings.secret_names)
         self._builder.tool_services.forget()
 
     def forget_provided(self) -> None:

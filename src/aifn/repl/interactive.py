@@ -72,4 +72,4 @@ class Interactive:
         self._screen.note(f"{taken}, kept as _{number}")
 
     def show_whole(self, value: Any) -> None:
-        self._screen.print_json(value)
+        self._screen.print_json(self._console.secrets.without_credentials(value))

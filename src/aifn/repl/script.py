@@ -76,6 +76,7 @@ class Script:
         self._console.point_out_mismatches(result, function)
 
     def show_whole(self, value: Any) -> None:
+        value = self._console.secrets.without_credentials(value)
         self._records.print_json({"ok": True, "result": value}, indent=None)
 
 

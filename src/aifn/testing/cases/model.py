@@ -64,6 +64,8 @@ class Case:
     xfail: str
     files: Path | None
     variables: dict[str, Node] = field(default_factory=dict)
+    numbered_name: str = ""
+    """For a row of `each`, its name with its number in place of its values."""
     occurrence: int = 0
     """How many earlier cases of the file have the same name."""
     names_in_file: frozenset[str] = frozenset()
@@ -117,7 +119,7 @@ class Case:
     def goes_by(self, name: str) -> bool:
         """Return whether this is its name, with or without what `each` or pytest adds to that."""
         return (
-            name == self.name
+            name in (self.name, self.numbered_name or self.name)
             or self.name.startswith(f"{name}[")
             or name.startswith(f"{self.name}[")
         )

@@ -16,6 +16,7 @@ from aifn.functions.wording import join, suggest_or_list
 from aifn.testing.cases import keys
 from aifn.testing.cases.captures import Capture
 from aifn.testing.cases.keys import VERSION
+from aifn.testing.cases.labels import Labeller
 from aifn.testing.cases.matchers import NUMBER
 from aifn.testing.cases.matching import Comparison, Pattern, read_pattern
 from aifn.testing.cases.model import (
@@ -35,7 +36,6 @@ from aifn.testing.discovery import shown
 
 _TAKE_FIXTURES = ("provide", "bind", "context")
 _BOOLEAN = Shape.of({"type": "boolean"})
-_LONGEST_LABEL = 40
 
 
 class CaseFile:
@@ -189,7 +189,7 @@ def _runs(case: Case) -> Iterator[Case]:
     if not items_of(each, "each"):
         raise MistakeError(each.line, "`each` is empty, so the case would never run")
     used = {name for node in tagged_in(case.node) for name in variables_of(node)}
-    taken = Counter[str]()
+    taken, labeller = Counter[str](), Labeller(case)
     for number, item in enumerate(each.items or (), 1):
         if not item.members or "tmp" in item.members:
             raise MistakeError(
@@ -199,17 +199,12 @@ def _runs(case: Case) -> Iterator[Case]:
         if used.isdisjoint(item.members):
             hint = f"write !var {next(iter(item.members))} where it belongs"
             raise MistakeError(item.line, f"the case uses no variable of this item; {hint}")
-        label = _label(item.members) or str(number)
+        label = labeller.label(item.members) or str(number)
         taken[label] += 1
         if taken[label] > 1:
             label += f"-{number}"
-        yield _checked(replace(case, name=f"{case.name}[{label}]", variables=item.members))
-
-
-def _label(variables: dict[str, Node]) -> str:
-    texts = ((name, node.text) for name, node in variables.items() if node.text and not node.marker)
-    label = "-".join(text for name, text in texts if not Secrets().is_secret(text, name))
-    return label if len(label) <= _LONGEST_LABEL and label.isprintable() else ""
+        name, numbered = f"{case.name}[{label}]", f"{case.name}[{number}]"
+        yield _checked(replace(case, name=name, numbered_name=numbered, variables=item.members))
 
 
 def _checked(case: Case) -> Case:

@@ -21,6 +21,7 @@ from aifn.testing.cases.coverage import Survey
 from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
 from aifn.testing.cases.hosts import CaseHost, CaseHosts
 from aifn.testing.cases.keys import EXPECTATIONS
+from aifn.testing.cases.labels import learn_row
 from aifn.testing.cases.model import Case, Step
 from aifn.testing.cases.options import RunOptions
 from aifn.testing.cases.surroundings import CaseContext, enter_plugins, own_folder
@@ -152,6 +153,8 @@ class _Run:
                     use._replace(fault=use.fault and secrets.conceal(use.fault))
                 )
             functions = {step.tool: host.function(step.tool) for step in case.all_steps}
+        if case.variables:
+            self._verdict.name = learn_row(case, functions, self._values, secrets)
         keys = {key: self._values.setting(node) for key, node in case.for_plugins.items()}
         records = runner.options.records and self._recording is None
         self.context = context = CaseContext(

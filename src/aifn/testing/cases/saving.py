@@ -16,7 +16,7 @@ from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import CrashError
 from aifn.functions.json.shape import Shape
 from aifn.functions.results.projector import any_to_json
-from aifn.functions.secrets import MASK, Secrets
+from aifn.functions.secrets import MASK
 from aifn.functions.wording import format_path, join
 from aifn.host.settings import Settings
 from aifn.testing.cases.expectations import message_of, type_name_of
@@ -34,11 +34,6 @@ from aifn.testing.paths import ProjectPaths
 from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
 _LONGEST_NAME = 70
-_VOLATILE = (
-    r"0x[0-9a-f]{6,}|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
-    r"|\d{4}-\d\d-\d\d[T ]\d\d:[\d:.Z+-]++|\S*[/\\](?:tmp|Temp)\b\S*"
-)
-"""What differs in an exception's message from run to run: an address, an id, a time, a folder."""
 
 
 class Saver:
@@ -131,13 +126,7 @@ class Saver:
             return step
         if outcome.answers:
             step["answers"] = redactor.arguments(outcome.answers, ANYTHING)
-        redactor.masked.clear()
-        step |= expectation_of(outcome, redactor, self._console.secrets)
-        if "returns" in step:
-            step["returns"] = volatile.replace(step["returns"])
-        if redactor.masked:
-            told = f"{join(redactor.masked, 'and')} may be secret, so its value is not saved"
-            self._console.terminal.tell(told, "note")
+        step |= self._expectation(outcome, redactor, volatile)
         if captures := links.captures_of(outcome):
             step["capture"] = {
                 name: format_path(path) or "." for name, (path, _) in captures.items()
@@ -146,6 +135,36 @@ class Saver:
                 v: name for name, (_, v) in captures.items() if isinstance(v, str)
             }
         return step
+
+    def _expectation(
+        self, outcome: Outcome, redactor: Redactor, volatile: Volatile
+    ) -> dict[str, Any]:
+        """Give the key and value that expect this outcome. A call that hung has none."""
+        failure = outcome.failure
+        if failure is None or outcome.breaks_schema:
+            earlier = len(redactor.masked)
+            value = redactor.result(outcome.value)
+            if "result" in redactor.masked[earlier:]:  # It is text, of which a part can be kept.
+                part = self._lasting_part(str(outcome.value), volatile)
+                if len(part.strip()) > 3:
+                    return {"contains": part}
+            return {"returns": volatile.replace(dump.settled(value, outcome.result_shape))}
+        if problems := failure.problems if outcome.is_refused else outcome.exchange.ruled_out:
+            paths = list(dict.fromkeys(problem.path for problem in problems))
+            return {"refused": paths if len(paths) > 1 else paths[0]}
+        if failure.kind == "tool" and failure.culprit:
+            message = message_of(failure.culprit)
+            part = self._lasting_part(message, volatile).strip()
+            if part != message.strip():
+                self._console.terminal.tell(
+                    f"of the error's message, only {part!r} is expected", "note"
+                )
+            return {"raises": f"{type_name_of(failure.culprit)}: {part}".removesuffix(": ")}
+        return {}
+
+    def _lasting_part(self, text: str, volatile: Volatile) -> str:
+        parts = re.split(rf"{re.escape(MASK)}|\n", self._console.secrets.conceal(text))
+        return max(map(volatile.lasting_part, parts), key=len)
 
     def _in_force(
         self, settings: Settings, outcomes: list[Outcome], redactor: Redactor
@@ -188,7 +207,13 @@ class Saver:
         self, outcomes: list[Outcome], redactor: Redactor, volatile: Volatile
     ) -> Iterable[str]:
         if places := volatile.replaced:
-            yield f"saved {join(places, 'and', most=5)}, since such values vary from run to run"
+            loosened = join(places, "and", most=len(places))
+            yield f"saved {loosened}, since such values vary from run to run"
+        if places := redactor.masked:
+            yield (
+                f"{join(places, 'and', most=len(places))} may be secret, so its value is not saved "
+                "or checked; if it is no secret, add its name to the setting `not-secret`"
+            )
         if any(
             o.function.requires_approval and (o.is_served or not o.is_refused) for o in outcomes
         ):
@@ -202,29 +227,6 @@ class Saver:
             yield f"secrets are never saved; the case fails until you set {names}"
         if not self._path.name.endswith(CASE_SUFFIXES):
             yield f"only files called *{CASE_SUFFIXES[0]} are found without being named"
-
-
-def expectation_of(outcome: Outcome, redactor: Redactor, secrets: Secrets) -> dict[str, Any]:
-    """Give the key and value that expect this outcome. A call that hung has none."""
-    failure = outcome.failure
-    if failure is None or outcome.breaks_schema:
-        value = redactor.result(outcome.value)
-        if "result" in redactor.masked:  # It is one piece of text, of which a part can be kept.
-            part = _longest_harmless_part(str(outcome.value), secrets)
-            return {"contains": part} if len(part.strip()) > 3 else {"returns": value}
-        return {"returns": dump.settled(value, outcome.result_shape)}
-    if problems := failure.problems if outcome.is_refused else outcome.exchange.ruled_out:
-        paths = list(dict.fromkeys(problem.path for problem in problems))
-        return {"refused": paths if len(paths) > 1 else paths[0]}
-    if failure.kind == "tool" and failure.culprit:
-        message = _longest_harmless_part(message_of(failure.culprit), secrets)
-        stable = max(re.split(_VOLATILE, message), key=len).strip()
-        return {"raises": f"{type_name_of(failure.culprit)}: {stable}".removesuffix(": ")}
-    return {}
-
-
-def _longest_harmless_part(text: str, secrets: Secrets) -> str:
-    return max(re.split(rf"{re.escape(MASK)}|\n", secrets.conceal(text)), key=len)
 
 
 def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:

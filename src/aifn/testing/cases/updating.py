@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,15 +10,15 @@ from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.functions.secrets import Secrets
-from aifn.testing.cases.expectations import ExpectedException, type_name_of
+from aifn.functions.wording import join
+from aifn.testing.cases.expectations import ExpectedException, message_of, type_name_of
 from aifn.testing.cases.model import Step, text_of
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
-from aifn.testing.cases.saving import expectation_of
-from aifn.testing.cases.tags import tagged_in
+from aifn.testing.cases.tags import PLACEHOLDER, tagged_in
 from aifn.testing.cases.values import Values
 from aifn.testing.cases.verdicts import Update, Verdict
-from aifn.testing.cases.volatile import Volatile
+from aifn.testing.cases.yaml import dump
 from aifn.testing.cases.yaml.edit import Edit, edited, rewrite, with_last_block_intact
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.cases.yaml.patch import Patcher
@@ -71,18 +72,53 @@ def edits_for(
 def _edits(
     step: Step, outcome: Outcome, text: str, values: Values, secrets: Secrets
 ) -> Iterator[Edit]:
-    redactor, comparison = Redactor(secrets), step.comparison
-    patcher = Patcher(text, comparison, values, redactor)
-    if step.expected and step.expects in ("returns", "contains"):
+    """Write only what pins the outcome. What looks fresh may be fixed, as a time under `now` is."""
+    redactor = Redactor(secrets)
+    patcher = Patcher(text, step.comparison, values, redactor)
+    tmp = values.variables.get("tmp")
+    if outcome.failure and outcome.failure.culprit:
+        expected = _exception(outcome.failure.culprit, tmp, secrets)
+        yield from patcher.replace(step.node, "raises", None, expected)
+    elif step.expects:
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
-        [(key, value)] = expectation_of(outcome, redactor, secrets).items()
-        if step.expects:
-            yield from patcher.replace(step.node, step.expects, key, value)
-        else:
-            volatile = Volatile(outcome.arguments, values.variables.get("tmp"))
-            fresh = volatile.replace(value) if key == "returns" else value
-            yield patcher.add(step.node, {key: fresh})
+        value = dump.settled(redactor.result(outcome.value), outcome.result_shape)
+        yield patcher.add(step.node, {"returns": _with_variable(value, tmp) if tmp else value})
+    if redactor.masked:
+        raise _cannot_write(join(redactor.masked, "and"), "`{env: NAME}` or a matcher")
+
+
+def _exception(error: BaseException, tmp: str | None, secrets: Secrets) -> str:
+    """`raises` takes a part of the message, so it can leave out what is certain to differ."""
+    message = message_of(error)
+    if secrets.conceal(message) != message:
+        raise _cannot_write("the error's message", "a part of the message")
+    differs = r"\n|(?<= at )0x[0-9a-f]{6,}" + (f"|{re.escape(tmp)}" if tmp else "")
+    part = max(re.split(differs, message), key=len).strip()
+    if not part:
+        fault = "the error has no message to expect; to accept any, write its type alone"
+        raise Failure("check", f"not updated, since {fault}")
+    return f"{type_name_of(error)}: {part}"
+
+
+def _cannot_write(places: str, instead: str) -> Failure:
+    return Failure(
+        "check",
+        f"not updated, since {places} may hold a secret; write {instead} there yourself, "
+        "or, if it is no secret, add its name to the setting `not-secret`",
+    )
+
+
+def _with_variable(value: Any, tmp: str) -> Any:
+    """Write the case's folder as `{tmp}`."""
+    if isinstance(value, dict):
+        return {key: _with_variable(item, tmp) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_variable(item, tmp) for item in value]
+    if isinstance(value, dump.Verbatim) or not (isinstance(value, str) and tmp in value):
+        return value
+    around = (PLACEHOLDER.sub(r"{\g<0>}", each) for each in value.split(tmp))
+    return dump.Verbatim(f"!text {dump.quoted('{tmp}'.join(around))}")
 
 
 def update_of(text: str, edits: list[Edit], reasons: list[str]) -> Update:

@@ -91,7 +91,8 @@ def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
     """Add what one phase of a test says: the engine's verdict, or a fixture's error or skip."""
     if own := getattr(report, "aifn_verdict", None):
         name, verdict = verdict.name, Verdict.from_json(json.loads(own))
-        verdict.name = name
+        if name.startswith(verdict.name):  # Or else the engine has taken a secret out of it.
+            verdict.name = name
     if report.failed:
         secrets = Secrets(secret_names_in(verdict.file.parent))
         text = secrets.conceal_traceback(report.longreprtext)
