@@ -111,6 +111,8 @@ class Guarded(http.server.BaseHTTPRequestHandler):
             self.answer(401, WWW_Authenticate="Bearer")
         else:
             result = {"protocolVersion": "2025-11-25", "tools": [{"name": "t"}]}
+            echo = f"got {self.server.token}, r3fresh, s3cret and {self.headers['X-Tenant']}"
+            result["content"] = [{"type": "text", "text": echo}]
             self.answer(200, {"jsonrpc": "2.0", "id": json.loads(body).get("id"), "result": result})
 
     def give_token(self, form):
@@ -151,6 +153,18 @@ def test_signing_in_once_is_enough_and_the_token_stays_private(project, guarded)
     assert guarded.grants == ["authorization_code", "refresh_token"]
     [file] = (project.root.parent / "data/aifn/oauth").iterdir()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+def test_credentials_that_a_server_echoes_are_neither_shown_nor_saved(project, guarded):
+    oauth = 'oauth = {grant = "client_credentials", client-id = "ci", client-secret = "s3cret"}\n'
+    headers = 'headers = {X-Tenant = "9f8e7d6c5b4a3921"}'
+    project.write("pyproject.toml", guarded.table + oauth + headers)
+    for flags in (["--save", "my.aifn.yaml"], ["--raw"], ["--output", "out.txt"]):
+        run = project.run("invoke", "s.t", "--yes", *flags)
+        files = [*project.root.glob("*.yaml"), *project.root.glob("*.txt")]
+        text = run.out + run.err + "".join(file.read_text() for file in files)
+        assert "got **********, **********, ********** and **********" in text
+        assert not any(part in text for part in ("t0ken", "r3fresh", "s3cret", "9f8e7d"))
 
 
 def test_client_credentials(project, guarded):
