@@ -283,7 +283,7 @@ def test_under_contains_not_rules_out_a_part(desk):
 
 def test_update_fills_in_what_passes_again(desk):
     desk.cases("""
-        - {tool: "t:Desk.open", args: {subject: a}}
+        - {tool: t.echo, args: {value: {id: 7}}}
         - {tool: t.echo, args: {value: !text "{tmp}/{{a}}"}}
     """)
     assert "2 updated" in desk.run("test", "--update").out
