@@ -142,6 +142,23 @@ def test_a_baseline_fails_only_a_fall_beyond_chance_and_names_what_changed(serve
     assert "desk.quote: its description changed" in fall.out
 
 
+def test_a_baseline_excuses_neither_a_fall_to_nothing_nor_a_given_min_pass(server, project):
+    evals(project, wants("sku: A"))
+    good, bad = says(quote()), says()
+    server.script += [good, good, bad] + [bad] * 3 + [good, good, bad] * 2
+    project.write("run.json", project.run(*words(server, "--repeat", "3", "--json")).out)
+    again = words(server, "--repeat", "3", "--baseline", "run.json")
+    codes = [project.run(*again, *more).code for more in ([], ["--min-pass", "0.9"], [])]
+    assert codes == [1, 1, 0]
+
+
+def test_a_matcher_that_does_not_apply_is_a_miss_under_not(server, project):
+    evals(project, wants("sku: A, box: !not [!has size]"))
+    server.script += [says(quote(box={"size": 1}))]
+    run = project.run(*words(server))
+    assert (run.code, "does not apply" in run.out) == (1, True)
+
+
 @pytest.mark.parametrize("fault", [400, reply("", is_cut=True)])
 def test_a_failed_request_is_an_error_and_finished_results_are_kept(server, project, fault):
     evals(project, "[]", "[]", "[]")

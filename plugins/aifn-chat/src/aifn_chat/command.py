@@ -77,12 +77,17 @@ def evaluate(
     ] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Ask each eval N times.")] = 1,
     min_pass: Annotated[
-        float,
-        typer.Option(min=0, max=1, metavar="RATE", help="The share of runs that must pass."),
-    ] = 1.0,
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="RATE",
+            help="The share of runs that must pass. Without it or a baseline, all must.",
+        ),
+    ] = None,
     baseline: Annotated[
         Path | None,
-        typer.Option(metavar="RUN.json", help="Fail only on a drop from this earlier --json run."),
+        typer.Option(metavar="RUN.json", help="Fail on a drop from this earlier --json run."),
     ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, max=100, metavar="N", help="The most requests at a time.")

@@ -26,7 +26,7 @@ class Evaluation:
     console: Console
     _: KW_ONLY
     repeat: int = 1
-    min_pass: float = 1.0
+    min_pass: float | None = None
     concurrency: int = 4
     baseline: Path | None = None
     junit: Path | None = None
@@ -97,11 +97,13 @@ class Evaluation:
 
     def _fault(self, now: Tally, before: Tally | None) -> str | None:
         passed = f"passed {now.passes} of {now.runs}"
+        if self.min_pass is not None and now.passes / now.runs < self.min_pass:
+            return passed
+        if before and (now.is_worse_than(before) or (before.passes and not now.passes)):
+            return f"{passed}, and {before.passes} of {before.runs} in the baseline"
         if before and not Tally(0, now.runs).is_worse_than(Tally(before.runs, before.runs)):
             runs = f"{counted(before.runs, 'run')} in the baseline and {now.runs} now"
             self.console.warn(f"too few runs to compare ({runs}), so --min-pass decides")
             before = None
-        if before is None:
-            return passed if now.passes / now.runs < self.min_pass else None
-        earlier = f"{before.passes} of {before.runs} in the baseline"
-        return f"{passed}, and {earlier}" if now.is_worse_than(before) else None
+        must_all_pass = before is None and self.min_pass is None
+        return passed if must_all_pass and now.passes < now.runs else None
