@@ -278,3 +278,15 @@ def test_steps_and_exclusive_unions_are_compared_by_their_values(old, new, sever
 
     gravest = changes_between(contract(old), contract(new))[:1]
     assert {each.severity for each in gravest} == severities
+
+
+def test_a_saved_profile_does_not_win_over_another_that_is_configured(project):
+    project.write("t.py", "def f(a: int): ...")
+    profiles = "profiles = {one = {}, two = {bind = {a = 1}}}"
+    project.write("pyproject.toml", f"[tool.aifn]\n{profiles}")
+    project.run("snapshot", "t", "--profile", "one", "-o", "c.json")
+    assert project.run("diff", "c.json").code == 0
+    project.write("pyproject.toml", f"[tool.aifn]\nprofile = 'two'\n{profiles}")
+    run = project.run("diff", "c.json")
+    assert (run.code, "say with --profile" in run.err) == (2, True)
+    assert project.run("diff", "c.json", "--profile", "one").code == 0

@@ -61,7 +61,7 @@ def diff(
     from aifn.testing.contracts.snapshots import changes_since, growth, read_snapshot
 
     contract = read_snapshot(file)
-    found, today = changes_since(console, contract, file)
+    found, today = changes_since(console, contract, file, updates=update)
     changes = [change._replace(message=console.conceal(change.message)) for change in found]
     counts = Counter(change.severity for change in changes)
     summary = ", ".join(f"{count} {severity}" for severity, count in counts.items()) or "no changes"

@@ -1,4 +1,4 @@
-"""The file that holds a contract, and taking today's tools in the way that it was taken."""
+"""The file that holds a contract, and taking today's tools to compare with it."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from aifn.functions.json import text as json_text
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.errors import TargetError
 from aifn.host.host import Host, unwrap
-from aifn.host.settings import KEYS
+from aifn.host.settings import KEYS, Settings
 from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
 from aifn.testing.paths import ProjectPaths
@@ -47,17 +47,21 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
             each.tool.target: _public(terms_of(unwrap(each)), console)
             for each in host.build(host.tools_of(named))
         }
+    return {
+        "version": VERSION,
+        "targets": sorted(set(named)),
+        "settings": _to_save(flags, host, console),
+        "tools": dict(sorted(tools.items())),
+    }
+
+
+def _to_save(flags: Mapping[str, Any], host: Host, console: Console) -> dict[str, Any]:
     settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
     settings |= {
         name: _harmless(name, table, console) for name, table in host.settings.plugin_flags.items()
     }
     hidden = sorted([*flags.get("bind", ()), *flags.get("provide", ())])
-    return {
-        "version": VERSION,
-        "targets": sorted(set(named)),
-        "settings": settings | ({"hidden": hidden} if hidden else {}),
-        "tools": dict(sorted(tools.items())),
-    }
+    return settings | ({"hidden": hidden} if hidden else {})
 
 
 def _harmless(flag: str, values: dict[str, str], console: Console) -> dict[str, str]:
@@ -120,26 +124,78 @@ def growth(snapshot: dict[str, Any], today: dict[str, Any]) -> str | None:
 
 
 def changes_since(
-    console: Console, snapshot: dict[str, Any], file: Path
+    console: Console, snapshot: dict[str, Any], file: Path, *, updates: bool
 ) -> tuple[list[Change], dict[str, Any] | None]:
     """Compare today's tools with a contract. Give today's contract too, unless a tool is broken."""
     project = ProjectPaths.of(file, console.folder)
-    settings = {k.replace("-", "_") if k in KEYS else k: v for k, v in snapshot["settings"].items()}
     flags = project.portable_flags(console.flags)
-    # Nothing is called, so any object will do to hide a parameter.
-    hidden = {
-        name: object() for name in settings.pop("hidden", ()) if name not in flags.get("bind", ())
-    }
-    given = settings | flags | {"provide": hidden | flags.get("provide", {})}
     with contextlib.chdir(project.root):
-        host = console.new_host(project.settings(given))
+        given = _with_saved_flags(flags, snapshot["settings"], project, console)
+        settings = project.settings(given)
+        if "mcp_config" not in flags:  # A later file wins, and the contract's must not.
+            present = project.settings(flags).mcp_configs
+            settings.mcp_configs = settings.mcp_configs[len(present) :] + present
+        host = console.new_host(settings)
         today, faults = _terms_today(
             host, [*map(project.found, snapshot["targets"])], flags, console
         )
     old = {t: _public(terms, console) for t, terms in snapshot["tools"].items() if t not in faults}
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
-    updated = snapshot | {"tools": dict(sorted(today.items()))} if today and not faults else None
-    return broken + changes_between(old, json.loads(json_text.dumps(today))), updated
+    changes = broken + changes_between(old, json.loads(json_text.dumps(today)))
+    if faults or not today:
+        return changes, None
+    kept = _to_save(given, host, console) if updates else snapshot["settings"]
+    return changes, snapshot | {"settings": kept, "tools": dict(sorted(today.items()))}
+
+
+def _with_saved_flags(
+    flags: dict[str, Any], saved: dict[str, Any], project: ProjectPaths, console: Console
+) -> dict[str, Any]:
+    """Add the flags that a contract saved, where nothing is configured in their place."""
+    saved = {k.replace("-", "_") if k in KEYS else k: v for k, v in saved.items()}
+    # Nothing is called, so any object will do to hide a parameter.
+    hidden = {n: object() for n in saved.pop("hidden", ()) if n not in flags.get("bind", ())}
+    given = flags | {"provide": hidden | flags.get("provide", {})}
+    if "profile" in saved and "profile" not in flags:
+        given["profile"] = _saved_profile(saved["profile"], project.settings(flags))
+    present = project.settings(given)
+    for key, value in saved.items():
+        if isinstance(value, dict):
+            names = {*present.plugin_tables.get(key, ()), *_namespaces(present, console)}
+            for name in value:
+                _tell(console, f"--{key} {name}", is_used=name not in names)
+            unset = {name: each for name, each in value.items() if name not in names}
+            given |= {key: unset | flags.get(key, {})} if unset else {}
+        elif key not in flags:
+            # The others are lists, which add to the configured ones as any flag does.
+            is_used = key != "result_marshaller" or present.result_marshaller is None
+            words = " ".join(map(str, value)) if isinstance(value, list) else value
+            _tell(console, f"--{key.replace('_', '-')} {words}", is_used=is_used)
+            given |= {key: value} if is_used else {}
+    return given
+
+
+def _saved_profile(name: str, present: Settings) -> str:
+    """Either profile may be the one that is meant, and the wrong one would hide a change."""
+    if present.profile not in (None, name):
+        fault = f"the contract is of the profile {name!r}, but {present.profile!r} is configured"
+        raise Failure("usage", f"{fault}; say with --profile which one to compare with")
+    return name
+
+
+def _namespaces(settings: Settings, console: Console) -> list[str]:
+    """Name the servers that are configured. Only a plugin can read those of `mcp-config`."""
+    if not settings.mcp_configs:
+        return []
+    with contextlib.closing(console.new_host(settings)) as host:
+        return [each.name for each in host.targets.namespaces() if each.kind == "namespace"]
+
+
+def _tell(console: Console, flag: str, *, is_used: bool) -> None:
+    if is_used:
+        console.note(f"using the contract's {flag}")
+    else:
+        console.note(f"using the present configuration in place of the contract's {flag}")
 
 
 def _public(terms: Terms, console: Console) -> Terms:
