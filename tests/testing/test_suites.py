@@ -133,7 +133,9 @@ def test_each_matcher_passes_and_fails(desk):
         ("returns: !not []", "takes a list with something"),
         ("args: {value: !fixture db}", "!fixture can be used only"),
         ("each: []", "would never run"),
-        ("each: [{value: 1}]", "uses no variable of this item"),
+        ("each: [{value: 1}]", "does not use 'value' of `each`"),
+        ("each: [{v: 1}, {v: 2, twice: 4}], args: {value: !var v}", "does not use 'twice'"),
+        ("returns: !schema {items: {type: array, maxLength: 1}}", "maxLength cannot apply"),
         ("files: nowhere", "is not a folder"),
     ],
 )

@@ -76,6 +76,10 @@ def test_refused_is_the_servers_verdict(project):
         "params": rpc_error(-32602),
         "error": ERROR.format("No."),
         "named": ERROR.format("Bad amount."),
+        "down": ERROR.format("database is down"),
+        "amount": ERROR.format("Error executing tool amount: database is down"),
+        "typescript": ERROR.format("MCP error -32602: Invalid arguments"),
+        "old_python": ERROR.format("Input validation error: -5 is less than the minimum of 1"),
     }
     serving(
         project,
@@ -94,15 +98,78 @@ def test_refused_is_the_servers_verdict(project):
         + "\n- {name: other type, tool: s.broken, raises: ToolError}"
     )
     passed = {name for name, failure in failures(project).items() if not failure}
-    assert passed == {"params -5", "error -5", "named -5", "named 5", "code"}
+    assert passed == {"params -5", "typescript -5", "old_python -5", "named -5", "named 5", "code"}
 
 
 def test_a_call_that_is_being_saved_is_sent_unchecked(project):
-    serving(project, t=ERROR.format("No."))
+    serving(project, t=ERROR.format("Bad amount."))
     assert project.run("invoke", "s.t", "amount=0").code == 3
     assert project.run("invoke", "s.t", "amount=0", "--save", "my.aifn.yaml").code == 1
     assert "refused: amount" in (project.root / "my.aifn.yaml").read_text()
     assert project.run("test").code == 0
+
+
+def test_an_error_that_refused_would_not_accept_is_saved_as_raises(project):
+    needs = {"does": ERROR.format("No amount."), "inputSchema": AMOUNT | {"required": ["amount"]}}
+    serving(project, down=ERROR.format("database is down"), needs=needs)
+    project.run("invoke", "s.down", "amount=0", "--save", "my.aifn.yaml")
+    project.run("invoke", "s.needs", '{"amuont": 1}', "--save", "my.aifn.yaml")
+    assert (project.root / "my.aifn.yaml").read_text().count("raises:") == 2
+    assert project.run("test").code == 0
+
+
+@pytest.mark.parametrize(
+    "server", ["mcp.server.mcpserver import MCPServer", "fastmcp import FastMCP"]
+)
+def test_a_real_sdks_refusal_counts_only_for_the_argument_that_it_is_about(project, server):
+    pytest.importorskip(server.split()[0])
+    source = f"""
+        from {server} as Server
+        from pydantic import BaseModel
+        app = Server("s")
+        class Line(BaseModel):
+            sku: str
+        @app.tool()
+        def count(count: int, lines: list[Line] = []) -> int:
+            raise OSError("database is down")
+        if __name__ == "__main__":
+            app.run()
+    """
+    project.write("real.py", source)
+    table = f"command = {json.dumps(sys.executable)}\nargs = ['real.py']"
+    project.write("pyproject.toml", f"[tool.aifn.mcp.s]\n{table}")
+    calls = {
+        "type": "args: {count: many}, refused: count",
+        "missing": "args: {}, refused: count",
+        "nested": 'args: {count: 1, lines: [{}]}, refused: "lines[0].sku"',
+        "other": "args: {count: 1, lines: [{}]}, refused: count",
+        "down": "args: {count: 1}, refused: count",
+    }
+    project.cases(
+        "\n".join(f"- {{name: {n}, tool: s.count, approve: true, {c}}}" for n, c in calls.items())
+    )
+    assert {name for name, failure in failures(project).items() if failure} == {"other", "down"}
+
+
+def test_diff_compares_with_the_server_that_is_configured_now(project):
+    serving(project, t=OK)
+    project.write("pyproject.toml", "")
+    project.write("new.py", SERVER.replace("TOOLS}", '[TOOLS[0] | {"name": "other"}]}'))
+    for name, script in (("old", "server.py"), ("new", "new.py")):
+        servers = {"s": {"command": sys.executable, "args": [script]}}
+        project.write(f"{name}.json", json.dumps({"mcpServers": servers}))
+    old, new = (f"s={shlex.join([sys.executable, script])}" for script in ("server.py", "new.py"))
+    project.run("snapshot", "s", "--mcp", old, "-o", "flag.json")
+    project.run("snapshot", "s", "--mcp-config", "old.json", "-o", "file.json")
+    alone = project.run("diff", "flag.json", "--mcp", "unrelated=nothing")
+    assert (alone.code, "using the contract's --mcp s" in alone.err) == (0, True)
+    assert project.run("diff", "flag.json", "--mcp-config", "new.json").code == 1
+    project.write("pyproject.toml", "[tool.aifn]\nmcp-config = ['new.json']")
+    assert project.run("diff", "file.json").code == 1
+    project.write("pyproject.toml", f"[tool.aifn.mcp]\ns = {json.dumps(new[2:])}")
+    assert project.run("diff", "flag.json").code == 1
+    assert project.run("diff", "flag.json", "--update").code == 0
+    assert "server.py" not in (project.root / "flag.json").read_text()
 
 
 def test_each_breach_is_named_and_fails_its_case(project):

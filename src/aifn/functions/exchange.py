@@ -9,6 +9,11 @@ from aifn.functions.errors import AifnError, Problem, ToolError
 from aifn.functions.scoped import Scoped
 
 INVALID_PARAMS = -32602
+# What SDKs and pydantic put around any error. It has the tool's name, and all the arguments.
+_BOILERPLATE = re.compile(
+    r"^Error (?:executing|calling) tool \S+|Invalid arguments for tool \S+"
+    r"|\d+ validation errors? for \S+|\[type=\w+, input_value=.*|For further information visit .*"
+)
 
 
 class ProtocolError(AifnError):
@@ -41,7 +46,7 @@ class Exchange:
     refusal: str | None = None
     """The text of an error that could be a refusal of the arguments."""
     ruled_out: list[Problem] = field(default_factory=list)
-    """With such an error, where the arguments break the server's own schema."""
+    """Where the arguments break the server's own schema, as far as that error is about it."""
     breaches: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -55,7 +60,8 @@ class Exchange:
 
     def refusal_names(self, name: str) -> bool:
         """Return whether the server's refusal has a name in it as a whole word."""
-        return bool(name and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.refusal or ""))
+        message = _BOILERPLATE.sub("", self.refusal or "")
+        return bool(name and re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", message))
 
 
 _current: contextvars.ContextVar[Exchange | None] = contextvars.ContextVar("exchange", default=None)

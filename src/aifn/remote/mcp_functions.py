@@ -37,6 +37,8 @@ _LANGUAGE_ERROR = re.compile(
 )
 # The SDKs give these the code for invalid arguments, though they say nothing of the arguments.
 _SERVERS_OWN_FAULT = re.compile(r"Output validation error|Unknown tool|Tool \S+ not found")
+# The code for invalid arguments, also where an SDK turns it into the text of an error result.
+_INVALID_ARGUMENTS = re.compile(rf"(?:MCP error )?{INVALID_PARAMS}\b|Input validation error: ")
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "object", "additionalProperties": _TEXT}
 METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
@@ -96,7 +98,8 @@ class McpFunction(CheckedFunction):
                 raise CrashError(str(error)) from None
             if is_refusal:
                 exchange.refusal = str(error)
-                exchange.ruled_out = schema_problems(arguments, self.json_schema)
+                problems = schema_problems(arguments, self.json_schema)
+                exchange.ruled_out = [p for p in problems if _is_about(p.path, exchange)]
             if exchange.ruled_out and exchange.is_checked:
                 raise ArgumentError(exchange.ruled_out) from None
             raise
@@ -110,6 +113,13 @@ class McpFunction(CheckedFunction):
 
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
         raise NotImplementedError
+
+
+def _is_about(path: str, exchange: Exchange) -> bool:
+    """Arguments may break the schema while the server fails for quite another reason."""
+    keys = re.findall(r"[^\W\d][\w-]*", path)
+    is_of_arguments = _INVALID_ARGUMENTS.match(exchange.refusal or "")
+    return bool(is_of_arguments) or any(map(exchange.refusal_names, keys))
 
 
 class McpMethod(McpFunction):

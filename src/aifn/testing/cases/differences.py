@@ -13,7 +13,7 @@ from aifn.functions.json import text as json_text
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import Path, format_path
 from aifn.testing.cases.matchers import KINDS, Matcher
-from aifn.testing.cases.matching import Difference
+from aifn.testing.cases.matching import Difference, json_in
 
 _LONGEST_SHOWN = 70
 _LONGEST_LINE, _MOST_LINES_SHOWN, _MOST_LINES_TO_COMPARE = 200, 40, 4000
@@ -23,13 +23,16 @@ _FORMS = {
     "extra": "not expected, but is {actual}",
     "no item": "has no item like {expected}",
     "no part": "{expected} is not in {actual}",
+    **dict.fromkeys(("other kind", "unclear"), "{expected} does not apply to {actual}"),
 }
 
 
 def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -> Problem:
     """Say what differs, and where."""
-    kind, path, expected, actual = difference
+    kind, path, expected, actual, advice = difference
     hint = _hint(expected, actual) if kind == "unequal" else ""
+    if difference.is_doubt:
+        hint = f"; {advice or _what_applies_to(actual)}"
     expected, actual = (_masked(each, path, secrets) for each in (_spelt(expected), actual))
     if kind == "unequal" and isinstance(expected, str) and isinstance(actual, str):
         if diff := _diff_of_lines(expected, actual):
@@ -77,6 +80,20 @@ def _hint(expected: Any, actual: Any) -> str:
     if any(isinstance(each, str) and re.fullmatch("“.*”", each) for each in (expected, actual)):
         return '; in YAML, curly quotes are part of the text, and only straight ones (") enclose it'
     return ""
+
+
+def _what_applies_to(actual: Any) -> str:
+    if isinstance(actual, dict):
+        return "for an object, write !has {KEY: VALUE}, or !has {KEY: !is anything} for a key"
+    if isinstance(actual, list):
+        return "for a list, write !has [ITEM], where the item may be a matcher"
+    if any(isinstance(each, dict | list) for each in json_in(actual)):
+        return "for text that holds JSON, write !json {KEY: VALUE}"
+    if isinstance(actual, str):
+        return "for text, write it in quotes, or use !has or !regex"
+    if actual is None or isinstance(actual, bool):
+        return f"if that is the right value, write {json.dumps(actual)}"
+    return "for a number, write a number, or bounds such as !schema {minimum: 0}"
 
 
 def _spelt(expected: Any) -> Any:

@@ -18,7 +18,7 @@ from aifn.functions.wording import Path, did_you_mean, format_path, is_within, j
 from aifn.host.errors import summarize
 from aifn.testing import tokens
 from aifn.testing.cases.differences import as_problem
-from aifn.testing.cases.matchers import Has, Test
+from aifn.testing.cases.matchers import Has, Matcher, Test
 from aifn.testing.cases.matching import Comparison
 from aifn.testing.cases.model import Step, text_of
 from aifn.testing.cases.values import ANYTHING, Values
@@ -96,12 +96,22 @@ def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -
         and (node.is_empty or expected.operand in ("", [], {}))
     ):
         raise MistakeError(node.line, "an empty `contains` expects nothing")
-    if isinstance(expected, Test) and expected.operand == "anything":
+    if _is_anything(expected):
         raise MistakeError(node.line, "`!is anything` alone expects nothing")
     for path in _places_that_expect_nothing(expected, outcome.value, (), rules):
         fault = "is empty, or has only ignored keys, so it expects nothing"
         raise MistakeError(node.line, f"what is expected of {format_path(path, 'result')} {fault}")
     return expected
+
+
+def _is_anything(expected: Any) -> bool:
+    match expected:
+        case Matcher("all", operands):
+            return all(map(_is_anything, operands))
+        case Matcher("not", operands):
+            inner = [each.operand for each in operands if getattr(each, "tag", "") == "not"]
+            return len(inner) == len(operands) and all(any(map(_is_anything, i)) for i in inner)
+    return isinstance(expected, Test) and (expected.tag, expected.operand) == ("is", "anything")
 
 
 def _texts(node: Node, values: Values) -> list[str]:
@@ -125,6 +135,9 @@ def _places_that_expect_nothing(
         is_one_item = isinstance(actual, list) and not isinstance(expected.operand, list)
         inner = [expected.as_item] if is_one_item else expected.operand
         yield from _places_that_expect_nothing(inner, None, path, rules.as_subset)
+    elif isinstance(expected, Matcher) and not isinstance(expected, Test):
+        for each in [expected.operand] if expected.tag == "json" else expected.operand:
+            yield from _places_that_expect_nothing(each, actual, path, rules)
     if not isinstance(expected, dict | list):
         return
     parts = expected.items() if isinstance(expected, dict) else enumerate(expected)
@@ -160,8 +173,15 @@ def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | N
     return Failure("check", f"{wanted}{hint}, but the problems are", failure.problems)
 
 
+def refused_by_server(outcome: Outcome) -> list[Problem]:
+    """List the problems for which a server refused a call, if `refused` could expect them."""
+    problems = outcome.exchange.ruled_out
+    paths = [problem.path for problem in problems]
+    return problems if paths and _judge_refusal(paths, 0, outcome) is None else []
+
+
 def _servers_refusal(paths: list[str], outcome: Outcome) -> Failure | None:
-    """A server's error refuses the paths that its own schema rules out, and those that it names."""
+    """A server's error refuses the paths that it names, and with -32602 any invalid one."""
     exchange = outcome.exchange
     if exchange.refusal is None or outcome.failure is None:
         return None

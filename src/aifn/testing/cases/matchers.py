@@ -1,20 +1,19 @@
-"""What the tags `!is`, `!regex`, `!has`, `!json`, `!schema`, `!all` and `!not` stand for."""
+"""What the tags `!is`, `!regex`, `!has`, `!json`, `!schema`, `!all` and `!not` stand for.
+
+A matcher has three answers: yes, no, and "does not apply". `!not` turns only a no into a yes.
+"""
 
 import contextlib
 import datetime
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-import jsonschema_rs
-
 from aifn.functions.json import text as json_text
-from aifn.functions.json.normalize import KEYWORDS_OF_KIND
 from aifn.functions.json.shape import Shape
-from aifn.functions.json.validate import plain_json
-from aifn.functions.json.walk import JsonSchema, map_subschemas
-from aifn.functions.wording import did_you_mean
+from aifn.functions.wording import Path
 
 UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
@@ -26,6 +25,15 @@ def as_datetime(value: object) -> datetime.datetime | None:
         if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:", value):
             return datetime.datetime.fromisoformat(value)
     return None
+
+
+def as_number(value: object) -> Decimal | None:
+    """Give a number by its digits. Text counts too, since that is how a `Decimal` is written."""
+    text = (
+        value if isinstance(value, str) else repr(value) if isinstance(value, int | float) else ""
+    )
+    is_in_range = not re.search(r"[eE][-+]?[0-9]{5}", text)
+    return Decimal(text) if NUMBER.fullmatch(text) and is_in_range else None
 
 
 KINDS: dict[str, Callable[[Any], object]] = {
@@ -53,6 +61,21 @@ class Test(Matcher):
     """A matcher that judges a value by itself."""
 
     passes: Callable[[Any], object]
+    """It may raise `DoesNotApplyError`."""
+
+
+class DoesNotApplyError(Exception):
+    """A `Test` can say neither yes nor no, because of the value at a path under the one it got."""
+
+    def __init__(self, advice: str = "", path: Path = ()) -> None:
+        self.advice, self.path = advice, path
+
+
+@dataclass(frozen=True)
+class Not(Matcher):
+    """`!not`, with what is declared to come at its place."""
+
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -66,6 +89,14 @@ class Has(Matcher):
     shape: Shape
     is_text: bool = False
     """A string here is declared to be text."""
+    is_tagged: bool = False
+    """It is written as `!has`, so it asks for a part. `contains` may mean a whole number."""
+
+
+def holds_matcher(value: Any) -> bool:
+    """Return whether an expected value is a matcher, or has one at any depth."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, Matcher) or any(map(holds_matcher, parts))
 
 
 def regex(pattern: str) -> Test:
@@ -77,7 +108,13 @@ def regex(pattern: str) -> Test:
     search = compiled(pattern).search
     if all(map(search, ("", "a", "\n", "0 -"))):
         raise ValueError(f"!regex {pattern!r} matches any text; if you mean that, write !is text")
-    return Test("regex", pattern, lambda value: isinstance(value, str) and search(value))
+
+    def passes(value: Any) -> object:
+        if not isinstance(value, str):
+            raise DoesNotApplyError
+        return search(value)
+
+    return Test("regex", pattern, passes)
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -86,49 +123,3 @@ def compiled(pattern: str) -> re.Pattern[str]:
         return re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{pattern!r} is not a valid regular expression: {error}") from None
-
-
-_KEYWORDS = {
-    **KEYWORDS_OF_KIND,
-    "any": "type enum const allOf anyOf oneOf not if then else $ref",
-    "none": "$schema $defs definitions $comment title description default examples",
-}
-_KIND_OF_KEYWORD = {word: kind for kind, words in _KEYWORDS.items() for word in words.split()}
-
-
-def schema(written: Any) -> Test:
-    """Match what fits a JSON Schema, and is of the kind that its keywords are about.
-
-    By JSON Schema alone, `{minimum: 0}` would take `null`, and also a decimal written as `"-5"`.
-
-    Raises:
-        ValueError: It is no valid schema, or has a keyword that would be passed over.
-    """
-    kinds = {*map(_kind_of_keyword, written)} - {"none"} if isinstance(written, dict) else set()
-    if not kinds:
-        raise ValueError("!schema takes a JSON Schema that rules something out")
-    map_subschemas(written, _with_known_keywords)
-    typed = written if "any" in kinds else {"type": sorted(kinds)} | written
-    try:
-        validator = jsonschema_rs.validator_for(
-            plain_json(typed), offline=True, validate_formats=True, ignore_unknown_formats=False
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ValueError(f"!schema is not valid: {str(error).splitlines()[0]}") from None
-
-    def passes(value: Any) -> bool:
-        is_decimal = kinds == {"number"} and isinstance(value, str) and NUMBER.fullmatch(value)
-        return validator.is_valid(plain_json(json_text.parse(value) if is_decimal else value))
-
-    return Test("schema", written, passes)
-
-
-def _kind_of_keyword(keyword: str) -> str:
-    if keyword not in _KIND_OF_KEYWORD:
-        hint = did_you_mean(keyword, _KIND_OF_KEYWORD)
-        raise ValueError(f"{keyword!r} is not a JSON Schema keyword{hint}")
-    return _KIND_OF_KEYWORD[keyword]
-
-
-def _with_known_keywords(node: JsonSchema, _: object) -> JsonSchema:
-    return {key: value for key, value in node.items() if _kind_of_keyword(key)}

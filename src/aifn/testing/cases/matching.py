@@ -1,8 +1,9 @@
 """Comparing a result with what a case expects of it."""
 
+import functools
 import itertools
-import re
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -11,16 +12,28 @@ from typing import Any, Literal, NamedTuple
 from aifn.console.items import EVERY, split_path
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
+from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import MASK
 from aifn.functions.wording import Path
 from aifn.testing.cases import pairing
-from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Test
+from aifn.testing.cases.matchers import (
+    DoesNotApplyError,
+    Has,
+    Matcher,
+    Not,
+    Test,
+    as_datetime,
+    as_number,
+    holds_matcher,
+)
 from aifn.testing.outcomes import reads_as_text
 
 Pattern = Path
 """A path in which `EVERY` stands for any item, and `*` for any key."""
 
 _MOST_EXPLAINED = 5
+_COMPARED_WHOLE = "a number, a date or a choice is compared whole; for a part of it, write !regex"
+_SPELT_OTHERWISE = "it is the same value in another spelling; write it as the result does"
 
 
 def read_pattern(text: str) -> list[Pattern]:
@@ -37,10 +50,16 @@ def read_pattern(text: str) -> list[Pattern]:
 class Difference(NamedTuple):
     """One place where a result is not as expected. It is worded only if it is shown."""
 
-    kind: Literal["unequal", "missing", "extra", "no item", "no part"]
+    kind: Literal["unequal", "missing", "extra", "no item", "no part", "other kind", "unclear"]
     path: Path
     expected: Any = None
     actual: Any = None
+    advice: str = ""
+
+    @property
+    def is_doubt(self) -> bool:
+        """Whether the answer here is "does not apply", and not "no"."""
+        return self.kind in ("other kind", "unclear")
 
 
 @dataclass(frozen=True)
@@ -50,12 +69,14 @@ class Comparison:
     ignore: list[Pattern]
     tolerance: float | None
     is_subset: bool
+    is_negated: bool = False
+    """Under `!not` a difference lets the case pass, so even plain values need the third answer."""
 
     def differences(self, expected: Any, actual: Any, path: Path = ()) -> Iterator[Difference]:
         """Yield each place where a result is not as expected."""
         if self.ignore and self.ignores(path):
-            return
-        if isinstance(expected, Matcher):
+            yield from self._matchers_alone(expected, actual, path)
+        elif isinstance(expected, Matcher):
             yield from self._by_matcher(expected, actual, path)
         elif isinstance(expected, dict) and isinstance(actual, dict):
             yield from self._members(expected, actual, path)
@@ -63,7 +84,7 @@ class Comparison:
             compare = self._some_items if self.is_subset and expected else self._items
             yield from compare(expected, actual, path)
         elif not self._equal(expected, actual):
-            yield Difference("unequal", path, expected, actual)
+            yield self._inequality(expected, actual, path)
 
     def matches(self, expected: Any, actual: Any, path: Path) -> bool:
         """Say whether there is no difference."""
@@ -78,44 +99,83 @@ class Comparison:
         """The same rules, as `contains` has them."""
         return replace(self, is_subset=True)
 
+    def _matchers_alone(self, expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
+        """`ignore` leaves out plain values. A matcher was written to be checked, so it is."""
+        if not holds_matcher(expected):
+            return
+        if not (isinstance(expected, dict) and isinstance(actual, dict)):
+            yield from replace(self, ignore=[]).differences(expected, actual, path)
+            return
+        for key, value in expected.items():
+            if key in actual:
+                yield from self._matchers_alone(value, actual[key], (*path, key))
+            elif holds_matcher(value):
+                yield Difference("missing", (*path, key), value)
+
+    def _inequality(self, expected: Any, actual: Any, path: Path) -> Difference:
+        """Anything may be null, so being null or not is always a plain answer."""
+        if self.is_negated and expected is not None and actual is not None:
+            if _is_respelt(expected, actual):
+                return Difference("unclear", path, expected, actual, _SPELT_OTHERWISE)
+            if _kind(expected) != _kind(actual):
+                return Difference("other kind", path, expected, actual)
+        return Difference("unequal", path, expected, actual)
+
     def _by_matcher(self, matcher: Matcher, actual: Any, path: Path) -> Iterator[Difference]:
         if isinstance(matcher, Has):
             yield from self.as_subset._within(matcher, actual, path)
         elif isinstance(matcher, Test):
-            if not matcher.passes(actual):
-                yield Difference("unequal", path, matcher, actual)
+            yield from _by_test(matcher, actual, path)
+        elif isinstance(matcher, Not):
+            yield from replace(self, is_negated=True)._none_of(matcher, actual, path)
         elif matcher.tag == "all":
             for each in matcher.operand:
                 yield from self.differences(each, actual, path)
-        elif matcher.tag == "not":
-            for each in (each for each in matcher.operand if self.matches(each, actual, path)):
-                yield Difference("unequal", path, Matcher("not", [each]), actual)
         elif parsed := json_in(actual):
             yield from self.differences(matcher.operand, parsed[0], path)
         else:
-            yield Difference("unequal", path, matcher, actual)
+            yield Difference("other kind", path, matcher, actual)
+
+    def _none_of(self, matcher: Not, actual: Any, path: Path) -> Iterator[Difference]:
+        for each in matcher.operand:
+            found = [*self.differences(each, actual, path)]
+            if not found:
+                yield Difference("unequal", path, Matcher("not", [each]), actual)
+            elif not _are_alternatives(each, actual, matcher.shape):
+                yield from (difference for difference in found if difference.is_doubt)
 
     def _within(self, has: Has, actual: Any, path: Path) -> Iterator[Difference]:
-        if (
-            isinstance(actual, str)
-            and has.parts
-            and (has.is_text or reads_as_text(actual, has.shape))
-        ):
-            yield from (
-                Difference("no part", path, p, actual) for p in has.parts if p not in actual
-            )
-        elif isinstance(actual, list) and not isinstance(has.operand, list):
-            yield from self.differences([has.as_item], actual, path)
-        else:  # A decimal, a date or the like is compared whole.
-            is_text = isinstance(actual, str) and has.parts and not isinstance(has.operand, list)
-            expected = has.parts[0] if is_text and has.parts else has.operand
-            yield from self.differences(expected, actual, path)
+        if isinstance(actual, str) and has.parts:
+            yield from self._within_text(has, has.parts, actual, path)
+        elif isinstance(actual, list):
+            items = has.operand if isinstance(has.operand, list) else [has.as_item]
+            yield from self.differences(items, actual, path)
+        elif isinstance(actual, dict) and isinstance(has.operand, dict):
+            yield from self.differences(has.operand, actual, path)
+        elif not self._equal(has.operand, actual):
+            if has.is_tagged or (self.is_negated and isinstance(actual, dict | None)):
+                is_key = isinstance(actual, dict) and not actual.keys().isdisjoint(has.parts or ())
+                yield Difference("unclear" if is_key else "other kind", path, has, actual)
+            else:
+                yield self._inequality(has.operand, actual, path)
+
+    def _within_text(
+        self, has: Has, parts: list[str], text: str, path: Path
+    ) -> Iterator[Difference]:
+        absent = [part for part in parts if part not in text]
+        if has.is_text or reads_as_text(text, has.shape):
+            yield from (Difference("no part", path, part, text) for part in absent)
+        elif not all(self._equal(part, text) for part in parts):
+            if absent:
+                yield self._inequality(absent[0], text, path)
+            else:
+                yield Difference("unclear", path, has, text, _COMPARED_WHOLE)
 
     def _members(self, expected: Any, actual: Any, path: Path) -> Iterator[Difference]:
         for key, value in expected.items():
             if key in actual:
                 yield from self.differences(value, actual[key], (*path, key))
-            elif value == MASK or not self.ignores((*path, key)):
+            elif value == MASK or holds_matcher(value) or not self.ignores((*path, key)):
                 yield Difference("missing", (*path, key), value)
         if self.is_subset:
             return
@@ -147,16 +207,36 @@ class Comparison:
         )
         for count, item in enumerate(expected[wanted] for wanted in unplaced):
             yield Difference("no item", path, item)
-            if count < _MOST_EXPLAINED and isinstance(item, dict):
+            if self.is_negated:
+                yield from self._doubts_among(item, actual, path)
+            elif count < _MOST_EXPLAINED and isinstance(item, dict):
                 found = (self.differences(item, actual[at], (*path, at)) for at in free)
                 yield from min(([*itertools.islice(f, 20)] for f in found), key=len, default=[])
+
+    def _doubts_among(self, wanted: Any, items: list[Any], path: Path) -> Iterator[Difference]:
+        """Yield why an item that was not found may be there all the same.
+
+        A list may mix kinds, so it is enough if the expected item applies to some of them.
+        """
+        doubts: list[Difference | None] = []
+        for at, item in enumerate(items):
+            if item is None:
+                continue
+            found = [*self.differences(wanted, item, (*path, at))]
+            doubts.append(next((each for each in found if each.is_doubt), None))
+            if all(each.is_doubt for each in found):  # Nothing says that this is not the item.
+                yield from (d for d in found if d.kind == "unclear" or d.path != (*path, at))
+        if all(doubts):
+            yield from filter(None, doubts[:1])
 
     def _is_compared_exactly(self, keys: Path, value: Any) -> bool:
         """Return whether a scalar at these keys of an item matches only an equal one."""
         steps = (0, *keys)
         is_ignored = any(is_step(p[-1], s) for p in self.ignore for s in steps)
         has_index = any(str(pattern[-1]).isdecimal() for pattern in self.ignore)
-        return not (is_ignored or has_index) and (self.tolerance is None or _number(value) is None)
+        return not (is_ignored or has_index) and (
+            self.tolerance is None or as_number(value) is None
+        )
 
     def _equal(self, expected: Any, actual: Any) -> bool:
         if isinstance(expected, bool) or isinstance(actual, bool):
@@ -167,10 +247,38 @@ class Comparison:
             return bool(expected == actual)
         if isinstance(expected, str) and (self.tolerance is None or expected == actual):
             return bool(expected == actual)
-        one, other = _number(expected), _number(actual)
+        one, other = as_number(expected), as_number(actual)
         if one is None or other is None:
             return bool(expected == actual)
         return one == other or abs(one - other) <= Decimal(repr(self.tolerance or 0))
+
+
+def _by_test(test: Test, actual: Any, path: Path) -> Iterable[Difference]:
+    try:
+        return [] if test.passes(actual) else [Difference("unequal", path, test, actual)]
+    except DoesNotApplyError as doubt:
+        part = functools.reduce(operator.getitem, doubt.path, actual)
+        return [Difference("other kind", (*path, *doubt.path), test, part, doubt.advice)]
+
+
+def _kind(value: object) -> type:
+    kinds = (bool, str, list, dict)
+    return next((kind for kind in kinds if isinstance(value, kind)), float)
+
+
+def _is_respelt(one: object, other: object) -> bool:
+    """Recognise `5` in `"5.00"`, and one instant in two time zones."""
+    readers = (as_number, as_datetime)
+    return any(read(one) is not None and read(one) == read(other) for read in readers)
+
+
+def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
+    """Return whether two scalars are of different members of a declared union, as `int | str`."""
+    if shape.is_untyped or _kind(expected) == _kind(actual) or _is_respelt(expected, actual):
+        return False
+    return all(
+        isinstance(v, str | int | float) and shape.admits_kind_of(v) for v in (expected, actual)
+    )
 
 
 def is_step(wanted: str | int, step: str | int) -> bool:
@@ -184,12 +292,3 @@ def json_in(value: object) -> list[Any]:
         return [json_text.parse(value)] if isinstance(value, str) else []
     except ArgumentError:
         return []
-
-
-def _number(value: object) -> Decimal | None:
-    """Give a number by its digits. Text counts too, since that is how a `Decimal` is written."""
-    text = (
-        value if isinstance(value, str) else repr(value) if isinstance(value, int | float) else ""
-    )
-    is_in_range = not re.search(r"[eE][-+]?[0-9]{5}", text)
-    return Decimal(text) if NUMBER.fullmatch(text) and is_in_range else None

@@ -188,7 +188,8 @@ def _runs(case: Case) -> Iterator[Case]:
         return
     if not items_of(each, "each"):
         raise MistakeError(each.line, "`each` is empty, so the case would never run")
-    used = {name for node in tagged_in(case.node) for name in variables_of(node)}
+    tagged = (node for member in case.members.values() for node in tagged_in(member))
+    used = {name for node in tagged for name in variables_of(node)}
     taken, labeller = Counter[str](), Labeller(case)
     for number, item in enumerate(each.items or (), 1):
         if not item.members or "tmp" in item.members:
@@ -196,9 +197,9 @@ def _runs(case: Case) -> Iterator[Case]:
                 item.line,
                 "each item of `each` must be a mapping such as {n: 1}, without the name tmp",
             )
-        if used.isdisjoint(item.members):
-            hint = f"write !var {next(iter(item.members))} where it belongs"
-            raise MistakeError(item.line, f"the case uses no variable of this item; {hint}")
+        for name in (name for name in item.members if name not in used):
+            hint = f"write !var {name} where it belongs, or remove it"
+            raise MistakeError(item.line, f"the case does not use {name!r} of `each`; {hint}")
         label = labeller.label(item.members) or str(number)
         taken[label] += 1
         if taken[label] > 1:

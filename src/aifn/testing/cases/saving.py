@@ -19,7 +19,7 @@ from aifn.functions.results.projector import any_to_json
 from aifn.functions.secrets import MASK
 from aifn.functions.wording import format_path, join
 from aifn.host.settings import Settings
-from aifn.testing.cases.expectations import message_of, type_name_of
+from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
 from aifn.testing.cases.links import Links
 from aifn.testing.cases.matchers import NUMBER
 from aifn.testing.cases.reader import CaseFile, read_case_file
@@ -149,7 +149,7 @@ class Saver:
                 if len(part.strip()) > 3:
                     return {"contains": part}
             return {"returns": volatile.replace(dump.settled(value, outcome.result_shape))}
-        if problems := failure.problems if outcome.is_refused else outcome.exchange.ruled_out:
+        if problems := failure.problems if outcome.is_refused else refused_by_server(outcome):
             paths = list(dict.fromkeys(problem.path for problem in problems))
             return {"refused": paths if len(paths) > 1 else paths[0]}
         if failure.kind == "tool" and failure.culprit:

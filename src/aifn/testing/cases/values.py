@@ -15,8 +15,8 @@ from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import did_you_mean
-from aifn.testing.cases import matchers
-from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Test
+from aifn.testing.cases import matchers, schema_matcher
+from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Not, Test
 from aifn.testing.cases.tags import PLACEHOLDER, tagged_in, variables_of
 from aifn.testing.cases.yaml.parse import MATCHER_TAGS, MistakeError, Node
 
@@ -114,14 +114,16 @@ class Values:
     def _several(
         self, tag: str, node: Node, shape: Shape, read: Callable[[Node, Shape], Any]
     ) -> Matcher:
-        if tag == "not":
-            for item in node.items or ():
-                _refuse_misspelt_keys(item, shape)
-        return Matcher(tag, [read(item, shape) for item in node.items or ()])
+        operands = [read(item, shape) for item in node.items or ()]
+        if tag == "all":
+            return Matcher(tag, operands)
+        for item in node.items or ():
+            _refuse_misspelt_keys(item, shape)
+        return Not(tag, operands, shape)
 
     def _schema(self, node: Node) -> Test:
         try:
-            return matchers.schema(self.of(node, ANYTHING))
+            return schema_matcher.schema(self.of(node, ANYTHING))
         except ValueError as error:
             raise MistakeError(node.line, str(error)) from None
 
@@ -134,7 +136,7 @@ class Values:
         item = whole if isinstance(whole, list) else self.of(node, shape.child(0))
         texts = [*map(self.text, node.items if may_be_several and node.items else [node])]
         parts = None if None in texts else [*map(str, texts)]
-        return Has("has", whole, item, parts, shape)
+        return Has("has", whole, item, parts, shape, is_tagged=may_be_several)
 
     def text(self, node: Node) -> str | None:
         """Read a scalar as text, whatever it looks like. Give `None` for anything else."""
@@ -197,8 +199,10 @@ class _Bound(Untyped):
 
 def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
     """Under `!not`, a key that no result has would make an expectation that cannot fail."""
-    if node.marker not in (None, "has"):
+    if node.marker not in (None, "has", "all"):
         return
+    for index, item in enumerate(node.items or ()):
+        _refuse_misspelt_keys(item, shape if node.marker == "all" else shape.child(index))
     for key, part in (node.members or {}).items():
         if key not in shape.properties and (hint := did_you_mean(key, shape.properties)):
             raise MistakeError(part.line, f"the result is declared to have no {key!r}{hint}")

@@ -19,7 +19,7 @@ from aifn.functions.secrets import Secrets
 from aifn.remote.checking import schema_problems
 from aifn.testing.cases import pairing
 from aifn.testing.cases.differences import as_problem
-from aifn.testing.cases.matchers import Matcher
+from aifn.testing.cases.matchers import holds_matcher
 from aifn.testing.cases.matching import Comparison, Difference
 from aifn.testing.evals.files import Eval, Expected
 
@@ -97,12 +97,12 @@ class _Call:
     def _converted(self, key: str, value: Any) -> Any:
         """An expected value is converted too, since a date or a decimal has several spellings."""
         with contextlib.suppress(ArgumentError):
-            if not _holds_matcher(value):
+            if not holds_matcher(value):
                 return received(self._function, self._sent | {key: value}).get(key, value)
         return value
 
     def _is_harmless(self, difference: Difference) -> bool:
-        kind, path, expected, actual = difference
+        kind, path, expected, actual, _ = difference
         if kind == "unequal":
             return _is_same_value(expected, actual, self._shape.at(path, self._received))
         holders = self._shape.at(path[:-1], self._received).alternatives
@@ -160,8 +160,3 @@ def _without(value: Any, path: tuple[str | int, ...]) -> Any:
     else:
         del value[path[0]]
     return value
-
-
-def _holds_matcher(value: Any) -> bool:
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return isinstance(value, Matcher) or any(map(_holds_matcher, parts))
