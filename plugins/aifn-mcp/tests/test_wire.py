@@ -113,7 +113,7 @@ def test_an_error_that_refused_would_not_accept_is_saved_as_raises(project):
     needs = {"does": ERROR.format("No amount."), "inputSchema": AMOUNT | {"required": ["amount"]}}
     serving(project, down=ERROR.format("database is down"), needs=needs)
     project.run("invoke", "s.down", "amount=0", "--save", "my.aifn.yaml")
-    project.run("invoke", "s.needs", '{"amuont": 1}', "--save", "my.aifn.yaml")
+    project.run("invoke", "s.needs", "amuont=1", "--save", "my.aifn.yaml")
     assert (project.root / "my.aifn.yaml").read_text().count("raises:") == 2
     assert project.run("test").code == 0
 
@@ -163,11 +163,11 @@ def test_diff_compares_with_the_server_that_is_configured_now(project):
     project.run("snapshot", "s", "--mcp-config", "old.json", "-o", "file.json")
     alone = project.run("diff", "flag.json", "--mcp", "unrelated=nothing")
     assert (alone.code, "using the contract's --mcp s" in alone.err) == (0, True)
-    assert project.run("diff", "flag.json", "--mcp-config", "new.json").code == 1
+    assert "1 breaking" in project.run("diff", "flag.json", "--mcp-config", "new.json").out
     project.write("pyproject.toml", "[tool.aifn]\nmcp-config = ['new.json']")
-    assert project.run("diff", "file.json").code == 1
+    assert "1 breaking" in project.run("diff", "file.json").out
     project.write("pyproject.toml", f"[tool.aifn.mcp]\ns = {json.dumps(new[2:])}")
-    assert project.run("diff", "flag.json").code == 1
+    assert "1 breaking" in project.run("diff", "flag.json").out
     assert project.run("diff", "flag.json", "--update").code == 0
     assert "server.py" not in (project.root / "flag.json").read_text()
 

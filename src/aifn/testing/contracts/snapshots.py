@@ -187,8 +187,8 @@ def _namespaces(settings: Settings, console: Console) -> list[str]:
     """Name the servers that are configured. Only a plugin can read those of `mcp-config`."""
     if not settings.mcp_configs:
         return []
-    with contextlib.closing(console.new_host(settings)) as host:
-        return [each.name for each in host.targets.namespaces() if each.kind == "namespace"]
+    namespaces = console.new_host(settings).targets.namespaces()  # This starts none of them.
+    return [each.name for each in namespaces if each.kind == "namespace"]
 
 
 def _tell(console: Console, flag: str, *, is_used: bool) -> None:
