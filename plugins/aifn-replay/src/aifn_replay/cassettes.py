@@ -1,144 +1,235 @@
-"""Replaying and recording a case's HTTP requests. A cassette is the file that holds them."""
+"""The file that holds recordings, one for each case.
 
-import contextlib
+Each recording is an item of a YAML list, whose first line says in JSON whose it is. A case can
+thus find and replace its own without parsing the others'.
+"""
+
+import collections
 import functools
 import hashlib
+import json
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import yaml
-from vcr import matchers
-from vcr.cassette import Cassette
-from vcr.persisters.filesystem import CassetteNotFoundError
-from vcr.record_mode import RecordMode
-from vcr.serialize import deserialize, serialize
+from vcr.serializers import yamlserializer
 
 import aifn
-from aifn_replay.credentials import clean_request, clean_response
+from aifn_replay.messages import Message, bytes_of, text_of
 
-_OWNER = "X-Aifn-Case"
-"""The header that says which case recorded a request, since cases may share a cassette."""
-_TO_RECORD = "`aifn test --record` makes real requests and records them"
-
-
-class _Cassette(Cassette):  # type: ignore[misc]
-    """Remembers the requests that it lacked, since the tool may swallow vcrpy's exception."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.misses: list[str] = []
-
-    def find_requests_with_most_matches(self, request: Any) -> Any:
-        """vcrpy calls this to word that exception, whichever client made the request."""
-        nearest = super().find_requests_with_most_matches(request)
-        differing = [name for _, _, failed in nearest[:1] for name, _ in failed]
-        why = f" (the nearest has another {' and '.join(differing)})" if differing else ""
-        why = why or (" again" if nearest else "")
-        self.misses.append(f"{request.method} {self.filter_request(request).uri}{why}")
-        return nearest
-
-    def unplayed(self) -> list[Any]:
-        """List the recorded requests that were not made."""
-        return [each for index, each in enumerate(self.requests) if not self.play_counts[index]]
+_START, _END = "recordings:\n", "version: 2\n"
+_OWNER_HEADER = "X-Aifn-Case"
+"""Where version 1 has the name of the case that made a request."""
+_FAULTS = (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError)
 
 
-class _Persister:
-    """vcrpy's own takes a file that it cannot decode for an empty one, and records over it."""
+class Owner(NamedTuple):
+    """The case that made a recording. Version 1 knew only its name."""
 
-    @staticmethod
-    def load_cassette(path: str, serializer: Any) -> Any:
-        if not Path(path).is_file() or not (data := Path(path).read_bytes()).strip():
-            raise CassetteNotFoundError
+    name: str
+    file: str = ""
+    """The case file, relative to the cassette."""
+    fingerprint: str = ""
+    occurrence: int = 0
+
+
+def dumps(interactions: list[Message]) -> str:
+    """Write a recording's requests and responses."""
+    stored = [_with_bodies(each, _stored) for each in interactions]
+    return str(yamlserializer.serialize({"interactions": stored}))
+
+
+def loads(text: str) -> list[Message]:
+    """Undo `dumps`."""
+    return _checked(yamlserializer.deserialize(text)["interactions"])
+
+
+def _checked(interactions: list[Message]) -> list[Message]:
+    for each in interactions:
+        if not {"body", "headers", "status"} <= each["response"].keys():
+            raise EOFError
+        if not {"body", "headers", "method", "uri"} <= each["request"].keys():
+            raise ValueError
+    return [_with_bodies(each, text_of) for each in interactions]
+
+
+def _with_bodies(interaction: Message, convert: Any) -> Message:
+    request, response = interaction["request"], interaction["response"]
+    return interaction | {
+        "request": request | {"body": convert(request["body"])},
+        "response": response | {"body": {"string": convert(response["body"]["string"])}},
+    }
+
+
+def _stored(text: str) -> str | bytes:
+    return bytes_of(text) if re.search("[\udc80-\udcff]", text) else text
+
+
+def _item(owner: Owner, recording: str) -> str:
+    indented = re.sub(r"(?m)^(?=.)", "  ", recording)
+    return f"- case: {json.dumps(owner._asdict())}\n{indented}"
+
+
+@functools.lru_cache(maxsize=64)
+def cassette_at(path: Path) -> "Cassette":
+    """Give the cassette at a path. It is read again only when the file has changed."""
+    return Cassette(path)
+
+
+class Cassette:
+    """A cassette file, which need not exist yet."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp: object = ()
+        self._items: dict[Owner, str] = {}
+        self._index: dict[str, set[Owner]] = collections.defaultdict(set)
+        """The owners, by name and by fingerprint."""
+        self._is_version_1 = False
+
+    def refresh(self) -> None:
+        """Read the file if it has changed. Raise if it is damaged."""
+        stamp = self._current_stamp()
+        if stamp == self._stamp:
+            return
+        self._items, self._is_version_1 = {}, False
+        self._index.clear()
+        data = self.path.read_bytes() if stamp else b""
         try:
-            loaded = deserialize(data, serializer)
-            if all({"body", "headers", "status"} <= response.keys() for response in loaded[1]):
-                return loaded
-            fault = "restore its missing end"
-        except yaml.reader.ReaderError:
+            for owner, item in (_split(data) or self._parsed(data)).items():
+                self._put(owner, item)
+        except (*_FAULTS, EOFError) as error:
+            raise self._damaged(error) from None
+        self._stamp = stamp
+
+    def _current_stamp(self) -> object:
+        status = self.path.stat() if self.path.is_file() else None
+        return status and (status.st_ino, status.st_mtime_ns, status.st_size)
+
+    def _parsed(self, data: bytes) -> dict[Owner, str]:
+        """Read version 1, or a file that an editor has laid out in its own way."""
+        content = yamlserializer.deserialize(data) if data.strip() else None
+        groups: dict[Owner, list[Message]] = collections.defaultdict(list)
+        if content is not None and "recordings" in content:
+            for each in content["recordings"]:
+                groups[Owner(**each["case"])] = _checked(each["interactions"])
+            if "version" not in content:
+                raise EOFError
+        elif content is not None:
+            self._is_version_1 = True
+            for each in _checked(content["interactions"]):
+                [name] = each["request"]["headers"].pop(_OWNER_HEADER, [""])
+                groups[Owner(name)].append(each)
+        return {owner: _item(owner, dumps(group)) for owner, group in groups.items()}
+
+    def _damaged(self, error: Exception) -> aifn.AifnError:
+        if isinstance(error, yaml.reader.ReaderError):
             fault = "save it as UTF-8"
-        except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
-            has_conflict = b"\n<<<<<<< " in b"\n" + data
-            fault = "resolve its merge conflict" if has_conflict else "restore it"
+        elif b"\n<<<<<<< " in b"\n" + self.path.read_bytes():
+            fault = "resolve its merge conflict"
+        else:
+            fault = "restore its missing end" if isinstance(error, EOFError) else "restore it"
         advice = f"{fault}, or delete it and record it again"
-        raise aifn.AifnError(f"{path} is not a valid cassette; {advice}")
+        return aifn.AifnError(f"{self.path} is not a valid cassette; {advice}")
 
-    @staticmethod
-    def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
-        file = Path(path).resolve()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{file.name}.tmp")
-        draft.write_text(serialize(cassette, serializer), encoding="utf-8")
-        if file.exists():
-            shutil.copymode(file, draft)
-        draft.replace(file)
+    def _put(self, owner: Owner, item: str) -> None:
+        self._items[owner] = item
+        self._index[owner.name].add(owner)
+        self._index[owner.fingerprint].add(owner)
 
-
-@contextlib.contextmanager
-def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
-    """Answer requests from a cassette or, under `--record`, make them and keep them there."""
-    if not (case.records or path.is_file()):
-        raise aifn.AifnError(f"there is no cassette {path}; {_TO_RECORD}")
-    with contextlib.ExitStack() as stack:
-        if case.records:  # Cases that share the file may be recorded in several processes.
-            name = hashlib.sha256(bytes(Path.home()) + bytes(path.resolve())).hexdigest()[:16]
-            stack.enter_context(filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")))
-        cassette = _open(path, case, stack)
-        cassette.dirty = case.records  # That a case makes no request is worth keeping too.
+    def interactions(self, owner: Owner) -> list[Message]:
+        """Parse one recording."""
         try:
-            yield
-        finally:
-            if cassette.misses:
-                requests = ", or ".join(dict.fromkeys(cassette.misses))
-                raise aifn.AifnError(f"{path.name} has no answer to {requests}; {_TO_RECORD}")
-        for request in () if case.records else cassette.unplayed():
-            if request.headers.get(_OWNER) == case.name:
-                fault = (
-                    f"the case no longer makes the recorded request {request.method} {request.uri}"
-                )
-                raise aifn.AifnError(f"{fault}; {_TO_RECORD}")
+            return _checked(yamlserializer.deserialize(self._items[owner])[0]["interactions"])
+        except (*_FAULTS, EOFError) as error:
+            raise self._damaged(error) from None
+
+    def _owner_for(self, case: aifn.CaseContext) -> Owner:
+        file = Path(os.path.relpath(case.file.resolve(), self.path.parent)).as_posix()
+        return Owner(case.name, file, case.fingerprint, case.occurrence)
+
+    def find(self, case: aifn.CaseContext) -> Owner | None:
+        """Find a case's recording, even if the case has been renamed, moved or edited."""
+        own = self._owner_for(case)
+        if own in self._items:
+            return own
+        namesakes = [each for each in self._near(own, own.name) if each.name == own.name]
+        twins = self._near(own, own.fingerprint)
+        choices = (
+            [each for each in twins if each.name == own.name],
+            [each for each in twins if each.name not in case.others],
+            # Cases without a name all go by their tool's, and this one has now been given its own.
+            [each for each in twins if each.name in case.functions],
+            [each for each in namesakes if each.fingerprint] if len(namesakes) == 1 else [],
+            [each for each in namesakes if not each.fingerprint],
+        )
+        best = next((each for each in choices if each), [])
+        if len({each.name for each in best}) > 1:
+            return None
+        return min(best, key=lambda each: abs(each.occurrence - own.occurrence), default=None)
+
+    def _near(self, own: Owner, key: str) -> list[Owner]:
+        """List the owners that may be of a case's file: a file that is gone may have been moved."""
+        owners = sorted(self._index.get(key, ()))
+        same = [each for each in owners if each.file == own.file]
+        return same or [each for each in owners if not (self.path.parent / each.file).is_file()]
+
+    def unclaimed(self, case: aifn.CaseContext) -> list[list[Message]]:
+        """List the recordings of version 1 that may be a case's under another name.
+
+        Version 1 kept nothing of a case that made no request, so that is the last resort.
+        """
+        old, others = sorted(self._index.get("", ())), case.others
+        found = [self.interactions(each) for each in old if each.name not in others]
+        return found or ([[]] if old or self._is_version_1 else [])
+
+    def save(self, case: aifn.CaseContext, recording: str) -> None:
+        """Put a case's new recording in place of its old one. Other processes may do the same."""
+        name = hashlib.sha256(bytes(Path.home()) + bytes(self.path)).hexdigest()[:16]
+        with filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")):
+            self.refresh()
+            own, old = self._owner_for(case), self.find(case)
+            self._stamp = ()  # Until the file agrees with this object again.
+            if old and old != own and _is_superseded(old, own, case):
+                del self._items[old]
+                self._index[old.name].discard(old)
+                self._index[old.fingerprint].discard(old)
+            self._put(own, _item(own, recording))
+            self._write("".join([_START, *self._items.values(), _END]))
+            self._stamp = self._current_stamp()
+
+    def _write(self, text: str) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f".{self.path.name}.tmp")
+        draft.write_bytes(text.encode())
+        if self.path.exists():
+            shutil.copymode(self.path, draft)
+        draft.replace(self.path)
 
 
-def _open(path: Path, case: aifn.CaseContext, stack: contextlib.ExitStack) -> _Cassette:
-    def cleaned(request: Any) -> Any:
-        clean = clean_request(request, case.masked)
-        clean.headers[_OWNER] = request.headers.get(_OWNER, case.name)
-        return clean
-
-    def unless_recorded_anew(request: Any, response: Any) -> Any:
-        is_own = case.records and request.headers.get(_OWNER) == case.name
-        return None if is_own else (request, response)
-
-    manager = _Cassette.use(
-        path=str(path),
-        persister=_Persister,
-        record_mode=RecordMode.ALL if case.records else RecordMode.NONE,
-        match_on=[matchers.method, url, body],
-        before_record_request=cleaned,
-        after_load_interaction=unless_recorded_anew,
-        before_record_response=functools.partial(clean_response, mask=case.masked),
-    )
-    cassette: _Cassette = stack.enter_context(manager)
-    return cassette
+def _is_superseded(old: Owner, own: Owner, case: aifn.CaseContext) -> bool:
+    """A recording stays if another case may still be using it."""
+    if old.name != own.name:
+        return old.name not in case.others
+    return not old.fingerprint or old.occurrence == own.occurrence
 
 
-def url(made: Any, recorded: Any) -> bool:
-    """Match by URL. vcrpy names a matcher by its function."""
-    return _fits(made.uri.encode(), recorded.uri.encode())
+def _split(data: bytes) -> dict[Owner, str] | None:
+    """Split a file that is laid out as it was written, without parsing it."""
+    try:
+        text = data.decode().replace("\r\n", "\n")
+        if not text.startswith(_START) or not text.endswith(f"\n{_END}"):
+            return None
+        items = re.split(r"\n(?=[^ \n])", text[len(_START) : -len(_END) - 1])
+        return {_owner_of(item.partition("\n")[0]): f"{item}\n" for item in items}
+    except (ValueError, TypeError):
+        return None
 
 
-def body(made: Any, recorded: Any) -> bool:
-    """Match by body."""
-    return _fits(*(each.body or b"" for each in (made, recorded)))
-
-
-def _fits(made: bytes, recorded: bytes) -> bool:
-    """A secret that was masked stands for any one value, even one that does not look secret."""
-    pieces = recorded.split(b"*" * 10)
-    if len(pieces) == 1:
-        return made == recorded
-    return bool(re.fullmatch(rb'[^"&\s]*'.join(map(re.escape, pieces)), made))
+def _owner_of(line: str) -> Owner:
+    return Owner(**json.loads(line.removeprefix("- case: ")))
