@@ -110,6 +110,42 @@ def test_now_stops_the_clock_for_one_case(project):
     assert "needs the plugin aifn-replay" in project.run("test", "--disable", "replay").out
 
 
+WAITING = """
+import asyncio, datetime, threading, time
+from time import sleep
+
+def polls():
+    end = time.time() + 0.1
+    while time.time() < end:
+        sleep(0.025)
+    return datetime.datetime.now(datetime.UTC)
+
+async def overlaps():
+    await asyncio.gather(asyncio.sleep(0.1), asyncio.sleep(0.05))
+    return datetime.datetime.now(datetime.UTC)
+
+def spins():
+    end = datetime.datetime.now() + datetime.timedelta(seconds=0.1)
+    while datetime.datetime.now() < end:
+        threading.Event().wait(0.001)
+    return True
+
+def stamps():
+    return len({time.time() for _ in range(20_000)})
+"""
+
+
+def test_under_now_time_passes_only_while_the_tool_waits(project):
+    project.write("t.py", WAITING)
+    project.cases("""
+        - {tool: t.polls, now: 1970-01-01T00:00:00Z, returns: 1970-01-01T00:00:00.100Z}
+        - {tool: t.overlaps, now: 2031-03-09T10:00:00Z, returns: 2031-03-09T10:00:00.100Z}
+        - {tool: t.spins, now: 2031-03-09T10:00:00Z, returns: true}
+        - {tool: t.stamps, now: 2031-03-09T10:00:00Z, returns: 1}
+    """)
+    assert "4 passed" in project.run("test").out
+
+
 def test_a_servers_tool_is_out_of_reach(project):
     project.write("t.py", TOOLS)
     project.cases("""

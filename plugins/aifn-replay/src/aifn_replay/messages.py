@@ -93,15 +93,15 @@ def url_values(url: str) -> list[Any]:
     return [origin, [_unquoted(each) for each in parts.path.split("/")], _fields(parts.query)]
 
 
-def body_values(request: Message) -> Any:
-    """Split a request's body into the values that are compared."""
-    text, kind = request["body"], header(request, "Content-Type")
+def body_values(recorded: Message, made: Message) -> tuple[Any, Any]:
+    """Split the bodies of two requests into the values that are compared."""
+    texts, kind = (recorded["body"], made["body"]), header(recorded, "Content-Type")
     if "multipart" in kind:
-        return _PART.split(text)
+        return _PART.split(texts[0]), _PART.split(texts[1])
     try:
-        return [json.loads(text)]
+        return json.loads(texts[0]), json.loads(texts[1])
     except (ValueError, RecursionError):
-        return _fields(text) if "x-www-form-urlencoded" in kind else text
+        return (_fields(texts[0]), _fields(texts[1])) if "x-www-form-urlencoded" in kind else texts
 
 
 def _fields(form: str) -> dict[str, list[str]]:

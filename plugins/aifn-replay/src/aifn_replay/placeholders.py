@@ -152,7 +152,7 @@ class Values:
         fits = {"url": self._url_fits(recorded["uri"], made["uri"], new)}
         if not made.get("is_redirect"):  # vcrpy knows only the URL of one that aiohttp follows.
             fits["method"] = recorded["method"] == made["method"]
-            fits["body"] = self._fits(*map(messages.body_values, (recorded, made)), new)
+            fits["body"] = self._fits(*messages.body_values(recorded, made), new)
             for name, [value, *_] in recorded["headers"].items():
                 holes = {hole["name"] for hole in PLACEHOLDER.finditer(str(value))}
                 is_same = not holes or self._fits(value, messages.header(made, name), new)
