@@ -117,6 +117,7 @@ def test_a_placeholder_stands_for_one_value(project, web):
         start = f"got = client.post(U, headers={login})\ntoken = got.json()['access_token']\n"
         bodies = {
             "variable": f"client.delete(U + '/keys/' + {user})",
+            "key": f"client.get(U, headers={{'X-Api-Key': {user}}})",
             "twice": f"[client.post(U, json={{'password': p}}) for p in ('hunter22', {again})]",
             "query": f"{start}client.get(U + '/session/' + {token})",
             "header": f"{start}client.get(U, headers={{'Authorization': 'Bearer ' + {token}}})",
@@ -128,7 +129,7 @@ def test_a_placeholder_stands_for_one_value(project, web):
     project.env["SHOP_API_KEY"] = "alice12345"
     wrong = write("os.environ['SHOP_API_KEY']", "'hunter22'", "token")
     assert "Zq81hT" not in record(project)
-    assert failures(project, SHOP_API_KEY="a b") == {}
+    assert failures(project, SHOP_API_KEY="dummy") == {}
     for other in ("''", "'bob'"):
         write(other, other, other)
         assert failures(project).keys() == wrong
@@ -145,7 +146,7 @@ def test_writes_keep_their_order_unless_they_were_concurrent(project, web):
             "stale": f"[client.request('GET' if s == 'a' else 'POST', U + '/' + s) {each}]",
             "reads": f"[client.post(U), *[client.get(U + '/' + s) {each}], client.post(U)]",
             "pooled": f"list({pool}.map(lambda s: {post}, {steps}))",
-            "tasks": f"c = httpx.AsyncClient()\nawait asyncio.gather(*[c.post(U + '/' + s) {each}])",
+            "tasks": f"c = httpx.AsyncClient()\nawait asyncio.gather(*[c.post(U+'/'+s) {each}])",
         }
         tools(project, bodies)
 
@@ -161,7 +162,7 @@ def test_each_case_has_its_own_recording_under_any_name(project, web):
     source = PRELUDE + "def get(n: int = 0): return client.get(U).json()"
     project.write("t.py", source)
     case = "- {{tool: t.get, http: c.yaml, {}, returns: {}}}\n".format
-    cases = case("args: {n: 1}", 1) + case("args: {n: 2}", 2) + case("args: {n: 2}", 3)
+    cases = case("args: {n: 2}", 1) + case("args: {n: 2}", 2) + case("args: {n: 1}", 3)
     cases += case("name: row, each: [{n: 4}, {n: 5}], args: {n: !var n}", "!var n")
     project.cases(cases, "a.aifn.yaml")
     project.cases(case("args: {n: 1}", 6), "b.aifn.yaml")

@@ -138,8 +138,8 @@ def stamps():
 def test_under_now_time_passes_only_while_the_tool_waits(project):
     project.write("t.py", WAITING)
     project.cases("""
-        - {tool: t.polls, now: 1970-01-01T00:00:00Z, returns: 1970-01-01T00:00:00.100Z}
-        - {tool: t.overlaps, now: 2031-03-09T10:00:00Z, returns: 2031-03-09T10:00:00.100Z}
+        - {tool: t.polls, now: 1970-01-01T00:00:00Z, returns: 1970-01-01T00:00:00.100000Z}
+        - {tool: t.overlaps, now: 2031-03-09T10:00:00Z, returns: 2031-03-09T10:00:00.100000Z}
         - {tool: t.spins, now: 2031-03-09T10:00:00Z, returns: true}
         - {tool: t.stamps, now: 2031-03-09T10:00:00Z, returns: 1}
     """)

@@ -158,20 +158,20 @@ class Cassette:
         own = self._owner_for(case)
         if own in self._items:
             return own
-        namesakes = [each for each in self._near(own, own.name) if each.name == own.name]
-        twins = self._near(own, own.fingerprint)
+        namesakes, twins = self._near(own, own.name), self._near(own, own.fingerprint)
+        edited = [each for each in namesakes if each.occurrence == own.occurrence]
         choices = (
             [each for each in twins if each.name == own.name],
             [each for each in twins if each.name not in case.others],
             # Cases without a name all go by their tool's, and this one has now been given its own.
             [each for each in twins if each.name in case.functions],
-            [each for each in namesakes if each.fingerprint] if len(namesakes) == 1 else [],
+            edited if len(namesakes) == 1 and own.name not in case.others else [],
             [each for each in namesakes if not each.fingerprint],
         )
         best = next((each for each in choices if each), [])
-        if len({each.name for each in best}) > 1:
-            return None
-        return min(best, key=lambda each: abs(each.occurrence - own.occurrence), default=None)
+        if len(best) > 1:
+            best = [each for each in best if each.occurrence == own.occurrence]
+        return best[0] if len(best) == 1 else None
 
     def _near(self, own: Owner, key: str) -> list[Owner]:
         """List the owners that may be of a case's file: a file that is gone may have been moved."""

@@ -47,7 +47,7 @@ class _Clock:
         """Move on to the end of a sleep. Sleeps that overlap do not add up."""
         start, thread = self._now, threading.current_thread()
         yield
-        # A library's heartbeat would make the time differ from run to run.
+        # A heartbeat in the background would make the time differ from run to run.
         if seconds > 0 and (not thread.daemon or thread.name.startswith("aifn")):
             with self._lock:
                 self._now = max(self._now, start + round(seconds * _NANOSECONDS))
@@ -95,7 +95,8 @@ def _counting_sleep(clock: _Clock) -> Iterator[None]:
     real, real_async = time.sleep, asyncio.sleep
 
     def sleep(seconds: float) -> None:
-        with clock.sleeping(seconds):
+        is_aifns = sys._getframe(1).f_globals.get("__name__", "").startswith("aifn.")
+        with clock.sleeping(0 if is_aifns else seconds):
             real(seconds)
 
     async def async_sleep(delay: float, result: Any = None) -> Any:

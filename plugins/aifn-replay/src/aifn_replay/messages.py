@@ -114,7 +114,7 @@ def _fields(form: str) -> dict[str, list[str]]:
 def changed_url(url: str, change: Change) -> str:
     """Change the values of a URL, and drop its user and password."""
     parts = urlsplit(url)
-    origin = change(url_values(url)[0], "")
+    origin = str(change(url_values(url)[0], ""))
     # Some secrets are known by the host that they follow.
     address = change(origin + parts.path, "")
     path = address[len(origin) :] if address.startswith(origin) else change(parts.path, "")

@@ -116,7 +116,7 @@ class _Sockets:
     def _guarded(self, real: Callable[..., Any], check: Callable[..., str | None]) -> Any:
         def guarded(*arguments: Any, **options: Any) -> Any:
             guard = self.guard
-            if threading.current_thread() in self.stragglers and not (guard and guard.blocks):
+            if not guard and threading.current_thread() in self.stragglers:
                 guard = Guard(blocks=True)
             address = guard and check(*arguments, **options)
             if guard and address:

@@ -156,8 +156,9 @@ class Values:
             for name, [value, *_] in recorded["headers"].items():
                 holes = {hole["name"] for hole in PLACEHOLDER.finditer(str(value))}
                 is_same = not holes or self._fits(value, messages.header(made, name), new)
-                # A replay needs no key of its own, but must send the token that it was given.
-                fits[f"header {name}"] = is_same or not holes & self._handed_out
+                # A replay needs no key, but must send one that it has or was given.
+                is_due = any(each in self._handed_out or _variable(each) for each in holes)
+                fits[f"header {name}"] = is_same or not is_due
         return [part for part, is_same in fits.items() if not is_same], new
 
     def answer(self, response: Message, new: dict[str, str]) -> Message:
@@ -168,7 +169,7 @@ class Values:
         return messages.changed_response(response, self._filled)
 
     def _value(self, name: str) -> str | None:
-        return (os.environ.get(name[1:]) if name.startswith("$") else None) or self._bound.get(name)
+        return _variable(name) or self._bound.get(name)
 
     def _filled(self, value: Any, name: str) -> Any:
         def fill(hole: re.Match[str]) -> str:
@@ -251,6 +252,10 @@ class Values:
         if found:
             new.update({name: found[group] for name, group in groups.items()})
         return bool(found)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(name[1:]) if name.startswith("$") else None
 
 
 def _one_of(texts: Iterable[str]) -> str:

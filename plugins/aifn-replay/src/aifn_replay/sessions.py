@@ -115,7 +115,8 @@ def _order(requests: list[tuple[Span, bool]]) -> Iterator[list[int]]:
 
     Sets of requests are bits of a number, so that a long recording stays cheap.
     """
-    writes, ancestors = 0, []
+    writes = 0
+    ancestors: list[int] = []
     for index, (span, is_write) in enumerate(requests):
         direct, implied = [], 0
         candidates = (1 << index) - 1 if is_write else writes
@@ -194,7 +195,8 @@ class _Player(VcrCassette):  # type: ignore[misc]
         ]
 
     def _try_play_response(self, request: Any) -> Message:
-        made = messages.request_of(request) | {"is_redirect": hasattr(request, "is_redirect")}
+        made = messages.request_of(request)
+        made["is_redirect"] = hasattr(request, "is_redirect")
         strand = self._strands.current(), threading.get_ident()
         with self._playback_lock:
             answers = {each: each.answer(made, strand) for each in self._playbacks}
