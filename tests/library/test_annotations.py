@@ -93,3 +93,64 @@ def test_an_unresolved_parameter_is_an_error_only_while_it_is_visible(module):
 def test_class_and_closure_names_are_seen_and_a_method_shadows_no_type(module):
     assert aifn.create(module.Desk().list).invoke_sync({"modes": ["UP"]}) == ["up"]
     assert aifn.create(module.make()).json_schema["properties"]["size"]["enum"] == ["s", "l"]
+
+
+LOCAL = """
+from __future__ import annotations
+import dataclasses, typing, pydantic
+
+class User(pydantic.BaseModel):
+    name: str
+    password: str
+
+class Row(typing.TypedDict):
+    name: str
+
+@dataclasses.dataclass
+class Page:
+    rows: list[Row]
+    next: Page | None = None
+
+def turn(page: Page) -> Page:
+    assert type(page) is type(page.next) is Page
+    return Page([page.rows[0] | {"password": "p"}])
+
+def make(pick):
+    from postponed import Public
+    class User(pydantic.BaseModel):
+        name: str
+    class Private(User):
+        password: str
+    value = pick(Private)
+    def user() -> list[User | None]:
+        return [value, None]
+    def imported() -> Public:
+        return value
+    return user, imported
+"""
+
+
+@pytest.fixture
+def local(module, inside):
+    inside.write("local_types.py", LOCAL)
+    return importlib.import_module("local_types")
+
+
+def test_a_typed_dict_inside_a_dataclass_is_read_and_written_by_its_fields(local):
+    function = aifn.create(local.turn)
+    page = {"rows": [{"name": "n"}], "next": {"rows": []}}
+    assert function.invoke_sync({"page": page}) == {"rows": [{"name": "n"}], "next": None}
+    assert set(function.return_json_schema["$defs"]) == {"Page", "Row"}
+
+
+def test_a_local_class_is_known_by_its_instance_but_not_by_its_name_alone(local):
+    user, _ = local.make(lambda private: private(name="n", password="p"))
+    assert aifn.create(user).invoke_sync() == [{"name": "n"}, None]
+    user, _ = local.make(lambda _: local.User(name="n", password="p"))
+    with pytest.raises(aifn.ResultError, match="User, which cannot be resolved"):
+        aifn.create(user).invoke_sync()
+
+
+def test_a_type_that_the_enclosing_function_imports_is_found(local):
+    _, imported = local.make(lambda _: {"name": "n", "where": "w", "password": "p"})
+    assert aifn.create(imported).invoke_sync() == {"name": "n", "where": "w"}

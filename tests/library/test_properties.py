@@ -7,6 +7,10 @@ import dataclasses
 import datetime as dt
 import enum
 import json
+import linecache
+import sys
+import textwrap
+import types
 import uuid
 from decimal import Decimal
 from typing import Annotated, Literal, NamedTuple
@@ -254,6 +258,87 @@ def test_an_undeclared_field_gets_out_at_no_depth(style, as_mapping, data):
     kind = data.draw(holding(Kind(declared, st.just((value, "")))))
     text = json.dumps(result_of(kind.annotation, data.draw(kind.values)[0]))
     assert '{"a": 1, "b": 2}' in text
+    assert "never written" not in text
+
+
+HOLDERS = [
+    "{name} = list[{inner}]; value = [value]",
+    "{name} = dict[str, {inner}]; value = dict(k=value)",
+    "{name} = tuple[int, {inner}]; value = (1, value)",
+    "{name} = typing.Collection[{inner}]; value = [value]",
+    "{name} = typing.Union[{inner}, int, None]",
+    "{name} = typing.NewType('{name}', {inner})",
+    "{name} = typing_extensions.TypeAliasType('{name}', {inner})",
+    "{name} = Box[{inner}]; value = Box(value)",
+    "{name} = Crate[{inner}]; value = Crate(value)",
+    "@dataclasses.dataclass\nclass {name}(Box[{inner}]): pass\nvalue = {name}(value)",
+    "@dataclasses.dataclass\nclass {name}: x: {inner}\nvalue = {name}(value)",
+    "@dataclasses.dataclass(slots=True)\nclass {name}: x: {inner}\nvalue = dict(x=value)",
+    "class {name}(typing.NamedTuple): x: {inner}\nvalue = {name}(value)",
+    "class {name}(typing.TypedDict): x: typing.NotRequired[{inner}]\nvalue = dict(x=value)",
+    "class {name}(typing_extensions.TypedDict): x: {inner}\nvalue = dict(x=value)",
+    "@attrs.define\nclass {name}: x: {inner}\nvalue = {name}(value)",
+]
+PUBLIC = [
+    "class Public(typing.TypedDict): a: int",
+    "class Public(pydantic.BaseModel): a: int",
+    "@dataclasses.dataclass\nclass Public: a: int",
+]
+PRELUDE = """
+import attrs, dataclasses, pydantic, typing, typing_extensions
+T = typing.TypeVar("T")
+@dataclasses.dataclass
+class Box(typing.Generic[T]): x: T
+@attrs.define
+class Crate(typing.Generic[T]): x: T
+if typing.TYPE_CHECKING:
+    import not_installed
+    from not_installed import Absent
+"""
+RETURNED = ["{}", "{} | None", "typing.Annotated[{}, 'text']"]
+UNRESOLVABLE = ["Absent", "Absent[{}]", "not_installed.Page[{}]", "Absent | int", "{}.Nothing"]
+
+
+def result_in_module(source):
+    module = types.ModuleType("generated")
+    module.__file__ = "<generated>"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "generated", module)
+        lines = source.splitlines(keepends=True)
+        patch.setitem(linecache.cache, "<generated>", (0, None, lines, "<generated>"))
+        exec(source, vars(module))
+        return json.dumps(aifn.create(module.tool).invoke_sync())
+
+
+@settings(max_examples=300)
+@given(
+    public=st.sampled_from(PUBLIC),
+    holders=st.lists(st.sampled_from(HOLDERS), max_size=3),
+    returned=st.sampled_from(RETURNED) | st.sampled_from(RETURNED + UNRESOLVABLE),
+    is_postponed=st.booleans(),
+    place=st.sampled_from(["module", "function", "function that hides a name"]),
+)
+def test_an_undeclared_field_stays_in_however_its_type_is_written(
+    public, holders, returned, is_postponed, place
+):
+    lines, inner = [public, "value = dict(a=1, secret='never written')"], "Public"
+    for depth, holder in enumerate(holders):
+        lines.append(holder.format(name=f"Level{depth}", inner=inner))
+        inner = f"Level{depth}"
+    body = "\n".join([*lines, f"def tool() -> {returned.format(inner)!r}: return value"])
+    if place != "module":
+        body = f"def make():\n{textwrap.indent(body, '  ')}\n  return tool\ntool = make()"
+    if "hides" in place:
+        body = f"Public = Level0 = Level1 = Level2 = typing.Any\n{body}"
+    future = "from __future__ import annotations" * is_postponed
+    try:
+        text = result_in_module(future + PRELUDE + body)
+    except aifn.ResultError as error:
+        text = str(error)
+        assert "cannot be resolved" in text
+        assert place != "module" or returned in UNRESOLVABLE
+    else:
+        assert '{"a": 1}' in text
     assert "never written" not in text
 
 

@@ -15,7 +15,6 @@ from pydantic import AfterValidator, AliasChoices, AliasPath, Field
 
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.signature.reading import alias_of
-from aifn.functions.signature.typed_dicts import backport_typed_dicts
 
 _WORD_BREAK = re.compile(r"(?<=[^_])_+([^_])")
 
@@ -46,7 +45,6 @@ def field_for(parameter: DeclaredParameter, key: str, description: str | None) -
         hint = _as_iterator(parameter)
     if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
         hint, optional = list[hint], True  # type: ignore[valid-type]
-    hint = backport_typed_dicts(hint)
     overrides: dict[str, Any] = {"description": description} if description else {}
     # Said again at the top, where pydantic looks for it, in case it was inside `... | None`.
     if key != parameter.name or alias_of(parameter):
@@ -65,4 +63,4 @@ def _as_iterator(parameter: DeclaredParameter) -> Any:
 def typed_dict_of(fields: dict[str, Any], extras: Any = typing_extensions.NoExtraItems) -> Any:
     """Make the class. With `extras`, other keys are allowed and are of that type."""
     make: Any = typing_extensions.TypedDict
-    return make("Arguments", fields, extra_items=backport_typed_dicts(extras))
+    return make("Arguments", fields, extra_items=extras)

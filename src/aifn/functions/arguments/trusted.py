@@ -17,7 +17,6 @@ from aifn.functions.results.projector import any_to_json
 from aifn.functions.signature.core_schema import core_schema_of
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import DeclaredParameter
-from aifn.functions.signature.typed_dicts import backport_typed_dicts
 from aifn.functions.wording import type_name
 
 
@@ -34,7 +33,7 @@ class TrustedConverter:
 
     def __init__(self, parameter: DeclaredParameter) -> None:
         self._name = parameter.name
-        fields = {parameter.name: backport_typed_dicts(_constrained_type(parameter))}
+        fields = {parameter.name: _constrained_type(parameter)}
         try:
             if parameter.unresolved:
                 raise NameError(parameter.unresolved)

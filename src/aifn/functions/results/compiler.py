@@ -11,7 +11,7 @@ from aifn.functions.json import text as json_text
 from aifn.functions.limits import Limits
 from aifn.functions.results.declared import result_schema
 from aifn.functions.results.fallbacks import fault
-from aifn.functions.results.records import as_record
+from aifn.functions.results.records import limits_fields
 from aifn.functions.signature.core_schema import (
     ANY,
     CoreSchema,
@@ -120,7 +120,7 @@ class Compiler:
 
     def write_misfit(self, node: CoreSchema, at: Position, value: Any, memo: Memo) -> Any:
         """Write a value of the wrong shape as it is, unless undeclared fields could get out."""
-        if any(map(as_record, reachable(node, self.sources))):
+        if any(map(limits_fields, reachable(node, self.sources))):
             given = type_name(type(value))
             raise fault(f"is of type {given}, and cannot be read as its declared type")
         return self.write(ANY, at, value, memo)

@@ -12,7 +12,17 @@ import types
 import typing
 from typing import Any
 
-from aifn.functions.signature.annotations import Namespace, field_hint, map_arguments
+from pydantic import GetPydanticSchema
+
+from aifn.functions.signature.annotations import (
+    Namespace,
+    Unknown,
+    field_hint,
+    map_arguments,
+    substituted,
+    unknown,
+    without_qualifiers,
+)
 from aifn.functions.signature.core_schema import (
     ANY,
     FUNCTIONS,
@@ -24,9 +34,13 @@ from aifn.functions.signature.core_schema import (
     fields_of,
     map_children,
     split_definitions,
+    unknown_in,
+    walk,
     with_definitions,
 )
 from aifn.functions.signature.reading import split_metadata
+from aifn.functions.signature.twins import Twins
+from aifn.functions.wording import type_name
 
 _abc = collections.abc
 _KNOWN_TO_PYDANTIC = {
@@ -34,6 +48,9 @@ _KNOWN_TO_PYDANTIC = {
     _abc.Sequence, _abc.MutableSequence, _abc.Set, _abc.MutableSet, _abc.Mapping,
     _abc.MutableMapping, _abc.Iterable,
 }  # fmt: skip
+_MARKS_OF_FIELDS = (
+    "__pydantic_fields__", "__dataclass_fields__", "__attrs_attrs__", "__total__", "_fields",
+)  # fmt: skip
 
 
 def result_schema(hint: Any, namespace: Namespace | None = None) -> tuple[CoreSchema, bool]:
@@ -41,20 +58,24 @@ def result_schema(hint: Any, namespace: Namespace | None = None) -> tuple[CoreSc
 
     An incomplete schema is still used, since it keeps undeclared fields out of the parts it covers.
     """
-    for loosely in (False, True):
-        builder = _Builder(namespace, loosely)
-        try:
-            return with_definitions(builder.schema_of(hint), builder.definitions), not loosely
-        except Exception:
-            continue
-    return ANY, False
+    builder = _Builder(namespace)
+    try:
+        schema = with_definitions(builder.schema_of(hint), builder.definitions)
+    except Exception:
+        if not any(map(_may_have_fields, Twins(namespace).classes_in(hint, set()))):
+            return ANY, False
+        return core_schema_of(unknown(type_name(hint)), loosely=True), False
+    return schema, not any(map(unknown_in, walk(schema)))
+
+
+def _may_have_fields(cls: type) -> bool:
+    return isinstance(cls, Unknown) or any(hasattr(cls, mark) for mark in _MARKS_OF_FIELDS)
 
 
 class _Builder:
-    def __init__(self, namespace: Namespace | None, loosely: bool) -> None:
+    def __init__(self, namespace: Namespace | None) -> None:
         self.definitions: dict[str, CoreSchema] = {}
         self._namespace = namespace
-        self._loosely = loosely
         self._is_referred_to: dict[str, bool] = {}
         """For each class that is being completed, whether one of its fields leads back to it."""
         self._type_arguments: dict[str, dict[Any, Any]] = {}
@@ -71,7 +92,10 @@ class _Builder:
         return self._completed(root)
 
     def _pydantics(self, hint: Any) -> CoreSchema:
-        return core_schema_of(hint, self._namespace, loosely=self._loosely)
+        return core_schema_of(hint, self._namespace, loosely=True)
+
+    def _field_hint(self, cls: Any, name: str) -> Any:
+        return without_qualifiers(field_hint(cls, name, self._namespace))
 
     def _spelt_out(self, hint: Any) -> Any:
         """Replace each type whose parts pydantic would not see."""
@@ -83,6 +107,13 @@ class _Builder:
             self._aliases.remove(id(hint))
             return hint if value is hint.__value__ else value
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if hasattr(origin, "__attrs_attrs__"):  # pydantic would keep only the class.
+            record = _attrs_record(origin)
+            record["ref"] += f"[{abs(hash(repr(arguments)))}]"
+            hint = typing.Annotated[hint, GetPydanticSchema(lambda *_: typing.cast(Any, record))]
+            variables = getattr(origin, "__parameters__", ())
+            self._type_arguments[record["ref"]] = dict(zip(variables, arguments, strict=False))
+            return hint
         if dataclasses.is_dataclass(origin) and (ref := _ref_of(self._pydantics(hint))):
             variables = getattr(origin, "__parameters__", ())
             self._type_arguments[ref] = dict(zip(variables, arguments, strict=False))
@@ -132,15 +163,15 @@ class _Builder:
         self, schema: CoreSchema, cls: Any, name: str, arguments: dict[Any, Any]
     ) -> CoreSchema:
         """Build a field's schema anew if pydantic has lost a part of its type."""
-        if schema is _UNBUILT:
-            return self.schema_of(field_hint(cls, name))
+        if schema == _UNBUILT:
+            return self.schema_of(substituted(self._field_hint(cls, name), arguments))
         if not _loses_parts(schema):
             return schema
         if schema["type"] in ("default", *FUNCTIONS) and "schema" in schema:
             return schema | {"schema": self._with_parts(schema["schema"], cls, name, arguments)}
         known = getattr(cls, "__pydantic_fields__", {}).get(name)
-        hint = known.annotation if known else split_metadata(field_hint(cls, name))[0]
-        if self._spelt_out(hint := _substituted(hint, arguments)) is hint:
+        hint = known.annotation if known else split_metadata(self._field_hint(cls, name))[0]
+        if self._spelt_out(hint := substituted(hint, arguments)) is hint:
             return schema
         serializer = schema.get("serialization", ANY)
         return self.schema_of(hint) | ({} if serializer == ANY else {"serialization": serializer})
@@ -149,7 +180,7 @@ class _Builder:
         self, cls: Any, known: dict[str, CoreSchema], arguments: dict[Any, Any]
     ) -> list[CoreSchema]:
         def added(name: str) -> CoreSchema:
-            schema = self.schema_of(_substituted(field_hint(cls, name), arguments))
+            schema = self.schema_of(substituted(self._field_hint(cls, name), arguments))
             return {"type": "dataclass-field", "name": name, "schema": schema, "init": False}
 
         real = {field.name for field in dataclasses.fields(cls)}
@@ -157,7 +188,7 @@ class _Builder:
         return [known.get(name) or added(name) for name in names]
 
 
-_UNBUILT: CoreSchema = {"type": "any", "metadata": {}}
+_UNBUILT: CoreSchema = {"type": "any", "metadata": {"is_unbuilt": True}}
 
 
 def _attrs_record(cls: Any) -> CoreSchema:
@@ -178,13 +209,7 @@ def _loses_parts(node: CoreSchema) -> bool:
 
 
 def _bound_of(variable: Any) -> Any:
-    return Namespace(variable).resolve(variable.__bound__)
-
-
-def _substituted(hint: Any, arguments: dict[Any, Any]) -> Any:
-    if isinstance(hint, typing.TypeVar):
-        return arguments.get(hint, hint)
-    return map_arguments(hint, lambda each: _substituted(each, arguments))
+    return Namespace(variable).resolve_loosely(variable.__bound__)
 
 
 def _as_list_or_dict(hint: Any) -> Any:

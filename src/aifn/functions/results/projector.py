@@ -27,6 +27,7 @@ from aifn.functions.signature.core_schema import (
     NATIVE,
     RECORDS,
     CoreSchema,
+    unknown_in,
 )
 from aifn.functions.wording import format_path, type_name
 
@@ -65,6 +66,8 @@ def _node(
     kind = node["type"]
     if "serialization" in node and not (kind in RECORDS and "function" in node["serialization"]):
         return serializers.of_value(compiler, node, at)
+    if missing := unknown_in(node):
+        return values.unknown(compiler, node, missing, at)
     if kind == "definition-ref":
         return compiler.shared(compiler.sources[node["schema_ref"]], at)
     if kind == "nullable" or (kind == "default" and node.get("default", 0) is None):

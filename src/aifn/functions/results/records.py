@@ -18,6 +18,7 @@ from aifn.functions.signature.core_schema import (
     fields_of,
     is_authors,
     is_required,
+    unknown_in,
     walk,
 )
 from aifn.functions.signature.parameter import EMPTY
@@ -64,6 +65,11 @@ def as_record(node: CoreSchema) -> CoreSchema | None:
     }
     cls = node.get("cls") or node["function"]
     return {"type": "typed-dict", "cls": cls, "fields": fields, "is_tuple": True}
+
+
+def limits_fields(node: CoreSchema) -> bool:
+    """Return whether a type says which fields may be written, or might say so if it were known."""
+    return bool(as_record(node) or unknown_in(node))
 
 
 class Record:

@@ -79,13 +79,8 @@ class ResultType:
         annotation, namespace = signature.return_annotation, signature.namespace
         if annotation is EMPTY:
             return cls(Any, options, limits, is_known=False)
-        try:
-            hint, is_known = namespace.resolve(annotation), True
-        except Exception:
-            hint, is_known = namespace.resolve_loosely(annotation), False
-        return cls(
-            hint, options, limits, namespace, is_known=is_known, description=_description(signature)
-        )
+        hint = namespace.resolve_loosely(annotation)
+        return cls(hint, options, limits, namespace, description=_description(signature))
 
     @cached_property
     def json_schema(self) -> JsonSchema | None:

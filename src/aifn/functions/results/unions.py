@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from aifn.functions.results.fallbacks import CLASSES_BY_NODE_TYPE, LISTS, as_dict, could_have_fields
-from aifn.functions.results.records import as_record
+from aifn.functions.results.records import limits_fields
+from aifn.functions.signature.annotations import Unknown
 from aifn.functions.signature.core_schema import (
     MAPPINGS,
     RECORDS,
@@ -16,6 +17,7 @@ from aifn.functions.signature.core_schema import (
     lookup_paths,
     reachable,
     union_members,
+    unknown_in,
     without_default,
 )
 from aifn.functions.signature.parameter import EMPTY
@@ -53,6 +55,12 @@ def class_of(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> type | 
     return node["cls"] if node["type"] in ("model", "dataclass") else None
 
 
+def local_class(missing: Unknown, value: object) -> type | None:
+    """Find a class that was defined in a function, among those of one of its instances."""
+    classes = type(value).__mro__
+    return next((c for c in classes if f"{c.__module__}.{c.__qualname__}" == missing.home), None)
+
+
 def member_for(
     members: list[CoreSchema], value: Any, definitions: Mapping[str, CoreSchema]
 ) -> CoreSchema | None:
@@ -61,7 +69,7 @@ def member_for(
     best = max(ratings)
     member = members[ratings.index(best)]
     if best == SAME_CONTAINER:  # Its items are wrong, and may be meant for another member.
-        return member if any(map(as_record, reachable(member, definitions))) else None
+        return member if any(map(limits_fields, reachable(member, definitions))) else None
     return None if best == NO_FIT else member
 
 
@@ -72,6 +80,8 @@ def fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> 
         return max(fit(node[side], value, definitions) for side in ("json_schema", "python_schema"))
     if inner := inner_node(node, definitions):
         return fit(inner, value, definitions)
+    if missing := unknown_in(node):
+        return INSTANCE if local_class(missing, value) else INCOMPLETE
     if kind == "nullable":
         return EXACT if value is None else fit(node["schema"], value, definitions)
     if kind in ("union", "tagged-union"):

@@ -17,8 +17,9 @@ from aifn.functions.json import text as json_text
 from aifn.functions.results import fallbacks, tables
 from aifn.functions.results.compiler import Compiler, Memo, Position, Rule, branches, in_python
 from aifn.functions.results.fallbacks import LEAVES, LISTS, as_items, is_keyed
-from aifn.functions.results.records import as_record
-from aifn.functions.results.unions import class_of, member_for
+from aifn.functions.results.records import limits_fields
+from aifn.functions.results.unions import class_of, local_class, member_for
+from aifn.functions.signature.annotations import Unknown
 from aifn.functions.signature.core_schema import (
     ANY,
     FINITE_FLOAT,
@@ -31,6 +32,7 @@ from aifn.functions.signature.core_schema import (
     first_of,
     reachable,
     union_members,
+    unknown_in,
 )
 
 _LIST_OF_ANY: CoreSchema = {"type": "list of any"}
@@ -69,6 +71,26 @@ def leaf(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
         return branches({}, write, {node["cls"]: member})
     classes = fallbacks.CLASSES_BY_NODE_TYPE.get(kind, (str, int))
     return branches({}, write, {cls: each for cls, each in _scalars(at).items() if cls in classes})
+
+
+def unknown(compiler: Compiler, node: CoreSchema, missing: Unknown, at: Position) -> CoreSchema:
+    """Write a value whose type cannot be found, unless it has fields that may be undeclared."""
+    listed = {"type": "list", "items_schema": node}
+
+    def write(value: Any, memo: Memo) -> Any:
+        cls = local_class(missing, value)
+        if cls and not unknown_in(schema := compiler.writers.schema_of(cls)):
+            return compiler.write(schema, at, value, memo)
+        if isinstance(value, LEAVES):
+            return compiler.write(ANY, at, value, memo)
+        if not fallbacks.could_have_fields(value):
+            return compiler.write(listed, at, value, memo)
+        raise fallbacks.fault(
+            f"is declared as {missing.__name__}, which cannot be resolved, so the fields that may "
+            "be shown are not known; define or import that type at the top of its module"
+        )
+
+    return in_python(write)
 
 
 def _any(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
@@ -192,7 +214,7 @@ def _key_text(key: object) -> str:
 
 def _union(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
     members, sources = union_members(node), compiler.sources
-    if not any(as_record(each) or "serialization" in each for each in reachable(node, sources)):
+    if not any(limits_fields(each) or "serialization" in each for each in reachable(node, sources)):
         return _any(compiler, ANY, at)
 
     def write(value: Any, memo: Memo) -> Any:

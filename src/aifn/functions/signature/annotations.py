@@ -9,6 +9,7 @@ import functools
 import inspect
 import linecache
 import operator
+import re
 import sys
 import types
 import typing
@@ -31,6 +32,36 @@ def map_arguments(annotation: Any, change: Callable[[Any], Any]) -> Any:
     return origin[new if len(new) > 1 else new[0]]
 
 
+def substituted(hint: Any, arguments: Mapping[Any, Any]) -> Any:
+    """Replace the type variables in an annotation."""
+    if isinstance(hint, typing.TypeVar):
+        return arguments.get(hint, hint)
+    return map_arguments(hint, lambda each: substituted(each, arguments))
+
+
+class Unknown(type):
+    """Stands for a type that cannot be found. Unlike `Any`, it may well have declared fields."""
+
+    home: str | None
+    """The module and qualified name that it has, if it is a class defined in a function."""
+
+    def __getattr__(cls, name: str) -> "Unknown":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return unknown(f"{cls.__name__}.{name}")
+
+    def __getitem__(cls, arguments: object) -> "Unknown":
+        return unknown(cls.__name__)
+
+    def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, Any]:
+        return {"type": "any", "metadata": {Unknown.__qualname__: cls}}
+
+
+def unknown(name: str, home: str | None = None) -> Unknown:
+    """Make the stand-in for a type of this name."""
+    return Unknown(name, (), {"home": home})
+
+
 class Namespace:
     """The names that the annotations of one function or class can see."""
 
@@ -51,21 +82,62 @@ class Namespace:
         except Exception:
             return self._evaluate(annotation, self.with_type_checking_names)
 
-    def resolve_loosely(self, annotation: Any) -> Any:
-        """Evaluate an annotation with `Any` for each missing name, and for the whole at worst."""
-        names = ChainMap(dict[str, Any](), self.with_type_checking_names)
+    def resolve_loosely(self, annotation: Any, user: "Namespace | None" = None) -> Any:
+        """Evaluate an annotation with `Unknown` for each missing name, and for the whole at worst.
+
+        For a class's annotation, `user` is the function that uses the class, and may have the name.
+        """
+        if type(annotation) is type:
+            return annotation
+        names = ChainMap(dict(self._locals), self._enclosing_names(annotation, user))
         while True:
             try:
                 return self._evaluate(annotation, names)
-            except NameError as error:
-                if not error.name or error.name in names:
-                    return Any
-                names[error.name] = Any
-            except Exception:
-                return Any
+            except Exception as error:
+                name = error.name if isinstance(error, NameError) else None
+                if not name or name in names.maps[0]:
+                    return self._resolved_or_unknown(annotation)
+                names[name] = self.find(name, user)
+
+    def _resolved_or_unknown(self, annotation: Any) -> Any:
+        """A type checker's name may replace the module's, as in `else: Page = None`."""
+        if "<locals>" not in getattr(self._annotated, "__qualname__", ""):
+            with contextlib.suppress(Exception):
+                return self.resolve(annotation)
+        return unknown(str(getattr(annotation, "__forward_arg__", annotation)))
+
+    def find(self, name: str, user: "Namespace | None" = None) -> Any:
+        """Return what a name that the module lacks stands for, which may be `Unknown`."""
+        if name in self.with_type_checking_names:
+            return self.with_type_checking_names[name]
+        return user.find(name) if user else unknown(name)
+
+    def _enclosing_names(self, annotation: Any, user: "Namespace | None") -> dict[str, Any]:
+        """Give the names that were local to the functions around this one, and hide the module's.
+
+        Python has kept only those that a body uses. An import can be done again.
+        """
+        path = getattr(self._annotated, "__qualname__", "")
+        if "<locals>" not in path:
+            return {}
+        local, module = _local_names(self._source(), path), self._globals.get("__name__")
+        kept = (user._locals if user else {}) | self._locals
+        if self._owner is not None:
+            kept.setdefault(self._owner.__name__, self._owner)
+        names = {}
+        for name in local.keys() & re.findall(r"\w+", repr(annotation)):
+            scope, statement = local[name]
+            found = {name: kept.get(name, unknown(name, f"{module}.{scope}.{name}"))}
+            if statement and name not in kept:
+                with contextlib.suppress(Exception):
+                    exec(ast.unparse(statement), self._globals.copy(), found)
+            names[name] = found[name]
+        return names
 
     def _evaluate(self, annotation: Any, names: Mapping[str, Any]) -> Any:
-        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        holder: Any = types.SimpleNamespace(__annotations__={"it": annotation})
+        if isinstance(self._annotated, type):  # Only there is `ClassVar` or `Final` allowed.
+            holder = type("Holder", (), vars(holder))
         return typing.get_type_hints(holder, self._globals, names, include_extras=True)["it"]
 
     @cached_property
@@ -101,15 +173,56 @@ class Namespace:
 
 
 @functools.lru_cache(maxsize=16)
-def _type_checking_statements(source: str) -> list[types.CodeType]:
+def _parsed(source: str) -> ast.Module:
     try:
-        body = ast.parse(source).body
+        return ast.parse(source)
     except SyntaxError:  # The file has been edited since it was imported.
-        return []
+        return ast.Module([], [])
+
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+@functools.lru_cache(maxsize=64)
+def _local_names(source: str, path: str) -> dict[str, tuple[str, ast.stmt | None]]:
+    """Map each name of the functions along a qualified name to its scope, and to its import."""
+    names: dict[str, tuple[str, ast.stmt | None]] = {}
+    scopes: list[ast.AST] = [_parsed(source)]
+    steps = path.split(".")
+    for count, step in enumerate(steps, 1):
+        nodes = [node for scope in scopes for node in _own_nodes(scope)]
+        if step != "<locals>":
+            scopes = [node for node in nodes if isinstance(node, _SCOPES) and node.name == step]
+            continue
+        for node in nodes:
+            statement = node if isinstance(node, ast.Import | ast.ImportFrom) else None
+            names |= dict.fromkeys(_bound_by(node), (".".join(steps[:count]), statement))
+    return names
+
+
+def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    for node in ast.iter_child_nodes(scope):
+        yield node
+        if not isinstance(node, (*_SCOPES, ast.Lambda, ast.comprehension)):
+            yield from _own_nodes(node)
+
+
+def _bound_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return [each.asname or each.name.partition(".")[0] for each in node.names]
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return [node.id]
+    if isinstance(node, ast.arg):
+        return [node.arg]
+    return [node.name] if isinstance(node, _SCOPES) else []
+
+
+@functools.lru_cache(maxsize=16)
+def _type_checking_statements(source: str) -> list[types.CodeType]:
     flags = __future__.annotations.compiler_flag
     return [
         compile(ast.Module([statement], []), "<TYPE_CHECKING>", "exec", flags)
-        for statement in _guarded_statements(body)
+        for statement in _guarded_statements(_parsed(source).body)
     ]
 
 
@@ -125,14 +238,42 @@ def _is_type_checking(test: ast.expr) -> bool:
     return ast.unparse(test).rpartition(".")[2] == "TYPE_CHECKING"
 
 
-def field_hint(cls: Any, name: str) -> Any:
-    """Return the annotation of a class's field, or `Any` if that cannot be resolved."""
+def without_qualifiers(hint: Any) -> Any:
+    """Give `T` for `Required[T]` or `NotRequired[T]`."""
+    while typing.get_origin(hint) in (typing.Required, typing.NotRequired):
+        hint = typing.get_args(hint)[0]
+    return hint
+
+
+def own_annotations(cls: type) -> dict[str, Any]:
+    """Return the annotations in a class's body, resolved or not."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(cls)
+
+
+def field_hint(cls: Any, name: str, user: Namespace | None = None) -> Any:
+    """Return the annotation of a class's field, which is `Any` if it has none."""
     for base in getattr(cls, "__mro__", ()):
-        try:
-            hint = Namespace(base, base).resolve(inspect.get_annotations(base)[name])
-        except Exception:  # Not this class's field, or not one that can be read from here.
-            continue
-        while typing.get_origin(hint) in (typing.Required, typing.NotRequired):
-            hint = typing.get_args(hint)[0]
-        return hint
+        if name in (annotations := own_annotations(base)):
+            hint = Namespace(base, base).resolve_loosely(annotations[name], user)
+            return substituted(hint, _inherited_arguments(cls, name))
     return Any
+
+
+def _inherited_arguments(cls: type, name: str) -> dict[Any, Any]:
+    """Give the type arguments of the base class from which a field comes, as in `Page[User]`."""
+    if name in own_annotations(cls) and not issubclass(cls, dict):  # A TypedDict copies its bases'.
+        return {}
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin = typing.get_origin(base) or base
+        if any(name in own_annotations(each) for each in getattr(origin, "__mro__", ())):
+            variables = getattr(origin, "__parameters__", ())
+            given = dict(zip(variables, typing.get_args(base), strict=False))
+            earlier = _inherited_arguments(origin, name)
+            return given | {
+                variable: substituted(each, given) for variable, each in earlier.items()
+            }
+    return {}

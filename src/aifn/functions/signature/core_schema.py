@@ -3,14 +3,13 @@
 import functools
 import math
 import types
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, TypeAdapter
 
-from aifn.functions.signature.annotations import Namespace
-from aifn.functions.signature.typed_dicts import backport_typed_dicts
+from aifn.functions.signature.annotations import Namespace, Unknown
+from aifn.functions.signature.twins import Twins
 
 CoreSchema = dict[str, Any]
 
@@ -39,28 +38,50 @@ CONFIG = ConfigDict(arbitrary_types_allowed=True)
 def core_schema_of(
     hint: Any, namespace: Namespace | None = None, *, loosely: bool = False
 ) -> CoreSchema:
-    """Build the core schema of a type. With `loosely`, a name that cannot be found is `Any`."""
+    """Build the core schema of a type. Only with `loosely` may a part of it be `Unknown`."""
+    twins = Twins(namespace)
     # Inside a list, because a class that could have a config of its own takes no other.
-    listed: Any = types.GenericAlias(list, (backport_typed_dicts(hint),))
+    listed: Any = types.GenericAlias(list, (twins.replace(hint),))
     adapter: TypeAdapter[Any] = TypeAdapter(listed, config=CONFIG)
     if not adapter.pydantic_complete:
-        _complete(adapter, namespace or Namespace(hint), loosely)
-    root, definitions = split_definitions(dict(adapter.core_schema))
+        _complete(adapter, namespace or Namespace(hint), twins)
+    schema = dict(adapter.core_schema)
+    if originals := twins.originals:
+        schema = _with_originals(schema, originals)
+    if not loosely and (missing := next(filter(None, map(unknown_in, walk(schema))), None)):
+        raise NameError(f"name '{missing.__name__}' is not defined")
+    root, definitions = split_definitions(schema)
     return with_definitions(root.get("items_schema", {"type": "any"}), definitions)
 
 
-def _complete(adapter: TypeAdapter[Any], namespace: Namespace, loosely: bool) -> None:
-    """Supply the names that the fields of a class use, but only a type checker imports."""
-    names = ChainMap(dict[str, Any](), namespace.with_type_checking_names)
+def unknown_in(node: CoreSchema) -> Unknown | None:
+    """Return the type that a node stands for, if that could not be found."""
+    found: Unknown | None = node.get("metadata", {}).get(Unknown.__qualname__)
+    return found
+
+
+def _complete(adapter: TypeAdapter[Any], namespace: Namespace, twins: Twins) -> None:
+    """Supply the names that a model's fields lack. Any other would hide one of its own module."""
+    names: dict[str, Any] = {}
     while True:
         try:
             adapter.rebuild(_types_namespace=names)
         except PydanticUndefinedAnnotation as error:
-            if not loosely or not error.name or error.name in names:
+            if not error.name or error.name in names:
                 raise
-            names[error.name] = Any
+            names[error.name] = twins.replace(namespace.resolve_loosely(error.name))
         else:
             return
+
+
+def _with_originals(node: CoreSchema, originals: dict[Any, Any]) -> CoreSchema:
+    node = map_children(node, lambda child: _with_originals(child, originals))
+    for twin, cls in originals.items():
+        for key in node.keys() & {"cls", "generic_origin", "function"}:
+            node[key] = cls if node[key] is twin else node[key]
+        for key in node.keys() & {"ref", "schema_ref"}:  # A reference holds its class's `id`.
+            node[key] = node[key].replace(str(id(twin)), str(id(cls)))
+    return node
 
 
 def map_children(node: CoreSchema, change: Callable[[CoreSchema], CoreSchema]) -> CoreSchema:

@@ -16,7 +16,7 @@ from aifn.functions.json.walk import JsonSchema, map_subschemas
 from aifn.functions.json_options import SchemaOptions, SerializerOptions
 from aifn.functions.secret_names import SecretNames
 from aifn.functions.secrets import MASK, Secrets
-from aifn.functions.signature.annotations import field_hint
+from aifn.functions.signature.annotations import field_hint, without_qualifiers
 from aifn.functions.signature.core_schema import CoreSchema, declared_extra, fields_of
 from aifn.functions.signature.reading import split_metadata, text_in
 
@@ -241,4 +241,4 @@ def _field_metadata(cls: Any, name: str) -> tuple[Any, ...]:
     if name in getattr(cls, "__pydantic_fields__", ()):
         field = cls.__pydantic_fields__[name]
         return (*field.metadata, *split_metadata(field.annotation)[1])
-    return split_metadata(field_hint(cls, name))[1]
+    return split_metadata(without_qualifiers(field_hint(cls, name)))[1]
