@@ -19,10 +19,12 @@ from typing import Any
 from aifn.functions.arguments.converter import ArgumentConverter, Visibility
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction
+from aifn.functions.binding.dependencies import Request
 from aifn.functions.binding.instances import plan_receiver
 from aifn.functions.binding.parameter import Parameter
 from aifn.functions.binding.plan import CallPlan
-from aifn.functions.binding.planning import ARGUMENTS, TOKEN, plan_binding
+from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
+from aifn.functions.binding.routes import routes_to
 from aifn.functions.binding.sources import FromContext
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
@@ -100,8 +102,21 @@ class CallableFunction(AIFunction):
         )
         self.json_schema = apply_schema_options(public, self._schema_options)
         self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
-        has_steps = self.receiver or self.plan.injected or options.marshal_result
-        self._needs_call = has_steps or not (signature.is_async and self.plan.all_by_keyword)
+        self._guards = Guards(signature.definition, binder)
+
+    @cached_property
+    def _is_route(self) -> bool:
+        """Whether FastAPI leads to it, which is settled at the first call."""
+        return bool(routes_to(self.signature.definition))
+
+    @cached_property
+    def _has_steps(self) -> bool:
+        return bool(self.receiver or self.plan.injected or self._is_route)
+
+    @cached_property
+    def _needs_call(self) -> bool:
+        is_direct = self.signature.is_async and self.plan.all_by_keyword
+        return self._has_steps or self.options.marshal_result is not None or not is_direct
 
     @cached_property
     def result_type(self) -> ResultType:
@@ -243,9 +258,10 @@ class CallableFunction(AIFunction):
     ) -> _Written:
         is_set_up = False
         try:
-            instance = [await self.receiver.get(call)] if self.receiver else []
-            values = self.convert(call.arguments, plain)
-            await self.plan.inject(values, call)
+            if self._has_steps:
+                instance, values = await self._set_up(call, plain)
+            else:
+                instance, values = [], self.convert(call.arguments, plain)
             is_set_up = True
             if call.withdrawn or (call.token.cancelled and not was_cancelled):
                 raise asyncio.CancelledError
@@ -259,6 +275,18 @@ class CallableFunction(AIFunction):
             raise
         await call.lifetime.close(call.wait)
         return written
+
+    async def _set_up(self, call: Call, plain: Any) -> tuple[list[Any], dict[str, Any]]:
+        """Give a method's instance, if it needs one, and the value of each parameter."""
+        values: dict[str, Any] = {}
+        call.request = Request(self.signature.definition, self.plan, self._converter.keys, values)
+        instance = [] if self._is_route or not self.receiver else [await self.receiver.get(call)]
+        values |= self.convert(call.arguments, plain)
+        if self._is_route:  # Even a constructor's dependencies come after the route's.
+            await self._guards.run(call)
+            instance = [await self.receiver.get(call)] if self.receiver else []
+        await self.plan.inject(values, call)
+        return instance, values
 
     async def _run(
         self,

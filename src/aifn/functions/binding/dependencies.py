@@ -1,19 +1,36 @@
 """Parameters that FastAPI's or FastMCP's `Depends(...)` fills. Neither library is imported."""
 
 import contextlib
-import functools
-from collections.abc import Callable
+import copy
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from aifn.functions.arguments.fields import keys_of
 from aifn.functions.binding.factories import Factory, Pending
 from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.plan import CallPlan
-from aifn.functions.binding.sources import Source
-from aifn.functions.errors import BindingError
+from aifn.functions.binding.plan import Binding, CallPlan
+from aifn.functions.binding.routes import override_of
+from aifn.functions.binding.sources import ABSENT, FromServices, Source
+from aifn.functions.errors import ArgumentError, BindingError, Problem
+from aifn.functions.json import text as json_text
+from aifn.functions.results.fallbacks import LEAVES
+from aifn.functions.results.projector import any_to_json
 from aifn.functions.running.call import Call
 from aifn.functions.running.lifetime import Lifetime
 from aifn.functions.signature.parameter import is_dependency
+
+
+class Request(NamedTuple):
+    """What the dependencies of one call can know of its tool."""
+
+    definition: object
+    plan: CallPlan
+    keys: Mapping[str, list[str]]
+    """The keys under which a model can give each parameter."""
+    values: dict[str, Any]
+    """The converted arguments."""
 
 
 def dependency_function(marker: Any, parameter: Parameter) -> Callable[..., Any] | None:
@@ -21,10 +38,7 @@ def dependency_function(marker: Any, parameter: Parameter) -> Callable[..., Any]
     if hasattr(marker, "dependency"):  # FastAPI's. A bare `Depends()` means the parameter's class.
         function: Callable[..., Any] = marker.dependency or parameter.value_type
         return function
-    fixed = getattr(marker, "bindings", {})
-    if not hasattr(marker, "factory") or any(map(is_dependency, fixed.values())):
-        return None
-    return functools.partial(marker.factory, **fixed) if fixed else marker.factory
+    return getattr(marker, "factory", None)
 
 
 def dependency_names(parameter: Parameter) -> list[str]:
@@ -33,16 +47,59 @@ def dependency_names(parameter: Parameter) -> list[str]:
     return [each.__name__ for each in functions if each and hasattr(each, "__name__")]
 
 
-class FromDependency(Factory, Source):
+class FromFastAPI(Source):
+    """Calls a dependency or its override, with the cache that FastAPI keeps for one request."""
+
+    def __init__(
+        self,
+        marker: Any,
+        function: Callable[..., Any],
+        scopes: tuple[str, ...],
+        plan: Callable[[Callable[..., Any]], CallPlan],
+    ) -> None:
+        self._function, self._plan, self._use_cache = function, plan, marker.use_cache
+        self._real = Factory(function, plan(function))
+        self._fake = function, self._real
+        self.uses_scopes: bool = bool(getattr(marker, "scopes", None)) or any(
+            getattr(source, "uses_scopes", False) for _, source in self._real.plan.injected
+        )
+        # A generator's default scope is "request". Each scope has its own value.
+        core = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+        is_generator = inspect.isgeneratorfunction(core) or inspect.isasyncgenfunction(core)
+        scope = getattr(marker, "scope", None) or ("request" if is_generator else None)
+        self._key = function, frozenset(scopes if self.uses_scopes else ()), scope
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        factory, cache = self._factory_for(call), call.lifetime.made
+        if self._use_cache and self._key in cache:
+            await factory.plan.inject({}, call)  # Those of its own that are not cached run again.
+            return cache[self._key]
+        value = await copy.copy(factory).make_once(call)
+        cache.setdefault(self._key, value)
+        return value
+
+    def _factory_for(self, call: Call) -> Factory:
+        function = override_of(self._function, call.request and call.request.definition)
+        if function is self._function:
+            return self._real
+        if (last := self._fake)[0] is not function:
+            last = self._fake = function, Factory(function, self._plan(function))
+        return last[1]
+
+    def describe(self, parameter: Parameter) -> str:
+        return f"the dependency {self._real.name}"
+
+
+class FromFastMCP(Factory, Source):
     """Calls a dependency once for each call, however many parameters name it."""
 
     def __init__(self, marker: Any, function: Callable[..., Any], plan: CallPlan) -> None:
         super().__init__(function, plan)
-        self._identity = function if getattr(marker, "use_cache", True) else object()
-        self._enters_managers = hasattr(marker, "factory")
+        self.name = getattr(marker.factory, "__name__", self.name)
+        self._identity = marker.factory, getattr(marker, "bindings", {})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FromDependency) and other._identity == self._identity
+        return isinstance(other, FromFastMCP) and other._identity == self._identity
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -55,11 +112,103 @@ class FromDependency(Factory, Source):
 
     def _open(self, made: Any, lifetime: Lifetime) -> Any:
         """FastMCP also enters a context manager that a plain function returns."""
-        if self._enters_managers and isinstance(made, contextlib.AbstractAsyncContextManager):
+        if isinstance(made, contextlib.AbstractAsyncContextManager):
             return Pending(self, lifetime, lambda: lifetime.enter_async(made))
-        if self._enters_managers and isinstance(made, contextlib.AbstractContextManager):
+        if isinstance(made, contextlib.AbstractContextManager):
             return lifetime.enter(made)
         return super()._open(made, lifetime)
+
+
+class FromRequest(FromServices):
+    """A plain parameter of a FastAPI dependency: the tool's argument of that name, or a service."""
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        place = _place_in_request(parameter)
+        bindings = call.request.plan.bindings if call.request else ()
+        same = next((b for b in bindings if _place_in_request(b.parameter) == place), None)
+        if same is None or not _is_argument(same):
+            return await super().resolve(parameter, call)
+        keys = call.request.keys.get(same.parameter.name, [place[1]])
+        # What the model left out, FastAPI leaves to the dependency's own default.
+        is_given = same.source is not None or any(key in call.arguments for key in keys)
+        value = await _value_of(same, call) if is_given else None
+        if value is not None:
+            return _as_declared(parameter, same.parameter, value, keys[0])
+        if not parameter.has_default:
+            raise ArgumentError([Problem(keys[0], "is missing, and a dependency requires it")])
+        return ABSENT
+
+
+def _place_in_request(parameter: Parameter) -> tuple[str, str]:
+    """Name a parameter as a request does. An argument must not pass for a trusted header."""
+    kinds = (getattr(getattr(item, "in_", None), "value", "") for item in parameter.metadata)
+    kind = next((each for each in kinds if each in ("header", "cookie")), "")
+    name = keys_of(parameter, camel_case=False)[0]
+    return kind, name.lower().replace("_", "-") if kind == "header" else name
+
+
+def _is_argument(binding: Binding) -> bool:
+    return not any(map(is_dependency, binding.parameter.metadata))
+
+
+async def _value_of(binding: Binding, call: Call) -> Any:
+    parameter, values = binding.parameter, call.request.values
+    if binding.source is None:
+        return values.get(parameter.name)
+    value = await binding.source.resolve(parameter, call)
+    return None if value is ABSENT else value
+
+
+def _as_declared(parameter: Parameter, tools: Parameter, value: Any, key: str) -> Any:
+    """Read a tool's argument by the type and the constraints that a dependency gives it."""
+    if parameter.annotation is Any and isinstance(value, LEAVES):  # A URL holds only text.
+        return _as_text(value)
+    is_same_type = parameter.value_type == tools.value_type
+    if is_same_type and parameter.metadata in ((), tools.metadata):
+        return value
+    try:
+        is_scalar = isinstance(value, LEAVES) and not is_same_type
+        return parameter.convert(_as_text(value) if is_scalar else value)
+    except BindingError as error:
+        raise ArgumentError([Problem(key, f"was refused by a dependency: {error}")]) from None
+
+
+def _as_text(value: object) -> str:
+    plain = any_to_json(value)
+    return plain if isinstance(plain, str) else json_text.dumps(plain)
+
+
+@dataclass(frozen=True)
+class FromCallArgument(Source):
+    """FastMCP's `CallArgument()`: what the tool itself receives for a parameter."""
+
+    marker: Any
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        name = self.marker.parameter or parameter.name
+        for binding in call.request.plan.bindings if call.request else ():
+            if binding.parameter.name == name and binding.parameter is not parameter:
+                return await _value_of(binding, call)
+        if self.marker.optional or getattr(self.marker, "default", ABSENT) is not ABSENT:
+            return None if self.marker.optional else self.marker.default
+        return await FromFramework("CallArgument").resolve(parameter, call)
+
+    def describe(self, parameter: Parameter) -> str:
+        return "an argument of the tool"
+
+
+@dataclass(frozen=True)
+class FromScopes(Source):
+    """FastAPI's `SecurityScopes`: those that the `Security(...)` markers above ask for."""
+
+    scopes: tuple[str, ...]
+    uses_scopes = True
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        return parameter.value_type(scopes=[*dict.fromkeys(self.scopes)])
+
+    def describe(self, parameter: Parameter) -> str:
+        return "the security scopes"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, Self, TypeVar, overload
 
 from aifn.functions.binding.binders import Binder
 from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.plan import CallPlan
 from aifn.functions.binding.planning import plan_factory
 from aifn.functions.binding.sources import ScopedProvider, find_service
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
@@ -42,7 +43,9 @@ class LastingObjects:
         """Give the stand-in for a real call, and retire these services should it be abandoned."""
         owner = self.as_call(call.arguments.services, call.wait)
         call.on_abandon.append(lambda: self._retire(owner.lifetime))
-        return replace(owner, on_abandon=call.on_abandon, building=call.building)
+        # What outlasts a call heeds its tool's overrides, but must not be made of its arguments.
+        request = call.request and call.request._replace(plan=CallPlan(()))
+        return replace(owner, on_abandon=call.on_abandon, building=call.building, request=request)
 
     def _retire(self, lifetime: Lifetime) -> None:
         if self._lifetime is lifetime:

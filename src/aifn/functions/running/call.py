@@ -3,6 +3,7 @@
 import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken, WithdrawingToken
@@ -25,6 +26,8 @@ class Call:
     building: tuple[object, ...] = ()
     """The services that are waiting for the one now being made."""
     caller_left: bool = False
+    request: Any = None
+    """The tool and its arguments, for its dependencies: see `binding/dependencies.py`."""
 
     @property
     def withdrawn(self) -> bool:
