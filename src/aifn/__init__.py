@@ -1,4 +1,7 @@
-"""Typed Python callables as tools for language models, and a workbench to test them."""
+"""Typed Python callables as tools for language models, and a workbench to test them.
+
+PYTEST_DONT_REWRITE: `aifn test` has imported this package before it starts pytest.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

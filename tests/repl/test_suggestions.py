@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import aifn
+from aifn.console.outcome import Outcome
 from aifn.repl.arguments import read_call
 from aifn.repl.results import Results
 from aifn.repl.suggestions import suggest
 from aifn.repl.words import entries
-from aifn.testing.outcomes import Outcome
 
 
 class Cat(BaseModel):

@@ -75,10 +75,11 @@ def test_a_hang_is_a_finding(tools):
     assert (run.code, "aifn invoke tools.hang n:=1 --timeout 0.2" in run.out) == (1, True)
 
 
-def test_a_call_that_kills_the_process_is_still_told(tools):
-    assert (
-        "in this call: aifn invoke tools.crash n:=3" in tools.run("fuzz", "tools.crash", "-y").err
-    )
+def test_a_call_that_kills_the_process_is_a_finding(tools):
+    run = tools.run("fuzz", "tools.crash", "-y")
+    assert run.code == 1
+    assert "os._exit(9) ended the process" in run.out
+    assert "aifn invoke tools.crash n:=3" in run.out
 
 
 def test_it_fails_if_no_call_reached_the_tool(tools):

@@ -216,40 +216,6 @@ def test_links_that_loop_or_lead_nowhere(project):
     assert project.run("test").code == 2
 
 
-DYING = """
-import ctypes, os
-def fine(): return 1
-def leave(): os._exit(0)
-def crash(): ctypes.string_at(0)
-def hang(): ctypes.PyDLL(None).sigwait(bytes(128), ctypes.byref(ctypes.c_int()))
-"""
-
-
-@each_runner
-@pytest.mark.parametrize("tool", ["leave", "crash", "hang"])
-def test_a_case_that_ends_the_process_is_red_and_in_the_report(project, runner, tool):
-    project.write("tools.py", DYING)
-    project.cases(f"""
-        - {{name: first, tool: tools.fine, returns: 1}}
-        - {{name: fatal, tool: tools.{tool}, returns: null, timeout: 0.1}}
-    """)
-    flag = "--junit" if runner == "aifn" else "--junitxml"
-    assert run_cases(project, runner, flag, "out.xml").code != 0
-    failures = junit_failures(project.root / "out.xml")
-    assert (failures["first"], "ended during this case" in failures["fatal"]) == ("", True)
-
-
-def test_through_pytest_the_cases_after_a_fatal_one_still_run(project):
-    project.write("conftest.py", "")
-    project.write("tools.py", DYING)
-    project.cases(
-        "".join(f"- {{tool: tools.{t}, returns: 1}}\n" for t in ("fine", "leave", "fine"))
-    )
-    run = project.run("test")
-    assert (run.code, "os._exit(0)" in run.out) == (1, True)
-    assert run.out.endswith("\n1 failed, 2 passed\n")
-
-
 BROKEN = {
     "a module": '[tool.aifn]\ntools = ["pay", "nosuch"]',
     "a tool": '[tool.aifn]\ntools = ["pay", "odd"]',
@@ -307,53 +273,3 @@ def test_a_bare_exception_type_is_not_met_before_the_tool_has_run(project):
     cases = project.run("test", "--json").json["result"]["cases"]
     assert [case["status"] for case in cases] == ["failed", "failed", "passed", "passed"]
     assert "the tool never ran" in cases[0]["error"]["message"]
-
-
-@pytest.mark.parametrize("command", ["test", "pytest"])
-@pytest.mark.parametrize("cwd", [".", "own", "none"])
-def test_each_project_has_its_own_env_wherever_the_run_starts(project, command, cwd):
-    project.write("pyproject.toml", "[tool.aifn]\nenv = {DB = 'top'}\n[tool.pytest.ini_options]")
-    for name, settings, expected in ("own", "env = {DB = 'own'}", "own"), ("none", "", "unset"):
-        project.write(f"{name}/pyproject.toml", f"[tool.aifn]\n{settings}")
-        project.write(
-            f"{name}/{name}_tools.py", "import os\ndef db(): return os.getenv('DB', 'unset')"
-        )
-        project.write(
-            f"{name}/conftest.py", f"import os\nassert os.getenv('DB', 'unset') == {expected!r}"
-        )
-        project.cases(f"- {{tool: {name}_tools.db, returns: {expected}}}", f"{name}/my.aifn.yaml")
-    run = project.run("test", cwd=cwd) if command == "test" else project.pytest(cwd=cwd)
-    assert run.code == 0, run.out + run.err
-
-
-@pytest.mark.parametrize("paths", [["a", "b"], []])
-def test_the_setting_env_never_undoes_what_a_conftest_has_set(project, paths):
-    project.write("pytest.ini", "[pytest]\ntestpaths = a b")
-    project.write("a/pyproject.toml", "[tool.aifn]\nenv = {DB = 'a', EARLY = 'a'}")
-    project.write("a/conftest.py", "import os\nassert os.environ['EARLY'] == 'a'")
-    project.write("a/test_a.py", "def test(): pass")
-    project.write("b/conftest.py", "import os\nos.environ['DB'] = 'b'")
-    project.write(
-        "b/test_b.py",
-        "import os\ndef test(): assert (os.environ['DB'], os.getenv('EARLY')) == ('b', None)",
-    )
-    run = project.pytest(*paths, env={"DB": "production"})
-    assert "2 passed" in run.out, run.out + run.err
-
-
-@pytest.mark.parametrize("mode", ["prepend", "append", "importlib"])
-@pytest.mark.parametrize("paths", [["a", "b", "c"], ["c/tests", "b/tests/test_b.py", "a"], []])
-def test_each_conftest_that_pytest_starts_with_has_the_env_of_its_project(project, paths, mode):
-    project.write("pytest.ini", "[pytest]\ntestpaths = a b c")
-    project.write("conftest.py", "import os\nassert os.environ['DB'] in 'ab'")
-    for name, expected in ("a", "a"), ("b", "b"), ("c", "outer"):
-        env = f"env = {{DB = '{name}'}}" if name == expected else ""
-        check = f"import os\nassert os.environ['DB'] == '{expected}'\n"
-        project.write(f"{name}/pyproject.toml", f"[tool.aifn]\n{env}")
-        project.write(f"{name}/__init__.py", "")
-        project.write(f"{name}/tests/__init__.py", "")
-        project.write(f"{name}/tests/conftest.py", check)
-        project.write(f"{name}/tests/test_{name}.py", check + "def test(): pass")
-    flags = "-c", "pytest.ini", f"--import-mode={mode}"
-    run = project.pytest(*paths, *flags, env={"DB": "outer"})
-    assert "3 passed" in run.out, run.out + run.err

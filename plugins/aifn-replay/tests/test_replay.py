@@ -1,8 +1,10 @@
 """A fixed clock, and cassettes recorded from a real server on loopback."""
 
+import contextlib
 import gzip
 import http.server
 import json
+import socket
 import threading
 
 import pytest
@@ -91,7 +93,8 @@ def test_only_record_goes_live_and_a_cassette_holds_no_credentials(project, serv
     tapes = "".join(file.read_text() for file in (project.root / "tapes").iterdir())
     assert [word for word in ("k3y", "c00kie", "t0ken", "!!binary") if word in tapes] == []
     assert "5 passed" in run("EUR", "dummy")
-    assert run("USD", "k3y-real-77").count("the nearest has another body") == 5
+    failures = run("USD", "k3y-real-77").split("FAILED")[1:]
+    assert ["the nearest has another body" in each for each in failures] == [True] * 5
     project.write("t.py", TOOLS + "def careless(to): return to")
     assert "no longer makes the recorded request POST" in run("EUR", "dummy")
     assert "5 passed" in run("EUR", "k3y-real-77", "--record")
@@ -107,7 +110,7 @@ def test_now_stops_the_clock_for_one_case(project):
     """)
     assert "2 passed" in project.run("test").out
     assert "2 passed" in project.pytest().out
-    assert "needs the plugin aifn-replay" in project.run("test", "--disable", "replay").out
+    assert "replay (aifn-replay) is disabled" in project.run("test", "--disable", "replay").out
 
 
 WAITING = """
@@ -173,3 +176,39 @@ def test_a_cassette_that_an_editor_saved_is_read_or_left_alone(project, server, 
     tape.write_bytes(damaged := damage(tape.read_text()))
     assert (cause or "1 passed") in project.run("test", *["--record"] if cause else []).out
     assert (tape.read_bytes(), server.count) == (damaged, 1)
+
+
+def test_a_request_at_import_is_blocked_too(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/"
+        project.write("early.py", f"import httpx\nhttpx.get('{url}', timeout=1)\ndef f(): return 1")
+        project.cases("- {tool: early.f, http: c.yaml, returns: 1}")
+        run = project.run("test", "--record")
+        server.setblocking(False)
+        with contextlib.suppress(BlockingIOError), server.accept()[0] as connection:
+            assert connection.recv(100) == b""
+    assert (run.code, "importing the tool" in run.out) == (1, True)
+
+
+@pytest.mark.parametrize("runner", ["aifn", "pytest"])
+def test_a_recording_is_replayed_in_a_new_process_before_it_is_kept(project, server, runner):
+    project.write(
+        "own.py",
+        """
+        import functools, os, uuid, httpx
+        def post(to): return httpx.post(os.environ["BASE"], json={"to": to}).status_code
+        @functools.cache
+        def cached(): return post("once")
+        def random(): return post(str(uuid.uuid4()))
+        """,
+    )
+    project.cases("""
+        - {tool: own.cached, http: cached.yaml, returns: 200}
+        - {tool: own.random, http: random.yaml, returns: 200}
+    """)
+    project.env["BASE"] = f"http://127.0.0.1:{server.server_port}"
+    run = project.run("test", "--record") if runner == "aifn" else project.pytest("--aifn-record")
+    assert (run.code, "not kept" in run.out) == (1, True)
+    assert [file.stem for file in project.root.glob("*.yaml") if file.stem != "my.aifn"] == [
+        "cached"
+    ]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from aifn.cli.shared import AsJson, Targets
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.tables import cell, table
 from aifn.functions.errors import Problem
@@ -31,7 +31,7 @@ _REQUEST = "(one request)"
 
 
 def check(
-    console: Console,
+    console: CommandConsole,
     targets: Targets = None,
     dialect: Annotated[
         list[str] | None,
@@ -54,7 +54,7 @@ def check(
 
     host = console.host
     dialects = host.dialects.to_check(dialect or [])
-    built = host.build(host.tools_of(targets) if targets else _default_tools(console))
+    built = host.own_scope.build(host.tools_of(targets) if targets else _default_tools(console))
     if not built:
         raise Failure("usage", "there are no tools to check; name a target")
     tools = {each.tool.target: each.outcome for each in built}
@@ -70,7 +70,7 @@ def check(
     raise typer.Exit(1 if errors else 0)
 
 
-def _default_tools(console: Console) -> list[Tool]:
+def _default_tools(console: CommandConsole) -> list[Tool]:
     """Load what the project configures, or else all that is installed. Any failure is raised."""
     host = console.host
     servers = host.configured_namespaces()

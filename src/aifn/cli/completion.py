@@ -12,7 +12,7 @@ from aifn.console.terminal import output_diverted
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import AifnError
 from aifn.functions.running.calling_thread import CallingThread
-from aifn.host.host import Host, unwrap
+from aifn.host.host import Host
 from aifn.host.settings import Settings
 
 
@@ -38,7 +38,7 @@ def complete_item(ctx: typer.Context, incomplete: str) -> list[str]:
 
 
 def _items(host: Host, target: str, incomplete: str) -> Iterator[str]:
-    shape = shape_of(unwrap(host.build(host.targets.find(target).tools)[0]))
+    shape = shape_of(host.own_scope.build(host.targets.find(target).tools)[0].unwrap())
     key, equals, _ = incomplete.partition("=")
     if equals:
         yield from (f"{key}={choice}" for choice in shape.child(key).choices)

@@ -8,7 +8,7 @@ import typer
 
 from aifn.cli.shared import AsJson, Targets
 from aifn.console import output as files
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
 from aifn.functions.errors import Problem
@@ -17,7 +17,7 @@ from aifn.functions.wording import counted
 
 
 def snapshot(
-    console: Console,
+    console: CommandConsole,
     targets: Targets = None,
     output: Annotated[
         Path | None,
@@ -42,7 +42,7 @@ def snapshot(
 
 
 def diff(
-    console: Console,
+    console: CommandConsole,
     file: Annotated[Path, typer.Argument(help="A contract from `aifn snapshot`.")],
     update: Annotated[
         bool, typer.Option("--update", help="Accept the changes: rewrite the contract.")
@@ -86,6 +86,6 @@ def diff(
     raise typer.Exit(1 if breaking else 0)
 
 
-def _write(console: Console, contract: dict[str, Any], output: Path) -> None:
+def _write(console: CommandConsole, contract: dict[str, Any], output: Path) -> None:
     files.write_or_fail(output, f"{as_text(json_text.dumps(contract, indent=2))}\n".encode())
     console.terminal.note(f"wrote {counted(len(contract['tools']), 'tool')} to {output}")

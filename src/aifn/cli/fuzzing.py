@@ -9,7 +9,7 @@ import typer
 
 from aifn.cli.completion import complete_target
 from aifn.cli.shared import AsJson, Save
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
 
@@ -38,7 +38,7 @@ _Yes = Annotated[
 
 
 def fuzz(
-    console: Console,
+    console: CommandConsole,
     target: _Target,
     examples: _Examples = 2000,
     timeout: _Timeout = 2,
@@ -60,7 +60,7 @@ def fuzz(
 
 
 def generate(
-    console: Console,
+    console: CommandConsole,
     target: _Target,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The new case file.")
@@ -83,7 +83,7 @@ def generate(
 
 
 def _search(
-    console: Console,
+    console: CommandConsole,
     target: str,
     bounds: tuple[int, float, int],
     yes: bool,
@@ -92,17 +92,11 @@ def _search(
     generates: bool,
 ) -> None:
     _prepare_hypothesis()
-    from aifn.testing.cases.saving import Saver
-    from aifn.testing.fuzzing.campaign import Bounds, Campaign
+    from aifn.testing.fuzzing.campaign import Bounds, supervise
     from aifn.testing.fuzzing.examples import drop_unrepeatable
-    from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
     checked_timeout(bounds[1])
-    saver = Saver(console, file) if file else None
-    campaign = Campaign(console, target, Bounds(*bounds))
-    warn_of_unused_guards(console, console.folder / "tests", may_go_on=yes)
-    targets = campaign.choose(yes)
-    code = console.persevere(lambda: campaign.run(targets, saver, generates=generates))
+    code = supervise(console, target, Bounds(*bounds), file, yes=yes, generates=generates)
     if generates and file and (written := console.folder / file.expanduser()).exists():
         for name in drop_unrepeatable(written, console.folder):
             console.note(f"left out {name!r}, since its result differs from run to run")

@@ -1,8 +1,5 @@
 """`aifn invoke`."""
 
-import copy
-import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,21 +8,20 @@ import typer
 from aifn.cli.completion import complete_item, complete_target
 from aifn.cli.shared import AsJson, Save, Timeout, Yes
 from aifn.console import output as files
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.console.preview import preview
-from aifn.console.request import Request
+from aifn.console.request import Invocation
 from aifn.console.stopping import checked_timeout
-from aifn.functions.errors import AifnError
 from aifn.functions.exchange import Exchange
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.wording import join
 from aifn.host.hosted import HostedFunction
-from aifn.testing.outcomes import Outcome
 
 
 def invoke(
-    console: Console,
+    console: CommandConsole,
     target: Annotated[
         str,
         typer.Argument(
@@ -102,7 +98,7 @@ def invoke(
             and (not call or output or dry_run),
         }
     )
-    request = Request(console, target, dialect, call)
+    request = Invocation(console, target, dialect, call)
     function = request.function
     with request.explaining_failure(as_reply=reply):
         arguments = request.arguments(args[0] if args else None, items or [])
@@ -112,19 +108,15 @@ def invoke(
         if output:
             files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
-        as_given = copy.deepcopy(arguments) if save else arguments  # The tool may change them.
-        outcome = Outcome(function, as_given, exchange=Exchange(is_checked=not (raw or save)))
-        make_call = functools.partial(_call, console, outcome, arguments, timeout, yes)
-        if save:
-            from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
-
-            make_call = functools.partial(
-                Saver(console, save).keep, make_call, outcome, name, timeout
-            )
+        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=not (raw or save)))
+        if raw and not outcome.is_served:
+            message = f"--raw works only with MCP tools, and {function.target} is not one"
+            raise Failure("usage", message)
+        _call(console, outcome, timeout, yes, save, name)
         if raw:
-            _show_raw(console, make_call, outcome)
+            _show_raw(console, outcome)
             return
-        result = make_call()
+        result = outcome.unwrap()
     if output:
         _write(console, result, function, output)
     elif reply:
@@ -134,7 +126,7 @@ def invoke(
         _warn_of_truncation(console, result, function)
 
 
-def _warn_of_truncation(console: Console, result: Any, function: HostedFunction) -> None:
+def _warn_of_truncation(console: CommandConsole, result: Any, function: HostedFunction) -> None:
     if console.terminal.is_heard and not isinstance(result, int | float | None):
         from aifn.testing.tokens import truncation
 
@@ -149,34 +141,39 @@ def _refuse_clashes(rules: dict[str, object]) -> None:
 
 
 def _call(
-    console: Console, outcome: Outcome, arguments: dict[str, Any], timeout: float | None, yes: bool
-) -> Any:
-    function = outcome.function
-    with console.attending(outcome.exchange) as client:
-        outcome.answers = client.given
-        console.approve(function, arguments, yes)
-        with console.calling(function, timeout):
-            return console.run(console.invoke(function, arguments, closing=console.host))
+    console: CommandConsole,
+    outcome: Outcome,
+    timeout: float | None,
+    yes: bool,
+    file: Path | None,
+    name: str | None,
+) -> None:
+    """Make the call, and save it in a file, also if it is refused or the tool raises."""
+    scope = console.host.own_scope
+    if file is None:
+        console.call_attended(outcome, timeout, yes, closing=scope, keeps_arguments=False)
+        return
+    from aifn.testing.cases.saving import Saver  # A plain call should not pay for YAML.
 
-
-def _show_raw(console: Console, make_call: Callable[[], Any], outcome: Outcome) -> None:
-    """Print the reply, also if it says `isError`, which then decides the exit code."""
-    from aifn.remote.mcp_functions import McpFunction
-
-    if not outcome.function.find(McpFunction):
-        raise Failure(
-            "usage", f"--raw works only with MCP tools, and {outcome.function.target} is not one"
-        )
+    saver = Saver(console, file)
+    console.call_attended(outcome, timeout, yes, closing=scope)
     try:
-        make_call()
-    except AifnError:
-        if outcome.exchange.reply is not None and not console.as_json:
-            console.show(outcome.exchange.reply)
+        if outcome.can_be_saved:
+            saver.save([outcome], scope.settings, name, timeout)
+    except Failure:
+        if not (console.as_json or outcome.error):  # The tool's result must not be lost.
+            console.show(outcome.result, outcome.function)
         raise
-    console.show(outcome.exchange.reply)
 
 
-def _write(console: Console, result: Any, function: HostedFunction, path: Path) -> None:
+def _show_raw(console: CommandConsole, outcome: Outcome) -> None:
+    """Print the reply, also if it says `isError`, which then decides the exit code."""
+    if outcome.exchange.reply is not None and not (outcome.error and console.as_json):
+        console.show(outcome.exchange.reply)
+    outcome.unwrap()
+
+
+def _write(console: CommandConsole, result: Any, function: HostedFunction, path: Path) -> None:
     result = console.secrets.without_credentials(result)
     try:
         with console.at_home():

@@ -1,11 +1,11 @@
 """`aifn list`."""
 
 from aifn.cli.shared import AsJson, Targets
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.listing import entry_of, row_of
 
 
-def list_tools(console: Console, targets: Targets = None, as_json: AsJson = False) -> None:
+def list_tools(console: CommandConsole, targets: Targets = None, as_json: AsJson = False) -> None:
     """List tools and their parameters.
 
     An optional parameter ends with ?. An injected one is filled by your application or by a
@@ -20,7 +20,7 @@ def list_tools(console: Console, targets: Targets = None, as_json: AsJson = Fals
     if not targets:
         listed = {tool.target for tool in tools}
         tools += [tool for tool in host.installed_tools() if tool.target not in listed]
-    rows = [row_of(built) for built in host.build(tools)]
+    rows = [row_of(built) for built in host.own_scope.build(tools)]
     if as_json:
         console.show(rows)
         return

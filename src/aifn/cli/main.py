@@ -15,7 +15,7 @@ import typer
 from aifn.cli.help import Command, Group
 from aifn.cli.plugin_commands import Additions
 from aifn.cli.shared import as_command
-from aifn.console import process
+from aifn.console import processes
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal
 from aifn.functions.errors import AifnError
@@ -110,13 +110,15 @@ def _for_these_words(
     used = {flag.removeprefix("--") for flag in flags}
     if used <= {*KEYS, "profile", "json", *own}:
         return as_command(function, warned, {}, only=used)
-    return as_command(function, warned, additions.flags, makes_calls=name in _MAKE_CALLS)
+    plugin_flags = additions.flags
+    additions.restore_environment()
+    return as_command(function, warned, plugin_flags, makes_calls=name in _MAKE_CALLS)
 
 
 def run() -> NoReturn:
     """Run the command line."""
-    process.open_missing_streams()
-    process.watch_for_death()
+    processes.open_missing_streams()
+    processes.watch_for_death()
     arguments = sys.argv[1:]
     wants_json = "--json" in arguments
     if arguments and arguments[0] in BUILT_IN and arguments[0] != "repl":
@@ -135,7 +137,7 @@ def run() -> NoReturn:
         code = _report(failure_of(error), wants_json)
     except OSError as error:  # From `--help` or `--version`; a command reports its own.
         code = _report(Failure("output", f"cannot write: {error.strerror}"), as_json=False)
-        process.exit_at_once(code)
+        processes.exit_at_once(code)
     sys.exit(code if isinstance(code, int) else 0)
 
 

@@ -25,6 +25,11 @@ class Additions:
         is_command = arguments and not arguments[0].startswith("-")
         self._wanted = arguments[0] if is_command else None
 
+    def restore_environment(self) -> None:
+        """Take away the `env` of this folder's project, since the command may run another's."""
+        if self._host:
+            self._host.own_scope.environment.restore()
+
     @cached_property
     def _host(self) -> Host | None:
         try:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from aifn.cli.shared import AsJson
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.tables import cell, table
 from aifn.host.host import Host
 from aifn.host.plugins import Plugin
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _STATE_STYLES = {"loaded": "green", "failed": "red", "disabled": "yellow", "in use": "green"}
 
 
-def plugins(console: Console, as_json: AsJson = False) -> None:
+def plugins(console: CommandConsole, as_json: AsJson = False) -> None:
     """List the installed plugins, and what they offer.
 
     A strategy is something that a plugin offers by name, such as a value for --binder.

@@ -3,12 +3,12 @@
 import typer
 
 from aifn.cli.shared import Targets, Timeout, Yes
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.stopping import checked_timeout
 
 
 def repl(
-    console: Console, targets: Targets = None, timeout: Timeout = None, yes: Yes = False
+    console: CommandConsole, targets: Targets = None, timeout: Timeout = None, yes: Yes = False
 ) -> None:
     """Call tools at a prompt, with completion. Your edits are reloaded.
 

@@ -6,15 +6,14 @@ import typer
 
 from aifn.cli.completion import complete_target
 from aifn.cli.shared import AsJson
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.listing import describer
 from aifn.functions.errors import AifnError, Problem
-from aifn.host.host import unwrap
 
 
 def schema(
-    console: Console,
+    console: CommandConsole,
     target: Annotated[
         str,
         typer.Argument(
@@ -36,14 +35,14 @@ def schema(
     """
     describe = describer(console.host, dialect)
     found = console.host.targets.find(target)
-    built = console.host.build(found.tools)
+    built = console.host.own_scope.build(found.tools)
     if found.is_single:
-        console.show(describe(unwrap(built[0])))
+        console.show(describe(built[0].unwrap()))
         return
     good, bad = [], []
     for each in built:
         try:
-            good.append(describe(unwrap(each)))
+            good.append(describe(each.unwrap()))
         except AifnError as error:
             bad.append(Problem(each.tool.target, str(error)))
     if not (bad and as_json):

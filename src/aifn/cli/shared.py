@@ -11,7 +11,7 @@ import typer
 
 from aifn.cli.completion import complete_target
 from aifn.cli.help import MORE_SETTINGS, SETTINGS
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.items import text_pairs, typed_pairs
 from aifn.console.terminal import Terminal
@@ -98,7 +98,7 @@ def as_command(
     hints = typing.get_type_hints(function, {**_globals(function), "Console": Console}, {}, True)
     written = inspect.signature(function).parameters.values()
     parameters = [p.replace(annotation=hints.get(p.name, p.annotation)) for p in written]
-    slot = next((p.name for p in parameters if p.annotation is Console), None)
+    slot = next((p.name for p in parameters if p.annotation in (Console, CommandConsole)), None)
     if slot is None and not inspect.iscoroutinefunction(function):
         return function
     flags = {**_FLAGS, **plugin_flags}
@@ -110,9 +110,10 @@ def as_command(
         values = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in shared}
         terminal = Terminal.take_over() if slot else Terminal.as_it_is()
         settings: dict[str, Any] = {}
-        console = Console(terminal, settings, as_json=bool(given.get("as_json")), warned=warned)
+        console = CommandConsole(terminal, settings)
+        console.as_json, console.warned = bool(given.get("as_json")), warned
         try:
-            with console.supervised():
+            with console.as_command():
                 settings |= _settings(values, plugin_flags)
                 result = function(**given, **({slot: console} if slot else {}))
                 if inspect.isawaitable(result):
@@ -159,7 +160,7 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     return pairs
 
 
-def _exit_code(error: BaseException, console: Console, *, debug: bool) -> int:
+def _exit_code(error: BaseException, console: CommandConsole, *, debug: bool) -> int:
     if not raised_by_tool(error):
         if isinstance(error, typer.Exit):
             return error.exit_code

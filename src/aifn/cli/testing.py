@@ -8,7 +8,7 @@ import typer
 
 from aifn.cli.shared import AsJson, Timeout
 from aifn.console import output as files
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.stopping import checked_timeout
 
 
@@ -17,7 +17,7 @@ def _switch(text: str, *names: str) -> Any:
 
 
 def test(
-    console: Console,
+    console: CommandConsole,
     paths: Annotated[
         list[str] | None,
         typer.Argument(help="Case files, FILE::CASE, or folders to search.", show_default=False),

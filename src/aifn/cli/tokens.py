@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from aifn.cli.shared import AsJson, Targets
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.tables import cell, table
 from aifn.functions.wording import counted
-from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ _MOST_PARTS = 2
 
 
 def tokens(
-    console: Console,
+    console: CommandConsole,
     targets: Targets = None,
     dialect: Annotated[
         str, typer.Option(metavar="NAME", help="Count them in this provider's format.")
@@ -38,10 +37,10 @@ def tokens(
     from aifn.testing.tokens import ACCURACY, ENCODING
 
     host = console.host
-    if not (built := host.build(host.chosen_tools(targets or []))):
+    if not (built := host.own_scope.build(host.chosen_tools(targets or []))):
         raise Failure("usage", "there are no tools to count; name a target")
     form = host.dialects.get(dialect)
-    rows = sorted((_cost(unwrap(each), form) for each in built), key=lambda row: -row["tokens"])
+    rows = sorted((_cost(each.unwrap(), form) for each in built), key=lambda row: -row["tokens"])
     total = sum(row["tokens"] for row in rows)
     if not as_json:
         lines = ([*map(cell, _line(row, rows[0]["tokens"]))] for row in rows)

@@ -1,41 +1,43 @@
 """`Console`: what a command gets from aifn, whether it is built in or a plugin's."""
 
 import contextlib
-import logging
+import copy
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
+from typing import Any, BinaryIO, NoReturn, Protocol, Self, TextIO, TypeVar
 
-from aifn.console.answering import TerminalClient
+from aifn.console.answering import Answer, ScriptedClient, TerminalClient
 from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure_of
+from aifn.console.guard import KILL_SECONDS
+from aifn.console.outcome import Outcome
 from aifn.console.output import summarised
 from aifn.console.preview import converted_arguments
-from aifn.console.process import exit_at_once
-from aifn.console.signals import Signals
+from aifn.console.processes import Guard, exit_at_once
 from aifn.console.spinner import Spinner
-from aifn.console.stopping import Stopper
+from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, claim_standard_input
-from aifn.console.tool_thread import ToolThread
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.client import called_by
 from aifn.functions.content import is_content
-from aifn.functions.errors import Problem
+from aifn.functions.environment import set_variables
+from aifn.functions.errors import AifnError, Problem
 from aifn.functions.exchange import Exchange
 from aifn.functions.json import text as json_text
 from aifn.functions.json.validate import JsonValidator
 from aifn.functions.progress import watching_progress
 from aifn.functions.results.projector import any_to_json
+from aifn.functions.running.calling_thread import CallingThread
 from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 from aifn.host.offering import target_of
 from aifn.host.resources import SharedResources
+from aifn.host.scope import Scope
 from aifn.host.server_hosts import ServerHosts
 from aifn.host.settings import Settings
 
@@ -45,110 +47,29 @@ _MOST_MISMATCHES = 10
 _NOTE_WIDTH, _NOTE_TAIL = 400, 40
 
 
-class Console:
+class Console(Protocol):
     """What a plugin's command gets from aifn: a host, and ways to call tools and show results.
 
     A command receives it by declaring a parameter of this type.
     """
 
-    def __init__(
-        self,
-        terminal: Terminal,
-        settings: Mapping[str, Any],
-        *,
-        as_json: bool,
-        warned: set[str],
-        signals: Signals | None = None,
-        last_words: int = 2,
-    ) -> None:
-        self.terminal = terminal
-        self.as_json = as_json
-        self.flags = settings
-        self.secrets = Secrets()
-        self.resources = SharedResources()
-        self._servers: list[ServerHosts] = []
-        self.folder = Path.cwd()
-        self.warned = warned
-        self._deadline: float | None = None
-        self._stopper = Stopper(self._end_now, signals, last_words)
-        self.tool_thread = ToolThread(self._stopper)
-        self._spinner: Spinner | None = None
-        self._verdict = threading.Lock()
-        self._has_told_of_stop = False
+    as_json: bool
+    """Whether the command has a parameter `as_json` that is true."""
 
-    @classmethod
-    def as_guest(
-        cls, terminal: Terminal, folder: Path, flags: Mapping[str, Any], last_words: int
-    ) -> Self:
-        """Make a console inside another program, such as pytest, which keeps Ctrl-C to itself."""
-        console = cls(
-            terminal, flags, as_json=False, warned=set(), signals=Signals(), last_words=last_words
-        )
-        console.folder = folder
-        return console
-
-    def keeping_time(self) -> contextlib.AbstractContextManager[object]:
-        """Make timeouts work for the length of a block, in a console that is a guest."""
-        return self._stopper
-
-    @cached_property
+    @property
     def host(self) -> Host:
         """The host, made from the shared flags. Its tools run on the main thread."""
-        return self.new_host(Settings.load(**self.flags))
-
-    def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
-        """Make a host for the caller to close."""
-        self.secrets.follow(settings.secret_names)
-        for values in (settings.overridden_by("bind"), settings.context, settings.options):
-            self.secrets.learn(values)
-        if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
-            sys.setrecursionlimit(
-                max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
-            )
-        return Host(
-            settings,
-            worker=None if serving_threads else self.tool_thread.worker,
-            warn=self.warn,
-            secrets=self.secrets,
-            resources=self.resources,
-            serving_threads=serving_threads,
-        )
-
-    def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
-        """Build functions for a server, with `threads` threads for each target.
-
-        A class gets a new instance for each call. A tool that requires approval is left out, unless
-        it is named in `targets` or `yes` is true.
-        """
-        server = ServerHosts(self.host, lambda: self.new_host(self.host.settings, threads))
-        self._servers.append(server)
-        found = list(server.functions(targets))
-        held_back = [f for f, is_named in found if f.requires_approval and not (is_named or yes)]
-        for label in map(target_of, held_back):
-            self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
-        return [function for function, _ in found if function not in held_back]
-
-    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
-        """Return standard input and output for a protocol. Tools can no longer use them."""
-        return claim_standard_input(), self.terminal.out
 
     @property
     def cancellation(self) -> CancellationToken:
         """Cancelled by Ctrl-C, SIGTERM or a timeout, just before the command is interrupted."""
-        return self._stopper.token
 
     @property
     def is_stopping(self) -> bool:
         """Whether the whole command has been told to stop."""
-        return self._stopper.failure is not None
 
     def run(self, awaitable: Awaitable[_T]) -> _T:
         """Await something from a command that is not async, on the loop that the tools share."""
-        return self.tool_thread.worker.run(awaitable)
-
-    def at_home(self) -> contextlib.AbstractContextManager[None]:
-        """Go back to where the user is, to read or write their files: a tool may have moved."""
-        return contextlib.chdir(self.folder)
 
     def approve(
         self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
@@ -159,6 +80,145 @@ class Console:
             ArgumentError: The arguments are not valid, so nobody was asked.
             AifnError: The user declined, or there is no terminal to ask on.
         """
+
+    def calling(
+        self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
+    ) -> contextlib.AbstractContextManager[None]:
+        """Enter this around a call, to show a spinner and to stop the call at the timeout."""
+
+    async def invoke(
+        self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
+    ) -> Any:
+        """Call a function, and then close the host `closing`, if one is given."""
+
+    def show(self, result: Any, function: AIFunction | None = None) -> None:
+        """Write a result to standard output, and say where it is not of its declared type."""
+
+    def write(self, text: str) -> None:
+        """Write a piece of text to standard output at once, with no line break after it."""
+
+    def note(self, message: str) -> None:
+        """Write a message to standard error, with secrets masked and long lines shortened."""
+
+    def warn(self, message: str) -> None:
+        """Write a warning to standard error, once however often it is given."""
+
+    def report(self, error: BaseException) -> Failure:
+        """Print an error as aifn's own commands do. The return value has its `exit_code`."""
+
+    def conceal(self, text: str) -> str:
+        """Mask the secrets that aifn knows of."""
+
+    def read_line(self, prompt: str) -> str | None:
+        """Read a line of standard input, or `None` at its end. Only a person is prompted."""
+
+    def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
+        """Build functions for a server, with `threads` threads for each target.
+
+        A class gets a new instance for each call. A tool that requires approval is left out, unless
+        it is named in `targets` or `yes` is true.
+        """
+
+    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
+        """Return standard input and output for a protocol. Tools can no longer use them."""
+
+
+class CommandConsole(Console):
+    """The `Console` of one process, with all that aifn's own commands need of it."""
+
+    def __init__(
+        self,
+        terminal: Terminal,
+        flags: Mapping[str, Any],
+        stopper: Stopper | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """Without a `stopper` the process is a command's own, and `as_command` must be entered."""
+        self.terminal = terminal
+        self.flags = flags
+        self.folder = folder or Path.cwd()
+        self.as_json = False
+        self.warned: set[str] = set()
+        self.secrets = Secrets()
+        self.resources = SharedResources()
+        self.worker = CallingThread()
+        """The thread on which tools run, with their event loop."""
+        self.guard = None if stopper else Guard()
+        self.stopper = stopper or Stopper(self._end_now, exit_when_late(KILL_SECONDS), self.guard)
+        self._host: Host | None = None
+        self._servers: list[ServerHosts] = []
+        self._deadline: float | None = None
+        self._spinner: Spinner | None = None
+        self._ending = threading.Lock()
+        self._has_told_of_stop = False
+
+    @classmethod
+    def behind(cls, console: Console) -> Self:
+        """Return the whole of a console that a plugin has handed back."""
+        if not isinstance(console, cls):
+            raise TypeError("this needs the console that aifn gave to the command")
+        return console
+
+    @property
+    def host(self) -> Host:
+        if self._host is None:
+            settings = Settings.load(**self.flags)
+            set_variables(settings.env)  # For good: the user's threads and `atexit` outlast a host.
+            self._host = self.new_host(settings)
+        return self._host
+
+    def new_host(self, settings: Settings, serving_threads: int | None = None) -> Host:
+        """Make a host for the caller to close."""
+        self.prepare_for(settings)
+        return Host(
+            settings,
+            worker=None if serving_threads else self.worker,
+            warn=self.warn,
+            secrets=self.secrets,
+            resources=self.resources,
+            serving_threads=serving_threads,
+        )
+
+    def prepare_for(self, settings: Settings) -> None:
+        """Learn the secrets among some settings, and make room for their limits."""
+        self.secrets.follow(settings.secret_names)
+        for values in (settings.overridden_by("bind"), settings.context, settings.options):
+            self.secrets.learn(values)
+        if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
+            sys.setrecursionlimit(
+                max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
+            )
+
+    def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
+        server = ServerHosts(self.host, lambda: self.new_host(self.host.settings, threads))
+        self._servers.append(server)
+        found = list(server.functions(targets))
+        held_back = [f for f, is_named in found if f.requires_approval and not (is_named or yes)]
+        for label in map(target_of, held_back):
+            self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
+        return [function for function, _ in found if function not in held_back]
+
+    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
+        return claim_standard_input(), self.terminal.out
+
+    @property
+    def cancellation(self) -> CancellationToken:
+        return self.stopper.token
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stopper.failure is not None
+
+    def run(self, awaitable: Awaitable[_T]) -> _T:
+        return self.worker.run(awaitable)
+
+    def at_home(self) -> contextlib.AbstractContextManager[None]:
+        """Go back to where the user is, to read or write their files: a tool may have moved."""
+        return contextlib.chdir(self.folder)
+
+    def approve(
+        self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
+    ) -> None:
         if yes or not function.requires_approval:
             return
         self.secrets.note(arguments)
@@ -176,45 +236,126 @@ class Console:
     def calling(
         self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
     ) -> Iterator[None]:
-        """Enter this around a call, to show a spinner and to stop the call at the timeout."""
         if function.is_remote:
             _start_server(function)
-        self._spinner = Spinner(self.terminal.err, target_of(function))
-        if timeout is not None and not self.tool_thread.is_serving:
-            self._deadline = time.monotonic() + timeout
-        turning = self._spinner.turning() if spins else contextlib.nullcontext()
-        with self._stopper.calling(timeout, self.tool_thread.worker.loop), turning:
+        with contextlib.ExitStack() as stack:
+            if timeout is not None and not self.stopper.is_in_attempt:
+                self._deadline = time.monotonic() + timeout
+            stack.enter_context(self.stopper.calling(timeout, self.worker.loop))
+            if spins:
+                self._spinner = Spinner(self.terminal.err, target_of(function))
+                stack.enter_context(self._spinner.turning())
             yield
-
-    @contextlib.contextmanager
-    def attending(self, exchange: Exchange) -> Iterator[TerminalClient]:
-        """Show a call's progress and logs, ask the person its questions, and warn of breaches."""
-
-        def tell(text: str) -> None:
-            self.stop_spinner()
-            self.note(text)
-
-        def progress(done: float, total: float | None, message: str | None) -> None:
-            if self._spinner:
-                self._spinner.status = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
-
-        client = TerminalClient(self.terminal, tell)
-        try:
-            with exchange, called_by(client), watching_progress(progress):
-                yield client
-        finally:
-            for text in [breach([each]).message for each in exchange.breaches] + exchange.notes:
-                self.terminal.tell(self.secrets.conceal(text), "warning")
 
     async def invoke(
         self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
     ) -> Any:
-        """Call a function, and then close the host `closing`, if one is given."""
         self.secrets.note(arguments)
         async with closing or contextlib.nullcontext():
             result = await function.invoke(arguments, cancellation=self.cancellation)
             self.secrets.note(result)
             return result
+
+    async def observe(
+        self,
+        outcome: Outcome,
+        call: Awaitable[Any] | None = None,
+        *,
+        closing: Scope | None = None,
+    ) -> Outcome:
+        """Make the call that `outcome` describes, and fill in how it ended.
+
+        Every command calls tools through this. `call` is another way to make the same call. The
+        scope `closing` is closed with the call, so that its generators see the tool's exception.
+        """
+        if call is None:  # A tool may change a list that it is given.
+            call = self.invoke(outcome.function, copy.deepcopy(outcome.arguments))
+        start = time.perf_counter()
+        with outcome.exchange:
+            try:
+                outcome.result = await call
+            except BaseException as error:
+                outcome.error = error
+            outcome.seconds = time.perf_counter() - start
+            try:
+                if closing:
+                    await closing.aclose(outcome.error)
+            except BaseException as error:
+                outcome.error, outcome.failed_in_clean_up = error, True
+        if isinstance(outcome.error, KeyboardInterrupt):
+            raise outcome.error
+        outcome.failure = self.failure_of(outcome.error) if outcome.error else None
+        return outcome
+
+    def call_unattended(
+        self,
+        function: HostedFunction,
+        arguments: dict[str, Any],
+        timeout: float | None,
+        closing: Scope | None = None,
+        answers: list[Answer] | None = None,
+    ) -> Outcome:
+        """Make a call as a test does: unchecked, with scripted answers, and judged strictly.
+
+        Raises:
+            Failure: The call was stopped.
+        """
+        client = ScriptedClient(answers)
+        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=False))
+        with self.calling(function, timeout, spins=False), called_by(client):
+            self.run(self.observe(outcome, closing=closing))
+        for note in outcome.exchange.notes:
+            print(f"note: {note}", file=sys.stderr)
+        outcome.hold_to_promises()
+        if client.faults() and not (outcome.is_refused or outcome.exchange.breaches):
+            outcome.failure = Failure("check", "; ".join(client.faults()))
+        return outcome
+
+    def call_attended(
+        self,
+        outcome: Outcome,
+        timeout: float | None,
+        yes: bool,
+        *,
+        closing: Scope | None = None,
+        keeps_arguments: bool = True,
+    ) -> Outcome:
+        """Make a call for a person, who approves it, sees its progress and answers its questions.
+
+        Raises:
+            Failure: The call was stopped.
+        """
+        function, client = outcome.function, TerminalClient(self.terminal, self._tell_in_call)
+        try:
+            with outcome.exchange:
+                self.approve(function, outcome.arguments, yes)
+        except AifnError as error:
+            outcome.error, outcome.failure = error, self.failure_of(error)
+            return outcome
+        outcome.answers, exchange = client.given, outcome.exchange
+        try:
+            with (
+                called_by(client),
+                watching_progress(self._show_progress),
+                self.calling(function, timeout),
+            ):
+                call = None if keeps_arguments else self.invoke(function, outcome.arguments)
+                return self.run(self.observe(outcome, call, closing=closing))
+        finally:
+            self.warn_of_breaches(exchange)
+
+    def warn_of_breaches(self, exchange: Exchange) -> None:
+        """Tell the user where a server broke the protocol, and what else was noted of a call."""
+        for text in [breach([each]).message for each in exchange.breaches] + exchange.notes:
+            self.terminal.tell(self.secrets.conceal(text), "warning")
+
+    def _tell_in_call(self, text: str) -> None:
+        self.stop_spinner()
+        self.note(text)
+
+    def _show_progress(self, done: float, total: float | None, message: str | None) -> None:
+        if self._spinner:
+            self._spinner.status = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
 
     def conclude(self, result: Any, failures: list[Failure]) -> int:
         """End a command that checks things. Unless this is to print JSON, it has shown them."""
@@ -228,7 +369,6 @@ class Console:
         return max((failure.exit_code for failure in failures), default=0)
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
-        """Write a result to standard output, and say where it is not of its declared type."""
         hosted = function.find(HostedFunction) if function else None
         value = any_to_json(result, function.limits if function else None)
         value = self.secrets.without_credentials(value)
@@ -251,11 +391,9 @@ class Console:
                 self.warn(f"{path} is {message}" if "declared" in message else f"{path}: {message}")
 
     def write(self, text: str) -> None:
-        """Write a piece of text to standard output at once, with no line break after it."""
         self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
 
     def note(self, message: str) -> None:
-        """Write a message to standard error, with secrets masked and long lines shortened."""
         lines = self.secrets.conceal(message).split("\n")
         cut = (
             f"{x[:_NOTE_WIDTH]}…{x[-_NOTE_TAIL:]}" if x[_NOTE_WIDTH + _NOTE_TAIL :] else x
@@ -264,59 +402,43 @@ class Console:
         self.terminal.note("\n".join(cut))
 
     def conceal(self, text: str) -> str:
-        """Mask the secrets that aifn knows of."""
         return self.secrets.conceal(text)
 
     def read_line(self, prompt: str) -> str | None:
-        """Read a line of standard input, or `None` at its end. Only a person is prompted."""
         line = self.terminal.ask(prompt if self.terminal.is_interactive else "")
         return line.rstrip("\r\n") if line else None
 
     def warn(self, message: str) -> None:
-        """Write a warning to standard error, once however often it is given."""
         if message not in self.warned:
             self.warned.add(message)
             self.terminal.tell(self.secrets.conceal(message), "warning")
 
     @contextlib.contextmanager
-    def supervised(self) -> Iterator[None]:
+    def as_command(self) -> Iterator[None]:
         """Run a command: watch for signals, close the host, and stop for good when told to."""
+        assert self.guard is not None
         try:
-            with self._stopper, self.tool_thread.worker:
+            with self.stopper, self.worker:
                 try:
                     yield
                 except BaseException as error:
-                    self._close_host(error)
+                    self._close_hosts(error)
                     raise
-                self._close_host(None)
+                self._close_hosts(None)
                 self.bound_leftovers()
         finally:
-            if self._stopper.failure:
-                self._end_now(self._stopper.failure)
-            if self._deadline is None:  # With one, `bound_leftovers` may yet need the watcher.
-                self.end_children()
-
-    def persevere(self, command: Callable[[], int], *, through_ctrl_c: bool = False) -> int:
-        """Run a command that runs calls by `tool_thread.run`, and goes on after one has hung."""
-
-        def reporting() -> int:
-            try:
-                return command()
-            except BaseException as error:
-                return self.report(error).exit_code
-
-        if through_ctrl_c:
-            self._stopper.survive_ctrl_c()
-        # The library would log an abandoned call, which the tool thread reports already.
-        logging.getLogger("aifn").addHandler(logging.NullHandler())
-        return self.tool_thread.serve_during(reporting)
+            self.stopper.processes.end_doomed()
+            if self.stopper.failure:  # The guard ends whatever servers are left.
+                self._end_now(self.stopper.failure)
+            self.guard.dismiss()
 
     def bound_leftovers(self) -> None:
         """Hold the timeout against the threads and tasks that Python would wait for at exit."""
 
         def give_up() -> None:
             self.terminal.tell("timed out waiting for work that the tool left running", "error")
-            self._stopper.stop_leftovers()
+            self.stopper.processes.doom_last_call()
+            self.stopper.processes.end_doomed()
             exit_at_once(EXIT_CODES["timeout"])
 
         if self._deadline is not None:
@@ -324,30 +446,26 @@ class Console:
             timer.daemon = True
             timer.start()
 
-    def end_children(self) -> None:
-        """End the processes that were started by calls which had to be stopped."""
-        self._stopper.end_children()
-
     def stop_spinner(self) -> None:
         """Erase the spinner of a call that will not get to do so itself."""
         if self._spinner:
             self._spinner.stop()
 
-    def _close_host(self, error: BaseException | None) -> None:
+    def _close_hosts(self, error: BaseException | None) -> None:
         hosts = [host for server in self._servers for host in server.hosts.values()]
         with contextlib.closing(self.resources):
-            for host in (*hosts, *([self.host] if "host" in vars(self) else ())):
-                if host.is_open:
-                    self.run(host.__aexit__(type(error), error, None))
+            for host in filter(None, [*hosts, self._host]):
+                if host.own_scope.has_objects:
+                    self.run(host.own_scope.aclose(error))
 
     def _end_now(self, failure: Failure) -> NoReturn:
         """Report and exit without waiting for threads. Two threads may get here; one speaks."""
-        self._verdict.acquire()
+        self._ending.acquire()
         try:
             self.terminal.leave()
             if not self._has_told_of_stop:
                 self.report(failure)
-            self.end_children()
+            self.stopper.processes.end_doomed()
         finally:
             exit_at_once(failure.exit_code)
 
@@ -359,7 +477,6 @@ class Console:
         return replace(failure, message=message, problems=problems, trace=trace)
 
     def report(self, error: BaseException) -> Failure:
-        """Print an error as aifn's own commands do. The return value has its `exit_code`."""
         self.stop_spinner()
         failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)

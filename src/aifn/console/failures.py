@@ -67,6 +67,10 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
     def __str__(self) -> str:
         return self.message
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out the culprit, which only the process that raised it can know."""
+        return type(self), (self.kind, self.message, self.problems, self.trace)
+
     def to_json(self) -> dict[str, Any]:
         """Give the `error` of `--json`."""
         problems = [problem._asdict() for problem in self.problems]
@@ -89,6 +93,10 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
         if len(listed) > _MOST_PROBLEMS_SHOWN:
             lines.append(f"  and {len(listed) - _MOST_PROBLEMS_SHOWN} more; --json gives them all")
         return "\n".join([self.message, *lines])
+
+
+class Breach(Failure):
+    """A server did what the protocol forbids."""
 
 
 def combined(failures: list[Failure]) -> Failure:
@@ -121,7 +129,7 @@ def failure_of(error: BaseException) -> Failure:
 
 def breach(faults: list[str]) -> Failure:
     """Make the failure of a call in which a server did what the protocol forbids."""
-    return Failure("result", f"the server broke the protocol: {'; '.join(faults)}")
+    return Breach("result", f"the server broke the protocol: {'; '.join(faults)}")
 
 
 def _of_aifn_error(error: AifnError) -> Failure:

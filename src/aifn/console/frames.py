@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import re
 import selectors
 import sys
 import threading
@@ -28,6 +29,7 @@ _MACHINERY = (
     threading.__file__,
     "<frozen ",
 )
+_LIBRARY = str(Path(aifn.__file__).with_name("functions"))
 
 
 def _users(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
@@ -66,11 +68,22 @@ def where_the_tool_is(
     return next(filter(None, map(_users_stack, stacks)), [])
 
 
+def read_stack(dump: str) -> list[traceback.FrameSummary]:
+    """Find the user's frames in what `faulthandler` has written. The main thread comes last."""
+    main_thread = dump.rpartition("(most recent call first):")[2]
+    places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
+    return _from_our_call([traceback.FrameSummary(f, int(n), name) for f, n, name in places[::-1]])
+
+
 def _users_stack(frames: Iterable[FrameType]) -> list[traceback.FrameSummary]:
-    """Summarise frames, outermost first, from the point where aifn called the user's code."""
-    summary = traceback.StackSummary.extract((frame, frame.f_lineno) for frame in frames)
+    return _from_our_call(traceback.StackSummary.extract((f, f.f_lineno) for f in frames))
+
+
+def _from_our_call(summary: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    """Keep the user's frames, outermost first, from the point where aifn called the user's code."""
     own = [i for i, frame in enumerate(summary) if frame.filename.startswith(_MACHINERY[0])]
-    return _users(summary[own[0] :] if own else summary)
+    calls = [i for i in own if summary[i].filename.startswith(_LIBRARY)]
+    return _users(summary[min(calls or own, default=0) :])
 
 
 def _age(task: "asyncio.Task[Any]") -> tuple[int, str]:

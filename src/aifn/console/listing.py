@@ -9,7 +9,8 @@ from aifn.console.tables import cell
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
 from aifn.functions.function import result_fault
-from aifn.host.host import Built, Host
+from aifn.host.host import Host
+from aifn.host.scope import Built
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

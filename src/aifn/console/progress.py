@@ -1,7 +1,6 @@
 """A count on the terminal, while a command works through many calls."""
 
-from aifn.console.console import Console
-from aifn.console.terminal import as_text, redraw_line
+from aifn.console.terminal import Terminal, as_text, redraw_line
 
 _BAR = 16
 
@@ -9,8 +8,8 @@ _BAR = 16
 class Progress:
     """Shows which of how many is running. The line is erased before the command prints."""
 
-    def __init__(self, console: Console, total: int) -> None:
-        self._stream = console.terminal.err
+    def __init__(self, terminal: Terminal, total: int) -> None:
+        self._stream = terminal.err
         self._total = total
         self._count = 0
         self._is_shown = self._stream.isatty()

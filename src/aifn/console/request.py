@@ -1,27 +1,27 @@
 """What `aifn invoke` is asked to call: the function, and its arguments from wherever they come."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.items import apply_items
 from aifn.console.reading import read_arguments
 from aifn.functions.declaration import shape_of
 from aifn.functions.json.shape import Shape
 from aifn.functions.model_errors import text_for_model
-from aifn.host.host import unwrap
 
 if TYPE_CHECKING:
     from aifn.console.pasted import Pasted
 
 
-class Request:
+class Invocation:
     """A target's tool, or the one that a pasted call names."""
 
     def __init__(
-        self, console: Console, target: str, dialect: str | None, call: str | None
+        self, console: CommandConsole, target: str, dialect: str | None, call: str | None
     ) -> None:
         host = console.host
         self._console = console
@@ -29,14 +29,17 @@ class Request:
         self._pasted: Pasted | None = None
         self._given: dict[str, Any] = {}
         if call is None:
-            self.function = unwrap(host.build([host.one_tool(target)])[0])
+            self.function = host.own_scope.function(target)
             return
         from aifn.console import pasted  # A plain call should not pay for the dialects.
 
         with console.at_home():
             self._pasted = pasted.read_pasted(call, target, host, self._dialect)
-        host.check_overrides([self._pasted.tool, *host.tools_of([target])])
-        self.function = unwrap(host.build_one(self._pasted.tool))
+        scope = host.own_scope
+        built = scope.build_one(self._pasted.tool)
+        others = map(scope.build_one, host.tools_of([target]))
+        scope.check_overrides(itertools.chain([built], others))
+        self.function = built.unwrap()
 
     def arguments(self, file: str | None, items: list[str]) -> dict[str, Any]:
         """Read the arguments, and give them in the form of the tool's own schema."""

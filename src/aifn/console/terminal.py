@@ -56,9 +56,13 @@ class Terminal:
         out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace", newline="")
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-        # A descriptor of its own, since a tool may close `sys.stderr`.
+        return cls(out, cls.of_standard_error().err)
+
+    @classmethod
+    def of_standard_error(cls) -> "Terminal":
+        """Write everything to standard error, through a descriptor that no tool can close."""
         err = os.fdopen(os.dup(2), "w", 1, encoding=sys.stderr.encoding, errors="backslashreplace")
-        return cls(out, err)
+        return cls(err, err)
 
     @property
     def is_interactive(self) -> bool:

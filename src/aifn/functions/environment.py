@@ -1,32 +1,59 @@
-"""Environment variables that a case sets, which outrank those in a server's configuration."""
+"""Environment variables that are set for a while, and then put back as they were."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Self
 
-_layers: list[Mapping[str, str | None]] = []
+Variables = Mapping[str, str | None]
+"""Values by name. `None` removes a variable."""
+
+_applied: list["Environment"] = []
+"""A process has one environment, so those that overlap in time have to know of each other."""
 
 
-@contextlib.contextmanager
-def environment(shared: Mapping[str, str | None], own: Mapping[str, str | None]) -> Iterator[None]:
-    """Set the settings' variables and a case's own for a block. `None` removes one."""
-    variables = {**shared, **own}
-    before = {name: os.environ.get(name) for name in variables}
-    _layers.append(own)
-    try:
-        _set(variables)
-        yield
-    finally:
-        _layers.remove(own)
-        _set(before)
+class Environment:
+    """The variables of the setting `env`, and over them those of one case."""
+
+    def __init__(self, configured: Variables, own: Variables | None = None) -> None:
+        self.own = own or {}
+        self.variables = {**configured, **self.own}
+        self._before: dict[str, str | None] = {}
+
+    def apply(self) -> None:
+        """Set the variables, unless that has been done."""
+        if self.variables and self not in _applied:
+            self._before = {name: os.environ.get(name) for name in self.variables}
+            _applied.append(self)
+            set_variables(self.variables)
+
+    def restore(self) -> None:
+        """Undo `apply`. A variable that a later environment has set is left for it to restore."""
+        if self not in _applied:
+            return
+        later = _applied[_applied.index(self) + 1 :]
+        _applied.remove(self)
+        for name, value in self._before.items():
+            heir = next((each for each in later if name in each.variables), None)
+            if heir is None:
+                set_variables({name: value})
+            else:
+                heir._before[name] = value
+
+    def __enter__(self) -> Self:
+        self.apply()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.restore()
 
 
 def case_environment() -> dict[str, str | None]:
     """Return the variables that the running case has set, with `None` for those it removed."""
-    return {name: value for layer in _layers for name, value in layer.items()}
+    return {name: value for each in _applied for name, value in each.own.items()}
 
 
-def _set(variables: Mapping[str, str | None]) -> None:
+def set_variables(variables: Variables) -> None:
+    """Set variables for good."""
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)

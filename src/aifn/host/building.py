@@ -4,15 +4,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.binders import Binder, chain_binders
 from aifn.functions.binding.factories import Factory
 from aifn.functions.binding.instances import Constructed
 from aifn.functions.binding.planning import plan_factory
-from aifn.functions.binding.services import LastingObjects, LayeredServices
+from aifn.functions.binding.services import LayeredServices
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.errors import BindingError
@@ -21,64 +20,33 @@ from aifn.functions.function import CallableFunction, keeps_shape
 from aifn.functions.limits import Limits
 from aifn.functions.marker import inherited_options, recorded_options
 from aifn.functions.options import AIFunctionFactoryOptions, overlay
-from aifn.functions.running.workers import Worker
 from aifn.functions.scoped import Scoped
 from aifn.functions.secret_names import names_in_force
-from aifn.functions.secrets import Secrets
 from aifn.functions.wording import did_you_mean
 from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
 from aifn.host import builtin, unreachable_parameters
 from aifn.host.collecting import Tool
 from aifn.host.errors import HostError
 from aifn.host.hosted import HostedFunction
-from aifn.host.overrides import Overrides
-from aifn.host.plugins import Plugin, Plugins, call_hook
+from aifn.host.overrides import Matches
+from aifn.host.plugins import Plugin, call_hook
 from aifn.host.rebinding import rebound
-from aifn.host.settings import Settings
 from aifn.host.strategies import accountable, after, blamed, strategy
-from aifn.host.tool_services import ToolServices
-from aifn.host.user_code import is_the_users
+
+if TYPE_CHECKING:
+    from aifn.host.scope import Scope
 
 
 class Builder:
     """Lays the user's settings over a tool's own options, and lets plugins wrap the result."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        plugins: Plugins,
-        overrides: Overrides,
-        worker: Callable[[], Worker],
-        secrets: Secrets,
-        lasting: LastingObjects,
-        per_call_instances: bool,
-    ) -> None:
-        self._per_call_instances = per_call_instances
-        self._lasting = lasting
-        self.tool_services = ToolServices(plugins, overrides, lasting)
-        self._secrets = secrets
-        self._plugins = plugins
-        self._overrides = overrides
-        self._worker = worker
-        self._instances: dict[type, Constructed] = {}
-        self._files: set[object] = set()
-        self.follow(settings)
-
-    def follow(self, settings: Settings) -> None:
-        """Build by these settings from now on. Instances that have been made are kept."""
-        self._settings = settings
-        self._secrets.follow(settings.secret_names)
+    def __init__(self, scope: "Scope") -> None:
+        self._scope = scope
+        self._settings = settings = scope.settings
+        self._plugins = scope.host.plugins
+        self._overrides = scope.overrides
         self._marshal_arguments = self._marshaller("arg-marshaller", settings.arg_marshaller)
         self._marshal_result = self._marshaller("result-marshaller", settings.result_marshaller)
-        for name in settings.binders:
-            binder = strategy("binder", name, self._plugins).function
-            self._overrides.expect(getattr(binder, "parameters", ()), name)
-        self.forget_closed_instances()
-
-    def forget_closed_instances(self) -> None:
-        """Plan each class's constructor again, unless its instance is still in use."""
-        made = self._lasting.made
-        self._instances = {k: v for k, v in self._instances.items() if v.factory in made}
 
     def _marshaller(self, kind: str, name: str | None) -> Callable[..., Any] | None:
         offer = None if name is None else strategy(kind, name, self._plugins)
@@ -86,26 +54,17 @@ class Builder:
             return None
         return blamed(kind, offer)
 
-    def build(self, tool: Tool) -> HostedFunction:
+    def build(self, tool: Tool, matches: Matches) -> HostedFunction:
         """Build one function, or raise the `AifnError` that says why not."""
         self._plugins.refuse_missing_guards()
-        if is_the_users(file := getattr(tool.home, "__file__", None)) and file not in self._files:
-            self._settings.refuse_to_ignore_fakes_of(Path(str(file)))
-            self._files.add(file)
-        services = self.tool_services.for_tool(tool)
+        services = self._scope.services.for_tool(tool)
         with Scoped(names_in_force, self._settings.secret_names):
-            function = self._create(tool, services)
+            function = self._create(tool, services, matches)
         _refuse_misspelt_context(function, self._settings.context)
         wrapped = function
         for plugin, hook in self._plugins.implementers("aifn_wrap_function"):
             wrapped = self._wrap(wrapped, plugin, hook)
-        hosted = HostedFunction(
-            wrapped,
-            target=tool.target,
-            settings=self._settings,
-            services=functools.partial(self.tool_services.for_tool, tool),
-            worker=self._worker,
-        )
+        hosted = HostedFunction(wrapped, target=tool.target, scope=self._scope, services=services)
         leaf = function.find(CallableFunction)
         marshal = self._marshal_result or (leaf and leaf.options.marshal_result)
         hosted.writes_text = bool(marshal) and not keeps_shape(marshal)
@@ -122,20 +81,22 @@ class Builder:
         lost_mark = function.requires_approval and not wrapper.requires_approval
         return ApprovalRequiredAIFunction(wrapper) if lost_mark else wrapper
 
-    def _create(self, tool: Tool, services: LayeredServices) -> AIFunction:
+    def _create(self, tool: Tool, services: LayeredServices, matches: Matches) -> AIFunction:
+        overrides = functools.partial(self._overrides.for_tool, matches)
+        binder = chain_binders([overrides, *self._named_binders(services).values()])
         if not isinstance(tool.subject, AIFunction):
             attribute = getattr(tool.subject, "__name__", "")
             inherited = inherited_options(tool.owner, attribute) if tool.owner else None
             own = overlay(recorded_options(tool.subject) or inherited)
-            created = create_with(tool.subject, self._options(tool, own, services))
+            created = create_with(tool.subject, self._options(tool, own, binder))
             self._refuse_out_of_reach(tool)
             return created
         if made := _made_by_factory(tool.subject):
             own = dataclasses.replace(
                 made.options, requires_approval=tool.subject.requires_approval
             )
-            return create_with(made.underlying, self._options(tool, own, services))
-        return self._ready_made(tool.subject, services)
+            return create_with(made.underlying, self._options(tool, own, binder))
+        return self._ready_made(tool.subject, services, binder)
 
     def _refuse_out_of_reach(self, tool: Tool) -> None:
         if self._settings.overrides:
@@ -149,9 +110,8 @@ class Builder:
             self._overrides.refuse_for(unreachable_parameters.behind_kwargs(tool.owner), why)
 
     def _options(
-        self, tool: Tool, own: AIFunctionFactoryOptions, services: LayeredServices
+        self, tool: Tool, own: AIFunctionFactoryOptions, binder: Binder | None
     ) -> AIFunctionFactoryOptions:
-        binder = self._binder(services)
         marshal_result = self._marshal_result
         if marshal_result and own.marshal_result:
             marshal_result = after(own.marshal_result, marshal_result)
@@ -166,25 +126,23 @@ class Builder:
         )
         return overlay(own, chosen)
 
-    def _binder(self, services: LayeredServices) -> Binder | None:
-        return chain_binders([self._overrides.for_tool, *self._named_binders(services).values()])
-
     def _named_binders(self, services: LayeredServices) -> dict[str, Binder]:
         names = self._settings.binders
         offers = {name: strategy("binder", name, self._plugins, services.types) for name in names}
-        return {name: accountable(o, self._plugins, self._secrets) for name, o in offers.items()}
+        secrets = self._scope.host.secrets
+        return {name: accountable(o, self._plugins, secrets) for name, o in offers.items()}
 
     def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
         # Planned each time, so that the binders hear of the constructor's parameters each time.
         factory = Factory(owner, plan_factory(owner, binder), dispose=True)
-        if self._per_call_instances:
-            return Constructed(factory)
-        return self._instances.setdefault(owner, Constructed(factory, self._lasting))
+        return self._scope.instance_of(owner, factory)
 
-    def _ready_made(self, function: AIFunction, services: LayeredServices) -> AIFunction:
+    def _ready_made(
+        self, function: AIFunction, services: LayeredServices, binder: Binder | None
+    ) -> AIFunction:
         if function.find(CallableFunction):
             self._refuse_to_rebuild(function, services)
-        elif binder := self._binder(services):
+        elif binder:
             function = rebound(function, binder)
         if self._marshal_arguments or self._marshal_result:
             return _Marshalled(function, self._marshal_arguments, self._marshal_result)

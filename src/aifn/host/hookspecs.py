@@ -161,12 +161,22 @@ def aifn_chat_clients(config: Mapping[str, Any]) -> Mapping[str, Callable[..., C
 
 
 @hookspec
+def aifn_case_keys(config: Mapping[str, Any]) -> Mapping[str, str]:
+    """Return the keys that this plugin adds to a saved case, each with a one-line description.
+
+    Their values reach `aifn_case_context` as text, in `case.keys`. A key that neither aifn nor a
+    plugin declares is an error. `aifn test --schema` lists those of the installed plugins.
+    """
+    raise NotImplementedError
+
+
+@hookspec
 def aifn_case_context(
     case: CaseContext, config: Mapping[str, Any]
 ) -> AbstractContextManager[object] | None:
     """Return a context manager to hold around a saved case and its teardown, or `None`.
 
-    It is entered when the case's tools have been imported and its `env` is set. An exception from
+    It is entered when the case's `env` is set, before its tools are imported. An exception from
     it fails the case; raise an `AifnError` for a message with no traceback.
     """
 

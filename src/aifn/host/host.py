@@ -1,46 +1,33 @@
-"""`Host`: plugins, settings and lasting state, behind one object."""
+"""`Host`: the plugins and settings of a project, and the tools that they lead to."""
 
-import itertools
 import logging
-import os
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
+from aifn.common.user_code import is_the_users
 from aifn.functions.base import AIFunction
-from aifn.functions.binding.services import LastingObjects
-from aifn.functions.errors import AifnError, BindingError
+from aifn.functions.environment import Environment
 from aifn.functions.running.calling_thread import LoopThread
-from aifn.functions.running.drivers import hand_over, run_on_worker
-from aifn.functions.running.workers import ThreadWorker, Worker, pinned_to
+from aifn.functions.running.workers import ThreadWorker, Worker
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import did_you_mean, join
 from aifn.host import builtin
-from aifn.host.building import Builder
 from aifn.host.collecting import Tool
-from aifn.host.errors import ConfigurationError, HostError, LoadError, TargetError
-from aifn.host.hosted import HostedFunction
+from aifn.host.errors import ConfigurationError, LoadError, TargetError
 from aifn.host.importing import Importer
 from aifn.host.offering import by_unique_name
-from aifn.host.overrides import Overrides
 from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
 from aifn.host.resources import SharedResources
-from aifn.host.settings import Override, Settings, check_plugin_tables
-from aifn.host.settings_changes import can_reuse_instances
+from aifn.host.scope import Scope
+from aifn.host.settings import Settings, check_plugin_tables
 from aifn.host.targets import Targets
 
 if TYPE_CHECKING:
     from aifn.chat import ChatClient, ChatMessage
     from aifn.host.dialects import Dialects
-
-
-class Built(NamedTuple):
-    """What came of building one tool."""
-
-    tool: Tool
-    outcome: HostedFunction | AifnError
 
 
 class Host:
@@ -61,27 +48,29 @@ class Host:
         serving_threads: int | None = None,
     ) -> None:
         """A host that is given `serving_threads` makes an instance of a class for each call."""
-        self._resources, self._owns_resources = (
-            SharedResources() if resources is None else resources,
-            resources is None,
-        )
-        self._is_serving = serving_threads is not None
-        self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]
-        self.secrets = secrets or Secrets()
         self.settings = settings
-        os.environ.update(settings.env)
+        self.secrets = secrets or Secrets()
+        self.resources = SharedResources() if resources is None else resources
+        self.is_serving = serving_threads is not None
+        self._owns_resources = resources is None
+        self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]
         self._current_worker = worker or self._start_worker()
-        # Looked for before the project joins `sys.path`, where stale build metadata may lie.
-        installed = installed_plugins()
-        self._importer = Importer(settings.import_folders)
-        self.plugins = Plugins(
-            self._configured(installed), warn or logging.getLogger("aifn").warning
-        )
-        self.worker.call(self.plugins.start)
-        self.targets = Targets(self.plugins, self._importer, self._resources, settings)
-        self._lasting = LastingObjects(settings.context)
-        shared = None if self._is_serving else self._lasting
-        self._overrides = Overrides(settings.overrides, self._importer, shared)
+        self._files_checked: set[object] = set()
+        environment = Environment(settings.env)
+        environment.apply()  # A plugin may import the user's code.
+        try:
+            # Looked for before the project joins `sys.path`, where stale build metadata may lie.
+            installed = installed_plugins()
+            self.importer = Importer(settings.import_folders)
+            warn = warn or logging.getLogger("aifn").warning
+            self.plugins = Plugins(self._configured(installed), warn)
+            self.worker.call(self.plugins.start)
+        except BaseException:
+            environment.restore()
+            raise
+        self.targets = Targets(self.plugins, self.importer, self.resources, settings)
+        self.own_scope = Scope(self, settings, environment)
+        """The scope of `functions`, which `aclose` closes."""
 
     @classmethod
     def load(cls, profile: str | None = None, **settings: Any) -> Self:
@@ -96,7 +85,7 @@ class Host:
 
     def _configured(self, installed: list[Plugin]) -> list[Plugin]:
         settings = self.settings
-        named = [named_plugin(reference, self._importer) for reference in settings.plugins]
+        named = [named_plugin(reference, self.importer) for reference in settings.plugins]
         plugins = [*installed, *named]
         check_plugin_tables(settings, [plugin.name for plugin in plugins])
         for plugin in plugins:
@@ -119,22 +108,16 @@ class Host:
             self._current_worker = self._start_worker()
         return self._current_worker
 
-    def _worker_for_call(self) -> Worker:
+    def worker_for_call(self) -> Worker:
+        """Choose the least busy of its threads."""
         if self._helpers and isinstance(worker := self.worker, ThreadWorker):
             return min([worker, *self._helpers], key=lambda each: each.load)
         return self.worker
 
-    @cached_property
-    def _builder(self) -> Builder:
-        return Builder(
-            self.settings,
-            self.plugins,
-            self._overrides,
-            self._worker_for_call,
-            self.secrets,
-            self._lasting,
-            self._is_serving,
-        )
+    def scope(self, **settings: Any) -> Scope:
+        """Open a scope with new state. Keywords such as `context`, `bind` and `env` override."""
+        overlaid = self.settings.overlaid(settings)
+        return Scope(self, overlaid, Environment(overlaid.env))
 
     @cached_property
     def dialects(self) -> "Dialects":
@@ -163,7 +146,9 @@ class Host:
         Raises:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
         """
-        return [*map(unwrap, self.worker.call(lambda: self.build(self.chosen_tools(targets))))]
+        self.own_scope.environment.apply()
+        built = self.worker.call(lambda: self.own_scope.build(self.chosen_tools(targets)))
+        return [each.unwrap() for each in built]
 
     def offered(self, *targets: str) -> dict[str, AIFunction]:
         """Build tools as `functions` does, keyed by unique names to offer to a model."""
@@ -209,83 +194,16 @@ class Host:
                 self.plugins.tolerate(namespace, error)
         return tools
 
-    def build(self, tools: Iterable[Tool]) -> list[Built]:
-        """Build tools, each failing by itself, and refuse an override that none of them takes."""
-        self._overrides.forget_matches()
-        built = [self.build_one(tool) for tool in tools]
-        if self._overrides.unmatched():
-            _raise_what_stopped(built)
-        self._refuse_unmatched()
-        return built
-
-    def check_overrides(self, tools: Iterable[Tool], only: Collection[str] | None = None) -> None:
-        """Refuse an override, or one with `only` these keys, that none of these tools takes."""
-
-        def unmatched() -> list[Override]:
-            return [o for o in self._overrides.unmatched() if only is None or o.key in only]
-
-        self._builder  # noqa: B018 - Making it checks the strategies.
-        self._overrides.forget_matches()
-        # No more are built than it takes.
-        built = [self.build_one(tool) for tool in itertools.takewhile(lambda _: unmatched(), tools)]
-        if unmatched():
-            _raise_what_stopped(built)
-            if only is not None:
-                raise self._overrides.complaint(unmatched()[0])
-            self._refuse_unmatched()
-
-    def overrides_of(self, tools: Iterable[Tool]) -> list[Override]:
-        """On a new host, list the overrides that these tools take, each key's weightiest only."""
-        for tool in tools:
-            self.build_one(tool)
-        unmatched = self._overrides.unmatched()
-        taken = (o for o in reversed(self.settings.overrides) if o not in unmatched)
-        return list({override.key: override for override in taken}.values())
-
-    def build_one(self, tool: Tool) -> Built:
-        """Build one of several tools, for a caller that uses `check_overrides`."""
-        builder = self._builder
-        try:
-            return Built(tool, builder.build(tool))
-        except ConfigurationError:
-            raise
-        except AifnError as error:
-            return Built(tool, error)
-
-    def _refuse_unmatched(self) -> None:
-        unmatched = self._overrides.unmatched()
-        if unmatched and all(override.table for override in unmatched):
-            for tool in self.tools_of(self.settings.tools):
-                self.build_one(tool)
-            unmatched = self._overrides.unmatched()
-        if unmatched:
-            raise self._overrides.complaint(unmatched[0])
-
-    def revise(self, settings: Settings) -> bool:
-        """Go on under other settings, unless what lasts would have been made otherwise by them."""
-        if not can_reuse_instances(self.settings, settings, self._lasting.made):
-            return False
-        shared, values = self.settings.context, dict(settings.context)
-        shared.clear()  # The services hold this very dictionary.
-        shared.update(values)
-        self.settings = replace(settings, context=shared)
-        self._overrides.revise(settings.overrides)
-        self._builder.follow(self.settings)
-        return True
-
-    def start_afresh(self, context: Mapping[Any, Any]) -> None:
-        """After `aclose`, give the functions new services, and these values for the context."""
-        self.settings.context.update(context)
-        self.secrets.follow(self.settings.secret_names)
-        self._builder.tool_services.forget()
-
-    def forget_provided(self) -> None:
-        """Have the functions that are built from now on look each `provide` up again."""
-        self._overrides.forget_provided()
-        self._builder.forget_closed_instances()
+    def refuse_to_ignore_fakes(self, tool: Tool, settings: Settings) -> None:
+        """Refuse a tool of another project, if that sets fakes which these settings do not."""
+        file = getattr(tool.home, "__file__", None)
+        key = file, *settings.overrides
+        if key not in self._files_checked and is_the_users(file):
+            settings.refuse_to_ignore_fakes_of(Path(str(file)))
+        self._files_checked.add(key)
 
     async def aclose(self) -> None:
-        """Close the instances and services, except those that a call which hung still uses."""
+        """Close the instances and services, and restore the variables of the setting `env`."""
         await self.__aexit__(None, None, None)
 
     async def __aenter__(self) -> Self:
@@ -293,31 +211,10 @@ class Host:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            if self._lasting.made:
-                steps = self._lasting.close(hand_over, error)
-                with pinned_to(self.worker):
-                    await run_on_worker(steps, self._lasting.as_call(None, hand_over))
+            await self.own_scope.aclose(error)
         finally:
-            (self._resources.close if self._owns_resources else self._resources.reset)()
-
-    @property
-    def is_open(self) -> bool:
-        """Whether there is anything lasting to close."""
-        return bool(self._lasting.made or self._resources)
-
-
-def unwrap(built: Built) -> HostedFunction:
-    """Give the function, or raise what kept it from being built."""
-    if isinstance(built.outcome, AifnError):
-        raise built.outcome
-    return built.outcome
-
-
-def _raise_what_stopped(built: list[Built]) -> None:
-    """A tool that a setting or a plugin stopped may not have got as far as its parameters."""
-    for each in built:
-        if isinstance(each.outcome, HostError | BindingError):
-            raise each.outcome
+            if self._owns_resources:
+                self.resources.close()
 
 
 def _needed_for_mcp_configs(plugins: list[Plugin]) -> Plugin:

@@ -1,42 +1,44 @@
 """The outermost layer of each function that a host gives out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.services import LayeredServices
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.json.shape import Shape
+from aifn.functions.json.validate import JsonValidator
 from aifn.functions.json.walk import JsonSchema
-from aifn.functions.running.workers import Worker, pinned_to
+from aifn.functions.running.workers import pinned_to
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.functions.wrappers import DelegatingAIFunction
-from aifn.host.settings import Settings
+
+if TYPE_CHECKING:
+    from aifn.host.scope import Scope
 
 
 class HostedFunction(DelegatingAIFunction):
-    """Gives each call the host's context and services, and its blocking tool the host's thread."""
+    """Gives each call its scope's context and services, and its blocking tool the host's thread."""
 
     def __init__(
         self,
         inner: AIFunction,
         *,
         target: str,
-        settings: Settings,
-        services: Callable[[], LayeredServices],
-        worker: Callable[[], Worker],
+        scope: "Scope",
+        services: LayeredServices,
     ) -> None:
         super().__init__(inner)
         self.target = target
         self.writes_text = False
         """A result marshaller is in force, so a string that comes back is not a JSON value."""
-        self.secret_names = settings.secret_names
-        self._settings = settings
+        self.secret_names = scope.settings.secret_names
+        self._scope = scope
+        self._settings = scope.settings
         self._services = services
-        self._worker = worker
 
     @cached_property
     def json_schema(self) -> JsonSchema:
@@ -48,10 +50,16 @@ class HostedFunction(DelegatingAIFunction):
         """What its results are declared to be."""
         return Shape.of(self.return_json_schema or {})
 
+    @cached_property
+    def result_validator(self) -> JsonValidator | None:
+        """Checks results against the return schema, if there is one."""
+        return None if self.return_json_schema is None else JsonValidator(self.return_json_schema)
+
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""
+        self._scope.environment.apply()  # A function may be called again after `Host.aclose`.
         own = AIFunctionArguments.of(arguments)
-        services = self._services().under(*([] if own.services is None else [own.services]))
+        services = self._services.under(*([] if own.services is None else [own.services]))
         return AIFunctionArguments(
             own, context={**self._settings.context, **own.context}, services=services
         )
@@ -63,7 +71,7 @@ class HostedFunction(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         supplied = self.supplied(arguments)
-        with pinned_to(self._worker()), self._in_conversation(supplied):
+        with pinned_to(self._scope.host.worker_for_call()), self._in_conversation(supplied):
             return await self.inner.invoke(supplied, cancellation=cancellation)
 
     def invoke_sync(
@@ -74,7 +82,7 @@ class HostedFunction(DelegatingAIFunction):
     ) -> Any:
         supplied = self.supplied(arguments)
         with self._in_conversation(supplied):
-            return self._worker().call(
+            return self._scope.host.worker_for_call().call(
                 lambda: self.inner.invoke_sync(supplied, cancellation=cancellation)
             )
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from aifn.common.user_code import loader_for
 from aifn.functions.wording import did_you_mean
 from aifn.host.environments import hint_to_install
 from aifn.host.errors import LoadError, TargetError, TargetNotFoundError, summarize
-from aifn.host.user_code import loader_for
 
 _MARK = re.compile(rb"@(?:aifn\.)?tool\b|\baifn\.tool\b|(?:from|import) aifn\b")
 _NOT_TOOLS = re.compile(r"__main__|conftest|tests?|test_.*|venv")

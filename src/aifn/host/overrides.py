@@ -8,8 +8,8 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from aifn.functions.arguments.fields import keys_of
@@ -32,22 +32,20 @@ from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override
 
 
+@dataclass(frozen=True)
 class FixtureValue:
-    """A pytest fixture's value for `bind` or `provide`. It is not converted, looked up or called.
+    """A pytest fixture's value, which `bind` and `provide` do not convert, look up or call."""
 
-    The value is read when it is needed, so that cases which name the same fixture can share a host.
-    """
+    value: object
 
-    def __init__(self, name: str, values: Mapping[str, object]) -> None:
-        self._name, self._values = name, values
 
-    @property
-    def value(self) -> object:
-        """The value in the case that is running."""
-        return self._values[self._name]
+@dataclass
+class Matches:
+    """What the overrides were asked about, while a tool was built or services were registered."""
 
-    def __repr__(self) -> str:
-        return f"!fixture {self._name}"
+    overrides: set[Override] = field(default_factory=set)
+    """Those that a parameter or a service answered to."""
+    parameters: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class _Provided(Source):
 
 
 class _ProvidedFactory(Factory):
-    """A factory that `provide` names. What it makes lasts as long as the host's instances do."""
+    """A factory that `provide` names. What it makes lasts as long as its scope."""
 
     def __init__(self, function: Any, override: Override, lasting: LastingObjects | None) -> None:
         super().__init__(function, plan_factory(function))
@@ -98,87 +96,18 @@ class _ProvidedFactory(Factory):
             raise LoadError(f"{self._override} failed: {summarize(error)}") from error
 
 
-class Overrides:
-    """Answers for the parameters that were bound or provided, and knows what matched nothing."""
+class Fakes:
+    """The objects and factories that `provide` names, each looked up once in a scope."""
 
-    def __init__(
-        self, overrides: list[Override], importer: Importer, lasting: LastingObjects | None
-    ) -> None:
-        """Without `lasting`, a provided factory makes a new object for each call."""
-        self._overrides = overrides
-        self._lasting = lasting
+    def __init__(self, importer: Importer, lasting: LastingObjects | None) -> None:
+        """Without `lasting`, a factory makes a new object for each call."""
         self._importer = importer
+        self._lasting = lasting
         self._loaded: dict[Override, Any] = {}
         self._factories: dict[Override, Factory] = {}
-        self._expected: list[Override] = []
-        self._matched: set[Override] = set()
-        self._matched_by_services: set[Override] = set()
-        self.seen_names: set[str] = set()
 
-    def revise(self, overrides: list[Override]) -> None:
-        """Take other `bind`s. What is provided must be the same as before."""
-        provided = [override for override in self._overrides if override.setting == "provide"]
-        merged = (next((p for p in provided if p.is_like(o)), o) for o in overrides)
-        self._overrides, self._expected = list(merged), []
-
-    def expect(self, names: Iterable[str], binder: str) -> None:
-        """Count it as a fault if no parameter has one of these names."""
-        self._expected += [Override("parameter", name, None, f"binder {binder}") for name in names]
-
-    def forget_provided(self) -> None:
-        """Look each `MODULE:ATTR` up again when it is next needed."""
-        self._loaded.clear()
-        self._factories.clear()
-
-    def forget_matches(self) -> None:
-        """Begin on another set of tools. Services are registered only once, so theirs stand."""
-        self._matched.clear()
-
-    def for_tool(self, parameter: Parameter) -> ParameterBinding | None:
-        """Bind a parameter of a tool, or of its class's constructor."""
-        self.seen_names.add(parameter.name)
-        self._matched.update(each for each in self._expected if each.key == parameter.name)
-        return self._binding(parameter, self._overrides)
-
-    def for_service(self, parameter: Parameter) -> ParameterBinding | None:
-        """Bind a parameter of a service's factory, so that no real thing gets in behind a fake."""
-        provided = [override for override in self._overrides if override.setting == "provide"]
-        self._matched_by_services.update(_matching(parameter, provided))
-        return self._binding(parameter, provided)
-
-    def _binding(self, parameter: Parameter, among: list[Override]) -> ParameterBinding | None:
-        matches = _matching(parameter, among)
-        if not matches:
-            return None
-        self._matched.update(matches)
-        # Within one table, or among the flags, a name is more precise than a type.
-        peers = [override for override in matches if override.table == matches[0].table]
-        chosen = min(peers, key=lambda override: _distance(override, parameter.value_type))
-        return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
-
-    def _source(self, override: Override, parameter: Parameter) -> Source:
-        if override.setting == "provide" or isinstance(override.value, FixtureValue):
-            return _Provided(override, self._provided(override, parameter.value_type))
-        try:
-            return _Bound(override, _converted(override, parameter))
-        except BindingError as error:
-            raise BindingError(f"{override}: {error}") from None
-
-    def replace_services(self, service_types: Iterable[Any], services: Services) -> None:
-        """Register what was provided in place of each of these types."""
-        for service_type in service_types:
-            matches = [o for o in self._overrides if _names_type(o, service_type)]
-            self._matched_by_services.update(matches)
-            if matches:
-                nearest = min(matches, key=lambda override: _distance(override, service_type))
-                provided = self._provided(nearest, service_type)
-                add = (
-                    services.add_factory if isinstance(provided, Factory) else services.add_instance
-                )
-                add(service_type, provided)
-
-    def _provided(self, override: Override, wanted: Any) -> Any:
-        """Give the object, or a `Factory` if it is a way to make one."""
+    def get(self, override: Override, wanted: Any) -> Any:
+        """Return the object for a parameter of the type `wanted`, or the `Factory` of one."""
         if isinstance(override.value, FixtureValue):
             return override.value.value
         if override not in self._loaded:
@@ -203,6 +132,58 @@ class Overrides:
         except TargetError as error:
             raise ConfigurationError(f"{override}: {error}") from None
 
+
+class Overrides:
+    """Fills the parameters and replaces the services that were bound or provided."""
+
+    def __init__(self, overrides: list[Override], fakes: Fakes) -> None:
+        self._overrides = overrides
+        self._fakes = fakes
+
+    def for_tool(self, matches: Matches, parameter: Parameter) -> ParameterBinding | None:
+        """Bind a parameter of a tool, or of its class's constructor."""
+        matches.parameters.add(parameter.name)
+        return self._binding(parameter, self._overrides, matches)
+
+    def for_service(self, matches: Matches, parameter: Parameter) -> ParameterBinding | None:
+        """Bind a parameter of a service's factory, so that no real thing gets in behind a fake."""
+        provided = [override for override in self._overrides if override.setting == "provide"]
+        return self._binding(parameter, provided, matches)
+
+    def _binding(
+        self, parameter: Parameter, among: list[Override], matches: Matches
+    ) -> ParameterBinding | None:
+        found = _matching(parameter, among)
+        if not found:
+            return None
+        matches.overrides.update(found)
+        # Within one table, or among the flags, a name is more precise than a type.
+        peers = [override for override in found if override.table == found[0].table]
+        chosen = min(peers, key=lambda override: _distance(override, parameter.value_type))
+        return ParameterBinding(self._source(chosen, parameter), exclude_from_schema=True)
+
+    def _source(self, override: Override, parameter: Parameter) -> Source:
+        if override.setting == "provide" or isinstance(override.value, FixtureValue):
+            return _Provided(override, self._fakes.get(override, parameter.value_type))
+        try:
+            return _Bound(override, _converted(override, parameter))
+        except BindingError as error:
+            raise BindingError(f"{override}: {error}") from None
+
+    def replace_services(self, types: Iterable[Any], services: Services, matches: Matches) -> None:
+        """Register what was provided in place of each of these types."""
+        for service_type in types:
+            found = [each for each in self._overrides if _names_type(each, service_type)]
+            if not found:
+                continue
+            matches.overrides.update(found)
+            nearest = min(found, key=lambda override: _distance(override, service_type))
+            provided = self._fakes.get(nearest, service_type)
+            if isinstance(provided, Factory):
+                services.add_factory(service_type, provided)
+            else:
+                services.add_instance(service_type, provided)
+
     def refuse_for(self, parameters: Iterable[DeclaredParameter], why: str, only: str = "") -> None:
         """Fail if an override is meant for one of these parameters, which are out of reach."""
         for parameter in parameters:
@@ -210,20 +191,15 @@ class Overrides:
             for override in _matching(Parameter.of(parameter), among):
                 raise ConfigurationError(f"{override} cannot be applied to {why}")
 
-    def unmatched(self) -> list[Override]:
-        """List the overrides that no parameter or service has answered to."""
-        matched = self._matched | self._matched_by_services
-        return [each for each in (*self._overrides, *self._expected) if each not in matched]
 
-    def complaint(self, override: Override) -> ConfigurationError:
-        """Make the error for an override that matches nothing."""
-        what = "parameter, type or service" if override.setting == "provide" else "parameter"
-        where = "these tools" if override.table is None else "these tools or the configured `tools`"
-        names = sorted(self.seen_names)
-        hint = did_you_mean(override.key, names) or (
-            f"; the parameters are {join(names, 'and')}" if names else ""
-        )
-        return ConfigurationError(f"{override} matches no {what} of {where}{hint}")
+def unmatched_error(override: Override, parameters: Collection[str]) -> ConfigurationError:
+    """Make the error for an override that matches none of these parameters."""
+    what = "parameter, type or service" if override.setting == "provide" else "parameter"
+    where = "these tools" if override.table is None else "these tools or the configured `tools`"
+    names = sorted(parameters)
+    listed = f"; the parameters are {join(names, 'and')}" if names else ""
+    hint = did_you_mean(override.key, names) or listed
+    return ConfigurationError(f"{override} matches no {what} of {where}{hint}")
 
 
 def _converted(override: Override, parameter: Parameter) -> Any:

@@ -5,7 +5,7 @@ from functools import partial
 
 from aifn.functions.base import AIFunction
 from aifn.host.collecting import Tool
-from aifn.host.host import Host, unwrap
+from aifn.host.host import Host
 from aifn.host.targets import Found
 
 
@@ -23,11 +23,13 @@ class ServerHosts:
         found = [
             *map(self._find, dict.fromkeys(targets or self._first.settings.tools or installed))
         ]
-        self._first.check_overrides([tool for _, each in found for tool in each.tools])
+        scope = self._first.own_scope
+        scope.check_overrides(scope.build_one(tool) for _, each in found for tool in each.tools)
         named = {_identity(each.tools[0]) for _, each in found if each.is_single}
         tools = {_identity(tool): (host, tool) for host, each in found for tool in each.tools}
         for identity, (host, tool) in tools.items():
-            yield unwrap(host.worker.call(partial(host.build_one, tool))), identity in named
+            built = host.worker.call(partial(host.own_scope.build_one, tool))
+            yield built.unwrap(), identity in named
 
     def _find(self, target: str) -> tuple[Host, Found]:
         """Import a target on a new thread. Its tools stay with whichever first imported them."""

@@ -1,5 +1,6 @@
 """Settings from `pyproject.toml`, a profile and flags, checked and laid over one another."""
 
+import copy
 import dataclasses
 import datetime
 import json
@@ -24,19 +25,15 @@ KEYS = ("tools", "env", "secret", "not-secret", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Override:
     """One `--bind` or `--provide`, its like in a file, or a parameter that a binder expects."""
 
     setting: Literal["bind", "provide", "parameter"]
     key: str
-    value: Any = field(repr=False)
+    value: Any = field(repr=False, compare=False)
     table: str | None
     """The table that it stands in, or `None` for a flag."""
-
-    def is_like(self, other: "Override") -> bool:
-        """Say whether two readings of the settings say the same here."""
-        return vars(self) == vars(other)
 
     def __str__(self) -> str:
         if self.setting == "parameter":
@@ -99,6 +96,14 @@ class Settings:
         settings._apply(flags)
         settings.plugin_flags = flags.plugin_tables()
         return settings
+
+    def overlaid(self, given: Mapping[str, Any]) -> "Settings":
+        """Return these settings with more laid over them, as flags would be."""
+        if not given:
+            return self
+        copied = Settings(**{name: copy.copy(value) for name, value in vars(self).items()})
+        copied._apply(_Layer(given, None, Path.cwd()))
+        return copied
 
     @property
     def import_folders(self) -> list[Path]:

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
 from aifn.functions.binding.services import LastingObjects, LayeredServices, Services
 from aifn.host.collecting import Tool, own_hook
 from aifn.host.importing import blamed_on
-from aifn.host.overrides import Overrides
+from aifn.host.overrides import Matches, Overrides
 from aifn.host.plugins import Plugins, call_hook
 
 
@@ -17,19 +17,12 @@ class ToolServices:
     """Gathers services. In order: `--provide`, `--plugin`, the tool's own, installed plugins'."""
 
     def __init__(self, plugins: Plugins, overrides: Overrides, lasting: LastingObjects) -> None:
+        self.matches = Matches()
         self._lasting = lasting
         self._plugins = plugins
         self._overrides = overrides
         self._own: dict[Callable[..., Any], Services] = {}
         self._by_home: dict[int, LayeredServices] = {}
-
-    def forget(self) -> None:
-        """Have the hooks register their services again when they are next needed."""
-        if not (self._own or self._plugins.implementers("aifn_services")):
-            return
-        self._own.clear()
-        self._by_home.clear()
-        vars(self).pop("_of_plugins", None)
 
     def for_tool(self, tool: Tool) -> LayeredServices:
         """Give a tool's services, raising a `LoadError` if any hook that serves it fails."""
@@ -42,11 +35,12 @@ class ToolServices:
         own = [self._of_holder(holder, hook) for holder, hook in _hooks_around(tool)]
         real = LayeredServices([named, *own, installed], self._lasting)
         provided = self._new()
-        self._overrides.replace_services(real.types, provided)
+        self._overrides.replace_services(real.types, provided, self.matches)
         return real.under(provided)
 
     def _new(self) -> Services:
-        return Services(_lasting=self._lasting, _binder=self._overrides.for_service)
+        binder = partial(self._overrides.for_service, self.matches)
+        return Services(_lasting=self._lasting, _binder=binder)
 
     @cached_property
     def _of_plugins(self) -> tuple[Services, Services]:

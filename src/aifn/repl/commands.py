@@ -110,7 +110,7 @@ def _debug(session: Session, text: str) -> None:
         raise Failure("usage", ":debug needs a terminal")
     debugger = pdb.Pdb(nosigint=True)
     debugger.reset()
-    session.console.tool_thread.run_unwatched(lambda: debugger.interaction(None, trace))
+    session.tool_thread.run_unwatched(lambda: debugger.interaction(None, trace))
 
 
 def _timeout(session: Session, text: str) -> None:

@@ -27,7 +27,7 @@ def use(session: Session, words: list[str]) -> None:
             raise Failure("usage", f"{kind!r} is not a kind of strategy{hint}")
         value = _binders(session, name) if kind == "binder" else name
         _configure(session, **{kind.replace("-", "_"): value})
-    session.console.terminal.note(strategies(session.project.workspace.host.settings))
+    session.console.terminal.note(strategies(session.project.workspace.settings))
 
 
 def _binders(session: Session, word: str) -> list[str]:
@@ -82,7 +82,7 @@ def profile(session: Session, words: list[str]) -> None:
         raise MisuseError
     if words:
         _configure(session, profile=None if words[0] == "-" else words[0])
-    name = session.project.workspace.host.settings.profile
+    name = session.project.workspace.settings.profile
     session.console.terminal.note(f"profile {name}" if name else "no profile")
 
 
@@ -110,7 +110,7 @@ def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
 
 
 def _show_pairs(session: Session, setting: str) -> None:
-    settings = session.project.workspace.host.settings
+    settings = session.project.workspace.settings
     overrides = settings.overridden_by(setting)
     pairs = {"context": settings.context, "option": settings.options}.get(setting, overrides)
     masked = session.console.secrets.masked

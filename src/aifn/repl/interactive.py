@@ -5,7 +5,7 @@ from typing import Any
 from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.functions.wording import counted
 from aifn.host.hosted import HostedFunction
 from aifn.repl.asking import ask_for_arguments
@@ -20,7 +20,7 @@ from aifn.repl.words import entries
 class Interactive:
     """Reads entries until `:quit` or Ctrl-D. Nothing else ends it."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: CommandConsole) -> None:
         self._console = console
         self._screen = console.terminal = Screen(console.terminal)
         self._history = PrivateHistory()

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.common import user_code
+from aifn.console.console import CommandConsole
 from aifn.functions.errors import AifnError
 from aifn.functions.wording import join
-from aifn.host import user_code
 from aifn.host.collecting import Tool
-from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
 from aifn.host.project import folders_up_from
 from aifn.host.settings import Settings
@@ -30,7 +29,7 @@ _MOST_CHANGES_SHOWN = 20
 class Project:
     """Keeps the loaded tools up to date with the files on disk, and reports each reload."""
 
-    def __init__(self, console: Console, targets: list[str]) -> None:
+    def __init__(self, console: CommandConsole, targets: list[str]) -> None:
         self.flags: Mapping[str, Any] = console.flags
         self._console = console
         self._targets = targets or [ALL]
@@ -67,9 +66,15 @@ class Project:
         """Apply new flags. If they are invalid, raise and keep the old ones."""
         self.refresh()
         trial = self._open(flags)
-        trial.check()
+        try:
+            trial.check()
+        except BaseException:
+            trial.scope.environment.restore()
+            raise
         self.flags = flags
-        if not self.workspace.revise(trial.host.settings):
+        if self.workspace.apply(trial.settings):
+            trial.scope.environment.restore()
+        else:
             self._replace(trial, f"{_RESET}, since it depended on what has changed")
 
     def refresh(self, wanted: str = "") -> None:
@@ -85,7 +90,7 @@ class Project:
 
     def _is_abandoned(self, workspace: Workspace) -> bool:
         """Return whether a call that never ended still holds the workspace's thread."""
-        return workspace.worker is not self._console.tool_thread.worker
+        return workspace.worker is not self._console.worker
 
     def _short(self, file: str) -> str:
         path, folder = Path(file), self._console.folder
@@ -101,6 +106,7 @@ class Project:
             new = self._open(self.flags)
             broken = [e for t, e in new.failures.items() if t not in self.workspace.failures]
             if broken and not is_abandoned and not new.known_as(wanted):
+                new.scope.environment.restore()
                 raise broken[0]
         except BaseException:
             user_code.reinstate(modules)
@@ -122,7 +128,9 @@ class Project:
     def close(self, workspace: Workspace | None = None) -> None:
         """Close the instances and services, unless an abandoned call holds them."""
         workspace = workspace or self.workspace
-        if not self._is_abandoned(workspace):
+        if self._is_abandoned(workspace):
+            workspace.scope.environment.restore()
+        else:
             workspace.close()
 
 
@@ -137,5 +145,5 @@ def _terms(workspace: Workspace) -> dict[str, Terms]:
     terms = {}
     for target, tool in workspace.tools.items():
         with contextlib.suppress(AifnError):  # A call of that tool will say what is wrong.
-            terms[target] = terms_of(unwrap(workspace.built(tool)))
+            terms[target] = terms_of(workspace.built(tool).unwrap())
     return terms

@@ -82,7 +82,7 @@ def _about(text: str, source: SessionCompletions) -> str:
 
 def _in_force(session: Session) -> str:
     timeout = f"  ·  timeout {session.timeout:g} s" if session.timeout else ""
-    return strategies(session.project.workspace.host.settings) + timeout
+    return strategies(session.project.workspace.settings) + timeout
 
 
 class SchemaCompleter(Completer):

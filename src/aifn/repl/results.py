@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from aifn.console.items import split_path
+from aifn.console.outcome import Outcome, ResultPart
 from aifn.functions.errors import ArgumentError
 from aifn.functions.wording import Path, counted, format_path, suggest_or_list
 from aifn.repl.words import STRING
-from aifn.testing.outcomes import Outcome, Source
 
 _NAME = r"_(?:[1-9][0-9]{0,5})?"
 REFERENCE = re.compile(rf"(?<![\w.]){_NAME}(?:\.[\w$-]++|\[[0-9]{{1,9}}\]|\[{STRING}\])*+(?!\w)")
@@ -32,7 +32,7 @@ class Results(list[Outcome]):
             value = value[step if is_item else str(step)]
         return value
 
-    def source_of(self, reference: str) -> Source:
+    def source_of(self, reference: str) -> ResultPart:
         """Return the call and the path that a reference names."""
         name, *path = split_path(reference)[0]
         if not self:
@@ -42,7 +42,7 @@ class Results(list[Outcome]):
             )
         if (number := int(str(name)[1:] or len(self))) > len(self):
             raise ArgumentError(f"there is no {name}, only {counted(len(self), 'result')} so far")
-        return Source(self[number - 1], tuple(path))
+        return ResultPart(self[number - 1], tuple(path))
 
     def as_written(self, reference: str, *, is_whole: bool = False) -> Any:
         """Return what goes into a call's arguments for a reference."""
@@ -60,7 +60,7 @@ class Tracer(Results):
             return {key: f"\0{format_path((key,), reference)}" for key in value}
         return f"\0{reference}"
 
-    def sources_in(self, value: Any, path: Path = ()) -> Iterator[tuple[Path, Source]]:
+    def sources_in(self, value: Any, path: Path = ()) -> Iterator[tuple[Path, ResultPart]]:
         """Yield the path of each mark, and what it refers to."""
         if isinstance(value, str) and value[:1] == "\0" and REFERENCE.fullmatch(value[1:]):
             yield path, self.source_of(value[1:])

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.errors import ArgumentError
@@ -26,7 +26,7 @@ _UNDECODABLE = re.compile("[\udc80-\udcff]")
 class Script:
     """Keeps standard output for the calls' lines. What commands print goes to standard error."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: CommandConsole) -> None:
         self._console = console
         self._records = console.terminal
         console.terminal = Terminal(console.terminal.err, console.terminal.err)
@@ -36,7 +36,7 @@ class Script:
     def run(self, session: Session) -> int:
         """Run every line, and give the exit code of the first that failed."""
         code = 0
-        most = Limits(**session.project.workspace.host.settings.limits).max_bytes
+        most = Limits(**session.project.workspace.settings.limits).max_bytes
         for entry in entries(_lines_of(self._input, most)):
             if not self._records.is_heard:  # Calls that nobody hears of should not be made.
                 return code or 1

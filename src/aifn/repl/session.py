@@ -2,22 +2,21 @@
 
 import contextlib
 import copy
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.functions.errors import ArgumentError
-from aifn.functions.results.projector import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.repl.arguments import read_call
 from aifn.repl.project import Project
 from aifn.repl.results import REFERENCE, Results, Tracer
-from aifn.testing.outcomes import Outcome
+from aifn.repl.tool_thread import ToolThread
 
 _T = TypeVar("_T")
 _MOST_KEPT = 50
@@ -53,7 +52,10 @@ class Audience(Protocol):
 class Session:
     """Runs on the command's own thread, and hands the user's code to the tool thread."""
 
-    def __init__(self, console: Console, project: Project, audience: Audience) -> None:
+    def __init__(
+        self, console: CommandConsole, tool_thread: ToolThread, project: Project, audience: Audience
+    ) -> None:
+        self.tool_thread = tool_thread
         self.console = console
         self.project = project
         self.audience = audience
@@ -70,7 +72,7 @@ class Session:
 
     def on_tool_thread(self, job: Callable[[], _T]) -> _T:
         """Run a job where the user's code runs."""
-        return self.console.tool_thread.run(job)
+        return self.tool_thread.run(job)
 
     @property
     def last(self) -> LastCall:
@@ -99,7 +101,7 @@ class Session:
         if self._workspace is not self.project.workspace:  # Those calls' state has gone.
             self._workspace = self.project.workspace
             self.made.clear()
-        self.made.append((outcome, copy.deepcopy(self.project.workspace.host.settings)))
+        self.made.append((outcome, copy.deepcopy(self.project.workspace.settings)))
         try:
             self.on_tool_thread(lambda: self._invoke(outcome))
         except BaseException as error:
@@ -123,17 +125,10 @@ class Session:
         return {}
 
     def _invoke(self, outcome: Outcome) -> None:
-        console, function, arguments = self.console, outcome.function, outcome.arguments
-        console.approve(function, arguments, self.approves_all)
-        own = copy.deepcopy(arguments)  # A tool may change a list that it is given.
-        with console.attending(outcome.exchange) as client, console.calling(function, self.timeout):
-            outcome.answers = client.given
-            start = time.perf_counter()
-            result = console.run(console.invoke(function, own))
-            seconds = time.perf_counter() - start
-        outcome.value = any_to_json(result, function.limits)
+        result = self.console.call_attended(outcome, self.timeout, self.approves_all).unwrap()
+        outcome.value  # noqa: B018 - Taken now, since a later call may change the result.
         self.results.append(outcome)
-        self.audience.show_result(result, function, seconds, len(self.results))
+        self.audience.show_result(result, outcome.function, outcome.seconds, len(self.results))
 
     def failure_of(self, error: BaseException) -> Failure:
         """Classify an error, and keep it for the debugger if it came from the user's code."""

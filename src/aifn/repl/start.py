@@ -2,33 +2,41 @@
 
 import sys
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
+from aifn.functions.environment import set_variables
 from aifn.host.errors import LoadError
 from aifn.repl.project import Project
 from aifn.repl.script import Script
 from aifn.repl.session import Session
+from aifn.repl.tool_thread import ToolThread
 
 
-def hold_session(console: Console, targets: list[str], timeout: float | None, yes: bool) -> int:
+def hold_session(
+    console: CommandConsole, targets: list[str], timeout: float | None, yes: bool
+) -> int:
     """Run an interactive session, or a script from standard input, and return the exit code."""
     is_interactive = sys.stdin is not None and sys.stdin.isatty()
+
+    thread = ToolThread(console, survives_ctrl_c=is_interactive)
 
     def hold() -> int:
         if is_interactive:
             from aifn.repl.interactive import Interactive  # A script has no use for prompt-toolkit.
         audience = Interactive(console) if is_interactive else Script(console)
-        project = console.tool_thread.run(lambda: _open(console, targets, is_interactive))
-        session = Session(console, project, audience)
+        project = thread.run(lambda: _open(console, targets, is_interactive))
+        session = Session(console, thread, project, audience)
         session.timeout, session.approves_all = timeout, yes
         try:
             return audience.run(session)
         finally:
             session.on_tool_thread(project.close)
+            # The user's threads and `atexit` functions outlast the session.
+            set_variables(project.workspace.settings.env)
 
-    return console.persevere(hold, through_ctrl_c=is_interactive)
+    return thread.serve_during(hold)
 
 
-def _open(console: Console, targets: list[str], is_interactive: bool) -> Project:
+def _open(console: CommandConsole, targets: list[str], is_interactive: bool) -> Project:
     project = Project(console, targets)
     for error in project.workspace.failures.values():
         if not (is_interactive and isinstance(error, LoadError)):  # That can be mended from here.

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from aifn.common.user_code import Source, read
 from aifn.host.collecting import Tool
-from aifn.host.user_code import Source, read
 
 _HARMLESS_DECORATORS = ("aifn.tool", "staticmethod", "classmethod")
 _CALLING_BY_NAME = {"getattr", "globals", "vars", "getmembers", "eval", "methodcaller", "__dict__"}

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.functions.errors import AifnError
 from aifn.functions.wording import did_you_mean, join
 from aifn.host.collecting import Tool
 from aifn.host.errors import TargetError
-from aifn.host.host import Built, unwrap
 from aifn.host.hosted import HostedFunction
+from aifn.host.scope import Built
 from aifn.host.settings import Settings
 
 ALL = ""
@@ -19,9 +19,10 @@ ALL = ""
 class Workspace:
     """Loads targets, recording those that fail, and builds a tool when it is first needed."""
 
-    def __init__(self, console: Console, settings: Settings, targets: Iterable[str]) -> None:
-        self.worker = console.tool_thread.worker
+    def __init__(self, console: CommandConsole, settings: Settings, targets: Iterable[str]) -> None:
+        self.worker = console.worker
         self.host = console.new_host(settings)
+        self.scope = self.host.own_scope
         self.tools: dict[str, Tool] = {}
         self.failures: dict[str, AifnError] = {}
         self._by_name: dict[str, list[Tool]] = defaultdict(list)
@@ -33,6 +34,11 @@ class Workspace:
                     self.load(each)
                 except AifnError as error:
                     self.failures[each] = error
+
+    @property
+    def settings(self) -> Settings:
+        """The settings in force."""
+        return self.scope.settings
 
     def load(self, target: str) -> list[Tool]:
         """Add the tools of a target."""
@@ -75,30 +81,31 @@ class Workspace:
     def built(self, tool: Tool) -> Built:
         """Give what comes of building a tool."""
         if tool.target not in self._built:
-            self._built[tool.target] = self.host.build_one(tool)
+            self._built[tool.target] = self.scope.build_one(tool)
         return self._built[tool.target]
 
     def function(self, tool: Tool) -> HostedFunction:
         """Give a function that may be called."""
         self.check()
-        return unwrap(self.built(tool))
+        return self.built(tool).unwrap()
 
     def check(self) -> None:
         """Raise if a setting such as `--bind` matches no parameter, which an edit can cause."""
         if not self._is_checked:
-            self.host.check_overrides(self.tools.values())
+            self.scope.check_overrides(map(self.built, self.tools.values()))
             self._is_checked = True
 
-    def revise(self, settings: Settings) -> bool:
-        """Apply new settings if the existing instances and services are valid under them."""
-        if can := self.host.revise(settings):
-            self._built.clear()
-        return can
+    def apply(self, settings: Settings) -> bool:
+        """Apply new settings. Return `False` if the instances and services must be made again."""
+        scope = self.scope.with_settings(settings)
+        if scope is None:
+            return False
+        self.scope, self._built = scope, {}
+        return True
 
     def close(self) -> None:
-        """Close the instances and services."""
-        if self.host.is_open:
-            self.worker.run(self.host.aclose())
+        """Close the instances and services, and restore the environment."""
+        self.worker.run(self.scope.aclose())
 
 
 def _is_same(one: Tool, other: Tool) -> bool:

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from aifn.common.user_code import is_the_users
 from aifn.host.importing import put_on_path
-from aifn.host.user_code import is_the_users
 
 
 class ProjectImports:

@@ -1,11 +1,13 @@
 """Where a case file's or a contract's targets are looked for, whatever the current folder."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from aifn.host.errors import ConfigurationError
 from aifn.host.importing import split_reference
 from aifn.host.project import project_files
 from aifn.host.settings import Settings
@@ -75,3 +77,10 @@ class ProjectPaths:
             if is_beside
             else reference
         )
+
+
+def variables_for(folder: Path, profile: str | None) -> dict[str, str]:
+    """Return the setting `env` of a folder's project."""
+    with contextlib.suppress(ConfigurationError, OSError), contextlib.chdir(folder):
+        return Settings.load(profile).env
+    return {}  # Each case will say what is wrong.

@@ -3,29 +3,50 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import glob
 import os
 import re
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from collections.abc import Generator, Iterator
+    from collections.abc import Generator, Iterator, Sequence
 
     from aifn import Host
-    from aifn.testing.pytest_support.environment import ProjectEnvironment
+    from aifn.console.supervisor import Link
+    from aifn.testing.cases.dispatch import Plan
     from aifn.testing.pytest_support.session import CaseSession
 
 _MAY_SET_ENV = re.compile(rb"(?s)tool\.aifn.*\benv\b")
 _SUFFIXES = (".aifn.yaml", ".aifn.yml")
 
+PROCESS = pytest.StashKey["PytestProcess"]()
+
+
+class Supervised:
+    """Given to `pytest.main` by `aifn test`, as a plugin that carries the link to it."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+
+class _PlainImports:
+    """Keeps pytest from compiling all of aifn again, to rewrite asserts that no test needs."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("aifn.") else None
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("aifn", "aifn's case files")
-    group.addoption("--aifn-channel", help=argparse.SUPPRESS)  # Given by `aifn test`.
+    group.addoption("--aifn-plan", help=argparse.SUPPRESS)  # Given by `aifn test`.
     group.addoption(
         "--aifn-update", action="store_true", help="Replace expected results with actual ones."
     )
@@ -37,61 +58,127 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Set the project's `env` before a `conftest.py` can import code that reads it."""
+    sys.meta_path.insert(0, _PlainImports)
+    early_config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
     options, here = early_config.known_args_namespace, early_config.invocation_params.dir
     named = [here / each.partition("::")[0] for each in options.file_or_dir]
     patterns = [] if named else early_config.getini("testpaths")
     named += (Path(p) for each in patterns for p in glob.glob(str(early_config.rootpath / each)))  # noqa: PTH207
     # A word may also be the value of an option that a `conftest.py` has yet to declare.
     paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110 - It may be any text.
-    switch = _EnvironmentSwitch(options.aifn_channel)
     folders = [path if path.is_dir() else path.parent for path in paths]
-    # `aifn test` names only case files, so there the current folder does not matter.
-    switch.start(folders[0] if options.aifn_channel and folders else here, folders)
-    early_config.pluginmanager.register(switch)
+    process_of(early_config).start(folders or [here])
 
 
-class _EnvironmentSwitch:
-    """Has each file collected, and each test run, under the `env` of its own project."""
+def process_of(config: pytest.Config) -> PytestProcess:
+    """Return what aifn knows of this run of pytest."""
+    if PROCESS not in config.stash:
+        config.stash[PROCESS] = PytestProcess(config)
+        config.pluginmanager.register(config.stash[PROCESS])
+    return config.stash[PROCESS]
 
-    def __init__(self, channel: str | None) -> None:
-        self._channel = channel
-        self._environment: ProjectEnvironment | None = None
-        self._checked: set[Path] = set()
-        self._starting = contextlib.ExitStack()
 
-    def start(self, here: Path, folders: list[Path]) -> None:
-        if environment := self._environment_for([here, *folders]):
-            self._starting.enter_context(environment.starting_in(here, folders))
+class PytestProcess:
+    """The plan that `aifn test` has given this process, if any, and its environment variables.
 
-    def pytest_configure(self) -> None:
-        self._starting.close()
+    A process has one environment, and imports each module once. So the settings `env` of all the
+    projects in a run are set together and for good, and must not disagree.
+    """
 
-    def enter(self, folder: Path) -> None:
-        if environment := self._environment_for([folder]):
-            environment.switch_to(folder)
+    def __init__(self, config: pytest.Config) -> None:
+        from aifn.testing.environment_reads import EnvironmentReads
 
-    def _environment_for(self, folders: list[Path]) -> ProjectEnvironment | None:
-        if self._environment is None and any(map(self._may_set_env, folders)):
-            from aifn.testing.pytest_support.environment import ProjectEnvironment
+        given = (each for each in config.invocation_params.plugins or ())
+        self.link = next((each.link for each in given if isinstance(each, Supervised)), None)
+        self.plan: Plan | None = None
+        self.baseline = dict(os.environ)
+        """The variables as they would be if no `conftest.py` or fixture had changed them."""
+        self.replaced: dict[str, str | None] = {}
+        self.reads = EnvironmentReads()
+        self.reads.start()
+        config.add_cleanup(self.reads.stop)
+        self._config = config
+        self._starts: list[Path] = []
+        self._may_set_env: dict[Path, bool] = {}
+        self._entered: set[Path] = set()
+        self._setters: dict[str, Path] = {}
+        self._preset: dict[str, str | None] = {}
 
-            self._environment = ProjectEnvironment(self._channel)
-        return self._environment
+    def start(self, folders: list[Path]) -> None:
+        """Read the plan, and set the variables of the projects that the run starts with."""
+        self._starts = folders
+        file = self._config.known_args_namespace.aifn_plan
+        if file:
+            import pickle
 
-    def _may_set_env(self, folder: Path) -> bool:
-        new = {folder, *folder.parents} - self._checked
-        self._checked |= new
-        files = (each / "pyproject.toml" for each in new)
-        return any(file.is_file() and _MAY_SET_ENV.search(file.read_bytes()) for file in files)
+            self.plan = pickle.loads(Path(file).read_bytes())
+        for folder in folders:
+            self._enter(folder)
+        for checkpoint in self.plan.resumed.values() if self.plan else ():
+            from aifn.functions.environment import set_variables
+
+            # The first case's own `env`, since the last process imported something too soon for it.
+            self._preset = {name: os.environ.get(name) for name in checkpoint.environment or ()}
+            set_variables(checkpoint.environment or {})
+
+    def _enter(self, folder: Path) -> None:
+        if folder in self._entered or not any(map(self._sets_env, (folder, *folder.parents))):
+            return
+        from aifn.testing.paths import variables_for
+
+        self._entered.add(folder)
+        profile = self.plan.options.flags.get("profile") if self.plan else None
+        for name, value in variables_for(folder, profile).items():
+            if value != self.baseline.get(name):
+                self._refuse_conflict(name, folder)
+            if os.environ.get(name) == self.baseline.get(name):  # Or a `conftest.py` has set it.
+                os.environ[name] = value
+            self.replaced.setdefault(name, self.baseline.get(name))
+            self.baseline[name] = value
+            self._setters.setdefault(name, folder)
+
+    def _sets_env(self, folder: Path) -> bool:
+        if folder not in self._may_set_env:
+            file = folder / "pyproject.toml"
+            found = file.is_file() and _MAY_SET_ENV.search(file.read_bytes())
+            self._may_set_env[folder] = bool(found)
+        return self._may_set_env[folder]
+
+    def _refuse_conflict(self, name: str, folder: Path) -> None:
+        readers = [r for r, _ in self.reads.of(name) if r.is_the_users and not r.may_forget]
+        if name in self._setters:
+            fault = f"and that for {self._setters[name]} gives it another value"
+        elif readers and os.environ.get(name) == self.baseline.get(name):
+            fault = f"but {readers[0].module} has already read it {readers[0].when}"
+        else:
+            return
+        raise pytest.UsageError(
+            f"aifn: the setting `env` for {folder} sets {name}, {fault}. A pytest process has "
+            "one environment. Run pytest on each project's folder, or use `aifn test`, which "
+            "starts a process for each."
+        )
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        path = collector.path
         if isinstance(collector, pytest.File):
-            self.enter(collector.path.parent)
-        elif isinstance(collector, pytest.Directory):
-            self.enter(collector.path)
+            self._enter(path.parent)
+        elif (path / "conftest.py").is_file() and not self._is_above_a_start(path):
+            self._enter(path)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self.enter(item.path.parent)
+    def _is_above_a_start(self, folder: Path) -> bool:
+        return any(start.is_relative_to(folder) for start in self._starts)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not any(getattr(item, "changes_environment", False) for item in session.items):
+            self.reads.stop()
+
+    def pytest_runtest_logfinish(self) -> None:
+        if self._preset:
+            from aifn.functions.environment import set_variables
+
+            set_variables(self._preset)
+            self._preset = {}
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -116,7 +203,7 @@ class _CaseFinder:
 
     def _was_sent(self, file: Path) -> bool:
         """`aifn test FILE` runs a case file of any name."""
-        return bool(self._config.getoption("aifn_channel")) and str(file) in self._config.args
+        return bool(self._config.getoption("aifn_plan")) and str(file) in self._config.args
 
     @pytest.hookimpl(wrapper=True)
     def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, bool | None, object]:
@@ -141,7 +228,7 @@ class _CaseFinder:
 
     def pytest_runtest_logstart(self, nodeid: str, location: tuple[str, int | None, str]) -> None:
         config = self._config
-        is_case = location[0].endswith(_SUFFIXES) or config.getoption("aifn_channel")
+        is_case = location[0].endswith(_SUFFIXES) or config.getoption("aifn_plan")
         if not is_case or hasattr(config, "workerinput"):  # xdist tells its main process too.
             return
         if self._session is None:
@@ -153,11 +240,12 @@ class _CaseFinder:
 
 
 @pytest.fixture
-def aifn_host(request: pytest.FixtureRequest) -> Iterator[Host]:
+def aifn_host(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Host]:
     """An `aifn.Host` with new instances and services. Give it settings by `@pytest.mark.aifn`."""
-    from aifn.testing.pytest_support.host import host_for_test
+    from aifn.testing.pytest_support.items import host_for_test
 
     marks = [*request.node.iter_markers("aifn")][::-1]
     if any(mark.args for mark in marks):
         pytest.fail("the aifn mark takes keywords only, as in aifn(profile='test')", pytrace=False)
-    yield from host_for_test(request.path, {k: v for mark in marks for k, v in mark.kwargs.items()})
+    settings = {key: value for mark in marks for key, value in mark.kwargs.items()}
+    yield from host_for_test(request, settings, monkeypatch)

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import watchfiles
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.host.project import project_files
 from aifn.testing.discovery import shown
@@ -19,7 +19,7 @@ _SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg")
 _MOST_RERUNS = 4
 
 
-def run_on_changes(console: Console, paths: list[Path], *, records: bool) -> NoReturn:
+def run_on_changes(console: CommandConsole, paths: list[Path], *, records: bool) -> NoReturn:
     """Run this same command, each time in a new process so that every module is new."""
     if records:
         raise Failure("usage", "--watch cannot go with --record, whose cassettes would set it off")

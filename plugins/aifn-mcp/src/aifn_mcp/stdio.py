@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 import signal
-import subprocess
+import sys
 import tempfile
 import textwrap
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import IO, Any
 
 import aifn
@@ -21,8 +21,6 @@ _LAST_BYTES = 2000
 _MOST_BYTES_OF_CALL = 50_000
 _LAST_LINES = 10
 _EXIT_SECONDS = 2
-# Only aifn has the pipe open for writing, so `read` ends when aifn has, even by SIGKILL.
-_WATCHER = 'read _; kill -TERM "-$0"; sleep 0.5; kill -KILL "-$0"'
 
 
 @contextlib.asynccontextmanager
@@ -48,12 +46,12 @@ async def started(
             start_new_session=True,
         )
         try:
-            with _ending_with_aifn(process.get_pid()):
-                try:
-                    yield pipes
-                finally:
-                    await pipes.finish()
+            try:
+                yield pipes
+            finally:
+                await pipes.finish()
         finally:
+            _end_group(process.get_pid())
             process.close()
             await asyncio.wait([pipes.exited], timeout=_EXIT_SECONDS)
             on_last_words(_end_of(errors))
@@ -123,21 +121,11 @@ class _Pipes(asyncio.SubprocessProtocol):
             await asyncio.wait([self.exited], timeout=0.3)
 
 
-@contextlib.contextmanager
-def _ending_with_aifn(group: int) -> Iterator[None]:
-    """Keep a server, and the processes that it starts, from outlasting the block or aifn itself."""
-    if os.name != "posix":
-        yield
-        return
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    words = ["/bin/sh", "-c", _WATCHER, str(group)]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True, **quiet) as watcher:
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
-            watcher.kill()
+def _end_group(group: int) -> None:
+    """End the processes that a server has started. If aifn itself dies, its guard does that."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
 
 
 def _end_of(errors: IO[bytes], start: int = 0, most: int = _LAST_BYTES) -> str:

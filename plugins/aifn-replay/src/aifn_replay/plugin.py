@@ -7,6 +7,11 @@ import aifn
 
 
 @aifn.hookimpl
+def aifn_case_keys() -> dict[str, str]:
+    return {"now": "Fixes the clock.", "http": "The file of recorded HTTP requests to replay."}
+
+
+@aifn.hookimpl
 def aifn_case_context(case: "aifn.CaseContext") -> contextlib.AbstractContextManager[None] | None:
     now, http = case.keys.pop("now", None), case.keys.pop("http", None)
     return None if now is None and http is None else _outside_world(case, now, http)

@@ -27,7 +27,7 @@ class LastingObjects:
 
     def __init__(self, context: Mapping[Any, Any] | None = None) -> None:
         self._lifetime = Lifetime()
-        self._context = context
+        self.context = context
 
     @property
     def made(self) -> list[Factory]:
@@ -36,7 +36,7 @@ class LastingObjects:
 
     def as_call(self, provider: ServiceProvider | None, wait: Wait) -> Call:
         """Stand in for a call while making a lasting service, which must keep no call's values."""
-        arguments = AIFunctionArguments(context=self._context, services=provider)
+        arguments = AIFunctionArguments(context=self.context, services=provider)
         return Call(arguments, CancellationToken(), wait, self._lifetime)
 
     def lend_to(self, call: Call) -> Call:

@@ -9,8 +9,9 @@ from aifn.functions.errors import AifnError, DefinitionError, Problem
 from aifn.functions.wording import join
 from aifn.host.collecting import Tool
 from aifn.host.errors import LoadError
-from aifn.testing.cases.hosts import CaseHost
+from aifn.host.scope import Scope
 from aifn.testing.cases.model import Case
+from aifn.testing.cases.scopes import CaseScope
 from aifn.testing.cases.verdicts import ToolUse, Verdict
 from aifn.testing.discovery import discover
 
@@ -23,34 +24,35 @@ class Survey:
         self._whole_files = whole_files
         self._seen: set[tuple[Path, str]] = set()
 
-    def uses(self, case: Case, case_host: CaseHost) -> Iterator[ToolUse]:
+    def uses(self, case: Case, opened: CaseScope) -> Iterator[ToolUse]:
         """Yield what a case calls, and the tools that count and have not been listed yet."""
-        if self._is_new(case_host, ""):
-            yield from self._configured(case_host)
+        root, host = opened.project.root, opened.scope.host
+        if self._is_new(root, ""):
+            yield from self._configured(opened.scope, root)
         for step in case.all_steps:
-            tool = case_host.tool(step.tool)
-            holder = tool.target[: max(tool.target.rfind("."), tool.target.rfind(":"))]
-            if self._is_new(case_host, holder):
+            built = opened.built[step.tool]
+            target = built.tool.target
+            holder = target[: max(target.rfind("."), target.rfind(":"))]
+            if self._is_new(root, holder):
                 with contextlib.suppress(AifnError):
-                    beside = case_host.host.tools_of([holder])
-                    yield from (ToolUse(_identity(each), each.target) for each in beside)
-            parameters = [*case_host.function(step.tool).json_schema.get("properties", ())]
+                    yield from (ToolUse(_identity(t), t.target) for t in host.tools_of([holder]))
+            parameters = [*built.unwrap().json_schema.get("properties", ())]
             args = case.variables.get(str(step.args.text), step.args) if step.args else None
             given = [*((args and args.members) or ())]
-            yield ToolUse(_identity(tool), tool.target, parameters, given)
+            yield ToolUse(_identity(built.tool), target, parameters, given)
 
-    def _is_new(self, case_host: CaseHost, holder: str) -> bool:
+    def _is_new(self, root: Path, holder: str) -> bool:
         count = len(self._seen)
-        self._seen.add((case_host.project.root, holder))
+        self._seen.add((root, holder))
         return len(self._seen) > count
 
-    def _configured(self, case_host: CaseHost) -> Iterator[ToolUse]:
+    def _configured(self, scope: Scope, root: Path) -> Iterator[ToolUse]:
         """Only a run of all of a project's cases starts every server and builds every tool."""
-        host = case_host.host
+        host = scope.host
         targets = [*host.settings.tools]
         if not targets and not (host.settings.plugin_tables or host.settings.mcp_configs):
             return
-        is_whole = self._whole_files.issuperset(discover([case_host.project.root]).files)
+        is_whole = self._whole_files.issuperset(discover([root]).files)
         for target in [*targets, *(host.configured_namespaces() if is_whole else ())]:
             try:
                 tools = host.tools_of([target])
@@ -58,7 +60,7 @@ class Survey:
                 yield ToolUse(target, target.removeprefix("@"), fault=str(error))
                 continue
             for tool in tools:
-                built = host.build_one(tool).outcome if is_whole else None
+                built = scope.build_one(tool).outcome if is_whole else None
                 fault = str(built) if isinstance(built, DefinitionError | LoadError) else ""
                 yield ToolUse(_identity(tool), tool.target, fault=fault)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from aifn.console.failures import Failure
 from aifn.console.items import split_path
+from aifn.console.outcome import Outcome
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import Problem, ToolError
 from aifn.functions.exchange import CrashError
@@ -23,7 +24,6 @@ from aifn.testing.cases.matching import Comparison
 from aifn.testing.cases.model import Step, text_of
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.yaml.parse import MistakeError, Node
-from aifn.testing.outcomes import Outcome
 
 _MOST_DIFFERENCES = 1000
 _BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}

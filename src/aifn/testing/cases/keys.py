@@ -1,8 +1,10 @@
 """The keys of a case file. The reader and the published JSON Schema are both made from these."""
 
+import functools
 from typing import Any
 
 from aifn.functions.json.walk import JsonSchema
+from aifn.host.plugins import Plugins, installed_plugins
 
 VERSION = 1
 
@@ -55,14 +57,9 @@ SETTINGS = {
     "limit": _key("Limits on size and depth.", _TABLE),
     "config": _key("Plugins' own flags, by the plugin's name.", _TABLE),
 }
-OF_PLUGINS = {
-    "now": _key("Fixes the clock. It needs aifn-replay.", _TEXT),
-    "http": _key("The file of recorded HTTP requests to replay. It needs aifn-replay.", _TEXT),
-}
 OF_CASE = {
     **OF_STEP,
     **SETTINGS,
-    **OF_PLUGINS,
     "steps": _key("Calls that share their state.", _STEPS),
     "teardown": _key("Steps that run last, also after a failure.", _STEPS),
     "each": _key("Variables for each run of the case.", {"type": "array", "items": _TABLE}),
@@ -75,8 +72,23 @@ OF_CASE = {
 }
 
 
+def declared_by(plugins: Plugins) -> dict[str, str]:
+    """Return the keys that plugins add to a case, each with its description."""
+    answers = plugins.answers("aifn_case_keys")
+    return {key: text for _, keys in answers for key, text in keys.items() if key not in OF_CASE}
+
+
+@functools.cache
+def of_installed_plugins() -> dict[str, str]:
+    """Return the keys of the installed plugins. Loading those runs none of the project's code."""
+    plugins = Plugins(installed_plugins(), warn=lambda _: None)  # The run itself will warn.
+    plugins.start()
+    return declared_by(plugins)
+
+
 def json_schema() -> JsonSchema:
     """Describe the format, for an editor to complete and check."""
+    added = {key: _key(text, _TEXT) for key, text in of_installed_plugins().items()}
 
     def closed(keys: dict[str, JsonSchema]) -> dict[str, Any]:
         # A merge key brings in an anchor, and a dash may be written as an underscore.
@@ -94,5 +106,5 @@ def json_schema() -> JsonSchema:
         **closed({"version": {"const": VERSION}, "cases": cases}),
         "patternProperties": {"^x-": {}},
         "required": ["version"],
-        "$defs": {"case": closed(OF_CASE), "step": closed(OF_STEP)},
+        "$defs": {"case": closed(OF_CASE | added), "step": closed(OF_STEP)},
     }

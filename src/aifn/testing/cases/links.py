@@ -5,9 +5,9 @@ import itertools
 import re
 from typing import Any
 
+from aifn.console.outcome import Outcome, ResultPart
 from aifn.functions.wording import Path
 from aifn.testing.cases.yaml.dump import Verbatim
-from aifn.testing.outcomes import Outcome, Source
 
 
 class Links:
@@ -15,12 +15,12 @@ class Links:
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self._outcomes = outcomes
-        self._names: dict[Source, str] = {}
+        self._names: dict[ResultPart, str] = {}
         for source in (s for each in outcomes for s in each.sources.values()):
             if source.outcome in outcomes and source not in self._names:
                 self._names[source] = self._new_name(source)
 
-    def _new_name(self, source: Source) -> str:
+    def _new_name(self, source: ResultPart) -> str:
         keys = [step for step in source.path if isinstance(step, str)]
         stem = re.sub(r"\W+|^(?=\d|$)", "_", keys[-1] if keys else source.outcome.function.name)
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from aifn.console.items import EVERY, split_path
+from aifn.console.outcome import reads_as_text
 from aifn.functions.errors import ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
@@ -26,7 +27,6 @@ from aifn.testing.cases.matchers import (
     as_number,
     holds_matcher,
 )
-from aifn.testing.outcomes import reads_as_text
 
 Pattern = Path
 """A path in which `EVERY` stands for any item, and `*` for any key."""

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from aifn.host import settings as host_settings
@@ -48,7 +49,7 @@ class Step:
         return {name for node in nodes for name in variables_of(node)}
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     """Steps that share their settings and their state. Each item of `each` makes one."""
 
@@ -66,11 +67,15 @@ class Case:
     variables: dict[str, Node] = field(default_factory=dict)
     numbered_name: str = ""
     """For a row of `each`, its name with its number in place of its values."""
-    occurrence: int = 0
-    """How many earlier cases of the file have the same name."""
-    names_in_file: frozenset[str] = frozenset()
+    file_cases: dict[str, list["Case"]] = field(default_factory=dict, repr=False)
+    """All the cases of its file, by name."""
 
     @property
+    def key(self) -> str:
+        """Tells it from every other case, also in another process."""
+        return f"{self.file}::{self.node.start}::{self.name}"
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of what it calls: its tools, their arguments, and its row of `each`."""
         calls = [(step.tool, _as_written(step.args)) for step in self.all_steps]
@@ -95,7 +100,12 @@ class Case:
     @property
     def for_plugins(self) -> dict[str, Node]:
         """Those of its keys that a plugin has to honour."""
-        return {key: node for key, node in self.members.items() if key in keys.OF_PLUGINS}
+        return {key: node for key, node in self.members.items() if key not in keys.OF_CASE}
+
+    @property
+    def changes_environment(self) -> bool:
+        """Whether it may run with other environment variables than its project's."""
+        return "env" in self.members or "profile" in self.members
 
     @property
     def needs_folder(self) -> bool:

@@ -23,9 +23,13 @@ class RunOptions:
     """For a file of which only some cases are to run, their names."""
     for_pytest: list[str] = field(default_factory=list)
     """Flags that only pytest understands."""
+    recordings: dict[str, str] | None = None
+    """After a run with `--record`: what each case, by its key, is now to replay. No other runs."""
 
     def selects(self, case: Case) -> bool:
         """Return whether a case is to be run."""
+        if self.recordings is not None:
+            return case.key in self.recordings
         if self.names and (names := self.names.get(str(case.file))) is not None:
             return any(map(case.goes_by, names)) and self._has_word(case)
         return self._has_word(case)

@@ -13,6 +13,7 @@ from aifn.console.stopping import checked_timeout
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import join, suggest_or_list
+from aifn.host.project import project_files
 from aifn.testing.cases import keys
 from aifn.testing.cases.captures import Capture
 from aifn.testing.cases.keys import VERSION
@@ -47,10 +48,10 @@ class CaseFile:
         self.root = parse(self.text)
         cases = (_case(path, self.text, node) for node in _case_nodes(self.root))
         self.cases = [run for case in cases for run in _runs(case)]
-        names, seen = frozenset(case.name for case in self.cases), Counter[str]()
+        by_name: dict[str, list[Case]] = {}
         for case in self.cases:
-            case.names_in_file, case.occurrence = names, seen[case.name]
-            seen[case.name] += 1
+            by_name.setdefault(case.name, []).append(case)
+            case.file_cases = by_name
 
     def encoded(self, text: str) -> bytes:
         """Give other text in this file's encoding."""
@@ -108,7 +109,7 @@ def items_of(node: Node, label: str) -> list[Node]:
 
 
 def _case(file: Path, text: str, node: Node) -> Case:
-    members = members_of(node, "a case", keys.OF_CASE)
+    members = members_of(node, "a case", _keys_for(node, file))
     for key, value in members.items():
         if key == "message":
             messages_of(value)
@@ -131,6 +132,27 @@ def _case(file: Path, text: str, node: Node) -> Case:
         xfail=_reason(members, "xfail"),
         files=_folder(members["files"], file) if "files" in members else None,
     )
+
+
+def _keys_for(case: Node, file: Path) -> Collection[str]:
+    """List the keys that a case may have.
+
+    Loading a plugin of the project's own would run the user's code too soon. So where there is one,
+    an unknown key is refused only when the case runs.
+    """
+    written = case.members or {}
+    unknown = [key for key in written if key.replace("_", "-") not in keys.OF_CASE]
+    if not unknown:
+        return keys.OF_CASE
+    known = [*keys.OF_CASE, *keys.of_installed_plugins()]
+    if set(unknown) <= set(known) or not ("plugin" in written or _names_plugins(file)):
+        return known
+    return known + unknown
+
+
+def _names_plugins(file: Path) -> bool:
+    files = project_files(file.absolute().parent)
+    return any(re.search(rb"(?s)tool\.aifn.*\bplugin\b", each.read_bytes()) for each in files)
 
 
 def _steps(case: dict[str, Node], key: str) -> list[Step]:
@@ -214,7 +236,7 @@ def _checked(case: Case) -> Case:
     if not case.node.has_markers:
         return case
     scope = Scope(case.variables, known := {"tmp"})
-    for key in case.members.keys() & {*keys.SETTINGS, *keys.OF_PLUGINS, "env"}:
+    for key in case.members.keys() & {*keys.SETTINGS, *case.for_plugins, "env"}:
         node = case.members[key]
         for value in (node.members or {}).values() if key in _TAKE_FIXTURES else [node]:
             if not (key in _TAKE_FIXTURES and value.marker == "fixture" and value.text):

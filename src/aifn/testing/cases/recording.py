@@ -5,22 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole, Console
+from aifn.console.outcome import Outcome
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.results.projector import any_to_json
 from aifn.functions.wrappers import DelegatingAIFunction
 from aifn.host.hosted import HostedFunction
 from aifn.testing.cases.saving import Saver
-from aifn.testing.outcomes import Outcome
 
 
 class CaseRecorder:
     """Records calls of a console's functions, and adds them to a case file."""
 
     def __init__(self, console: Console, path: Path) -> None:
-        self._console = console
-        self._saver = Saver(console, path)
+        self._console = CommandConsole.behind(console)
+        self._saver = Saver(self._console, path)
         self._outcomes: list[Outcome] = []
 
     def recording(self, function: AIFunction) -> AIFunction:
@@ -40,7 +39,7 @@ class CaseRecorder:
 
 
 class _Recording(DelegatingAIFunction):
-    def __init__(self, inner: AIFunction, console: Console, outcomes: list[Outcome]) -> None:
+    def __init__(self, inner: AIFunction, console: CommandConsole, outcomes: list[Outcome]) -> None:
         super().__init__(inner)
         hosted = inner.find(HostedFunction)
         if hosted is None:
@@ -55,12 +54,8 @@ class _Recording(DelegatingAIFunction):
     ) -> Any:
         outcome = Outcome(self._hosted, copy.deepcopy(dict(arguments or {})))
         self._console.secrets.note(arguments)
-        try:
-            result = await super().invoke(arguments, cancellation=cancellation)
-        except (Exception, SystemExit) as error:
-            outcome.failure = self._console.failure_of(error)
+        await self._console.observe(outcome, super().invoke(arguments, cancellation=cancellation))
+        self._console.warn_of_breaches(outcome.exchange)
+        if isinstance(outcome.error, Exception | SystemExit | None):  # Or it was cancelled.
             self._outcomes.append(outcome)
-            raise
-        outcome.value = any_to_json(result, self.limits)
-        self._outcomes.append(outcome)
-        return result
+        return outcome.unwrap()

@@ -1,35 +1,44 @@
-"""The engine that runs a case. `aifn test` and pytest both get their verdicts here."""
+"""Running a case. `aifn test` and pytest both get their verdicts here."""
 
 import contextlib
+import dataclasses
 import functools
-import sys
+import os
+import shutil
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from aifn.console.answering import Answer
-from aifn.console.console import Console
-from aifn.console.failures import Failure, breach
+from aifn.console.console import CommandConsole
+from aifn.console.failures import Breach, Failure, breach
+from aifn.console.outcome import Outcome
+from aifn.console.preview import converted_arguments
+from aifn.console.supervisor import Link
 from aifn.functions.declaration import shape_of
+from aifn.functions.environment import Variables
+from aifn.functions.errors import ArgumentError
 from aifn.functions.exchange import Exchange
 from aifn.functions.json import text as json_text
 from aifn.functions.json.shape import Shape
 from aifn.functions.secrets import MASK
 from aifn.functions.wording import join
+from aifn.host.hosted import HostedFunction
 from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
 from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
-from aifn.testing.cases.hosts import CaseHost, CaseHosts
 from aifn.testing.cases.keys import EXPECTATIONS
 from aifn.testing.cases.labels import learn_row
 from aifn.testing.cases.model import Case, Step
 from aifn.testing.cases.options import RunOptions
-from aifn.testing.cases.surroundings import CaseContext, enter_plugins, own_folder
+from aifn.testing.cases.scopes import CaseScope, CaseScopes, ProcessEnvironment, StaleProcessError
+from aifn.testing.cases.surroundings import CaseContext, enter_plugins
 from aifn.testing.cases.values import Fixtures, Values
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.cases.yaml.edit import Edit
 from aifn.testing.cases.yaml.parse import MistakeError
-from aifn.testing.outcomes import Caller, Outcome
 
 _EXPECTS_NOTHING = f"this case expects nothing; give it {join([*EXPECTATIONS])}, or run --update"
 _MAY_BE_EXPECTED = ("check", "arguments", "tool", "result", "timeout")
@@ -37,45 +46,67 @@ _MAY_BE_EXPECTED = ("check", "arguments", "tool", "result", "timeout")
 _LONGEST_SHOWN = 500
 
 
+@dataclasses.dataclass
+class Checkpoint:
+    """How far a case has got: all that another process needs to finish it."""
+
+    verdict: Verdict
+    variables: dict[str, Any]
+    steps_begun: int = 0
+    """The teardown's steps count too."""
+    has_teardown: bool = False
+    """Whether a step of the teardown has yet to begin."""
+    death: Failure | None = None
+    """How the process that ran the last step died."""
+    environment: Variables | None = None
+    """For a case that has not begun: the variables with which its process has to start."""
+
+
 class CaseRunner:
-    """Runs cases one by one, each with new instances and services."""
+    """Runs cases one by one, each in a scope of its own."""
 
     def __init__(
-        self, console: Console, cases: list[Case], selected: list[Case], options: RunOptions
+        self,
+        console: CommandConsole,
+        cases: list[Case],
+        selected: list[Case],
+        options: RunOptions,
+        environment: ProcessEnvironment,
+        link: Link | None,
     ) -> None:
-        """`cases` are all that were read: a configured override must match a tool of one."""
-        self.hosts = CaseHosts(console, cases)
+        """`cases` are all that were read. `link` leads to the supervisor, if there is one."""
+        self.scopes = CaseScopes(console, cases, environment)
         self.console = console
         self.options = options
-        self.caller = Caller(console)
+        self.link = link
+        self.is_interrupted = False
+        self._environment = environment
         chosen = set(map(id, selected))
         partly_run = {case.file for case in cases if id(case) not in chosen}
         self.survey = Survey({case.file for case in cases} - partly_run)
 
     def run(
-        self, case: Case, fixtures: Fixtures | None = None, recording: str | None = None
-    ) -> Verdict:
-        """Run a case. Whatever goes wrong is in the verdict."""
+        self, case: Case, fixtures: Fixtures | None = None, resumed: Checkpoint | None = None
+    ) -> Verdict | None:
+        """Run a case, or the rest of one. Whatever goes wrong is in the verdict.
+
+        There is no verdict if the supervisor has been asked to run the case in a new process.
+        """
         if case.skip:
             return Verdict(case.file, case.line, case.name, "skipped", reason=case.skip)
-        start = time.perf_counter()
-        verdict = (run := _Run(self, case, fixtures, recording)).to_the_end()
-        verdict.seconds = time.perf_counter() - start
-        if case.xfail and verdict.failure is None:
-            verdict.fail(Failure("check", f"it passed, but is marked xfail: {case.xfail}"))
-        elif (
-            case.xfail
-            and verdict.failure
-            and verdict.failure.kind in _MAY_BE_EXPECTED
-            and run.is_sound
-        ):
-            verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
-        if verdict.failure or run.context is None:
-            return verdict
-        if run.context.records and run.context.recording is not None:
-            return self.run(case, fixtures, run.context.recording)
-        run.context._passed()
-        return verdict
+        self._environment.can_restart = self.link is not None and resumed is None
+        is_timed = self.options.timeout or any(step.timeout for step in case.all_steps)
+        start, run = time.perf_counter(), _CaseRun(self, case, fixtures, resumed)
+        with self.console.stopper if is_timed else contextlib.nullcontext():
+            run.run()
+        stale = run.verdict.failure
+        if self.link and self._environment.can_restart and isinstance(stale, StaleProcessError):
+            fresh = Verdict(case.file, case.line, case.name)
+            self.link.send(Checkpoint(fresh, run.variables, environment=stale.variables))
+            return None
+        run.conclude()
+        run.verdict.seconds = time.perf_counter() - start
+        return run.verdict
 
     def finish(self) -> Failure | None:
         """Stop the servers. Return the failure of the run if one misbehaved after the last case."""
@@ -84,99 +115,175 @@ class CaseRunner:
         return breach(exchange.breaches) if exchange.breaches else None
 
 
-class _Run:
+class _CaseRun:
     """One run of one case."""
 
     def __init__(
-        self, runner: CaseRunner, case: Case, fixtures: Fixtures | None, recording: str | None
+        self, runner: CaseRunner, case: Case, fixtures: Fixtures | None, resumed: Checkpoint | None
     ) -> None:
-        self._recording = recording
-        self.context: CaseContext | None = None
         self._runner, self._console, self._case = runner, runner.console, case
-        self._values = Values(runner.console.secrets, dict(case.variables), fixtures)
-        self._verdict = Verdict(case.file, case.line, case.name)
-        self._undo = contextlib.ExitStack()
-        self.is_sound = any(
-            step.expects or step.reply or step.max_tokens for step in case.all_steps
+        self._resumed = resumed
+        self.verdict = resumed.verdict if resumed else Verdict(case.file, case.line, case.name)
+        self._values = Values(
+            runner.console.secrets, dict(resumed.variables if resumed else case.variables), fixtures
         )
-        """It expects something and has no misspelt key, so that mending the tool could pass it."""
-        self._is_undone = False
-        self._host: CaseHost | None = None
-        self._line = case.line
+        self.variables = self._values.variables
+        self._steps_begun = resumed.steps_begun if resumed else 0
+        self._expects_something = any(s.expects or s.reply or s.max_tokens for s in case.all_steps)
+        self._may_be_expected = self._expects_something and not self.verdict.failure
+        """Whether mending the tool could make it pass, which is what `xfail` claims."""
+        self._undo = contextlib.ExitStack()
+        self._opened: CaseScope | None = None
+        self._context: CaseContext | None = None
+        self._line = self.verdict.failed_at or case.line
         self._call: tuple[dict[str, Any], Shape] | None = None
+        self._error: BaseException | None = None
         self._edits: list[Edit] = []
         self._reasons: list[str] = []
 
-    def to_the_end(self) -> Verdict:
+    def run(self) -> None:
         """Each attempt has its own timeout, so that what follows a call that hung still runs."""
-        self._attempt(self._steps)
-        for step in self._case.teardown:
-            # Without a host, or a variable that it needs, there is nothing to undo.
-            if self._host and step.variables <= self._values.variables.keys():
-                self._attempt(functools.partial(self._step, step))
-        if not self._is_undone:
-            self._attempt(self._clean_up)
-        if self._edits and not self._verdict.failure:
-            self._verdict.status = "updated"
-            self._verdict.update = updating.update_of(self._case.text, self._edits, self._reasons)
-        return self._verdict
+        case, death = self._case, self._resumed.death if self._resumed else None
+        if death is None:
+            self._attempt(self._run_steps, is_test=True)
+        else:
+            self._fail(death, is_test=self._steps_begun <= len(case.steps))
+        teardown = case.all_steps[max(self._steps_begun, len(case.steps)) :]
+        if death and teardown:
+            self._attempt(self._set_up)
+        self._steps_begun = len(case.all_steps) - len(teardown)
+        for step in teardown if self._opened else ():
+            # Without a variable that it needs, there is nothing to undo.
+            if step.variables <= self.variables.keys():
+                self._attempt(functools.partial(self._run_step, step))
+            else:
+                self._steps_begun += 1
+        self._attempt(self._close_scope)
+        self._attempt(self._clean_up)
 
-    def _attempt(self, job: Callable[[], object]) -> None:
+    def conclude(self) -> None:
+        """Apply `xfail`, and hand over the edits and the recording of a case that has passed."""
+        case, verdict, context = self._case, self.verdict, self._context
+        if "tmp" in self.variables:
+            shutil.rmtree(self.variables["tmp"], ignore_errors=True)
+        if case.xfail and verdict.failure is None:
+            verdict.fail(Failure("check", f"it passed, but is marked xfail: {case.xfail}"))
+        elif case.xfail and self._may_be_expected:
+            verdict.status, verdict.failure, verdict.reason = "xfailed", None, case.xfail
+        elif self._edits and not verdict.failure:
+            verdict.status = "updated"
+            verdict.update = updating.update_of(case.text, self._edits, self._reasons)
+        if context and context.records and context.recording is not None:
+            if verdict.failure:
+                verdict.details["recording"] = "not kept, since the case failed; see also --update"
+            else:
+                verdict.recording = case.key, context.recording
+        if context and not verdict.failure:
+            self._attempt(context._passed)
+
+    def _attempt(self, job: Callable[[], object], *, is_test: bool = False) -> None:
         try:
-            self._console.tool_thread.run(job)
+            with self._console.stopper.attempt():
+                job()
         except BaseException as error:
             if isinstance(error, MistakeError):
                 self._line, error = error.line, Failure("configuration", error.message)
-            if not self._verdict.failure:
-                self._verdict.failed_at, self._verdict.details = self._line, self._details()
-            self._verdict.fail(self._console.failure_of(error))
+            self._error = self._error or error
+            failure = self._console.failure_of(error)
+            self._fail(error if isinstance(error, StaleProcessError) else failure, is_test=is_test)
 
-    def _steps(self) -> None:
-        try:
-            self._set_up()
-            for step in self._case.steps:
-                self._step(step)
-        finally:
-            if not self._case.teardown or self._console.is_stopping:
-                self._clean_up()
+    def _fail(self, failure: Failure, *, is_test: bool) -> None:
+        """Record a failure, which is one of the steps' if `is_test`, or else of the teardown."""
+        verdict, earlier = self.verdict, self.verdict.failure
+        is_covered = is_test and failure.kind in _MAY_BE_EXPECTED and type(failure) is not Breach
+        if earlier and self._case.xfail and self._may_be_expected:
+            verdict.failure = earlier = None  # That one was expected, and this one is the news.
+        self._may_be_expected &= is_covered
+        if earlier and failure.message not in earlier.message + earlier.trace:
+            verdict.details.setdefault("afterwards", failure.text)
+        elif not earlier:
+            verdict.failed_at, verdict.details = self._line, self._details() or verdict.details
+        verdict.fail(failure)
+        if failure.kind == "interrupted" and not self._runner.is_interrupted:
+            self._runner.is_interrupted = True
+            if self._runner.link and self._case.teardown:
+                self._runner.link.cleaning_up()
+            if self._case.teardown:
+                self._console.note("running the case's teardown; press Ctrl-C again to skip it")
+
+    def _run_steps(self) -> None:
+        self._set_up()
+        for step in self._case.steps:
+            self._run_step(step)
 
     def _set_up(self) -> None:
         case, runner, secrets = self._case, self._runner, self._console.secrets
-        if case.needs_folder:
-            self._values.variables["tmp"] = self._undo.enter_context(own_folder(case.files))
+        if case.needs_folder and "tmp" not in self.variables:
+            self._make_folder()
         if case.variables:
             secrets.note(self._values.plain_variables())
-        host = self._undo.enter_context(runner.hosts.for_case(case, self._values))
-        with host.in_root():
-            for use in runner.survey.uses(case, host):
-                self._verdict.tools.append(
-                    use._replace(fault=use.fault and secrets.conceal(use.fault))
-                )
-            functions = {step.tool: host.function(step.tool) for step in case.all_steps}
+        here, root = Path.cwd(), runner.scopes.enter_project_of(case.file).root
+        self._undo.callback(os.chdir, here)
+        os.chdir(root)
+        opened = runner.scopes.open(case, self._values, self._undo)
+        self._enter_plugins(opened)
+        for use in runner.survey.uses(case, opened):
+            self.verdict.tools.append(use._replace(fault=use.fault and secrets.conceal(use.fault)))
         if case.variables:
-            self._verdict.name = learn_row(case, functions, self._values, secrets)
-        keys = {key: self._values.setting(node) for key, node in case.for_plugins.items()}
-        records = runner.options.records and self._recording is None
-        self.context = context = CaseContext(
-            case, functions, keys, secrets, records, self._recording
+            self.verdict.name = learn_row(case, opened, self._values, secrets)
+        if here != self._console.folder:  # A fixture has moved, and means the tool to write there.
+            os.chdir(here)
+        self._opened = opened
+
+    def _make_folder(self) -> None:
+        link = self._runner.link
+        folder = tempfile.mkdtemp(prefix="aifn-", dir=link.scratch if link else None)
+        self.variables["tmp"] = os.path.realpath(folder)
+        if self._case.files:
+            shutil.copytree(self._case.files, folder, dirs_exist_ok=True)
+
+    def _enter_plugins(self, opened: CaseScope) -> None:
+        case, options = self._case, self._runner.options
+        self._context = CaseContext(
+            case,
+            opened,
+            {key: self._values.setting(node) for key, node in case.for_plugins.items()},
+            self._console.secrets,
+            options.records,
+            (options.recordings or {}).get(case.key),
         )
-        enter_plugins(self._undo, host.host.plugins, context)
-        self._undo.callback(runner.hosts.close, host)  # Before the plugins let go.
-        self._host = host
+        enter_plugins(self._undo, opened.scope.host.plugins, self._context)
+
+    def _close_scope(self) -> None:
+        """Close the scope, unless the last step has. A server may misbehave as it ends."""
+        if self._opened is None:
+            return
+        scope = self._opened.scope
+        with Exchange() as exchange:
+            if scope.has_objects:
+                self._console.run(scope.aclose(self._error))
+            else:
+                scope.close()
+        if exchange.breaches:
+            raise breach(exchange.breaches)
 
     def _clean_up(self) -> None:
-        self._is_undone = True
-        self._undo.pop_all().__exit__(*sys.exc_info())
+        """Let the plugins go, and tell them whether the case has failed."""
+        failure = self.verdict.failure
+        error = failure and dataclasses.replace(failure)
+        self._undo.__exit__(type(error) if error else None, error, None)
 
-    def _step(self, step: Step) -> None:
+    def _run_step(self, step: Step) -> None:
         case, secrets = self._case, self._console.secrets
         self._line, self._call = step.node.line, None
-        outcome = self._outcome(step)
+        self._steps_begun += 1
+        outcome = self._outcome_of(step)
         failure = judge(step, outcome, self._values, secrets)
-        if not failure and step is case.steps[-1] and not self.is_sound:
+        if not failure and step is case.steps[-1] and not self._expects_something:
             failure = Failure("check", _EXPECTS_NOTHING)
-        if failure and case.xfail and any(unknown_keys(outcome).values()):
-            self.is_sound = False
+        if failure and case.xfail:
+            has_typo = any(unknown_keys(outcome).values())
+            self._may_be_expected &= not (has_typo or outcome.failed_in_clean_up)
         missing = self._capture(step, outcome)  # Even after a failure, for the teardown's sake.
         if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)
@@ -187,21 +294,43 @@ class _Run:
         if failure := failure or missing or over_budget(step, outcome):
             raise failure
 
-    def _outcome(self, step: Step) -> Outcome:
-        assert self._host is not None
-        function, caller = self._host.function(step.tool), self._runner.caller
+    def _outcome_of(self, step: Step) -> Outcome:
+        assert self._opened is not None
+        function = self._opened[step.tool]
         arguments = self._values.arguments(step.args, shape_of(function))
         self._call = arguments, shape_of(function)
         self._console.secrets.learn_typed(*self._call)
         if function.requires_approval and not step.approve:
-            hint = "it runs only where the case says `approve: true`"
-            failure = Failure("approval", f"{step.tool} requires approval; {hint}")
-            refusal = caller.refusal_of(function, arguments)
-            return refusal or Outcome(function, arguments, failure=failure)
-        closing = self._host.host if step is self._case.all_steps[-1] else None
+            return self._unapproved(step, function, arguments)
+        closing = self._opened.scope if step is self._case.all_steps[-1] else None
         timeout = step.timeout or self._runner.options.timeout
+        if timeout or self._case.teardown:
+            self._send_checkpoint()
         answers: list[Answer] = [functools.partial(self._values.of, node) for node in step.answers]
-        return caller.call(function, arguments, timeout, closing, answers)
+        return self._console.call_unattended(function, arguments, timeout, closing, answers)
+
+    def _unapproved(self, step: Step, function: HostedFunction, arguments: Any) -> Outcome:
+        """Make no call, but let arguments be refused, if aifn is the one to refuse them."""
+        hint = "it runs only where the case says `approve: true`"
+        failure = Failure("approval", f"{step.tool} requires approval; {hint}")
+        outcome = Outcome(function, arguments, failure=failure)
+        self._console.secrets.note(arguments)
+        try:
+            if not outcome.is_served:
+                converted_arguments(function, arguments)
+        except ArgumentError as error:
+            outcome.failure = self._console.failure_of(error)
+        return outcome
+
+    def _send_checkpoint(self) -> None:
+        """Tell the supervisor what it needs if this process dies in the step that is beginning."""
+        if self._runner.link is None:
+            return
+        verdict = self.verdict
+        if not verdict.failure:
+            verdict = dataclasses.replace(verdict, failed_at=self._line, details=self._details())
+        has_teardown = bool(self._case.teardown) and self._steps_begun < len(self._case.all_steps)
+        self._runner.link.send(Checkpoint(verdict, self.variables, self._steps_begun, has_teardown))
 
     def _capture(self, step: Step, outcome: Outcome) -> Failure | None:
         missing = None

@@ -4,12 +4,13 @@ import itertools
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.console.output import CASE_SUFFIXES, make_way_for
 from aifn.console.preview import injected
 from aifn.functions.declaration import shape_of
@@ -29,7 +30,6 @@ from aifn.testing.cases.volatile import Volatile
 from aifn.testing.cases.yaml import dump, edit
 from aifn.testing.cases.yaml.parse import MistakeError
 from aifn.testing.discovery import shown
-from aifn.testing.outcomes import Outcome
 from aifn.testing.paths import ProjectPaths
 from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
@@ -39,38 +39,13 @@ _LONGEST_NAME = 70
 class Saver:
     """Adds cases to one file. It checks the file at once, while no call's outcome can be lost."""
 
-    def __init__(self, console: Console, path: Path) -> None:
+    def __init__(self, console: CommandConsole, path: Path) -> None:
         self._console = console
         self._path = console.folder / path.expanduser()
         self._project = ProjectPaths.of(self._path, console.folder)
         make_way_for(self._path)
         self._file = read_case_file(self._path)
         warn_of_unused_guards(console, self._path.parent)
-
-    def keep(
-        self,
-        call: Callable[[], Any],
-        outcome: Outcome,
-        name: str | None,
-        timeout: float | None,
-    ) -> Any:
-        """Make a call and save it, also if it is refused or the tool raises."""
-        console, function = self._console, outcome.function
-        try:
-            result = call()
-        except BaseException as error:
-            outcome.failure = console.failure_of(error)
-            if outcome.can_be_saved:
-                self.save([outcome], console.host.settings, name, timeout)
-            raise
-        outcome.value = any_to_json(result, function.limits)
-        try:
-            self.save([outcome], console.host.settings, name, timeout)
-        except Failure:
-            if not console.as_json:  # The tool has done its work, so its result must not be lost.
-                console.show(result, function)
-            raise
-        return result
 
     def save(
         self,
@@ -171,8 +146,11 @@ class Saver:
     ) -> dict[str, Any]:
         """Give the settings that bear on these tools, the configured ones too: those may change."""
         with self._console.at_home():
-            host = self._console.new_host(settings)
-            overrides = host.overrides_of(host.one_tool(o.function.target) for o in outcomes)
+            scope = self._console.new_host(settings).own_scope
+            with scope.environment:
+                built = [scope.build_one(scope.host.one_tool(o.function.target)) for o in outcomes]
+        taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
+        overrides = {override.key: override for override in taken}.values()  # The weightiest.
         shapes, portable = _hidden_shapes(outcomes), self._project.portable
 
         def conceal(name: str, value: Any) -> Any:

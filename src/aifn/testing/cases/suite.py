@@ -6,26 +6,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 from aifn.console.progress import Progress
+from aifn.console.supervisor import Supervisor
 from aifn.console.terminal import as_text
 from aifn.functions.errors import Problem
 from aifn.functions.wording import did_you_mean
 from aifn.testing.cases import reports
 from aifn.testing.cases.coverage import Coverage
-from aifn.testing.cases.junit import JUnitReport
+from aifn.testing.cases.dispatch import Dispatcher, Finished, Started
+from aifn.testing.cases.junit import write_junit
 from aifn.testing.cases.last_failed import LastFailed
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.options import RunOptions
-from aifn.testing.cases.printing import Printed
 from aifn.testing.cases.reader import read_case_file
-from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.updating import write_updates
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import discover, left_out_message, shown
-from aifn.testing.pytest_support import delegation
 from aifn.testing.pytest_support.governing import needs_pytest
 
 
@@ -34,7 +33,7 @@ class Suite:
 
     def __init__(
         self,
-        console: Console,
+        console: CommandConsole,
         paths: list[Path],
         options: RunOptions,
         junit: Path | None,
@@ -43,7 +42,7 @@ class Suite:
     ) -> None:
         self._console = console
         self._last_failed = LastFailed(console.folder)
-        self._junit = JUnitReport(junit) if junit else None
+        self._junit = junit
         self._verdicts: list[Verdict] = []
         self._errors: list[Failure] = []
         self._cases: list[Case] = []
@@ -62,7 +61,7 @@ class Suite:
         self._options = self._settled(options, only_failed)
         self._selected = [*filter(self._options.selects, self._cases)]
         self._errors += self._unknown_names(options)
-        self._progress = Progress(console, len(self._selected))
+        self._progress = Progress(console.terminal, len(self._selected))
         self._is_quiet = self._options.shows_pytest and not console.as_json
 
     def _settled(self, options: RunOptions, only_failed: bool) -> RunOptions:
@@ -91,48 +90,64 @@ class Suite:
 
     def run(self) -> int:
         """Run the cases, showing each failure as it comes. Return the exit code."""
-        if needs_pytest(self._selected, self._options, self._console):
-            self._errors += delegation.run(self._cases, self._options, self._console, self)
-            return self._conclude()
-        return self._console.persevere(self._run_here)
-
-    def _run_here(self) -> int:
-        runner = CaseRunner(self._console, self._cases, self._selected, self._options)
-        printed = Printed()
+        uses_pytest = needs_pytest(self._selected, self._options, self._console)
+        if self._junit:  # Should this process be killed, an earlier report must not pass for ours.
+            write_junit(self._junit, [], [Failure("interrupted", "the run did not finish")])
         gc.freeze()  # The cases last to the end, and each collection would search them again.
-        for case in self._selected:
-            self.on_start(Verdict(case.file, case.line, case.name))
-            with printed.capturing():
-                verdict = runner.run(case)
-            verdict.keep_printed(printed.take(), self._console.secrets)
-            self.on_verdict(verdict)
-            if verdict.failure and self._options.stops_early:
-                break
-        if failure := runner.finish():
-            self._errors.append(failure)
-        return self._conclude()
-
-    def on_start(self, running: Verdict) -> None:
-        """Show that a case has begun."""
-        if not self._is_quiet:
-            self._progress.advance(running.name)
-        if self._junit:
-            self._junit.begin(running)
-
-    def on_verdict(self, verdict: Verdict) -> None:
-        """Take a case's verdict, and show it if it is a failure."""
+        with Supervisor(self._console) as supervisor:
+            dispatcher = Dispatcher(supervisor, self._cases, uses_pytest=uses_pytest)
+            try:
+                self._run_cases(dispatcher)
+                self._replay_recordings(dispatcher)
+            except Failure as failure:
+                if not supervisor.interruption:
+                    self._errors.append(failure)
         self._progress.erase()
-        self._verdicts.append(verdict)
-        if self._junit:
-            self._junit.add(verdict)
+        self._errors += filter(None, [supervisor.interruption])
+        is_cut_short = supervisor.interruption or dispatcher.has_lost_a_case
+        return self._conclude(is_whole=not (self._options.is_partial or is_cut_short))
+
+    def _run_cases(self, dispatcher: Dispatcher) -> None:
+        for event in dispatcher.run(self._options):
+            if isinstance(event, Started) and not self._is_quiet:
+                self._progress.advance(event.verdict.name)
+            elif isinstance(event, Finished):
+                self._verdicts.append(event.verdict)
+                self._show_if_failed(event.verdict)
+            elif isinstance(event, Failure):
+                self._errors.append(event)
+
+    def _replay_recordings(self, dispatcher: Dispatcher) -> None:
+        """Run the cases that have recorded again. A recording is kept only if that passes."""
+        unproven = {(v.file, v.line, v.name): v for v in self._verdicts if v.recording}
+        recordings = dict(v.recording for v in unproven.values() if v.recording)
+        options = replace(self._options, records=False, stops_early=False, recordings=recordings)
+        for event in dispatcher.run(options) if recordings else ():
+            if isinstance(event, Failure):
+                self._errors.append(event)
+            elif isinstance(event, Finished):
+                replayed = event.verdict
+                verdict = unproven.pop((replayed.file, replayed.line, replayed.name), None)
+                if verdict and replayed.failure:
+                    message = (
+                        f"the recording was not kept, since it does not replay: {replayed.failure}"
+                    )
+                    verdict.fail(replace(replayed.failure, message=message))
+                    self._show_if_failed(verdict)
+        for verdict in unproven.values():
+            verdict.fail(Failure("check", "the recording was not kept, since it was not replayed"))
+            self._show_if_failed(verdict)
+
+    def _show_if_failed(self, verdict: Verdict) -> None:
         if verdict.failure and not self._is_quiet:
+            self._progress.erase()
             self._print(reports.for_people(verdict))
 
     def _print(self, text: str) -> None:
         if not self._console.as_json:
             self._console.terminal.print_text(as_text(text))
 
-    def _conclude(self) -> int:
+    def _conclude(self, *, is_whole: bool) -> int:
         verdicts = self._verdicts
         for verdict in [*write_updates(verdicts), *(each for each in verdicts if each.update)]:
             self._print(reports.for_people(verdict))
@@ -140,8 +155,8 @@ class Suite:
         coverage = Coverage(verdicts)
         errors = [*self._errors, *coverage.failures] or self._nothing_ran()
         if self._junit:
-            self._junit.finish(verdicts, errors)
-        uncovered = None if self._options.is_partial else coverage
+            write_junit(self._junit, verdicts, errors)
+        uncovered = coverage if is_whole else None
         if verdicts:
             untried = uncovered.lines() if uncovered else ()
             self._print("\n".join([*self._tallies_of_files(), *untried, self._tally()]))

@@ -1,17 +1,16 @@
-"""What is put in place around one case: its folder, its environment, and what plugins add."""
+"""What plugins put in place around a case."""
 
 import contextlib
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
+import itertools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
 from aifn.functions.secrets import Secrets
+from aifn.functions.wording import did_you_mean
 from aifn.host.plugins import Plugins, call_hook
+from aifn.testing.cases import keys
 from aifn.testing.cases.model import Case
 
 
@@ -32,9 +31,9 @@ class CaseContext:
         self.name = case.name
         """The case's name."""
         self.functions = functions
-        """The tools that it calls, by their targets."""
+        """The tools that it calls, by their targets. They are imported when this is first read."""
         self.keys = keys
-        """The case's `now` and `http`, as text. A plugin must remove each key that it handles."""
+        """The case's keys that plugins declare, as text. Remove each that you handle."""
         self.records = records
         """Whether `--record` was given."""
         self.recording = recording
@@ -43,8 +42,6 @@ class CaseContext:
         If the case passes, aifn runs it again in a new process, with `records` false and this text
         here. Replay from it, and write your file in an `on_pass` callback.
         """
-        self.occurrence = case.occurrence
-        """How many earlier cases of the file have the same name."""
         self._case = case
         self._secrets = secrets
         self._on_pass: list[Callable[[], object]] = []
@@ -56,8 +53,17 @@ class CaseContext:
 
     @property
     def others(self) -> Collection[str]:
-        """The names of the file's other cases."""
-        return self._case.names_in_file - {self.name}
+        """The names of the file's other cases. One of them may be this one's too."""
+        by_name = self._case.file_cases
+        return by_name.keys() if by_name[self.name][1:] else by_name.keys() - {self.name}
+
+    @property
+    def occurrence(self) -> int:
+        """How many earlier cases of the file have the same name and fingerprint."""
+        earlier = itertools.takewhile(
+            lambda c: c is not self._case, self._case.file_cases[self.name]
+        )
+        return sum(each.fingerprint == self.fingerprint for each in earlier)
 
     def on_pass(self, callback: Callable[[], object]) -> None:
         """Have a function called when the case has ended, but only if it did not fail."""
@@ -93,16 +99,7 @@ def enter_plugins(stack: contextlib.ExitStack, plugins: Plugins, case: CaseConte
     for plugin, hook in plugins.implementers("aifn_case_context"):
         if manager := call_hook(hook, case=case, config=plugin.config):
             stack.enter_context(manager)
-    if case.keys:
-        advice = plugins.note_on_failures() or "; install plugins/aifn-replay of aifn's repository"
-        key = next(iter(case.keys))
-        raise Failure("configuration", f"the key `{key}` needs the plugin aifn-replay{advice}")
-
-
-@contextlib.contextmanager
-def own_folder(files: Path | None) -> Iterator[str]:
-    """Make a case's `tmp`, with a copy of a folder's contents."""
-    with tempfile.TemporaryDirectory(prefix="aifn-", ignore_cleanup_errors=True) as folder:
-        if files:
-            shutil.copytree(files, folder, dirs_exist_ok=True)
-        yield os.path.realpath(folder)
+    for key in case.keys:
+        hint = did_you_mean(key, [*keys.OF_CASE, *keys.declared_by(plugins).keys() - {key}])
+        fault = f"{key!r} is not a key of a case, and no plugin handles it"
+        raise Failure("configuration", fault + (plugins.note_on_failures() or hint))

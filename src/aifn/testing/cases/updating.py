@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.functions.secrets import Secrets
 from aifn.functions.wording import join
 from aifn.testing.cases.expectations import ExpectedException, message_of, type_name_of
@@ -22,7 +23,6 @@ from aifn.testing.cases.yaml import dump
 from aifn.testing.cases.yaml.edit import Edit, edited, rewrite, with_last_block_intact
 from aifn.testing.cases.yaml.parse import MistakeError, Node
 from aifn.testing.cases.yaml.patch import Patcher
-from aifn.testing.outcomes import Outcome
 
 
 def _can_update(step: Step, outcome: Outcome) -> bool:

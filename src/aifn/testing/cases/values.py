@@ -17,7 +17,7 @@ from aifn.functions.secrets import Secrets
 from aifn.functions.wording import did_you_mean
 from aifn.testing.cases import matchers, schema_matcher
 from aifn.testing.cases.matchers import NUMBER, Has, Matcher, Not, Test
-from aifn.testing.cases.tags import PLACEHOLDER, tagged_in, variables_of
+from aifn.testing.cases.tags import PLACEHOLDER, tagged_in
 from aifn.testing.cases.yaml.parse import MATCHER_TAGS, MistakeError, Node
 
 ANYTHING = Shape.of({})
@@ -192,10 +192,6 @@ class _Bound(Untyped):
     def typed_by(self, shape: Shape) -> Any:
         return self._values.of(self._node, shape)
 
-    def __repr__(self) -> str:
-        names = (name for node in tagged_in(self._node) for name in variables_of(node))
-        return repr([_spelling(self._node), *map(self._values._as_text, names)])
-
 
 def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
     """Under `!not`, a key that no result has would make an expectation that cannot fail."""
@@ -207,13 +203,6 @@ def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
         if key not in shape.properties and (hint := did_you_mean(key, shape.properties)):
             raise MistakeError(part.line, f"the result is declared to have no {key!r}{hint}")
         _refuse_misspelt_keys(part, shape.child(key))
-
-
-def _spelling(node: Node) -> str:
-    """Give text that is the same for nodes that mean the same."""
-    parts = {key: _spelling(value) for key, value in (node.members or {}).items()}
-    items = None if node.items is None else [*map(_spelling, node.items)]
-    return repr([node.marker, node.tag, node.text, items, parts])
 
 
 def variable_of(node: Node, shape: Shape | None) -> str | None:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from aifn.console.failures import Failure
-from aifn.functions.errors import Problem
 from aifn.functions.secrets import Secrets
 from aifn.testing.cases.yaml.edit import Edit
 from aifn.testing.discovery import shown
@@ -55,10 +54,13 @@ class Verdict:
     tools: list[ToolUse] = field(default_factory=list)
     details: dict[str, str] = field(default_factory=dict)
     """For a failure: the step's `arguments`, the `variables`, and what was `printed`."""
+    recording: tuple[str, str] | None = None
+    """Under `--record`, the case's key and what a plugin recorded, which has yet to be replayed."""
 
     def fail(self, failure: Failure) -> None:
         """Record a failure. The first one stands."""
-        self.status, self.failure, self.update = "failed", self.failure or failure, None
+        self.status, self.failure = "failed", self.failure or failure
+        self.update = self.recording = None
 
     def keep_printed(self, text: str, secrets: Secrets) -> None:
         """Keep the end of what a case that failed has printed."""
@@ -71,28 +73,3 @@ class Verdict:
     def location(self) -> str:
         """The file and the line at which it failed, or else begins."""
         return f"{shown(self.file)}:{(self.failure and self.failed_at) or self.line}"
-
-    def to_json(self) -> dict[str, Any]:
-        """Return a form that `from_json` reads."""
-        failure = self.failure and [
-            self.failure.kind,
-            self.failure.message,
-            [[*problem] for problem in self.failure.problems],
-            self.failure.trace,
-        ]
-        update = self.update and [[[*edit] for edit in self.update.edits], *self.update[1:]]
-        plain = {"file": str(self.file), "failure": failure, "update": update}
-        return vars(self) | plain | {"tools": [[*use] for use in self.tools]}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        """Undo `to_json`."""
-        verdict = cls(**data)
-        if data["failure"]:
-            kind, message, problems, trace = data["failure"]
-            verdict.failure = Failure(kind, message, [Problem(*each) for each in problems], trace)
-        if data["update"]:
-            edits, *rest = data["update"]
-            verdict.update = Update([Edit(*each) for each in edits], *rest)
-        verdict.file, verdict.tools = Path(data["file"]), [ToolUse(*use) for use in data["tools"]]
-        return verdict

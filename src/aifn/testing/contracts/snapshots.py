@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.reading import read_document
 from aifn.functions.errors import AifnError, ArgumentError
 from aifn.functions.json import text as json_text
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.errors import TargetError
-from aifn.host.host import Host, unwrap
+from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
 from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
@@ -32,7 +32,7 @@ _TERMS: dict[str, Any] = {
 }
 
 
-def take_snapshot(console: Console, targets: list[str], file: Path | None) -> dict[str, Any]:
+def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None) -> dict[str, Any]:
     """Describe tools, with the flags that bear on their schemas. No bound value is kept."""
     project = ProjectPaths.of(file or Path("contract.json"), console.folder)
     flags = project.portable_flags(console.flags)
@@ -44,8 +44,8 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
         if not named:
             raise Failure("usage", "give a target, or set `tools` in [tool.aifn]")
         tools = {
-            each.tool.target: _public(terms_of(unwrap(each)), console)
-            for each in host.build(host.tools_of(named))
+            each.tool.target: _public(terms_of(each.unwrap()), console)
+            for each in host.own_scope.build(host.tools_of(named))
         }
     return {
         "version": VERSION,
@@ -55,7 +55,7 @@ def take_snapshot(console: Console, targets: list[str], file: Path | None) -> di
     }
 
 
-def _to_save(flags: Mapping[str, Any], host: Host, console: Console) -> dict[str, Any]:
+def _to_save(flags: Mapping[str, Any], host: Host, console: CommandConsole) -> dict[str, Any]:
     settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
     settings |= {
         name: _harmless(name, table, console) for name, table in host.settings.plugin_flags.items()
@@ -64,7 +64,7 @@ def _to_save(flags: Mapping[str, Any], host: Host, console: Console) -> dict[str
     return settings | ({"hidden": hidden} if hidden else {})
 
 
-def _harmless(flag: str, values: dict[str, str], console: Console) -> dict[str, str]:
+def _harmless(flag: str, values: dict[str, str], console: CommandConsole) -> dict[str, str]:
     kept = {k: v for k, v in values.items() if console.conceal(v) == v}
     for key in values.keys() - kept.keys():
         console.warn(f"--{flag} {key} holds a secret and is not kept; give it to aifn diff too")
@@ -124,7 +124,7 @@ def growth(snapshot: dict[str, Any], today: dict[str, Any]) -> str | None:
 
 
 def changes_since(
-    console: Console, snapshot: dict[str, Any], file: Path, *, updates: bool
+    console: CommandConsole, snapshot: dict[str, Any], file: Path, *, updates: bool
 ) -> tuple[list[Change], dict[str, Any] | None]:
     """Compare today's tools with a contract. Give today's contract too, unless a tool is broken."""
     project = ProjectPaths.of(file, console.folder)
@@ -149,7 +149,7 @@ def changes_since(
 
 
 def _with_saved_flags(
-    flags: dict[str, Any], saved: dict[str, Any], project: ProjectPaths, console: Console
+    flags: dict[str, Any], saved: dict[str, Any], project: ProjectPaths, console: CommandConsole
 ) -> dict[str, Any]:
     """Add the flags that a contract saved, where nothing is configured in their place."""
     saved = {k.replace("-", "_") if k in KEYS else k: v for k, v in saved.items()}
@@ -183,7 +183,7 @@ def _saved_profile(name: str, present: Settings) -> str:
     return name
 
 
-def _namespaces(settings: Settings, console: Console) -> list[str]:
+def _namespaces(settings: Settings, console: CommandConsole) -> list[str]:
     """Name the servers that are configured. Only a plugin can read those of `mcp-config`."""
     if not settings.mcp_configs:
         return []
@@ -191,14 +191,14 @@ def _namespaces(settings: Settings, console: Console) -> list[str]:
     return [each.name for each in namespaces if each.kind == "namespace"]
 
 
-def _tell(console: Console, flag: str, *, is_used: bool) -> None:
+def _tell(console: CommandConsole, flag: str, *, is_used: bool) -> None:
     if is_used:
         console.note(f"using the contract's {flag}")
     else:
         console.note(f"using the present configuration in place of the contract's {flag}")
 
 
-def _public(terms: Terms, console: Console) -> Terms:
+def _public(terms: Terms, console: CommandConsole) -> Terms:
     """Take out secret defaults, and any key that a server has put into a description."""
     terms = terms | {"description": console.conceal(str(terms["description"]))}
     schemas = (key for key in ("parameters", "returns") if terms[key])
@@ -210,7 +210,7 @@ def _public(terms: Terms, console: Console) -> Terms:
 
 
 def _terms_today(
-    host: Host, targets: list[str], flags: Mapping[str, Any], console: Console
+    host: Host, targets: list[str], flags: Mapping[str, Any], console: CommandConsole
 ) -> tuple[dict[str, Terms], dict[str, AifnError]]:
     tools = []
     for target in targets:
@@ -218,8 +218,9 @@ def _terms_today(
             tools += host.tools_of([target])
         except TargetError as error:  # Its tools are gone, and will be reported so.
             console.warn(str(error))
-    host.check_overrides(tools, only=[*flags.get("bind", ()), *flags.get("provide", ())])
-    outcomes = {tool.target: host.build_one(tool).outcome for tool in tools}
+    built = [*map(host.own_scope.build_one, tools)]
+    host.own_scope.check_overrides(built, only=[*flags.get("bind", ()), *flags.get("provide", ())])
+    outcomes = {each.tool.target: each.outcome for each in built}
     faults = {target: each for target, each in outcomes.items() if isinstance(each, AifnError)}
     return {
         t: _public(terms_of(f), console)

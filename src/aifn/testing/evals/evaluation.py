@@ -4,12 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from aifn.chat.messages import ChatClient
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.output import refuse_to_replace
 from aifn.functions.errors import Problem
 from aifn.functions.wording import counted
-from aifn.testing.cases.junit import JUnitReport
+from aifn.testing.cases.junit import write_junit
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import discover, shown
 from aifn.testing.evals import reports
@@ -31,16 +31,20 @@ class Evaluation:
     baseline: Path | None = None
     junit: Path | None = None
 
+    @property
+    def _console(self) -> CommandConsole:
+        return CommandConsole.behind(self.console)
+
     def run(self, paths: list[Path], models: dict[str, ChatClient]) -> int:
         """Run the evals in these files and folders, and return the exit code."""
         evals, before = self._read(paths), Baseline(self.baseline) if self.baseline else None
         if self.junit:
             refuse_to_replace(self.junit, b"<testsuite", "a JUnit report")
-        run = Run(self.console, evals, models, self.repeat)
-        self.console.note(f"making {counted(len(run.scores) * self.repeat, 'request')}")
+        run = Run(self._console, evals, models, self.repeat)
+        self._console.note(f"making {counted(len(run.scores) * self.repeat, 'request')}")
         errors = []
         try:
-            self.console.run(run.finish(self.concurrency))
+            self._console.run(run.finish(self.concurrency))
         except KeyboardInterrupt:
             errors.append(Failure("interrupted", "interrupted"))
         run.progress.erase()
@@ -48,10 +52,10 @@ class Evaluation:
         return self._report(run.scores, errors, before)
 
     def _read(self, paths: list[Path]) -> list[Eval]:
-        found = discover(paths or [self.console.folder], SUFFIXES)
+        found = discover(paths or [self._console.folder], SUFFIXES)
         for file in found.left_out:
-            self.console.warn(f"{shown(file)} is hidden or misnamed; to run it, name it")
-        if not (evals := [e for file in found.files for e in EvalFile(file).evals(self.console)]):
+            self._console.warn(f"{shown(file)} is hidden or misnamed; to run it, name it")
+        if not (evals := [e for file in found.files for e in EvalFile(file).evals(self._console)]):
             raise Failure(
                 "usage", f"there are no evals; write them in a file called *{SUFFIXES[0]}"
             )
@@ -62,10 +66,10 @@ class Evaluation:
         tools = fingerprints([score.eval for score in scores])
         changes = [*before.changes(tools)] if before else []
         if self.junit:
-            JUnitReport(self.junit).finish(verdicts, errors)
-        if not self.console.as_json:
-            self.console.terminal.print_rich(*reports.for_people(scores, self.repeat))
-            self.console.write("".join(f"since the baseline, {line}\n" for line in changes))
+            write_junit(self.junit, verdicts, errors)
+        if not self._console.as_json:
+            self._console.terminal.print_rich(*reports.for_people(scores, self.repeat))
+            self._console.write("".join(f"since the baseline, {line}\n" for line in changes))
         result = {
             "evals": [
                 s.to_json() | {"status": v.status} for s, v in zip(scores, verdicts, strict=True)
@@ -81,7 +85,7 @@ class Evaluation:
         failure = Failure(
             "check", f"{len(failed)} of {counted(len(scores), 'eval')} failed", failed
         )
-        return self.console.conclude(result, [*errors, failure] if failed else errors)
+        return self._console.conclude(result, [*errors, failure] if failed else errors)
 
     def _verdict(self, score: Score, before: Baseline | None) -> Verdict:
         each = score.eval
@@ -103,7 +107,7 @@ class Evaluation:
             return f"{passed}, and {before.passes} of {before.runs} in the baseline"
         if before and not Tally(0, now.runs).is_worse_than(Tally(before.runs, before.runs)):
             runs = f"{counted(before.runs, 'run')} in the baseline and {now.runs} now"
-            self.console.warn(f"too few runs to compare ({runs}), so --min-pass decides")
+            self._console.warn(f"too few runs to compare ({runs}), so --min-pass decides")
             before = None
         must_all_pass = before is None and self.min_pass is None
         return passed if must_all_pass and now.passes < now.runs else None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aifn.chat.messages import ChatMessage, FunctionCallContent, FunctionResultContent
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.reading import read_document
 from aifn.functions.base import AIFunction
@@ -62,7 +62,7 @@ class EvalFile:
     def _failure(self, error: MistakeError) -> Failure:
         return Failure("configuration", f"{shown(self.path)}:{error.line}: {error.message}")
 
-    def evals(self, console: Console) -> list[Eval]:
+    def evals(self, console: CommandConsole) -> list[Eval]:
         """Build the file's tools, and read its evals by their schemas."""
         try:
             targets = texts_of(self.members["tools"], "tools") if "tools" in self.members else []

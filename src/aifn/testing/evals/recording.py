@@ -7,7 +7,7 @@ from typing import Any
 
 from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.output import check_writable, refuse_case_file, write_or_fail
 from aifn.functions.errors import ArgumentError
@@ -23,7 +23,8 @@ class EvalRecorder:
     """Adds evals to a file. The file is checked when the recorder is made."""
 
     def __init__(self, console: Console, path: Path, targets: list[str]) -> None:
-        self._console, self._path = console, console.folder / path
+        self._console = CommandConsole.behind(console)
+        self._path = self._console.folder / path
         self._targets = targets
         refuse_case_file(self._path)
         check_writable(self._path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aifn.chat.messages import ChatClient, ChatOptions, Usage
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.progress import Progress
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.errors import AifnError
@@ -47,12 +47,12 @@ class Run:
     """Its scores grow as replies come, so they can be reported whenever it is stopped."""
 
     def __init__(
-        self, console: Console, evals: list[Eval], models: dict[str, ChatClient], repeat: int
+        self, console: CommandConsole, evals: list[Eval], models: dict[str, ChatClient], repeat: int
     ) -> None:
         self.scores = [Score(model, each) for each in evals for model in models]
         self.errors: dict[str, str] = {}
         """For each model that could not be asked, why. It is then asked no more."""
-        self.progress = Progress(console, len(self.scores) * repeat)
+        self.progress = Progress(console.terminal, len(self.scores) * repeat)
         self._console, self._models = console, models
         self._waiting = (score for _ in range(repeat) for score in self.scores)
 

@@ -2,24 +2,20 @@
 
 import contextlib
 import functools
-import os
-import subprocess
 import textwrap
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.console.progress import Progress
-from aifn.console.terminal import as_text
+from aifn.console.supervisor import Link, Supervisor
+from aifn.console.terminal import Terminal, as_text
 from aifn.functions.errors import AifnError, Problem
 from aifn.functions.wording import counted, join
-from aifn.host.host import unwrap
 from aifn.host.hosted import HostedFunction
-from aifn.host.settings import Settings
-from aifn.host.user_code import forget_users_modules
 from aifn.testing.cases.printing import Printed
 from aifn.testing.cases.reports import explanation
 from aifn.testing.cases.saving import Saver
@@ -28,7 +24,7 @@ from aifn.testing.fuzzing.examples import covering, saved_arguments
 from aifn.testing.fuzzing.search import Report, Search
 from aifn.testing.fuzzing.shell_command import command_for
 from aifn.testing.fuzzing.source import Source
-from aifn.testing.outcomes import Caller, Outcome
+from aifn.testing.pytest_support.governing import warn_of_unused_guards
 
 _MOST_SHOWN = 5
 _LONGEST_MESSAGE = 160
@@ -43,26 +39,35 @@ class Bounds:
     seed: int
 
 
+@dataclass
+class Record:
+    """What a run has learnt so far. The parent keeps it, and gives it to each new child."""
+
+    rows: dict[str, dict[str, Any]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    fatal: dict[str, Failure] = field(default_factory=dict)
+    """By its command, how each call ended that took its process with it."""
+
+
 class Campaign:
     """Gives each call new instances and services, so that its command repeats it."""
 
-    def __init__(self, console: Console, target: str, bounds: Bounds) -> None:
+    def __init__(
+        self, console: CommandConsole, link: Link, target: str, bounds: Bounds, record: Record
+    ) -> None:
         self._console = console
+        self._link = link
         self._target = target
         self._bounds = bounds
-        self._caller = Caller(console)
+        self._record = record
         self._undescribed: list[Problem] = []
         self._printed = Printed()
         self._files: dict[str, str | None] = {}
-        self._load()
-        console.secrets.catch_up()
-
-    def _load(self) -> None:
-        with self._console.at_home():
-            self._host = self._console.new_host(Settings.load(**self._console.flags))
-            found = self._host.targets.find(self._target)
+        self._host = console.host
+        found = self._host.targets.find(target)
         self._is_single = found.is_single
-        self._built = {each.tool.target: each for each in self._host.build(found.tools)}
+        self._built = {each.tool.target: each for each in self._host.own_scope.build(found.tools)}
+        console.secrets.catch_up()
 
     def choose(self, yes: bool) -> list[str]:
         """Give the tools that may be called: the read-only ones, or one that the user agrees to."""
@@ -72,7 +77,7 @@ class Campaign:
             Problem(target, str(each)) for target, each in outcomes.items() if each not in functions
         ]
         if not functions:
-            unwrap(next(iter(self._built.values())))
+            next(iter(self._built.values())).unwrap()
         safe = [f.target for f in functions if f.read_only and not f.requires_approval]
         if self._is_single and not safe:
             self._confirm(functions[0], yes)
@@ -97,34 +102,33 @@ class Campaign:
 
     def run(self, targets: list[str], saver: Saver | None, *, generates: bool = False) -> int:
         """Fuzz the tools, and give the exit code. Save the findings or, to generate, the rest."""
-        rows, problems = [], []
-        for target in targets:
+        rows, problems = self._record.rows, self._record.problems
+        for target in (target for target in targets if target not in rows):
             report = self._fuzz(target)
-            rows.append(self._row(target, report))
-            problems += [Problem(target, each["error"]["message"]) for each in rows[-1]["findings"]]
+            rows[target] = row = self._row(target, report)
+            problems += [Problem(target, each["error"]["message"]) for each in row["findings"]]
             if reason := _why_untested(target, report):
                 problems.append(Problem(target, reason))
             self._show(target, report)
             if saver and generates:
                 self._generate(target, report, saver)
             elif saver and report.findings:
-                self._console.tool_thread.run(functools.partial(self._save, report, saver))
+                self._save(report, saver)
+            self._link.send(self._record)
         failures = []
         if problems and self._console.as_json:  # A person has been shown each already.
             failures.append(Failure("check", "fuzzing found faults", problems))
         if self._undescribed:
             failures.append(Failure("check", "some tools cannot be described", self._undescribed))
-        return self._console.conclude(rows, failures) or bool(problems)
+        return self._console.conclude([*rows.values()], failures) or bool(problems)
 
     def _fuzz(self, target: str) -> Report:
-        console, function = self._console, unwrap(self._built[target])
-        progress, source = Progress(console, self._bounds.examples), Source(function)
+        console, function = self._console, self._built[target].unwrap()
+        progress, source = Progress(console.terminal, self._bounds.examples), Source(function)
         self._files[target] = source.file
-        with _last_words() as say, self._printed.capturing():
+        with self._printed.capturing():
 
             def call(arguments: dict[str, Any]) -> tuple[Outcome, set[int]]:
-                command = command_for(target, arguments, console.flags, console.secrets)
-                say(f"The process ended in this call: {command}")
                 progress.advance(target)
                 return self._call(target, arguments, source)
 
@@ -138,28 +142,30 @@ class Campaign:
     def _call(
         self, target: str, arguments: dict[str, Any], source: Source
     ) -> tuple[Outcome, set[int]]:
-        thread = self._console.tool_thread
-        function, host = unwrap(self._built[target]), self._host
-
-        def call() -> tuple[Outcome, set[int]]:
-            host.start_afresh({})
-            self._printed.take()
-            with source.tracing() as lines:
-                return self._caller.call(function, arguments, self._bounds.timeout, host), lines
-
+        console, built = self._console, self._built[target]
+        command = command_for(target, arguments, {}, console.secrets)
+        if command in self._record.fatal:
+            return Outcome(built.unwrap(), arguments, failure=self._record.fatal[command]), set()
+        self._link.send(command)
+        self._printed.take()
+        scope = self._host.scope()
         try:
-            return thread.run(call)
-        except (AifnError, KeyboardInterrupt) as error:
-            if host.worker is not thread.worker:  # It was abandoned, with its thread.
-                forget_users_modules()
-                thread.run(self._load)
-            return Outcome(function, arguments, failure=self._console.failure_of(error)), set()
+            with console.stopper.attempt():
+                function = scope.build_one(built.tool).unwrap()
+                with source.tracing() as lines:
+                    outcome = console.call_unattended(
+                        function, arguments, self._bounds.timeout, scope
+                    )
+        except AifnError as error:
+            if self._link.is_interrupted:
+                raise KeyboardInterrupt from None
+            return Outcome(built.unwrap(), arguments, failure=console.failure_of(error)), set()
+        return outcome, lines
 
     def _generate(self, target: str, report: Report, saver: Saver) -> None:
-        source = Source(unwrap(self._built[target]))
+        source = Source(self._built[target].unwrap())
         for outcome in covering(report, lambda given: self._call(target, given, source)[0]):
-            save = functools.partial(saver.save, [outcome], self._host.settings, None, None)
-            self._console.tool_thread.run(save)
+            saver.save([outcome], self._host.settings, None, None)
 
     def _command(self, outcome: Outcome) -> str:
         flags = {
@@ -229,17 +235,55 @@ def _why_untested(target: str, report: Report) -> str | None:
     )
 
 
-@contextlib.contextmanager
-def _last_words() -> Iterator[Callable[[str], object]]:
-    """Have another process print the last line that it is told, should this one die."""
-    if os.name != "posix":
-        yield lambda _: None
-        return
-    script = 'words=$(tail -n 1); [ -z "$words" ] || printf "%s\\n" "$words" >&2'
-    with subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, bufsize=0) as witness:
-        assert witness.stdin is not None
-        write = witness.stdin.write
-        try:
-            yield lambda line: write(f"{as_text(line)}\n".encode())
-        finally:
-            write(b"\n")
+def supervise(
+    console: CommandConsole,
+    target: str,
+    bounds: Bounds,
+    file: Path | None,
+    *,
+    yes: bool,
+    generates: bool,
+) -> int:
+    """Fuzz in a child process. If a call ends that, a new one starts on the same tool again."""
+    record, command, code = Record(), None, 1
+    with Supervisor(console) as supervisor:
+        while True:
+            is_agreed = yes or bool(record.fatal)
+            job = functools.partial(
+                _fuzz, target, bounds, file, is_agreed, generates, console.as_json, record
+            )
+            child = supervisor.start(job, shows_output=True)
+            for message in child.messages():
+                match message:
+                    case str():
+                        command = message
+                    case Record():
+                        record, command = message, None
+                    case int():
+                        code = message
+            if child.death is None:
+                return code
+            if supervisor.interruption or command is None or command in record.fatal:
+                raise supervisor.interruption or child.death
+            kind = "tool" if child.death.kind == "check" else child.death.kind
+            record.fatal[command] = replace(child.death, kind=kind)
+
+
+def _fuzz(
+    target: str,
+    bounds: Bounds,
+    file: Path | None,
+    yes: bool,
+    generates: bool,
+    as_json: bool,
+    record: Record,
+    link: Link,
+) -> None:
+    console = link.new_console(Terminal.take_over())
+    console.as_json = as_json
+    with console.stopper, console.worker, contextlib.closing(console.resources):
+        saver = Saver(console, file) if file else None
+        campaign = Campaign(console, link, target, bounds, record)
+        warn_of_unused_guards(console, console.folder / "tests", may_go_on=yes)
+        link.send(int(campaign.run(campaign.choose(yes), saver, generates=generates)))
+    console.stopper.processes.end_doomed()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from aifn.console.outcome import Outcome
 from aifn.console.output import write_or_fail
 from aifn.functions.declaration import shape_of
 from aifn.functions.errors import AifnError
@@ -18,7 +19,6 @@ from aifn.testing.cases.volatile import Volatile
 from aifn.testing.discovery import discover
 from aifn.testing.fuzzing.probes import Arguments
 from aifn.testing.fuzzing.search import Report, size_of
-from aifn.testing.outcomes import Outcome
 
 _MOST_SEEDS = 5
 _MOST_CASES = 25

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
 from aifn.functions.errors import ToolError
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
 from aifn.functions.function import CallableFunction
@@ -21,7 +22,6 @@ from aifn.host.hosted import HostedFunction
 from aifn.testing.fuzzing.edges import Edges
 from aifn.testing.fuzzing.probes import Arguments, Probes
 from aifn.testing.fuzzing.source import Source
-from aifn.testing.outcomes import Outcome
 
 Call = Callable[[Arguments], tuple[Outcome, set[int]]]
 """Makes a call, and gives the lines that it ran too."""
@@ -132,7 +132,10 @@ class Search:
         if report.calls >= self._most + _MOST_CALLS_TO_SHRINK or self._hangs >= _MOST_HANGS:
             raise _EnoughError
         outcome, lines = self._call(arguments)
-        report.calls, self._hangs = report.calls + 1, self._hangs + outcome.has_hung
+        report.calls, self._hangs = (
+            report.calls + 1,
+            self._hangs + (outcome.has_hung or _has_died(outcome)),
+        )
         report.unreached -= lines
         if outcome.failure and outcome.failure.kind not in (*_FINDINGS, "arguments"):
             report.obstacle = outcome.failure.text
@@ -191,6 +194,10 @@ class Search:
             except Exception as error:
                 if not self._report.calls:
                     self._report.obstacle = f"no arguments could be generated: {error}"
+
+
+def _has_died(outcome: Outcome) -> bool:
+    return bool(outcome.failure and outcome.failure.kind == "tool" and not outcome.error)
 
 
 def _is_deliberate(error: BaseException | None) -> bool:

@@ -7,7 +7,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.host.project import folders_up_from, is_repository, project_files
 from aifn.testing.cases.model import Case
@@ -19,7 +19,7 @@ _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 _SECTION = re.compile(rb"(?m)^\s*\[(?:tool[.:])?pytest\b")
 
 
-def needs_pytest(cases: list[Case], options: RunOptions, console: Console) -> bool:
+def needs_pytest(cases: list[Case], options: RunOptions, console: CommandConsole) -> bool:
     """Return whether a flag, a case's key or the project's pytest set-up calls for pytest.
 
     Raises:
@@ -55,7 +55,7 @@ def _has_own_plugins() -> bool:
     )
 
 
-def warn_of_unused_guards(console: Console, folder: Path, *, may_go_on: bool = True) -> None:
+def warn_of_unused_guards(console: CommandConsole, folder: Path, *, may_go_on: bool = True) -> None:
     """Say that autouse fixtures do not apply to a command that calls tools without pytest.
 
     Raises:

@@ -1,32 +1,42 @@
 """Case files as pytest collects and runs them."""
 
 import contextlib
+import dataclasses
+import faulthandler
 import functools
-import json
 import os
 import sys
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from aifn.console.console import Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.process import failing_exit
+from aifn.console.processes import Guard, failing_exit
+from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, as_text
+from aifn.functions.running.calling_thread import CallingThread, LoopThread
 from aifn.functions.secrets import Secrets
+from aifn.host.host import Host
 from aifn.testing.cases import reports
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.reader import read_case_file
 from aifn.testing.cases.running import CaseRunner
+from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.cases.values import ANYTHING, Values
 from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.pytest_support.session import request_of
+from aifn.testing.paths import ProjectPaths
+from aifn.testing.pytest_plugin import process_of
+from aifn.testing.pytest_support.session import encoded, plan_of
 
 CASE = pytest.StashKey[Case]()
 VERDICT = pytest.StashKey[Verdict]()
 _ENGINE = pytest.StashKey["_Engine"]()
+_LAST_RESORT_SECONDS = 10.0
+"""With no supervisor, ending the process loses the remaining tests, so C code is given long."""
 
 
 class CaseModule(pytest.Module):
@@ -63,11 +73,12 @@ class CaseModule(pytest.Module):
             item.reportinfo = functools.partial(tuple, place)  # Not where `test` is defined.
             item.extra_keyword_matches.update(step.tool for step in case.steps)
             item.stash[CASE] = case
+            item.changes_environment = case.changes_environment
             yield item
 
     def setup(self) -> None:
         """Make the file's project importable before any fixture tries to patch its modules."""
-        _engine_of(self.config).runner_for(self.session).hosts.enter_project_of(self.path)
+        _engine_of(self.config).runner_for(self.session).scopes.enter_project_of(self.path)
 
 
 def _marks(case: Case) -> Iterator[pytest.MarkDecorator]:
@@ -93,61 +104,67 @@ class _Engine:
 
     def __init__(self, config: pytest.Config) -> None:
         self.cases: list[Case] = []
-        self._request = request_of(config)
+        self._plan, self._link = plan_of(config), process_of(config).link
+        self._environment = _environment_of(config)
         self._runner: CaseRunner | None = None
         self._late_failure: Failure | None = None
+        terminal = _CapturedTerminal()
+        self._console = (
+            self._link.new_console(terminal) if self._link else self._unsupervised(config, terminal)
+        )
+        if self._link:  # pytest has taken `faulthandler` over.
+            faulthandler.enable(self._link.crash_log, all_threads=False)
+        self._console.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
+        config.add_cleanup(self._console.stopper.processes.end_doomed)
+        config.add_cleanup(self._console.worker.__exit__)
+        config.add_cleanup(self._console.resources.close)
+
+    def _unsupervised(self, config: pytest.Config, terminal: Terminal) -> CommandConsole:
+        """Make the console of a process that has to report its own death."""
         capture = config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
-            self._real_stderr = os.dup(2)
-        config.add_cleanup(lambda: os.close(self._real_stderr))
-        folder, flags = config.invocation_params.dir, self._request.options.flags
-        self._console = Console.as_guest(_CapturedTerminal(), folder, flags, self._real_stderr)
-        self._console.tool_thread.worker.loop  # noqa: B018 - Made before a fixture can forbid sockets.
-        config.add_cleanup(self._console.end_children)
-        config.add_cleanup(self._console.tool_thread.worker.__exit__)
-        config.add_cleanup(self._console.resources.close)
+            stderr = os.dup(2)
+        config.add_cleanup(lambda: os.close(stderr))
+        config.add_cleanup(Guard().dismiss)
+        self._exit = failing_exit(stderr)
+        stopper = Stopper(lambda _: None, exit_when_late(_LAST_RESORT_SECONDS, stderr), None)
+        folder = config.invocation_params.dir
+        return CommandConsole(terminal, self._plan.options.flags, stopper, folder)
 
     def runner_for(self, session: pytest.Session) -> CaseRunner:
         if self._runner is None:
             selected = [item.stash[CASE] for item in session.items if CASE in item.stash]
-            self._runner = CaseRunner(self._console, self.cases, selected, self._request.options)
+            options = self._plan.options
+            self._runner = CaseRunner(
+                self._console, self.cases, selected, options, self._environment, self._link
+            )
         return self._runner
 
     def run(self, case: Case, request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
-        is_timed = self._request.options.timeout or any(step.timeout for step in case.steps)
-        with (
-            self._console.keeping_time() if is_timed else contextlib.nullcontext(),
-            pytest.MonkeyPatch.context() as patch,
-        ):
-            patch.setattr(os, "_exit", failing_exit(self._real_stderr))
-            verdict = self.runner_for(request.session).run(case, request.getfixturevalue)
+        runner, resumed = self.runner_for(request.session), self._plan.resumed
+        before, os._exit = os._exit, os._exit if self._link else self._exit
+        try:
+            verdict = runner.run(case, request.getfixturevalue, resumed.get(request.node.nodeid))
+        finally:
+            os._exit = before
+        if verdict is None:
+            pytest.exit("the case needs a new process", returncode=0)
+        if runner.is_interrupted:  # Not raised, so that the verdict is reported.
+            request.session.shouldstop = "interrupted"
         request.node.stash[VERDICT] = verdict
         if verdict.status == "xfailed":
             pytest.xfail(verdict.reason)
-        if verdict.failure and verdict.failure.kind == "interrupted":
-            raise KeyboardInterrupt
         if verdict.failure and verdict.failure.culprit and request.config.getoption("usepdb"):
             raise verdict.failure.culprit  # So that the debugger opens in the tool.
         if verdict.failure:
             text = f"{reports.with_details(verdict, verdict.failure)}\n\n{verdict.location}"
             pytest.fail(as_text(text), pytrace=False)
 
-    def _note_change(self) -> None:
-        if self._runner:
-            self._runner.hosts.note_change()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self) -> None:
-        self._note_change()
-
-    def pytest_fixture_post_finalizer(self) -> None:
-        self._note_change()
-
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Any:
-        if CASE not in item.stash:
-            self._note_change()
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Any:
+        if self._link and self._link.is_interrupted:
+            self._link.cleaning_up()
         try:
             return (yield)
         finally:
@@ -158,10 +175,17 @@ class _Engine:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        if config.getoption("aifn_channel"):
-            done, selects = set(self._request.done), self._request.options.selects
-            cases = (item for item in items if CASE in item.stash and item.nodeid not in done)
-            items[:] = [item for item in cases if selects(item.stash[CASE])]
+        if config.getoption("aifn_plan"):
+            cases = (item for item in items if CASE in item.stash)
+            items[:] = [i for i in cases if self._plan.includes(i.stash[CASE], i.nodeid)]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Put a case that is to be resumed first, whatever plugin has shuffled them."""
+        session.items.sort(key=lambda item: item.nodeid not in self._plan.resumed)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        if self._link:
+            self._link.cleaning_up()  # pytest is about to tear the fixtures down.
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Any:
@@ -177,9 +201,13 @@ class _Engine:
             if report.when == "call" and VERDICT in item.stash:
                 printed = report.capstdout + report.capstderr + report.caplog
                 item.stash[VERDICT].keep_printed(printed, secrets)
-                # As ASCII text, since xdist cannot send half a surrogate pair.
-                report.aifn_verdict = json.dumps(item.stash[VERDICT].to_json())
+                report.aifn_verdict = encoded(item.stash[VERDICT])
         return report
+
+
+def _environment_of(config: pytest.Config) -> ProcessEnvironment:
+    process = process_of(config)
+    return ProcessEnvironment(process.reads, process.baseline, process.replaced)
 
 
 def _engine_of(config: pytest.Config) -> _Engine:
@@ -197,3 +225,24 @@ class _CapturedTerminal(Terminal):
 
     def tell(self, message: str, label: str | None = None) -> None:
         Terminal.as_it_is().tell(message, label)
+
+
+def host_for_test(
+    request: pytest.FixtureRequest, given: dict[str, Any], monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Host]:
+    """Yield a host for the project of a test's file, and close it afterwards."""
+    project = ProjectPaths.of(request.path, Path.cwd())
+    with contextlib.chdir(project.root):
+        settings = project.settings(given)
+        variables = {**_environment_of(request.config).configured(settings)}
+        variables |= {name: settings.env[name] for name in given.get("env", ())}
+        # Through `monkeypatch`, so that the test's own changes and these are undone in order.
+        for name, value in variables.items():
+            if value is None:
+                monkeypatch.delenv(name, raising=False)
+            else:
+                monkeypatch.setenv(name, value)
+        host = Host(dataclasses.replace(settings, env={}), worker=LoopThread())
+    yield host
+    with CallingThread() as thread:
+        thread.run(host.aclose())

@@ -1,7 +1,12 @@
 """The cases of a pytest session taken together, in its main process."""
 
-import json
+import base64
+import dataclasses
 import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,20 +18,23 @@ from aifn.functions.secrets import Secrets
 from aifn.host.settings import secret_names_in
 from aifn.testing.cases import reports
 from aifn.testing.cases.coverage import Coverage
-from aifn.testing.cases.junit import JUnitReport
+from aifn.testing.cases.dispatch import Finished, Plan, Started
 from aifn.testing.cases.options import RunOptions
 from aifn.testing.cases.updating import write_updates
 from aifn.testing.cases.verdicts import Verdict
 from aifn.testing.discovery import discover, left_out_message
-from aifn.testing.pytest_support.channel import Channel, Event, Request
+from aifn.testing.pytest_plugin import process_of
 
 
-def request_of(config: pytest.Config) -> Request:
+def plan_of(config: pytest.Config) -> Plan:
     """Return what `aifn test` has asked of this session, or else what pytest's own flags say."""
-    if folder := config.getoption("aifn_channel"):
-        return Channel(Path(folder)).read_request()
     updates, records = config.getoption("aifn_update"), config.getoption("aifn_record")
-    return Request(RunOptions(updates=updates, records=records), [])
+    return process_of(config).plan or Plan(RunOptions(updates=updates, records=records))
+
+
+def encoded(verdict: Verdict) -> str:
+    """Write a verdict as the ASCII text that a report can carry from one of xdist's workers."""
+    return base64.b64encode(pickle.dumps(verdict)).decode()
 
 
 class CaseSession:
@@ -34,10 +42,7 @@ class CaseSession:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        folder, xml = config.getoption("aifn_channel"), config.getoption("xmlpath", None)
-        self._channel = Channel(Path(folder)) if folder else None
-        # pytest replaces this with its own report, unless a case ends the process first.
-        self._junit = xml and JUnitReport(config.invocation_params.dir / Path(xml).expanduser())
+        self._link = process_of(config).link
         self._running: dict[str, Verdict] = {}
         self._verdicts: list[Verdict] = []
         self._summary: list[str] = []
@@ -47,10 +52,8 @@ class CaseSession:
         file, line, name = location
         path = Path(os.path.normpath(self._config.rootpath / file))
         verdict = self._running[node_id] = Verdict(path, (line or 0) + 1, name, "skipped")
-        if self._channel:
-            self._channel.send(Event("start", node_id, verdict))
-        if self._junit:
-            self._junit.begin(Verdict(path, verdict.line, name))
+        if self._link:
+            self._link.send(Started(node_id, Verdict(path, verdict.line, name)))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.nodeid not in self._running:
@@ -60,20 +63,41 @@ class CaseSession:
             if verdict.status == "skipped" and not verdict.reason:  # As with --setup-only.
                 verdict.fail(Failure("check", "pytest set this case up, but did not run it"))
             self._verdicts.append(self._running.pop(report.nodeid))
-            if self._channel:
-                self._channel.send(Event("verdict", report.nodeid, verdict))
-            if self._junit:
-                self._junit.add(verdict)
+            if self._link:
+                self._link.send(Finished(report.nodeid, verdict))
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._channel:
+    @pytest.hookimpl(tryfirst=True)  # Before any report is written, which a replay would replace.
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._config.getoption("aifn_plan"):
             return
-        faults = [*map(reports.for_people, write_updates(self._verdicts))]
+        faults = [] if exitstatus == pytest.ExitCode.INTERRUPTED else self._replay_recordings()
+        faults += map(reports.for_people, write_updates(self._verdicts))
         faults += [failure.text for failure in Coverage(self._verdicts).failures]
         if faults and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         updated = [reports.for_people(each) for each in self._verdicts if each.update]
         self._summary = [*updated, *self._left_out(), *faults]
+
+    def _replay_recordings(self) -> list[str]:
+        """Run the cases that have recorded again. A recording is kept only if that passes."""
+        recordings = dict(verdict.recording for verdict in self._verdicts if verdict.recording)
+        if not recordings:
+            return []
+        options = dataclasses.replace(plan_of(self._config).options, records=False)
+        given = self._config.invocation_params
+        with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
+            file = Path(folder, "plan.pickle")
+            file.write_bytes(
+                pickle.dumps(Plan(dataclasses.replace(options, recordings=recordings)))
+            )
+            command = [sys.executable, "-m", "pytest", f"--aifn-plan={file}", *given.args]
+            done = subprocess.run(
+                command, cwd=given.dir, input="", capture_output=True, text=True, errors="replace"
+            )
+        if done.returncode == 0:
+            return []
+        output = Secrets().conceal_traceback(done.stdout + done.stderr)
+        return [f"The recordings that fail in this replay were not kept:\n{output}"]
 
     def _left_out(self) -> Iterator[str]:
         folders = [self._config.invocation_params.dir / each for each in self._config.args]
@@ -90,7 +114,7 @@ class CaseSession:
 def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
     """Add what one phase of a test says: the engine's verdict, or a fixture's error or skip."""
     if own := getattr(report, "aifn_verdict", None):
-        name, verdict = verdict.name, Verdict.from_json(json.loads(own))
+        name, verdict = verdict.name, pickle.loads(base64.b64decode(own))
         if name.startswith(verdict.name):  # Or else the engine has taken a secret out of it.
             verdict.name = name
     if report.failed:

@@ -1,6 +1,7 @@
 """The modules that are the user's own, as they were when they were imported."""
 
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -22,6 +23,7 @@ class Source(NamedTuple):
     code: CodeType | None = None
 
 
+@functools.lru_cache(maxsize=4096)
 def is_the_users(file: str | None) -> bool:
     """Say whether a file is Python source that is neither installed, Python's own nor aifn's."""
     path = Path(file or "")

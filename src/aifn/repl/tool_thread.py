@@ -1,11 +1,12 @@
-"""The thread that runs the user's code, for commands that must outlive a call that hangs.
+"""The thread that runs the user's code, so that a session outlives a call that hangs.
 
-That is the main thread, since only there can a signal end a sleep or a runaway regex. The command
+That is the main thread, since only there can a signal end a sleep or a runaway regex. The session
 itself moves to another thread and hands its jobs over. If a job never ends, its thread is
-abandoned and a new one takes its place.
+abandoned and a new one takes its place. A child process would lose the session's results.
 """
 
 import contextlib
+import logging
 import queue
 import sys
 import threading
@@ -13,29 +14,32 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.process import exit_at_once
-from aifn.console.stopping import Stopper
+from aifn.console.processes import exit_at_once
+from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import reopen_closed_streams
 from aifn.functions.cancellation import call_soon
 from aifn.functions.running.calling_thread import CallingThread
 from aifn.functions.running.completion import Completion, capture
 
 _T = TypeVar("_T")
+_LAST_RESORT_SECONDS = 10.0
+"""Ending the process loses the rest of a script, so C code is given long to return."""
 
 
 class ToolThread:
     """Runs jobs one at a time, on a thread whose event loop keeps turning between them."""
 
-    def __init__(self, stopper: Stopper) -> None:
-        self._stopper = stopper
-        self._first = self._server = _Server(stopper)
-        self.is_serving = False
-
-    @property
-    def worker(self) -> CallingThread:
-        """The thread of the next job. It is another object after a job has been abandoned."""
-        return self._server.worker
+    def __init__(self, console: CommandConsole, *, survives_ctrl_c: bool) -> None:
+        self._console = console
+        self._stopper = console.stopper
+        self._first = self._server = _Server(console.stopper, console.worker)
+        self._stopper.set_deadline = exit_when_late(_LAST_RESORT_SECONDS)
+        if survives_ctrl_c:
+            self._stopper.survive_ctrl_c()
+        # The library would log an abandoned call, which is reported here already.
+        logging.getLogger("aifn").addHandler(logging.NullHandler())
 
     def serve_during(self, command: Callable[[], int]) -> int:
         """Run a command on a thread of its own and its jobs on this one. Give its exit code."""
@@ -45,16 +49,17 @@ class ToolThread:
             code = 1
             try:
                 code = command()
+            except BaseException as error:
+                code = self._console.report(error).exit_code
             finally:
                 if self._server is not self._first and self._first.is_busy:
                     sys.stderr.flush()
-                    self._stopper.end_children()
+                    self._stopper.processes.end_doomed()
                     exit_at_once(code)  # Python would wait for the main thread.
                 codes.put(code)
                 self._first.retire()
 
-        self.is_serving = True
-        self.worker.loop  # noqa: B018 - Made now, before two threads can race to make it.
+        self._first.worker.loop  # noqa: B018 - Made now, before two threads can race to make it.
         threading.Thread(target=direct, name="aifn-command", daemon=True).start()
         self._first.serve()
         return codes.get()
@@ -65,9 +70,6 @@ class ToolThread:
         Raises:
             Failure: It was stopped, or had to be abandoned.
         """
-        if not self.is_serving:  # The thread is another program's, and cannot be left behind.
-            with self._stopper.attempt(threading.current_thread(), give_up=lambda _: None):
-                return job()
         server = self._server
         answers: queue.SimpleQueue[Completion | Failure] = queue.SimpleQueue()
         answer = None
@@ -76,7 +78,7 @@ class ToolThread:
                 server.submit(job, answers.put)
                 answer = answers.get()
         except Failure as failure:
-            if self._stopper.failure:  # The command is ending too, and `Console` sees to that.
+            if self._stopper.failure:  # The command is ending too, and the console sees to that.
                 threading.Event().wait()
             raise self._abandon(failure) if isinstance(answer, Failure) else failure from None
         assert isinstance(answer, Completion)
@@ -91,14 +93,15 @@ class ToolThread:
 
     def _abandon(self, failure: Failure) -> Failure:
         self._server.retire()
-        self._server = _Server(self._stopper)
+        self._console.worker = CallingThread()
+        self._server = _Server(self._stopper, self._console.worker)
         self._server.start()
         return replace(failure, message=f"{failure.message}; it did not stop, and is still running")
 
 
 class _Server:
-    def __init__(self, stopper: Stopper) -> None:
-        self.worker = CallingThread()
+    def __init__(self, stopper: Stopper, worker: CallingThread) -> None:
+        self.worker = worker
         self.thread = threading.current_thread()
         self.is_busy = False
         self._stopper = stopper
@@ -136,7 +139,7 @@ class _Server:
             self.worker.loop.run_forever()
             return
         job, deliver = self._jobs.pop()
-        self._stopper.rearm()
+        self._stopper.reclaim_signals()
         outcome = capture(job)
         reopen_closed_streams()
         self.is_busy = False

@@ -1,29 +1,20 @@
-"""Making a call for the sake of what comes of it, be that a result, a refusal or an exception."""
+"""What came of a call, be that a result, a refusal or an exception."""
 
-import copy
 import re
-import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-from aifn.console.answering import Answer, ScriptedClient
-from aifn.console.console import Console
 from aifn.console.failures import Failure, breach
-from aifn.console.preview import converted_arguments
-from aifn.functions.client import called_by
 from aifn.functions.content import is_content
-from aifn.functions.errors import ArgumentError, Problem
+from aifn.functions.errors import Problem
 from aifn.functions.exchange import Exchange
 from aifn.functions.function import CallableFunction
 from aifn.functions.json.shape import Shape
-from aifn.functions.json.validate import JsonValidator
 from aifn.functions.results.projector import any_to_json
 from aifn.functions.signature.parameter import without_none
 from aifn.functions.signature.reading import split_metadata
 from aifn.functions.wording import Path
-from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 
 _NOT_TEXT = (
@@ -33,7 +24,7 @@ _NOT_TEXT = (
 )
 
 
-class Source(NamedTuple):
+class ResultPart(NamedTuple):
     """The place in an earlier call's result from which an argument was taken."""
 
     outcome: "Outcome"
@@ -42,13 +33,19 @@ class Source(NamedTuple):
 
 @dataclass(eq=False)
 class Outcome:
-    """A call, and how it ended."""
+    """A call, and how it ended. `CommandConsole.observe` makes the call and fills this in."""
 
     function: HostedFunction
     arguments: dict[str, Any]
-    value: Any = None
-    """The result, as JSON."""
+    result: Any = None
+    """What the function returned."""
+    error: BaseException | None = None
+    """What it raised instead."""
     failure: Failure | None = None
+    """That error as it is reported, or else a promise that the tool has broken."""
+    seconds: float = 0.0
+    failed_in_clean_up: bool = False
+    """The error came from closing the instances and services after the call."""
     breaks_schema: bool = False
     """There is a result, and `failure` says how it breaks the tool's own return schema."""
     is_invalid: bool = False
@@ -56,8 +53,34 @@ class Outcome:
     exchange: Exchange = field(default_factory=Exchange)
     answers: list[Any] = field(default_factory=list)
     """What a person said to the tool's questions."""
-    sources: dict[Path, Source] = field(default_factory=dict)
+    sources: dict[Path, ResultPart] = field(default_factory=dict)
     """By their paths, the arguments that were written as references, such as the REPL's `_.id`."""
+
+    @cached_property
+    def value(self) -> Any:
+        """The result as JSON."""
+        return any_to_json(self.result, self.function.limits)
+
+    def unwrap(self) -> Any:
+        """Return the result, or raise the error."""
+        if self.error:
+            raise self.error
+        return self.result
+
+    def schema_problems(self) -> list[Problem]:
+        """List where the result breaks the tool's own return schema."""
+        validator = self.function.result_validator
+        if validator is None or self.error or is_content(self.result):
+            return []
+        return validator.result_problems(self.value)
+
+    def hold_to_promises(self) -> None:
+        """Fail it, as a test does, if it breaks the protocol or the tool's return schema."""
+        if self.exchange.breaches:
+            self.failure = breach(self.exchange.breaches)
+        elif problems := self.schema_problems():
+            message = "the result breaks the tool's own return schema"
+            self.failure, self.breaks_schema = Failure("result", message, problems), True
 
     @property
     def is_refused(self) -> bool:
@@ -107,62 +130,3 @@ def reads_as_text(value: str, shape: Shape) -> bool:
     """Return whether a string is free text, to judge by its schema and by how it looks."""
     is_choice = value in shape.choices
     return not (is_choice or shape.is_binary or re.fullmatch(_NOT_TEXT, value))
-
-
-class Caller:
-    """Calls functions, and holds their results to their return schemas."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._validators: WeakKeyDictionary[HostedFunction, JsonValidator] = WeakKeyDictionary()
-
-    def call(
-        self,
-        function: HostedFunction,
-        arguments: dict[str, Any],
-        timeout: float | None,
-        closing: Host | None,
-        answers: list[Answer] | None = None,
-    ) -> Outcome:
-        """Make a call, and close a host with it. Being stopped is raised, not returned."""
-        console, client = self._console, ScriptedClient(answers)
-        outcome = Outcome(function, arguments, exchange=Exchange(is_checked=False))
-        function.supplied(None)  # New services are registered here, where no event loop runs.
-        with console.calling(function, timeout, spins=False), outcome.exchange, called_by(client):
-            try:
-                result = console.run(console.invoke(function, copy.deepcopy(arguments), closing))
-            except BaseException as error:
-                if isinstance(error, KeyboardInterrupt):
-                    raise
-                outcome.failure = console.failure_of(error)
-        for note in outcome.exchange.notes:
-            print(f"note: {note}", file=sys.stderr)
-        if not outcome.failure:
-            outcome.value = any_to_json(result, function.limits)
-            if not is_content(result) and (problems := self._schema_problems(outcome)):
-                message = "the result breaks the tool's own return schema"
-                outcome.failure, outcome.breaks_schema = Failure("result", message, problems), True
-        if outcome.exchange.breaches:
-            outcome.failure = breach(outcome.exchange.breaches)
-        elif (faults := client.faults()) and not outcome.is_refused:
-            outcome.failure = Failure("check", "; ".join(faults))
-        return outcome
-
-    def refusal_of(self, function: HostedFunction, arguments: dict[str, Any]) -> Outcome | None:
-        """Give the outcome of a call whose arguments would be refused, without making it."""
-        if is_served(function):
-            return None
-        self._console.secrets.note(arguments)
-        try:
-            converted_arguments(function, arguments)
-        except ArgumentError as error:
-            return Outcome(function, arguments, failure=self._console.failure_of(error))
-        return None
-
-    def _schema_problems(self, outcome: Outcome) -> list[Problem]:
-        function, schema = outcome.function, outcome.function.return_json_schema
-        if schema is None:
-            return []
-        if function not in self._validators:
-            self._validators[function] = JsonValidator(schema)
-        return self._validators[function].result_problems(outcome.value)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, wording, secrets and the environment."""

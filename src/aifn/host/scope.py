@@ -1,0 +1,216 @@
+"""`Scope`: the state that calls share, from a case's first step to its last."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.instances import Constructed
+from aifn.functions.binding.plan import Binding
+from aifn.functions.binding.services import LastingObjects
+from aifn.functions.binding.sources import FromBinder, FromCall, FromContext
+from aifn.functions.environment import Environment
+from aifn.functions.errors import AifnError, BindingError
+from aifn.functions.running.drivers import hand_over, run_on_worker
+from aifn.functions.running.workers import pinned_to
+from aifn.host.building import Builder
+from aifn.host.collecting import Tool
+from aifn.host.errors import ConfigurationError, HostError
+from aifn.host.hosted import HostedFunction
+from aifn.host.overrides import Fakes, Matches, Overrides, unmatched_error
+from aifn.host.settings import Override, Settings
+from aifn.host.strategies import strategy
+from aifn.host.tool_services import ToolServices
+
+if TYPE_CHECKING:
+    from aifn.host.host import Host
+
+
+class Built(NamedTuple):
+    """What came of building one tool."""
+
+    tool: Tool
+    outcome: HostedFunction | AifnError
+    matches: Matches
+
+    def unwrap(self) -> HostedFunction:
+        """Return the function, or raise what kept it from being built."""
+        if isinstance(self.outcome, AifnError):
+            raise self.outcome
+        return self.outcome
+
+
+class Scope:
+    """Builds functions, and owns their instances, services, fakes and environment variables.
+
+    A command, a case, a sequence of fuzzing and a REPL session each have one. Nothing in it is ever
+    reset: for new state, close it and open another.
+    """
+
+    def __init__(
+        self,
+        host: "Host",
+        settings: Settings,
+        environment: Environment,
+        earlier: "Scope | None" = None,
+    ) -> None:
+        """It takes over the objects of an `earlier` scope, which must not be used again."""
+        self.host = host
+        self.settings = settings
+        self.environment = environment
+        self._lasting: LastingObjects = earlier._lasting if earlier else LastingObjects()
+        self._lasting.context = settings.context
+        self._shared = None if host.is_serving else self._lasting
+        self._fakes: Fakes = earlier._fakes if earlier else Fakes(host.importer, self._shared)
+        self._instances: dict[type, Constructed] = earlier._live_instances() if earlier else {}
+        self.overrides = Overrides(settings.overrides, self._fakes)
+        self.services: ToolServices = (
+            earlier.services
+            if earlier
+            else ToolServices(host.plugins, self.overrides, self._lasting)
+        )
+        host.secrets.follow(settings.secret_names)
+        environment.apply()
+
+    def function(self, target: str) -> HostedFunction:
+        """Build the one tool that a target names."""
+        return self.build([self.host.one_tool(target)])[0].unwrap()
+
+    def build(self, tools: Iterable[Tool]) -> list[Built]:
+        """Build tools, each failing by itself, and refuse an override that none of them takes."""
+        built = [*map(self.build_one, tools)]
+        self.check_overrides(built)
+        return built
+
+    def build_one(self, tool: Tool) -> Built:
+        """Build one of several tools. The caller must give them to `check_overrides`."""
+        builder, matches = self._builder, Matches()
+        self.host.refuse_to_ignore_fakes(tool, self.settings)
+        try:
+            return Built(tool, builder.build(tool, matches), matches)
+        except ConfigurationError:
+            raise
+        except AifnError as error:
+            return Built(tool, error, matches)
+
+    @cached_property
+    def _builder(self) -> Builder:
+        return Builder(self)
+
+    def instance_of(self, owner: type, factory: Factory) -> Constructed:
+        """Return the source of the instance that a class's tools share."""
+        if self._shared is None:
+            return Constructed(factory)
+        return self._instances.setdefault(owner, Constructed(factory, self._shared))
+
+    def check_overrides(self, built: Iterable[Built], only: Collection[str] | None = None) -> None:
+        """Refuse an override, or one with `only` these keys, that none of these tools takes.
+
+        No more of `built` is consumed than it takes, so it may build tools as it goes. An override
+        from a file may also match one of the configured `tools`.
+        """
+        self._builder  # noqa: B018 - Making it checks the names of the marshallers.
+        unmatched = [o for o in self._required() if only is None or o.key in only]
+        tried: list[Built] = []
+        unmatched = self._still_unmatched(unmatched, built, tried)
+        for each in tried if unmatched else ():
+            # A setting or a plugin may have stopped a tool before it got as far as its parameters.
+            if isinstance(each.outcome, HostError | BindingError):
+                raise each.outcome
+        if unmatched and only is None and all(override.table for override in unmatched):
+            configured = map(self.build_one, self.host.tools_of(self.settings.tools))
+            unmatched = self._still_unmatched(unmatched, configured, tried)
+        if unmatched:
+            parameters = {name for each in tried for name in each.matches.parameters}
+            raise unmatched_error(unmatched[0], parameters)
+
+    def _required(self) -> list[Override]:
+        """List the overrides, and the parameters that the binders are set to fill."""
+        required = [*self.settings.overrides]
+        for name in self.settings.binders:
+            binder = strategy("binder", name, self.host.plugins).function
+            for parameter in getattr(binder, "parameters", ()):
+                required.append(Override("parameter", parameter, None, f"binder {name}"))
+        return required
+
+    def _still_unmatched(
+        self, overrides: list[Override], built: Iterable[Built], tried: list[Built]
+    ) -> list[Override]:
+        for each in built if overrides else ():
+            tried.append(each)
+            overrides = [override for override in overrides if not self.takes(each, override)]
+            if not overrides:
+                break
+        return overrides
+
+    def takes(self, built: Built, override: Override) -> bool:
+        """Return whether an override applies to a tool's parameters, or to a service."""
+        if override.setting == "parameter":
+            return override.key in built.matches.parameters
+        return override in built.matches.overrides or override in self.services.matches.overrides
+
+    def with_settings(self, settings: Settings) -> "Scope | None":
+        """Return a scope that keeps this one's objects, or `None` if they have to be made again."""
+        if not _can_keep(self._lasting.made, self.settings, settings):
+            return None
+        return Scope(self.host, settings, self.environment, self)
+
+    def _live_instances(self) -> dict[type, Constructed]:
+        made = self._lasting.made
+        return {owner: each for owner, each in self._instances.items() if each.factory in made}
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether there are instances or services, which only `aclose` can close."""
+        return bool(self._lasting.made)
+
+    async def aclose(self, error: BaseException | None = None) -> None:
+        """Close the instances and services, raising `error` in each generator, and then `close`."""
+        try:
+            if self.has_objects:
+                steps = self._lasting.close(hand_over, error)
+                with pinned_to(self.host.worker):
+                    await run_on_worker(steps, self._lasting.as_call(None, hand_over))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Reset the servers' state, and restore the environment."""
+        try:
+            self.host.resources.reset()
+        finally:
+            self.environment.restore()
+
+
+def _can_keep(made: Iterable[Factory], old: Settings, new: Settings) -> bool:
+    """Return whether the objects that these factories made are valid under the new settings."""
+    if _foundations(old) != _foundations(new):
+        return False
+    bindings = [binding for factory in made for binding in factory.plan.bindings]
+    if bindings and old.binders != new.binders:
+        return False
+    rebound = _differing(old.overridden_by("bind"), new.overridden_by("bind"))
+    keys = _differing(old.context, new.context)
+    return not any(each.parameter.name in rebound or _reads(each, keys) for each in bindings)
+
+
+def _foundations(settings: Settings) -> list[object]:
+    return [
+        settings.overridden_by("provide"),
+        settings.env,
+        settings.mcp_configs,
+        settings.profile,
+        settings.plugins,
+        settings.disabled,
+        settings.plugin_tables,
+    ]
+
+
+def _differing(old: dict[Any, Any], new: dict[Any, Any]) -> set[Any]:
+    return {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+
+
+def _reads(binding: Binding, keys: set[Any]) -> bool:
+    if isinstance(binding.source, FromContext):
+        return binding.source.key_for(binding.parameter) in keys
+    return bool(keys) and isinstance(binding.source, FromBinder | FromCall)

@@ -1,0 +1,264 @@
+"""Opening each case's scope. Cases share a host, and nothing that has state."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from aifn.console.console import CommandConsole
+from aifn.console.failures import Failure
+from aifn.functions.environment import Environment, Variables
+from aifn.functions.errors import AifnError
+from aifn.host.host import Host
+from aifn.host.hosted import HostedFunction
+from aifn.host.overrides import FixtureValue
+from aifn.host.scope import Built, Scope
+from aifn.host.settings import Settings
+from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
+from aifn.testing.cases.values import ANYTHING, Values
+from aifn.testing.cases.yaml.parse import MistakeError, Node
+from aifn.testing.environment_reads import EnvironmentReads
+from aifn.testing.imports import ProjectImports
+from aifn.testing.paths import ProjectPaths
+
+_OF_SCOPE = (
+    *("bind", "provide", "context", "option", "limit", "message"),
+    *("binder", "arg-marshaller", "result-marshaller"),
+)
+"""The settings in which cases may differ and still share a host."""
+
+
+class StaleProcessError(Failure):
+    """Code in this process has kept another value of a variable than the case needs."""
+
+    variables: Variables
+    """The environment with which a new process would have to start."""
+
+
+@dataclasses.dataclass
+class ProcessEnvironment:
+    """What is known of the environment variables of the process in which cases run."""
+
+    reads: EnvironmentReads = dataclasses.field(default_factory=EnvironmentReads)
+    baseline: dict[str, str] | None = None
+    """Under pytest, the variables before any `conftest.py` or fixture could change them."""
+    replaced: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """Under pytest, the shell's values of the variables that any project of the run sets."""
+    can_restart: bool = False
+    _given: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
+
+    def configured(self, settings: Settings) -> Variables:
+        """Return a project's `env` and no other's. A value that a fixture has set stands."""
+        if self.baseline is None:
+            return settings.env
+        return {
+            name: value if os.environ.get(name) == self.baseline.get(name) else os.environ.get(name)
+            for name, value in (self.replaced | settings.env).items()
+        }
+
+    def refuse_if_too_late(self, changed: Variables, case: Case) -> None:
+        """Raise if code has kept a value from before this case, or from an earlier case's `env`."""
+        self._given.update(changed.items())
+        packages = {step.tool.replace(":", ".").partition(".")[0] for step in case.all_steps}
+        for name in {name for name, _ in self._given}:
+            for reader, value in self.reads.of(name):
+                is_stale = value != os.environ.get(name)
+                is_ours = name in changed or (name, value) in self._given
+                is_the_tools = reader.is_the_users or reader.module.partition(".")[0] in packages
+                is_certain = is_the_tools and not reader.may_forget
+                if is_stale and is_ours and (is_certain or self.can_restart):
+                    error = StaleProcessError(
+                        "configuration",
+                        f"{reader.module} read {name} {reader.when}, so it would not see the value "
+                        "that this case needs; run the case with `aifn test` and without -n, which "
+                        "gives it a new process, or read the variable in each call",
+                    )
+                    error.variables = changed
+                    raise error
+
+
+class CaseScope(Mapping[str, HostedFunction]):
+    """A case's scope, and its functions by their targets.
+
+    They are imported and built when one is first asked for, so that a plugin can guard the import.
+    """
+
+    def __init__(
+        self, scope: Scope, project: ProjectPaths, build: Callable[[], dict[str, Built]]
+    ) -> None:
+        self.scope = scope
+        self.project = project
+        self._build = build
+
+    @functools.cached_property
+    def built(self) -> dict[str, Built]:
+        """What came of building each."""
+        with contextlib.chdir(self.project.root):
+            return self._build()
+
+    def __getitem__(self, target: str) -> HostedFunction:
+        return self.built[target].unwrap()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.built)
+
+    def __len__(self) -> int:
+        return len(self.built)
+
+
+@dataclasses.dataclass
+class _Shared:
+    """What the cases with the same plugins and profile have in common."""
+
+    settings: Settings
+    host: Host | None = None
+    checked: set[object] = dataclasses.field(default_factory=set)
+
+
+class CaseScopes:
+    """Opens the scopes of the cases that run in one process."""
+
+    def __init__(
+        self, console: CommandConsole, cases: list[Case], environment: ProcessEnvironment
+    ) -> None:
+        """`cases` are all that were read: a configured override must match a tool of one."""
+        self._console = console
+        self._cases = cases
+        self._environment = environment
+        self._imports = ProjectImports()
+        self._projects: dict[Path, ProjectPaths] = {}
+        self._shared: dict[object, _Shared] = {}
+
+    def enter_project_of(self, file: Path) -> ProjectPaths:
+        """Make a case file's project the one whose modules are imported."""
+        project = self._project_of(file)
+        self._imports.switch_to(project.root)
+        return project
+
+    def _project_of(self, file: Path) -> ProjectPaths:
+        if file not in self._projects:
+            self._projects[file] = ProjectPaths.of(file, self._console.folder)
+        return self._projects[file]
+
+    def open(self, case: Case, values: Values, undo: contextlib.ExitStack) -> CaseScope:
+        """Set a case's environment, and open its scope. The current folder must be its root."""
+        project = self._project_of(case.file)
+        own = _settings_of(case, values, project)
+        given = _with_flags(own, self._console.flags, project)
+        shared = self._shared_by(project, {k: v for k, v in given.items() if k not in _OF_SCOPE})
+        settings = shared.settings.overlaid({k: v for k, v in given.items() if k in _OF_SCOPE})
+        undo.enter_context(self._environment_of(case, values, settings))
+        if shared.host is None:
+            shared.host = self._console.new_host(dataclasses.replace(shared.settings, env={}))
+        self._console.prepare_for(settings)
+        # The environment is not left to the scope, since plugins need it until they have let go.
+        scope = Scope(shared.host, settings, Environment({}))
+        fakes = [*own.get("bind", ()), *own.get("provide", ())]
+        return CaseScope(scope, project, lambda: self._build_tools(case, scope, fakes, shared))
+
+    def _shared_by(self, project: ProjectPaths, given: dict[str, Any]) -> _Shared:
+        key = project, repr(given)
+        if key not in self._shared:
+            self._shared[key] = _Shared(project.settings(given))
+        return self._shared[key]
+
+    @contextlib.contextmanager
+    def _environment_of(self, case: Case, values: Values, settings: Settings) -> Iterator[None]:
+        environment = Environment(self._environment.configured(settings), _env_of(case, values))
+        variables = environment.variables.items()
+        changed = {k: v for k, v in variables if k in environment.own or v != os.environ.get(k)}
+        with environment:
+            self._environment.refuse_if_too_late(changed, case)
+            yield
+
+    def _build_tools(
+        self, case: Case, scope: Scope, own_fakes: list[str], shared: _Shared
+    ) -> dict[str, Built]:
+        """A case's own fakes must match its own tools, and the others any tool of the command."""
+        project = self._project_of(case.file)
+        targets = dict.fromkeys(step.tool for step in case.all_steps)
+        built = {target: _build(scope, project, target) for target in targets}
+        if own_fakes:
+            scope.check_overrides(built.values(), only=own_fakes)
+        key = (*scope.settings.overrides, *scope.settings.binders)
+        if key not in shared.checked:
+            scope.check_overrides(itertools.chain(built.values(), self._all_tools(scope, project)))
+            shared.checked.add(key)
+        return built
+
+    def _all_tools(self, scope: Scope, project: ProjectPaths) -> Iterator[Built]:
+        cases = (c for c in self._cases if self._project_of(c.file).root == project.root)
+        for target in dict.fromkeys(step.tool for case in cases for step in case.steps):
+            with contextlib.suppress(AifnError):  # Its own case will say so.
+                yield _build(scope, project, target)
+
+
+def _build(scope: Scope, project: ProjectPaths, target: str) -> Built:
+    return scope.build_one(scope.host.one_tool(project.found(target)))
+
+
+def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str, Any]:
+    def fixture(setting: str, node: Node) -> object:
+        value = values.fixture(node)
+        return value if setting == "context" else FixtureValue(value)
+
+    readers: dict[str, Callable[[Node], object]] = {
+        "bind": values.bound,
+        "provide": lambda node: project.found(values.setting(node)),
+        "context": values.setting,
+        "option": lambda node: values.of(node, ANYTHING),
+        "config": lambda node: {k: values.setting(v) for k, v in _table(node).items()},
+        "limit": lambda node: text_of(node, "limit"),
+    }
+    settings: dict[str, Any] = {}
+    for key, node in case.settings.items():
+        if key in TABLES:
+            settings[key] = {
+                name: fixture(key, v) if v.marker == "fixture" else readers[key](v)
+                for name, v in (node.members or {}).items()
+            }
+        elif key == "message":
+            settings[key] = messages_of(node)
+        elif key in LISTS:
+            settings[key] = [project.found(text) for text in texts_of(node, key)]
+        else:
+            settings[key] = text_of(node, key)
+    return {**settings.pop("config", {}), **settings}
+
+
+def _env_of(case: Case, values: Values) -> dict[str, str | None]:
+    members = case.members["env"].members if "env" in case.members else None
+    is_null = ("null", "~")
+    return {
+        name: None if node.text in is_null and not node.tag else values.setting(node)
+        for name, node in (members or {}).items()
+    }
+
+
+def _table(node: Node) -> dict[str, Node]:
+    if node.members is None:
+        raise MistakeError(node.line, "`config` must hold a mapping for each plugin")
+    return node.members
+
+
+def _with_flags(
+    own: dict[str, Any], flags: Mapping[str, Any], project: ProjectPaths
+) -> dict[str, Any]:
+    """Lay the command's flags over a case's settings."""
+    flagged = {*flags.get("bind", ()), *flags.get("provide", ())}
+    merged = own | {
+        key: {name: value for name, value in own[key].items() if name not in flagged}
+        for key in ("bind", "provide")
+        if key in own
+    }
+    for written, value in project.portable_flags(flags).items():
+        key = written if isinstance(value, dict) else written.replace("_", "-")
+        if isinstance(value, dict):
+            merged[key] = merged.get(key, {}) | value
+        else:
+            merged[key] = [*value, *merged.get(key, ())] if key in LISTS else value
+    return merged
