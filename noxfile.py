@@ -38,6 +38,20 @@ def tests(session: nox.Session) -> None:
     session.run("aifn", "diff", "plugins/aifn-shop/tests/contract.json")
 
 
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run the tests, and list the lines that they do not reach, in any process."""
+    install(session, "test")
+    session.install("coverage>=7.10.3")
+    session.env["COVERAGE_FILE"] = str(Path(session.create_tmp(), ".coverage").resolve())
+    session.run("coverage", "erase")
+    tests = ["pytest", "-q", "-n", "auto", "-m", "not install", *session.posargs]
+    # Tracing slows code down enough to fail a test of a timeout, which `tests` judges.
+    session.run("coverage", "run", "-m", *tests, success_codes=[0, 1])
+    session.run("coverage", "combine", "--quiet")
+    session.run("coverage", "report")
+
+
 @nox.session(venv_backend="uv")
 def lowest(session: nox.Session) -> None:
     """Run the tests with the lowest version of each dependency that the packages allow."""

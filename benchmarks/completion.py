@@ -11,9 +11,8 @@ from prompt_toolkit.document import Document
 
 from aifn.console.console import Console
 from aifn.console.terminal import Terminal
-from aifn.repl.completion_source import SessionCompletions
 from aifn.repl.project import Project
-from aifn.repl.prompt import SchemaCompleter
+from aifn.repl.prompt import SchemaCompleter, SessionCompletions
 from aifn.repl.session import Session
 
 HEAD = """

@@ -19,10 +19,10 @@ from aifn.console.items import apply_items
 from aifn.remote import BreachError, ProtocolError
 from aifn.remote.mcp_functions import McpMethod, McpTool
 from aifn.repl.words import entries, split_words
-from aifn.testing.cases.captures import Capture
+from aifn.testing.cases.model import Capture
 from aifn.testing.cases.reader import CaseFile
-from aifn.testing.cases.yaml.edit import appended, edited
-from aifn.testing.cases.yaml.parse import MistakeError
+from aifn.testing.yaml.edit import appended, edited
+from aifn.testing.yaml.parse import MistakeError
 from aifn_mcp.addresses import read_address
 from aifn_mcp.session import Session
 

@@ -7,19 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from aifn.console.console import Console
-    from aifn.functions.arguments.repair import repair_arguments
-    from aifn.functions.base import AIFunction
-    from aifn.functions.binding.binders import ParameterBinding
-    from aifn.functions.binding.parameter import Parameter
-    from aifn.functions.binding.services import Services
-    from aifn.functions.binding.sources import FromContext, FromServices
-    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-    from aifn.functions.cancellation import CancellationToken
-    from aifn.functions.client import ToolClient, ask_client, called_by, elicit, log, sample
-    from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
-    from aifn.functions.declaration import AIFunctionDeclaration
-    from aifn.functions.errors import (
+    from aifn.common.errors import (
         AifnError,
         ArgumentError,
         BindingError,
@@ -27,21 +15,41 @@ if TYPE_CHECKING:
         Problem,
         ResultError,
         ToolError,
+        text_for_model,
     )
-    from aifn.functions.factory import AIFunctionFactory, create
-    from aifn.functions.json.shape import Shape
-    from aifn.functions.json_options import SchemaOptions, SerializerOptions
-    from aifn.functions.limits import Limits
-    from aifn.functions.marker import tool
-    from aifn.functions.model_errors import text_for_model
-    from aifn.functions.options import AIFunctionFactoryOptions
-    from aifn.functions.progress import report_progress, watching_progress
+    from aifn.common.limits import Limits
+    from aifn.console.console import Console
+    from aifn.functions.arguments.repair import repair_arguments
+    from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, DelegatingAIFunction
+    from aifn.functions.binding.services import Services
+    from aifn.functions.binding.sources import (
+        FromContext,
+        FromServices,
+        Parameter,
+        ParameterBinding,
+    )
+    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
+    from aifn.functions.cancellation import CancellationToken
+    from aifn.functions.client import (
+        ToolClient,
+        ask_client,
+        called_by,
+        elicit,
+        log,
+        report_progress,
+        sample,
+        watching_progress,
+    )
+    from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
+    from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
+    from aifn.functions.function import AIFunctionFactory, create
+    from aifn.functions.options import AIFunctionFactoryOptions, tool
     from aifn.functions.results.result_type import to_json_value
-    from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
     from aifn.host.hookspecs import hookimpl
     from aifn.host.host import Host
-    from aifn.testing.cases.recording import CaseRecorder
-    from aifn.testing.cases.surroundings import CaseContext
+    from aifn.schema.shape import Shape
+    from aifn.testing.cases.saving import CaseRecorder
+    from aifn.testing.cases.scopes import CaseContext
     from aifn.testing.evals.evaluation import Evaluation
     from aifn.testing.evals.recording import EvalRecorder
 
@@ -52,12 +60,12 @@ _HOMES = {
     "AIFunction": "functions.base",
     "AIFunctionArguments": "functions.call_arguments",
     "AIFunctionDeclaration": "functions.declaration",
-    "AIFunctionFactory": "functions.factory",
+    "AIFunctionFactory": "functions.function",
     "AIFunctionFactoryOptions": "functions.options",
-    "AifnError": "functions.errors",
-    "ApprovalRequiredAIFunction": "functions.wrappers",
-    "ArgumentError": "functions.errors",
-    "BindingError": "functions.errors",
+    "AifnError": "common.errors",
+    "ApprovalRequiredAIFunction": "functions.base",
+    "ArgumentError": "common.errors",
+    "BindingError": "common.errors",
     "CancellationToken": "functions.cancellation",
     "ToolClient": "functions.client",
     "ask_client": "functions.client",
@@ -65,38 +73,38 @@ _HOMES = {
     "elicit": "functions.client",
     "log": "functions.client",
     "sample": "functions.client",
-    "CaseContext": "testing.cases.surroundings",
-    "CaseRecorder": "testing.cases.recording",
+    "CaseContext": "testing.cases.scopes",
+    "CaseRecorder": "testing.cases.saving",
     "Console": "console.console",
     "DataContent": "functions.content",
-    "DefinitionError": "functions.errors",
-    "DelegatingAIFunction": "functions.wrappers",
+    "DefinitionError": "common.errors",
+    "DelegatingAIFunction": "functions.base",
     "EvalRecorder": "testing.evals.recording",
     "Evaluation": "testing.evals.evaluation",
     "FromContext": "functions.binding.sources",
     "FromServices": "functions.binding.sources",
     "Host": "host.host",
-    "Limits": "functions.limits",
-    "Parameter": "functions.binding.parameter",
-    "ParameterBinding": "functions.binding.binders",
-    "Problem": "functions.errors",
-    "ResultError": "functions.errors",
-    "SchemaOptions": "functions.json_options",
-    "SerializerOptions": "functions.json_options",
+    "Limits": "common.limits",
+    "Parameter": "functions.binding.sources",
+    "ParameterBinding": "functions.binding.sources",
+    "Problem": "common.errors",
+    "ResultError": "common.errors",
+    "SchemaOptions": "functions.declaration",
+    "SerializerOptions": "functions.declaration",
     "ServiceProvider": "functions.call_arguments",
     "Services": "functions.binding.services",
-    "Shape": "functions.json.shape",
+    "Shape": "schema.shape",
     "TextContent": "functions.content",
-    "ToolError": "functions.errors",
+    "ToolError": "common.errors",
     "UriContent": "functions.content",
-    "create": "functions.factory",
+    "create": "functions.function",
     "hookimpl": "host.hookspecs",
     "repair_arguments": "functions.arguments.repair",
-    "report_progress": "functions.progress",
-    "text_for_model": "functions.model_errors",
+    "report_progress": "functions.client",
+    "text_for_model": "common.errors",
     "to_json_value": "functions.results.result_type",
-    "tool": "functions.marker",
-    "watching_progress": "functions.progress",
+    "tool": "functions.options",
+    "watching_progress": "functions.client",
 }
 
 __all__ = [

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import aifn
-from aifn.console.items import apply_items
-from aifn.console.reading import read_arguments
+from aifn.console.items import apply_items, read_arguments
 
 LIMITS = aifn.Limits()
 CLEAN = '{\n  "name": "Zoë 😀",\n  "n": [1, 2.5]\n}\n'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from aifn.functions.secrets import MASK, Secrets
+from aifn.common.secrets import MASK, Secrets
 
 KEY = "Zq81hTr0vX55aa"
 SECRET_NAMES = """

@@ -12,7 +12,7 @@ import aifn
 from aifn import dialects
 from aifn.dialects.checking import check
 from aifn.dialects.transforms import each_node
-from aifn.functions.json.normalize import normalized
+from aifn.schema.normalize import normalized
 from aifn.testing.fuzzing.generating import arguments_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Overriding standard format")

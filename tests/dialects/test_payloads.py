@@ -17,7 +17,7 @@ from spelling import plain_json_schema, written
 import aifn
 from aifn import dialects
 from aifn.dialects.transforms import each_node
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 
 
 class Colour(enum.Enum):

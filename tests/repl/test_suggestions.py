@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 
 import aifn
 from aifn.console.outcome import Outcome
-from aifn.repl.arguments import read_call
-from aifn.repl.results import Results
+from aifn.repl.arguments import Results, read_call
 from aifn.repl.suggestions import suggest
 from aifn.repl.words import entries
 

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from aifn import CaseContext
-from aifn.functions.secrets import Secrets
+from aifn.common.secrets import Secrets
 from aifn.testing.cases.reader import CaseFile
-from aifn.testing.cases.volatile import Volatile
+from aifn.testing.cases.redact import Volatile
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import Secrets
-from aifn.testing.cases.matching import Comparison
-from aifn.testing.cases.values import ANYTHING, Values
-from aifn.testing.cases.yaml.parse import parse
+from aifn.common.secrets import Secrets
+from aifn.schema.shape import Shape
+from aifn.testing.matching.comparison import Comparison
+from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.yaml.parse import parse
 
 YES, NO, NEITHER = (True, False), (False, True), (False, False)
 

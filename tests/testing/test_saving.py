@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aifn
-from aifn.functions.secrets import Secrets
-from aifn.testing.cases.matching import Comparison
+from aifn.common.secrets import Secrets
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
-from aifn.testing.cases.values import ANYTHING, Values
-from aifn.testing.cases.yaml import dump, edit
-from aifn.testing.cases.yaml.patch import Patcher
+from aifn.testing.cases.updating import Patcher
+from aifn.testing.matching.comparison import Comparison
+from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.yaml import dump, edit
 from support import AIFN
 
 FILE = "my.aifn.yaml"

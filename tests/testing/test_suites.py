@@ -12,7 +12,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aifn.testing.cases import keys, pairing
+from aifn.testing.cases import keys
+from aifn.testing.matching import pairing
 from support import REPOSITORY
 
 DESK = """

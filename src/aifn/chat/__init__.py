@@ -1,7 +1,7 @@
 """Conversations with tools: a client that runs a model's calls, and a scripted model for tests."""
 
-from aifn.chat.context import FunctionInvocationContext, current_context
-from aifn.chat.loop import FunctionInvokingChatClient
+from aifn.chat.invoking import FunctionInvocationContext, current_context
+from aifn.chat.loop import ChatResponseUpdate, FunctionInvokingChatClient
 from aifn.chat.messages import (
     ChatClient,
     ChatMessage,
@@ -9,10 +9,9 @@ from aifn.chat.messages import (
     ChatResponse,
     FunctionCallContent,
     FunctionResultContent,
+    ScriptedChatClient,
     Usage,
 )
-from aifn.chat.scripted import ScriptedChatClient
-from aifn.chat.streaming import ChatResponseUpdate
 
 __all__ = [
     "ChatClient",

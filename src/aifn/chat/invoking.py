@@ -1,22 +1,68 @@
 """Answering one call: what must hold before it runs, and what the model is told afterwards."""
 
 import asyncio
+import contextvars
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from aifn.chat.context import FunctionInvocationContext, as_current
-from aifn.chat.messages import FunctionCallContent, FunctionResultContent
-from aifn.functions.base import AIFunction
-from aifn.functions.errors import ArgumentError
-from aifn.functions.json import text as json_text
-from aifn.functions.model_errors import TOOL_FAILED, text_for_model
+from aifn.chat.messages import ChatMessage, ChatOptions, FunctionCallContent, FunctionResultContent
+from aifn.common.errors import TOOL_FAILED, ArgumentError, text_for_model
+from aifn.common.scoped import Scoped
+from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
+from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.running.drivers import is_being_cancelled
-from aifn.functions.wrappers import ApprovalRequiredAIFunction
+from aifn.schema import text as json_text
 
 Approver = Callable[[FunctionCallContent], bool | Awaitable[bool]]
+
+
+@dataclass(kw_only=True)
+class FunctionInvocationContext:
+    """The tool call that is running, and the conversation around it. See `current_context()`."""
+
+    function: AIFunction
+    """The function that is being called."""
+    call: FunctionCallContent
+    """The call as the model made it."""
+    arguments: AIFunctionArguments
+    """The parsed arguments, with the context and services for the call."""
+    messages: list[ChatMessage]
+    """The conversation so far, including the reply that made the call."""
+    options: ChatOptions
+    """The options of the conversation. A change, as to `tools`, applies to the next request."""
+    iteration: int = 0
+    """How many rounds of calls came before this one."""
+    call_index: int = 0
+    """The position of this call in its round, from 0."""
+    call_count: int = 1
+    """How many calls this round has."""
+    is_streaming: bool = False
+    """Whether the conversation was started by `get_streaming_response`."""
+    terminate: bool = False
+    """Set this to `True` to end the loop after this round, without asking the model again.
+
+    Calls that have not started yet are answered as not run. It is ignored if the tool raises.
+    """
+
+
+_current: contextvars.ContextVar[FunctionInvocationContext | None] = contextvars.ContextVar(
+    "invocation", default=None
+)
+
+
+def current_context() -> FunctionInvocationContext | None:
+    """Return the context of the tool call that is running, or `None` outside a conversation."""
+    return _current.get()
+
+
+def as_current(context: FunctionInvocationContext) -> Scoped[FunctionInvocationContext | None]:
+    """Let the tool that is called in this block find its context."""
+    return Scoped(_current, context)
+
+
 Invoker = Callable[[FunctionInvocationContext], Any]
 
 

@@ -2,13 +2,23 @@
 
 import asyncio
 import contextlib
+import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from aifn.chat import invoking, tracing
-from aifn.chat.context import FunctionInvocationContext
+from aifn.chat import invoking
+from aifn.chat.invoking import FunctionInvocationContext
 from aifn.chat.messages import (
     ChatClient,
     ChatMessage,
@@ -17,18 +27,93 @@ from aifn.chat.messages import (
     FunctionCallContent,
     FunctionResultContent,
 )
-from aifn.chat.streaming import ChatResponseUpdate, Stream
+from aifn.common.errors import ArgumentError, ResultError
 from aifn.functions.base import AIFunction
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.errors import ArgumentError, ResultError
-from aifn.functions.json import text as json_text
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
+from aifn.schema import text as json_text
 
 Observer = Callable[[FunctionCallContent, FunctionResultContent, float], object]
 
 _CUT_OFF = "the reply was cut off, so they may not be whole; make the call again"
+
+
+@contextlib.contextmanager
+def span(operation: str, subject: str = "") -> Iterator[dict[str, Any]]:
+    """Trace a block, which fills in the attributes. Setting `error.type` marks it as failed."""
+    attributes: dict[str, Any] = {"gen_ai.operation.name": operation}
+    # An application that collects spans has imported the API, so no other pays for that.
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        yield attributes
+        return
+    # An exception's message may quote the arguments.
+    with trace.get_tracer("aifn").start_as_current_span(
+        f"{operation} {subject}".strip(),
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield attributes
+        except Exception as error:
+            attributes["error.type"] = type(error).__name__
+            raise
+        finally:
+            current.set_attributes(attributes)
+            if "error.type" in attributes:
+                current.set_status(trace.StatusCode.ERROR)
+
+
+@dataclass(frozen=True)
+class ChatResponseUpdate:
+    """One event of a streamed response. Exactly one of its fields is set."""
+
+    text: str = ""
+    """A piece of the model's text."""
+    message: ChatMessage | None = None
+    """A message that is complete: a reply with its calls, or a round's results."""
+    response: ChatResponse | None = None
+    """The whole response, which comes last."""
+
+
+class Stream:
+    """A queue of updates. It waits after each message, so a reader can stop before its calls."""
+
+    def __init__(self) -> None:
+        self._queue: asyncio.Queue[ChatResponseUpdate | None] = asyncio.Queue()
+        self._has_text = False
+
+    def write(self, text: str) -> None:
+        """Pass on a piece of text."""
+        if text:
+            self._has_text = True
+            self._queue.put_nowait(ChatResponseUpdate(text))
+
+    async def add(self, messages: list[ChatMessage]) -> None:
+        """Pass on whole messages, and their text if their client did not stream it."""
+        if not self._has_text:
+            self.write(ChatResponse(messages).text)
+        self._has_text = False
+        for message in messages:
+            self._queue.put_nowait(ChatResponseUpdate(message=message))
+        await self._queue.join()
+
+    async def updates(
+        self, conversation: Coroutine[Any, Any, ChatResponse]
+    ) -> AsyncGenerator[ChatResponseUpdate, None]:
+        """Run the conversation, and yield its updates."""
+        task = asyncio.create_task(conversation)
+        task.add_done_callback(lambda _: self._queue.put_nowait(None))
+        try:
+            while update := await self._queue.get():
+                yield update
+                self._queue.task_done()
+            yield ChatResponseUpdate(response=task.result())
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
 
 @dataclass
@@ -155,7 +240,7 @@ class _Conversation:
         mode = "none" if is_last else self._options.tool_mode
         own = replace(self._options, tools=[*self._options.tools], tool_mode=mode)
         model = str(getattr(self._client.inner, "model", ""))
-        with tracing.span("chat", model) as attributes:
+        with span("chat", model) as attributes:
             if model:
                 attributes["gen_ai.request.model"] = model
             reply = await self._client.inner.get_response([*self._history], own)
@@ -242,7 +327,7 @@ class _Conversation:
 
     async def _run(self, context: FunctionInvocationContext) -> FunctionResultContent:
         client, call = self._client, context.call
-        with tracing.span("execute_tool", call.name) as attributes:
+        with span("execute_tool", call.name) as attributes:
             attributes |= {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.call_id}
             attributes["gen_ai.tool.type"] = "function"
             is_detailed = client.include_detailed_errors

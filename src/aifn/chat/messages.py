@@ -1,12 +1,13 @@
-"""Messages, responses, and the protocol that a chat client implements."""
+"""Messages, responses, the protocol of a chat client, and a scripted one for tests."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from aifn.functions.content import AIContent, TextContent
-from aifn.functions.json import text as json_text
+from aifn.schema import text as json_text
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -142,3 +143,42 @@ class ChatClient(Protocol):
         self, messages: Iterable[ChatMessage], options: ChatOptions | None = None
     ) -> ChatResponse:
         """Send the conversation so far, and return the new messages."""
+
+
+Reply = str | AIContent | Iterable[str | AIContent] | ChatResponse
+
+
+class Request(NamedTuple):
+    """The arguments of one call of `get_response`."""
+
+    messages: list[ChatMessage]
+    options: ChatOptions | None
+
+
+class ScriptedChatClient:
+    """A fake model for tests, which returns prepared replies in order.
+
+    Each reply is a string, content such as a `FunctionCallContent`, a list of those, or a whole
+    `ChatResponse`.
+    """
+
+    def __init__(self, replies: Iterable[Reply]) -> None:
+        self.requests: list[Request] = []
+        """The `messages` and `options` of each request so far, for a test to assert on."""
+        self._replies = deque(replies)
+
+    async def get_response(
+        self, messages: Iterable[ChatMessage], options: ChatOptions | None = None
+    ) -> ChatResponse:
+        """Record the request, and return the next reply.
+
+        Raises:
+            AssertionError: No reply is left.
+        """
+        self.requests.append(Request(list(messages), options))
+        if not self._replies:
+            raise AssertionError(f"the script has no reply for request {len(self.requests)}")
+        reply = self._replies.popleft()
+        if isinstance(reply, ChatResponse):
+            return reply
+        return ChatResponse([ChatMessage("assistant", reply)])

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from aifn.cli.shared import AsJson, Targets
+from aifn.common.errors import Problem
+from aifn.common.wording import counted, join
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.tables import cell, table
-from aifn.functions.errors import Problem
-from aifn.functions.wording import counted, join
+from aifn.console.terminal import cell, table
 from aifn.host.collecting import Tool
 
 if TYPE_CHECKING:

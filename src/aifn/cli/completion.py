@@ -8,9 +8,9 @@ from pathlib import Path
 
 import typer
 
+from aifn.common.errors import AifnError
 from aifn.console.terminal import output_diverted
 from aifn.functions.declaration import shape_of
-from aifn.functions.errors import AifnError
 from aifn.functions.running.calling_thread import CallingThread
 from aifn.host.host import Host
 from aifn.host.settings import Settings

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from aifn.cli.shared import AsJson, Targets
+from aifn.common.errors import Problem
+from aifn.common.wording import counted
 from aifn.console import output as files
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
-from aifn.functions.errors import Problem
-from aifn.functions.json import text as json_text
-from aifn.functions.wording import counted
+from aifn.schema import text as json_text
 
 
 def snapshot(

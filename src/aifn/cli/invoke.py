@@ -1,23 +1,97 @@
-"""`aifn invoke`."""
+"""`aifn invoke` and `aifn repl`: the commands that call a tool for a person."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from aifn.cli.completion import complete_item, complete_target
-from aifn.cli.shared import AsJson, Save, Timeout, Yes
+from aifn.cli.shared import AsJson, Save, Targets, Timeout, Yes
+from aifn.common.errors import text_for_model
+from aifn.common.wording import join
 from aifn.console import output as files
 from aifn.console.console import CommandConsole
+from aifn.console.describing import preview
 from aifn.console.failures import Failure
+from aifn.console.items import apply_items, read_arguments
 from aifn.console.outcome import Outcome
-from aifn.console.preview import preview
-from aifn.console.request import Invocation
 from aifn.console.stopping import checked_timeout
+from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import Exchange
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.wording import join
+from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
+from aifn.schema.shape import Shape
+
+if TYPE_CHECKING:
+    from aifn.console.pasted import Pasted
+
+
+class Invocation:
+    """A target's tool, or the one that a pasted call names."""
+
+    def __init__(
+        self, console: CommandConsole, target: str, dialect: str | None, call: str | None
+    ) -> None:
+        host = console.host
+        self._console = console
+        self._dialect = None if dialect is None else host.dialects.get(dialect)
+        self._pasted: Pasted | None = None
+        self._given: dict[str, Any] = {}
+        if call is None:
+            self.function = host.own_scope.function(target)
+            return
+        from aifn.console import pasted  # A plain call should not pay for the dialects.
+
+        with console.at_home():
+            self._pasted = pasted.read_pasted(call, target, host, self._dialect)
+        scope = host.own_scope
+        built = scope.build_one(self._pasted.tool)
+        others = map(scope.build_one, host.tools_of([target]))
+        scope.check_overrides(itertools.chain([built], others))
+        self.function = built.unwrap()
+
+    def arguments(self, file: str | None, items: list[str]) -> dict[str, Any]:
+        """Read the arguments, and give them in the form of the tool's own schema."""
+        function, dialect, limits = self.function, self._dialect, self.function.limits
+        shape = Shape.of(dialect.parameters(function)) if dialect else shape_of(function)
+        with self._console.at_home():
+            if self._pasted:
+                self._given = self._pasted.call.read_arguments(limits)
+            elif file is not None:
+                self._given = read_arguments(file, limits)
+            apply_items(self._given, items, shape, limits)
+        return dialect.restore(self._given, function) if dialect else self._given
+
+    def show_reply(self, result: Any) -> None:
+        """Write the message that takes a result back to the model."""
+        assert self._pasted, "only a pasted call has a reply"
+        self._console.show(self._pasted.wire.reply(self._pasted.call, result, self.function))
+        self._console.point_out_mismatches(result, self.function)
+
+    @contextlib.contextmanager
+    def explaining_failure(self, *, as_reply: bool) -> Iterator[None]:
+        """For a pasted call that fails, write the model's reply, and name a dialect that fits."""
+        console, pasted = self._console, self._pasted
+        try:
+            yield
+        except BaseException as error:
+            failure = console.failure_of(error)
+            if pasted is None or failure.kind not in ("arguments", "tool", "result"):
+                raise
+            if as_reply and not console.as_json:
+                text = console.secrets.conceal(text_for_model(error))
+                console.show(pasted.wire.error_reply(pasted.call, text))
+            is_unexplained = failure.kind == "arguments" and self._dialect is None
+            if is_unexplained and (
+                name := pasted.likely_dialect(self._given, self.function, console.host)
+            ):
+                hint = f"if the model was given the {name} schema, pass --dialect {name}"
+                raise replace(failure, message=f"{failure.message}; {hint}") from None
+            raise
 
 
 def invoke(
@@ -186,3 +260,18 @@ def _write(console: CommandConsole, result: Any, function: HostedFunction, path:
     console.point_out_mismatches(result, function)
     if console.as_json or (isinstance(rest, list) and len(rest) > len(written)):
         console.show({"file": str(path)} if rest is None else rest)
+
+
+def repl(
+    console: CommandConsole, targets: Targets = None, timeout: Timeout = None, yes: Yes = False
+) -> None:
+    """Call tools at a prompt, with completion. Your edits are reloaded.
+
+    If standard input is not a terminal, its lines are run as a script.
+
+    Example:
+        aifn repl billing.py
+    """
+    from aifn.repl.script import hold_session  # No other command should pay for this import.
+
+    raise typer.Exit(hold_session(console, targets or [], checked_timeout(timeout), yes))

@@ -5,15 +5,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from aifn.common.errors import ToolError
 from aifn.console.terminal import Terminal, as_text
 from aifn.functions.arguments.repair import read_text
 from aifn.functions.client import ELICIT, INPUT, SAMPLE
-from aifn.functions.errors import ToolError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.sanitize import without_invalid_keywords
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.validate import JsonValidator
-from aifn.functions.json.walk import JsonSchema
+from aifn.schema import text as json_text
+from aifn.schema.normalize import without_invalid_keywords
+from aifn.schema.shape import Shape
+from aifn.schema.validate import JsonValidator
+from aifn.schema.walk import JsonSchema
 
 Answer = Callable[[Shape], Any]
 """Gives an answer, typed by the form that it is for."""

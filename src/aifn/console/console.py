@@ -10,36 +10,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Protocol, Self, TextIO, TypeVar
 
+from aifn.common.environment import set_variables
+from aifn.common.errors import AifnError, Problem
+from aifn.common.secrets import Secrets
 from aifn.console.answering import Answer, ScriptedClient, TerminalClient
+from aifn.console.describing import converted_arguments
 from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure_of
 from aifn.console.guard import KILL_SECONDS
 from aifn.console.outcome import Outcome
 from aifn.console.output import summarised
-from aifn.console.preview import converted_arguments
 from aifn.console.processes import Guard, exit_at_once
-from aifn.console.spinner import Spinner
+from aifn.console.progress import Spinner
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.client import called_by
+from aifn.functions.client import called_by, watching_progress
 from aifn.functions.content import is_content
-from aifn.functions.environment import set_variables
-from aifn.functions.errors import AifnError, Problem
 from aifn.functions.exchange import Exchange
-from aifn.functions.json import text as json_text
-from aifn.functions.json.validate import JsonValidator
-from aifn.functions.progress import watching_progress
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.calling_thread import CallingThread
-from aifn.functions.secrets import Secrets
-from aifn.host.host import Host
-from aifn.host.hosted import HostedFunction
-from aifn.host.offering import target_of
-from aifn.host.resources import SharedResources
+from aifn.host.host import Host, ServerHosts
+from aifn.host.hosted import HostedFunction, target_of
+from aifn.host.plugins import SharedResources
 from aifn.host.scope import Scope
-from aifn.host.server_hosts import ServerHosts
 from aifn.host.settings import Settings
+from aifn.schema import text as json_text
+from aifn.schema.validate import JsonValidator
 
 _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 8

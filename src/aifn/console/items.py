@@ -1,18 +1,20 @@
-"""Arguments written as items: `k=v`, `k:=json`, `k=@file` and `a.b[0]=v`."""
+"""Reading a call's arguments: from a file, or from items such as `k=v`, `k:=json` and `k=@file`."""
 
 import base64
+import errno
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from aifn.console.reading import in_file, read_bytes
+from aifn.common.errors import ArgumentError, Problem
+from aifn.common.limits import Limits
+from aifn.common.wording import JsonPath, format_path
 from aifn.functions.arguments.repair import read_text
-from aifn.functions.errors import ArgumentError, Problem
-from aifn.functions.json import text as json_text
-from aifn.functions.json.shape import Shape
-from aifn.functions.limits import Limits
-from aifn.functions.wording import Path, format_path
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
 
 _KEY = r"(?:[^.\[\]=:]|:(?!=))++"
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
@@ -21,8 +23,60 @@ EVERY = -1
 """The step `[]`. In an item it stands for one more, and in a pattern for each."""
 
 
+def read_arguments(source: str, limits: Limits) -> dict[str, Any]:
+    """Read a JSON object from a file, or from standard input for `-`."""
+    data = read_bytes(source, limits)
+    try:
+        return json_text.parse_arguments(data, limits, refuse_duplicates=True)
+    except ArgumentError as error:
+        raise in_file(source, error) from None
+
+
+def read_bytes(source: str, limits: Limits) -> bytes:
+    """Read a file, refusing one past the size limit without reading it all."""
+    try:
+        if source == "-":
+            data = _read_at_most(sys.stdin.buffer if sys.stdin else None, limits.max_bytes + 1)
+        else:
+            with Path(source).expanduser().open("rb") as file:
+                data = _read_at_most(file, limits.max_bytes + 1)
+        json_text.check_size(data, limits)
+    except ArgumentError as error:
+        raise in_file(source, error) from None
+    except (OSError, ValueError, RuntimeError) as error:
+        if source.lstrip().startswith("{"):
+            raise ArgumentError(
+                "--args takes a file, not JSON; pipe the JSON to --args -, or write key=value"
+            ) from None
+        raise ArgumentError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+    return data
+
+
+def read_document(path: Path) -> bytes:
+    """Read a case file or a contract. An `OSError` says what is wrong, its size included."""
+    with path.open("rb") as file:
+        data = _read_at_most(file, Limits.max_bytes + 1)
+    if len(data) > Limits.max_bytes:
+        raise OSError(errno.EFBIG, "it is larger than the limit of 64 MiB")
+    return data
+
+
+def _read_at_most(stream: Any, count: int) -> bytes:
+    """Read in pieces, since `read(count)` would set aside room for all of a raised limit."""
+    pieces = []
+    while stream and count > 0 and (piece := stream.read1(min(count, 1 << 20))):
+        pieces.append(piece)
+        count -= len(piece)
+    return b"".join(pieces)
+
+
+def in_file(source: str, error: ArgumentError) -> ArgumentError:
+    """Say which file an error is about."""
+    return ArgumentError(f"{'standard input' if source == '-' else source}: {error}")
+
+
 class _Item(NamedTuple):
-    path: Path
+    path: JsonPath
     is_json: bool
     text: str
 
@@ -32,7 +86,7 @@ def apply_items(
 ) -> dict[str, Any]:
     """Set each item in the arguments, in place. An item's text is typed by the schema."""
     problems: list[Problem] = []
-    placed: dict[Path, _Item] = {}
+    placed: dict[JsonPath, _Item] = {}
     for text in items:
         try:
             item = _parse(text, limits)
@@ -68,7 +122,7 @@ def text_pairs(pairs: Mapping[str, str]) -> dict[str, str]:
     return {k: v if isinstance(v, str) else json_text.dumps_as_written(v) for k, v in typed}
 
 
-def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[Path, str]:
+def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[JsonPath, str]:
     """Read the path, such as `lines[0].sku`, that text begins with. Give the rest too."""
     source = text if text.startswith("[") else f".{text}"
     path: list[str | int] = []
@@ -102,10 +156,12 @@ def _not_an_item(text: str) -> str:
     return f"{shown} is not key=value, key:=json or key=@file"
 
 
-def _place(arguments: dict[str, Any], item: _Item, shape: Shape, placed: dict[Path, _Item]) -> Path:
+def _place(
+    arguments: dict[str, Any], item: _Item, shape: Shape, placed: dict[JsonPath, _Item]
+) -> JsonPath:
     """Make the way to an item's place and put its text there. Give the path that this took."""
     container: Any = arguments
-    path: Path = ()
+    path: JsonPath = ()
     for depth, written in enumerate(item.path):
         path = (*path, _step_into(container, written, path))
         is_last = depth == len(item.path) - 1
@@ -123,7 +179,7 @@ def _place(arguments: dict[str, Any], item: _Item, shape: Shape, placed: dict[Pa
     return path
 
 
-def _deeper(placed: dict[Path, _Item], container: Any, path: Path) -> Iterable[Path]:
+def _deeper(placed: dict[JsonPath, _Item], container: Any, path: JsonPath) -> Iterable[JsonPath]:
     return placed if isinstance(_existing(container, path[-1]), list | dict) else ()
 
 
@@ -134,7 +190,7 @@ def _is_array(next_step: str | int, shape: Shape) -> bool:
     return isinstance(next_step, int)
 
 
-def _step_into(container: Any, step: str | int, path: Path) -> str | int:
+def _step_into(container: Any, step: str | int, path: JsonPath) -> str | int:
     if isinstance(container, dict) and step != EVERY:
         return str(step)
     if not isinstance(container, list) or not str(step).removeprefix("-").isdecimal():
@@ -163,18 +219,18 @@ def _assign(container: Any, step: str | int, value: object) -> None:
         container[step] = value
 
 
-def _set(arguments: dict[str, Any], path: Path, value: object) -> None:
+def _set(arguments: dict[str, Any], path: JsonPath, value: object) -> None:
     container: Any = arguments
     for step in path[:-1]:
         container = container[step]
     container[path[-1]] = value
 
 
-def _fault(path: Path, message: str) -> ArgumentError:
+def _fault(path: JsonPath, message: str) -> ArgumentError:
     return ArgumentError([Problem(format_path(path), message)])
 
 
-def _read_json(item: _Item, path: Path, limits: Limits) -> Any:
+def _read_json(item: _Item, path: JsonPath, limits: Limits) -> Any:
     try:
         if item.text.startswith("@"):
             return _parse_file(item.text[1:], limits)

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from aifn.common.errors import Problem
+from aifn.common.wording import JsonPath
 from aifn.console.failures import Failure, breach
 from aifn.functions.content import is_content
-from aifn.functions.errors import Problem
 from aifn.functions.exchange import Exchange
 from aifn.functions.function import CallableFunction
-from aifn.functions.json.shape import Shape
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.parameter import without_none
 from aifn.functions.signature.reading import split_metadata
-from aifn.functions.wording import Path
 from aifn.host.hosted import HostedFunction
+from aifn.schema.shape import Shape
 
 _NOT_TEXT = (
     r"[-+]?\d[\d.]*+(?:[eE][-+]?\d++|/\d++)?"  # A decimal, a fraction or an IP address.
@@ -28,7 +28,7 @@ class ResultPart(NamedTuple):
     """The place in an earlier call's result from which an argument was taken."""
 
     outcome: "Outcome"
-    path: Path
+    path: JsonPath
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class Outcome:
     exchange: Exchange = field(default_factory=Exchange)
     answers: list[Any] = field(default_factory=list)
     """What a person said to the tool's questions."""
-    sources: dict[Path, ResultPart] = field(default_factory=dict)
+    sources: dict[JsonPath, ResultPart] = field(default_factory=dict)
     """By their paths, the arguments that were written as references, such as the REPL's `_.id`."""
 
     @cached_property

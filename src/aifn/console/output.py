@@ -13,10 +13,10 @@ from typing import Any
 
 from aifn.console.failures import Failure
 from aifn.functions.content import DataContent, is_content
-from aifn.functions.json import text as json_text
-from aifn.functions.json.shape import Shape
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
 
 CASE_SUFFIXES = (".aifn.yaml", ".aifn.yml")
 

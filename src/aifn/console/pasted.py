@@ -4,19 +4,18 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
+from aifn.common.errors import ArgumentError, TargetError
+from aifn.common.limits import Limits
+from aifn.common.wording import join, suggest_or_list
 from aifn.console.failures import Failure
-from aifn.console.reading import in_file, read_bytes
+from aifn.console.items import in_file, read_bytes
 from aifn.dialects import Dialect, ToolCall, Wire
-from aifn.dialects.calls import calls_in
+from aifn.dialects.wire import calls_in
 from aifn.functions.base import AIFunction
-from aifn.functions.errors import ArgumentError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.validate import JsonValidator
-from aifn.functions.limits import Limits
-from aifn.functions.wording import join, suggest_or_list
 from aifn.host.collecting import Tool, pick
-from aifn.host.errors import TargetError
 from aifn.host.host import Host
+from aifn.schema import text as json_text
+from aifn.schema.validate import JsonValidator
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
-from aifn.console.failures import Failure
-from aifn.console.frames import is_pythons_own, where_the_tool_is
+from aifn.console.failures import Failure, is_pythons_own, where_the_tool_is
 from aifn.console.processes import CallProcesses, Guard
 from aifn.functions.cancellation import WithdrawingToken
 

@@ -23,8 +23,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
 from aifn.console.console import CommandConsole
-from aifn.console.failures import Failure
-from aifn.console.frames import read_stack
+from aifn.console.failures import Failure, read_stack
 from aifn.console.guard import KILL_SECONDS
 from aifn.console.processes import end_family, exit_at_once, watch_for_death
 from aifn.console.stopping import INTERRUPTIONS, Stopper, add_place

@@ -5,13 +5,16 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TextIO
 
-from aifn.functions.json import text as json_text
+from aifn.schema import text as json_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+    from rich.table import Table
+    from rich.text import Text
+
 
 # Control characters other than tab and newline, and those that break or reorder lines.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -182,3 +185,63 @@ def output_diverted() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def cell(text: str, style: str = "") -> "Text":
+    """Make a cell whose text stays text."""
+    from rich.text import Text
+
+    return Text(as_text(text), style)
+
+
+def table(headings: list[str], rows: Iterable[list["Text"]]) -> "Table":
+    """Make a table that wraps its cells, and never cuts them short."""
+    from rich.table import Table
+
+    drawn = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        drawn.add_column(heading, overflow="fold")
+    for row in rows:
+        drawn.add_row(*row)
+    return drawn
+
+
+class Printed(io.TextIOWrapper):
+    """One stream for a whole run, since a log handler keeps the stream that it first saw."""
+
+    def __init__(self) -> None:
+        self._data = _Unclosable()
+        super().__init__(self._data, "utf-8", "backslashreplace", write_through=True)
+
+    def fileno(self) -> int:
+        """A child process that is handed this stream writes to standard error."""
+        return 2
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Stand in for standard output and standard error."""
+        before = sys.stdout, sys.stderr, sys.breakpointhook
+
+        def restore() -> None:
+            sys.stdout, sys.stderr, sys.breakpointhook = before
+
+        def debug(*args: Any, **kwargs: Any) -> None:
+            restore()
+            sys.breakpointhook(*args, **kwargs)
+
+        sys.stdout, sys.stderr, sys.breakpointhook = self, self, debug
+        try:
+            yield
+        finally:
+            restore()
+
+    def take(self) -> str:
+        """Return what has been printed since the last time."""
+        data = self._data.getvalue()
+        self._data.seek(self._data.truncate(0))
+        return data.decode(errors="replace")
+
+
+class _Unclosable(io.BytesIO):
+    def close(self) -> None:
+        pass

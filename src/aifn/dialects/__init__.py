@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from aifn.common.errors import DefinitionError
+from aifn.common.wording import suggest_or_list
 from aifn.dialects import anthropic, gemini, mcp, openai
-from aifn.dialects.dialect import Dialect, Rewrite
-from aifn.dialects.rules import Finding, Rule
+from aifn.dialects.dialect import Dialect, Finding, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire
-from aifn.functions.errors import DefinitionError
-from aifn.functions.wording import suggest_or_list
 
 __all__ = ["Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.dialects import rewrites, rules, transforms
-from aifn.dialects.dialect import Dialect, Rewrite
-from aifn.dialects.rules import Quota
+from aifn.dialects import dialect as rules
+from aifn.dialects import rewrites, transforms
+from aifn.dialects.dialect import Dialect, Quota, Rewrite
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import AIContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import JsonSchema, map_schema, parts
+from aifn.schema.walk import JsonSchema, map_schema, parts
 
 
 @dataclass(frozen=True)

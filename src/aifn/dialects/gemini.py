@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.dialects import rewrites, rules, transforms
-from aifn.dialects.dialect import Dialect, Rewrite
-from aifn.dialects.rules import Fault, Quota, Rule
+from aifn.dialects import dialect as rules
+from aifn.dialects import rewrites, transforms
+from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import is_content
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import JsonSchema, cycles, map_schema
+from aifn.schema.walk import JsonSchema, cycles, map_schema
 
 
 @dataclass(frozen=True)

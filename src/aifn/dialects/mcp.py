@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from aifn.dialects import rewrites, rules, transforms
+from aifn.dialects import dialect as rules
+from aifn.dialects import rewrites, transforms
 from aifn.dialects.dialect import Dialect
 from aifn.dialects.wire import ToolCall, Wire, contents_of, named, text_of
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema, map_schema
+from aifn.schema.shape import Shape
+from aifn.schema.walk import JsonSchema, map_schema
 
 _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
 

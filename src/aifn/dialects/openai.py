@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aifn.dialects import reshaping, rewrites, rules, transforms
-from aifn.dialects.dialect import Dialect, Rewrite
-from aifn.dialects.rules import Fault, Quota, Rule
+from aifn.dialects import dialect as rules
+from aifn.dialects import reshaping, rewrites, transforms
+from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import DataContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import ROOT, JsonSchema, parts, walk
+from aifn.schema.walk import ROOT, JsonSchema, parts, walk
 
 
 @dataclass(frozen=True)

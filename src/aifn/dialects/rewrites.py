@@ -5,8 +5,8 @@ from typing import Any
 
 from aifn.dialects import reshaping, transforms
 from aifn.dialects.dialect import Rewrite
-from aifn.functions.json import normalize
-from aifn.functions.json.walk import JsonSchema
+from aifn.schema import normalize
+from aifn.schema.walk import JsonSchema
 
 STRING_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid",

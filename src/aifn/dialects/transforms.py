@@ -11,11 +11,11 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
-from aifn.functions.errors import DefinitionError
-from aifn.functions.json.normalize import of_one_kind
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.text import kind_of
-from aifn.functions.json.walk import (
+from aifn.common.errors import DefinitionError
+from aifn.schema.normalize import of_one_kind
+from aifn.schema.shape import Shape
+from aifn.schema.text import kind_of
+from aifn.schema.walk import (
     SUBSCHEMA_LISTS,
     SUBSCHEMA_MAPS,
     SUBSCHEMAS,

@@ -1,17 +1,22 @@
 """How a provider writes a tool's definition, a call of it, and the answer."""
 
 import abc
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
+from aifn.common.errors import ArgumentError
+from aifn.common.limits import Limits
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json import text as json_text
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.limits import Limits
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
+from aifn.schema import text as json_text
+from aifn.schema.walk import JsonSchema
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+_REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "reason")
+_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "schema_enforcement_failed")
 
 
 @dataclass(frozen=True)
@@ -85,3 +90,27 @@ def text_of(content: AIContent) -> str:
 def is_image(content: AIContent) -> TypeGuard[DataContent]:
     """Recognise the images that providers take."""
     return isinstance(content, DataContent) and content.media_type in IMAGE_TYPES
+
+
+def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolCall]]:
+    """Yield the calls in a call, a message, a whole response or a list of such.
+
+    Raises:
+        ArgumentError: The reply was cut off, so that arguments which look whole may not be.
+    """
+    pending = [document]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += reversed(node)
+        elif isinstance(node, dict):
+            reasons = (node[key] for key in _REASON_KEYS if node.get(key) in _CUT_OFF)
+            if reason := next(reasons, None):
+                raise ArgumentError(
+                    f"the model's reply ended with {reason}, so its call is not whole"
+                )
+            readings = ((wire, call) for wire in wires if (call := wire.read_call(node)))
+            if found := next(readings, None):
+                yield found
+            else:
+                pending += reversed(node.values())

@@ -1,18 +1,18 @@
-"""`AIFunction`: a declaration that can be called."""
+"""`AIFunction`, a declaration that can be called, and the functions that wrap one."""
 
 import abc
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from aifn.functions.binding.parameter import Parameter
+from aifn.common.limits import Limits
+from aifn.functions.binding.sources import Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json import text as json_text
-from aifn.functions.limits import Limits
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.calling_thread import CallingThread, refuse_running_loop
+from aifn.schema import text as json_text
 
 _T = TypeVar("_T")
 
@@ -119,3 +119,48 @@ class Forwarding(AIFunctionDeclaration):
 
 class _DeclarationView(Forwarding):
     pass
+
+
+class DelegatingAIFunction(Forwarding, AIFunction):
+    """A wrapper that passes everything on to the function `inner`.
+
+    Override `invoke` to add logging, retries or the like. `invoke_json` and `invoke_sync` then go
+    through it too.
+    """
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        return await self.inner.invoke(AIFunctionArguments.of(arguments), cancellation=cancellation)
+
+    async def invoke_json(
+        self,
+        text: str | bytes,
+        *,
+        context: Mapping[Any, Any] | None = None,
+        services: ServiceProvider | None = None,
+        cancellation: CancellationToken | None = None,
+    ) -> str:
+        invoke = super().invoke_json if self._intercepts() else self.inner.invoke_json
+        return await invoke(text, context=context, services=services, cancellation=cancellation)
+
+    def invoke_sync(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        invoke = super().invoke_sync if self._intercepts() else self.inner.invoke_sync
+        return invoke(arguments, cancellation=cancellation)
+
+    def _intercepts(self) -> bool:
+        return getattr(self.invoke, "__func__", None) is not DelegatingAIFunction.invoke
+
+
+class ApprovalRequiredAIFunction(DelegatingAIFunction):
+    """Wraps a function and sets its `requires_approval`. The caller must ask for the approval."""
+
+    requires_approval = True

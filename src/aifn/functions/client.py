@@ -2,14 +2,35 @@
 
 import contextlib
 import contextvars
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from aifn.functions.errors import ArgumentError, ToolError
-from aifn.functions.scoped import Scoped
+from aifn.common.errors import ArgumentError, ToolError
+from aifn.common.scoped import Scoped
+
+Listener = Callable[[float, float | None, str | None], object]
+
+_listener: contextvars.ContextVar[Listener | None] = contextvars.ContextVar(
+    "progress", default=None
+)
 
 ELICIT, SAMPLE = "elicitation/create", "sampling/createMessage"
 INPUT = "aifn/input"
 """A question that is not MCP's: its `message` is answered with any `value`."""
+
+
+def report_progress(done: float, total: float | None = None, message: str | None = None) -> None:
+    """Say how far the running tool has got. A generator's items are counted without this."""
+    if listener := _listener.get():
+        listener(done, total, message)
+
+
+def watching_progress(listener: Listener) -> contextlib.AbstractContextManager[None]:
+    """Call `listener(done, total, message)` when a call in the `with` block reports progress.
+
+    It may be called on any thread.
+    """
+    return Scoped(_listener, listener)
 
 
 class ToolClient(Protocol):
@@ -45,7 +66,7 @@ async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
     Raises:
         ToolError: The client cannot ask, or its answer does not fit the schema.
     """
-    from aifn.functions.json.validate import JsonValidator  # A tool's module may import this one.
+    from aifn.schema.validate import JsonValidator  # A tool's module may import this one.
 
     answer = await ask_client(ELICIT, {"message": message, "requestedSchema": schema})
     if answer.get("action") != "accept":

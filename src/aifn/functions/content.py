@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
-from aifn.functions.wording import encodable
+from aifn.common.wording import encodable
 
 
 class AIContent:

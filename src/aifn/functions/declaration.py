@@ -1,19 +1,56 @@
-"""A tool as a model sees it: a name, a description and schemas."""
+"""A tool as a model sees it, and the options for reading, writing and describing its JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from aifn.functions.errors import DefinitionError
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema
+from aifn.common.errors import DefinitionError
+from aifn.schema.shape import Shape
+from aifn.schema.walk import JsonSchema
 
 _T = TypeVar("_T")
 
 
 INVALID_KEYWORDS, MALFORMED = "invalid_keywords", "malformed"
 """The additional properties that list what is wrong in someone else's schema, and definition."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SerializerOptions:
+    """How JSON is read and written. The schemas reflect these options.
+
+    A pydantic model's own configuration takes precedence.
+    """
+
+    omit_nulls: bool = False
+    """Leave out the fields of a result that are null. Lists and dictionaries keep theirs."""
+    unknown_keys: Literal["refuse", "ignore"] = "refuse"
+    """What to do with a key that names no parameter or field. Hidden names are always refused."""
+    camel_case: bool = False
+    """Show the parameter `order_id` as `orderId`, unless it has an alias."""
+
+    def __post_init__(self) -> None:
+        if self.unknown_keys not in ("refuse", "ignore"):
+            raise DefinitionError(
+                f'unknown_keys is "refuse" or "ignore", not {self.unknown_keys!r}'
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchemaOptions:
+    """Changes to the published schemas. They do not change what a call accepts."""
+
+    transform_node: Callable[[dict[str, Any], tuple[str, ...]], dict[str, Any]] | None = None
+    """Gets each type's schema and its path of keywords, and returns the schema to use.
+
+    Inner schemas are passed before outer ones.
+    """
+    include_schema_keyword: bool = False
+    """Begin each schema with the `$schema` keyword."""
+    describe_parameter: Callable[[Any], str | None] | None = None
+    """Takes each visible `Parameter`. Text that it returns replaces the parameter's description."""
 
 
 class AIFunctionDeclaration:

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from aifn.functions.errors import AifnError, Problem, ToolError
-from aifn.functions.scoped import Scoped
+from aifn.common.errors import AifnError, Problem, ToolError
+from aifn.common.scoped import Scoped
 
 INVALID_PARAMS = -32602
 # What SDKs and pydantic put around any error. It has the tool's name, and all the arguments.

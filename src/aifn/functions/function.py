@@ -1,4 +1,4 @@
-"""The `AIFunction` that the factory makes, and the steps of its call."""
+"""The `AIFunction` that is made from a callable, the steps of its call, and its factory."""
 
 import asyncio
 import inspect
@@ -16,31 +16,30 @@ from functools import cached_property
 from types import CoroutineType, MappingProxyType
 from typing import Any
 
+from aifn.common.errors import (
+    ArgumentError,
+    CarriedStopError,
+    DefinitionError,
+    note_raised_by_tool,
+    note_raised_in_set_up,
+)
+from aifn.common.limits import Limits
+from aifn.common.secret_names import names_in_force
+from aifn.common.wording import type_name
 from aifn.functions.arguments.converter import ArgumentConverter, Visibility
 from aifn.functions.arguments.repair import repair_arguments
-from aifn.functions.base import AIFunction
+from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
 from aifn.functions.binding.dependencies import Request
-from aifn.functions.binding.instances import plan_receiver
-from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.plan import CallPlan
 from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
 from aifn.functions.binding.routes import routes_to
-from aifn.functions.binding.sources import FromContext
+from aifn.functions.binding.services import plan_receiver
+from aifn.functions.binding.sources import CallPlan, FromContext, Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.errors import ArgumentError, DefinitionError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.validate import JsonValidator, plain_json_check
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.json_options import SchemaOptions, SerializerOptions
-from aifn.functions.limits import Limits
-from aifn.functions.marker import recorded_options
-from aifn.functions.model_errors import CarriedStopError, note_raised_by_tool, note_raised_in_set_up
-from aifn.functions.options import AIFunctionFactoryOptions
-from aifn.functions.results.generators import drain, drain_async
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.results.result_type import ResultType
+from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
+from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay, recorded_options
+from aifn.functions.results.fallbacks import drain, drain_async
+from aifn.functions.results.result_type import ResultType, any_to_json
 from aifn.functions.running.call import Call, as_current
 from aifn.functions.running.drivers import (
     Steps,
@@ -51,11 +50,11 @@ from aifn.functions.running.drivers import (
     run_on_worker,
 )
 from aifn.functions.running.workers import pinned_to
-from aifn.functions.secret_names import names_in_force
-from aifn.functions.signature.callables import is_foreign_tool
 from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
-from aifn.functions.signature.reading import Signature, read_signature
-from aifn.functions.wording import type_name
+from aifn.functions.signature.reading import Signature, is_foreign_tool, read_signature
+from aifn.schema import text as json_text
+from aifn.schema.validate import JsonValidator, plain_json_check
+from aifn.schema.walk import JsonSchema
 
 _Written = tuple[Any, bytes | None]
 """A result as a value, and as JSON text if that has been made."""
@@ -366,3 +365,46 @@ def result_fault(function: AIFunctionDeclaration) -> str | None:
     """Say why a tool's results cannot be written, if that is plain from its return type."""
     leaf = function.find(CallableFunction)
     return leaf.result_type.fault if leaf and leaf.options.marshal_result is None else None
+
+
+class AIFunctionFactory:
+    """Creates functions that share some options.
+
+    Options given to `create` override those of `@aifn.tool`, which override the factory's.
+    """
+
+    def __init__(self, options: AIFunctionFactoryOptions | None = None, **overrides: Any) -> None:
+        self._options = overlay(options, options_from(overrides))
+
+    def create(
+        self,
+        function: Callable[..., Any],
+        options: AIFunctionFactoryOptions | None = None,
+        **overrides: Any,
+    ) -> AIFunction:
+        """Make an `AIFunction` from a callable, which is not changed.
+
+        Raises:
+            DefinitionError: The callable cannot be a tool. The message says what to change.
+        """
+        layers = self._options, recorded_options(function), options, options_from(overrides)
+        return create_with(function, overlay(*layers))
+
+
+def create_with(function: Callable[..., Any], options: AIFunctionFactoryOptions) -> AIFunction:
+    """Make an `AIFunction` by these options alone."""
+    created = CallableFunction(function, options)
+    return ApprovalRequiredAIFunction(created) if options.requires_approval else created
+
+
+def create(
+    function: Callable[..., Any], options: AIFunctionFactoryOptions | None = None, **overrides: Any
+) -> AIFunction:
+    """Make an `AIFunction` from a typed callable, as in `aifn.create(refund, read_only=True)`.
+
+    The keywords are the fields of `AIFunctionFactoryOptions`.
+
+    Raises:
+        DefinitionError: The callable cannot be a tool. The message says what to change.
+    """
+    return AIFunctionFactory().create(function, options, **overrides)

@@ -1,24 +1,30 @@
-"""The options of `AIFunctionFactory`, and how layers of them combine."""
+"""The options of `AIFunctionFactory`, how `@aifn.tool` records them, and how layers combine."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from aifn.functions.binding.binders import Binder, chain_binders
-from aifn.functions.limits import Limits
-from aifn.functions.wording import did_you_mean
+from aifn.common.errors import DefinitionError
+from aifn.common.limits import Limits
+from aifn.common.wording import did_you_mean
+from aifn.functions.binding.sources import Binder, chain_binders
+from aifn.functions.signature.parameter import TOOL_MARK
 
 if TYPE_CHECKING:
     from aifn.functions.call_arguments import AIFunctionArguments
     from aifn.functions.cancellation import CancellationToken
-    from aifn.functions.declaration import AIFunctionDeclaration
-    from aifn.functions.json_options import SchemaOptions, SerializerOptions
+    from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
+
 
 ArgumentMarshaller = Callable[[dict[str, Any], "AIFunctionDeclaration"], dict[str, Any]]
 ResultMarshaller = Callable[[Any, Any, "CancellationToken"], Any]
+
+_F = TypeVar("_F")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,3 +79,53 @@ def overlay(*layers: AIFunctionFactoryOptions | None) -> AIFunctionFactoryOption
         layer.configure_parameter_binding for layer in reversed(present)
     )
     return AIFunctionFactoryOptions(**merged)
+
+
+@overload
+def tool(function: _F, /) -> _F: ...
+@overload
+def tool(**options: Any) -> Callable[[_F], _F]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Mark a function as a tool, as in `@aifn.tool` or `@aifn.tool(read_only=True)`.
+
+    The keywords are the fields of `AIFunctionFactoryOptions`. The function is returned unchanged.
+    """
+    recorded = options_from(options)
+
+    def mark(marked: _F) -> _F:
+        holder = marked.__func__ if isinstance(marked, staticmethod | classmethod) else marked
+        if not callable(holder) or inspect.isclass(holder) or inspect.ismethod(holder):
+            raise DefinitionError(
+                "@aifn.tool marks a function where it is defined, and takes its options by "
+                f"keyword, as in @aifn.tool(name=...); it was given {marked!r}"
+            )
+        setattr(holder, TOOL_MARK, overlay(recorded_options(holder), recorded))
+        return marked
+
+    return mark if function is None else mark(function)
+
+
+def recorded_options(function: object) -> AIFunctionFactoryOptions | None:
+    """Find what `tool` recorded on a callable, or on whatever it wraps or overrides."""
+    if inspect.ismethod(function):
+        owner = function.__self__
+        cls = owner if isinstance(owner, type) else type(owner)
+        name = getattr(function, "__name__", "")
+        return recorded_options(function.__func__) or inherited_options(cls, name)
+    # A static look, since a proxy or a mock would claim to have any attribute.
+    options = inspect.getattr_static(function, TOOL_MARK, None)
+    if isinstance(options, AIFunctionFactoryOptions):
+        return options
+    if isinstance(function, functools.partial):
+        return recorded_options(function.func)
+    if isinstance(function, staticmethod | classmethod):
+        return recorded_options(function.__func__)
+    if callable(function) and not inspect.isroutine(function) and not inspect.isclass(function):
+        return inherited_options(type(function), "__call__")
+    return None
+
+
+def inherited_options(cls: type, name: str) -> AIFunctionFactoryOptions | None:
+    """Find a method's options in its class or a base, so that an override still needs approval."""
+    found = (recorded_options(vars(base).get(name)) for base in cls.__mro__)
+    return next(filter(None, found), None)

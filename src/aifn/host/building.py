@@ -1,40 +1,145 @@
-"""Building a tool that was found into a function, by the settings in force."""
+"""Building a tool that was found into a function, by the settings in force.
+
+An override that matches one is an error, since the tool would use the real thing in silence.
+"""
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from aifn.functions.base import AIFunction
-from aifn.functions.binding.binders import Binder, chain_binders
+from aifn.common.errors import ArgumentError, BindingError, HostError, Problem
+from aifn.common.limits import Limits
+from aifn.common.scoped import Scoped
+from aifn.common.secret_names import names_in_force
+from aifn.common.wording import did_you_mean, format_path, is_within
+from aifn.functions.arguments.repair import read_text
+from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, DelegatingAIFunction
 from aifn.functions.binding.factories import Factory
-from aifn.functions.binding.instances import Constructed
-from aifn.functions.binding.planning import plan_factory
-from aifn.functions.binding.services import LayeredServices
+from aifn.functions.binding.planning import plan_binding, plan_factory
+from aifn.functions.binding.services import Constructed, LayeredServices
+from aifn.functions.binding.sources import Binder, Binding, CallPlan, Parameter, chain_binders
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.errors import BindingError
-from aifn.functions.factory import create_with
-from aifn.functions.function import CallableFunction, keeps_shape
-from aifn.functions.limits import Limits
-from aifn.functions.marker import inherited_options, recorded_options
-from aifn.functions.options import AIFunctionFactoryOptions, overlay
-from aifn.functions.scoped import Scoped
-from aifn.functions.secret_names import names_in_force
-from aifn.functions.wording import did_you_mean
-from aifn.functions.wrappers import ApprovalRequiredAIFunction, DelegatingAIFunction
-from aifn.host import builtin, unreachable_parameters
+from aifn.functions.declaration import shape_of
+from aifn.functions.function import CallableFunction, create_with, keeps_shape
+from aifn.functions.options import (
+    AIFunctionFactoryOptions,
+    inherited_options,
+    overlay,
+    recorded_options,
+)
+from aifn.functions.running.call import Call
+from aifn.functions.running.drivers import directly
+from aifn.functions.signature.parameter import DeclaredParameter
+from aifn.functions.signature.reading import read_signature
+from aifn.host import builtin
 from aifn.host.collecting import Tool
-from aifn.host.errors import HostError
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Matches
 from aifn.host.plugins import Plugin, call_hook
-from aifn.host.rebinding import rebound
 from aifn.host.strategies import accountable, after, blamed, strategy
+from aifn.schema.validate import unknown_key
 
 if TYPE_CHECKING:
     from aifn.host.scope import Scope
+
+
+def of_ready_made(function: AIFunction) -> list[Parameter]:
+    """List the parameters of a function that cannot be rebuilt."""
+    leaf = function.find(CallableFunction)
+    own = [binding.parameter for binding in leaf.plan.bindings] if leaf else []
+    shown = function.json_schema.get("properties", ())
+    return own + [Parameter(name) for name in shown if all(p.name != name for p in own)]
+
+
+def fixed_by_partial(subject: Any) -> Iterator[DeclaredParameter]:
+    """Yield the parameters to which a partial has given values."""
+    if isinstance(subject, functools.partial):
+        left = {parameter.name for parameter in read_signature(subject).parameters}
+        yield from (p for p in read_signature(subject.func).parameters if p.name not in left)
+        yield from (Parameter(name, type(value)) for name, value in subject.keywords.items())
+
+
+def behind_kwargs(cls: type) -> Iterator[DeclaredParameter]:
+    """Yield the parameters of base classes that a constructor reaches only through `**kwargs`."""
+    found = (vars(base).get("__init__") for base in cls.__mro__)
+    inits = [init for init in found if inspect.isfunction(init)]
+    if inits and inits[0].__code__.co_flags & inspect.CO_VARKEYWORDS:
+        named = inspect.signature(inits[0]).parameters
+        for init in inits[1:]:
+            parameters = read_signature(init).parameters
+            yield from (p for p in parameters if p.name not in named and p.has_default)
+
+
+def of_finished_instance(subject: Any) -> list[DeclaredParameter]:
+    """List the constructor's parameters of the object that a method is bound to."""
+    init = inspect.getattr_static(type(getattr(subject, "__self__", None)), "__init__")
+    if not inspect.ismethod(subject) or not inspect.isfunction(init):
+        return []
+    own = {parameter.name for parameter in read_signature(subject).parameters}
+    return [p for p in read_signature(init).parameters if p.name not in own]
+
+
+def rebound(function: AIFunction, binder: Binder) -> AIFunction:
+    """Ask a binder about the keys of a function's schema, and about its trusted parameters."""
+    shown = [Parameter(name) for name in function.json_schema.get("properties", ())]
+    bindings = [plan_binding(each, binder) for each in (*shown, *function.trusted_parameters)]
+    filled = [each for each in bindings if each.source]
+    return Rebound(function, filled) if filled else function
+
+
+class Rebound(DelegatingAIFunction):
+    """Fills some keys itself, hiding them, and hands trusted parameters over in the context."""
+
+    def __init__(self, inner: AIFunction, bindings: list[Binding]) -> None:
+        super().__init__(inner)
+        self.plan = CallPlan(bindings)
+        schema, trusted = inner.json_schema, inner.trusted_parameters
+        self._keys = {each.parameter.name for each in bindings if each.parameter not in trusted}
+        properties = {k: v for k, v in schema.get("properties", {}).items() if k not in self._keys}
+        required = [key for key in schema.get("required", ()) if key not in self._keys]
+        if self._keys:
+            self.json_schema = schema | {"properties": properties, "required": required}
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        given = AIFunctionArguments.of(arguments)
+        if sent := sorted(self._keys & given.keys()):
+            shape = shape_of(self)
+            raise ArgumentError(
+                Problem(format_path((k,)), unknown_key(k, shape, given)) for k in sent
+            )
+        call = Call(given, cancellation or CancellationToken(), directly)
+        try:
+            result = await self._filled(call)
+        except BaseException as error:
+            await call.lifetime.close(directly, error)
+            raise
+        await call.lifetime.close(directly)
+        return result
+
+    async def _filled(self, call: Call) -> Any:
+        given, shape = call.arguments, shape_of(self.inner)
+        values: dict[str, Any] = {}
+        await self.plan.inject(values, call)
+        keys = {key: values.pop(key) for key in self._keys}
+        typed = {k: read_text(v, shape.child(k)) if type(v) is str else v for k, v in keys.items()}
+        arguments = AIFunctionArguments(
+            given | typed, context=given.context | values, services=given.services
+        )
+        try:
+            return await self.inner.invoke(arguments, cancellation=call.token)
+        except ArgumentError as error:
+            own = [key for key in keys for each in error.problems if is_within(each.path, key)]
+            if own:  # The model cannot mend that, and must not be shown the value.
+                raise BindingError(f"the value supplied for {own[0]!r} does not fit") from None
+            raise
 
 
 class Builder:
@@ -101,13 +206,13 @@ class Builder:
     def _refuse_out_of_reach(self, tool: Tool) -> None:
         if self._settings.overrides:
             why = f"{tool.target}, where a partial has fixed that parameter"
-            self._overrides.refuse_for(unreachable_parameters.fixed_by_partial(tool.subject), why)
+            self._overrides.refuse_for(fixed_by_partial(tool.subject), why)
             why = f"{tool.target}, whose instance was made already; name its class in the target"
-            unreached = unreachable_parameters.of_finished_instance(tool.subject)
+            unreached = of_finished_instance(tool.subject)
             self._overrides.refuse_for(unreached, why, only="provide")
         if self._settings.overrides and tool.owner:
             why = f"{tool.target}, whose constructor takes that parameter only through **kwargs"
-            self._overrides.refuse_for(unreachable_parameters.behind_kwargs(tool.owner), why)
+            self._overrides.refuse_for(behind_kwargs(tool.owner), why)
 
     def _options(
         self, tool: Tool, own: AIFunctionFactoryOptions, binder: Binder | None
@@ -153,7 +258,7 @@ class Builder:
             f"{function.name}, which is a ready-made AIFunction; name the callable that it was "
             "made from as the target"
         )
-        parameters = unreachable_parameters.of_ready_made(function)
+        parameters = of_ready_made(function)
         self._overrides.refuse_for(parameters, why)
         shown = [p for p in parameters if p.name in function.json_schema.get("properties", ())]
         for name, binder in self._named_binders(services).items():

@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from aifn.functions.arguments.repair import repair_arguments
-from aifn.functions.binding.binders import Binder, ParameterBinding
-from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.sources import FromServices
+from aifn.functions.binding.sources import Binder, FromServices, Parameter, ParameterBinding
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.options import ArgumentMarshaller, ResultMarshaller

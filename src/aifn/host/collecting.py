@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from aifn.functions.base import AIFunction
+from aifn.common.errors import TargetError
+from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.function import CallableFunction
-from aifn.functions.marker import inherited_options, recorded_options
-from aifn.functions.signature.callables import is_foreign_tool
-from aifn.functions.wrappers import ApprovalRequiredAIFunction
-from aifn.host.errors import TargetError
+from aifn.functions.options import inherited_options, recorded_options
+from aifn.functions.signature.reading import is_foreign_tool
 from aifn.host.importing import blamed_on
-from aifn.host.plugins import Plugins, call_hook
-from aifn.host.resources import SharedResources
+from aifn.host.plugins import Plugins, SharedResources, call_hook
 
 _Member = tuple[str, Any, type | None]
 """An attribute's name, its value, and the class that it was read from."""

@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aifn.chat import context
+from aifn.chat import invoking as context
 from aifn.chat.messages import ChatClient, ChatMessage, ChatOptions, FunctionCallContent
+from aifn.common.errors import ConfigurationError
+from aifn.common.wording import join
 from aifn.functions.base import AIFunction
 from aifn.functions.call_arguments import AIFunctionArguments
-from aifn.functions.wording import join
-from aifn.host.errors import ConfigurationError
 from aifn.host.plugins import Plugins
 from aifn.host.strategies import choose, offers_of
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from aifn.common.errors import ConfigurationError
+from aifn.common.wording import suggest_or_list
 from aifn.dialects import Dialect, Wire
 from aifn.dialects.checking import rule_names
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.wording import suggest_or_list
-from aifn.host.errors import ConfigurationError
 from aifn.host.plugins import Plugins
 from aifn.host.settings import CHECK_TABLE, Settings
 from aifn.host.strategies import Offer, choose, offers_of
+from aifn.schema.walk import JsonSchema
 
 _KEYS = ("dialects", "ignore")
 

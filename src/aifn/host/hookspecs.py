@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
     from aifn.chat import ChatClient
     from aifn.functions.base import AIFunction
-    from aifn.functions.binding.binders import Binder
     from aifn.functions.binding.services import Services
+    from aifn.functions.binding.sources import Binder
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
-    from aifn.host.resources import SharedResources
-    from aifn.testing.cases.surroundings import CaseContext
+    from aifn.host.plugins import SharedResources
+    from aifn.testing.cases.scopes import CaseContext
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")

@@ -2,28 +2,34 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from aifn.common.environment import Environment
+from aifn.common.errors import ConfigurationError, LoadError, TargetError
+from aifn.common.secrets import Secrets
 from aifn.common.user_code import is_the_users
+from aifn.common.wording import did_you_mean, join
 from aifn.functions.base import AIFunction
-from aifn.functions.environment import Environment
 from aifn.functions.running.calling_thread import LoopThread
 from aifn.functions.running.workers import ThreadWorker, Worker
-from aifn.functions.secrets import Secrets
-from aifn.functions.wording import did_you_mean, join
 from aifn.host import builtin
 from aifn.host.collecting import Tool
-from aifn.host.errors import ConfigurationError, LoadError, TargetError
+from aifn.host.hosted import by_unique_name
 from aifn.host.importing import Importer
-from aifn.host.offering import by_unique_name
-from aifn.host.plugins import PLUGINS_GROUP, Plugin, Plugins, installed_plugins, named_plugin
-from aifn.host.resources import SharedResources
+from aifn.host.plugins import (
+    PLUGINS_GROUP,
+    Plugin,
+    Plugins,
+    SharedResources,
+    installed_plugins,
+    named_plugin,
+)
 from aifn.host.scope import Scope
 from aifn.host.settings import Settings, check_plugin_tables
-from aifn.host.targets import Targets
+from aifn.host.targets import Found, Targets
 
 if TYPE_CHECKING:
     from aifn.chat import ChatClient, ChatMessage
@@ -236,3 +242,38 @@ def _disable(name: str, plugins: list[Plugin]) -> None:
         )
     for plugin in matches:
         plugin.state = "disabled"
+
+
+class ServerHosts:
+    """A host, and so a thread, for each module or namespace that the targets are in."""
+
+    def __init__(self, first: Host, new_host: Callable[[], Host]) -> None:
+        self.hosts: dict[int, Host] = {}
+        self._first = first
+        self._new_host = new_host
+
+    def functions(self, targets: list[str]) -> Iterator[tuple[AIFunction, bool]]:
+        """Yield each function, and whether the user named it by itself."""
+        installed = [f"@{namespace.name}" for namespace in self._first.targets.namespaces()]
+        found = [
+            *map(self._find, dict.fromkeys(targets or self._first.settings.tools or installed))
+        ]
+        scope = self._first.own_scope
+        scope.check_overrides(scope.build_one(tool) for _, each in found for tool in each.tools)
+        named = {_identity(each.tools[0]) for _, each in found if each.is_single}
+        tools = {_identity(tool): (host, tool) for host, each in found for tool in each.tools}
+        for identity, (host, tool) in tools.items():
+            built = host.worker.call(partial(host.own_scope.build_one, tool))
+            yield built.unwrap(), identity in named
+
+    def _find(self, target: str) -> tuple[Host, Found]:
+        """Import a target on a new thread. Its tools stay with whichever first imported them."""
+        host = self._new_host()
+        found = host.worker.call(lambda: host.targets.find(target))
+        return self.hosts.setdefault(id(found.tools[0].home), host), found
+
+
+def _identity(tool: Tool) -> object:
+    if isinstance(tool.subject, AIFunction):  # Each host makes its own of a remote tool.
+        return tool.target
+    return tool.name, id(getattr(tool.subject, "__func__", tool.subject))

@@ -1,23 +1,28 @@
-"""The outermost layer of each function that a host gives out."""
+"""The outermost layer of each function that a host gives out, and the name that a model gets."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from aifn.functions.base import AIFunction
+from aifn.common.errors import AifnError
+from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.binding.services import LayeredServices
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.validate import JsonValidator
-from aifn.functions.json.walk import JsonSchema
 from aifn.functions.running.workers import pinned_to
 from aifn.functions.signature.json_schema import without_secret_defaults
-from aifn.functions.wrappers import DelegatingAIFunction
+from aifn.schema.shape import Shape
+from aifn.schema.validate import JsonValidator
+from aifn.schema.walk import JsonSchema
 
 if TYPE_CHECKING:
     from aifn.host.scope import Scope
+
+
+_LONGEST_NAME = 64
 
 
 class HostedFunction(DelegatingAIFunction):
@@ -93,3 +98,20 @@ class HostedFunction(DelegatingAIFunction):
         from aifn.host import conversation  # Few calls need it.
 
         return conversation.around(self, arguments, settings.messages, settings.options)
+
+
+def by_unique_name(functions: list[AIFunction]) -> dict[str, AIFunction]:
+    """Key tools by their names. Those that share one go by their targets, as in `git_status`."""
+    counts, offered = Counter(function.name for function in functions), {}
+    for function in functions:
+        qualified = re.sub(r"[^A-Za-z0-9_-]", "_", target_of(function))[-_LONGEST_NAME:]
+        if (name := function.name if counts[function.name] == 1 else qualified) in offered:
+            raise AifnError(f"two tools would be called {name!r}; offer only one of them")
+        offered[name] = function
+    return offered
+
+
+def target_of(function: AIFunction) -> str:
+    """Return what a user types for a tool."""
+    hosted = function.find(HostedFunction)
+    return hosted.target if hosted else function.name

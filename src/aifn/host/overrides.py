@@ -12,24 +12,27 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from aifn.functions.arguments.fields import keys_of
-from aifn.functions.arguments.trusted import Untyped
-from aifn.functions.binding.binders import ParameterBinding
+from aifn.common.errors import (
+    AifnError,
+    BindingError,
+    ConfigurationError,
+    LoadError,
+    TargetError,
+    summarize,
+)
+from aifn.common.wording import did_you_mean, join
+from aifn.functions.arguments.converter import Untyped, keys_of
 from aifn.functions.binding.dependencies import dependency_names
 from aifn.functions.binding.factories import Factory
-from aifn.functions.binding.parameter import Parameter
 from aifn.functions.binding.planning import plan_factory
 from aifn.functions.binding.services import LastingObjects, Services
-from aifn.functions.binding.sources import Source
+from aifn.functions.binding.sources import Parameter, ParameterBinding, Source
 from aifn.functions.call_arguments import AIFunctionArguments
-from aifn.functions.errors import AifnError, BindingError
-from aifn.functions.json.text import kind_of
 from aifn.functions.running.call import Call
 from aifn.functions.signature.parameter import DeclaredParameter
-from aifn.functions.wording import did_you_mean, join
-from aifn.host.errors import ConfigurationError, LoadError, TargetError, summarize
 from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override
+from aifn.schema.text import kind_of
 
 
 @dataclass(frozen=True)

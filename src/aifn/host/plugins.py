@@ -1,25 +1,55 @@
 """Loading plugins and calling their hooks, so that one that is broken breaks nothing else."""
 
+import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pluggy
 
-from aifn.functions.errors import AifnError
-from aifn.functions.wording import did_you_mean
+from aifn.common.errors import AifnError, HostError, LoadError, TargetError, is_message, summarize
+from aifn.common.wording import did_you_mean
 from aifn.host import hookspecs
-from aifn.host.errors import HostError, LoadError, TargetError, is_message, summarize
 from aifn.host.importing import Importer, is_file_reference, split_reference
+
+_T = TypeVar("_T")
 
 HOOKS = [name for name in vars(hookspecs) if name.startswith("aifn_")]
 TOOLS_GROUP = "aifn.tools"
 PLUGINS_GROUP = "aifn.plugins"
+
+
+class SharedResources:
+    """Holds one object for each key until the command ends. Each has `close`, and may `reset`."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+
+    def __call__(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Return the object for this key, and make it on first use."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        thing: _T = self._kept[key]
+        return thing
+
+    def __bool__(self) -> bool:
+        return bool(self._kept)
+
+    def reset(self) -> None:
+        """Tell each object to forget the state that calls have left in it."""
+        for thing in self._kept.values():
+            getattr(thing, "reset", lambda: None)()
+
+    def close(self) -> None:
+        """Close each."""
+        with contextlib.ExitStack() as closing:
+            for thing in self._kept.values():
+                closing.callback(thing.close)
 
 
 @dataclass(eq=False)

@@ -7,16 +7,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from aifn.functions.binding.binders import Binder, ParameterBinding
-from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.sources import FromBinder, Source
+from aifn.common.errors import ArgumentError, ConfigurationError, LoadError, ResultError, summarize
+from aifn.common.secrets import Secrets
+from aifn.common.wording import join, suggest_or_list
+from aifn.functions.binding.sources import Binder, FromBinder, Parameter, ParameterBinding, Source
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.errors import ArgumentError, ResultError
 from aifn.functions.options import ResultMarshaller
 from aifn.functions.running.call import Call
-from aifn.functions.secrets import Secrets
-from aifn.functions.wording import join, suggest_or_list
-from aifn.host.errors import ConfigurationError, LoadError, summarize
 from aifn.host.plugins import Plugin, Plugins
 
 HOOKS_BY_KIND = {

@@ -8,20 +8,19 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from aifn.functions.wording import did_you_mean, join, suggest_or_list
+from aifn.common.errors import TargetError, TargetNotFoundError
+from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.host.collecting import Collector, Tool, own_hook, pick, tool_classes
-from aifn.host.environments import hint_to_install
-from aifn.host.errors import TargetError, TargetNotFoundError
 from aifn.host.importing import (
     Importer,
     attribute,
+    hint_to_install,
     is_file_reference,
     module_exists,
     split_reference,
     submodules_with_marks,
 )
-from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins
-from aifn.host.resources import SharedResources
+from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins, SharedResources
 from aifn.host.settings import Settings
 
 

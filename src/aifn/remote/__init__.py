@@ -1,12 +1,12 @@
 """For plugins whose tools run in another process or framework, and are known only by a schema."""
 
-from aifn.functions.environment import case_environment
+from aifn.common.environment import case_environment
+from aifn.common.secrets import keep_secret
 from aifn.functions.exchange import BreachError, ProtocolError
-from aifn.functions.json.text import encode as write_json
-from aifn.functions.json.text import parse as read_json
-from aifn.functions.secrets import keep_secret
 from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
 from aifn.remote.mcp import McpSession, McpTools
+from aifn.schema.text import encode as write_json
+from aifn.schema.text import parse as read_json
 
 __all__ = [
     "BreachError",

@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from aifn.common.errors import ArgumentError, Problem
+from aifn.common.wording import JsonPath, format_path
 from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of
-from aifn.functions.errors import ArgumentError, Problem
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.text import WrittenFloat
-from aifn.functions.json.validate import JsonValidator
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.wording import Path, format_path
+from aifn.functions.results.result_type import any_to_json
+from aifn.schema.shape import Shape
+from aifn.schema.text import WrittenFloat
+from aifn.schema.validate import JsonValidator
+from aifn.schema.walk import JsonSchema
 
 
 class CheckedFunction(AIFunction):
@@ -46,7 +46,7 @@ class CheckedFunction(AIFunction):
         sending = self.send(values)
         return await (sending if cancellation is None else cancellation.run(sending))
 
-    def _sendable(self, value: Any, shape: Shape, path: Path) -> Any:
+    def _sendable(self, value: Any, shape: Shape, path: JsonPath) -> Any:
         """Make plain JSON."""
         if isinstance(value, dict):
             shape = shape.narrowed_to(value)
@@ -65,7 +65,7 @@ class CheckedFunction(AIFunction):
         return value if self.keeps_digits else float(value)
 
 
-def _with_every_digit(value: WrittenFloat, shape: Shape, path: Path, can_be_sent: bool) -> Any:
+def _with_every_digit(value: WrittenFloat, shape: Shape, path: JsonPath, can_be_sent: bool) -> Any:
     """Send a number that no float holds as an integer, or as text where a decimal may be that."""
     if {"string", "number"} <= shape.kinds and "object" not in shape.kinds:
         return repr(value)

@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property
 from typing import Any, Protocol
 
+from aifn.common.errors import AifnError, ArgumentError, ToolError
+from aifn.common.wording import encodable, join
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED
-from aifn.functions.errors import AifnError, ArgumentError, ToolError
 from aifn.functions.exchange import (
     INVALID_PARAMS,
     BreachError,
@@ -19,10 +20,9 @@ from aifn.functions.exchange import (
     ProtocolError,
     current_exchange,
 )
-from aifn.functions.json.sanitize import without_invalid_keywords
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.wording import encodable, join
 from aifn.remote.checking import CheckedFunction, schema_problems
+from aifn.schema.normalize import without_invalid_keywords
+from aifn.schema.walk import JsonSchema
 
 _MOST_PAGES = 10_000
 # What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.

@@ -1,21 +1,30 @@
 """The commands that start with a colon. `:help` and completion are made from this table."""
 
 import inspect
+import os
 import pdb
 import re
+import shlex
+import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from aifn.common.wording import counted, did_you_mean, join, suggest_or_list
+from aifn.console.describing import describer, entry_of, row_of
 from aifn.console.failures import Failure
-from aifn.console.listing import describer, entry_of, row_of
+from aifn.console.items import text_pairs, typed_pairs
 from aifn.console.stopping import checked_timeout
-from aifn.console.tables import cell, table
-from aifn.functions.wording import did_you_mean, join
-from aifn.repl import configuring, save_command
-from aifn.repl.editing import edit_last_call
-from aifn.repl.results import REFERENCE
+from aifn.console.terminal import cell, table
+from aifn.functions.results.result_type import any_to_json
+from aifn.host.settings import Settings
+from aifn.host.strategies import HOOKS_BY_KIND
+from aifn.repl.arguments import REFERENCE
 from aifn.repl.session import Session
 from aifn.repl.words import split_name, split_words
+from aifn.schema import text as json_text
 
 _Handler = Callable[[Session, str], None]
 
@@ -28,6 +37,179 @@ _CALLS = {
     "_  _.path[0]": "The last result: as a value in a call, or alone to see it whole.",
 }
 _WITHOUT_COLON = {"exit": ":quit", "quit": ":quit", "help": ":help", "?": ":help"}
+
+
+class MisuseError(Exception):
+    """A command was not given the words that it takes."""
+
+
+def use(session: Session, words: list[str]) -> None:
+    """Use a binder, arg-marshaller or result-marshaller. -NAME drops a binder."""
+    if words:
+        if len(words) != 2:
+            raise MisuseError
+        kind, name = words
+        if kind not in HOOKS_BY_KIND:
+            hint = suggest_or_list(kind, list(HOOKS_BY_KIND))
+            raise Failure("usage", f"{kind!r} is not a kind of strategy{hint}")
+        value = _binders(session, name) if kind == "binder" else name
+        _configure(session, **{kind.replace("-", "_"): value})
+    session.console.terminal.note(strategies(session.project.workspace.settings))
+
+
+def _binders(session: Session, word: str) -> list[str]:
+    named = dict.fromkeys(session.project.flags.get("binder", ()))
+    return list(_without(word[1:], named) if word.startswith("-") else {word: None} | named)
+
+
+def strategies(settings: Settings) -> str:
+    """Name the strategies that are in force."""
+    parts = []
+    if settings.profile:
+        parts.append(f"profile {settings.profile}")
+    if settings.binders:
+        parts.append(f"binder {', '.join(settings.binders)}")
+    parts.append(f"arguments {settings.arg_marshaller or 'json'}")
+    parts.append(f"results {settings.result_marshaller or 'json'}")
+    return "  ·  ".join(parts)
+
+
+def bind(session: Session, words: list[str]) -> None:
+    """Hide a parameter, and give it this value. -NAME undoes that."""
+    _set_pairs(session, "bind", words)
+
+
+def provide(session: Session, words: list[str]) -> None:
+    """Inject an object, or a factory's result, into the parameter with this name or type."""
+    _set_pairs(session, "provide", words)
+
+
+def context(session: Session, words: list[str]) -> None:
+    """Set a trusted value for the parameters marked FromContext. -KEY removes it."""
+    _set_pairs(session, "context", words)
+
+
+def message(session: Session, text: str) -> None:
+    """Add a chat message that tools can read with current_context(). - clears them all."""
+    turns = session.project.flags.get("message", [])
+    if text := text.strip():
+        _configure(session, message=[] if text == "-" else [*turns, text])
+    else:
+        session.console.terminal.note("\n".join(turns) or "no messages")
+
+
+def option(session: Session, words: list[str]) -> None:
+    """Set a chat option that tools can read with current_context(). -KEY removes it."""
+    _set_pairs(session, "option", words)
+
+
+def profile(session: Session, words: list[str]) -> None:
+    """Switch to a profile in pyproject.toml. - goes back to the default."""
+    if len(words) > 1:
+        raise MisuseError
+    if words:
+        _configure(session, profile=None if words[0] == "-" else words[0])
+    name = session.project.workspace.settings.profile
+    session.console.terminal.note(f"profile {name}" if name else "no profile")
+
+
+def _set_pairs(session: Session, setting: str, words: list[str]) -> None:
+    flags = session.project.flags
+    changed = {name: dict(flags.get(name, {})) for name in ("bind", "provide", setting)}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key and setting == "option":
+            changed[setting] |= typed_pairs({key: value})
+        elif equals and key and setting == "context":
+            changed[setting] |= text_pairs({key: value})
+        elif equals and key and not key.endswith(":"):
+            for rival in ("bind", "provide"):
+                changed[rival].pop(key, None)
+            changed[setting][key] = value
+        elif word.startswith("-"):
+            changed[setting] = _without(word[1:], changed[setting])
+        else:
+            raise MisuseError
+    if words:
+        _configure(session, **changed)
+    else:
+        _show_pairs(session, setting)
+
+
+def _show_pairs(session: Session, setting: str) -> None:
+    settings = session.project.workspace.settings
+    overrides = settings.overridden_by(setting)
+    pairs = {"context": settings.context, "option": settings.options}.get(setting, overrides)
+    masked = session.console.secrets.masked
+    lines = [f"{k} = {json_text.dumps(masked(any_to_json(v), k))}" for k, v in pairs.items()]
+    session.console.terminal.note("\n".join(lines) or "nothing is set")
+
+
+def _without(name: str, named: dict[str, Any]) -> dict[str, Any]:
+    if name not in named:
+        raise Failure("usage", f"{name} was not set by a flag or in this session")
+    return {key: value for key, value in named.items() if key != name}
+
+
+def _configure(session: Session, **changes: Any) -> None:
+    session.on_tool_thread(lambda: session.project.configure({**session.project.flags, **changes}))
+
+
+def save(session: Session, words: list[str]) -> None:
+    """Save the last call as a test case, or the last COUNT calls as the steps of one."""
+    from aifn.testing.cases.saving import Saver
+
+    if not words:
+        raise MisuseError
+    file, *rest = words
+    count = int(rest.pop(0)) if rest and rest[0].isdecimal() and len(rest[0]) < 5 else 1
+    if not 0 < count <= len(session.made):
+        available = counted(len(session.made), "call")
+        raise Failure("usage", f"{available} can be saved; calls before a reset of state cannot")
+    outcomes, settings = zip(*[*session.made][-count:], strict=True)
+    for outcome in outcomes:
+        if not outcome.can_be_saved:
+            raise Failure("usage", f"a call that ended this way cannot be saved: {outcome.failure}")
+    if any(_in_force(each) != _in_force(settings[-1]) for each in settings):
+        raise Failure("usage", "the steps of a case share their settings, and these calls do not")
+    saver = Saver(session.console, Path(file))
+    session.on_tool_thread(
+        lambda: saver.save([*outcomes], settings[-1], " ".join(rest), session.timeout)
+    )
+    earlier = [outcome for outcome, _ in session.made][:-count]
+    used = [source.outcome for outcome in outcomes for source in outcome.sources.values()]
+    needed = [o for o in earlier if o in used or not (o.function.read_only or o.is_refused)]
+    if needed:
+        names = join([*dict.fromkeys(each.function.name for each in needed)], "and")
+        hint = f":save {file} {len(session.made) - earlier.index(needed[0])} keeps them as steps"
+        told = f"a case starts with new state, and this one leaves out earlier calls of {names}"
+        session.console.terminal.tell(f"{told}; {hint}", "note")
+
+
+def _in_force(settings: Settings) -> object:
+    return vars(settings) | {"overrides": [vars(each) for each in settings.overrides]}
+
+
+def edit_last_call(session: Session) -> None:
+    """Repeat the last call with what the editor saves. Bad JSON is kept for the next edit."""
+    last = session.last
+    edited = _edited(last.draft or json_text.dumps_as_written(last.arguments, "  ") + "\n")
+    last.draft = json_text.decode(edited)
+    limits = session.function(last.name).limits
+    session.call(last.name, "", json_text.parse_arguments(edited, limits, refuse_duplicates=True))
+
+
+def _edited(text: str) -> bytes:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
+        file = Path(folder, "arguments.json")
+        file.write_text(text, encoding="utf-8")
+        try:
+            subprocess.run([*shlex.split(editor), str(file)], check=True)
+            return file.read_bytes()
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
+            reason = getattr(error, "strerror", None) or "it ended with an error"
+            raise Failure("usage", f"nothing was called, since {editor} failed: {reason}") from None
 
 
 @dataclass(frozen=True)
@@ -48,7 +230,7 @@ class Command:
 def _values(text: str, least: int = 0, most: int = 1000) -> list[str]:
     values = [word.lead + word.value for word in split_words(text)]
     if not least <= len(values) <= most:
-        raise configuring.MisuseError
+        raise MisuseError
     return values
 
 
@@ -163,15 +345,15 @@ COMMANDS = {
         Command(":load", "TARGET…", _load),
         Command(":again", "[k=v…]", _again, makes_call=True),
         Command(":edit", "", _edit, makes_call=True),
-        Command(":save", "FILE [COUNT] [NAME]", _with_words(save_command.save)),
+        Command(":save", "FILE [COUNT] [NAME]", _with_words(save)),
         Command(":debug", "", _debug),
-        Command(":use", "KIND NAME", _with_words(configuring.use)),
-        Command(":bind", "NAME=VALUE…", _with_words(configuring.bind), takes_secrets=True),
-        Command(":provide", "NAME=MODULE:ATTR…", _with_words(configuring.provide)),
-        Command(":context", "KEY=VALUE…", _with_words(configuring.context), takes_secrets=True),
-        Command(":message", "[ROLE:] TEXT", configuring.message),
-        Command(":option", "KEY=VALUE…", _with_words(configuring.option), takes_secrets=True),
-        Command(":profile", "[NAME]", _with_words(configuring.profile)),
+        Command(":use", "KIND NAME", _with_words(use)),
+        Command(":bind", "NAME=VALUE…", _with_words(bind), takes_secrets=True),
+        Command(":provide", "NAME=MODULE:ATTR…", _with_words(provide)),
+        Command(":context", "KEY=VALUE…", _with_words(context), takes_secrets=True),
+        Command(":message", "[ROLE:] TEXT", message),
+        Command(":option", "KEY=VALUE…", _with_words(option), takes_secrets=True),
+        Command(":profile", "[NAME]", _with_words(profile)),
         Command(":timeout", "[SECONDS|off]", _timeout),
         Command(":reload", "", _reload),
         Command(":reset", "", _reset),
@@ -202,7 +384,7 @@ def execute(session: Session, entry: str) -> None:
     if command := command_of(entry):
         try:
             command.handler(session, text)
-        except configuring.MisuseError:
+        except MisuseError:
             raise Failure("usage", f"usage: {command.name} {command.usage}".rstrip()) from None
     elif name.startswith(":"):
         hint = did_you_mean(name, COMMANDS) or "; :help lists them"

@@ -8,11 +8,11 @@ from pathlib import Path
 import platformdirs
 from prompt_toolkit.history import FileHistory
 
-from aifn.console.preview import injected
+from aifn.console.describing import injected
 from aifn.functions.declaration import shape_of
+from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
-from aifn.repl.completion_source import SessionCompletions
-from aifn.repl.results import REFERENCE
+from aifn.repl.prompt import SessionCompletions
 from aifn.repl.session import Session
 from aifn.repl.words import split_name
 

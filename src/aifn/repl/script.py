@@ -1,21 +1,25 @@
-"""A session whose lines come from a pipe or a file: one JSON line for each call, and no prompts."""
+"""Holding a session, and one whose lines come from a pipe or a file."""
 
 import difflib
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+from aifn.common.environment import set_variables
+from aifn.common.errors import ArgumentError, LoadError
+from aifn.common.limits import Limits
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal, claim_standard_input
-from aifn.functions.errors import ArgumentError
-from aifn.functions.limits import Limits
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
+from aifn.repl.project import Project
 from aifn.repl.session import Session
+from aifn.repl.tool_thread import ToolThread
 from aifn.repl.words import entries, split_name
 
 _GUARDS = (":bind", ":provide", ":profile", ":context")
@@ -101,3 +105,39 @@ def _lines_of(script: io.BufferedReader, most: int) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError:
             raise ArgumentError(f"the script is not valid {encoding}; save it as UTF-8") from None
+
+
+def hold_session(
+    console: CommandConsole, targets: list[str], timeout: float | None, yes: bool
+) -> int:
+    """Run an interactive session, or a script from standard input, and return the exit code."""
+    is_interactive = sys.stdin is not None and sys.stdin.isatty()
+
+    thread = ToolThread(console, survives_ctrl_c=is_interactive)
+
+    def hold() -> int:
+        if is_interactive:
+            from aifn.repl.interactive import Interactive  # A script has no use for prompt-toolkit.
+        audience = Interactive(console) if is_interactive else Script(console)
+        project = thread.run(lambda: _open(console, targets, is_interactive))
+        session = Session(console, thread, project, audience)
+        session.timeout, session.approves_all = timeout, yes
+        try:
+            return audience.run(session)
+        finally:
+            session.on_tool_thread(project.close)
+            # The user's threads and `atexit` functions outlast the session.
+            set_variables(project.workspace.settings.env)
+
+    return thread.serve_during(hold)
+
+
+def _open(console: CommandConsole, targets: list[str], is_interactive: bool) -> Project:
+    project = Project(console, targets)
+    for error in project.workspace.failures.values():
+        if not (is_interactive and isinstance(error, LoadError)):  # That can be mended from here.
+            raise error
+        console.report(error)
+    if not project.workspace.failures:
+        project.workspace.check()
+    return project

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from aifn.common.errors import ArgumentError
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
-from aifn.functions.errors import ArgumentError
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
-from aifn.repl.arguments import read_call
+from aifn.repl.arguments import REFERENCE, Results, Tracer, read_call
 from aifn.repl.project import Project
-from aifn.repl.results import REFERENCE, Results, Tracer
 from aifn.repl.tool_thread import ToolThread
 
 _T = TypeVar("_T")

@@ -3,19 +3,73 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
+from aifn.common.errors import ArgumentError
+from aifn.common.wording import JsonPath, format_path
 from aifn.console.items import EVERY, split_path
-from aifn.functions.errors import ArgumentError
-from aifn.functions.json.shape import Shape
-from aifn.functions.wording import Path as Steps
-from aifn.functions.wording import format_path
 from aifn.host.strategies import HOOKS_BY_KIND
+from aifn.repl.arguments import START_OF_PATH
 from aifn.repl.commands import COMMANDS, command_of
-from aifn.repl.json_cursor import cursor_in
-from aifn.repl.results import START_OF_PATH
-from aifn.repl.words import Word, split_name, split_words
+from aifn.repl.words import STRING, Word, split_name, split_words
+from aifn.schema.shape import Shape
+
+_TOKEN = re.compile(rf'(?P<string>{STRING})|[{{}}\[\]:,]|(?P<unfinished>".*+|[^\s{{}}\[\]:,"]++)')
+
+
+class Cursor(NamedTuple):
+    """The position at the end of unfinished JSON, and what is expected there."""
+
+    path: JsonPath
+    expects: Literal["key", "value", "punctuation"]
+    typed: str
+    """As much of that key or value as there is."""
+    members: dict[str, Any]
+    """The keys that the innermost object has so far, with their values where those are text."""
+
+
+@dataclass
+class _Open:
+    step: str | int | None
+    """An array's index, or an object's key once it has been read."""
+    members: dict[str, Any] = field(default_factory=dict)
+
+
+def cursor_in(text: str) -> Cursor:
+    """Read JSON as far as it goes."""
+    stack: list[_Open] = []
+    typed = previous = ""
+    for token in _TOKEN.finditer(text):
+        if token["unfinished"] and token.end() == len(text):
+            typed = token[0]
+        else:
+            _advance(stack, previous := token[0])
+    path = tuple(each.step for each in stack if each.step is not None)
+    members = stack[-1].members if stack else {}
+    if previous not in ("", "{", "[", ",", ":"):
+        return Cursor(path, "punctuation", typed, members)
+    return Cursor(path, "key" if stack and stack[-1].step is None else "value", typed, members)
+
+
+def _advance(stack: list[_Open], token: str) -> None:
+    if token in ("{", "["):
+        stack.append(_Open(None if token == "{" else 0))
+    elif not stack:
+        return
+    elif token in ("}", "]"):
+        stack.pop()
+    elif token == ",":
+        step = stack[-1].step
+        stack[-1].step = step + 1 if isinstance(step, int) else None
+    elif token.startswith('"') and not isinstance(step := stack[-1].step, int):
+        text = json.loads(token)
+        if step is None:  # The text is a key.
+            stack[-1].step = text
+            stack[-1].members[text] = None
+        else:
+            stack[-1].members[step] = text
 
 
 class Suggestion(NamedTuple):
@@ -108,14 +162,14 @@ def _as_word(value: object) -> str:
     return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
 
 
-def _given(words: list[Word]) -> dict[Steps, Any]:
-    given: dict[Steps, Any] = {split_path(w.lead)[0]: w.value for w in words if "=" in w.lead}
+def _given(words: list[Word]) -> dict[JsonPath, Any]:
+    given: dict[JsonPath, Any] = {split_path(w.lead)[0]: w.value for w in words if "=" in w.lead}
     for word in (word for word in words if word.form == "json" and not word.lead):
         given |= {(key,): value for key, value in cursor_in(word.value[:-1]).members.items()}
     return {path: value for path, value in given.items() if path}
 
 
-def _at(shape: Shape, path: Steps, given: dict[Steps, Any]) -> Shape:
+def _at(shape: Shape, path: JsonPath, given: dict[JsonPath, Any]) -> Shape:
     """Follow a path, choosing among the members of unions by the tags that have been given."""
     for depth in range(len(path) + 1):
         members = {str(p[-1]): value for p, value in given.items() if p[:-1] == path[:depth]}
@@ -130,7 +184,7 @@ def _tagged(shape: Shape, members: dict[str, Any]) -> Shape:
     return shape.narrowed_to(members) if has_tag else shape
 
 
-def _keys(typed: str, shape: Shape, given: dict[Steps, Any]) -> Iterator[Suggestion]:
+def _keys(typed: str, shape: Shape, given: dict[JsonPath, Any]) -> Iterator[Suggestion]:
     parent, _, start = typed.rpartition(".")
     path = split_path(parent)[0] if parent else ()
     holder = _at(shape, path, given)
@@ -140,7 +194,7 @@ def _keys(typed: str, shape: Shape, given: dict[Steps, Any]) -> Iterator[Suggest
             yield Suggestion(steps, len(typed), note_on(holder, key))
 
 
-def _with_first_step(shape: Shape, path: Steps, given: dict[Steps, Any]) -> str:
+def _with_first_step(shape: Shape, path: JsonPath, given: dict[JsonPath, Any]) -> str:
     """Write a key with what comes next: `=`, or the way into an object or a list of them."""
     if shape.properties:
         return f"{format_path(path)}."

@@ -115,7 +115,7 @@ class PytestProcess:
         for folder in folders:
             self._enter(folder)
         for checkpoint in self.plan.resumed.values() if self.plan else ():
-            from aifn.functions.environment import set_variables
+            from aifn.common.environment import set_variables
 
             # The first case's own `env`, since the last process imported something too soon for it.
             self._preset = {name: os.environ.get(name) for name in checkpoint.environment or ()}
@@ -124,7 +124,7 @@ class PytestProcess:
     def _enter(self, folder: Path) -> None:
         if folder in self._entered or not any(map(self._sets_env, (folder, *folder.parents))):
             return
-        from aifn.testing.paths import variables_for
+        from aifn.testing.projects import variables_for
 
         self._entered.add(folder)
         profile = self.plan.options.flags.get("profile") if self.plan else None
@@ -175,7 +175,7 @@ class PytestProcess:
 
     def pytest_runtest_logfinish(self) -> None:
         if self._preset:
-            from aifn.functions.environment import set_variables
+            from aifn.common.environment import set_variables
 
             set_variables(self._preset)
             self._preset = {}
@@ -222,7 +222,7 @@ class _CaseFinder:
             return False
         if not any(folder.rglob("*.aifn.y*ml")):
             return False
-        from aifn.testing.discovery import holds_copies
+        from aifn.testing.projects import holds_copies
 
         return not holds_copies(folder)
 

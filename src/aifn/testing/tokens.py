@@ -4,10 +4,10 @@ import importlib.util
 from collections.abc import Iterable
 from typing import Any
 
+from aifn.common.limits import Limits
 from aifn.console.failures import Failure
 from aifn.dialects.wire import contents_of, is_image, text_of
-from aifn.functions.json import text as json_text
-from aifn.functions.limits import Limits
+from aifn.schema import text as json_text
 
 ENCODING = "o200k_base"
 ACCURACY = (

@@ -11,8 +11,8 @@ import watchfiles
 
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.host.project import project_files
-from aifn.testing.discovery import shown
+from aifn.host.settings import project_files
+from aifn.testing.projects import shown
 
 _SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg")
 """Watched beside Python's. Not data such as JSON, which a tool may well write in every run."""

@@ -1,36 +1,141 @@
-"""The schema of a function's arguments, and the conversion that enforces it."""
+"""The schema of a function's arguments, and the conversion that enforces it.
 
+A `TypedDict` rather than a `BaseModel`, whose own names would clash with parameters such as
+`model_config` or `_x`.
+
+A class's serializers and exclusions are for results. Applied to an argument, they could hide a
+value from someone who approves the call, or make two different arguments look equal.
+"""
+
+import abc
+import dataclasses
+import functools
 import inspect
 import math
+import re
 import typing
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import orjson
-from pydantic import AliasChoices, Field
+import typing_extensions
+from pydantic import AfterValidator, AliasChoices, AliasPath, Field
+from pydantic.fields import FieldInfo
 from pydantic_core import ValidationError
 
-from aifn.functions.arguments.fields import field_for, keys_of, to_camel_case, typed_dict_of
+from aifn.common.errors import ArgumentError, BindingError, DefinitionError, Problem
+from aifn.common.limits import Limits
+from aifn.common.wording import format_path, type_name
 from aifn.functions.arguments.problems import explain
+from aifn.functions.arguments.repair import read_text, repair
 from aifn.functions.arguments.validator import exact_validator
-from aifn.functions.errors import ArgumentError, DefinitionError, Problem
-from aifn.functions.json import text as json_text
-from aifn.functions.json.messages import unknown_key
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.json_options import SerializerOptions
-from aifn.functions.limits import Limits
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.signature.core_schema import CoreSchema, core_schema_of, depth_of, walk
+from aifn.functions.declaration import SerializerOptions
+from aifn.functions.results.result_type import any_to_json
+from aifn.functions.signature.core_schema import (
+    RECORDS,
+    CoreSchema,
+    core_schema_of,
+    depth_of,
+    fields_of,
+    lookup_paths,
+    walk,
+)
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import DeclaredParameter
-from aifn.functions.signature.reading import Signature, description_of
-from aifn.functions.wording import format_path, type_name
+from aifn.functions.signature.reading import Signature, alias_of, description_of
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
+from aifn.schema.validate import unknown_key
+from aifn.schema.walk import JsonSchema
+
+_WORD_BREAK = re.compile(r"(?<=[^_])_+([^_])")
 
 Validate = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _VAR_KEYWORD = inspect.Parameter.VAR_KEYWORD
+
+
+def keys_of(parameter: DeclaredParameter, camel_case: bool) -> list[str]:
+    """List the keys that a parameter is read from. The schema shows the first."""
+    alias = alias_of(parameter)
+    if alias is None:
+        return [to_camel_case(parameter.name) if camel_case else parameter.name]
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    paths = [each.path if isinstance(each, AliasPath) else [each] for each in choices]
+    # A schema cannot show a path, so pydantic shows the first plain alias, or else the name.
+    plain = (str(path[0]) for path in paths if len(path) == 1 and not isinstance(alias, AliasPath))
+    return list(dict.fromkeys([next(plain, parameter.name), *(str(path[0]) for path in paths)]))
+
+
+def to_camel_case(name: str) -> str:
+    """Spell `order_id` as `orderId`."""
+    return _WORD_BREAK.sub(lambda match: match[1].upper(), name)
+
+
+def field_for(parameter: DeclaredParameter, key: str, description: str | None) -> Any:
+    """Give the annotation of a parameter's field."""
+    hint, optional = parameter.hint, False
+    if typing.get_origin(hint) is typing.NotRequired:
+        hint, optional = typing.get_args(hint)[0], True
+    if typing.get_origin(parameter.annotation) in (Iterator, Generator):
+        hint = _as_iterator(parameter)
+    if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
+        hint, optional = list[hint], True  # type: ignore[valid-type]
+    overrides: dict[str, Any] = {"description": description} if description else {}
+    # Said again at the top, where pydantic looks for it, in case it was inside `... | None`.
+    if key != parameter.name or alias_of(parameter):
+        overrides["validation_alias"] = alias_of(parameter) or key
+    hint = Annotated[hint, Field(**overrides)] if overrides else hint
+    return typing.NotRequired[hint] if optional else hint
+
+
+def _as_iterator(parameter: DeclaredParameter) -> Any:
+    item, *_ = typing.get_args(parameter.annotation) or (Any,)
+    default = [Field(default=parameter.default)] if parameter.has_default else []
+    lazily = AfterValidator(lambda items: (each for each in items))
+    return Annotated[Iterable[item], *parameter.metadata, lazily, *default]  # type: ignore[valid-type]
+
+
+def typed_dict_of(fields: dict[str, Any], extras: Any = typing_extensions.NoExtraItems) -> Any:
+    """Make the class. With `extras`, other keys are allowed and are of that type."""
+    make: Any = typing_extensions.TypedDict
+    return make("Arguments", fields, extra_items=extras)
+
+
+def as_fields(value: Any) -> Any:
+    """Replace each record in a value by its fields, under the keys that set them."""
+    if getattr(type(value), "__pydantic_root_model__", False):
+        return as_fields(value.root)
+    if _is_record(value):
+        keys = _keys_of(value.__class__)
+        return {keys.get(name, name): as_fields(part) for name, part in _members(value).items()}
+    if isinstance(value, Mapping):
+        return {key: as_fields(part) for key, part in value.items()}
+    if isinstance(value, set | frozenset) and any(map(_is_record, value)):
+        return sorted(map(as_fields, value), key=repr)
+    return [*map(as_fields, value)] if isinstance(value, list | tuple | deque) else value
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(type(value)) or hasattr(type(value), "__pydantic_fields__")
+
+
+def _members(record: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(record):
+        return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.init}
+    return {**vars(record), **(record.__pydantic_extra__ or {})}
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_of(cls: type) -> dict[str, str]:
+    return {
+        name: ".".join(map(str, lookup_paths(name, field, node.get("config", {}))[0]))
+        for node in walk(core_schema_of(cls, loosely=True))
+        if node["type"] in RECORDS and node.get("cls") is cls
+        for name, field in fields_of(node).items()
+    }
 
 
 class Visibility(NamedTuple):
@@ -227,4 +332,64 @@ def _undescribable(parameter: DeclaredParameter, error: Exception) -> str:
     return (
         f"parameter '{name}' is of type {kind}, {fault}. Inject it instead: pass "
         f"--provide {name}=MODULE:ATTR, or annotate it Annotated[{kind}, aifn.FromServices()]"
+    )
+
+
+class Untyped(abc.ABC):
+    """A value whose meaning depends on its parameter's type, as an unquoted YAML scalar's does."""
+
+    @abc.abstractmethod
+    def typed_by(self, shape: Shape) -> Any:
+        """Return the JSON value that it means for a parameter of this shape."""
+
+
+class TrustedConverter:
+    """Applies the rules for arguments to one hidden parameter, and never quotes the value."""
+
+    def __init__(self, parameter: DeclaredParameter) -> None:
+        self._name = parameter.name
+        fields = {parameter.name: _constrained_type(parameter)}
+        try:
+            if parameter.unresolved:
+                raise NameError(parameter.unresolved)
+            schema = core_schema_of(typed_dict_of(fields))
+            self._shape = Shape.of(
+                generate_schema(schema, "validation", SerializerOptions(), any_to_json)
+            )
+        except Exception as error:
+            raise BindingError(
+                f"parameter '{self._name}' is of type {type_name(parameter.annotation)}, which "
+                f"cannot be made from text; pass an object, with --provide {self._name}=MODULE:ATTR"
+            ) from error
+        self._validator = exact_validator(schema, "refuse")
+
+    def convert(self, value: object) -> Any:
+        """Give the value as the parameter's type."""
+        shape = self._shape.child(self._name)
+        value = read_text(value, shape) if type(value) is str else value
+        typed = repair(value.typed_by(shape) if isinstance(value, Untyped) else value, shape)
+        try:
+            return self._validator.validate_python({self._name: typed})[self._name]
+        except ValidationError as error:
+            problems = explain(error, {self._name: typed}, self._shape, show_values=False)
+        # Raised out here, so that pydantic's error, which holds the value, is not its context.
+        raise BindingError(f"the value supplied does not fit: {'; '.join(map(str, problems))}")
+
+
+def _constrained_type(parameter: DeclaredParameter) -> Any:
+    """Keep a parameter's constraints, without its markers and aliases."""
+    constraints: list[Any] = []
+    for item in parameter.metadata:
+        if isinstance(item, FieldInfo):
+            constraints += item.metadata
+        elif not _is_marker(item):
+            constraints.append(item)
+    return Annotated[parameter.annotation, *constraints] if constraints else parameter.annotation
+
+
+def _is_marker(item: object) -> bool:
+    """Recognise metadata that converts nothing, and may refuse to be shown to a model."""
+    return isinstance(item, type) or (
+        hasattr(item, "__get_pydantic_json_schema__")
+        and not hasattr(item, "__get_pydantic_core_schema__")
     )

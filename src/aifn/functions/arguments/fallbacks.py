@@ -1,4 +1,4 @@
-"""The Python branch of each type: what to do with a value that pydantic-core's branch declined.
+"""The two branches of each type: the exact form that pydantic-core takes, and Python's fallback.
 
 A fallback refuses the value, or hands on a form that pydantic's lax rules convert exactly. That
 form still needs converting, so in a union, a member that takes the value as it is comes first.
@@ -9,6 +9,7 @@ import binascii
 import contextlib
 import dataclasses
 import datetime
+import enum
 import math
 import operator
 import re
@@ -21,19 +22,48 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, PydanticKnownError
 
-from aifn.functions.errors import ArgumentError, ResultError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.text import WrittenFloat, kind_of
-from aifn.functions.json.validate import plain_json_check
-from aifn.functions.limits import Limits
+from aifn.common.errors import ArgumentError, ResultError
+from aifn.common.limits import Limits
 from aifn.functions.results.fallbacks import as_dict, is_secret_type
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
+from aifn.functions.signature.core_schema import (
+    ANY,
+    FINITE_FLOAT,
+    CoreSchema,
+    before,
+    by_type,
+    calling,
+    chain,
+    first_of,
+)
+from aifn.schema import text as json_text
+from aifn.schema.text import WrittenFloat, kind_of
+from aifn.schema.validate import plain_json_check
 
 Fallback = Callable[[Any], Any]
 
 WRONG_KIND = "aifn_wrong_kind"
 
 _DIGITS = r"\s*+[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?\s*+"
+
+_TEXT: CoreSchema = {
+    "type": "str",
+    "strict": True,
+    # A model's settings for its strings must not reach the text of a date.
+    "strip_whitespace": False,
+    "to_lower": False,
+    "to_upper": False,
+    "min_length": 0,
+    "max_length": 1000,
+}
+# Even in strict mode, pydantic reads digits as a time since 1970.
+_TEXT_PATTERNS = {
+    "date": r"^\d{4}-\d\d-\d\d$",
+    "datetime": r"^\d{4}-",
+    "time": r"^\d\d:",
+    "timedelta": "^-?P",
+}
+_PLAIN_SCALAR = by_type(dict.fromkeys((str, int, bool, type(None)), ANY) | {float: FINITE_FLOAT})
 
 
 def refusal() -> PydanticCustomError:
@@ -282,3 +312,65 @@ BY_NODE_TYPE: dict[str, Fallback] = {
     "time": _temporal(datetime.time),
     "timedelta": _temporal(datetime.timedelta),
 }
+
+
+def exact_leaf(node: CoreSchema, config: CoreSchema, *, is_lenient: bool) -> CoreSchema:
+    """Rewrite a node so that it converts exactly or refuses. Any other node is returned as it is.
+
+    With `is_lenient`, what is not exact is left to pydantic's usual rules.
+    """
+    if node["type"] == "any":
+        return first_of(_PLAIN_SCALAR, calling(anything))
+    if (fallback := _fallback(node, config)) is None:
+        return node
+    adapt = lenient if is_lenient else through_json
+    native, python = _native(node), before(adapt(fallback), node)
+    return first_of(native, python) if native else python
+
+
+def _fallback(node: CoreSchema, config: CoreSchema) -> Fallback | None:
+    match node["type"]:
+        case "bytes":
+            return binary(config.get("val_json_bytes"))
+        case "enum" | "literal":
+            return choice(_options(node))
+        case "function-plain":  # `IPvAnyAddress` and its kin would read `true` as 0.0.0.1.
+            module = getattr(node["function"]["function"], "__module__", "")
+            return no_number if module == "pydantic.networks" else None
+        case kind:
+            return BY_NODE_TYPE.get(kind)
+
+
+def _native(node: CoreSchema) -> CoreSchema | None:
+    match kind := node["type"]:
+        case "str" | "int" | "bool":
+            return node | {"strict": True}
+        case "float":  # In strict mode it would still take any object that has `__float__`.
+            return by_type(dict.fromkeys((float, int), node | FINITE_FLOAT))
+        case "decimal":  # pydantic reads a float by its `repr`.
+            return by_type(dict.fromkeys((float, int, str, Decimal), node))
+        case "uuid":
+            return by_type({str: node})
+        case "enum" | "literal":
+            return _native_choice(_options(node))
+    if kind in _TEXT_PATTERNS:
+        return chain(_TEXT | {"pattern": _TEXT_PATTERNS[kind]}, node)
+    return None
+
+
+def _options(node: CoreSchema) -> list[Any]:
+    return list(node["members" if node["type"] == "enum" else "expected"])
+
+
+def _native_choice(options: list[Any]) -> CoreSchema | None:
+    values = [each.value if isinstance(each, enum.Enum) else each for each in options]
+    tables = {
+        cls: {v: option for v, option in zip(values, options, strict=True) if type(v) is cls}
+        for cls in (str, int)
+    }
+    branches = {
+        cls: chain({"type": "literal", "expected": [*table]}, calling(table.__getitem__))
+        for cls, table in tables.items()
+        if table
+    }
+    return by_type(branches) if branches else None

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import ErrorDetails, ValidationError
 
+from aifn.common.errors import Problem
+from aifn.common.wording import JsonPath, format_path
 from aifn.functions.arguments.fallbacks import WRONG_KIND
 from aifn.functions.arguments.validator import BRANCH, TAG_BEFORE
-from aifn.functions.errors import Problem
-from aifn.functions.json.messages import show_value, suggest_choice, unknown_key
-from aifn.functions.json.shape import Shape
 from aifn.functions.signature.core_schema import FALLBACK, NATIVE
-from aifn.functions.wording import Path, format_path
+from aifn.schema.shape import Shape
+from aifn.schema.validate import show_value, suggest_choice, unknown_key
 
 _MISSING = ("missing", "missing_argument", "missing_positional_only_argument")
 _UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
@@ -20,7 +20,7 @@ _NOT_OF_THE_TYPE = (WRONG_KIND, "enum", "literal_error", "is_instance_of", "none
 
 
 class _Error(NamedTuple):
-    path: Path
+    path: JsonPath
     details: ErrorDetails
 
     @property
@@ -40,7 +40,7 @@ def explain(
     return list(dict.fromkeys(map(wording.problem, _choose_branches(located))))
 
 
-def _without_labels(location: Path) -> Path:
+def _without_labels(location: JsonPath) -> JsonPath:
     path: list[str | int] = []
     for step in location:
         if step == TAG_BEFORE:
@@ -52,8 +52,8 @@ def _without_labels(location: Path) -> Path:
 
 def _choose_branches(errors: list[_Error]) -> Iterator[_Error]:
     """For each union, keep only the errors of the member that the value came closest to."""
-    unions: dict[Path, dict[object, list[_Error]]] = defaultdict(lambda: defaultdict(list))
-    order: list[_Error | Path] = []
+    unions: dict[JsonPath, dict[object, list[_Error]]] = defaultdict(lambda: defaultdict(list))
+    order: list[_Error | JsonPath] = []
     for error in errors:
         fork = next((i for i, step in enumerate(error.path) if str(step).startswith(BRANCH)), None)
         if fork is None:
@@ -71,7 +71,7 @@ def _choose_branches(errors: list[_Error]) -> Iterator[_Error]:
             yield from min(branches, key=lambda branch: _distance(branch, entry))
 
 
-def _distance(errors: list[_Error], place: Path) -> tuple[bool, bool, int, int]:
+def _distance(errors: list[_Error], place: JsonPath) -> tuple[bool, bool, int, int]:
     wrong_kind = any(error.path == place and error.is_about_kind for error in errors)
     own = [error.details["type"] for error in errors if len(error.path) == len(place) + 1]
     wrong_keys = sum(kind in _MISSING or kind in _UNKNOWN for kind in own)
@@ -161,7 +161,7 @@ def _reason(details: ErrorDetails) -> str:
     return f"should {rest}".partition(" after validation")[0] if is_pydantics else message
 
 
-def _value_at(value: Any, path: Path, default: object = None) -> object:
+def _value_at(value: Any, path: JsonPath, default: object = None) -> object:
     for step in path:
         if not isinstance(value, dict | list | tuple):
             return default

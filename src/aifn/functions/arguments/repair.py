@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from aifn.common.errors import ArgumentError
 from aifn.functions.declaration import AIFunctionDeclaration, shape_of
-from aifn.functions.errors import ArgumentError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.shape import Shape
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
 
 _MENDABLE = frozenset({str, dict, list, tuple})
 

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Callable, Mapping, ValuesView
 from typing import Any, NamedTuple
 
-from aifn.functions.arguments.leaves import exact_leaf
-from aifn.functions.errors import ArgumentError
-from aifn.functions.scoped import Scoped
+from aifn.common.errors import ArgumentError
+from aifn.common.scoped import Scoped
+from aifn.functions.arguments.fallbacks import exact_leaf
 from aifn.functions.signature.core_schema import (
     ANY,
     RECORDS,

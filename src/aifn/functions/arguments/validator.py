@@ -14,8 +14,7 @@ from pydantic import EncodedBytes
 from pydantic_core import SchemaValidator
 
 from aifn.functions.arguments import fallbacks, unions
-from aifn.functions.arguments.leaves import exact_leaf
-from aifn.functions.json.text import kind_of
+from aifn.functions.arguments.fallbacks import exact_leaf
 from aifn.functions.signature.core_schema import (
     ANY,
     FUNCTIONS,
@@ -25,6 +24,7 @@ from aifn.functions.signature.core_schema import (
     CoreSchema,
     around,
     before,
+    build_through_init,
     calling,
     chain,
     children,
@@ -36,13 +36,14 @@ from aifn.functions.signature.core_schema import (
     lookup_paths,
     map_children,
     split_definitions,
+    stand_in_for,
     union_members,
     with_definitions,
     without_default,
     without_validators,
 )
 from aifn.functions.signature.parameter import EMPTY
-from aifn.functions.signature.stand_ins import build_through_init, stand_in_for
+from aifn.schema.text import kind_of
 
 BRANCH = "\0member"
 """Starts the part of an error's location that names a member of a union."""

@@ -7,19 +7,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from aifn.functions.arguments.fields import keys_of
+from aifn.common.errors import ArgumentError, BindingError, Problem
+from aifn.functions.arguments.converter import keys_of
 from aifn.functions.binding.factories import Factory, Pending
-from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.plan import Binding, CallPlan
 from aifn.functions.binding.routes import override_of
-from aifn.functions.binding.sources import ABSENT, FromServices, Source
-from aifn.functions.errors import ArgumentError, BindingError, Problem
-from aifn.functions.json import text as json_text
+from aifn.functions.binding.sources import (
+    ABSENT,
+    Binding,
+    CallPlan,
+    FromServices,
+    Parameter,
+    Source,
+)
 from aifn.functions.results.fallbacks import LEAVES
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.running.call import Call
-from aifn.functions.running.lifetime import Lifetime
+from aifn.functions.results.result_type import any_to_json
+from aifn.functions.running.call import Call, Lifetime
 from aifn.functions.signature.parameter import is_dependency
+from aifn.schema import text as json_text
 
 
 class Request(NamedTuple):

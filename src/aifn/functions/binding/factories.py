@@ -7,10 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from dataclasses import replace
 from typing import Any
 
-from aifn.functions.binding.plan import CallPlan
-from aifn.functions.errors import BindingError
-from aifn.functions.running.call import Call
-from aifn.functions.running.lifetime import Lifetime, Wait
+from aifn.common.errors import BindingError
+from aifn.functions.binding.sources import CallPlan
+from aifn.functions.running.call import Call, Lifetime, Wait
 from aifn.functions.signature.parameter import TOOL_MARK
 
 _NOTHING = object()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from aifn.functions.binding.binders import Binder, ParameterBinding, merge_bindings
+from aifn.common.errors import DefinitionError
 from aifn.functions.binding.dependencies import (
     FromCallArgument,
     FromFastAPI,
@@ -16,20 +16,24 @@ from aifn.functions.binding.dependencies import (
     FromScopes,
     dependency_function,
 )
-from aifn.functions.binding.parameter import Parameter
-from aifn.functions.binding.plan import VARIADIC, Binding, CallPlan
 from aifn.functions.binding.routes import refuse_unloaded_app, routes_to
 from aifn.functions.binding.sources import (
+    VARIADIC,
+    Binder,
+    Binding,
+    CallPlan,
     FromBinder,
     FromCall,
     FromContext,
     FromDefault,
     FromServices,
+    Parameter,
+    ParameterBinding,
     Source,
+    merge_bindings,
 )
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.errors import DefinitionError
 from aifn.functions.running.call import Call
 from aifn.functions.signature.parameter import DeclaredParameter, is_dependency
 from aifn.functions.signature.reading import read_signature, split_metadata

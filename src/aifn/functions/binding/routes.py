@@ -14,8 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from aifn.functions.errors import BindingError
-from aifn.functions.signature.callables import peel
+from aifn.common.errors import BindingError
+from aifn.functions.signature.reading import peel
 
 
 class Route(NamedTuple):

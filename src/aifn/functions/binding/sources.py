@@ -1,24 +1,53 @@
-"""The places, other than the model's arguments, that a parameter's value can come from."""
+"""Where each parameter gets its value: the sources, the binders that choose them, and the plan."""
 
 from __future__ import annotations
 
 import abc
+import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from aifn.functions.errors import BindingError
-from aifn.functions.signature.parameter import EMPTY, Marker
-from aifn.functions.wording import type_name
+from aifn.common.errors import BindingError
+from aifn.common.wording import type_name
+from aifn.functions.arguments.converter import TrustedConverter
+from aifn.functions.running.call import Call
+from aifn.functions.signature.parameter import EMPTY, DeclaredParameter, Marker
+from aifn.functions.signature.reading import default_value
 
 if TYPE_CHECKING:
-    from aifn.functions.binding.parameter import Parameter
     from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.running.call import Call
 
+
 ABSENT = EMPTY
 """A source's answer when it has no value, so that the parameter's default applies."""
+
+_Kind = inspect.Parameter
+VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
+
+
+class Parameter(DeclaredParameter):
+    """One parameter of a tool: its `name`, `annotation`, `metadata` and `default`."""
+
+    @classmethod
+    def of(cls, declared: DeclaredParameter) -> Self:
+        """Copy a parameter that was read from a signature."""
+        return cls(**{f.name: getattr(declared, f.name) for f in dataclasses.fields(declared)})
+
+    def convert(self, value: object) -> Any:
+        """Convert trusted text, or a JSON value, to this parameter's type.
+
+        Raises:
+            BindingError: It does not fit. The message leaves the value out.
+        """
+        return self._converter.convert(value)
+
+    @cached_property
+    def _converter(self) -> TrustedConverter:
+        return TrustedConverter(self)
 
 
 class Source(Marker, abc.ABC):
@@ -159,3 +188,76 @@ class FromDefault(Source):
 
     def describe(self, parameter: Parameter) -> str:
         return "its default"
+
+
+@dataclass(frozen=True)
+class ParameterBinding:
+    """Where a parameter's value comes from, and whether the model is shown the parameter."""
+
+    bind: Callable[[Parameter, AIFunctionArguments], Any] | Source | None = None
+    """Returns the value for each call, and may be async. The value is not converted."""
+    exclude_from_schema: bool = False
+
+
+Binder = Callable[["Parameter"], ParameterBinding | None]
+
+
+def chain_binders(binders: Iterable[Binder | None]) -> Binder | None:
+    """Ask every binder. The first to give a value wins, and any of them can hide the parameter."""
+    chain = [binder for binder in binders if binder is not None]
+    if len(chain) < 2:
+        return chain[0] if chain else None
+    return lambda parameter: merge_bindings([binder(parameter) for binder in chain])
+
+
+def merge_bindings(answers: Iterable[ParameterBinding | None]) -> ParameterBinding | None:
+    """Combine answers about one parameter, the weightiest first."""
+    given = [answer for answer in answers if answer is not None]
+    if not given:
+        return None
+    bind = next((answer.bind for answer in given if answer.bind is not None), None)
+    return ParameterBinding(bind, any(answer.exclude_from_schema for answer in given))
+
+
+class Binding(NamedTuple):
+    """One parameter and its origin."""
+
+    parameter: Parameter
+    source: Source | None
+    """`None` when the value is converted from the model's arguments."""
+    visible: bool
+
+
+class CallPlan:
+    """A callable's bindings, and the way to pass their values to it."""
+
+    def __init__(self, bindings: Iterable[Binding]) -> None:
+        self.bindings = tuple(bindings)
+        self.injected = [(b.parameter, b.source) for b in self.bindings if b.source is not None]
+        parameters = [binding.parameter for binding in self.bindings]
+        by_kind = {parameter.kind: parameter.name for parameter in parameters}
+        self._var_positional = by_kind.get(_Kind.VAR_POSITIONAL)
+        last = _Kind.POSITIONAL_OR_KEYWORD if self._var_positional else _Kind.POSITIONAL_ONLY
+        self._positional = [p.name for p in parameters if p.kind <= last]
+        self.all_by_keyword = not self._positional and not self._var_positional
+
+    async def inject(self, values: dict[str, Any], call: Call) -> None:
+        """Add the values that do not come from the model, left to right."""
+        for parameter, source in self.injected:
+            value = await source.resolve(parameter, call)
+            if value is ABSENT or value is parameter.default:
+                if parameter.has_default:
+                    values[parameter.name] = default_value(parameter)
+                elif parameter.kind not in VARIADIC:
+                    raise BindingError(f"parameter '{parameter.name}' was given no value")
+            elif parameter.kind is _Kind.VAR_KEYWORD:
+                values.update(value)
+            else:
+                values[parameter.name] = value
+
+    def take_positional(self, values: dict[str, Any]) -> list[Any]:
+        """Remove, in order, the values that cannot be passed by keyword."""
+        positional = [values.pop(name) for name in self._positional]
+        if self._var_positional:
+            positional += values.pop(self._var_positional, ())
+        return positional

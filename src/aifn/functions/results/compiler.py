@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic_core import PydanticCustomError, SchemaValidator
 
-from aifn.functions.errors import ResultError
-from aifn.functions.json import text as json_text
-from aifn.functions.limits import Limits
+from aifn.common.errors import ResultError
+from aifn.common.limits import Limits
+from aifn.common.wording import type_name
 from aifn.functions.results.declared import result_schema
 from aifn.functions.results.fallbacks import fault
 from aifn.functions.results.records import limits_fields
@@ -22,7 +22,7 @@ from aifn.functions.signature.core_schema import (
     split_definitions,
     with_definitions,
 )
-from aifn.functions.wording import type_name
+from aifn.schema import text as json_text
 
 DECLINED = "aifn_declined"
 

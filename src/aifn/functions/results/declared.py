@@ -14,6 +14,7 @@ from typing import Any
 
 from pydantic import GetPydanticSchema
 
+from aifn.common.wording import type_name
 from aifn.functions.signature.annotations import (
     Namespace,
     Unknown,
@@ -28,6 +29,7 @@ from aifn.functions.signature.core_schema import (
     FUNCTIONS,
     RECORDS,
     CoreSchema,
+    Twins,
     children,
     core_schema_of,
     field_list,
@@ -39,8 +41,6 @@ from aifn.functions.signature.core_schema import (
     with_definitions,
 )
 from aifn.functions.signature.reading import split_metadata
-from aifn.functions.signature.twins import Twins
-from aifn.functions.wording import type_name
 
 _abc = collections.abc
 _KNOWN_TO_PYDANTIC = {

@@ -1,6 +1,8 @@
 """Python's part in writing a result: the values that pydantic-core's branch does not take."""
 
+import asyncio
 import base64
+import dataclasses
 import datetime
 import enum
 import ipaddress
@@ -10,7 +12,7 @@ import pathlib
 import re
 import uuid
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import AsyncIterator, Iterator, Mapping, MappingView
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -19,12 +21,14 @@ import pydantic_core
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError
 
-from aifn.functions.errors import ResultError
-from aifn.functions.json import text as json_text
-from aifn.functions.limits import Limits
-from aifn.functions.results import tables
-from aifn.functions.results.generators import drain
-from aifn.functions.wording import type_name
+from aifn.common.errors import ResultError
+from aifn.common.limits import Limits
+from aifn.common.wording import type_name
+from aifn.functions.cancellation import CancellationToken
+from aifn.functions.client import report_progress
+from aifn.schema import text as json_text
+
+_LEVELS_MEASURED = 4
 
 FAULT = "aifn_result"
 LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)
@@ -56,6 +60,127 @@ LEAVES = (
     ipaddress.IPv4Address,
     ipaddress.IPv6Address,
 )
+
+
+def is_pandas(value: object) -> bool:
+    """Return whether a value is of one of pandas' classes, or of a subclass."""
+    return any(cls.__module__.partition(".")[0] == "pandas" for cls in type(value).__mro__)
+
+
+def is_frame(value: object) -> bool:
+    """Recognise a DataFrame."""
+    return hasattr(type(value), "columns") and (is_pandas(value) or hasattr(value, "iter_rows"))
+
+
+def is_missing(value: object) -> bool:
+    """Recognise `NaT` and `NA`."""
+    return type(value).__name__ in ("NaTType", "NAType")
+
+
+def has_labels(series: Any) -> bool:
+    """Return whether a Series has an index other than the default 0, 1, 2 and so on."""
+    index = series.index
+    is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return not is_default or index.name is not None or series.name in ("count", "proportion")
+
+
+def cells_of(series: Any) -> list[Any]:
+    """List the values of a Series or an Index, with `None` for each that pandas calls missing."""
+    return [None if absent else cell for cell, absent in zip(series, series.isna(), strict=True)]
+
+
+def labelled(series: Any) -> list[tuple[Any, Any]]:
+    """List the labels and values of a Series."""
+    return list(zip(series.index, cells_of(series), strict=True))
+
+
+def rows_of(frame: Any) -> list[list[tuple[Any, Any]]]:
+    """List each row's names and values. An index that is more than row numbers comes first."""
+    if not is_pandas(frame):
+        return [list(zip(frame.columns, row, strict=True)) for row in frame.iter_rows()]
+    index = frame.index
+    is_meaningful = any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+    if is_meaningful and not all(name in frame.columns for name in index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [cells_of(column) for _, column in frame.items()]
+    names = [_without_padding(name) for name in frame.columns]
+    return [list(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def is_table(value: object) -> bool:
+    """Recognise a DataFrame, a Series or an Index."""
+    return is_frame(value) or (is_pandas(value) and hasattr(value, "__len__"))
+
+
+def _without_padding(name: Any) -> Any:
+    """Among columns of several levels, pandas pads the name of one that has fewer."""
+    return tuple(level for level in name if level != "") if isinstance(name, tuple) else name
+
+
+class _Items(list[Any]):
+    def __init__(self, limits: Limits, token: CancellationToken | None) -> None:
+        self._limits = limits
+        self._most = limits.max_items
+        self._bytes = 0
+        self._token = None if token is None or token.cancelled else token
+
+    def add(self, item: object) -> None:
+        if len(self) >= self._most:
+            raise ResultError(f"yields more than the limit of {self._most:,} items (max_items)")
+        self._bytes += _least_size(item, _LEVELS_MEASURED)
+        if self._bytes > self._limits.max_bytes:
+            raise ResultError(f"is larger than {self._limits.size_limit}")
+        if self._token is not None and self._token.cancelled:
+            raise asyncio.CancelledError
+        self.append(item)
+        report_progress(len(self))
+
+
+def _least_size(value: object, levels: int) -> int:
+    """Estimate an item's size as JSON, on the low side. The whole result is measured exactly."""
+    if isinstance(value, str | bytes):
+        return len(value) + 1
+    if _is_data(value):
+        value = getattr(value, "__dict__", {})
+    if not isinstance(value, dict | list | tuple | set):
+        return 1
+    parts = value.values() if isinstance(value, dict) else value
+    return 1 + (sum(_least_size(part, levels - 1) for part in parts) if levels else len(parts))
+
+
+def _is_data(value: object) -> bool:
+    """An ORM entity's attributes may lead to a whole database that will not be written."""
+    return hasattr(type(value), "__pydantic_fields__") or dataclasses.is_dataclass(type(value))
+
+
+def drain(
+    items: Iterator[Any], limits: Limits, token: CancellationToken | None = None
+) -> list[Any]:
+    """List what a generator yields. One that is cut short is closed."""
+    drained = _Items(limits, token)
+    try:
+        for item in items:
+            drained.add(item)
+    except BaseException:
+        if close := getattr(items, "close", None):
+            close()
+        raise
+    return list(drained)
+
+
+async def drain_async(
+    items: AsyncIterator[Any], limits: Limits, token: CancellationToken | None
+) -> list[Any]:
+    """List what an async generator yields. One that is cut short is closed."""
+    drained = _Items(limits, token)
+    try:
+        async for item in items:
+            drained.add(item)
+    except BaseException:
+        if aclose := getattr(items, "aclose", None):
+            await aclose()
+        raise
+    return list(drained)
 
 
 def simplified(value: Any, config: Mapping[str, Any]) -> Any:
@@ -90,13 +215,13 @@ def is_keyed(value: object) -> bool:
     cls = type(value)
     if isinstance(value, Mapping) or hasattr(cls, "_mapping"):
         return not isinstance(value, MappingView)
-    return hasattr(cls, "keys") and hasattr(cls, "__getitem__") and not tables.is_frame(value)
+    return hasattr(cls, "keys") and hasattr(cls, "__getitem__") and not is_frame(value)
 
 
 def pairs_of(value: Any) -> list[tuple[Any, Any]]:
     """List the keys and values of something that `is_keyed`, by its own methods."""
-    if tables.is_pandas(value):
-        return tables.labelled(value)
+    if is_pandas(value):
+        return labelled(value)
     keyed = value if isinstance(value, Mapping) else getattr(value, "_mapping", value)
     if hasattr(value, "_mapping") and hasattr(value, "_fields"):  # Its columns may share a name.
         return list(zip(value._fields, value, strict=True))
@@ -115,10 +240,10 @@ def as_items(value: Any, limits: Limits) -> list[Any] | None:
             return sorted(value)  # Sorted, so that a result is the same from run to run.
         except TypeError:
             return sorted(value, key=repr)
-    if tables.is_frame(value):
-        return [distinct(row) for row in tables.rows_of(value)]
-    if tables.is_table(value):
-        return tables.cells_of(value)
+    if is_frame(value):
+        return [distinct(row) for row in rows_of(value)]
+    if is_table(value):
+        return cells_of(value)
     if isinstance(value, (*LEAVES, Mapping, BaseModel)) or not hasattr(type(value), "__iter__"):
         return None
     if hasattr(type(value), "tolist"):
@@ -141,7 +266,7 @@ def could_have_fields(value: object) -> bool:
     """Return whether a value is more than a scalar or a plain list."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return True
-    return not (isinstance(value, (*LEAVES, *LISTS)) or tables.is_frame(value))
+    return not (isinstance(value, (*LEAVES, *LISTS)) or is_frame(value))
 
 
 def unwritable(cls: type) -> str:

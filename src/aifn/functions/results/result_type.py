@@ -1,25 +1,49 @@
-"""A function's declared result: its schema, and the way to make JSON of it."""
+"""A function's declared result: its schema, and the way to make JSON of it.
+
+pydantic's serializer trusts a value to be of its type: given a dictionary in a model's place it
+writes every key, and inside a model it turns NaN into null. So a result goes through a *validator*
+instead, which copies the declared fields and nothing else. Each node has a native branch for the
+usual classes, and a Python fallback that brings any other value into one of those.
+"""
 
 import collections.abc
 import functools
 import typing
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, NoReturn, Self
 
+from pydantic_core import ValidationError
+
+from aifn.common.errors import ResultError
+from aifn.common.limits import Limits
+from aifn.common.wording import format_path, type_name
 from aifn.functions.content import is_content
-from aifn.functions.errors import ResultError
-from aifn.functions.json import text as json_text
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.json_options import SerializerOptions
-from aifn.functions.limits import Limits
+from aifn.functions.declaration import SerializerOptions
+from aifn.functions.results import classes, values
+from aifn.functions.results import classes as serializers
+from aifn.functions.results.compiler import DECLINED, Compiler, Memo, Position, Writers
 from aifn.functions.results.declared import result_schema
-from aifn.functions.results.fallbacks import is_entity, unwritable
-from aifn.functions.results.projector import any_to_json, projector
+from aifn.functions.results.fallbacks import FAULT, is_entity, unwritable
+from aifn.functions.results.records import MEMBER, as_record
+from aifn.functions.results.values import inner_node
 from aifn.functions.signature.annotations import Namespace
-from aifn.functions.signature.core_schema import reachable, split_definitions
+from aifn.functions.signature.core_schema import (
+    ANY,
+    FALLBACK,
+    FUNCTIONS,
+    NATIVE,
+    RECORDS,
+    CoreSchema,
+    reachable,
+    split_definitions,
+    unknown_in,
+)
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import EMPTY
 from aifn.functions.signature.reading import Signature, split_metadata, text_in
+from aifn.schema import text as json_text
+from aifn.schema.walk import JsonSchema
 
 _abc = collections.abc
 _NEVER_CONTENT = frozenset({type(None), bool, int, float, str, dict})
@@ -27,6 +51,82 @@ _AWAITED = (_abc.Awaitable, _abc.Coroutine)
 _DRAINED = (
     _abc.Iterator, _abc.Generator, _abc.AsyncIterable, _abc.AsyncIterator, _abc.AsyncGenerator,
 )  # fmt: skip
+
+
+def any_to_json(value: object, limits: Limits | None = None) -> Any:
+    """Write a value that has no declared type."""
+    return _untyped(limits or Limits())(value)
+
+
+@functools.lru_cache(maxsize=16)
+def _untyped(limits: Limits) -> Callable[[Any], Any]:
+    return projector(ANY, limits)
+
+
+def projector(schema: CoreSchema, limits: Limits, omit_nulls: bool = False) -> Callable[[Any], Any]:
+    """Make a function that gives a result of one type as a JSON value, or raises `ResultError`."""
+    writers = Writers(schema, _node, limits, omit_nulls)
+
+    def project(value: object) -> Any:
+        write = writers.for_root = writers.for_root or writers.get(writers.root, Position())
+        try:
+            return write(value, context=Memo())
+        except ValidationError as error:
+            failure = _result_error(error)
+        except RecursionError:
+            failure = ResultError("contains itself, or is nested too deeply to write")
+        raise failure  # Out here, pydantic's error, which holds the values, is not its context.
+
+    return project
+
+
+def _node(
+    compiler: Compiler, node: CoreSchema, at: Position, outer: CoreSchema | None = None
+) -> CoreSchema:
+    """Choose the rule for a node. `outer` is the node with the validators that stand around it."""
+    kind = node["type"]
+    if "serialization" in node and not (kind in RECORDS and "function" in node["serialization"]):
+        return serializers.of_value(compiler, node, at)
+    if missing := unknown_in(node):
+        return values.unknown(compiler, node, missing, at)
+    if kind == "definition-ref":
+        return compiler.shared(compiler.sources[node["schema_ref"]], at)
+    if kind == "nullable" or (kind == "default" and node.get("default", 0) is None):
+        return {"type": "nullable", "schema": _node(compiler, node["schema"], at)}
+    if inner := inner_node(node, compiler.sources):
+        return _node(compiler, inner, at, outer or node if kind in FUNCTIONS else None)
+    if as_record(node):
+        whole = outer or node
+        return compiler.deferred(whole, at) or classes.record(compiler, node, whole, at)
+    if kind in values.CONTAINERS:
+        return compiler.deferred(node, at) or values.CONTAINERS[kind](compiler, node, at)
+    return values.leaf(compiler, node, at)
+
+
+def _result_error(error: ValidationError) -> ResultError:
+    """Word a failure by its path and its types. No value is shown: it may be undeclared."""
+    # A fallback's errors follow those of the branch that it stood in for.
+    found = [each for each in error.errors(include_url=False) if each["type"] != DECLINED][-1]
+    path: list[str | int] = []
+    steps = iter(found["loc"])
+    for step in steps:
+        if step == NATIVE:
+            next(steps, None)  # The class that it dispatched on.
+        elif step not in (FALLBACK, MEMBER, "[key]"):
+            path.append(step)
+    kind, given = found["type"], type_name(type(found["input"]))
+    if kind == FAULT:
+        message = found["msg"]
+    elif kind == "missing":
+        message = "is missing, and its declared type requires it"
+    elif kind in ("value_error", "assertion_error"):
+        message = f"is of type {given}, and was refused by a validator of its declared type"
+    elif kind == "recursion_loop":
+        message = "contains itself"
+    else:
+        message = f"is of type {given}, and cannot be read as its declared type ({kind})"
+    shown = path[:3] if "(max_depth)" in message else path
+    return ResultError(message, format_path(tuple(shown), "result") if path else "")
 
 
 def to_json_value(value: object, declared_type: Any = Any) -> Any:

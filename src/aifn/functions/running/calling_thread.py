@@ -10,8 +10,7 @@ from functools import cached_property
 from time import sleep
 from typing import Self, TypeVar
 
-from aifn.functions.running.completion import capture, settle
-from aifn.functions.running.workers import Deliver, Job, pinned_to
+from aifn.functions.running.workers import Deliver, Job, capture, pinned_to, settle
 
 _T = TypeVar("_T")
 _PATIENCE_SECONDS = 0.002

@@ -21,8 +21,15 @@ from aifn.functions.running.calling_thread import (
     loop_is_running,
     refuse_running_loop,
 )
-from aifn.functions.running.completion import Completion, capture, settle
-from aifn.functions.running.workers import ThreadWorker, lease_worker, pinned_to, unpinned_context
+from aifn.functions.running.workers import (
+    Completion,
+    ThreadWorker,
+    capture,
+    lease_worker,
+    pinned_to,
+    settle,
+    unpinned_context,
+)
 
 _T = TypeVar("_T")
 Steps = Coroutine[Any, Any, _T]

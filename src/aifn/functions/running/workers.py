@@ -10,17 +10,56 @@ import contextvars
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
-from aifn.functions.running.completion import Completion, capture
-from aifn.functions.scoped import Scoped
+from aifn.common.scoped import Scoped
 
 _T = TypeVar("_T")
 Job = Callable[[], Any]
-Deliver = Callable[[Completion], object]
 
 _IDLE_SECONDS = 10.0
+
+
+class Completion:
+    """How something ended.
+
+    `SystemExit` and `KeyboardInterrupt` travel in one too: raised in a task or a thread of ours,
+    they would end the loop or the thread instead of reaching the caller.
+    """
+
+    __slots__ = ("error", "value")
+
+    def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
+        self.value = value
+        self.error = error
+
+    def unwrap(self) -> Any:
+        """Return the value, or raise the exception."""
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def capture(function: Callable[[], object]) -> Completion:
+    """Call a function and keep whatever comes of it."""
+    try:
+        return Completion(function())
+    except BaseException as error:
+        return Completion(error=error)
+
+
+async def settle(awaitable: Awaitable[object]) -> Completion:
+    """Await something and keep whatever comes of it."""
+    try:
+        return Completion(await awaitable)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return Completion(error=error)
+
+
+Deliver = Callable[[Completion], object]
 
 
 class Worker(Protocol):

@@ -10,15 +10,15 @@ from pydantic import PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
-from aifn.functions.errors import ResultError
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.walk import JsonSchema, map_subschemas
-from aifn.functions.json_options import SchemaOptions, SerializerOptions
-from aifn.functions.secret_names import SecretNames
-from aifn.functions.secrets import MASK, Secrets
+from aifn.common.errors import ResultError
+from aifn.common.secret_names import SecretNames
+from aifn.common.secrets import MASK, Secrets
+from aifn.functions.declaration import SchemaOptions, SerializerOptions
 from aifn.functions.signature.annotations import field_hint, without_qualifiers
 from aifn.functions.signature.core_schema import CoreSchema, declared_extra, fields_of
 from aifn.functions.signature.reading import split_metadata, text_in
+from aifn.schema.shape import Shape
+from aifn.schema.walk import JsonSchema, map_subschemas
 
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
 

@@ -1,4 +1,4 @@
-"""A parameter as its callable declares it."""
+"""A parameter as its callable declares it. `@aifn.tool` needs this, so it loads no pydantic."""
 
 import inspect
 import types
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from aifn.functions.errors import DefinitionError
+from aifn.common.errors import DefinitionError
 
 EMPTY: Any = inspect.Parameter.empty
 TOOL_MARK = "__aifn_options__"

@@ -4,16 +4,15 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from aifn.common.errors import AifnError, DefinitionError, LoadError, Problem
+from aifn.common.wording import join
 from aifn.console.failures import Failure
-from aifn.functions.errors import AifnError, DefinitionError, Problem
-from aifn.functions.wording import join
 from aifn.host.collecting import Tool
-from aifn.host.errors import LoadError
 from aifn.host.scope import Scope
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.scopes import CaseScope
-from aifn.testing.cases.verdicts import ToolUse, Verdict
-from aifn.testing.discovery import discover
+from aifn.testing.projects import discover
+from aifn.testing.verdicts import ToolUse, Verdict
 
 
 class Survey:

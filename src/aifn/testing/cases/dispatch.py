@@ -15,20 +15,17 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from aifn.common.environment import set_variables
+from aifn.common.errors import ConfigurationError
 from aifn.console.failures import Failure
 from aifn.console.supervisor import Job, Link, Supervisor
-from aifn.console.terminal import reopen_closed_streams
-from aifn.functions.environment import set_variables
-from aifn.host.errors import ConfigurationError
-from aifn.host.project import project_files, read_settings
-from aifn.testing.cases.model import Case
-from aifn.testing.cases.options import RunOptions
-from aifn.testing.cases.printing import Printed
+from aifn.console.terminal import Printed, reopen_closed_streams
+from aifn.host.settings import project_files, read_settings
+from aifn.testing.cases.model import Case, RunOptions
 from aifn.testing.cases.running import CaseRunner, Checkpoint
 from aifn.testing.cases.scopes import ProcessEnvironment
-from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.paths import variables_for
-from aifn.testing.pytest_support.governing import governing_folders
+from aifn.testing.projects import governing_folders, variables_for
+from aifn.testing.verdicts import Verdict
 
 _MOST_OUTPUT = 6000
 _ALL_PASSED, _SOME_FAILED, _INTERRUPTED, _NONE_SELECTED = 0, 1, 2, 5

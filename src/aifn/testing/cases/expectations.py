@@ -6,24 +6,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
+from aifn.common.errors import Problem, ToolError, raised_in_set_up, summarize
+from aifn.common.secrets import MASK, Secrets
+from aifn.common.wording import JsonPath, did_you_mean, format_path, is_within, join
 from aifn.console.failures import Failure
 from aifn.console.items import split_path
 from aifn.console.outcome import Outcome
 from aifn.functions.declaration import shape_of
-from aifn.functions.errors import Problem, ToolError
 from aifn.functions.exchange import CrashError
-from aifn.functions.json.shape import Shape
-from aifn.functions.model_errors import raised_in_set_up
-from aifn.functions.secrets import MASK, Secrets
-from aifn.functions.wording import Path, did_you_mean, format_path, is_within, join
-from aifn.host.errors import summarize
+from aifn.schema.shape import Shape
 from aifn.testing import tokens
-from aifn.testing.cases.differences import as_problem
-from aifn.testing.cases.matchers import Has, Matcher, Test
-from aifn.testing.cases.matching import Comparison
 from aifn.testing.cases.model import Step, text_of
-from aifn.testing.cases.values import ANYTHING, Values
-from aifn.testing.cases.yaml.parse import MistakeError, Node
+from aifn.testing.matching.comparison import Comparison
+from aifn.testing.matching.differences import as_problem
+from aifn.testing.matching.matchers import Has, Matcher, Test
+from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.yaml.parse import MistakeError, Node
 
 _MOST_DIFFERENCES = 1000
 _BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}
@@ -128,8 +126,8 @@ def exception_text(node: Node, values: Values) -> str:
 
 
 def _places_that_expect_nothing(
-    expected: Any, actual: Any, path: Path, rules: Comparison
-) -> Iterator[Path]:
+    expected: Any, actual: Any, path: JsonPath, rules: Comparison
+) -> Iterator[JsonPath]:
     """Under `returns` a nested object still rules out other keys, so only the whole is judged."""
     if isinstance(expected, Has):
         is_one_item = isinstance(actual, list) and not isinstance(expected.operand, list)
@@ -196,7 +194,7 @@ def unknown_keys(outcome: Outcome) -> dict[str, bool]:
     return dict(_unknown_keys(outcome.arguments, shape_of(outcome.function), ()))
 
 
-def _unknown_keys(value: Any, shape: Shape, path: Path) -> Iterator[tuple[str, bool]]:
+def _unknown_keys(value: Any, shape: Shape, path: JsonPath) -> Iterator[tuple[str, bool]]:
     shape = shape.narrowed_to(value)
     if isinstance(value, list):
         for index, item in enumerate(value):
@@ -211,7 +209,7 @@ def _unknown_keys(value: Any, shape: Shape, path: Path) -> Iterator[tuple[str, b
                 yield from _unknown_keys(item, shape.child(key), (*path, key))
 
 
-def _is_given(path: Path, value: Any) -> bool:
+def _is_given(path: JsonPath, value: Any) -> bool:
     try:
         for step in path:
             value = value[step]

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from aifn.functions.json.walk import JsonSchema
 from aifn.host.plugins import Plugins, installed_plugins
+from aifn.schema.walk import JsonSchema
 
 VERSION = 1
 

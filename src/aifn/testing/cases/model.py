@@ -1,22 +1,68 @@
-"""Cases and their steps. Values stay nodes until their tool's schema is known."""
+"""Cases, their steps, and the options of a run. Values stay nodes until their schema is known."""
 
 import hashlib
 import itertools
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from aifn.console.items import EVERY
 from aifn.host import settings as host_settings
 from aifn.testing.cases import keys
-from aifn.testing.cases.captures import Capture
-from aifn.testing.cases.matching import Comparison
-from aifn.testing.cases.tags import tagged_in, variables_of
-from aifn.testing.cases.yaml.parse import MistakeError, Node
+from aifn.testing.matching.comparison import Comparison, Pattern, is_step, json_in, read_pattern
+from aifn.testing.matching.matchers import compiled
+from aifn.testing.matching.values import tagged_in, variables_of
+from aifn.testing.yaml.parse import MistakeError, Node
 
 NAMES = ("profile", *host_settings.NAMES)
 LISTS = host_settings.LISTS
 TABLES = (*host_settings.TABLES, "config")
+
+
+class Capture(NamedTuple):
+    """Where in a result one variable's value is."""
+
+    written: str
+    paths: list[Pattern]
+    regex: re.Pattern[str] | None = None
+
+    @classmethod
+    def read(cls, text: str, *, is_regex: bool) -> "Capture":
+        """Read a path or a pattern, or raise a `ValueError`."""
+        if is_regex:
+            return cls(f"!regex {text!r}", [], compiled(text))
+        paths = [] if text in (".", "$") else read_pattern(text)
+        return cls(text, [*paths, ()] if text in (".", "$", "result") else paths)
+
+    def find(self, result: Any) -> list[Any]:
+        """Return the value in a list, which is empty if there is none."""
+        if self.regex is None:
+            return next(filter(None, (_at(path, result) for path in self.paths)), [])
+        matches = (self.regex.search(text) for text in _texts(result))
+        found = (match[min(1, self.regex.groups)] for match in matches if match)
+        return [text for text in found if text is not None][:1]
+
+
+def _at(path: Pattern, value: Any) -> list[Any]:
+    """A step for every item gives the list of what is found in each."""
+    if not path:
+        return [value]
+    value = next(iter(json_in(value)), value)
+    if not isinstance(value, dict | list):
+        return []
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    found = [each for key, part in parts if is_step(path[0], key) for each in _at(path[1:], part)]
+    return [found] if found and path[0] in ("*", EVERY) else found
+
+
+def _texts(result: Any) -> list[str]:
+    """List a text result, or the texts among a result's content."""
+    parts = result if isinstance(result, list) else [result]
+    texts = (p.get("text") if isinstance(p, dict) and p.get("type") == "text" else p for p in parts)
+    return [text for text in texts if isinstance(text, str)]
 
 
 @dataclass(frozen=True)
@@ -173,3 +219,51 @@ def messages_of(node: Node) -> list[str]:
                 item.line, "a message is `user: TEXT`, `system: TEXT` or `assistant: TEXT`"
             )
     return turns
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """It is plain data, so that it can be handed to pytest's process."""
+
+    flags: dict[str, Any] = field(default_factory=dict)
+    """The shared settings, which are laid over each case's own."""
+    timeout: float | None = None
+    updates: bool = False
+    records: bool = False
+    stops_early: bool = False
+    word: str | None = None
+    """Only the cases that have this text in their name or tool are run."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """For a file of which only some cases are to run, their names."""
+    for_pytest: list[str] = field(default_factory=list)
+    """Flags that only pytest understands."""
+    recordings: dict[str, str] | None = None
+    """After a run with `--record`: what each case, by its key, is now to replay. No other runs."""
+
+    def selects(self, case: Case) -> bool:
+        """Return whether a case is to be run."""
+        if self.recordings is not None:
+            return case.key in self.recordings
+        if self.names and (names := self.names.get(str(case.file))) is not None:
+            return any(map(case.goes_by, names)) and self._has_word(case)
+        return self._has_word(case)
+
+    def _has_word(self, case: Case) -> bool:
+        text = self.word and " ".join([case.name, *(step.tool for step in case.steps)])
+        return (self.word or "").casefold() in (text or "").casefold()
+
+    @property
+    def has_expression(self) -> bool:
+        """Whether `word` could be one of pytest's expressions, such as `a or b`."""
+        return bool(re.search(r"(?<![^\s()])(?:and|or|not)(?![^\s()])", self.word or ""))
+
+    @property
+    def shows_pytest(self) -> bool:
+        """Whether the user has asked for pytest's own output."""
+        return not {"-v", "-s", "--pdb"}.isdisjoint(self.for_pytest)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some cases may have been left out."""
+        has_filter = not {"-k", "-m", "--lf"}.isdisjoint(self.for_pytest)
+        return bool(self.word or self.names or self.stops_early or has_filter)

@@ -1,42 +1,103 @@
 """Reading a case file, and finding its mistakes before anything runs."""
 
+import contextlib
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from aifn.common.secret_names import SHORTEST, SecretNames
+from aifn.common.secrets import Secrets
+from aifn.common.wording import join, suggest_or_list
 from aifn.console.failures import Failure
-from aifn.console.reading import read_document
+from aifn.console.items import read_document
 from aifn.console.stopping import checked_timeout
-from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import Secrets
-from aifn.functions.wording import join, suggest_or_list
-from aifn.host.project import project_files
+from aifn.functions.base import AIFunction
+from aifn.functions.declaration import shape_of
+from aifn.host.settings import project_files, secret_names_in
+from aifn.schema.shape import Shape
 from aifn.testing.cases import keys
-from aifn.testing.cases.captures import Capture
 from aifn.testing.cases.keys import VERSION
-from aifn.testing.cases.labels import Labeller
-from aifn.testing.cases.matchers import NUMBER
-from aifn.testing.cases.matching import Comparison, Pattern, read_pattern
 from aifn.testing.cases.model import (
     LISTS,
     NAMES,
     TABLES,
+    Capture,
     Case,
     Step,
     messages_of,
     text_of,
     texts_of,
 )
-from aifn.testing.cases.tags import Scope, tagged_in, variables_of
-from aifn.testing.cases.values import ANYTHING, Values, typed_text
-from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
-from aifn.testing.discovery import shown
+from aifn.testing.matching.comparison import Comparison, Pattern, read_pattern
+from aifn.testing.matching.matchers import NUMBER
+from aifn.testing.matching.values import (
+    ANYTHING,
+    Scope,
+    Values,
+    tagged_in,
+    typed_text,
+    variables_of,
+)
+from aifn.testing.projects import shown
+from aifn.testing.yaml.parse import MistakeError, Node, decode, parse
+
+_LONGEST_LABEL = 40
 
 _TAKE_FIXTURES = ("provide", "bind", "context")
 _BOOLEAN = Shape.of({"type": "boolean"})
+
+
+class Labeller:
+    """Labels the rows of one case, as far as that can be done before its tools are imported."""
+
+    def __init__(self, case: Case) -> None:
+        self._secrets = Secrets(secret_names_in(case.file.parent))
+        self._secrets.catch_up()
+        self._uses = {*_uses(case.node, "", self._secrets.names)}
+
+    def label(self, row: dict[str, Node]) -> str:
+        """Join a row's values. The label is empty if it would be of no use."""
+        texts = ((name, node.text) for name, node in row.items() if node.text and not node.marker)
+        label = "-".join(text for name, text in texts if not self._is_secret(name, text))
+        return label if len(label) <= _LONGEST_LABEL and label.isprintable() else ""
+
+    def _is_secret(self, variable: str, text: str) -> bool:
+        if self._secrets.is_secret(text, variable):
+            return True
+        places = (place for used, place in self._uses if used == variable)
+        return any(self._secrets.names.is_secret(text, place) for place in places)
+
+
+def _uses(node: Node, name: str, names: SecretNames) -> Iterator[tuple[str, str]]:
+    """Yield each variable with the name of a parameter or field that it is given to."""
+    if node.marker:
+        yield from ((variable, name) for variable in variables_of(node))
+    for key, member in (node.members or {}).items():
+        yield from _uses(member, names.inner_name(name, key), names)
+    for item in node.items or ():
+        yield from _uses(item, name, names)
+
+
+def learn_row(
+    case: Case, functions: Mapping[str, AIFunction], values: Values, secrets: Secrets
+) -> str:
+    """Learn the secrets of a case's row from its tools, and give the name to report it under."""
+    typed = Secrets()
+    for step in case.all_steps:
+        if step.variables <= values.variables.keys():
+            with contextlib.suppress(MistakeError):  # The step will report it.
+                shape = shape_of(functions[step.tool])
+                arguments = values.arguments(step.args, shape)
+                secrets.note(arguments)
+                secrets.learn_typed(arguments, shape)
+                typed.learn_typed(arguments, shape)
+    texts = (node.text for node in case.variables.values() if node.text and node.text in case.name)
+    texts = (text for text in texts if len(text) >= SHORTEST)
+    is_telling = any(text in secret for text in texts for secret in typed.origins)
+    return case.numbered_name if is_telling else case.name
 
 
 class CaseFile:

@@ -11,34 +11,39 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from aifn.common.environment import Variables
+from aifn.common.errors import ArgumentError
+from aifn.common.secrets import MASK
+from aifn.common.wording import join
 from aifn.console.answering import Answer
 from aifn.console.console import CommandConsole
+from aifn.console.describing import converted_arguments
 from aifn.console.failures import Breach, Failure, breach
 from aifn.console.outcome import Outcome
-from aifn.console.preview import converted_arguments
 from aifn.console.supervisor import Link
 from aifn.functions.declaration import shape_of
-from aifn.functions.environment import Variables
-from aifn.functions.errors import ArgumentError
 from aifn.functions.exchange import Exchange
-from aifn.functions.json import text as json_text
-from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import MASK
-from aifn.functions.wording import join
 from aifn.host.hosted import HostedFunction
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
 from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
 from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
 from aifn.testing.cases.keys import EXPECTATIONS
-from aifn.testing.cases.labels import learn_row
-from aifn.testing.cases.model import Case, Step
-from aifn.testing.cases.options import RunOptions
-from aifn.testing.cases.scopes import CaseScope, CaseScopes, ProcessEnvironment, StaleProcessError
-from aifn.testing.cases.surroundings import CaseContext, enter_plugins
-from aifn.testing.cases.values import Fixtures, Values
-from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.cases.yaml.edit import Edit
-from aifn.testing.cases.yaml.parse import MistakeError
+from aifn.testing.cases.model import Case, RunOptions, Step
+from aifn.testing.cases.reader import learn_row
+from aifn.testing.cases.scopes import (
+    CaseContext,
+    CaseScope,
+    CaseScopes,
+    ProcessEnvironment,
+    StaleProcessError,
+    enter_plugins,
+)
+from aifn.testing.matching.values import Fixtures, Values
+from aifn.testing.verdicts import Verdict
+from aifn.testing.yaml.edit import Edit
+from aifn.testing.yaml.parse import MistakeError
 
 _EXPECTS_NOTHING = f"this case expects nothing; give it {join([*EXPECTATIONS])}, or run --update"
 _MAY_BE_EXPECTED = ("check", "arguments", "tool", "result", "timeout")

@@ -1,39 +1,84 @@
 """Keeping calls as a case, with all the settings that they were made under."""
 
+import copy
 import itertools
 import re
 import textwrap
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.console.console import CommandConsole
+from aifn.common.secrets import MASK
+from aifn.common.wording import JsonPath, format_path, join
+from aifn.console.console import CommandConsole, Console
+from aifn.console.describing import injected
 from aifn.console.failures import Failure
-from aifn.console.outcome import Outcome
+from aifn.console.outcome import Outcome, ResultPart
 from aifn.console.output import CASE_SUFFIXES, make_way_for
-from aifn.console.preview import injected
+from aifn.functions.base import AIFunction, DelegatingAIFunction
+from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import CrashError
-from aifn.functions.json.shape import Shape
-from aifn.functions.results.projector import any_to_json
-from aifn.functions.secrets import MASK
-from aifn.functions.wording import format_path, join
+from aifn.functions.results.result_type import any_to_json
+from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
+from aifn.schema.shape import Shape
 from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
-from aifn.testing.cases.links import Links
-from aifn.testing.cases.matchers import NUMBER
 from aifn.testing.cases.reader import CaseFile, read_case_file
-from aifn.testing.cases.redact import SECRET, Redactor
-from aifn.testing.cases.values import ANYTHING
-from aifn.testing.cases.volatile import Volatile
-from aifn.testing.cases.yaml import dump, edit
-from aifn.testing.cases.yaml.parse import MistakeError
-from aifn.testing.discovery import shown
-from aifn.testing.paths import ProjectPaths
-from aifn.testing.pytest_support.governing import warn_of_unused_guards
+from aifn.testing.cases.redact import SECRET, Redactor, Volatile
+from aifn.testing.matching.matchers import NUMBER
+from aifn.testing.matching.values import ANYTHING
+from aifn.testing.projects import ProjectPaths, shown, warn_of_unused_guards
+from aifn.testing.yaml import dump, edit
+from aifn.testing.yaml.dump import Verbatim
+from aifn.testing.yaml.parse import MistakeError
 
 _LONGEST_NAME = 70
+
+
+class Links:
+    """The variables of one case that is being saved."""
+
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        self._outcomes = outcomes
+        self._names: dict[ResultPart, str] = {}
+        for source in (s for each in outcomes for s in each.sources.values()):
+            if source.outcome in outcomes and source not in self._names:
+                self._names[source] = self._new_name(source)
+
+    def _new_name(self, source: ResultPart) -> str:
+        keys = [step for step in source.path if isinstance(step, str)]
+        stem = re.sub(r"\W+|^(?=\d|$)", "_", keys[-1] if keys else source.outcome.function.name)
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in ("tmp", *self._names.values()))
+
+    def with_variables(self, outcome: Outcome) -> dict[str, Any]:
+        """Return a call's arguments, with `!var` for each part that an earlier step captures."""
+        return self._replaced(outcome, lambda name: Verbatim(f"!var {name}"))
+
+    def typed_arguments(self) -> list[dict[str, Any]]:
+        """Return the arguments of all the calls, without the parts that are captured."""
+        return [self._replaced(outcome, str) for outcome in self._outcomes]
+
+    def _replaced(self, outcome: Outcome, write: Any) -> dict[str, Any]:
+        arguments = copy.deepcopy(outcome.arguments)
+        for (*steps, last), source in outcome.sources.items():
+            if source in self._names:
+                part_at(tuple(steps), arguments)[last] = write(self._names[source])
+        return arguments
+
+    def captures_of(self, outcome: Outcome) -> dict[str, tuple[JsonPath, Any]]:
+        """Return the path and the value of each variable that a step has to capture."""
+        own = ((name, each.path) for each, name in self._names.items() if each.outcome is outcome)
+        return {name: (path, part_at(path, outcome.value)) for name, path in own}
+
+
+def part_at(path: JsonPath, value: Any) -> Any:
+    """Follow a path that is known to lead somewhere."""
+    for step in path:
+        value = value[step if isinstance(value, list) else str(step)]
+    return value
 
 
 class Saver:
@@ -228,3 +273,50 @@ def _name_for(outcome: Outcome, step: dict[str, Any]) -> str:
     return textwrap.shorten(
         " ".join([outcome.function.name, *words]), _LONGEST_NAME, placeholder=" …"
     )
+
+
+class CaseRecorder:
+    """Records calls of a console's functions, and adds them to a case file."""
+
+    def __init__(self, console: Console, path: Path) -> None:
+        self._console = CommandConsole.behind(console)
+        self._saver = Saver(self._console, path)
+        self._outcomes: list[Outcome] = []
+
+    def recording(self, function: AIFunction) -> AIFunction:
+        """Wrap one of `console.host.functions(...)`, so that its calls are recorded."""
+        return _Recording(function, self._console, self._outcomes)
+
+    def save(self) -> None:
+        """Add the recorded calls to the file.
+
+        Each becomes a case. If one may have changed some state, they become the steps of one case.
+        """
+        outcomes = [outcome for outcome in self._outcomes if outcome.can_be_saved]
+        self._outcomes.clear()
+        are_apart = all(each.function.read_only or each.is_refused for each in outcomes[:-1])
+        for steps in [[outcome] for outcome in outcomes] if are_apart else [outcomes]:
+            self._saver.save(steps, self._console.host.settings, None, None)
+
+
+class _Recording(DelegatingAIFunction):
+    def __init__(self, inner: AIFunction, console: CommandConsole, outcomes: list[Outcome]) -> None:
+        super().__init__(inner)
+        hosted = inner.find(HostedFunction)
+        if hosted is None:
+            raise TypeError("only a host's function can be recorded, since a case names its target")
+        self._hosted, self._console, self._outcomes = hosted, console, outcomes
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        outcome = Outcome(self._hosted, copy.deepcopy(dict(arguments or {})))
+        self._console.secrets.note(arguments)
+        await self._console.observe(outcome, super().invoke(arguments, cancellation=cancellation))
+        self._console.warn_of_breaches(outcome.exchange)
+        if isinstance(outcome.error, Exception | SystemExit | None):  # Or it was cancelled.
+            self._outcomes.append(outcome)
+        return outcome.unwrap()

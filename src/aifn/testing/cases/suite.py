@@ -1,31 +1,54 @@
 """One run of `aifn test`: finding the files, running their cases, and summing up."""
 
+import contextlib
 import gc
+import hashlib
 import itertools
+import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import platformdirs
+
+from aifn.common.errors import Problem
+from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 from aifn.console.progress import Progress
 from aifn.console.supervisor import Supervisor
 from aifn.console.terminal import as_text
-from aifn.functions.errors import Problem
-from aifn.functions.wording import did_you_mean
-from aifn.testing.cases import reports
+from aifn.testing import verdicts as reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.dispatch import Dispatcher, Finished, Started
-from aifn.testing.cases.junit import write_junit
-from aifn.testing.cases.last_failed import LastFailed
-from aifn.testing.cases.model import Case
-from aifn.testing.cases.options import RunOptions
+from aifn.testing.cases.model import Case, RunOptions
 from aifn.testing.cases.reader import read_case_file
 from aifn.testing.cases.updating import write_updates
-from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.discovery import discover, left_out_message, shown
-from aifn.testing.pytest_support.governing import needs_pytest
+from aifn.testing.projects import discover, left_out_message, needs_pytest, shown
+from aifn.testing.verdicts import Verdict, write_junit
+
+
+class LastFailed:
+    """The list for runs that start in one folder. Losing it costs only a longer run."""
+
+    def __init__(self, folder: Path) -> None:
+        name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        self._file = platformdirs.user_cache_path("aifn", appauthor=False) / "failed" / name
+        self.cases: set[tuple[str, str]] = set()
+        """The file and the name of each."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            self.cases = {(file, name) for file, name in json.loads(self._file.read_bytes())}
+
+    def update(self, verdicts: list[Verdict]) -> None:
+        """Keep the failures of this run, and those of the cases that it left out."""
+        now = self.cases - {(str(each.file), each.name) for each in verdicts}
+        now |= {(str(each.file), each.name) for each in verdicts if each.failure}
+        if now != self.cases:
+            with contextlib.suppress(OSError):
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                self._file.write_text(json.dumps(sorted(now)))
 
 
 class Suite:

@@ -6,13 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from aifn.console.listing import declaration
-from aifn.console.preview import injected, origin
+from aifn.console.describing import declaration, injected, origin
 from aifn.functions.base import AIFunction
-from aifn.functions.binding.plan import Binding
-from aifn.functions.binding.sources import FromContext, FromServices
-from aifn.functions.json.normalize import normalized
-from aifn.functions.json.walk import JsonSchema
+from aifn.functions.binding.sources import Binding, FromContext, FromServices
+from aifn.schema.normalize import normalized
+from aifn.schema.walk import JsonSchema
 from aifn.testing.contracts.inclusion import Inclusion
 from aifn.testing.contracts.options import as_text
 

@@ -4,12 +4,13 @@ The answer errs on one side only: what cannot be shown to be allowed is a findin
 """
 
 import itertools
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
-from aifn.functions.json.walk import JsonSchema
-from aifn.functions.wording import join
-from aifn.testing.contracts import bounds
+from aifn.common.wording import join
+from aifn.schema.walk import JsonSchema
 from aifn.testing.contracts.options import (
     NO_CONSTRAINT,
     WORDING,
@@ -20,8 +21,16 @@ from aifn.testing.contracts.options import (
     as_text,
 )
 
+_NUMERIC = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf")
+_SIZES = {
+    "string": ("minLength", "maxLength"),
+    "array": ("minItems", "maxItems"),
+    "object": ("minProperties", "maxProperties"),
+}
+KEYWORDS = {*_NUMERIC, *(keyword for pair in _SIZES.values() for keyword in pair), "uniqueItems"}
+
 _TAKEN_APART = {
-    *NO_CONSTRAINT, *bounds.KEYWORDS, "type", "required", "properties", "additionalProperties",
+    *NO_CONSTRAINT, *KEYWORDS, "type", "required", "properties", "additionalProperties",
     "patternProperties", "prefixItems", "items",
 }  # fmt: skip
 _READING_THEIR_SIBLINGS = (
@@ -29,6 +38,38 @@ _READING_THEIR_SIBLINGS = (
 )  # fmt: skip
 _MOST_FINDINGS = 100
 """For each node. Shared definitions can make the number of paths grow exponentially."""
+
+
+def tighter_bounds(inner: Option, outer: JsonSchema) -> Iterator[tuple[str, ...]]:
+    """Yield the keywords of each bound of `outer` that a value of `inner` may break."""
+    node = inner.node
+    if inner.kind in ("integer", "number"):
+        for sign, keywords in ((1, _NUMERIC[:2]), (-1, _NUMERIC[2:4])):
+            if _floor(node, keywords, sign, inner.kind) < _floor(outer, keywords, sign, inner.kind):
+                yield keywords
+        step = node.get("multipleOf", 1 if inner.kind == "integer" else None)
+        if "multipleOf" in outer and not _is_multiple(step, outer["multipleOf"]):
+            yield ("multipleOf",)
+    elif inner.kind in _SIZES:
+        least, most = _SIZES[inner.kind]
+        if node.get(least, 0) < outer.get(least, 0):
+            yield (least,)
+        if node.get(most, math.inf) > outer.get(most, math.inf):
+            yield (most,)
+        if inner.kind == "array" and outer.get("uniqueItems") and not node.get("uniqueItems"):
+            yield ("uniqueItems",)
+
+
+def _floor(node: JsonSchema, keywords: tuple[str, ...], sign: int, kind: str) -> tuple[Any, bool]:
+    """Give the lower bound and whether it is left out. With a sign of -1, that of the negation."""
+    bounds = [(sign * node[k], k.startswith("exclusive")) for k in keywords if k in node]
+    if kind == "integer":
+        bounds = [(math.floor(n) + 1 if out else math.ceil(n), False) for n, out in bounds]
+    return max(bounds, default=(-math.inf, False))
+
+
+def _is_multiple(step: float | None, of: float) -> bool:
+    return step is not None and Fraction(str(step)) % Fraction(str(of)) == 0
 
 
 class Finding(NamedTuple):
@@ -91,7 +132,7 @@ class Inclusion:
             if not are_same(inner.node, self._inner, outer, self._outer):
                 yield Finding("", "changed in a way that cannot be classified")
             return
-        for keywords in bounds.tighter_bounds(inner, outer):
+        for keywords in tighter_bounds(inner, outer):
             yield self._changed(keywords, inner.node, outer)
         for keyword in sorted(k for k in outer.keys() - _TAKEN_APART if not k.startswith("x-")):
             own = {keyword: inner.node[keyword]} if keyword in inner.node else {}

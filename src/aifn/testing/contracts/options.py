@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.functions.json.normalize import of_one_kind
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.text import kind_of
-from aifn.functions.json.validate import fits_node
-from aifn.functions.json.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, JsonSchema, follow
+from aifn.schema.normalize import of_one_kind
+from aifn.schema.shape import Shape
+from aifn.schema.text import kind_of
+from aifn.schema.validate import fits_node
+from aifn.schema.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, JsonSchema, follow
 
 Subschema = JsonSchema | bool
 

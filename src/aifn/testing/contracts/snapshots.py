@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from aifn.common.errors import AifnError, ArgumentError, TargetError
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.reading import read_document
-from aifn.functions.errors import AifnError, ArgumentError
-from aifn.functions.json import text as json_text
+from aifn.console.items import read_document
 from aifn.functions.signature.json_schema import without_secret_defaults
-from aifn.host.errors import TargetError
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
+from aifn.schema import text as json_text
 from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
-from aifn.testing.paths import ProjectPaths
+from aifn.testing.projects import ProjectPaths
 
 VERSION = 1
 

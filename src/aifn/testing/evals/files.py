@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aifn.chat.messages import ChatMessage, FunctionCallContent, FunctionResultContent
+from aifn.common.wording import join, suggest_or_list
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.reading import read_document
+from aifn.console.items import read_document
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.functions.wording import join, suggest_or_list
-from aifn.host.offering import target_of
+from aifn.host.hosted import target_of
 from aifn.testing.cases.model import text_of, texts_of
 from aifn.testing.cases.reader import items_of, members_of, tolerance_of
-from aifn.testing.cases.tags import Scope
-from aifn.testing.cases.values import ANYTHING, Values
-from aifn.testing.cases.yaml.parse import MistakeError, Node, decode, parse
-from aifn.testing.discovery import shown
+from aifn.testing.matching.values import ANYTHING, Scope, Values
+from aifn.testing.projects import shown
+from aifn.testing.yaml.parse import MistakeError, Node, decode, parse
 
 VERSION = 1
 SUFFIXES = (".evals.yaml", ".evals.yml")

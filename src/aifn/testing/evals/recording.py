@@ -7,16 +7,16 @@ from typing import Any
 
 from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent
+from aifn.common.errors import ArgumentError
 from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.output import check_writable, refuse_case_file, write_or_fail
-from aifn.functions.errors import ArgumentError
-from aifn.functions.results.projector import any_to_json
+from aifn.functions.results.result_type import any_to_json
 from aifn.testing.cases.model import texts_of
-from aifn.testing.cases.yaml import dump
-from aifn.testing.cases.yaml.edit import column_of, missing_line_break
 from aifn.testing.evals.files import VERSION, EvalFile
 from aifn.testing.evals.scoring import received
+from aifn.testing.yaml import dump
+from aifn.testing.yaml.edit import column_of, missing_line_break
 
 
 class EvalRecorder:

@@ -8,20 +8,20 @@ from typing import Any, Literal, NamedTuple
 
 from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatResponse, FunctionCallContent
-from aifn.console.preview import converted_arguments
+from aifn.common.errors import ArgumentError
+from aifn.common.secrets import Secrets
+from aifn.console.describing import converted_arguments
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.functions.errors import ArgumentError
 from aifn.functions.function import CallableFunction
-from aifn.functions.json.shape import Shape
-from aifn.functions.secrets import Secrets
 from aifn.remote.checking import schema_problems
-from aifn.testing.cases import pairing
-from aifn.testing.cases.differences import as_problem
-from aifn.testing.cases.matchers import holds_matcher
-from aifn.testing.cases.matching import Comparison, Difference
+from aifn.schema.shape import Shape
 from aifn.testing.evals.files import Eval, Expected
+from aifn.testing.matching import pairing
+from aifn.testing.matching.comparison import Comparison, Difference
+from aifn.testing.matching.differences import as_problem
+from aifn.testing.matching.matchers import holds_matcher
 
 _EXACTLY = Comparison([], None, is_subset=False)
 _BY_VALUE = Comparison([], 0, is_subset=False)

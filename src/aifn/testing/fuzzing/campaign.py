@@ -2,32 +2,135 @@
 
 import contextlib
 import functools
+import json
+import re
+import shlex
+import subprocess
+import sys
 import textwrap
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from aifn.common.errors import AifnError, Problem
+from aifn.common.secrets import Secrets
+from aifn.common.wording import counted, join
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
+from aifn.console.output import write_or_fail
 from aifn.console.progress import Progress
 from aifn.console.supervisor import Link, Supervisor
-from aifn.console.terminal import Terminal, as_text
-from aifn.functions.errors import AifnError, Problem
-from aifn.functions.wording import counted, join
+from aifn.console.terminal import Printed, Terminal, as_text
+from aifn.functions.declaration import shape_of
 from aifn.host.hosted import HostedFunction
-from aifn.testing.cases.printing import Printed
-from aifn.testing.cases.reports import explanation
+from aifn.testing.cases.reader import read_case_file
+from aifn.testing.cases.redact import Volatile
 from aifn.testing.cases.saving import Saver
-from aifn.testing.discovery import shown
-from aifn.testing.fuzzing.examples import covering, saved_arguments
-from aifn.testing.fuzzing.search import Report, Search
-from aifn.testing.fuzzing.shell_command import command_for
+from aifn.testing.fuzzing.edges import Arguments
+from aifn.testing.fuzzing.search import Report, Search, size_of
 from aifn.testing.fuzzing.source import Source
-from aifn.testing.pytest_support.governing import warn_of_unused_guards
+from aifn.testing.matching.values import Values
+from aifn.testing.projects import discover, shown, warn_of_unused_guards
+from aifn.testing.verdicts import explanation
+
+_MOST_SEEDS = 5
+_MOST_CASES = 25
+
+_PLAIN_KEY = re.compile(r"\w[\w-]*", re.ASCII)
 
 _MOST_SHOWN = 5
 _LONGEST_MESSAGE = 160
+
+
+def saved_arguments(root: Path, function: HostedFunction, secrets: Secrets) -> list[Arguments]:
+    """List some arguments that the project's cases give to a tool of this name."""
+    found = []
+    for file in discover([root]).files:
+        with contextlib.suppress(AifnError):
+            for case in read_case_file(file).cases:
+                values = Values(secrets, dict(case.variables))
+                for step in case.steps:
+                    is_known = step.variables <= case.variables.keys()
+                    is_own = step.tool.replace(":", ".").endswith(f".{function.name}")
+                    if is_own and is_known and step.expects not in ("refused", "raises"):
+                        found.append(values.arguments(step.args, shape_of(function)))
+    return found[:_MOST_SEEDS]
+
+
+def covering(report: Report, again: Callable[[Arguments], Outcome]) -> Iterator[Outcome]:
+    """Yield few calls that together reach each line and ending, and that do so every time."""
+    left, wanted = dict(report.examples), set[object]().union(*report.examples)
+    for _ in range(_MOST_CASES):
+        way = max(left, key=lambda w: (len(w & wanted), -size_of(left[w])), default=frozenset())
+        if wanted.isdisjoint(way):
+            return
+        outcome = left.pop(way)
+        if _expected(again(outcome.arguments)) == _expected(outcome):
+            wanted -= way
+            yield outcome
+
+
+def drop_unrepeatable(file: Path, folder: Path) -> list[str]:
+    """Run a new file's cases in another process, and take out those that fail. Return their names.
+
+    Some results are the same all through one process and differ in the next, as a set's order does.
+    """
+    command = [sys.executable, "-P", "-m", "aifn", "test", str(file), "--json"]
+    run = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    rows = (json.loads(run.stdout or "{}").get("result") or {}).get("cases", ())
+    failed = [row["name"] for row in rows if row["error"] and row["error"]["kind"] == "check"]
+    written = read_case_file(file)
+    lines = written.text.splitlines(keepends=True)
+    ends = [*(case.line - 1 for case in written.cases[1:]), len(lines)]
+    for case, end in reversed([*zip(written.cases, ends, strict=True)]):
+        if case.name in failed:
+            del lines[case.line - 1 : end]
+    write_or_fail(file, written.encoded("".join(lines)))
+    return failed
+
+
+def _expected(outcome: Outcome) -> object:
+    return (
+        outcome.failure.message
+        if outcome.failure
+        else Volatile(outcome.arguments).replace(outcome.value)
+    )
+
+
+def command_for(
+    target: str, arguments: dict[str, Any], flags: Mapping[str, Any], secrets: Secrets
+) -> str:
+    """Write the `aifn invoke` that repeats a call. A secret flag's value becomes a variable."""
+    items = (
+        f"{key if _PLAIN_KEY.fullmatch(key) else f'[{json.dumps(key)}]'}:={_compact(value)}"
+        for key, value in arguments.items()
+    )
+    return " ".join([shlex.join(["aifn", "invoke", target, *items]), *_flags(flags, secrets)])
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":")).replace("\x7f", "\\u007f")
+
+
+def _flags(flags: Mapping[str, Any], secrets: Secrets) -> Iterator[str]:
+    for name, value in flags.items():
+        flag = f"--{name.replace('_', '-')}"
+        if not isinstance(value, dict):
+            values = value if isinstance(value, list) else [value]
+            yield from (f"{flag} {shlex.quote(str(each))}" for each in values)
+            continue
+        for key, text in value.items():
+            if not isinstance(text, str):
+                key, text = f"{key}:", _compact(text)
+            is_secret = name != "provide" and secrets.is_secret(text, key)
+            variable = re.sub(r"\W", "_", key.upper())
+            yield f"{flag} {shlex.quote(key)}=" + (
+                f'"${variable}"' if is_secret else shlex.quote(text)
+            )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
 from aifn.dialects.transforms import DEFINITIONS, without
-from aifn.functions.json.walk import JsonSchema, follow, map_subschemas
+from aifn.schema.walk import JsonSchema, follow, map_subschemas
 from aifn.testing.contracts.options import NO_CONSTRAINT
 
 _NOTHING: JsonSchema = {"not": {}}

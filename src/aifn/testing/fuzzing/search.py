@@ -9,18 +9,17 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from aifn.common.errors import ToolError
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
-from aifn.functions.errors import ToolError
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
 from aifn.functions.function import CallableFunction
-from aifn.functions.json import text as json_text
-from aifn.functions.json.normalize import normalized
-from aifn.functions.json.shape import Shape
-from aifn.functions.json.validate import JsonValidator
 from aifn.host.hosted import HostedFunction
-from aifn.testing.fuzzing.edges import Edges
-from aifn.testing.fuzzing.probes import Arguments, Probes
+from aifn.schema import text as json_text
+from aifn.schema.normalize import normalized
+from aifn.schema.shape import Shape
+from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.edges import Arguments, Edges, Probes
 from aifn.testing.fuzzing.source import Source
 
 Call = Callable[[Arguments], tuple[Outcome, set[int]]]

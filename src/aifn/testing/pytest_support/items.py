@@ -13,24 +13,24 @@ from typing import Any
 
 import pytest
 
+from aifn.common.secrets import Secrets
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.processes import Guard, failing_exit
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, as_text
 from aifn.functions.running.calling_thread import CallingThread, LoopThread
-from aifn.functions.secrets import Secrets
 from aifn.host.host import Host
-from aifn.testing.cases import reports
+from aifn.testing import verdicts as reports
 from aifn.testing.cases.model import Case
 from aifn.testing.cases.reader import read_case_file
 from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.scopes import ProcessEnvironment
-from aifn.testing.cases.values import ANYTHING, Values
-from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.paths import ProjectPaths
+from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.projects import ProjectPaths
 from aifn.testing.pytest_plugin import process_of
 from aifn.testing.pytest_support.session import encoded, plan_of
+from aifn.testing.verdicts import Verdict
 
 CASE = pytest.StashKey[Case]()
 VERDICT = pytest.StashKey[Verdict]()

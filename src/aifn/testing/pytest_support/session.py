@@ -12,18 +12,18 @@ from pathlib import Path
 
 import pytest
 
+from aifn.common.secrets import Secrets
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
-from aifn.functions.secrets import Secrets
 from aifn.host.settings import secret_names_in
-from aifn.testing.cases import reports
+from aifn.testing import verdicts as reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.dispatch import Finished, Plan, Started
-from aifn.testing.cases.options import RunOptions
+from aifn.testing.cases.model import RunOptions
 from aifn.testing.cases.updating import write_updates
-from aifn.testing.cases.verdicts import Verdict
-from aifn.testing.discovery import discover, left_out_message
+from aifn.testing.projects import discover, left_out_message
 from aifn.testing.pytest_plugin import process_of
+from aifn.testing.verdicts import Verdict
 
 
 def plan_of(config: pytest.Config) -> Plan:

@@ -1,0 +1,369 @@
+"""Deciding what is secret. Schemas, saved cases, history and reports all ask this module.
+
+A value is secret if any of these holds:
+
+- Its name says so, by the settings or by a guess: see `secret_names`.
+- It has a known format, such as `sk-…` or a URL with a password in it.
+- It is already known to be one: from a `SecretStr`, a binder, or a secret environment variable.
+"""
+
+import bisect
+import collections
+import contextlib
+import functools
+import html
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, quote_plus
+
+from aifn.common.secret_names import GUESSES, SCHEME, SHORTEST, SecretNames, looks_random
+
+if TYPE_CHECKING:
+    from aifn.schema.shape import Shape
+
+MASK = "**********"
+
+Replace = Callable[[str, str], Any]
+"""Gives what stands in for a secret, from its text and its label."""
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    label: str = ""
+
+
+# In each format, the one group is the part to hide.
+_FORMATS = (
+    r"://[^/\s:@]*+:([^/\s]+)@"
+    r"|://([0-9a-f]{20,}+)@"
+    r"|://[^\s'\"]{1,200}?/(?=[\w=-]*(?:[A-Z]|[0-9a-f]{12}))([\w=-]{20,}+)/(?:mcp|sse)\b"
+    r"|\b(?:PASSWORD|IDENTIFIED BY) '([^']++)|\s(?:-u|--user) ['\"]?[\w.@-]++:(?!\d+\s)([^\s'\"]++)"
+    r"|hooks\.slack\.com/(?:services|triggers|workflows)/([\w/]++)|/services/(T\w++/B\w++/\w++)"
+    r"|/webhooks/\d{15,}+/([\w-]{20,}+)|/IncomingWebhook/([\w/-]++)"
+    r"|\bbot(\d{6,}+(?::|%3A)[\w-]{30,}+)"
+    r"|\bBearer ((?=[A-Za-z]*+[\d._~+/=-][\w.~+/=-])[\w.~+/=-]{8,}+|[A-Za-z]{16,}+)"
+    r"|\bBasic ((?=[A-Za-z]*+[0-9+/=]|.[A-Z])[A-Za-z0-9+/=]{8,}+)"
+    r"|\b((?:sk-[\w-]{16}|[sr]k_(?:live|test)_|whsec_|gh[pousr]_\w{16}|github_pat_|glpat-"
+    r"|xox[abprs]-|hf_[A-Za-z]{30}|npm_[A-Za-z0-9]{30}|pypi-AgE|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30}"
+    r"|eyJ[\w-]{8,}+\.eyJ[\w-]*+\.?)[\w-]*+)"
+    r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]*+-----|\Z))"
+)
+_ASSIGNMENT = (
+    r"""(?<![\w-])(?=(?P<name>(?P<flag>--)?[\w-]{2,60}+)\\?["']?"""
+    r"""(?P<sign>[ \t]*+[=:][ \t]*+|(?(flag) |(?!)))(?P<quote>\\?["'])?"""
+    r"""(?P<value>(?(quote)[^"'\\\n]{1,4096}+"""
+    r"""|(?:(?:Bearer|Basic|Token) )?[^\s"'&,;)\]}]{1,4096}+)))"""
+)
+_XML_NAME = r"""[^<>]{0,200}?\b(?:name|key)=\\?["'](?P<name>[\w.:-]{2,60}+)\\?["']"""
+_XML_TEXT = r"[^<>]{0,400}+(?<!/)>\s*+(?:<!\[CDATA\[)?(?P<value>[^<]{1,4096}?)(?:\]\]>)?\s*+</"
+_IN_XML = (
+    rf"<(?:[\w.-]{{1,30}}+:)?(?P<name>[\w.-]{{2,60}}+){_XML_TEXT}",
+    rf"<\w{_XML_NAME}{_XML_TEXT}",
+    rf"""<\w{_XML_NAME}[^<>]{{0,200}}?\bvalue=\\?["'](?P<value>[^"'\\]{{1,4096}}+)""",
+)
+_PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
+_LINE = r"[^\s│](?:.*[^\s│])?"
+"""A line without its margins, or the box that a logger has drawn around it."""
+
+_DISTINCTIVE = 8
+"""A shorter secret is masked only as a whole word, since it may be a part of another by chance."""
+_QUOTED_PART = 59
+"""As much of a long value as a refusal shows."""
+_MOST_UNREAD = 64
+
+_kept: set[tuple[str, str]] = set()
+"""What `keep_secret` was given. A plugin may call that from any thread, with no host at hand."""
+
+
+def _secret_spans(text: str, names: SecretNames, *, is_code: bool = False) -> Iterator[_Span]:
+    """Yield where text holds a secret of a known format, or one that follows its name."""
+    for match in re.finditer(_FORMATS, text):
+        if not re.match(r"\*\*\*|\$?\{", match[match.lastindex or 0]):
+            yield _Span(*match.span(match.lastindex or 0))
+    for match in re.finditer(_ASSIGNMENT, text):
+        if _is_secret_assignment(match, names) and (match["quote"] or not is_code):
+            yield _Span(*match.span("value"), match["name"])
+    for pattern in _IN_XML if "<" in text else ():
+        for match in re.finditer(pattern, text):
+            name, value = match["name"], match["value"]
+            if names.is_secret(value, name) and not re.match(r"\*\*\*|\$?\{", value):
+                yield _Span(*match.span("value"), name)
+
+
+def _is_secret_assignment(match: re.Match[str], names: SecretNames) -> bool:
+    name, value = match["name"], match["value"]
+    before = match.string[max(match.start() - 40, 0) : match.start()]
+    is_in_query = before.endswith(("?", "&"))
+    if is_in_query and name in ("key", "token") and names.declared(name) is None:
+        name = f"api_{name}"
+    if not names.is_secret(value, name) or re.match(_PLACEHOLDER, value):
+        return False
+    # "invalid token: expired" is a sentence.
+    is_prose = ":" in match["sign"] and value.rstrip(".").isalpha() and re.search(r"\w $", before)
+    return bool(match["quote"]) or not is_prose or bool(names.declared(name))
+
+
+@functools.lru_cache(maxsize=4096)  # Each tool's schema is held against the same environment.
+def _secrets_in_variable(name: str, value: str, names: SecretNames) -> tuple[str, ...]:
+    """Return the value if it is secret, and with a URL also the credentials in it."""
+    declared = names.declared(name)
+    if declared is False:
+        return ()
+    is_common = len(value) < _DISTINCTIVE and value.isalpha()  # PASSWORD=test
+    is_path = name.endswith("PWD") and value.startswith("/")
+    is_named = declared or (names.is_secret(value, name) and not (is_common or is_path))
+    parts = [*_credentials_in_url(name, value, names)] if "://" in value else []
+    if not (parts or is_named):
+        return ()
+    parts.append(re.sub(SCHEME, "", value))
+    return value, *(part for part in parts if len(part) >= _DISTINCTIVE and not _is_word(part))
+
+
+def _is_word(text: str) -> bool:
+    return text.isalpha() and len(text) < 2 * _DISTINCTIVE
+
+
+def _credentials_in_url(name: str, url: str, names: SecretNames) -> Iterator[str]:
+    """Whoever knows a webhook's path can use it, and many APIs take their key in the path."""
+    yield from (url[start:end] for start, end, _ in _secret_spans(url, names))
+    address = re.fullmatch(r"https?://[^/\s]++/(\S++)", url.strip())
+    if address is None:
+        return
+    is_hook = names.declared(name) or re.search(r"(?i)hook|\bping\b", f"{name} {url}")
+    segments = re.split("[/?&=#]", address[1])
+    if is_hook and any(re.fullmatch(r"(?=.*\d).{6,}|\w{20,}", each) for each in segments):
+        yield address[1].partition("?")[0].rstrip("/")
+    for each in segments:
+        is_key = looks_random(each) or (is_hook and not each.isdigit() and not each.islower())
+        if is_key and len(each) >= 2 * _DISTINCTIVE:
+            yield each
+
+
+def keep_secret(settings: Mapping[str, str | None]) -> None:
+    """Mask the credentials among these values, in all messages, printed results and saved files.
+
+    A value is taken for a credential if its name suggests that, or it is long and looks random.
+    """
+    _kept.update((name, value) for name, value in settings.items() if value)
+
+
+def _secrets_in_setting(name: str, value: str, names: SecretNames) -> tuple[str, ...]:
+    bare = re.sub(SCHEME, "", value)
+    is_key = re.fullmatch(r"[\w+=-]{16,}", bare) and looks_random(bare)
+    if is_key and names.declared(name) is None:
+        return (bare,)
+    return _secrets_in_variable(name, bare, names)
+
+
+class Secrets:
+    """Recognises and masks secrets, and remembers those that it has met."""
+
+    def __init__(self, names: SecretNames = GUESSES) -> None:
+        self.names = names
+        self.origins: dict[str, str] = {}
+        """Each known secret's text, and where it came from: `$NAME` for an environment variable."""
+        self._variables: dict[str, str] = {}
+        """The `$NAME` of the variable that holds each of these secrets, whole or as a part."""
+        self._forms: dict[str, str] = {}
+        """The secret that each of these texts is a form of."""
+        self._unread: collections.deque[object] = collections.deque(maxlen=_MOST_UNREAD)
+        self._environment: dict[str, str] = {}
+        self._kept: set[tuple[str, str]] = set()
+        self._known: re.Pattern[str] | None = None
+
+    def follow(self, names: SecretNames) -> None:
+        """Go by these names from now on, as when a case of another project begins."""
+        if names != self.names:
+            self._read_notes()
+            self.names, self._environment, self._kept = names, {}, set()
+
+    def add(self, value: Any, origin: str) -> None:
+        """Remember a value as secret, so that it is masked wherever it turns up."""
+        plain = value.get_secret_value() if hasattr(type(value), "get_secret_value") else value
+        text = plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
+        if len(text) < SHORTEST or isinstance(plain, bool | None) or text == MASK:
+            return
+        self._known = self._known if text in self.origins else None
+        self.origins[text] = origin if origin.startswith("$") else self.origins.get(text, origin)
+
+    def learn(self, value: object, name: str = "") -> None:
+        """Remember each part of a JSON value that is secret by its name."""
+        if isinstance(value, str | int | float) and self.names.is_secret(value, name):
+            self.add(value, name)
+            self.add(re.sub(SCHEME, "", str(value)), name)
+        for _, item, own in self.names.parts(value, name):
+            self.learn(item, own)
+
+    def learn_typed(self, value: object, shape: "Shape") -> None:
+        """Remember each part of a JSON value that is secret by its schema, as a `SecretStr` is."""
+        if shape.is_secret and isinstance(value, str | int | float):
+            self.add(value, "its type")
+        elif shape.holds_secret and isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                self.learn_typed(item, shape.child(key))
+
+    def note(self, value: object) -> None:
+        """Do as `learn`, but not until a message is to be masked. Most calls have none."""
+        self._unread.append(value)
+
+    def catch_up(self) -> None:
+        """Learn the secrets of the environment as it is now, and of the values that were noted."""
+        environment = dict(os.environ)
+        if environment != self._environment:
+            for name, value in environment.items() - self._environment.items():
+                for secret in _secrets_in_variable(name, value, self.names):
+                    self.add(secret, f"${name}" if secret == value else name)
+                    self._variables[secret] = f"${name}"
+            self._environment = environment
+        for name, value in _kept - self._kept:
+            for secret in _secrets_in_setting(name, value, self.names):
+                self.add(secret, name)
+            self._kept.add((name, value))
+        self._read_notes()
+        for text, origin in [*self.origins.items()] if self.names.not_secret else ():
+            if self.names.declared(origin) is False:
+                del self.origins[text]
+                self._known = None
+
+    def _read_notes(self) -> None:
+        while self._unread:
+            with contextlib.suppress(RecursionError):  # It was refused for its depth.
+                self.learn(self._unread.pop())
+
+    def _label(self, text: str, name: str) -> str:
+        secret = self._forms.get(text, text)
+        origin = self.origins.get(secret, "")
+        if origin.startswith("$"):
+            return origin
+        return self._variables.get(secret) or name or origin or "secret"
+
+    def _spans(self, text: str, name: str = "", *, is_code: bool = False) -> Iterator[_Span]:
+        yield from self._known_spans(text)
+        if self.names.declared(name) is not False:
+            yield from _secret_spans(text, self.names, is_code=is_code)
+
+    def _known_spans(self, text: str) -> Iterator[_Span]:
+        if self._known is None:
+            self._forms = {form: each for each in self.origins for form in _forms(each)}
+            self._forms |= {each: each for each in self.origins}
+            longest_first = sorted(self._forms, key=len, reverse=True)
+            self._known = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
+        for match in self._known.finditer(text):
+            yield _Span(*match.span(), self.origins.get(self._forms.get(match[0], ""), ""))
+
+    def is_secret(self, value: object, name: str = "") -> bool:
+        """Return whether a value is a secret, or is text with one in it. Call `catch_up` first."""
+        if self.names.is_secret(value, name):
+            return True
+        if isinstance(value, str):
+            return any(self._spans(value, name))
+        return isinstance(value, int | float) and str(value) in self.origins
+
+    def holds_secret(self, value: object, name: str = "") -> bool:
+        """Return whether `is_secret` is true of a value, or of a part at any depth."""
+        parts = self.names.parts(value, name)
+        return self.is_secret(value, name) or any(
+            self.is_secret(key) or self.holds_secret(item, own) for key, item, own in parts
+        )
+
+    def without_credentials(self, result: Any) -> Any:
+        """Mask in a JSON value only what `keep_secret` was given, which no tool should pass on."""
+        own = Secrets()
+        for name, value in _kept.copy():
+            for secret in _secrets_in_setting(name, value, self.names):
+                own.add(secret, name)
+        return own._without_known(result) if own.origins else result
+
+    def _without_known(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._without_known(k): self._without_known(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._without_known(item) for item in value]
+        return _spliced(value, self._known_spans(value)) if isinstance(value, str) else value
+
+    def masked(self, value: object, name: str = "") -> Any:
+        """Copy a JSON value with its secrets masked."""
+        return self.replaced(value, name, _mask)
+
+    def replaced(self, value: object, name: str, replace: Replace) -> Any:
+        """Copy a JSON value with each secret replaced, be it a whole value or a span of text."""
+        self.catch_up()
+        return self._replaced(value, name, lambda text, by: replace(text, self._label(text, by)))
+
+    def _replaced(self, value: object, name: str, replace: Replace) -> Any:
+        named = self.names.parts(value, name)
+        parts = [(key, self._replaced(item, own, replace)) for key, item, own in named]
+        if isinstance(value, dict):
+            return {self._replaced(str(key), "", replace): item for key, item in parts}
+        if isinstance(value, list | tuple):
+            return [item for _, item in parts]
+        if isinstance(value, str) and not self.names.is_secret(value, name):
+            return _spliced(value, self._spans(value, name), lambda t, by: replace(t, by or name))
+        return replace(str(value), name) if self.is_secret(value, name) else value
+
+    def conceal(self, text: str) -> str:
+        """Mask the secrets in a message."""
+        self.catch_up()
+        return self._concealed(self._without_wrapped(text))
+
+    def conceal_traceback(self, text: str) -> str:
+        """Do the same for a traceback, where a line such as `token=token` is only code."""
+        self.catch_up()
+        pieces = re.split(r"(?m)((?<=\n)    .*)", self._without_wrapped(text))
+        return "".join(self._concealed(p, is_code=bool(i % 2)) for i, p in enumerate(pieces))
+
+    def _concealed(self, text: str, *, is_code: bool = False) -> str:
+        return _spliced(text, self._spans(text, is_code=is_code))
+
+    def _without_wrapped(self, text: str) -> str:
+        """Mask the secrets that a logger has broken over several lines."""
+        if "\n" not in text:
+            return text
+        lines = [*re.finditer(_LINE, text)]
+        starts = [0, *itertools.accumulate(len(line[0]) for line in lines)]
+        spans = []
+        for start, end, _ in self._spans("".join(line[0] for line in lines), is_code=True):
+            first, last = (bisect.bisect(starts, at) - 1 for at in (start, end - 1))
+            if first != last:
+                begin = lines[first].start() + start - starts[first]
+                spans.append(_Span(begin, lines[last].start() + end - starts[last]))
+        return _spliced(text, spans)
+
+
+def _mask(_text: str, _label: str) -> str:
+    return MASK
+
+
+def _spliced(text: str, spans: Iterable[_Span], replace: Replace = _mask) -> str:
+    """Replace these spans of a text. Those that overlap count as one."""
+    merged: list[_Span] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        if merged and span.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(merged[-1].end, span.end))
+        else:
+            merged.append(span)
+    pieces, position = [], 0
+    for start, end, label in merged:
+        pieces += [text[position:start], str(replace(text[start:end], label))]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
+def _forms(text: str) -> set[str]:
+    """Give a secret as it stands, as it is quoted or put in a URL, line by line, and cut short."""
+    lines = (line for line in text.splitlines() if len(line) >= 2 * _DISTINCTIVE)
+    data = text.encode(errors="replace")
+    in_urls = quote(data), quote(data, safe=""), quote_plus(data)
+    in_json = json.dumps(text)[1:-1]
+    escaped = repr(text)[1:-1], in_json, in_json.replace("/", r"\/"), html.escape(text, quote=False)
+    return {text, text[:_QUOTED_PART], *escaped, *in_urls, *lines}
+
+
+def _pattern(form: str) -> str:
+    escaped = re.escape(form)
+    return escaped if len(form) >= _DISTINCTIVE else rf"(?<![^\W_]){escaped}(?![^\W_])"

@@ -1,0 +1,1 @@
+"""Comparing a value with what a case or an eval expects of it."""

@@ -1,0 +1,296 @@
+"""Comparing a result with what a case expects of it."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from aifn.common.errors import ArgumentError
+from aifn.common.secrets import MASK
+from aifn.common.wording import JsonPath
+from aifn.console.items import EVERY, split_path
+from aifn.console.outcome import reads_as_text
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
+from aifn.testing.matching import pairing
+from aifn.testing.matching.matchers import (
+    DoesNotApplyError,
+    Has,
+    Matcher,
+    Not,
+    Test,
+    as_datetime,
+    as_number,
+    holds_matcher,
+)
+
+Pattern = JsonPath
+"""A path in which `EVERY` stands for any item, and `*` for any key."""
+
+_MOST_EXPLAINED = 5
+_COMPARED_WHOLE = "a number, a date or a choice is compared whole; for a part of it, write !regex"
+_SPELT_OTHERWISE = "it is the same value in another spelling; write it as the result does"
+
+
+def read_pattern(text: str) -> list[Pattern]:
+    """Read a path of `ignore`. It may begin with `result`, as the paths of differences do."""
+    try:
+        path, rest = split_path(text.replace("[*]", "[]").removeprefix("$").removeprefix("."))
+    except ArgumentError:
+        path, rest = (), text
+    if rest or not path:
+        raise ValueError(f"{text!r} is not a path; write one such as id or lines[].created")
+    return [path, path[1:]] if path[0] == "result" and path[1:] else [path]
+
+
+class Difference(NamedTuple):
+    """One place where a result is not as expected. It is worded only if it is shown."""
+
+    kind: Literal["unequal", "missing", "extra", "no item", "no part", "other kind", "unclear"]
+    path: JsonPath
+    expected: Any = None
+    actual: Any = None
+    advice: str = ""
+
+    @property
+    def is_doubt(self) -> bool:
+        """Whether the answer here is "does not apply", and not "no"."""
+        return self.kind in ("other kind", "unclear")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The rules by which one step's result is compared."""
+
+    ignore: list[Pattern]
+    tolerance: float | None
+    is_subset: bool
+    is_negated: bool = False
+    """Under `!not` a difference lets the case pass, so even plain values need the third answer."""
+
+    def differences(self, expected: Any, actual: Any, path: JsonPath = ()) -> Iterator[Difference]:
+        """Yield each place where a result is not as expected."""
+        if self.ignore and self.ignores(path):
+            yield from self._matchers_alone(expected, actual, path)
+        elif isinstance(expected, Matcher):
+            yield from self._by_matcher(expected, actual, path)
+        elif isinstance(expected, dict) and isinstance(actual, dict):
+            yield from self._members(expected, actual, path)
+        elif isinstance(expected, list) and isinstance(actual, list):
+            compare = self._some_items if self.is_subset and expected else self._items
+            yield from compare(expected, actual, path)
+        elif not self._equal(expected, actual):
+            yield self._inequality(expected, actual, path)
+
+    def matches(self, expected: Any, actual: Any, path: JsonPath) -> bool:
+        """Say whether there is no difference."""
+        return next(self.differences(expected, actual, path), None) is None
+
+    def ignores(self, path: JsonPath) -> bool:
+        """Say whether a place is one of the volatile ones."""
+        return any(len(p) == len(path) and all(map(is_step, p, path)) for p in self.ignore)
+
+    @cached_property
+    def as_subset(self) -> "Comparison":
+        """The same rules, as `contains` has them."""
+        return replace(self, is_subset=True)
+
+    def _matchers_alone(self, expected: Any, actual: Any, path: JsonPath) -> Iterator[Difference]:
+        """`ignore` leaves out plain values. A matcher was written to be checked, so it is."""
+        if not holds_matcher(expected):
+            return
+        if not (isinstance(expected, dict) and isinstance(actual, dict)):
+            yield from replace(self, ignore=[]).differences(expected, actual, path)
+            return
+        for key, value in expected.items():
+            if key in actual:
+                yield from self._matchers_alone(value, actual[key], (*path, key))
+            elif holds_matcher(value):
+                yield Difference("missing", (*path, key), value)
+
+    def _inequality(self, expected: Any, actual: Any, path: JsonPath) -> Difference:
+        """Anything may be null, so being null or not is always a plain answer."""
+        if self.is_negated and expected is not None and actual is not None:
+            if _is_respelt(expected, actual):
+                return Difference("unclear", path, expected, actual, _SPELT_OTHERWISE)
+            if _kind(expected) != _kind(actual):
+                return Difference("other kind", path, expected, actual)
+        return Difference("unequal", path, expected, actual)
+
+    def _by_matcher(self, matcher: Matcher, actual: Any, path: JsonPath) -> Iterator[Difference]:
+        if isinstance(matcher, Has):
+            yield from self.as_subset._within(matcher, actual, path)
+        elif isinstance(matcher, Test):
+            yield from _by_test(matcher, actual, path)
+        elif isinstance(matcher, Not):
+            yield from replace(self, is_negated=True)._none_of(matcher, actual, path)
+        elif matcher.tag == "all":
+            for each in matcher.operand:
+                yield from self.differences(each, actual, path)
+        elif parsed := json_in(actual):
+            yield from self.differences(matcher.operand, parsed[0], path)
+        else:
+            yield Difference("other kind", path, matcher, actual)
+
+    def _none_of(self, matcher: Not, actual: Any, path: JsonPath) -> Iterator[Difference]:
+        for each in matcher.operand:
+            found = [*self.differences(each, actual, path)]
+            if not found:
+                yield Difference("unequal", path, Matcher("not", [each]), actual)
+            elif not _are_alternatives(each, actual, matcher.shape):
+                yield from (difference for difference in found if difference.is_doubt)
+
+    def _within(self, has: Has, actual: Any, path: JsonPath) -> Iterator[Difference]:
+        if isinstance(actual, str) and has.parts:
+            yield from self._within_text(has, has.parts, actual, path)
+        elif isinstance(actual, list):
+            items = has.operand if isinstance(has.operand, list) else [has.as_item]
+            yield from self.differences(items, actual, path)
+        elif isinstance(actual, dict) and isinstance(has.operand, dict):
+            yield from self.differences(has.operand, actual, path)
+        elif not self._equal(has.operand, actual):
+            if has.is_tagged or (self.is_negated and isinstance(actual, dict | None)):
+                is_key = isinstance(actual, dict) and not actual.keys().isdisjoint(has.parts or ())
+                yield Difference("unclear" if is_key else "other kind", path, has, actual)
+            else:
+                yield self._inequality(has.operand, actual, path)
+
+    def _within_text(
+        self, has: Has, parts: list[str], text: str, path: JsonPath
+    ) -> Iterator[Difference]:
+        absent = [part for part in parts if part not in text]
+        if has.is_text or reads_as_text(text, has.shape):
+            yield from (Difference("no part", path, part, text) for part in absent)
+        elif not all(self._equal(part, text) for part in parts):
+            if absent:
+                yield self._inequality(absent[0], text, path)
+            else:
+                yield Difference("unclear", path, has, text, _COMPARED_WHOLE)
+
+    def _members(self, expected: Any, actual: Any, path: JsonPath) -> Iterator[Difference]:
+        for key, value in expected.items():
+            if key in actual:
+                yield from self.differences(value, actual[key], (*path, key))
+            elif value == MASK or holds_matcher(value) or not self.ignores((*path, key)):
+                yield Difference("missing", (*path, key), value)
+        if self.is_subset:
+            return
+        for key in actual:
+            if key not in expected and not self.ignores((*path, key)):
+                yield Difference("extra", (*path, key), actual=actual[key])
+
+    def _items(
+        self, expected: list[Any], actual: list[Any], path: JsonPath
+    ) -> Iterator[Difference]:
+        def fits(wanted: int, index: int) -> bool:
+            return self.matches(expected[wanted], actual[index], (*path, index))
+
+        for wanted, index in pairing.misfits_in_order(len(expected), len(actual), fits):
+            if wanted is None:
+                yield Difference("extra", (*path, index), actual=actual[index])
+            elif index < 0:
+                yield Difference("missing", (*path, wanted), expected[wanted])
+            else:
+                yield from self.differences(expected[wanted], actual[index], (*path, index))
+
+    def _some_items(
+        self, expected: list[Any], actual: list[Any], path: JsonPath
+    ) -> Iterator[Difference]:
+        """Find each expected item one of its own, in any order."""
+        index = pairing.Index(actual, self._is_compared_exactly)
+        unplaced, free = pairing.in_any_order(
+            [index.candidates(item) for item in expected],
+            len(actual),
+            lambda wanted, at: self.matches(expected[wanted], actual[at], (*path, at)),
+        )
+        for count, item in enumerate(expected[wanted] for wanted in unplaced):
+            yield Difference("no item", path, item)
+            if self.is_negated:
+                yield from self._doubts_among(item, actual, path)
+            elif count < _MOST_EXPLAINED and isinstance(item, dict):
+                found = (self.differences(item, actual[at], (*path, at)) for at in free)
+                yield from min(([*itertools.islice(f, 20)] for f in found), key=len, default=[])
+
+    def _doubts_among(self, wanted: Any, items: list[Any], path: JsonPath) -> Iterator[Difference]:
+        """Yield why an item that was not found may be there all the same.
+
+        A list may mix kinds, so it is enough if the expected item applies to some of them.
+        """
+        doubts: list[Difference | None] = []
+        for at, item in enumerate(items):
+            if item is None:
+                continue
+            found = [*self.differences(wanted, item, (*path, at))]
+            doubts.append(next((each for each in found if each.is_doubt), None))
+            if all(each.is_doubt for each in found):  # Nothing says that this is not the item.
+                yield from (d for d in found if d.kind == "unclear" or d.path != (*path, at))
+        if all(doubts):
+            yield from filter(None, doubts[:1])
+
+    def _is_compared_exactly(self, keys: JsonPath, value: Any) -> bool:
+        """Return whether a scalar at these keys of an item matches only an equal one."""
+        steps = (0, *keys)
+        is_ignored = any(is_step(p[-1], s) for p in self.ignore for s in steps)
+        has_index = any(str(pattern[-1]).isdecimal() for pattern in self.ignore)
+        return not (is_ignored or has_index) and (
+            self.tolerance is None or as_number(value) is None
+        )
+
+    def _equal(self, expected: Any, actual: Any) -> bool:
+        if isinstance(expected, bool) or isinstance(actual, bool):
+            return expected is actual
+        if isinstance(expected, str) != isinstance(actual, str):
+            return False
+        if type(expected) is type(actual) is int and self.tolerance is None:
+            return bool(expected == actual)
+        if isinstance(expected, str) and (self.tolerance is None or expected == actual):
+            return bool(expected == actual)
+        one, other = as_number(expected), as_number(actual)
+        if one is None or other is None:
+            return bool(expected == actual)
+        return one == other or abs(one - other) <= Decimal(repr(self.tolerance or 0))
+
+
+def _by_test(test: Test, actual: Any, path: JsonPath) -> Iterable[Difference]:
+    try:
+        return [] if test.passes(actual) else [Difference("unequal", path, test, actual)]
+    except DoesNotApplyError as doubt:
+        part = functools.reduce(operator.getitem, doubt.path, actual)
+        return [Difference("other kind", (*path, *doubt.path), test, part, doubt.advice)]
+
+
+def _kind(value: object) -> type:
+    kinds = (bool, str, list, dict)
+    return next((kind for kind in kinds if isinstance(value, kind)), float)
+
+
+def _is_respelt(one: object, other: object) -> bool:
+    """Recognise `5` in `"5.00"`, and one instant in two time zones."""
+    readers = (as_number, as_datetime)
+    return any(read(one) is not None and read(one) == read(other) for read in readers)
+
+
+def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
+    """Return whether two scalars are of different members of a declared union, as `int | str`."""
+    if shape.is_untyped or _kind(expected) == _kind(actual) or _is_respelt(expected, actual):
+        return False
+    return all(
+        isinstance(v, str | int | float) and shape.admits_kind_of(v) for v in (expected, actual)
+    )
+
+
+def is_step(wanted: str | int, step: str | int) -> bool:
+    """Return whether a step of a pattern stands for a step of a path."""
+    return wanted in ("*", EVERY) or str(wanted) == str(step)
+
+
+def json_in(value: object) -> list[Any]:
+    """Return what a text holds as JSON, in a list that is empty if it is no such text."""
+    try:
+        return [json_text.parse(value)] if isinstance(value, str) else []
+    except ArgumentError:
+        return []
