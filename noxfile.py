@@ -1,11 +1,11 @@
-"""The project's checks. `nox` runs those of CI; `nox -s tests -- -k NAME` runs some tests."""
+"""The project's checks. `nox` runs `lint` and `tests`; `nox -s tests -- -k NAME` runs some tests."""
 
 from pathlib import Path
 
 import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
-nox.options.sessions = ["lint", "tests", "docs", "wheel"]
+nox.options.sessions = ["lint", "tests"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PACKAGES = [".", *(f"./{file.parent}" for file in sorted(Path().glob("plugins/*/pyproject.toml")))]
