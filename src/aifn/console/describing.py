@@ -10,8 +10,9 @@ from aifn.common.wording import type_name
 from aifn.console.terminal import cell
 from aifn.functions.arguments.converter import as_fields
 from aifn.functions.base import AIFunction
+from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.services import Constructed
-from aifn.functions.binding.sources import ABSENT, Binding, FromContext
+from aifn.functions.binding.sources import ABSENT, FromContext
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.declaration import AIFunctionDeclaration, shape_of
 from aifn.functions.function import CallableFunction, result_fault

@@ -30,10 +30,11 @@ from aifn.functions.arguments.converter import ArgumentConverter, Visibility
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
 from aifn.functions.binding.dependencies import Request
+from aifn.functions.binding.factories import CallPlan
 from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
 from aifn.functions.binding.routes import routes_to
 from aifn.functions.binding.services import plan_receiver
-from aifn.functions.binding.sources import CallPlan, FromContext, Parameter
+from aifn.functions.binding.sources import FromContext, Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions

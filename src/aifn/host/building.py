@@ -16,10 +16,10 @@ from aifn.common.secret_names import names_in_force
 from aifn.common.wording import did_you_mean, format_path, is_within
 from aifn.functions.arguments.repair import read_text
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, DelegatingAIFunction
-from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.factories import Binding, CallPlan, Factory
 from aifn.functions.binding.planning import plan_binding, plan_factory
 from aifn.functions.binding.services import Constructed, LayeredServices
-from aifn.functions.binding.sources import Binder, Binding, CallPlan, Parameter, chain_binders
+from aifn.functions.binding.sources import Binder, Parameter, chain_binders
 from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of

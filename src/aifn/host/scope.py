@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aifn.common.environment import Environment
 from aifn.common.errors import AifnError, BindingError, ConfigurationError, HostError
-from aifn.functions.binding.factories import Factory
+from aifn.functions.binding.factories import Binding, Factory
 from aifn.functions.binding.services import Constructed, LastingObjects, LayeredServices, Services
-from aifn.functions.binding.sources import Binding, FromBinder, FromCall, FromContext
+from aifn.functions.binding.sources import FromBinder, FromCall, FromContext
 from aifn.functions.running.drivers import hand_over, run_on_worker
 from aifn.functions.running.workers import pinned_to
 from aifn.host.building import Builder

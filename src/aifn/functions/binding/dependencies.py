@@ -9,16 +9,9 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import ArgumentError, BindingError, Problem
 from aifn.functions.arguments.converter import keys_of
-from aifn.functions.binding.factories import Factory, Pending
+from aifn.functions.binding.factories import Binding, CallPlan, Factory, Pending
 from aifn.functions.binding.routes import override_of
-from aifn.functions.binding.sources import (
-    ABSENT,
-    Binding,
-    CallPlan,
-    FromServices,
-    Parameter,
-    Source,
-)
+from aifn.functions.binding.sources import ABSENT, FromServices, Parameter, Source
 from aifn.functions.results.fallbacks import LEAVES
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.call import Call, Lifetime

@@ -16,12 +16,10 @@ from aifn.functions.binding.dependencies import (
     FromScopes,
     dependency_function,
 )
+from aifn.functions.binding.factories import VARIADIC, Binding, CallPlan
 from aifn.functions.binding.routes import refuse_unloaded_app, routes_to
 from aifn.functions.binding.sources import (
-    VARIADIC,
     Binder,
-    Binding,
-    CallPlan,
     FromBinder,
     FromCall,
     FromContext,

@@ -9,16 +9,9 @@ from typing import Any, Literal, NoReturn, Self, TypeVar, overload
 
 from aifn.common.errors import BindingError, DefinitionError
 from aifn.common.wording import type_name
-from aifn.functions.binding.factories import Factory, adopt
+from aifn.functions.binding.factories import CallPlan, Factory, adopt
 from aifn.functions.binding.planning import plan_factory
-from aifn.functions.binding.sources import (
-    Binder,
-    CallPlan,
-    Parameter,
-    ScopedProvider,
-    Source,
-    find_service,
-)
+from aifn.functions.binding.sources import Binder, Parameter, ScopedProvider, Source, find_service
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.running.call import Call, Lifetime, Wait, current_call

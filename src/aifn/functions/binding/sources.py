@@ -1,4 +1,7 @@
-"""Where each parameter gets its value: the sources, the binders that choose them, and the plan."""
+"""Where a parameter gets its value: the sources, and the binders that choose among them.
+
+A tool's module imports these to mark its parameters, so this module loads no pydantic.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +11,20 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from aifn.common.errors import BindingError
 from aifn.common.wording import type_name
-from aifn.functions.arguments.converter import TrustedConverter
-from aifn.functions.running.call import Call
 from aifn.functions.signature.parameter import EMPTY, DeclaredParameter, Marker
-from aifn.functions.signature.reading import default_value
 
 if TYPE_CHECKING:
+    from aifn.functions.arguments.converter import TrustedConverter
     from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.running.call import Call
 
 
 ABSENT = EMPTY
 """A source's answer when it has no value, so that the parameter's default applies."""
-
-_Kind = inspect.Parameter
-VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
 
 
 class Parameter(DeclaredParameter):
@@ -47,6 +45,9 @@ class Parameter(DeclaredParameter):
 
     @cached_property
     def _converter(self) -> TrustedConverter:
+        # Imported late, so that marking a parameter loads no pydantic.
+        from aifn.functions.arguments.converter import TrustedConverter
+
         return TrustedConverter(self)
 
 
@@ -217,47 +218,3 @@ def merge_bindings(answers: Iterable[ParameterBinding | None]) -> ParameterBindi
         return None
     bind = next((answer.bind for answer in given if answer.bind is not None), None)
     return ParameterBinding(bind, any(answer.exclude_from_schema for answer in given))
-
-
-class Binding(NamedTuple):
-    """One parameter and its origin."""
-
-    parameter: Parameter
-    source: Source | None
-    """`None` when the value is converted from the model's arguments."""
-    visible: bool
-
-
-class CallPlan:
-    """A callable's bindings, and the way to pass their values to it."""
-
-    def __init__(self, bindings: Iterable[Binding]) -> None:
-        self.bindings = tuple(bindings)
-        self.injected = [(b.parameter, b.source) for b in self.bindings if b.source is not None]
-        parameters = [binding.parameter for binding in self.bindings]
-        by_kind = {parameter.kind: parameter.name for parameter in parameters}
-        self._var_positional = by_kind.get(_Kind.VAR_POSITIONAL)
-        last = _Kind.POSITIONAL_OR_KEYWORD if self._var_positional else _Kind.POSITIONAL_ONLY
-        self._positional = [p.name for p in parameters if p.kind <= last]
-        self.all_by_keyword = not self._positional and not self._var_positional
-
-    async def inject(self, values: dict[str, Any], call: Call) -> None:
-        """Add the values that do not come from the model, left to right."""
-        for parameter, source in self.injected:
-            value = await source.resolve(parameter, call)
-            if value is ABSENT or value is parameter.default:
-                if parameter.has_default:
-                    values[parameter.name] = default_value(parameter)
-                elif parameter.kind not in VARIADIC:
-                    raise BindingError(f"parameter '{parameter.name}' was given no value")
-            elif parameter.kind is _Kind.VAR_KEYWORD:
-                values.update(value)
-            else:
-                values[parameter.name] = value
-
-    def take_positional(self, values: dict[str, Any]) -> list[Any]:
-        """Remove, in order, the values that cannot be passed by keyword."""
-        positional = [values.pop(name) for name in self._positional]
-        if self._var_positional:
-            positional += values.pop(self._var_positional, ())
-        return positional

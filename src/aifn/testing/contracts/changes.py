@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from aifn.console.describing import declaration, injected, origin
 from aifn.functions.base import AIFunction
-from aifn.functions.binding.sources import Binding, FromContext, FromServices
+from aifn.functions.binding.factories import Binding
+from aifn.functions.binding.sources import FromContext, FromServices
 from aifn.schema.normalize import normalized
 from aifn.schema.walk import JsonSchema
 from aifn.testing.contracts.inclusion import Inclusion
