@@ -16,7 +16,7 @@ from typing import NamedTuple
 _NOT_THE_USERS = (Path(importlib.__file__).parent.parent, Path(__file__).parent.parent)
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """A file's bytes, and the code that they were compiled to."""
 
     text: bytes | None
@@ -82,7 +82,7 @@ class SourceRecorder:
     """
 
     def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, SourceFile] = {}
 
     def install(self) -> None:
         """Begin to record, for the rest of the process's life."""
@@ -94,7 +94,7 @@ class SourceRecorder:
         code = arguments[0] if event == "exec" else None
         file = code.co_filename if isinstance(code, CodeType) else ""
         if file and file not in self.sources and is_the_users(file):
-            self.sources[file] = Source(read(file))
+            self.sources[file] = SourceFile(read(file))
             with contextlib.suppress(OSError):  # Its own loader would trust this too far.
                 Path(importlib.util.cache_from_source(file)).unlink()
 
@@ -124,13 +124,13 @@ def loader_for(name: str, file: str) -> importlib.machinery.SourceFileLoader:
 
 
 class _RecordingLoader(importlib.machinery.SourceFileLoader):
-    def __init__(self, name: str, file: str, sources: dict[str, Source]) -> None:
+    def __init__(self, name: str, file: str, sources: dict[str, SourceFile]) -> None:
         super().__init__(name, file)
         self._sources = sources
 
     def get_code(self, fullname: str) -> CodeType:
         text = self.get_data(self.path)
-        self._sources[self.path] = Source(text)  # It counts even if it does not compile.
+        self._sources[self.path] = SourceFile(text)  # It counts even if it does not compile.
         code = compile(text, self.path, "exec", dont_inherit=True)
-        self._sources[self.path] = Source(text, code)
+        self._sources[self.path] = SourceFile(text, code)
         return code

@@ -29,7 +29,7 @@ from aifn.common.wording import type_name
 from aifn.functions.arguments.converter import ArgumentConverter, Visibility
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
-from aifn.functions.binding.dependencies import Request
+from aifn.functions.binding.dependencies import CalledTool
 from aifn.functions.binding.factories import CallPlan
 from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
 from aifn.functions.binding.routes import routes_to
@@ -279,7 +279,7 @@ class CallableFunction(AIFunction):
     async def _set_up(self, call: Call, plain: Any) -> tuple[list[Any], dict[str, Any]]:
         """Give a method's instance, if it needs one, and the value of each parameter."""
         values: dict[str, Any] = {}
-        call.request = Request(self.signature.definition, self.plan, self._converter.keys, values)
+        call.tool = CalledTool(self.signature.definition, self.plan, self._converter.keys, values)
         instance = [] if self._is_route or not self.receiver else [await self.receiver.get(call)]
         values |= self.convert(call.arguments, plain)
         if self._is_route:  # Even a constructor's dependencies come after the route's.

@@ -141,7 +141,7 @@ class Project:
         settings = Settings.load(**flags)
         for folder in folders_up_from(self._console.folder):  # A nearer one may yet be written.
             file = str(folder / "pyproject.toml")
-            self._recorder.sources.setdefault(file, user_code.Source(user_code.read(file)))
+            self._recorder.sources.setdefault(file, user_code.SourceFile(user_code.read(file)))
         return Workspace(self._console, settings, self._targets)
 
     def function(self, name: str) -> HostedFunction:

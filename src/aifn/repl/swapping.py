@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from aifn.common.user_code import Source, read
+from aifn.common.user_code import SourceFile, read
 from aifn.host.collecting import Tool
 
 _HARMLESS_DECORATORS = ("aifn.tool", "staticmethod", "classmethod")
@@ -23,7 +23,7 @@ _CALLING_BY_NAME = {"getattr", "globals", "vars", "getmembers", "eval", "methodc
 _Swap = tuple[FunctionType, CodeType]
 
 
-def swap_bodies(files: list[str], sources: dict[str, Source], tools: Iterable[Tool]) -> bool:
+def swap_bodies(files: list[str], sources: dict[str, SourceFile], tools: Iterable[Tool]) -> bool:
     """Apply these files' edits if that is safe for all of them, and return whether it was."""
     subjects = [getattr(tool.subject, "__func__", tool.subject) for tool in tools]
     codes = [subject.__code__ for subject in subjects if inspect.isfunction(subject)]
@@ -43,7 +43,7 @@ def swap_bodies(files: list[str], sources: dict[str, Source], tools: Iterable[To
     return True
 
 
-def _called_only_as_tools(tools: list[CodeType], sources: dict[str, Source]) -> list[CodeType]:
+def _called_only_as_tools(tools: list[CodeType], sources: dict[str, SourceFile]) -> list[CodeType]:
     """Leave out the tools whose names other code uses, directly or through another tool."""
     free = {id(code): code for code in tools}
     pending = [source.code for source in sources.values() if source.code]
@@ -57,7 +57,9 @@ def _called_only_as_tools(tools: list[CodeType], sources: dict[str, Source]) -> 
     return [*free.values()]
 
 
-def _plan(file: str, old: Source, tool_names: set[str]) -> tuple[Source, list[_Swap]] | None:
+def _plan(
+    file: str, old: SourceFile, tool_names: set[str]
+) -> tuple[SourceFile, list[_Swap]] | None:
     text = read(file)
     if text is None or old.text is None or old.code is None:
         return None
@@ -80,7 +82,7 @@ def _plan(file: str, old: Source, tool_names: set[str]) -> tuple[Source, list[_S
             if new is None or is_made_by_tool or _kind(new) != _kind(function.__code__):
                 return None
             swaps.append((function, new))
-    return Source(text, code), swaps
+    return SourceFile(text, code), swaps
 
 
 def _frame(text: bytes, tool_names: set[str]) -> str:

@@ -19,7 +19,7 @@ from aifn.functions.signature.parameter import is_dependency
 from aifn.schema import text as json_text
 
 
-class Request(NamedTuple):
+class CalledTool(NamedTuple):
     """What the dependencies of one call can know of its tool."""
 
     definition: object
@@ -76,7 +76,7 @@ class FromFastAPI(Source):
         return value
 
     def _factory_for(self, call: Call) -> Factory:
-        function = override_of(self._function, call.request and call.request.definition)
+        function = override_of(self._function, call.tool and call.tool.definition)
         if function is self._function:
             return self._real
         if (last := self._fake)[0] is not function:
@@ -121,11 +121,11 @@ class FromRequest(FromServices):
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         place = _place_in_request(parameter)
-        bindings = call.request.plan.bindings if call.request else ()
+        bindings = call.tool.plan.bindings if call.tool else ()
         same = next((b for b in bindings if _place_in_request(b.parameter) == place), None)
         if same is None or not _is_argument(same):
             return await super().resolve(parameter, call)
-        keys = call.request.keys.get(same.parameter.name, [place[1]])
+        keys = call.tool.keys.get(same.parameter.name, [place[1]])
         # What the model left out, FastAPI leaves to the dependency's own default.
         is_given = same.source is not None or any(key in call.arguments for key in keys)
         value = await _value_of(same, call) if is_given else None
@@ -149,7 +149,7 @@ def _is_argument(binding: Binding) -> bool:
 
 
 async def _value_of(binding: Binding, call: Call) -> Any:
-    parameter, values = binding.parameter, call.request.values
+    parameter, values = binding.parameter, call.tool.values
     if binding.source is None:
         return values.get(parameter.name)
     value = await binding.source.resolve(parameter, call)
@@ -183,7 +183,7 @@ class FromCallArgument(Source):
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         name = self.marker.parameter or parameter.name
-        for binding in call.request.plan.bindings if call.request else ():
+        for binding in call.tool.plan.bindings if call.tool else ():
             if binding.parameter.name == name and binding.parameter is not parameter:
                 return await _value_of(binding, call)
         if self.marker.optional or getattr(self.marker, "default", ABSENT) is not ABSENT:

@@ -45,8 +45,8 @@ class LastingObjects:
         owner = self.as_call(call.arguments.services, call.wait)
         call.on_abandon.append(lambda: self._retire(owner.lifetime))
         # What outlasts a call heeds its tool's overrides, but must not be made of its arguments.
-        request = call.request and call.request._replace(plan=CallPlan(()))
-        return replace(owner, on_abandon=call.on_abandon, building=call.building, request=request)
+        tool = call.tool and call.tool._replace(plan=CallPlan(()))
+        return replace(owner, on_abandon=call.on_abandon, building=call.building, tool=tool)
 
     def _retire(self, lifetime: Lifetime) -> None:
         if self._lifetime is lifetime:

@@ -84,7 +84,7 @@ class Call:
     building: tuple[object, ...] = ()
     """The services that are waiting for the one now being made."""
     caller_left: bool = False
-    request: Any = None
+    tool: Any = None
     """The tool and its arguments, for its dependencies: see `binding/dependencies.py`."""
 
     @property

@@ -40,7 +40,7 @@ def misses(each: Eval, reply: ChatResponse, secrets: Secrets) -> list[Miss]:
     """List what is wrong with a reply. Its calls may come in any order."""
     if reply.refusal:
         return [Miss("no call", f"the model gave no answer: {secrets.conceal(reply.refusal)}")]
-    calls = [_Call(call, each) for message in reply.messages for call in message.calls]
+    calls = [_ModelCall(call, each) for message in reply.messages for call in message.calls]
     unplaced, free = pairing.in_any_order(
         [range(len(calls))] * len(each.calls),
         len(calls),
@@ -49,7 +49,9 @@ def misses(each: Eval, reply: ChatResponse, secrets: Secrets) -> list[Miss]:
     return [*_explained([each.calls[i] for i in unplaced], [calls[i] for i in free], secrets)]
 
 
-def _explained(wanted: list[Expected], spare: list["_Call"], secrets: Secrets) -> Iterator[Miss]:
+def _explained(
+    wanted: list[Expected], spare: list["_ModelCall"], secrets: Secrets
+) -> Iterator[Miss]:
     uncalled = []
     for expected in wanted:
         if not (near := [call for call in spare if call.name == expected.tool]):
@@ -69,7 +71,7 @@ def _explained(wanted: list[Expected], spare: list["_Call"], secrets: Secrets) -
         yield Miss("extra call", f"called {call.name}, which was not expected", called=call.name)
 
 
-class _Call:
+class _ModelCall:
     """A call that the model made, with its arguments as the tool would get them."""
 
     def __init__(self, call: FunctionCallContent, each: Eval) -> None:

@@ -30,7 +30,7 @@ from aifn.testing.cases.redact import Volatile
 from aifn.testing.cases.saving import Saver
 from aifn.testing.fuzzing.edges import Arguments
 from aifn.testing.fuzzing.search import Report, Search, size_of
-from aifn.testing.fuzzing.source import Source
+from aifn.testing.fuzzing.source import ToolCode
 from aifn.testing.matching.values import Values
 from aifn.testing.projects import discover, shown, warn_of_unused_guards
 from aifn.testing.verdicts import explanation
@@ -227,7 +227,7 @@ class Campaign:
 
     def _fuzz(self, target: str) -> Report:
         console, function = self._console, self._built[target].unwrap()
-        progress, source = Progress(console.terminal, self._bounds.examples), Source(function)
+        progress, source = Progress(console.terminal, self._bounds.examples), ToolCode(function)
         self._files[target] = source.file
         with self._printed.capturing():
 
@@ -243,7 +243,7 @@ class Campaign:
         return report
 
     def _call(
-        self, target: str, arguments: dict[str, Any], source: Source
+        self, target: str, arguments: dict[str, Any], source: ToolCode
     ) -> tuple[Outcome, set[int]]:
         console, built = self._console, self._built[target]
         command = command_for(target, arguments, {}, console.secrets)
@@ -266,7 +266,7 @@ class Campaign:
         return outcome, lines
 
     def _generate(self, target: str, report: Report, saver: Saver) -> None:
-        source = Source(self._built[target].unwrap())
+        source = ToolCode(self._built[target].unwrap())
         for outcome in covering(report, lambda given: self._call(target, given, source)[0]):
             saver.save([outcome], self._host.settings, None, None)
 

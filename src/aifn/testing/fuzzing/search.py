@@ -20,9 +20,9 @@ from aifn.schema.normalize import normalized
 from aifn.schema.shape import Shape
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.edges import Arguments, Edges, Probes
-from aifn.testing.fuzzing.source import Source
+from aifn.testing.fuzzing.source import ToolCode
 
-Call = Callable[[Arguments], tuple[Outcome, set[int]]]
+Caller = Callable[[Arguments], tuple[Outcome, set[int]]]
 """Makes a call, and gives the lines that it ran too."""
 
 _FINDINGS = ("tool", "result", "timeout")
@@ -60,7 +60,7 @@ class _EnoughError(BaseException):
 class Search:
     """Makes up to `most` calls, and some more to shrink what the random ones find."""
 
-    def __init__(self, function: HostedFunction, source: Source, call: Call, most: int) -> None:
+    def __init__(self, function: HostedFunction, source: ToolCode, call: Caller, most: int) -> None:
         self._report = Report(unreached=source.lines())
         self._call, self._most = call, most
         self._schema = normalized(function.json_schema)

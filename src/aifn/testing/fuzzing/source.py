@@ -21,7 +21,7 @@ _MOST_TRACED_LINES = 20_000
 _LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
 
 
-class Source:
+class ToolCode:
     """A tool's function, and those in its file that it names. It is empty for a remote tool."""
 
     def __init__(self, function: AIFunction) -> None:
