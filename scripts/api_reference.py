@@ -25,6 +25,10 @@ MODULES = (
 )
 # These have further members that only aifn itself uses, and that may change.
 SUPPORTED_MEMBERS = {
+    "AIFunction": "underlying limits trusted_parameters invoke invoke_json invoke_sync "
+    "as_declaration",
+    "AIFunctionDeclaration": "description return_json_schema additional_properties is_remote "
+    "read_only requires_approval name json_schema __init__ find",
     "Host": "dialects load functions offered chat_client conversation aclose",
     "Console": "host as_json cancellation is_stopping run approve calling invoke show write note "
     "warn report conceal read_line functions_to_serve claim_streams",

@@ -183,7 +183,7 @@ def invoke(
             files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
         outcome = Outcome(function, arguments, exchange=Exchange(is_checked=not (raw or save)))
-        if raw and not outcome.is_served:
+        if raw and not outcome.function.is_mcp:
             message = f"--raw works only with MCP tools, and {function.target} is not one"
             raise Failure("usage", message)
         _call(console, outcome, timeout, yes, save, name)

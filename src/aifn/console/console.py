@@ -14,7 +14,6 @@ from aifn.common.environment import set_variables
 from aifn.common.errors import AifnError, Problem
 from aifn.common.secrets import Secrets
 from aifn.console.answering import Answer, ScriptedClient, TerminalClient
-from aifn.console.describing import converted_arguments
 from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure_of
 from aifn.console.guard import KILL_SECONDS
 from aifn.console.outcome import Outcome
@@ -220,7 +219,7 @@ class CommandConsole(Console):
             return
         self.secrets.note(arguments)
         shown = json_text.dumps(
-            self.secrets.masked(converted_arguments(function, arguments)), indent=2
+            self.secrets.masked(function.preview_arguments(arguments)), indent=2
         )
         name = target_of(function)
         if not self.terminal.is_interactive:
@@ -233,8 +232,7 @@ class CommandConsole(Console):
     def calling(
         self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
     ) -> Iterator[None]:
-        if function.is_remote:
-            _start_server(function)
+        function.start_server()
         with contextlib.ExitStack() as stack:
             if timeout is not None and not self.stopper.is_in_attempt:
                 self._deadline = time.monotonic() + timeout
@@ -478,10 +476,3 @@ class CommandConsole(Console):
         failure = self.failure_of(error)
         failure.report(self.terminal, as_json=self.as_json)
         return failure
-
-
-def _start_server(function: AIFunction) -> None:
-    from aifn.remote.mcp_functions import McpFunction  # Few calls need it.
-
-    if remote := function.find(McpFunction):
-        remote.server.start()

@@ -10,7 +10,6 @@ from aifn.common.wording import JsonPath
 from aifn.console.failures import Failure, breach
 from aifn.functions.content import is_content
 from aifn.functions.exchange import Exchange
-from aifn.functions.function import CallableFunction
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.parameter import without_none
 from aifn.functions.signature.reading import split_metadata
@@ -88,11 +87,6 @@ class Outcome:
         return self.failure is not None and self.failure.kind == "arguments"
 
     @property
-    def is_served(self) -> bool:
-        """Whether the tool is an MCP server's, which is then the judge of its arguments."""
-        return is_served(self.function)
-
-    @property
     def has_hung(self) -> bool:
         """Whether the call ran out of time."""
         return self.failure is not None and self.failure.kind == "timeout"
@@ -112,18 +106,8 @@ class Outcome:
     @property
     def is_declared_text(self) -> bool:
         """Whether a string result is text for certain, though it may look like a decimal."""
-        leaf = self.function.find(CallableFunction)
-        declared = split_metadata(leaf.result_type.declared)[0] if leaf else None
+        declared = split_metadata(self.function.declared_result)[0]
         return self.function.writes_text or without_none(declared) is str
-
-
-def is_served(function: HostedFunction) -> bool:
-    """Return whether a function is an MCP server's, in this process or another."""
-    if function.find(CallableFunction):
-        return False
-    from aifn.remote.mcp_functions import McpFunction
-
-    return function.find(McpFunction) is not None
 
 
 def reads_as_text(value: str, shape: Shape) -> bool:

@@ -11,7 +11,7 @@ from aifn.common.wording import did_you_mean, join
 from aifn.dialects.dialect import Dialect, Fault, Finding, Known, Rule
 from aifn.functions.base import Forwarding
 from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, AIFunctionDeclaration
-from aifn.functions.function import CallableFunction, result_fault
+from aifn.functions.function import CallableFunction
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
@@ -49,10 +49,10 @@ def _untyped(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
 
 
 def _stray_documentation(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
-    leaf = function.find(CallableFunction)
-    parameters = leaf.signature.parameters if leaf else ()
-    if leaf and all(each.kind is not inspect.Parameter.VAR_KEYWORD for each in parameters):
-        for name in leaf.signature.docstring.strays:
+    signature = function.python_signature
+    parameters = signature.parameters if signature else ()
+    if signature and all(each.kind is not inspect.Parameter.VAR_KEYWORD for each in parameters):
+        for name in signature.docstring.strays:
             hint = did_you_mean(name, [each.name for each in parameters])
             yield (
                 f"{ROOT}.{name}",
@@ -81,8 +81,8 @@ def _secret_defaults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator
 
 
 def _unwritable_result(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
-    if fault := result_fault(function):
-        yield "result", fault
+    if function.result_fault:
+        yield "result", function.result_fault
 
 
 RULES = (
@@ -144,7 +144,7 @@ def _in_dialect(
     schemas = []
     for target, function in functions.items():
         schema, findings = dialect.assess(function, known)
-        if dialect.is_sent_unchanged and function.find(CallableFunction) is None:
+        if dialect.is_sent_unchanged and function.python_signature is None:
             findings = [*map(_as_published, findings)]
         schemas.append(schema or {})
         yield from (Placed(target, dialect.name, finding) for finding in findings)

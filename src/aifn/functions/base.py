@@ -3,16 +3,21 @@
 import abc
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, TypeVar
 
+from aifn.common.errors import ResultError
 from aifn.common.limits import Limits
-from aifn.functions.binding.sources import Parameter
+from aifn.common.wording import type_name
+from aifn.functions.binding.factories import Binding
+from aifn.functions.binding.sources import ABSENT, Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.declaration import AIFunctionDeclaration, shape_of
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.calling_thread import CallingThread, refuse_running_loop
 from aifn.schema import text as json_text
+from aifn.schema.walk import JsonSchema
 
 _T = TypeVar("_T")
 
@@ -28,6 +33,16 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
     limits: Limits = Limits()
     trusted_parameters: Sequence[Parameter] = ()
     """The parameters that it reads from the call's context. `--bind` and `--provide` fill them."""
+
+    # For aifn's own use, as are the methods after `as_declaration`. Wrappers forward them all.
+    injected_parameters: Mapping[str, Binding] = MappingProxyType({})
+    """The parameters that the model does not fill, including those of the constructor."""
+    declared_result: Any = None
+    """The return annotation, if aifn has read one."""
+    writes_text = False
+    """A result marshaller is in force, so a string that comes back is not a JSON value."""
+    is_mcp = False
+    """It is an MCP server's, in this process or another, and the server judges its arguments."""
 
     def __init__(self) -> None:
         pass
@@ -83,6 +98,29 @@ class AIFunction(AIFunctionDeclaration, abc.ABC):
         """Return a description of this function that cannot be called."""
         return _DeclarationView(self)
 
+    def preview_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return, as JSON, what the tool would get by parameter name, or raise `ArgumentError`."""
+        self.check_before_sending(arguments, self.json_schema)
+        return {name: preview_value(value) for name, value in arguments.items()}
+
+    def check_before_sending(self, arguments: Mapping[str, Any], schema: JsonSchema) -> None:
+        """Raise `ArgumentError` if arguments that break `schema` would not be sent to the tool."""
+
+    def argument_key(self, name: str) -> str:
+        """Return the key under which a model gives the parameter of this name."""
+        return name
+
+    def start_server(self) -> None:
+        """Start the process that runs the tool, if there is one, so that a call need not wait."""
+
+
+def preview_value(value: object, as_sent: Any = ABSENT) -> Any:
+    """Return a value as JSON. If it has no JSON form, return what was sent, or else its type."""
+    try:
+        return any_to_json(value)
+    except ResultError:
+        return f"<{type_name(type(value))}>" if as_sent is ABSENT else preview_value(as_sent)
+
 
 def _forwarded(name: str) -> Any:
     return cached_property(lambda self: getattr(self.inner, name))
@@ -101,6 +139,8 @@ class Forwarding(AIFunctionDeclaration):
     is_remote = _forwarded("is_remote")
     read_only = _forwarded("read_only")
     requires_approval = _forwarded("requires_approval")
+    python_signature = _forwarded("python_signature")
+    result_fault = _forwarded("result_fault")
     underlying = _forwarded("underlying")
     limits = _forwarded("limits")
     trusted_parameters = _forwarded("trusted_parameters")
@@ -127,6 +167,14 @@ class DelegatingAIFunction(Forwarding, AIFunction):
     Override `invoke` to add logging, retries or the like. `invoke_json` and `invoke_sync` then go
     through it too.
     """
+
+    injected_parameters = _forwarded("injected_parameters")
+    declared_result = _forwarded("declared_result")
+    writes_text = _forwarded("writes_text")
+    is_mcp = _forwarded("is_mcp")
+    check_before_sending = _forwarded("check_before_sending")
+    argument_key = _forwarded("argument_key")
+    start_server = _forwarded("start_server")
 
     async def invoke(
         self,
@@ -155,6 +203,12 @@ class DelegatingAIFunction(Forwarding, AIFunction):
     ) -> Any:
         invoke = super().invoke_sync if self._intercepts() else self.inner.invoke_sync
         return invoke(arguments, cancellation=cancellation)
+
+    def preview_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        # A wrapper with a schema of its own has its own idea of what the arguments are.
+        if self.python_signature and shape_of(self).properties == shape_of(self.inner).properties:
+            return self.inner.preview_arguments(arguments)
+        return super().preview_arguments(arguments)
 
     def _intercepts(self) -> bool:
         return getattr(self.invoke, "__func__", None) is not DelegatingAIFunction.invoke

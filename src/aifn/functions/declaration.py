@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from aifn.common.errors import DefinitionError
 from aifn.schema.shape import Shape
 from aifn.schema.walk import JsonSchema
 
+if TYPE_CHECKING:
+    from aifn.functions.signature.reading import Signature
+
 _T = TypeVar("_T")
-
-
 INVALID_KEYWORDS, MALFORMED = "invalid_keywords", "malformed"
 """The additional properties that list what is wrong in someone else's schema, and definition."""
 
@@ -65,6 +66,12 @@ class AIFunctionDeclaration:
     """Whether its author declares that it changes nothing."""
     requires_approval: bool = False
     """Whether a person must approve each call. The caller must ask; `invoke` does not."""
+
+    # For aifn's own use, and no part of the public API. Wrappers forward these.
+    python_signature: "Signature | None" = None
+    """The signature that aifn read, unless a framework or a server has defined the tool."""
+    result_fault: str | None = None
+    """Why its results cannot be written, if that is plain from its return type."""
 
     def __init__(
         self,

@@ -26,18 +26,18 @@ from aifn.common.errors import (
 from aifn.common.limits import Limits
 from aifn.common.secret_names import names_in_force
 from aifn.common.wording import type_name
-from aifn.functions.arguments.converter import ArgumentConverter, Visibility
+from aifn.functions.arguments.converter import ArgumentConverter, Visibility, as_fields
 from aifn.functions.arguments.repair import repair_arguments
-from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
+from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, preview_value
 from aifn.functions.binding.dependencies import CalledTool
-from aifn.functions.binding.factories import CallPlan
+from aifn.functions.binding.factories import Binding, CallPlan
 from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
 from aifn.functions.binding.routes import routes_to
-from aifn.functions.binding.services import plan_receiver
-from aifn.functions.binding.sources import FromContext, Parameter
+from aifn.functions.binding.services import Constructed, plan_receiver
+from aifn.functions.binding.sources import ABSENT, FromContext, Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
-from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
+from aifn.functions.declaration import SchemaOptions, SerializerOptions
 from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay, recorded_options
 from aifn.functions.results.fallbacks import drain, drain_async
 from aifn.functions.results.result_type import ResultType, any_to_json
@@ -73,6 +73,7 @@ class CallableFunction(AIFunction):
         self.additional_properties = MappingProxyType(dict(options.additional_properties or {}))
         self._serializer_options = options.serializer_options or SerializerOptions()
         self._schema_options = options.schema_options or SchemaOptions()
+        self.writes_text = bool(options.marshal_result) and not keeps_shape(options.marshal_result)
         self._finished_types = set[type]()
         try:
             _refuse_foreign_tool(function)
@@ -83,7 +84,7 @@ class CallableFunction(AIFunction):
 
     def _prepare(self, signature: Signature) -> None:
         options = self.options
-        self.signature = signature
+        self.signature = self.python_signature = signature
         self.name = signature.name if options.name is None else options.name
         if self.name == "<lambda>":
             raise DefinitionError("a lambda has no name; pass name=")
@@ -140,6 +141,22 @@ class CallableFunction(AIFunction):
         """What it reads from the context by name."""
         marked = ((p, s.key_for(p)) for p, s in self.plan.injected if isinstance(s, FromContext))
         return [replace(parameter, name=key) for parameter, key in marked if isinstance(key, str)]
+
+    @cached_property
+    def injected_parameters(self) -> dict[str, Binding]:  # type: ignore[override]
+        bindings = {b.parameter.name: b for b in self.plan.bindings if b.source}
+        if self.receiver and isinstance(self.receiver.source, Constructed):
+            factory = self.receiver.source.factory
+            bindings |= {f"{factory.name}({b.parameter.name})": b for b in factory.plan.bindings}
+        return bindings
+
+    @cached_property
+    def declared_result(self) -> Any:
+        return self.result_type.declared
+
+    @cached_property
+    def result_fault(self) -> str | None:  # type: ignore[override]
+        return None if self.options.marshal_result else self.result_type.fault
 
     async def invoke(
         self,
@@ -212,8 +229,13 @@ class CallableFunction(AIFunction):
         except RecursionError:
             raise ArgumentError("the arguments are nested too deeply to read") from None
 
-    def key_of(self, name: str) -> str:
-        """Return the key under which a model gives the parameter of this name."""
+    def preview_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: preview_value(as_fields(value), arguments.get(self.argument_key(name), ABSENT))
+            for name, value in self.convert(arguments).items()
+        }
+
+    def argument_key(self, name: str) -> str:
         return next(iter(self._converter.keys.get(name, ())), name)
 
     def _marshalled(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -360,12 +382,6 @@ def _visibility(plan: CallPlan) -> Visibility:
 def keeps_shape(marshaller: object) -> bool:
     """Say whether a result marshaller promises results that fit the return schema."""
     return getattr(marshaller, "keeps_shape", False) is True
-
-
-def result_fault(function: AIFunctionDeclaration) -> str | None:
-    """Say why a tool's results cannot be written, if that is plain from its return type."""
-    leaf = function.find(CallableFunction)
-    return leaf.result_type.fault if leaf and leaf.options.marshal_result is None else None
 
 
 class AIFunctionFactory:

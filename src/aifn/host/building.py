@@ -48,8 +48,8 @@ if TYPE_CHECKING:
 
 def of_ready_made(function: AIFunction) -> list[Parameter]:
     """List the parameters of a function that cannot be rebuilt."""
-    leaf = function.find(CallableFunction)
-    own = [binding.parameter for binding in leaf.plan.bindings] if leaf else []
+    signature = function.python_signature
+    own = [Parameter.of(each) for each in signature.parameters] if signature else []
     shown = function.json_schema.get("properties", ())
     return own + [Parameter(name) for name in shown if all(p.name != name for p in own)]
 
@@ -96,6 +96,7 @@ class Rebound(DelegatingAIFunction):
     def __init__(self, inner: AIFunction, bindings: list[Binding]) -> None:
         super().__init__(inner)
         self.plan = CallPlan(bindings)
+        self.injected_parameters = {each.parameter.name: each for each in bindings}
         schema, trusted = inner.json_schema, inner.trusted_parameters
         self._keys = {each.parameter.name for each in bindings if each.parameter not in trusted}
         properties = {k: v for k, v in schema.get("properties", {}).items() if k not in self._keys}
@@ -170,9 +171,8 @@ class Builder:
         for plugin, hook in self._plugins.implementers("aifn_wrap_function"):
             wrapped = self._wrap(wrapped, plugin, hook)
         hosted = HostedFunction(wrapped, target=tool.target, scope=self._scope, services=services)
-        leaf = function.find(CallableFunction)
-        marshal = self._marshal_result or (leaf and leaf.options.marshal_result)
-        hosted.writes_text = bool(marshal) and not keeps_shape(marshal)
+        marshal = self._marshal_result
+        hosted.writes_text = not keeps_shape(marshal) if marshal else function.writes_text
         return hosted
 
     def _wrap(self, function: AIFunction, plugin: Plugin, hook: Callable[..., Any]) -> AIFunction:
@@ -245,7 +245,7 @@ class Builder:
     def _ready_made(
         self, function: AIFunction, services: LayeredServices, binder: Binder | None
     ) -> AIFunction:
-        if function.find(CallableFunction):
+        if function.python_signature:
             self._refuse_to_rebuild(function, services)
         elif binder:
             function = rebound(function, binder)
@@ -268,8 +268,9 @@ class Builder:
 
 def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -> None:
     """Keep a typing slip from silently leaving a trusted parameter at its default."""
-    leaf = function.find(CallableFunction)
-    read = {each.name for each in leaf.trusted_parameters} if leaf and context else set()
+    if not (context and function.python_signature):
+        return
+    read = {each.name for each in function.trusted_parameters}
     if not (unset := read - context.keys()):
         return
     for key in context.keys() - read:

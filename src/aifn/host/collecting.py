@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from aifn.common.errors import TargetError
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.functions.function import CallableFunction
 from aifn.functions.options import inherited_options, recorded_options
 from aifn.functions.signature.reading import is_foreign_tool
 from aifn.host.importing import blamed_on
@@ -162,20 +161,20 @@ def tool_classes(module: ModuleType) -> Iterator[tuple[str, type]]:
 
 def _identity(subject: object) -> object:
     """An alias is no new tool, nor is a foreign one that is also reached through its agent."""
-    if not isinstance(subject, AIFunction) or subject.find(CallableFunction) is not None:
+    if not isinstance(subject, AIFunction) or subject.python_signature is not None:
         return id(subject)
     return subject.name, id(subject if subject.underlying is None else subject.underlying)
 
 
 def _outranks(later: object, earlier: object) -> bool:
     """A module has a framework's tool before the agent that puts its hooks around it."""
-    is_foreign = isinstance(later, AIFunction) and later.find(CallableFunction) is None
+    is_foreign = isinstance(later, AIFunction) and later.python_signature is None
     return is_foreign and (_is_held(later) or not _is_held(earlier))
 
 
 def _is_held(subject: object) -> bool:
     """Say whether this is another framework's tool, and requires approval."""
-    is_foreign = isinstance(subject, AIFunction) and subject.find(CallableFunction) is None
+    is_foreign = isinstance(subject, AIFunction) and subject.python_signature is None
     return is_foreign and all(getattr(subject, key) for key in ("underlying", "requires_approval"))
 
 

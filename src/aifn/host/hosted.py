@@ -38,8 +38,6 @@ class HostedFunction(DelegatingAIFunction):
     ) -> None:
         super().__init__(inner)
         self.target = target
-        self.writes_text = False
-        """A result marshaller is in force, so a string that comes back is not a JSON value."""
         self.secret_names = scope.settings.secret_names
         self._scope = scope
         self._settings = scope.settings

@@ -46,6 +46,11 @@ class CheckedFunction(AIFunction):
         sending = self.send(values)
         return await (sending if cancellation is None else cancellation.run(sending))
 
+    def check_before_sending(self, arguments: Mapping[str, Any], schema: JsonSchema) -> None:
+        problems = schema_problems(dict(arguments), schema) if self.is_checked else []
+        if problems:
+            raise ArgumentError(problems)
+
     def _sendable(self, value: Any, shape: Shape, path: JsonPath) -> Any:
         """Make plain JSON."""
         if isinstance(value, dict):

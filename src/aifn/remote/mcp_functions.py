@@ -64,9 +64,15 @@ class Server(Protocol):
 class McpFunction(CheckedFunction):
     """One kind of request. With an `Exchange` that is not checked, the server alone judges it."""
 
+    is_mcp = True
+
     def __init__(self, server: Server) -> None:
         self.server = server
         self.is_remote = self.keeps_digits = server.is_remote
+
+    def start_server(self) -> None:
+        if self.is_remote:
+            self.server.start()
 
     @property
     def is_checked(self) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 import platformdirs
 from prompt_toolkit.history import FileHistory
 
-from aifn.console.describing import injected
 from aifn.functions.declaration import shape_of
 from aifn.repl.arguments import REFERENCE
 from aifn.repl.commands import command_of
@@ -59,7 +58,7 @@ def _is_harmless(entry: str, session: Session) -> bool:
     )
     if function is None:
         return bool(REFERENCE.fullmatch(entry))
-    keys, hidden = _KEY.findall(entry), injected(function)
+    keys, hidden = _KEY.findall(entry), function.injected_parameters
     shape, is_secret_name = shape_of(function), session.console.secrets.names.is_secret_name
     takes_secret = shape.holds_secret or any(map(is_secret_name, shape.properties))
     is_secret = takes_secret and bool(split_name(entry)[1].strip())

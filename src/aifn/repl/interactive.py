@@ -15,7 +15,6 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from aifn.common.errors import ArgumentError, Problem
 from aifn.common.wording import JsonPath, counted, format_path, is_within
 from aifn.console.console import CommandConsole
-from aifn.console.describing import converted_arguments
 from aifn.console.items import apply_items
 from aifn.console.terminal import Terminal, as_text
 from aifn.functions.base import AIFunction
@@ -121,7 +120,7 @@ def _try_answer(
         with session.console.at_home():
             apply_items(arguments, [item], shape_of(function), function.limits)
         try:
-            converted_arguments(function, arguments)
+            function.preview_arguments(arguments)
         except ArgumentError as error:
             own = [p for p in error.problems if is_within(p.path, key)]
             raise ArgumentError(own) from None

@@ -71,7 +71,7 @@ def _compare(
 def _judge_reply(
     node: Node, step: Step, outcome: Outcome, values: Values, secrets: Secrets
 ) -> Failure | None:
-    if not outcome.is_served:
+    if not outcome.function.is_mcp:
         raise MistakeError(
             node.line, f"`reply` works only with MCP tools, and {step.tool} is not one"
         )

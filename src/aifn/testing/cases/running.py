@@ -17,7 +17,6 @@ from aifn.common.secrets import MASK
 from aifn.common.wording import join
 from aifn.console.answering import Answer
 from aifn.console.console import CommandConsole
-from aifn.console.describing import converted_arguments
 from aifn.console.failures import Breach, Failure, breach
 from aifn.console.outcome import Outcome
 from aifn.console.supervisor import Link
@@ -321,8 +320,8 @@ class _CaseRun:
         outcome = Outcome(function, arguments, failure=failure)
         self._console.secrets.note(arguments)
         try:
-            if not outcome.is_served:
-                converted_arguments(function, arguments)
+            if not outcome.function.is_mcp:
+                function.preview_arguments(arguments)
         except ArgumentError as error:
             outcome.failure = self._console.failure_of(error)
         return outcome

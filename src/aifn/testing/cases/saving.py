@@ -12,7 +12,6 @@ from typing import Any
 from aifn.common.secrets import MASK
 from aifn.common.wording import JsonPath, format_path, join
 from aifn.console.console import CommandConsole, Console
-from aifn.console.describing import injected
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome, ResultPart
 from aifn.console.output import CASE_SUFFIXES, make_way_for
@@ -238,10 +237,11 @@ class Saver:
                 "or checked; if it is no secret, add its name to the setting `not-secret`"
             )
         if any(
-            o.function.requires_approval and (o.is_served or not o.is_refused) for o in outcomes
+            o.function.requires_approval and (o.function.is_mcp or not o.is_refused)
+            for o in outcomes
         ):
             yield "approval is never saved; the case fails until you add `approve: true` to it"
-        if any(o.is_served and o.is_refused for o in outcomes):
+        if any(o.function.is_mcp and o.is_refused for o in outcomes):
             yield "aifn refused these arguments; the case sends them, for the server to refuse"
         if any(isinstance(o.failure and o.failure.culprit, CrashError) for o in outcomes):
             yield "the server's error looks like a crash, and the case now expects it"
@@ -255,7 +255,9 @@ class Saver:
 def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:
     """Mark the hidden parameters of a secret type, by their names and their context keys."""
     names = []
-    for binding in (b for outcome in outcomes for b in injected(outcome.function).values()):
+    for binding in (
+        b for outcome in outcomes for b in outcome.function.injected_parameters.values()
+    ):
         kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
         if hasattr(kind, "get_secret_value"):
             names += [binding.parameter.name, getattr(binding.source, "key", None)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from aifn.console.describing import declaration, injected, origin
+from aifn.console.describing import declaration, origin
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import FromContext, FromServices
@@ -51,7 +51,7 @@ def terms_of(function: AIFunction) -> Terms:
     return declaration(function) | {
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
-        "hidden": sorted(hidden := injected(function)),
+        "hidden": sorted(hidden := function.injected_parameters),
         "trusted": sorted({origin(each) for each in hidden.values() if _must_be_supplied(each)}),
     }
 

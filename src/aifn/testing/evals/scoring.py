@@ -10,11 +10,9 @@ from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatResponse, FunctionCallContent
 from aifn.common.errors import ArgumentError
 from aifn.common.secrets import Secrets
-from aifn.console.describing import converted_arguments
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.functions.function import CallableFunction
 from aifn.remote.checking import schema_problems
 from aifn.schema.shape import Shape
 from aifn.testing.evals.files import Eval, Expected
@@ -134,7 +132,7 @@ class _ModelCall:
 
 def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
     """Return arguments as the tool would get them, or raise their `ArgumentError`."""
-    if (leaf := function.find(CallableFunction)) is None:
+    if function.python_signature is None:
         repaired = repair_arguments(sent, function)
         if problems := schema_problems(repaired, function.json_schema):
             raise ArgumentError(problems)
@@ -142,7 +140,7 @@ def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
     # Converted, every secret would read as the same mask.
     secret = {key: v for key, v in sent.items() if shape_of(function).child(key).holds_secret}
     return {
-        leaf.key_of(name): v for name, v in converted_arguments(function, sent).items()
+        function.argument_key(name): v for name, v in function.preview_arguments(sent).items()
     } | secret
 
 

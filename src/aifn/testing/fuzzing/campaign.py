@@ -276,7 +276,7 @@ class Campaign:
             **({"timeout": f"{self._bounds.timeout:g}"} if outcome.has_hung else {}),
         }
         line = command_for(outcome.function.target, outcome.arguments, flags, self._console.secrets)
-        return f"{line} --raw" if outcome.is_invalid and outcome.is_served else line
+        return f"{line} --raw" if outcome.is_invalid and outcome.function.is_mcp else line
 
     def _row(self, target: str, report: Report) -> dict[str, Any]:
         findings = [

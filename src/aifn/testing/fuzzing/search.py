@@ -13,7 +13,6 @@ from aifn.common.errors import ToolError
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
-from aifn.functions.function import CallableFunction
 from aifn.host.hosted import HostedFunction
 from aifn.schema import text as json_text
 from aifn.schema.normalize import normalized
@@ -66,7 +65,7 @@ class Search:
         self._schema = normalized(function.json_schema)
         self._fits = JsonValidator(function.json_schema).is_valid
         self._probes = Probes(Shape.of(self._schema), Edges(source.constants()))
-        self._is_foreign = function.find(CallableFunction) is None
+        self._is_foreign = function.python_signature is None
         self._tried: set[str] = set()
         self._hangs = 0
         self._promising: deque[Arguments] = deque()
@@ -220,7 +219,7 @@ def _signature(outcome: Outcome) -> object:
     culprit = failure.culprit
     frames = traceback.extract_tb(culprit.__traceback__) if culprit else []
     paths = [re.sub(r"\[.*", "", problem.path) for problem in failure.problems[:1]]
-    said = re.sub(r"""'.*'|".*"|\d+""", "", failure.message) if outcome.is_served else ""
+    said = re.sub(r"""'.*'|".*"|\d+""", "", failure.message) if outcome.function.is_mcp else ""
     return failure.kind, type(culprit), said, *paths, *((f.filename, f.lineno) for f in frames[-1:])
 
 
