@@ -1,8 +1,10 @@
 """A route's function does under aifn what it does for a request. FastAPI itself is the judge."""
 
 import functools
+import gc
 import subprocess
 import sys
+import weakref
 from typing import Annotated
 
 import pytest
@@ -11,6 +13,7 @@ from fastapi.security import SecurityScopes
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 
 import aifn
 
@@ -116,6 +119,91 @@ def test_applications_that_disagree_are_refused_unless_one_is_gone_or_unrelated(
         aifn.create(tool).invoke_sync()
     apps[:2] = [serving(tool, "three")]
     assert aifn.create(tool).invoke_sync() == "three"
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_the_overrides_of_a_dropped_application_end_with_it(is_served):
+    def application():
+        app = serving(tool if is_served else reader())
+        app.state.name = "fake"
+        app.dependency_overrides[database] = lambda: app.state.name
+        return app
+
+    tool = reader()
+    app, function = application(), aifn.create(tool)
+    assert function.invoke_sync() == "fake"
+    del app
+    assert function.invoke_sync() == "real"
+
+
+def test_no_application_is_kept_alive():
+    tool = reader()
+    app = serving(tool)
+    aifn.create(tool).invoke_sync()
+    app = weakref.ref(app)
+    gc.collect()
+    assert app() is None
+
+
+class Team(BaseModel):
+    name: str
+    budget: int = 0
+
+
+class User(BaseModel):
+    name: str = Field(serialization_alias="userName")
+    email: str | None = None
+    role: str = "member"
+    teams: list[Team] = []
+
+
+def users():
+    def read() -> list[dict]:
+        teams = [{"name": "red", "budget": 0, "code": "1234"}]
+        return [{"name": "ann", "email": None, "password": "hunter2", "teams": teams}]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"include": {0: {"name"}}},
+        {"exclude": {"__all__": {"email": True, "teams": {"__all__": {"budget"}}}}},
+        {"exclude_unset": True},
+        {"exclude_defaults": True},
+        {"exclude_none": True},
+        {"by_alias": False},
+    ],
+)
+def test_a_response_model_and_its_options_apply_as_for_a_request(options):
+    tool = users()
+    keywords = {f"response_model_{name}": value for name, value in options.items()}
+    app, function = serving(tool, response_model=list[User], **keywords), aifn.create(tool)
+    assert function.invoke_sync() == TestClient(app).get("/").json()
+    assert ("userName" in str(function.return_json_schema)) == (not options)
+
+
+def test_a_function_shows_only_what_all_its_routes_show_even_those_added_later():
+    tool = users()
+    app, function = serving(tool, response_model=list[User]), aifn.create(tool)
+    assert "email" in function.invoke_sync()[0]
+    router = APIRouter()
+    router.get("/short", response_model=list[User], response_model_include={0: {"role"}})(tool)
+    app.include_router(router)
+    assert function.invoke_sync() == [{"role": "member"}]
+
+
+@pytest.mark.parametrize("options", [{}, {"response_model_exclude_none": True}])
+def test_a_result_that_misfits_its_response_model_is_refused_and_not_quoted(options):
+    def read():
+        return {"role": "admin", "password": "hunter2"}
+
+    _app = serving(read, response_model=User, **options)
+    with pytest.raises(aifn.ResultError, match="name is missing") as caught:
+        aifn.create(read).invoke_sync()
+    assert "hunter2" not in f"{caught.value} {caught.value.__context__}"
 
 
 def test_a_mounted_application_has_its_own_overrides_first():

@@ -32,7 +32,7 @@ from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, preview_
 from aifn.functions.binding.dependencies import CalledTool
 from aifn.functions.binding.factories import Binding, CallPlan
 from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
-from aifn.functions.binding.routes import routes_to
+from aifn.functions.binding.routes import response_models, routes_to
 from aifn.functions.binding.services import Constructed, plan_receiver
 from aifn.functions.binding.sources import ABSENT, FromContext, Parameter
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
@@ -40,7 +40,7 @@ from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import SchemaOptions, SerializerOptions
 from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay, recorded_options
 from aifn.functions.results.fallbacks import drain, drain_async
-from aifn.functions.results.result_type import ResultType, any_to_json
+from aifn.functions.results.result_type import ResponseModel, ResultType, any_to_json, route_result
 from aifn.functions.running.call import Call, as_current
 from aifn.functions.running.drivers import (
     Steps,
@@ -75,6 +75,7 @@ class CallableFunction(AIFunction):
         self._schema_options = options.schema_options or SchemaOptions()
         self.writes_text = bool(options.marshal_result) and not keeps_shape(options.marshal_result)
         self._finished_types = set[type]()
+        self._responses: list[ResponseModel] = []
         try:
             _refuse_foreign_tool(function)
             self._prepare(read_signature(function))
@@ -122,6 +123,12 @@ class CallableFunction(AIFunction):
     @cached_property
     def result_type(self) -> ResultType:
         """The declared result. Listing a tool does not need it, so it waits for its first use."""
+        return self._read_result_type()
+
+    def _read_result_type(self) -> ResultType:
+        self._responses = responses = response_models(self.signature.definition)
+        if responses:
+            return route_result(responses, self.signature, self._serializer_options, self.limits)
         return ResultType.of_signature(self.signature, self._serializer_options, self.limits)
 
     @cached_property
@@ -306,6 +313,8 @@ class CallableFunction(AIFunction):
         values |= self.convert(call.arguments, plain)
         if self._is_route:  # Even a constructor's dependencies come after the route's.
             await self._guards.run(call)
+            if response_models(self.signature.definition) != self._responses:
+                self.result_type = self._read_result_type()
             instance = [await self.receiver.get(call)] if self.receiver else []
         await self.plan.inject(values, call)
         return instance, values

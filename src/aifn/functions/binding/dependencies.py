@@ -5,12 +5,13 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from aifn.common.errors import ArgumentError, BindingError, Problem
 from aifn.functions.arguments.converter import keys_of
 from aifn.functions.binding.factories import Binding, CallPlan, Factory, Pending
-from aifn.functions.binding.routes import override_of
+from aifn.functions.binding.routes import Overrides, override_of, overrides_for
 from aifn.functions.binding.sources import ABSENT, FromServices, Parameter, Source
 from aifn.functions.results.fallbacks import LEAVES
 from aifn.functions.results.result_type import any_to_json
@@ -19,7 +20,8 @@ from aifn.functions.signature.parameter import is_dependency
 from aifn.schema import text as json_text
 
 
-class CalledTool(NamedTuple):
+@dataclass
+class CalledTool:
     """What the dependencies of one call can know of its tool."""
 
     definition: object
@@ -28,6 +30,11 @@ class CalledTool(NamedTuple):
     """The keys under which a model can give each parameter."""
     values: dict[str, Any]
     """The converted arguments."""
+
+    @cached_property
+    def overrides(self) -> list[list[Overrides]]:
+        """The `dependency_overrides` of the applications that serve it."""
+        return overrides_for(self.definition)
 
 
 def dependency_function(marker: Any, parameter: Parameter) -> Callable[..., Any] | None:
@@ -56,7 +63,6 @@ class FromFastAPI(Source):
     ) -> None:
         self._function, self._plan, self._use_cache = function, plan, marker.use_cache
         self._real = Factory(function, plan(function))
-        self._fake = function, self._real
         self.uses_scopes: bool = bool(getattr(marker, "scopes", None)) or any(
             getattr(source, "uses_scopes", False) for _, source in self._real.plan.injected
         )
@@ -76,12 +82,10 @@ class FromFastAPI(Source):
         return value
 
     def _factory_for(self, call: Call) -> Factory:
-        function = override_of(self._function, call.tool and call.tool.definition)
-        if function is self._function:
-            return self._real
-        if (last := self._fake)[0] is not function:
-            last = self._fake = function, Factory(function, self._plan(function))
-        return last[1]
+        overrides = call.tool.overrides if call.tool else overrides_for(None)
+        function = override_of(self._function, overrides)
+        # An override is not kept, since it could keep its application alive.
+        return self._real if function is self._function else Factory(function, self._plan(function))
 
     def describe(self, parameter: Parameter) -> str:
         return f"the dependency {self._real.name}"

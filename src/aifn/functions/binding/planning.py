@@ -126,7 +126,7 @@ class Guards:
         """Run them, and drop their values. This is a step of the call."""
         if self._may_lack_app:
             routes = routes_to(self._definition)
-            if routes and not (routes[0].app or routes[0].mounted_in):
+            if routes and not routes[0].is_served:
                 refuse_unloaded_app(self._definition)
             self._may_lack_app = False
         await self.plan().inject({}, call)

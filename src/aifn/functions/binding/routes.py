@@ -1,4 +1,4 @@
-"""What FastAPI's applications say about a function: what must run first, and what is overridden.
+"""What FastAPI says about a function: what runs first, what is overridden, and what is shown.
 
 A function does not know its routes, so the routers are looked for among the program's objects.
 FastAPI is never imported here: a program that has not imported it has no routes.
@@ -8,14 +8,28 @@ import gc
 import re
 import sys
 import threading
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from aifn.common.errors import BindingError
+from aifn.functions.results.result_type import ResponseModel
 from aifn.functions.signature.reading import peel
+
+Overrides = Mapping[Callable[..., Any], Callable[..., Any]]
+_Refs = tuple[weakref.ref[Any], ...]
+
+_DUMP_DEFAULTS = {
+    "include": None,
+    "exclude": None,
+    "by_alias": True,
+    "exclude_unset": False,
+    "exclude_defaults": False,
+    "exclude_none": False,
+}
 
 
 class Route(NamedTuple):
@@ -23,98 +37,48 @@ class Route(NamedTuple):
 
     dependencies: list[Any]
     """Those of the application, the routers and the route, in the order in which they run."""
-    app: Any
-    """`None` for a router that is included in none."""
-    mounted_in: tuple[Any, ...]
-
-
-class Routing:
-    """The routes of all the routers that exist, by the function that each leads to."""
-
-    def __init__(self) -> None:
-        self._classes = [*_with_subclasses(sys.modules["fastapi.routing"].APIRouter)]
-        self._routers = _instances(self._classes)
-        if len(self._apps()) > 1:  # One may be garbage, with the overrides of an earlier test.
-            self._routers = []
-            gc.collect()
-            self._routers = _instances(self._classes)
-        self.apps = self._apps()
-        self._routes: dict[int, list[Route]] = defaultdict(list)
-        for router in self._routers:
-            self._add(router.routes, router.dependency_overrides_provider, ())
-        self._stamp = self._changes()
+    response: ResponseModel | None
+    app: _Refs
+    """Its application, unless its router is included in none."""
+    mounted_in: _Refs
 
     @property
-    def is_current(self) -> bool:
-        """Whether no router or route has been added since."""
-        return self._stamp == self._changes()
-
-    def routes_to(self, definition: object) -> list[Route]:
-        """List a function's routes, the one with most dependencies first."""
-        routes = self._routes.get(id(definition), [])
-        served = [route for route in routes if route.app or route.mounted_in]
-        return sorted(served or routes, key=lambda route: -len(route.dependencies))
-
-    def _changes(self) -> list[int]:
-        # Each instance refers to its class, so this notices a new router without another search.
-        return [*map(sys.getrefcount, self._classes), *(len(r.routes) for r in self._routers)]
-
-    def _apps(self) -> list[Any]:
-        providers = (router.dependency_overrides_provider for router in self._routers)
-        return [*{id(app): app for app in providers if app is not None}.values()]
-
-    def _add(self, routes: list[Any], app: Any, mounted_in: tuple[Any, ...]) -> None:
-        # Older FastAPI copies an included router's routes, and so has nothing to unfold.
-        unfold = getattr(sys.modules["fastapi.routing"], "iter_route_contexts", iter)
-        for route in unfold(routes):
-            if hasattr(route, "dependant") and route.endpoint is not None:
-                own = getattr(route, "dependency_overrides_provider", app)
-                found = Route(route.dependencies, own, mounted_in)
-                self._routes[id(peel(route.endpoint).definition)].append(found)
-            elif mounted := getattr(route, "routes", None):
-                self._add(mounted, None, (app, *mounted_in) if app else mounted_in)
-
-
-class _Search:
-    """Keeps the last search, which takes too long to repeat for each tool or call."""
-
-    def __init__(self) -> None:
-        self._last: Routing | None = None
-        self._lock = threading.RLock()
-
-    def __call__(self) -> Routing | None:
-        if not hasattr(sys.modules.get("fastapi"), "FastAPI"):
-            return None
-        with self._lock:
-            if self._last is None or not self._last.is_current:
-                self._last = None  # Or it would keep the applications that are gone.
-                self._last = Routing()
-            return self._last
-
-
-_routing = _Search()
+    def is_served(self) -> bool:
+        """Whether any application leads to it."""
+        return bool(self.app or self.mounted_in)
 
 
 def routes_to(definition: object) -> list[Route]:
-    """List the routes that lead to a function now."""
-    routing = _routing()
-    return routing.routes_to(definition) if routing else []
+    """List the routes that lead to a function now, the one with most dependencies first."""
+    index = _search.index()
+    return index.routes_to(definition) if index else []
 
 
-def override_of(dependency: Callable[..., Any], definition: object) -> Callable[..., Any]:
-    """Return what is to be called in a dependency's place, for a call of this function.
+def response_models(definition: object) -> list[ResponseModel]:
+    """List the different ways in which a function's routes write its result."""
+    models: list[ResponseModel] = []
+    for route in routes_to(definition):
+        if route.response and route.response not in models:
+            models.append(route.response)
+    return models
 
-    The applications that serve the function decide, and then those in which they are mounted.
-    A function that none serves could be meant for any.
-    """
-    if (routing := _routing()) is None:
-        return dependency
-    routes = routing.routes_to(definition)
-    serving = [route.app for route in routes if route.app]
-    mounting = [app for route in routes for app in route.mounted_in]
-    for apps in (serving, mounting) if serving or mounting else (routing.apps,):
-        tables = (app.dependency_overrides for app in apps)
-        fakes: list[Callable[..., Any]] = [t[dependency] for t in tables if dependency in t]
+
+def overrides_for(definition: object) -> list[list[Overrides]]:
+    """List the `dependency_overrides` that apply to a function, in groups by precedence."""
+    index = _search.index()
+    if index is not None and index.may_have_stale_overrides(definition):
+        del index  # Its routes could keep an application alive.
+        index = _search.index(afresh=True)
+    groups = index.apps_for(definition) if index else []
+    return [[app.dependency_overrides for app in apps] for apps in groups]
+
+
+def override_of(
+    dependency: Callable[..., Any], overrides: list[list[Overrides]]
+) -> Callable[..., Any]:
+    """Return what is to be called in a dependency's place."""
+    for tables in overrides:
+        fakes = [table[dependency] for table in tables if dependency in table]
         if any(fake != fakes[0] for fake in fakes):
             name = getattr(dependency, "__name__", type(dependency).__name__)
             raise BindingError(
@@ -152,24 +116,125 @@ def _files_around(module: Any) -> list[Path]:
     return sorted([*folders[-1].glob("*.py"), *(folders[-2].rglob("*.py") if depth else ())])
 
 
+class _Index:
+    """The routes of all the routers that exist, by function. It refers to routers weakly."""
+
+    def __init__(self) -> None:
+        self._classes = [*_with_subclasses(sys.modules["fastapi.routing"].APIRouter)]
+        self._globals: dict[int, tuple[str, str]] = {}
+        """The module and the name of each application that is a global variable."""
+        routers = self._find_routers()
+        providers = (router.dependency_overrides_provider for router in routers)
+        self.apps = _refs({id(app): app for app in providers}.values())
+        self._routers = _refs(routers)
+        self._routes: dict[int, list[Route]] = defaultdict(list)
+        for router in routers:
+            self._add(router.routes, router.dependency_overrides_provider, ())
+        self._stamp = self._changes()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether no router or route has come or gone since."""
+        return self._stamp == self._changes()
+
+    def routes_to(self, definition: object) -> list[Route]:
+        routes = self._routes.get(id(definition), [])
+        served = [route for route in routes if route.is_served]
+        return sorted(served or routes, key=lambda route: -len(route.dependencies))
+
+    def apps_for(self, definition: object) -> list[list[Any]]:
+        """List the applications that serve a function, and then those in which they are mounted.
+
+        A function that none serves could be meant for any.
+        """
+        routes = self.routes_to(definition)
+        serving = _alive(app for route in routes for app in route.app)
+        mounting = _alive(app for route in routes for app in route.mounted_in)
+        return [serving, mounting] if serving or mounting else [_alive(self.apps)]
+
+    def may_have_stale_overrides(self, definition: object) -> bool:
+        """An application refers to itself, so one that was dropped lasts until a collection."""
+        apps = (app for group in self.apps_for(definition) for app in group)
+        return any(app.dependency_overrides and not self._is_global(app) for app in apps)
+
+    def _is_global(self, app: object) -> bool:
+        module, name = self._globals.get(id(app), ("", ""))
+        return getattr(sys.modules.get(module), name, None) is app
+
+    def _changes(self) -> list[int]:
+        # Each instance refers to its class, so this notices a new router without another search.
+        sizes = [len(router.routes) for router in _alive(self._routers)]
+        return [*map(sys.getrefcount, self._classes), *sizes]
+
+    def _find_routers(self) -> list[Any]:
+        """The collector does not list what `gc.freeze` has set aside, but modules do."""
+        app_class = sys.modules["fastapi.applications"].FastAPI
+        found = gc.get_referrers(*self._classes)
+        for module_name, module in [*sys.modules.items()]:
+            if not issubclass(type(module), ModuleType):
+                continue
+            for name, value in [*object.__getattribute__(module, "__dict__").items()]:
+                if issubclass(type(value), app_class):
+                    self._globals[id(value)] = module_name, name
+                    found.append(value.router)
+                elif issubclass(type(value), self._classes[0]):
+                    found.append(value)
+        routers = {id(each): each for each in found if type(each) in self._classes}
+        return [each for each in routers.values() if hasattr(each, "dependency_overrides_provider")]
+
+    def _add(self, routes: list[Any], app: Any, mounted_in: _Refs) -> None:
+        # Older FastAPI copies an included router's routes, and so has nothing to unfold.
+        unfold = getattr(sys.modules["fastapi.routing"], "iter_route_contexts", iter)
+        for route in unfold(routes):
+            if hasattr(route, "dependant") and route.endpoint is not None:
+                own = _refs([getattr(route, "dependency_overrides_provider", app)])
+                found = Route(route.dependencies, _response_model(route), own, mounted_in)
+                self._routes[id(peel(route.endpoint).definition)].append(found)
+            elif getattr(route, "routes", None):
+                self._add(route.routes, None, _refs([app]) + mounted_in)
+
+
+class _Search:
+    """Keeps the last index while it is current, since a search of the heap is slow."""
+
+    def __init__(self) -> None:
+        self._last: _Index | None = None
+        self._lock = threading.RLock()
+
+    def index(self, *, afresh: bool = False) -> _Index | None:
+        if not hasattr(sys.modules.get("fastapi"), "FastAPI"):
+            return None
+        with self._lock:
+            if not afresh and (self._last is None or not self._last.is_current):
+                self._last = _Index()
+                afresh = len(self._last.apps) > 1  # One may be left over from an earlier test.
+            if afresh:
+                self._last = None
+                gc.collect()
+                self._last = _Index()
+            return self._last
+
+
+_search = _Search()
+
+
+def _response_model(route: Any) -> ResponseModel | None:
+    if getattr(route, "response_model", None) is None:  # A WebSocket route has no such attribute.
+        return None
+    given = {name: getattr(route, f"response_model_{name}") for name in _DUMP_DEFAULTS}
+    options = {name: value for name, value in given.items() if value != _DUMP_DEFAULTS[name]}
+    return ResponseModel(route.response_model, options)
+
+
+def _refs(objects: Iterable[Any]) -> _Refs:
+    return tuple(weakref.ref(each) for each in objects if each is not None)
+
+
+def _alive(refs: Iterable[weakref.ref[Any]]) -> list[Any]:
+    return [each for each in (ref() for ref in refs) if each is not None]
+
+
 def _with_subclasses(cls: Any) -> Iterator[type]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _with_subclasses(subclass)
-
-
-def _instances(classes: list[type]) -> list[Any]:
-    """Find routers. The collector does not list what `gc.freeze` has set aside, but modules do."""
-    found = [*gc.get_referrers(*classes), *_module_level_routers(classes)]
-    routers = {id(each): each for each in found if type(each) in classes}
-    return [each for each in routers.values() if hasattr(each, "dependency_overrides_provider")]
-
-
-def _module_level_routers(classes: list[type]) -> Iterator[Any]:
-    app_class = sys.modules["fastapi.applications"].FastAPI
-    for module in [m for m in [*sys.modules.values()] if issubclass(type(m), ModuleType)]:
-        for value in [*object.__getattribute__(module, "__dict__").values()]:
-            if issubclass(type(value), app_class):
-                yield value.router
-            elif issubclass(type(value), classes[0]):
-                yield value

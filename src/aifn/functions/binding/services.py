@@ -45,7 +45,7 @@ class LastingObjects:
         owner = self.as_call(call.arguments.services, call.wait)
         call.on_abandon.append(lambda: self._retire(owner.lifetime))
         # What outlasts a call heeds its tool's overrides, but must not be made of its arguments.
-        tool = call.tool and call.tool._replace(plan=CallPlan(()))
+        tool = call.tool and replace(call.tool, plan=CallPlan(()))
         return replace(owner, on_abandon=call.on_abandon, building=call.building, tool=tool)
 
     def _retire(self, lifetime: Lifetime) -> None:

@@ -11,8 +11,9 @@ import functools
 import typing
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, NoReturn, Self
+from typing import Annotated, Any, NamedTuple, NoReturn, Self
 
+from pydantic import TypeAdapter
 from pydantic_core import ValidationError
 
 from aifn.common.errors import ResultError
@@ -25,7 +26,7 @@ from aifn.functions.results import classes as serializers
 from aifn.functions.results.compiler import DECLINED, Compiler, Memo, Position, Writers
 from aifn.functions.results.declared import result_schema
 from aifn.functions.results.fallbacks import FAULT, is_entity, unwritable
-from aifn.functions.results.records import MEMBER, as_record
+from aifn.functions.results.records import MEMBER, as_record, brief
 from aifn.functions.results.values import inner_node
 from aifn.functions.signature.annotations import Namespace
 from aifn.functions.signature.core_schema import (
@@ -237,3 +238,64 @@ def _finished(hint: Any) -> Any:
     if any(origin is drained for drained in _DRAINED):
         return list[arguments[0] if arguments else Any]  # type: ignore[misc]
     return None if hint in (None, type(None), NoReturn, typing.Never) else hint
+
+
+class ResponseModel(NamedTuple):
+    """A FastAPI route's `response_model`, which replaces the function's return annotation."""
+
+    hint: Any
+    options: dict[str, Any]
+    """Those such as `exclude` that the route sets, as keywords of pydantic's `dump_python`."""
+
+
+def route_result(
+    responses: list[ResponseModel], signature: Signature, options: SerializerOptions, limits: Limits
+) -> ResultType:
+    """Make the result type of a function from the response models of its routes."""
+    namespace, text = signature.namespace, _description(signature)
+    hints = (namespace.resolve_loosely(each.hint) for each in responses)
+    types = [ResultType(hint, options, limits, namespace, description=text) for hint in hints]
+    if len(responses) == 1 and not responses[0].options:
+        return types[0]
+    writers = [
+        _dumper(kind, each.options) if each.options else kind._project
+        for kind, each in zip(types, responses, strict=True)
+    ]
+    filtered = ResultType(Any, options, limits, is_known=False)  # No schema says what is left.
+    filtered._project = lambda value: functools.reduce(_shared, [write(value) for write in writers])
+    return filtered
+
+
+def _dumper(result: ResultType, options: dict[str, Any]) -> Callable[[Any], Any]:
+    """Make a function that validates and dumps a result, as FastAPI does."""
+    adapter: TypeAdapter[Any] = TypeAdapter(result.declared)
+    options = {"by_alias": True, "exclude_none": result._options.omit_nulls} | options
+
+    def write(value: Any) -> Any:
+        try:
+            read = adapter.validate_python(value, from_attributes=True)
+            # With only a warning, a value of another type would be written whole.
+            dumped = adapter.dump_python(read, mode="json", warnings="error", **options)
+        except ValidationError as error:
+            failure = _result_error(error)
+        except Exception as error:
+            failure = ResultError(f"cannot be written by its response_model: {brief(error)}")
+        else:
+            return any_to_json(dumped, result._limits)
+        raise failure  # Out here, the error that holds the values is not its context.
+
+    return write
+
+
+def _shared(one: Any, other: Any) -> Any:
+    """Keep the members that two JSON forms of one result both have."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: _shared(item, other[key]) for key, item in one.items() if key in other}
+    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        return [*map(_shared, one, other)]
+    if one != other:
+        raise ResultError(
+            "is written differently by the response models of the function's routes; "
+            "give each route a function of its own"
+        )
+    return one
