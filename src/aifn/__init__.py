@@ -7,159 +7,88 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from aifn.common.errors import (
-        AifnError,
-        ArgumentError,
-        BindingError,
-        DefinitionError,
-        Problem,
-        ResultError,
-        ToolError,
-        text_for_model,
-    )
-    from aifn.common.limits import Limits
-    from aifn.console.console import Console
-    from aifn.functions.arguments.repair import repair_arguments
-    from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, DelegatingAIFunction
-    from aifn.functions.binding.services import Services
-    from aifn.functions.binding.sources import (
-        FromContext,
-        FromServices,
-        Parameter,
-        ParameterBinding,
-    )
-    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-    from aifn.functions.cancellation import CancellationToken
-    from aifn.functions.client import (
-        ToolClient,
-        ask_client,
-        called_by,
-        elicit,
-        log,
-        report_progress,
-        sample,
-        watching_progress,
-    )
-    from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
-    from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
-    from aifn.functions.function import AIFunctionFactory, create
-    from aifn.functions.options import AIFunctionFactoryOptions, tool
-    from aifn.functions.results.result_type import to_json_value
-    from aifn.host.hookspecs import hookimpl
-    from aifn.host.host import Host
-    from aifn.schema.shape import Shape
-    from aifn.testing.cases.saving import CaseRecorder
-    from aifn.testing.cases.scopes import CaseContext
-    from aifn.testing.evals.evaluation import Evaluation
-    from aifn.testing.evals.recording import EvalRecorder
+    from aifn.common.errors import AifnError as AifnError
+    from aifn.common.errors import ArgumentError as ArgumentError
+    from aifn.common.errors import BindingError as BindingError
+    from aifn.common.errors import DefinitionError as DefinitionError
+    from aifn.common.errors import Problem as Problem
+    from aifn.common.errors import ResultError as ResultError
+    from aifn.common.errors import ToolError as ToolError
+    from aifn.common.errors import text_for_model as text_for_model
+    from aifn.common.limits import Limits as Limits
+    from aifn.console.console import Console as Console
+    from aifn.functions.arguments.repair import repair_arguments as repair_arguments
+    from aifn.functions.base import AIFunction as AIFunction
+    from aifn.functions.base import ApprovalRequiredAIFunction as ApprovalRequiredAIFunction
+    from aifn.functions.base import DelegatingAIFunction as DelegatingAIFunction
+    from aifn.functions.binding.services import Services as Services
+    from aifn.functions.binding.sources import FromContext as FromContext
+    from aifn.functions.binding.sources import FromServices as FromServices
+    from aifn.functions.binding.sources import Parameter as Parameter
+    from aifn.functions.binding.sources import ParameterBinding as ParameterBinding
+    from aifn.functions.call_arguments import AIFunctionArguments as AIFunctionArguments
+    from aifn.functions.call_arguments import ServiceProvider as ServiceProvider
+    from aifn.functions.cancellation import CancellationToken as CancellationToken
+    from aifn.functions.client import ToolClient as ToolClient
+    from aifn.functions.client import ask_client as ask_client
+    from aifn.functions.client import called_by as called_by
+    from aifn.functions.client import elicit as elicit
+    from aifn.functions.client import log as log
+    from aifn.functions.client import report_progress as report_progress
+    from aifn.functions.client import sample as sample
+    from aifn.functions.client import watching_progress as watching_progress
+    from aifn.functions.content import AIContent as AIContent
+    from aifn.functions.content import DataContent as DataContent
+    from aifn.functions.content import TextContent as TextContent
+    from aifn.functions.content import UriContent as UriContent
+    from aifn.functions.declaration import AIFunctionDeclaration as AIFunctionDeclaration
+    from aifn.functions.declaration import SchemaOptions as SchemaOptions
+    from aifn.functions.declaration import SerializerOptions as SerializerOptions
+    from aifn.functions.function import AIFunctionFactory as AIFunctionFactory
+    from aifn.functions.function import create as create
+    from aifn.functions.options import AIFunctionFactoryOptions as AIFunctionFactoryOptions
+    from aifn.functions.options import tool as tool
+    from aifn.functions.results.result_type import to_json_value as to_json_value
+    from aifn.host.hookspecs import hookimpl as hookimpl
+    from aifn.host.host import Host as Host
+    from aifn.schema.shape import Shape as Shape
+    from aifn.testing.cases.saving import CaseRecorder as CaseRecorder
+    from aifn.testing.cases.scopes import CaseContext as CaseContext
+    from aifn.testing.evals.evaluation import Evaluation as Evaluation
+    from aifn.testing.evals.recording import EvalRecorder as EvalRecorder
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
-# that only marks its tools, does not load pydantic.
-_HOMES = {
-    "AIContent": "functions.content",
-    "AIFunction": "functions.base",
-    "AIFunctionArguments": "functions.call_arguments",
-    "AIFunctionDeclaration": "functions.declaration",
-    "AIFunctionFactory": "functions.function",
-    "AIFunctionFactoryOptions": "functions.options",
-    "AifnError": "common.errors",
-    "ApprovalRequiredAIFunction": "functions.base",
-    "ArgumentError": "common.errors",
-    "BindingError": "common.errors",
-    "CancellationToken": "functions.cancellation",
-    "ToolClient": "functions.client",
-    "ask_client": "functions.client",
-    "called_by": "functions.client",
-    "elicit": "functions.client",
-    "log": "functions.client",
-    "sample": "functions.client",
-    "CaseContext": "testing.cases.scopes",
-    "CaseRecorder": "testing.cases.saving",
-    "Console": "console.console",
-    "DataContent": "functions.content",
-    "DefinitionError": "common.errors",
-    "DelegatingAIFunction": "functions.base",
-    "EvalRecorder": "testing.evals.recording",
-    "Evaluation": "testing.evals.evaluation",
-    "FromContext": "functions.binding.sources",
-    "FromServices": "functions.binding.sources",
-    "Host": "host.host",
-    "Limits": "common.limits",
-    "Parameter": "functions.binding.sources",
-    "ParameterBinding": "functions.binding.sources",
-    "Problem": "common.errors",
-    "ResultError": "common.errors",
-    "SchemaOptions": "functions.declaration",
-    "SerializerOptions": "functions.declaration",
-    "ServiceProvider": "functions.call_arguments",
-    "Services": "functions.binding.services",
-    "Shape": "schema.shape",
-    "TextContent": "functions.content",
-    "ToolError": "common.errors",
-    "UriContent": "functions.content",
-    "create": "functions.function",
-    "hookimpl": "host.hookspecs",
-    "repair_arguments": "functions.arguments.repair",
-    "report_progress": "functions.client",
-    "text_for_model": "common.errors",
-    "to_json_value": "functions.results.result_type",
-    "tool": "functions.options",
-    "watching_progress": "functions.client",
+# that only marks its tools, does not load pydantic. Type checkers read the imports above instead.
+_EXPORTS = {
+    "common.errors": "AifnError ArgumentError BindingError DefinitionError Problem "
+    "ResultError ToolError text_for_model",
+    "common.limits": "Limits",
+    "console.console": "Console",
+    "functions.arguments.repair": "repair_arguments",
+    "functions.base": "AIFunction ApprovalRequiredAIFunction DelegatingAIFunction",
+    "functions.binding.services": "Services",
+    "functions.binding.sources": "FromContext FromServices Parameter ParameterBinding",
+    "functions.call_arguments": "AIFunctionArguments ServiceProvider",
+    "functions.cancellation": "CancellationToken",
+    "functions.client": "ToolClient ask_client called_by elicit log "
+    "report_progress sample watching_progress",
+    "functions.content": "AIContent DataContent TextContent UriContent",
+    "functions.declaration": "AIFunctionDeclaration SchemaOptions SerializerOptions",
+    "functions.function": "AIFunctionFactory create",
+    "functions.options": "AIFunctionFactoryOptions tool",
+    "functions.results.result_type": "to_json_value",
+    "host.hookspecs": "hookimpl",
+    "host.host": "Host",
+    "schema.shape": "Shape",
+    "testing.cases.saving": "CaseRecorder",
+    "testing.cases.scopes": "CaseContext",
+    "testing.evals.evaluation": "Evaluation",
+    "testing.evals.recording": "EvalRecorder",
 }
-
-__all__ = [
-    "AIContent",
-    "AIFunction",
-    "AIFunctionArguments",
-    "AIFunctionDeclaration",
-    "AIFunctionFactory",
-    "AIFunctionFactoryOptions",
-    "AifnError",
-    "ApprovalRequiredAIFunction",
-    "ArgumentError",
-    "BindingError",
-    "CancellationToken",
-    "CaseContext",
-    "CaseRecorder",
-    "Console",
-    "DataContent",
-    "DefinitionError",
-    "DelegatingAIFunction",
-    "EvalRecorder",
-    "Evaluation",
-    "FromContext",
-    "FromServices",
-    "Host",
-    "Limits",
-    "Parameter",
-    "ParameterBinding",
-    "Problem",
-    "ResultError",
-    "SchemaOptions",
-    "SerializerOptions",
-    "ServiceProvider",
-    "Services",
-    "Shape",
-    "TextContent",
-    "ToolClient",
-    "ToolError",
-    "UriContent",
-    "ask_client",
-    "called_by",
-    "create",
-    "elicit",
-    "hookimpl",
-    "log",
-    "repair_arguments",
-    "report_progress",
-    "sample",
-    "text_for_model",
-    "to_json_value",
-    "tool",
-    "watching_progress",
-]
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name in ("chat", "dialects", "remote"):

@@ -1,6 +1,9 @@
 """Subclasses, wrappers and declarations."""
 
+import ast
 import asyncio
+import importlib
+import inspect
 import subprocess
 import sys
 from typing import Annotated
@@ -67,9 +70,15 @@ def test_a_declaration_needs_a_name():
         aifn.AIFunctionDeclaration("")
 
 
-def test_every_public_name_is_exported():
-    assert sorted(aifn.__all__) == sorted(aifn._HOMES)
-    assert all(getattr(aifn, name) for name in aifn.__all__)
+def test_type_checkers_see_the_names_that_are_exported():
+    nodes = ast.walk(ast.parse(inspect.getsource(aifn)))
+    declared = {
+        alias.asname: getattr(importlib.import_module(node.module), alias.name)
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module != "typing"
+        for alias in node.names
+    }
+    assert declared == {name: getattr(aifn, name) for name in aifn.__all__}
 
 
 def test_marking_tools_and_hooks_loads_no_pydantic():
