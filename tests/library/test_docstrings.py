@@ -145,6 +145,6 @@ LINES += ["c: {}", "{}", "{} {}", ":param c: {}", "- a - {}", "Args: a: {}"]
 def test_no_prose_is_ever_lost(lines):
     template = "Summary.\n" + "\n".join(" " * indent + line for indent, line in lines)
     doc = template.format(*(f"Word{n} here." for n in range(template.count("{}"))))
-    parsed = parse_docstring(inspect.cleandoc(doc), {"a", "b"})
+    parsed = parse_docstring(inspect.cleandoc(doc), frozenset("ab"))
     kept = " ".join([parsed.description, *parsed.parameters.values()])
     assert sorted(re.findall(r"Word\d+", kept)) == sorted(re.findall(r"Word\d+", doc))

@@ -12,7 +12,7 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import CoroutineType, MappingProxyType
 from typing import Any
 
@@ -51,8 +51,16 @@ from aifn.functions.running.drivers import (
     run_on_worker,
 )
 from aifn.functions.running.workers import pinned_to
+from aifn.functions.signature.cache import TypeCache, copied
 from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
-from aifn.functions.signature.reading import Signature, is_foreign_tool, read_signature
+from aifn.functions.signature.reading import (
+    Signature,
+    alias_of,
+    default_identity,
+    description_of,
+    is_foreign_tool,
+    read_signature,
+)
 from aifn.schema import text as json_text
 from aifn.schema.validate import JsonValidator, plain_json_check
 from aifn.schema.walk import JsonSchema
@@ -65,7 +73,13 @@ _MOST_FINISHED_TYPES = 64
 class CallableFunction(AIFunction):
     """A Python callable as a tool. All that does not depend on the arguments is decided here."""
 
-    def __init__(self, function: Callable[..., Any], options: AIFunctionFactoryOptions) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: AIFunctionFactoryOptions,
+        cache: TypeCache | None = None,
+    ) -> None:
+        self._cache = cache
         self.underlying = function
         self.options = options
         self.limits = options.limits or Limits()
@@ -94,17 +108,29 @@ class CallableFunction(AIFunction):
         binder = options.configure_parameter_binding
         self.receiver = plan_receiver(signature, options.target, options.create_instance, binder)
         self.plan = CallPlan(plan_binding(Parameter.of(p), binder) for p in signature.parameters)
-        describe = self._schema_options.describe_parameter
-        self._converter = ArgumentConverter(
-            signature, _visibility(self.plan), self._serializer_options, describe
-        )
+        self._converter = self._make_converter(_visibility(self.plan))
         self._secret_names = names_in_force.get()
         public, self.secret_defaults = without_secret_defaults(
-            self._converter.json_schema, self._secret_names
+            copied(self._converter.json_schema), self._secret_names
         )
         self.json_schema = apply_schema_options(public, self._schema_options)
         self._takes_token = any(source is TOKEN for _, source in self.plan.injected)
         self._guards = Guards(signature.definition, binder)
+
+    def _make_converter(self, visibility: Visibility) -> ArgumentConverter:
+        signature, options = self.signature, self._serializer_options
+        describe = self._schema_options.describe_parameter
+        make = partial(ArgumentConverter, signature, visibility, options, describe)
+        if self._cache is None or describe:
+            return make()
+        inputs = [
+            [(p.name, int(p.kind), p.hint, p.unresolved) for p in visibility.shown],
+            [(p.name, int(p.kind), alias_of(p)) for p in visibility.hidden],
+            [(default_identity(p), alias_of(p), description_of(p)) for p in visibility.shown],
+            *(sorted(visibility.bound), visibility.takes_all, sorted(signature.fixed)),
+            *(signature.docstring.parameters, vars(options)),
+        ]
+        return self._cache.get(make, inputs, signature.namespace)
 
     @cached_property
     def _is_route(self) -> bool:
@@ -129,7 +155,9 @@ class CallableFunction(AIFunction):
         self._responses = responses = response_models(self.signature.definition)
         if responses:
             return route_result(responses, self.signature, self._serializer_options, self.limits)
-        return ResultType.of_signature(self.signature, self._serializer_options, self.limits)
+        return ResultType.of_signature(
+            self.signature, self._serializer_options, self.limits, self._cache
+        )
 
     @cached_property
     def return_json_schema(self) -> JsonSchema | None:  # type: ignore[override]
@@ -140,7 +168,7 @@ class CallableFunction(AIFunction):
         schema = self.result_type.json_schema
         if schema is None:
             return None
-        public, _ = without_secret_defaults(schema, self._secret_names)
+        public, _ = without_secret_defaults(copied(schema), self._secret_names)
         return apply_schema_options(public, self._schema_options, is_type=True)
 
     @cached_property
@@ -214,7 +242,8 @@ class CallableFunction(AIFunction):
         """A native check. Arguments that pass are within the limits and need no repair."""
         if self.options.marshal_arguments not in (None, repair_arguments):
             return lambda _: False
-        fits = JsonValidator(self._converter.json_schema).accepts
+        schema, cache = self._converter.json_schema, self._cache
+        fits = (cache.of_schema(JsonValidator, schema) if cache else JsonValidator(schema)).accepts
         if self._converter.depth <= self.limits.max_depth:
             return fits
         is_shallow = plain_json_check(self.limits.max_depth)
@@ -417,9 +446,11 @@ class AIFunctionFactory:
         return create_with(function, overlay(*layers))
 
 
-def create_with(function: Callable[..., Any], options: AIFunctionFactoryOptions) -> AIFunction:
+def create_with(
+    function: Callable[..., Any], options: AIFunctionFactoryOptions, cache: TypeCache | None = None
+) -> AIFunction:
     """Make an `AIFunction` by these options alone."""
-    created = CallableFunction(function, options)
+    created = CallableFunction(function, options, cache)
     return ApprovalRequiredAIFunction(created) if options.requires_approval else created
 
 

@@ -150,6 +150,7 @@ class Builder:
         self._scope = scope
         self._settings = settings = scope.settings
         self._plugins = scope.host.plugins
+        self._cache = scope.host.cache
         self._overrides = scope.overrides
         self._marshal_arguments = self._marshaller("arg-marshaller", settings.arg_marshaller)
         self._marshal_result = self._marshaller("result-marshaller", settings.result_marshaller)
@@ -193,14 +194,14 @@ class Builder:
             attribute = getattr(tool.subject, "__name__", "")
             inherited = inherited_options(tool.owner, attribute) if tool.owner else None
             own = overlay(recorded_options(tool.subject) or inherited)
-            created = create_with(tool.subject, self._options(tool, own, binder))
+            created = create_with(tool.subject, self._options(tool, own, binder), self._cache)
             self._refuse_out_of_reach(tool)
             return created
         if made := _made_by_factory(tool.subject):
             own = dataclasses.replace(
                 made.options, requires_approval=tool.subject.requires_approval
             )
-            return create_with(made.underlying, self._options(tool, own, binder))
+            return create_with(made.underlying, self._options(tool, own, binder), self._cache)
         return self._ready_made(tool.subject, services, binder)
 
     def _refuse_out_of_reach(self, tool: Tool) -> None:

@@ -15,6 +15,7 @@ from aifn.common.wording import did_you_mean, join
 from aifn.functions.base import AIFunction
 from aifn.functions.running.calling_thread import LoopThread
 from aifn.functions.running.workers import ThreadWorker, Worker
+from aifn.functions.signature.cache import TypeCache
 from aifn.host import builtin
 from aifn.host.collecting import Tool
 from aifn.host.hosted import by_unique_name
@@ -57,6 +58,7 @@ class Host:
         self.settings = settings
         self.secrets = secrets or Secrets()
         self.resources = SharedResources() if resources is None else resources
+        self.cache = TypeCache()
         self.is_serving = serving_threads is not None
         self._owns_resources = resources is None
         self._helpers = [self._start_worker() for _ in range((serving_threads or 1) - 1)]

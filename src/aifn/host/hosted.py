@@ -49,14 +49,20 @@ class HostedFunction(DelegatingAIFunction):
         return without_secret_defaults(self.inner.json_schema, self.secret_names)[0]
 
     @cached_property
+    def shape(self) -> Shape:
+        """What its arguments are declared to be."""
+        return self._scope.host.cache.of_schema(Shape.of, self.json_schema)
+
+    @cached_property
     def result_shape(self) -> Shape:
         """What its results are declared to be."""
-        return Shape.of(self.return_json_schema or {})
+        return self._scope.host.cache.of_schema(Shape.of, self.return_json_schema or {})
 
     @cached_property
     def result_validator(self) -> JsonValidator | None:
         """Checks results against the return schema, if there is one."""
-        return None if self.return_json_schema is None else JsonValidator(self.return_json_schema)
+        schema = self.return_json_schema
+        return None if schema is None else self._scope.host.cache.of_schema(JsonValidator, schema)
 
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""

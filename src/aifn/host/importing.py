@@ -54,6 +54,7 @@ class Importer:
 
     def __init__(self, folders: Iterable[Path]) -> None:
         self._folders = [f for f in dict.fromkeys([Path.cwd(), *folders]) if f.is_dir()]
+        self._unshadowed: dict[str, ModuleType] = {}
         put_on_path(self._folders)
 
     def load(self, reference: str) -> Any:
@@ -88,7 +89,7 @@ class Importer:
 
     def _refuse_shadowed(self, name: str) -> None:
         """Keep the user's `calendar.py` from silently standing for Python's, or the reverse."""
-        if name not in sys.modules:
+        if name not in sys.modules or self._unshadowed.get(name) is sys.modules[name]:
             return
         local = importlib.machinery.PathFinder.find_spec(name, [*map(str, self._folders)])
         loaded = getattr(sys.modules[name], "__file__", None)
@@ -98,6 +99,7 @@ class Importer:
                 f"{loaded or 'Python itself'}; name your file by its path, as in "
                 f"{Path(local.origin).name}:FUNCTION, or rename it"
             )
+        self._unshadowed[name] = sys.modules[name]
 
     def _file(self, path: Path) -> ModuleType:
         file = path.resolve()

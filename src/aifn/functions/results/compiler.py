@@ -69,7 +69,7 @@ class Writers:
         """Classes that have turned up where no type is declared, and so get a native branch."""
         self.for_root: Writer | None = None
         self._compiled: dict[tuple[int, Position], tuple[CoreSchema, Writer]] = {}
-        self._classes: dict[type, CoreSchema] = {}
+        self.undeclared: dict[type, CoreSchema] = {}
 
     def get(self, node: CoreSchema, at: Position) -> Writer:
         """Return the validator that writes values of a type at a position."""
@@ -81,12 +81,12 @@ class Writers:
 
     def schema_of(self, cls: type) -> CoreSchema:
         """Return the schema of a class that was not declared."""
-        if cls not in self._classes:
-            if len(self._classes) > _MOST_WRITERS:
-                self._classes.clear()
-            self._classes[cls], definitions = split_definitions(result_schema(cls)[0])
+        if cls not in self.undeclared:
+            if len(self.undeclared) > _MOST_WRITERS:
+                self.undeclared.clear()
+            self.undeclared[cls], definitions = split_definitions(result_schema(cls)[0])
             self.definitions.update(definitions)
-        return self._classes[cls]
+        return self.undeclared[cls]
 
     def learn(self, cls: type, at: Position) -> None:
         """Give a class that was not declared a native branch from now on."""

@@ -29,6 +29,7 @@ from aifn.functions.results.fallbacks import FAULT, is_entity, unwritable
 from aifn.functions.results.records import MEMBER, as_record, brief
 from aifn.functions.results.values import inner_node
 from aifn.functions.signature.annotations import Namespace
+from aifn.functions.signature.cache import TypeCache
 from aifn.functions.signature.core_schema import (
     ANY,
     FALLBACK,
@@ -61,12 +62,11 @@ def any_to_json(value: object, limits: Limits | None = None) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _untyped(limits: Limits) -> Callable[[Any], Any]:
-    return projector(ANY, limits)
+    return _projector(Writers(ANY, _node, limits, omit_nulls=False))
 
 
-def projector(schema: CoreSchema, limits: Limits, omit_nulls: bool = False) -> Callable[[Any], Any]:
+def _projector(writers: Writers) -> Callable[[Any], Any]:
     """Make a function that gives a result of one type as a JSON value, or raises `ResultError`."""
-    writers = Writers(schema, _node, limits, omit_nulls)
 
     def project(value: object) -> Any:
         write = writers.for_root = writers.for_root or writers.get(writers.root, Position())
@@ -171,17 +171,37 @@ class ResultType:
         self._limits = limits or Limits()
         self._schema, is_complete = result_schema(self.declared, namespace)
         self._is_known = is_known and is_complete
-        self._project = projector(self._schema, self._limits, self._options.omit_nulls)
         self._description = description
+        self._make_writers()
+
+    def _make_writers(self) -> None:
+        self._writers = Writers(self._schema, _node, self._limits, self._options.omit_nulls)
+        self._project = _projector(self._writers)
 
     @classmethod
-    def of_signature(cls, signature: Signature, options: SerializerOptions, limits: Limits) -> Self:
+    def of_signature(
+        cls,
+        signature: Signature,
+        options: SerializerOptions,
+        limits: Limits,
+        cache: TypeCache | None,
+    ) -> Self:
         """Resolve a return annotation, keeping as much of it as can be resolved."""
         annotation, namespace = signature.return_annotation, signature.namespace
-        if annotation is EMPTY:
-            return cls(Any, options, limits, is_known=False)
-        hint = namespace.resolve_loosely(annotation)
-        return cls(hint, options, limits, namespace, description=_description(signature))
+        is_known = annotation is not EMPTY
+        hint = namespace.resolve_loosely(annotation) if is_known else Any
+        text = _description(signature) if is_known else None
+        make = functools.partial(
+            cls, hint, options, limits, namespace, is_known=is_known, description=text
+        )
+        if cache is None:
+            return make()
+        result = cache.get(
+            make, [cls, hint, is_known, text, vars(options), vars(limits)], namespace
+        )
+        if result._writers.undeclared:  # Those classes may have changed since.
+            result._make_writers()
+        return result
 
     @cached_property
     def json_schema(self) -> JsonSchema | None:

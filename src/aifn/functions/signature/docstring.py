@@ -4,6 +4,7 @@ A docstring is the model's instructions, so a line is removed only when it is kn
 parameter. General-purpose parsers work the other way round, and drop what they do not understand.
 """
 
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -40,7 +41,8 @@ class _Line(NamedTuple):
     indent: int
 
 
-def parse_docstring(doc: str, names: Collection[str]) -> Docstring:
+@functools.lru_cache(maxsize=256)  # Each scope reads its tools again.
+def parse_docstring(doc: str, names: frozenset[str]) -> Docstring:
     """Read a cleaned Google, NumPy or Sphinx docstring of a callable with these parameters."""
     return _Reader(doc, names).read()
 

@@ -59,10 +59,11 @@ def without_secret_defaults(
         default = node.get("default")
         if default is None or isinstance(default, bool):
             return node
+        if default in Shape([node], schema).choices:  # The schema lists it anyway.
+            return node
         if not isinstance(default, int | float):
             secrets.catch_up()
-        is_choice = default in Shape([node], schema).choices  # The schema lists it anyway.
-        if is_choice or not (MASK in str(default) or secrets.holds_secret(default, name)):
+        if not (MASK in str(default) or secrets.holds_secret(default, name)):
             return node
         names.append(name)
         return {keyword: value for keyword, value in node.items() if keyword != "default"}

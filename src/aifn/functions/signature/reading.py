@@ -218,7 +218,7 @@ def read_signature(target: Callable[..., Any]) -> Signature:
     fixed = peeled.fixed | {written.pop(0).name} if needs_instance else peeled.fixed
     parameters = tuple(found for each in written for found in _read(each, namespace))
     documented = {*fixed, *(p.name for p in written), *(p.name for p in parameters)}
-    docstring = parse_docstring(peeled.doc, documented)
+    docstring = parse_docstring(peeled.doc, frozenset(documented))
     if overridden := _overridden(peeled.definition, owner):
         inherited = {each.name: each for each in overridden.parameters}
         parameters = tuple(_inheriting(p, inherited.get(p.name), docstring) for p in parameters)
@@ -354,6 +354,12 @@ class _MadeByFactory:
     """Stands for a default that `Field(default_factory=...)` makes anew for each call."""
 
     field: FieldInfo
+
+
+def default_identity(parameter: DeclaredParameter) -> int:
+    """Return a number that changes if the default is replaced, even by an equal one."""
+    default = parameter.default
+    return id(default.field.default_factory if isinstance(default, _MadeByFactory) else default)
 
 
 def default_value(parameter: DeclaredParameter) -> Any:

@@ -20,7 +20,6 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Breach, Failure, breach
 from aifn.console.outcome import Outcome
 from aifn.console.supervisor import Link
-from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import Exchange
 from aifn.host.hosted import HostedFunction
 from aifn.schema import text as json_text
@@ -301,8 +300,8 @@ class _CaseRun:
     def _outcome_of(self, step: Step) -> Outcome:
         assert self._opened is not None
         function = self._opened[step.tool]
-        arguments = self._values.arguments(step.args, shape_of(function))
-        self._call = arguments, shape_of(function)
+        arguments = self._values.arguments(step.args, function.shape)
+        self._call = arguments, function.shape
         self._console.secrets.learn_typed(*self._call)
         if function.requires_approval and not step.approve:
             return self._unapproved(step, function, arguments)
