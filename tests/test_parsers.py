@@ -21,7 +21,7 @@ from aifn.remote.mcp_functions import McpMethod, McpTool
 from aifn.repl.words import entries, split_words
 from aifn.testing.cases.model import Capture
 from aifn.testing.cases.reader import CaseFile
-from aifn.testing.yaml.edit import appended, edited
+from aifn.testing.yaml.edit import with_entry
 from aifn.testing.yaml.parse import MistakeError
 from aifn_mcp.addresses import read_address
 from aifn_mcp.session import Session
@@ -141,9 +141,9 @@ def test_a_case_file_is_refused_or_keeps_its_cases_when_one_is_added(tmp_path):
     for text in damaged(CASES, 1500):
         with failing_only_with(MistakeError, on=text):
             file = CaseFile(path, text.encode())
-            longer = edited(file.text, appended(file, {"name": "new", "tool": "desk.open"}))
+            longer = with_entry(file, {"name": "new", "tool": "desk.open"})
             with failing_only_with(on=text):
-                names = [case.name for case in CaseFile(path, file.encoded(longer)).cases]
+                names = [case.name for case in CaseFile(path, longer).cases]
                 assert names == [*(case.name for case in file.cases), "new"]
 
 

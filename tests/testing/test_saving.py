@@ -111,8 +111,7 @@ def test_secrets_and_approval_are_never_written(tools):
 def test_appending_leaves_the_rest_of_the_text_alone(before, encoding, newline, tmp_path):
     path, old = tmp_path / FILE, before.replace("\n", newline)
     path.write_bytes(old.encode(encoding))
-    edit.rewrite(path, lambda file: edit.appended(file, {"tool": "new", "returns": 2}), None)
-    after = path.read_bytes().decode(encoding)
+    after = edit.with_entry(CaseFile.read(path), {"tool": "new", "returns": 2}).decode(encoding)
     earlier = (yaml.safe_load(old) or {}).get("cases") or []
     assert yaml.safe_load(after)["cases"] == [*earlier, {"tool": "new", "returns": 2}]
     rest = iter(after)
@@ -267,8 +266,8 @@ def expected_in(text, shape=ANYTHING):
 def test_what_is_written_reads_back_the_same_under_any_schema(value, leaf):
     within = {"items": {"$ref": "#"}, "additionalProperties": {"$ref": "#"}}
     shape = aifn.Shape.of({"anyOf": [leaf, {"type": ["array", "object"], **within}]})
-    case = {"tool": "t", "returns": dump.settled(value, shape), "timeout": 1}
-    text = edit.edited("", edit.appended(CaseFile(None, b""), case))
+    case = {"tool": "t", "returns": dump.with_type_tags(value, shape), "timeout": 1}
+    text = edit.with_entry(CaseFile(None, b""), case).decode()
     assert json.dumps(expected_in(text, shape)) == json.dumps(value)
 
 
@@ -280,7 +279,7 @@ SIMPLE = trees(st.none() | st.integers(0, 3) | st.sampled_from(["a", "b c", "l1\
 def test_any_expectation_can_be_patched_into_any_other(old, new, is_flow, writer):
     case = {"tool": "t", "returns": old, "timeout": 1}
     if writer == "ours":
-        text = edit.edited("", edit.appended(CaseFile(None, b""), case))
+        text = edit.with_entry(CaseFile(None, b""), case).decode()
     else:
         text = yaml.safe_dump({"version": 1, "cases": [case]}, default_flow_style=is_flow)
     assert yaml.safe_load(patched(text, new))["cases"] == [case | {"returns": new}]

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import itertools
 import os
 import re
 import sys
@@ -20,7 +19,6 @@ from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 from aifn.host.importing import put_on_path, split_reference
 from aifn.host.settings import Settings, folders_up_from, is_repository, project_files
-from aifn.testing.cases.model import Case, RunOptions
 
 _NEVER_THE_USERS = {".git", ".hg", ".jj", "__pycache__", "node_modules", "site-packages"}
 
@@ -206,21 +204,17 @@ def _is_in(name: str, folders: list[str]) -> bool:
     return any(is_the_users(p) and Path(p).is_relative_to(f) for p in places for f in folders)
 
 
-def needs_pytest(cases: list[Case], options: RunOptions, console: CommandConsole) -> bool:
-    """Return whether a flag, a case's key or the project's pytest set-up calls for pytest.
+def needs_pytest(files: set[Path], reasons: list[str], console: CommandConsole) -> bool:
+    """Return whether one of these reasons, or the project's pytest set-up, calls for pytest.
 
     Raises:
         Failure: One does, and pytest is not installed.
     """
-    folders = {file.parent for file in {case.file for case in cases}}
+    folders = {file.parent for file in files}
     governing = {each for folder in folders for each in governing_folders(folder, console.folder)}
     conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
-    reasons = itertools.chain(
-        (f"{flag} is a flag of pytest" for flag in options.for_pytest),
-        (f"the case {c.name!r} has marks or fixtures" for c in cases if c.marks or c.fixtures),
-        (f"{shown(file)} may guard these cases with fixtures" for file in conftests),
-    )
-    reason = next(reasons, None)
+    guards = [f"{shown(file)} may guard these cases with fixtures" for file in conftests]
+    reason = next(iter(reasons + guards), None)
     if not (reason or any(map(_has_configuration, governing)) or _has_own_plugins()):
         return False
     if (is_installed := bool(importlib.util.find_spec("pytest"))) or not reason:

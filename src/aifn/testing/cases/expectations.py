@@ -16,12 +16,12 @@ from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import CrashError
 from aifn.schema.shape import Shape
 from aifn.testing import tokens
-from aifn.testing.cases.model import Step, text_of
+from aifn.testing.cases.model import Step
 from aifn.testing.matching.comparison import Comparison
 from aifn.testing.matching.differences import as_problem
 from aifn.testing.matching.matchers import Has, Matcher, Test
 from aifn.testing.matching.values import ANYTHING, Values
-from aifn.testing.yaml.parse import MistakeError, Node
+from aifn.testing.yaml.parse import MistakeError, Node, text_of
 
 _MOST_DIFFERENCES = 1000
 _BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}

@@ -14,8 +14,8 @@ from aifn.host import settings as host_settings
 from aifn.testing.cases import keys
 from aifn.testing.matching.comparison import Comparison, Pattern, is_step, json_in, read_pattern
 from aifn.testing.matching.matchers import compiled
-from aifn.testing.matching.values import tagged_in, variables_of
-from aifn.testing.yaml.parse import MistakeError, Node
+from aifn.testing.matching.values import variables_of
+from aifn.testing.yaml.parse import MistakeError, Node, tagged_in, text_of, texts_of
 
 NAMES = ("profile", *host_settings.NAMES)
 LISTS = host_settings.LISTS
@@ -190,20 +190,6 @@ def _as_written(node: Node | None) -> object:
     if node.members is not None:
         return [node.marker, {key: _as_written(part) for key, part in node.members.items()}]
     return [node.marker, node.text]
-
-
-def text_of(node: Node, label: str) -> str:
-    """Give a scalar's text."""
-    if node.marker:
-        raise MistakeError(node.line, f"{label} takes plain text, with no !{node.marker}")
-    if node.text is None or node.is_empty:
-        raise MistakeError(node.line, f"{label} must be a single value")
-    return node.text
-
-
-def texts_of(node: Node, label: str) -> list[str]:
-    """Give the text of a scalar, or of each in a list."""
-    return [text_of(item, label) for item in ([node] if node.items is None else node.items)]
 
 
 def messages_of(node: Node) -> list[str]:

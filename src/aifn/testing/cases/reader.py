@@ -1,7 +1,6 @@
 """Reading a case file, and finding its mistakes before anything runs."""
 
 import contextlib
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -10,16 +9,14 @@ from pathlib import Path
 
 from aifn.common.secret_names import SHORTEST, SecretNames
 from aifn.common.secrets import Secrets
-from aifn.common.wording import join, suggest_or_list
+from aifn.common.wording import join
 from aifn.console.failures import Failure
-from aifn.console.items import read_document
 from aifn.console.stopping import checked_timeout
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.host.settings import project_files, secret_names_in
 from aifn.schema.shape import Shape
 from aifn.testing.cases import keys
-from aifn.testing.cases.keys import VERSION
 from aifn.testing.cases.model import (
     LISTS,
     NAMES,
@@ -28,21 +25,28 @@ from aifn.testing.cases.model import (
     Case,
     Step,
     messages_of,
-    text_of,
-    texts_of,
 )
 from aifn.testing.matching.comparison import Comparison, Pattern, read_pattern
-from aifn.testing.matching.matchers import NUMBER
 from aifn.testing.matching.values import (
     ANYTHING,
-    Scope,
+    KnownVariables,
     Values,
-    tagged_in,
-    typed_text,
+    tolerance_of,
     variables_of,
 )
 from aifn.testing.projects import shown
-from aifn.testing.yaml.parse import MistakeError, Node, decode, parse
+from aifn.testing.yaml.parse import (
+    Document,
+    MistakeError,
+    Node,
+    items_of,
+    members_of,
+    mistakes_at,
+    tagged_in,
+    text_of,
+    texts_of,
+    typed_text,
+)
 
 _LONGEST_LABEL = 40
 
@@ -100,73 +104,20 @@ def learn_row(
     return case.numbered_name if is_telling else case.name
 
 
-class CaseFile:
-    """A file's text and its cases. A file that does not exist yet is an empty one."""
+class CaseFile(Document):
+    """A file and its cases, with one case for each row of `each`."""
+
+    kind, version, list_key = "a case file", keys.VERSION, "cases"
 
     def __init__(self, path: Path, data: bytes) -> None:
-        self.path, self.data = path, data
-        self.text, self._mark, self._encoding = decode(data)
-        self.root = parse(self.text)
-        cases = (_case(path, self.text, node) for node in _case_nodes(self.root))
-        self.cases = [run for case in cases for run in _runs(case)]
+        super().__init__(path, data)
+        listed = self.top_level().get("cases")
+        nodes = [] if listed is None or listed.is_empty else items_of(listed, "cases")
+        self.cases = [row for node in nodes for row in _rows(_case(path, self.text, node))]
         by_name: dict[str, list[Case]] = {}
         for case in self.cases:
             by_name.setdefault(case.name, []).append(case)
             case.file_cases = by_name
-
-    def encoded(self, text: str) -> bytes:
-        """Give other text in this file's encoding."""
-        return (self._mark + text).encode(self._encoding)
-
-
-def read_case_file(
-    path: Path, earlier: CaseFile | None = None, *, must_exist: bool = False
-) -> CaseFile:
-    """Read a file, or raise the `Failure` that names its mistake. Reuse an `earlier` reading."""
-    try:
-        data = read_document(path) if must_exist or path.exists() else b""
-        return earlier if earlier and earlier.data == data else CaseFile(path, data)
-    except OSError as error:
-        raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
-    except MistakeError as error:
-        raise Failure("configuration", f"{shown(path)}:{error.line}: {error.message}") from None
-
-
-def _case_nodes(root: Node | None) -> list[Node]:
-    if root is None or root.is_empty:
-        return []
-    if root.members is None or "version" not in root.members:
-        raise MistakeError(
-            root.line, f"a case file begins with `version: {VERSION}`, then `cases:`"
-        )
-    version = root.members["version"]
-    if version.text != str(VERSION):
-        fault = f"version {version.text} is unknown; this aifn reads version {VERSION}"
-        raise MistakeError(version.line, fault)
-    anchors = [key for key in root.members if key.startswith("x-")]
-    cases = members_of(root, "a case file", ("version", "cases", *anchors)).get("cases")
-    return [] if cases is None or cases.is_empty else items_of(cases, "cases")
-
-
-def members_of(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
-    """Return a mapping's members, refusing any key that is not known."""
-    if node.members is None or node.marker:
-        raise MistakeError(node.line, f"{label} must be a mapping of keys to values")
-    members: dict[str, Node] = {}
-    for written, value in node.members.items():
-        key = written if written in known else written.replace("_", "-")
-        if key not in known or key in members:
-            fault = f"{written!r} is not a key of {label}{suggest_or_list(written, list(known))}"
-            raise MistakeError(node.keys.get(written, value).line, fault)
-        members[key] = value
-    return members
-
-
-def items_of(node: Node, label: str) -> list[Node]:
-    """Return a list's items."""
-    if node.items is None or node.marker:
-        raise MistakeError(node.line, f"{label} must be a list")
-    return node.items
 
 
 def _case(file: Path, text: str, node: Node) -> Case:
@@ -264,7 +215,7 @@ def _count(node: Node) -> int:
     return int(text)
 
 
-def _runs(case: Case) -> Iterator[Case]:
+def _rows(case: Case) -> Iterator[Case]:
     """Yield a case once for each item of its `each`, with its tags checked."""
     if (each := case.members.get("each")) is None:
         yield _checked(case)
@@ -296,7 +247,7 @@ def _checked(case: Case) -> Case:
         raise MistakeError(case.members["marks"].line, "for xfail, write the key `xfail: REASON`")
     if not case.node.has_markers:
         return case
-    scope = Scope(case.variables, known := {"tmp"})
+    scope = KnownVariables(case.variables, known := {"tmp"})
     for key in case.members.keys() & {*keys.SETTINGS, *case.for_plugins, "env"}:
         node = case.members[key]
         for value in (node.members or {}).values() if key in _TAKE_FIXTURES else [node]:
@@ -311,7 +262,7 @@ def _checked(case: Case) -> Case:
     return case
 
 
-def _check_step(step: Step, scope: Scope) -> None:
+def _check_step(step: Step, scope: KnownVariables) -> None:
     for given in filter(None, [step.args, *step.answers]):
         scope.check(given)
     if step.reply:
@@ -325,10 +276,8 @@ def _captures(node: Node) -> dict[str, Capture]:
         raise MistakeError(
             node.line, "`capture` must be a mapping such as {order: id}, without the name tmp"
         )
-    try:
+    with mistakes_at(node):
         return {name: _capture(value) for name, value in node.members.items()}
-    except ValueError as error:
-        raise MistakeError(node.line, str(error)) from None
 
 
 def _capture(node: Node) -> Capture:
@@ -350,18 +299,8 @@ def _folder(node: Node, file: Path) -> Path:
 
 
 def _patterns(node: Node) -> list[Pattern]:
-    try:
+    with mistakes_at(node):
         return [each for text in texts_of(node, "ignore") for each in read_pattern(text)]
-    except ValueError as error:
-        raise MistakeError(node.line, str(error)) from None
-
-
-def tolerance_of(node: Node) -> float:
-    """Read the difference that is allowed between numbers."""
-    text = text_of(node, "tolerance")
-    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
-        raise MistakeError(node.line, "tolerance takes a number, such as 0.001")
-    return float(text)
 
 
 def _timeout(node: Node) -> float | None:

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import functools
-import itertools
 import os
 import re
 import time
@@ -17,7 +16,7 @@ from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.testing.matching.matchers import UUID, as_datetime
 from aifn.testing.matching.values import ANYTHING
-from aifn.testing.yaml.dump import Verbatim, from_environment, quoted
+from aifn.testing.yaml.dump import Verbatim, from_environment, quoted, unused_name
 
 SECRET = Shape.of({"writeOnly": True})
 
@@ -134,8 +133,7 @@ class Redactor:
 
     def _new_variable(self, name: str) -> str:
         base = re.sub(r"^(?=\d|$)|[^A-Z0-9]+", "_", name.upper())
-        names = (base if number == 1 else f"{base}_{number}" for number in itertools.count(1))
-        self.unset.append(next(n for n in names if n not in os.environ and n not in self.unset))
+        self.unset.append(unused_name(base, (*os.environ, *self.unset)))
         return self.unset[-1]
 
 

@@ -1,7 +1,6 @@
 """Keeping calls as a case, with all the settings that they were made under."""
 
 import copy
-import itertools
 import re
 import textwrap
 import typing
@@ -14,7 +13,7 @@ from aifn.common.wording import JsonPath, format_path, join
 from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome, ResultPart
-from aifn.console.output import CASE_SUFFIXES, make_way_for
+from aifn.console.output import CASE_SUFFIXES, make_way_for, write_whole
 from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of
@@ -24,14 +23,13 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.schema.shape import Shape
 from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
-from aifn.testing.cases.reader import CaseFile, read_case_file
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import SECRET, Redactor, Volatile
-from aifn.testing.matching.matchers import NUMBER
 from aifn.testing.matching.values import ANYTHING
 from aifn.testing.projects import ProjectPaths, shown, warn_of_unused_guards
 from aifn.testing.yaml import dump, edit
 from aifn.testing.yaml.dump import Verbatim
-from aifn.testing.yaml.parse import MistakeError
+from aifn.testing.yaml.parse import NUMBER, MistakeError
 
 _LONGEST_NAME = 70
 
@@ -49,8 +47,7 @@ class Links:
     def _new_name(self, source: ResultPart) -> str:
         keys = [step for step in source.path if isinstance(step, str)]
         stem = re.sub(r"\W+|^(?=\d|$)", "_", keys[-1] if keys else source.outcome.function.name)
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        return next(name for name in names if name not in ("tmp", *self._names.values()))
+        return dump.unused_name(stem, ("tmp", *self._names.values()))
 
     def with_variables(self, outcome: Outcome) -> dict[str, Any]:
         """Return a call's arguments, with `!var` for each part that an earlier step captures."""
@@ -88,7 +85,7 @@ class Saver:
         self._path = console.folder / path.expanduser()
         self._project = ProjectPaths.of(self._path, console.folder)
         make_way_for(self._path)
-        self._file = read_case_file(self._path)
+        self._file = CaseFile.read(self._path)
         warn_of_unused_guards(console, self._path.parent)
 
     def save(
@@ -115,22 +112,22 @@ class Saver:
         body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
         rest = in_force | ({"timeout": dump.Verbatim(f"{timeout:.12g}")} if timeout else {})
         case |= rest | body if len(steps) > 1 else body | rest | steps[0]
-        edit.rewrite(self._path, lambda file: self._planned(file, case), self._file)
+        self._append(case)
         self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
         for advice in self._advice(outcomes, redactor, volatile):
             self._console.terminal.tell(advice, "note")
 
-    def _planned(self, file: CaseFile, case: dict[str, Any]) -> list[edit.Edit]:
-        taken, name = {each.name for each in file.cases}, case["name"]
-        names = (f"{name} ({number})" for number in range(2, len(taken) + 2))
-        case["name"] = next(each for each in itertools.chain([name], names) if each not in taken)
-        alone = edit.edited("", edit.appended(CaseFile(file.path, b""), case))
+    def _append(self, case: dict[str, Any]) -> None:
+        """Add a case to the file as it is now. Its name gets a number if it is taken."""
         try:
-            CaseFile(file.path, alone.encode())
+            CaseFile(self._path, edit.with_entry(CaseFile(self._path, b""), case))
         except MistakeError:
             fault = "YAML cannot hold a key of over 1,000 characters, or half a surrogate pair"
             raise Failure("output", f"this call was not saved, since {fault}") from None
-        return edit.appended(file, case)
+        with edit.writing(self._path):
+            file = CaseFile.read(self._path, self._file)
+            case["name"] = dump.unused_name(case["name"], {c.name for c in file.cases}, "{} ({})")
+            write_whole(self._path, edit.with_entry(file, case))
 
     def _step(
         self, outcome: Outcome, redactor: Redactor, links: Links, volatile: Volatile | None
@@ -140,7 +137,7 @@ class Saver:
         step: dict[str, Any] = {"tool": self._project.portable(outcome.function.target)}
         if arguments := links.with_variables(outcome):
             given = redactor.arguments(arguments, shape) if volatile else arguments
-            step["args"] = dump.settled(given, shape)
+            step["args"] = dump.with_type_tags(given, shape)
         if volatile is None:
             return step
         if outcome.answers:
@@ -167,7 +164,7 @@ class Saver:
                 part = self._lasting_part(str(outcome.value), volatile)
                 if len(part.strip()) > 3:
                     return {"contains": part}
-            return {"returns": volatile.replace(dump.settled(value, outcome.result_shape))}
+            return {"returns": volatile.replace(dump.with_type_tags(value, outcome.result_shape))}
         if problems := failure.problems if outcome.is_refused else refused_by_server(outcome):
             paths = list(dict.fromkeys(problem.path for problem in problems))
             return {"refused": paths if len(paths) > 1 else paths[0]}

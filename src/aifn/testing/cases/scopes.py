@@ -23,11 +23,11 @@ from aifn.host.plugins import Plugins, call_hook
 from aifn.host.scope import Built, Scope
 from aifn.host.settings import Settings
 from aifn.testing.cases import keys
-from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of, text_of, texts_of
+from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of
 from aifn.testing.environment_reads import EnvironmentReads
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.projects import ProjectImports, ProjectPaths
-from aifn.testing.yaml.parse import MistakeError, Node
+from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
 
 _OF_SCOPE = (
     *("bind", "provide", "context", "option", "limit", "message"),

@@ -24,7 +24,7 @@ from aifn.testing import verdicts as reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.dispatch import Dispatcher, Finished, Started
 from aifn.testing.cases.model import Case, RunOptions
-from aifn.testing.cases.reader import read_case_file
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.updating import write_updates
 from aifn.testing.projects import discover, left_out_message, needs_pytest, shown
 from aifn.testing.verdicts import Verdict, write_junit
@@ -74,7 +74,7 @@ class Suite:
             console.warn(left_out_message(found.left_out))
         for path in found.files:
             try:
-                cases = read_case_file(path, must_exist=True).cases
+                cases = CaseFile.read(path, must_exist=True).cases
             except Failure as failure:
                 self._errors.append(failure)
                 continue
@@ -113,7 +113,7 @@ class Suite:
 
     def run(self) -> int:
         """Run the cases, showing each failure as it comes. Return the exit code."""
-        uses_pytest = needs_pytest(self._selected, self._options, self._console)
+        uses_pytest = self._needs_pytest()
         if self._junit:  # Should this process be killed, an earlier report must not pass for ours.
             write_junit(self._junit, [], [Failure("interrupted", "the run did not finish")])
         gc.freeze()  # The cases last to the end, and each collection would search them again.
@@ -129,6 +129,12 @@ class Suite:
         self._errors += filter(None, [supervisor.interruption])
         is_cut_short = supervisor.interruption or dispatcher.has_lost_a_case
         return self._conclude(is_whole=not (self._options.is_partial or is_cut_short))
+
+    def _needs_pytest(self) -> bool:
+        marked = (case for case in self._selected if case.marks or case.fixtures)
+        reasons = [f"{flag} is a flag of pytest" for flag in self._options.for_pytest]
+        reasons += (f"the case {case.name!r} has marks or fixtures" for case in marked)
+        return needs_pytest({case.file for case in self._selected}, reasons, self._console)
 
     def _run_cases(self, dispatcher: Dispatcher) -> None:
         for event in dispatcher.run(self._options):

@@ -12,26 +12,18 @@ from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, join
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
+from aifn.console.output import write_whole
 from aifn.schema.shape import Shape
 from aifn.testing.cases.expectations import ExpectedException, message_of, type_name_of
-from aifn.testing.cases.model import Step, text_of
+from aifn.testing.cases.model import Step
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
 from aifn.testing.matching.comparison import Comparison
-from aifn.testing.matching.values import PLACEHOLDER, Values, tagged_in, variable_of
+from aifn.testing.matching.values import PLACEHOLDER, Values, variable_of
 from aifn.testing.verdicts import Update, Verdict
 from aifn.testing.yaml import dump
-from aifn.testing.yaml.edit import (
-    Edit,
-    column_of,
-    comments_in,
-    edited,
-    end_of,
-    end_of_line,
-    rewrite,
-    with_last_block_intact,
-)
-from aifn.testing.yaml.parse import MistakeError, Node
+from aifn.testing.yaml.edit import Edit, Editor, with_edits, writing
+from aifn.testing.yaml.parse import MistakeError, Node, tagged_in, text_of
 
 
 class Patcher:
@@ -40,7 +32,7 @@ class Patcher:
     def __init__(
         self, text: str, comparison: Comparison, values: Values, redactor: Redactor
     ) -> None:
-        self._text = text
+        self._editor = Editor(text)
         self._comparison = comparison
         self._values = values
         self._redactor = redactor
@@ -51,11 +43,9 @@ class Patcher:
         """Bring the value under a key up to date."""
         node = (holder.members or {})[key]
         edits = self._within(node, value, shape, path)
-        return (
-            self.replace(holder, key, None, self._written(value, shape, path))
-            if edits is None
-            else edits
-        )
+        if edits is None:
+            return self._editor.replace_member(holder, key, self._written(value, shape, path))
+        return edits
 
     def _within(self, node: Node, value: Any, shape: Shape, path: JsonPath) -> list[Edit] | None:
         """Edit a node where it stands, or give `None` if it has to be written anew."""
@@ -75,17 +65,7 @@ class Patcher:
         return self._in_line(node, value, shape, path)
 
     def _in_line(self, node: Node, value: Any, shape: Shape, path: JsonPath) -> list[Edit]:
-        line = dump.on_one_line(self._written(value, shape, path))
-        return self._keeping_comments(Edit(node.start, end_of(node, self._text), line), node)
-
-    def _keeping_comments(self, edit: Edit, holder: Node) -> list[Edit]:
-        """Move the comments that an edit would take with it to the lines above."""
-        if not (comments := comments_in(self._text, edit.start, edit.end, holder)):
-            return [edit]
-        start = self._text.rfind("\n", 0, edit.start) + 1
-        start = max(start, self._text.rfind("\r", start, edit.start) + 1)
-        margin = " " * (len(line := self._text[start : edit.start]) - len(line.lstrip(" ")))
-        return [Edit(start, start, "".join(f"{margin}{each}\n" for each in comments)), edit]
+        return self._editor.write_in_line(node, self._written(value, shape, path))
 
     def _mapping(
         self, node: Node, members: dict[str, Node], value: Any, shape: Shape, path: JsonPath
@@ -95,20 +75,13 @@ class Patcher:
         new = [key for key in value if key not in members and key in matters]
         if len(gone) == len(members):
             return None
-        edits = [
-            e
-            for k in members
-            if k in value
-            for e in self.member(node, k, value[k], shape.child(k), (*path, k))
-        ]
-        spans = [(node.keys[key].start, end_of(members[key], self._text)) for key in members]
-        edits += self._removals(node, spans, [key in gone for key in members])
+        edits = []
+        for key in (key for key in members if key in value):
+            edits += self.member(node, key, value[key], shape.child(key), (*path, key))
+        edits += self._editor.remove_parts(node, [key in gone for key in members])
         if new and not self._comparison.is_subset:
-            edits.append(
-                self.add(
-                    node, {k: self._written(value[k], shape.child(k), (*path, k)) for k in new}
-                )
-            )
+            added = {key: self._written(value[key], shape.child(key), (*path, key)) for key in new}
+            edits.append(self._editor.add_members(node, added))
         return edits
 
     def _sequence(
@@ -121,16 +94,10 @@ class Patcher:
             place = part, shape.child(index), (*path, index)
             inner = self._within(item, *place)
             edits += self._in_line(item, *place) if inner is None else inner
-        spans = [(item.start, end_of(item, self._text)) for item in items]
-        edits += self._removals(node, spans, gone)
+        edits += self._editor.remove_parts(node, gone)
         for index in range(len(items), len(value)):
             written = self._written(value[index], shape.child(index), (*path, index))
-            line = (
-                dump.item(written, column_of(node, self._text))
-                if node.is_block
-                else dump.on_one_line(written)
-            )
-            edits.append(self._after_last(node, spans[-1][1], line))
+            edits.append(self._editor.add_item(node, written))
         return edits
 
     def _items_gone(
@@ -147,55 +114,8 @@ class Patcher:
             index += not gone[-1]
         return gone
 
-    def _removals(self, node: Node, spans: list[tuple[int, int]], gone: list[bool]) -> list[Edit]:
-        """Remove each part with the separator before it or, if it leads, the one after it."""
-        first_kept = gone.index(False)
-        edits = self._keeping_comments(Edit(spans[0][0], spans[first_kept][0], ""), node)
-        for index in (index for index in range(first_kept, len(spans)) if gone[index]):
-            start, end = spans[index - 1][1], spans[index][1]
-            if node.is_block:
-                start, end = end_of_line(start, self._text), end_of_line(end, self._text)
-                margin = "\n" + " " * column_of(node, self._text)
-                comments = comments_in(self._text, start, end, node)
-                edits.append(Edit(start, end, "".join(margin + each for each in comments)))
-            else:
-                edits += self._keeping_comments(Edit(start, end, ""), node)
-        return edits
-
-    def add(self, holder: Node, members: dict[str, Any]) -> Edit:
-        """Add keys at the end of a mapping."""
-        end = max(
-            end_of(node, self._text)
-            for key, node in (holder.members or {}).items()
-            if key in holder.keys
-        )
-        if holder.is_block:
-            return self._after_last(
-                holder, end, dump.members(members, column_of(holder, self._text))
-            )
-        return self._after_last(holder, end, dump.on_one_line(members)[1:-1])
-
-    def _after_last(self, holder: Node, end: int, text: str) -> Edit:
-        if not holder.is_block:
-            return Edit(end, end, f", {text}")
-        end = end_of_line(end, self._text)
-        return Edit(end, end, f"\n{' ' * column_of(holder, self._text)}{text}")
-
-    def replace(self, holder: Node, key: str, new_key: str | None, value: Any) -> list[Edit]:
-        """Write a key's value anew, under another key if one is given."""
-        written, end = holder.keys[key], end_of((holder.members or {})[key], self._text)
-        # A comment after the old value would become part of a block scalar.
-        is_free = holder.is_block and end == end_of_line(end, self._text) < len(self._text)
-        rest = (
-            dump.after_key(value, written.column, key)
-            if is_free
-            else f": {dump.on_one_line(value)}"
-        )
-        name = new_key or self._text[written.start : written.end]
-        return self._keeping_comments(Edit(written.start, end, name + rest), holder)
-
     def _written(self, value: Any, shape: Shape, path: JsonPath) -> Any:
-        return dump.settled(self._redactor.result(value, path), shape)
+        return dump.with_type_tags(self._redactor.result(value, path), shape)
 
 
 def _can_update(step: Step, outcome: Outcome) -> bool:
@@ -218,8 +138,7 @@ def _can_update(step: Step, outcome: Outcome) -> bool:
 
 
 def _is_shared(node: Node) -> bool:
-    parts = [*(node.items or ()), *(node.members or {}).values()]
-    return node.is_shared or "<<" in node.keys or any(map(_is_shared, parts))
+    return node.is_shared or "<<" in node.keys or any(map(_is_shared, node.parts))
 
 
 def _still_there(expected: Node | None, value: Any) -> bool:
@@ -247,16 +166,17 @@ def _edits(
 ) -> Iterator[Edit]:
     """Write only what pins the outcome. What looks fresh may be fixed, as a time under `now` is."""
     redactor = Redactor(secrets)
-    patcher = Patcher(text, step.comparison, values, redactor)
     tmp = values.variables.get("tmp")
     if outcome.failure and outcome.failure.culprit:
         expected = _exception(outcome.failure.culprit, tmp, secrets)
-        yield from patcher.replace(step.node, "raises", None, expected)
+        yield from Editor(text).replace_member(step.node, "raises", expected)
     elif step.expects:
+        patcher = Patcher(text, step.comparison, values, redactor)
         yield from patcher.member(step.node, step.expects, outcome.value, outcome.result_shape, ())
     else:
-        value = dump.settled(redactor.result(outcome.value), outcome.result_shape)
-        yield patcher.add(step.node, {"returns": _with_variable(value, tmp) if tmp else value})
+        value = dump.with_type_tags(redactor.result(outcome.value), outcome.result_shape)
+        value = _with_variable(value, tmp) if tmp else value
+        yield Editor(text).add_members(step.node, {"returns": value})
     if redactor.masked:
         raise _cannot_write(join(redactor.masked, "and"), "`{env: NAME}` or a matcher")
 
@@ -333,14 +253,13 @@ def _agreed(planned: list[Verdict], verdicts: list[Verdict]) -> Iterator[Verdict
 
 
 def _write(path: Path, updates: list[Update]) -> None:
-    def plan(now: CaseFile) -> list[Edit]:
+    with writing(path):
+        now = CaseFile.read(path)
         # Cases that were saved meanwhile come after the others, and move nothing.
         for length, digest in {(each.length, each.digest) for each in updates}:
             if _digest(now.text[:length]) != digest:
                 raise MistakeError(1, "it changed while its cases ran")
         distinct = dict.fromkeys(tuple(update.edits) for update in updates)
-        edits = with_last_block_intact(now, [edit for group in distinct for edit in group])
-        CaseFile(path, now.encoded(edited(now.text, edits)))  # It must still be readable.
-        return edits
-
-    rewrite(path, plan, None)
+        data = with_edits(now, [edit for group in distinct for edit in group])
+        CaseFile(path, data)  # It must still be readable.
+        write_whole(path, data)

@@ -171,10 +171,11 @@ class Evaluation:
         found = discover(paths or [self._console.folder], SUFFIXES)
         for file in found.left_out:
             self._console.warn(f"{shown(file)} is hidden or misnamed; to run it, name it")
-        if not (evals := [e for file in found.files for e in EvalFile(file).evals(self._console)]):
-            raise Failure(
-                "usage", f"there are no evals; write them in a file called *{SUFFIXES[0]}"
-            )
+        files = (EvalFile.read(path, must_exist=True) for path in found.files)
+        evals = [each for file in files for each in file.evals(self._console)]
+        if not evals:
+            hint = f"write them in a file called *{SUFFIXES[0]}"
+            raise Failure("usage", f"there are no evals; {hint}")
         return evals
 
     def _report(self, scores: list[Score], errors: list[Failure], before: Baseline | None) -> int:

@@ -8,18 +8,21 @@ from typing import Any, NamedTuple
 from aifn.chat.messages import ChatMessage, FunctionCallContent, FunctionResultContent
 from aifn.common.wording import join, suggest_or_list
 from aifn.console.console import CommandConsole
-from aifn.console.failures import Failure
-from aifn.console.items import read_document
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.host.hosted import target_of
-from aifn.testing.cases.model import text_of, texts_of
-from aifn.testing.cases.reader import items_of, members_of, tolerance_of
-from aifn.testing.matching.values import ANYTHING, Scope, Values
+from aifn.testing.matching.values import ANYTHING, KnownVariables, Values, tolerance_of
 from aifn.testing.projects import shown
-from aifn.testing.yaml.parse import MistakeError, Node, decode, parse
+from aifn.testing.yaml.parse import (
+    Document,
+    MistakeError,
+    Node,
+    items_of,
+    members_of,
+    text_of,
+    texts_of,
+)
 
-VERSION = 1
 SUFFIXES = (".evals.yaml", ".evals.yml")
 _OF_EVAL = ("name", "prompt", "system", "history", "calls", "tolerance")
 
@@ -45,27 +48,23 @@ class Eval:
     tolerance: float | None
 
 
-class EvalFile:
-    """A file's text and its top-level members."""
+class EvalFile(Document):
+    """A file of evals, which can be read only once its tools are built."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self.text, self.mark, self.encoding = decode(read_document(path))
-            self.members = _top_level(parse(self.text))
-        except OSError as error:
-            raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
-        except MistakeError as error:
-            raise self._failure(error) from None
+    kind, version, list_key = "a file of evals", 1, "evals"
 
-    def _failure(self, error: MistakeError) -> Failure:
-        return Failure("configuration", f"{shown(self.path)}:{error.line}: {error.message}")
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(path, data)
+        self.members = self.top_level("tools", "system")
+        if "evals" not in self.members:
+            raise MistakeError(1, "a file of evals has `version: 1`, `tools:` and `evals:`")
+        self.targets = texts_of(self.members["tools"], "tools") if "tools" in self.members else []
 
     def evals(self, console: CommandConsole) -> list[Eval]:
         """Build the file's tools, and read its evals by their schemas."""
         try:
-            targets = texts_of(self.members["tools"], "tools") if "tools" in self.members else []
-            if not (tools := console.host.offered(*map(self._found, targets))):
+            tools = console.host.offered(*map(self._resolved, self.targets))
+            if not tools:
                 raise MistakeError(1, "there are no tools to offer; name them in `tools`")
             reader = _Reader(self, tools, Values(console.secrets))
             evals = [*map(reader.eval_of, items_of(self.members["evals"], "evals"))]
@@ -74,24 +73,14 @@ class EvalFile:
                 if names.setdefault(each.name, each) is not each:
                     raise MistakeError(each.line, f"two evals are called {each.name!r}")
         except MistakeError as error:
-            raise self._failure(error) from None
+            raise error.in_file(self.path) from None
         return evals
 
-    def _found(self, target: str) -> str:
+    def _resolved(self, target: str) -> str:
         """A file that is named as a target may lie beside this one."""
         file, colon, name = target.partition(":")
         is_beside = file.endswith(".py") and (self.path.parent / file).is_file()
         return f"{shown(self.path.parent / file)}{colon}{name}" if is_beside else target
-
-
-def _top_level(root: Node | None) -> dict[str, Node]:
-    if root is None or not {"version", "evals"} <= (root.members or {}).keys():
-        raise MistakeError(1, f"a file of evals has `version: {VERSION}`, `tools:` and `evals:`")
-    anchors = [key for key in root.members or () if key.startswith("x-")]
-    members = members_of(root, "a file of evals", ("version", "tools", "system", "evals", *anchors))
-    if (version := members["version"]).text != str(VERSION):
-        raise MistakeError(version.line, f"version {version.text} is unknown; write {VERSION}")
-    return members
 
 
 @dataclass
@@ -125,7 +114,7 @@ class _Reader:
         return items_of(members[key], key) if key in members else []
 
     def _turn(self, node: Node, call_id: str) -> Iterator[ChatMessage]:
-        Scope({}, ()).check(node)
+        KnownVariables({}, ()).check(node)
         members = members_of(node, "a turn", ("user", "assistant", "tool", "args", "result"))
         if members.keys() in ({"user"}, {"assistant"}):
             [(role, text)] = members.items()
@@ -139,7 +128,7 @@ class _Reader:
             raise MistakeError(node.line, f"a turn is {forms}")
 
     def _expected(self, node: Node) -> Expected:
-        Scope({}, ()).check(node, matches=True)
+        KnownVariables({}, ()).check(node, matches=True)
         return self._call(node, members_of(node, "a call", ("tool", "args")))
 
     def _call(self, node: Node, members: dict[str, Node]) -> Expected:
@@ -148,7 +137,8 @@ class _Reader:
         name, args = self._name(members["tool"]), members.get("args")
         if args and args.members is None and not args.is_empty:
             raise MistakeError(args.line, "args must be a mapping of names to values")
-        arguments = self.values.arguments(args, shape := shape_of(self.tools[name]))
+        shape = shape_of(self.tools[name])
+        arguments = self.values.arguments(args, shape)
         for key in (key for key in arguments if not shape.child(key).alternatives):
             hint = suggest_or_list(key, [*shape.properties])
             raise MistakeError(node.line, f"{name} has no argument {key!r}{hint}")

@@ -10,13 +10,11 @@ from aifn.chat.messages import ChatMessage, FunctionCallContent
 from aifn.common.errors import ArgumentError
 from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
-from aifn.console.output import check_writable, refuse_case_file, write_or_fail
+from aifn.console.output import check_writable, refuse_case_file, write_whole
 from aifn.functions.results.result_type import any_to_json
-from aifn.testing.cases.model import texts_of
-from aifn.testing.evals.files import VERSION, EvalFile
+from aifn.testing.evals.files import EvalFile
 from aifn.testing.evals.scoring import received
-from aifn.testing.yaml import dump
-from aifn.testing.yaml.edit import column_of, missing_line_break
+from aifn.testing.yaml import dump, edit
 
 
 class EvalRecorder:
@@ -28,55 +26,49 @@ class EvalRecorder:
         self._targets = targets
         refuse_case_file(self._path)
         check_writable(self._path)
-        self._start()
+        self._read()
         self._tools = console.host.offered(*targets)
 
-    def _is_sound(self, call: FunctionCallContent) -> bool:
+    def _is_accepted(self, call: FunctionCallContent) -> bool:
         with contextlib.suppress(ArgumentError, KeyError):
             received(self._tools[call.name], read_arguments(call, self._tools[call.name]))
             return True
         return False
 
-    def _start(self) -> tuple[str, int, str, set[str]]:
-        """Return the text so far, the column of its evals, its encoding, and their names."""
+    def _read(self) -> tuple[EvalFile, set[str]]:
+        """Return the file as it is now, or the beginning of a new one, and its evals' names."""
         if not self._path.exists():
             tools = f"tools: {dump.on_one_line(self._targets)}\n" if self._targets else ""
-            return f"version: {VERSION}\n{tools}evals:\n", 2, "utf-8", set()
-        file = EvalFile(self._path)
-        names, evals = {each.name for each in file.evals(self._console)}, file.members["evals"]
-        if [*file.members][-1] != "evals" or not evals.is_block:
-            raise Failure(
-                "usage", f"cannot add to {self._path.name}: put `evals` last, with a dash for each"
-            )
-        targets = texts_of(file.members["tools"], "tools") if "tools" in file.members else []
-        if set(targets) != set(self._targets):
+            start = f"version: {EvalFile.version}\n{tools}evals:\n"
+            return EvalFile(self._path, start.encode()), set()
+        file = EvalFile.read(self._path)
+        names = {each.name for each in file.evals(self._console)}
+        if set(file.targets) != set(self._targets):
             raise Failure("usage", f"{self._path.name} offers other tools; name another file")
-        text = file.mark + file.text + missing_line_break(file.text)
-        return text, column_of(evals, file.text), file.encoding, names
+        return file, names
 
     def save(self, history: list[ChatMessage], reply: ChatMessage) -> None:
         """Add an eval that expects the calls in `reply`. `history` ends with the user's prompt."""
-        if not all(map(self._is_sound, (c for each in (*history, reply) for c in each.calls))):
+        if not all(map(self._is_accepted, (c for each in (*history, reply) for c in each.calls))):
             self._console.note("no eval was saved, since a call of the model's was refused")
             return
-        text, column, encoding, taken = self._start()
         *earlier, prompt = history
         name = " ".join(self._console.conceal(prompt.text).split())[:60]
-        names = (name, *(f"{name} {number}" for number in range(2, len(taken) + 2)))
         scene = {
             "system": "\n\n".join(each.text for each in earlier if each.role == "system"),
             "history": [*_turns(earlier)],
         }
         entry = {
-            "name": next(each for each in names if each not in taken),
             **{key: value for key, value in scene.items() if value},
             "prompt": prompt.text,
             "calls": [*map(_written, reply.calls)],
         }
-        item = dump.item(self._console.secrets.masked(entry), column, is_block=True)
-        added = f"{' ' * column}{item}\n".replace("\n", "\r\n" if "\r\n" in text else "\n")
-        write_or_fail(self._path, (text + added).encode(encoding))
-        self._console.note(f"saved the eval {entry['name']!r} to {self._path.name}")
+        with edit.writing(self._path):
+            file, taken = self._read()
+            name = dump.unused_name(name, taken, "{} {}")
+            masked = self._console.secrets.masked({"name": name} | entry)
+            write_whole(self._path, edit.with_entry(file, masked))
+        self._console.note(f"saved the eval {name!r} to {self._path.name}")
 
 
 def _turns(messages: list[ChatMessage]) -> Iterator[dict[str, Any]]:

@@ -25,7 +25,7 @@ from aifn.console.supervisor import Link, Supervisor
 from aifn.console.terminal import Printed, Terminal, as_text
 from aifn.functions.declaration import shape_of
 from aifn.host.hosted import HostedFunction
-from aifn.testing.cases.reader import read_case_file
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Volatile
 from aifn.testing.cases.saving import Saver
 from aifn.testing.fuzzing.edges import Arguments
@@ -49,7 +49,7 @@ def saved_arguments(root: Path, function: HostedFunction, secrets: Secrets) -> l
     found = []
     for file in discover([root]).files:
         with contextlib.suppress(AifnError):
-            for case in read_case_file(file).cases:
+            for case in CaseFile.read(file).cases:
                 values = Values(secrets, dict(case.variables))
                 for step in case.steps:
                     is_known = step.variables <= case.variables.keys()
@@ -83,7 +83,7 @@ def drop_unrepeatable(file: Path, folder: Path) -> list[str]:
     )
     rows = (json.loads(run.stdout or "{}").get("result") or {}).get("cases", ())
     failed = [row["name"] for row in rows if row["error"] and row["error"]["kind"] == "check"]
-    written = read_case_file(file)
+    written = CaseFile.read(file)
     lines = written.text.splitlines(keepends=True)
     ends = [*(case.line - 1 for case in written.cases[1:]), len(lines)]
     for case, end in reversed([*zip(written.cases, ends, strict=True)]):

@@ -25,9 +25,10 @@ from aifn.schema.normalize import KEYWORDS_OF_KIND
 from aifn.schema.shape import Shape
 from aifn.schema.validate import plain_json
 from aifn.schema.walk import JsonSchema, map_schema
+from aifn.testing.yaml.parse import NUMBER
 
 UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
+
 
 _KEYWORDS = {
     **KEYWORDS_OF_KIND,

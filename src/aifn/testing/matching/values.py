@@ -1,10 +1,11 @@
-"""What a node means where a schema stands. YAML's own guesses would make `no` false and `007` 7."""
+"""Turning nodes into values and matchers: typed by a schema, and with variables filled in."""
 
 import copy
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,9 +17,18 @@ from aifn.functions.arguments.repair import read_text
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.testing.matching import matchers
-from aifn.testing.matching import matchers as schema_matcher
-from aifn.testing.matching.matchers import NUMBER, Has, Matcher, Not, Test
-from aifn.testing.yaml.parse import MATCHER_TAGS, MistakeError, Node
+from aifn.testing.matching.matchers import Has, Matcher, Not, Test
+from aifn.testing.yaml.parse import (
+    MATCHER_TAGS,
+    NUMBER,
+    TAGGED_KINDS,
+    MistakeError,
+    Node,
+    mistakes_at,
+    tagged_in,
+    text_of,
+    typed_text,
+)
 
 PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|\{([^\W\d][\w-]*)\}")
 """In `!text`, `{name}` is a variable and `{{name}}` is the text `{name}`."""
@@ -31,18 +41,11 @@ _WHERE = {
 ANYTHING = Shape.of({})
 Fixtures = Callable[[str], Any]
 
-_WORDS = {
-    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
-    **dict.fromkeys(("true", "True", "TRUE"), True),
-    **dict.fromkeys(("false", "False", "FALSE"), False),
-}
-_YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
-TAGGED_KINDS = {"int": "integer", "float": "number", "bool": "boolean", "null": "null"}
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 @dataclass(frozen=True)
-class Scope:
+class KnownVariables:
     """The variables that are known at some point of a case."""
 
     given: Mapping[str, Node]
@@ -55,10 +58,8 @@ class Scope:
             tag = str(tagged.marker)
             if tag == "fixture" or (tag in MATCHER_TAGS and not matches):
                 raise MistakeError(tagged.line, f"!{tag} can be used only {_WHERE[tag]}")
-            try:
+            with mistakes_at(tagged):
                 _check_operand(tag, tagged)
-            except ValueError as error:
-                raise MistakeError(tagged.line, str(error)) from None
             for name in variables_of(tagged):
                 self._check_variable(name, tagged.line, matches=matches and tag == "var")
 
@@ -68,16 +69,7 @@ class Scope:
         if name not in self.given:
             hint = suggest_or_list(name, [*self.given, *self.others])
             raise MistakeError(line, f"there is no variable {name!r} here{hint}")
-        Scope({}, ["tmp"]).check(self.given[name], matches=matches)
-
-
-def tagged_in(node: Node) -> Iterator[Node]:
-    """Yield each node at or under this one that has one of aifn's tags."""
-    if node.has_markers:
-        if node.marker:
-            yield node
-        for part in node.items or (node.members or {}).values():
-            yield from tagged_in(part)
+        KnownVariables({}, ["tmp"]).check(self.given[name], matches=matches)
 
 
 def variables_of(node: Node) -> list[str]:
@@ -98,19 +90,6 @@ def _check_operand(tag: str, node: Node) -> None:
         raise ValueError(f"!is takes {join([*matchers.KINDS])}, not {node.text!r}")
     if tag == "regex":
         matchers.regex(str(node.text))
-
-
-def typed_text(text: str, shape: Shape) -> Any:
-    """Give what an unquoted scalar means: a literal if one may stand here, and else its text."""
-    if text in _WORDS or NUMBER.fullmatch(text):
-        value = _WORDS[text] if text in _WORDS else json_text.parse(text)
-        is_text = text in shape.choices or (
-            "string" in shape.kinds and not shape.admits_kind_of(value)
-        )
-        return text if is_text else value
-    if "boolean" in shape.kinds and "string" not in shape.kinds:
-        return _YES_OR_NO.get(text.lower(), text)
-    return text
 
 
 class Values:
@@ -173,7 +152,8 @@ class Values:
             case "has":
                 return self.part_of(operand, shape, may_be_several=True)
             case "schema":
-                return self._schema(operand)
+                with mistakes_at(operand):
+                    return matchers.schema(self.of(operand, ANYTHING))
             case "json":
                 return Matcher(tag, self.of(operand, ANYTHING))
         return self._several(tag, operand, shape, self.of)
@@ -187,12 +167,6 @@ class Values:
         for item in node.items or ():
             _refuse_misspelt_keys(item, shape)
         return Not(tag, operands, shape)
-
-    def _schema(self, node: Node) -> Test:
-        try:
-            return schema_matcher.schema(self.of(node, ANYTHING))
-        except ValueError as error:
-            raise MistakeError(node.line, str(error)) from None
 
     def part_of(self, node: Node, shape: Shape, *, may_be_several: bool = False) -> Any:
         """Read what `contains` or `!has` looks for. The latter takes a list of parts of a text."""
@@ -294,3 +268,11 @@ def _scalar(node: Node, text: str, shape: Shape) -> Any:
     if not Shape.of({"type": TAGGED_KINDS[node.tag]}).admits_kind_of(value):
         raise MistakeError(node.line, f"{json.dumps(text)} is not a valid !!{node.tag}")
     return value
+
+
+def tolerance_of(node: Node) -> float:
+    """Read the difference that is allowed between numbers."""
+    text = text_of(node, "tolerance")
+    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
+        raise MistakeError(node.line, "tolerance takes a number, such as 0.001")
+    return float(text)

@@ -23,7 +23,7 @@ from aifn.functions.running.calling_thread import CallingThread, LoopThread
 from aifn.host.host import Host
 from aifn.testing import verdicts as reports
 from aifn.testing.cases.model import Case
-from aifn.testing.cases.reader import read_case_file
+from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.matching.values import ANYTHING, Values
@@ -52,7 +52,7 @@ class CaseModule(pytest.Module):
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            cases = read_case_file(self.path, must_exist=True).cases
+            cases = CaseFile.read(self.path, must_exist=True).cases
         except Failure as failure:
             raise self.CollectError(as_text(failure.message)) from None
         _engine_of(self.config).cases += cases

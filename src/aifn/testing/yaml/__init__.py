@@ -1,1 +1,1 @@
-"""Reading, writing and editing the YAML of case files, so that comments and layout survive."""
+"""Reading, writing and editing case files and evals, so that comments and layout survive."""

@@ -1,13 +1,15 @@
 """Writing values as YAML that reads back the same, in aifn and in any other reader."""
 
+import itertools
 import json
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
-from aifn.testing.matching.values import TAGGED_KINDS, typed_text
+from aifn.testing.yaml.parse import TAGGED_KINDS, typed_text
 
 _WIDTH = 100
 _PLAIN = re.compile(r"[^\W\d](?:[\w./@+=-]|[ :](?=[\w./]))*+")
@@ -28,13 +30,19 @@ def from_environment(name: str) -> Verbatim:
     return Verbatim(f"{{env: {quoted(name)}}}")
 
 
-def settled(value: Any, shape: Shape) -> Any:
+def unused_name(name: str, taken: Container[str], form: str = "{}_{}") -> str:
+    """Return a name for a new entry or variable, numbered from 2 if it is taken."""
+    numbered = (form.format(name, number) for number in itertools.count(2))
+    return next(each for each in numbered if each not in taken) if name in taken else name
+
+
+def with_type_tags(value: Any, shape: Shape) -> Any:
     """Tag each scalar that the schema would take for text, such as 7 given for a `str`."""
     if isinstance(value, dict):
         shape = shape.narrowed_to(value)
-        return {key: settled(item, shape.child(key)) for key, item in value.items()}
+        return {key: with_type_tags(item, shape.child(key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [settled(item, shape.child(index)) for index, item in enumerate(value)]
+        return [with_type_tags(item, shape.child(index)) for index, item in enumerate(value)]
     if isinstance(value, str | Verbatim):
         return value
     text = json_text.dumps_as_written(value)

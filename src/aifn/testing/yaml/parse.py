@@ -1,34 +1,58 @@
-"""YAML as nodes that keep their text and their place. No object is ever constructed from it."""
+"""Reading YAML as nodes that keep their text and their place. No object is constructed from it.
+
+A scalar gets its type from a schema. YAML's own guesses would make `no` false and `007` 7.
+"""
 
 import codecs
-from collections.abc import Iterator
+import contextlib
+import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import yaml
 
 from aifn.common.errors import AifnError
 from aifn.common.limits import Limits
-from aifn.common.wording import did_you_mean, likely_slip
+from aifn.common.wording import did_you_mean, likely_slip, suggest_or_list
+from aifn.console.failures import Failure
+from aifn.console.items import read_document
+from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
+from aifn.testing.projects import shown
+
+MATCHER_TAGS = ("is", "regex", "has", "json", "schema", "all", "not")
+TAGGED_KINDS = {"int": "integer", "float": "number", "bool": "boolean", "null": "null"}
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _TAG_PREFIX = "tag:yaml.org,2002:"
-_TAGS = ("str", "int", "float", "bool", "null")
-MATCHER_TAGS = ("is", "regex", "has", "json", "schema", "all", "not")
+_TAGS = ("str", *TAGGED_KINDS)
 _MARKERS = tuple(f"!{name}" for name in ("var", "text", "fixture", *MATCHER_TAGS))
 _DEEPEST = Limits.max_depth + 8
 """A case's own keys come on top of the arguments' levels."""
 _MOST_ALIASED = 2_000_000
 _BOMS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
 
 
 class MistakeError(AifnError):
-    """Something in a case file is wrong."""
+    """Something is wrong on a line of a file."""
 
     def __init__(self, line: int, message: str) -> None:
         super().__init__(f"line {line}: {message}")
         self.line, self.message = line, message
+
+    def in_file(self, path: Path) -> Failure:
+        """Return the failure that names the file and the line."""
+        return Failure("configuration", f"{shown(path)}:{self.line}: {self.message}")
 
 
 @dataclass(slots=True, eq=False)
@@ -61,17 +85,127 @@ class Node:
         """Whether nothing at all is written here."""
         return self.text == "" and self.tag is None and self.marker is None
 
+    @property
+    def parts(self) -> Iterable["Node"]:
+        """Its items, or the values of its members."""
+        return self.items or (self.members or {}).values()
 
-def decode(data: bytes) -> tuple[str, str, str]:
-    """Give a file's text, with the byte-order mark and the encoding to write it back in."""
-    encoding = _BOMS.get(data[:2], "utf-8")
+
+class Document:
+    """A file that has a `version` and a list of entries. A subclass reads the entries."""
+
+    kind: ClassVar[str]
+    """What messages call such a file."""
+    version: ClassVar[int]
+    list_key: ClassVar[str]
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path, self.data = path, data
+        self._encoding = _BOMS.get(data[:2], "utf-8")
+        try:
+            text = data.decode(self._encoding)
+        except UnicodeDecodeError as error:
+            fault = f"this is not {self._encoding.upper()}; save it as UTF-8"
+            raise MistakeError(data.count(b"\n", 0, error.start) + 1, fault) from None
+        self._byte_order_mark = "\ufeff" if text.startswith("\ufeff") else ""
+        self.text = text.removeprefix(self._byte_order_mark)
+        self.root = parse(self.text)
+
+    @classmethod
+    def read(cls, path: Path, earlier: Self | None = None, *, must_exist: bool = False) -> Self:
+        """Read a file, or raise a `Failure`. An `earlier` reading is reused if it is up to date."""
+        try:
+            data = read_document(path) if must_exist or path.exists() else b""
+            return earlier if earlier and earlier.data == data else cls(path, data)
+        except OSError as error:
+            raise Failure("usage", f"cannot read {shown(path)}: {error.strerror}") from None
+        except MistakeError as error:
+            raise error.in_file(path) from None
+
+    def encoded(self, text: str) -> bytes:
+        """Encode a text as this file is encoded."""
+        return (self._byte_order_mark + text).encode(self._encoding)
+
+    def top_level(self, *other_keys: str) -> dict[str, Node]:
+        """Return the root's members, with the version and the keys checked."""
+        root = self.root
+        if root is None or root.is_empty:
+            return {}
+        if root.members is None or "version" not in root.members:
+            start = f"`version: {self.version}`, then `{self.list_key}:`"
+            raise MistakeError(root.line, f"{self.kind} begins with {start}")
+        version = root.members["version"]
+        if version.text != str(self.version):
+            fault = f"version {version.text} is unknown; this aifn reads version {self.version}"
+            raise MistakeError(version.line, fault)
+        anchors = [key for key in root.members if key.startswith("x-")]
+        return members_of(root, self.kind, ("version", *other_keys, self.list_key, *anchors))
+
+
+def text_of(node: Node, label: str) -> str:
+    """Give a scalar's text."""
+    if node.marker:
+        raise MistakeError(node.line, f"{label} takes plain text, with no !{node.marker}")
+    if node.text is None or node.is_empty:
+        raise MistakeError(node.line, f"{label} must be a single value")
+    return node.text
+
+
+def texts_of(node: Node, label: str) -> list[str]:
+    """Give the text of a scalar, or of each in a list."""
+    return [text_of(item, label) for item in ([node] if node.items is None else node.items)]
+
+
+def members_of(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
+    """Return a mapping's members, refusing any key that is not known."""
+    if node.members is None or node.marker:
+        raise MistakeError(node.line, f"{label} must be a mapping of keys to values")
+    members: dict[str, Node] = {}
+    for written, value in node.members.items():
+        key = written if written in known else written.replace("_", "-")
+        if key not in known or key in members:
+            fault = f"{written!r} is not a key of {label}{suggest_or_list(written, list(known))}"
+            raise MistakeError(node.keys.get(written, value).line, fault)
+        members[key] = value
+    return members
+
+
+def items_of(node: Node, label: str) -> list[Node]:
+    """Return a list's items."""
+    if node.items is None or node.marker:
+        raise MistakeError(node.line, f"{label} must be a list")
+    return node.items
+
+
+def tagged_in(node: Node) -> Iterator[Node]:
+    """Yield each node at or under this one that has one of aifn's tags."""
+    if node.has_markers:
+        if node.marker:
+            yield node
+        for part in node.parts:
+            yield from tagged_in(part)
+
+
+def typed_text(text: str, shape: Shape) -> Any:
+    """Give what an unquoted scalar means: a literal if one may stand here, and else its text."""
+    if text in _WORDS or NUMBER.fullmatch(text):
+        value = _WORDS[text] if text in _WORDS else json_text.parse(text)
+        is_text = text in shape.choices or (
+            "string" in shape.kinds and not shape.admits_kind_of(value)
+        )
+        return text if is_text else value
+    if "boolean" in shape.kinds and "string" not in shape.kinds:
+        return _YES_OR_NO.get(text.lower(), text)
+    return text
+
+
+@contextlib.contextmanager
+def mistakes_at(node: Node) -> Iterator[None]:
+    """Report a `ValueError` as a mistake on a node's line."""
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise MistakeError(line, f"this is not {encoding.upper()}; save it as UTF-8") from None
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    return text.removeprefix(mark), mark, encoding
+        yield
+    except ValueError as error:
+        raise MistakeError(node.line, str(error)) from None
 
 
 def parse(text: str) -> Node | None:
@@ -105,8 +239,9 @@ class _Composer:
             return None
         root = self._node(self._next(), 1)
         self._next()
-        if not isinstance(event := self._next(), yaml.StreamEndEvent):
-            raise MistakeError(event.start_mark.line + 1, "a case file holds one YAML document")
+        event = self._next()
+        if not isinstance(event, yaml.StreamEndEvent):
+            raise MistakeError(event.start_mark.line + 1, "a file holds only one YAML document")
         return root
 
     def _node(self, event: Any, depth: int) -> Node:
@@ -132,9 +267,9 @@ class _Composer:
         if depth > _DEEPEST:
             raise MistakeError(node.line, f"this is nested deeper than {_DEEPEST} levels")
         parts = []
-        event: Any
         while type(event := self._next()) not in _ENDS:
-            parts.append(part := self._node(event, depth + 1))
+            part = self._node(event, depth + 1)
+            parts.append(part)
             node.size += part.size
             node.has_markers |= part.has_markers
             node.height = max(node.height, part.height + 1)
@@ -154,7 +289,7 @@ class _Composer:
         target = self._anchors[anchor]
         self._aliased += target.size + len(target.text or "") // 32
         if self._aliased > _MOST_ALIASED or depth + target.height > _DEEPEST + 1:
-            raise MistakeError(node.line, "aliases expand to more than a case file may hold")
+            raise MistakeError(node.line, "aliases expand to more than a file may hold")
         for name in ("text", "items", "members", "keys", "tag", "marker", "has_markers", "height"):
             setattr(node, name, getattr(target, name))
         node.is_shared, node.size = True, target.size + len(target.text or "") // 32
@@ -164,9 +299,9 @@ class _Composer:
 def _tag(tag: str, node: Node, is_scalar: bool) -> str:
     name = tag.removeprefix(_TAG_PREFIX)
     if not (is_scalar and name in _TAGS):
-        shown, known = tag.replace(_TAG_PREFIX, "!!"), ", ".join(f"!!{each}" for each in _TAGS)
-        hint = did_you_mean(shown, _MARKERS) or f"; there are {', '.join(_MARKERS)}, {known}"
-        raise MistakeError(node.line, f"the tag {shown} is not supported{hint}")
+        written, known = tag.replace(_TAG_PREFIX, "!!"), ", ".join(f"!!{each}" for each in _TAGS)
+        hint = did_you_mean(written, _MARKERS) or f"; there are {', '.join(_MARKERS)}, {known}"
+        raise MistakeError(node.line, f"the tag {written} is not supported{hint}")
     return name
 
 
