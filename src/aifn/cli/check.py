@@ -77,7 +77,8 @@ def _default_tools(console: CommandConsole) -> list[Tool]:
     if host.settings.tools:
         return host.tools_of([*host.settings.tools, *servers])
     tools = host.installed_tools(strictly=True)
-    if names := [each.name for each in host.targets.namespaces()]:
+    names = [each.name for each in host.targets.namespaces()]
+    if names:
         console.terminal.tell(
             "no target was named and [tool.aifn] sets no `tools`, so this checks only the "
             f"installed or configured namespaces: {join(names, 'and')}",
@@ -90,14 +91,12 @@ def _states(
     tools: list[str], dialects: list[str], found: list["Placed"]
 ) -> dict[str, dict[str, str]]:
     """Give the gravest severity for each tool in each dialect."""
-    states = defaultdict(
-        lambda: dict.fromkeys(dialects, "ok"), {t: dict.fromkeys(dialects, "ok") for t in tools}
-    )
+    states = {tool: dict.fromkeys(dialects, "ok") for tool in tools}
     for tool, dialect, finding in found:
-        row = states[tool or _REQUEST]
+        row = states.setdefault(tool or _REQUEST, dict.fromkeys(dialects, "ok"))
         for name in [dialect] if dialect else dialects:
             row[name] = min(row[name], finding.severity, key=list(_STYLES).index)
-    return dict(states)
+    return states
 
 
 def _place(placed: "Placed") -> str:
@@ -139,13 +138,8 @@ def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
         places.setdefault((_place(each), message), []).append(each.dialect or "any provider")
     for (severity, rule, fix), places in groups.items():
         names = ", ".join(dict.fromkeys(name for each in places.values() for name in each))
-        yield cell("").join(
-            [
-                cell(_WORDS[severity], _STYLES[severity]),
-                cell(f"  [{rule}]  ", "bold"),
-                cell(names, "dim"),
-            ]
-        )
+        heading = cell(_WORDS[severity], _STYLES[severity]), cell(f"  [{rule}]  ", "bold")
+        yield cell("").join([*heading, cell(names, "dim")])
         shown = [*places][: None if severity == "error" else _MOST_PLACES]
         lines = [f"{place}: {message}" for place, message in shown]
         if len(shown) < len(places):

@@ -36,7 +36,7 @@ def snapshot(
         files.refuse_to_replace(output, b'"targets"', "a contract")
     contract = take_snapshot(console, targets or [], output)
     if output:
-        _write(console, contract, output)
+        _write_contract(console, contract, output)
     if as_json or not output:
         console.show(contract)
 
@@ -74,18 +74,17 @@ def diff(
     if update:
         if today is None:
             raise Failure("check", f"{file} was left as it is, since some tools cannot be loaded")
-        _write(console, today, file)
+        _write_contract(console, today, file)
     if as_json:
         failures = [Failure("check", summary, breaking)] if breaking else []
         console.conclude([change._asdict() for change in changes], failures)
     else:
-        text = (
-            as_markdown(changes, summary) if markdown else "\n".join([*map(str, changes), summary])
-        )
+        lines = [*map(str, changes), summary]
+        text = as_markdown(changes, summary) if markdown else "\n".join(lines)
         console.terminal.print_text(as_text(f"{text}\n\n{grown}" if grown else text))
     raise typer.Exit(1 if breaking else 0)
 
 
-def _write(console: CommandConsole, contract: dict[str, Any], output: Path) -> None:
+def _write_contract(console: CommandConsole, contract: dict[str, Any], output: Path) -> None:
     files.write_or_fail(output, f"{as_text(json_text.dumps(contract, indent=2))}\n".encode())
     console.terminal.note(f"wrote {counted(len(contract['tools']), 'tool')} to {output}")

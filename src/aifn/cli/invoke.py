@@ -1,9 +1,6 @@
 """`aifn invoke` and `aifn repl`: the commands that call a tool for a person."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +8,6 @@ import typer
 
 from aifn.cli.completion import complete_item, complete_target
 from aifn.cli.shared import AsJson, Save, Targets, Timeout, Yes
-from aifn.common.errors import text_for_model
 from aifn.common.wording import join
 from aifn.console import output as files
 from aifn.console.console import CommandConsole
@@ -27,71 +23,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.schema.shape import Shape
 
 if TYPE_CHECKING:
-    from aifn.console.pasted import Pasted
-
-
-class Invocation:
-    """A target's tool, or the one that a pasted call names."""
-
-    def __init__(
-        self, console: CommandConsole, target: str, dialect: str | None, call: str | None
-    ) -> None:
-        host = console.host
-        self._console = console
-        self._dialect = None if dialect is None else host.dialects.get(dialect)
-        self._pasted: Pasted | None = None
-        self._given: dict[str, Any] = {}
-        if call is None:
-            self.function = host.own_scope.function(target)
-            return
-        from aifn.console import pasted  # A plain call should not pay for the dialects.
-
-        with console.at_home():
-            self._pasted = pasted.read_pasted(call, target, host, self._dialect)
-        scope = host.own_scope
-        built = scope.build_one(self._pasted.tool)
-        others = map(scope.build_one, host.tools_of([target]))
-        scope.check_overrides(itertools.chain([built], others))
-        self.function = built.unwrap()
-
-    def arguments(self, file: str | None, items: list[str]) -> dict[str, Any]:
-        """Read the arguments, and give them in the form of the tool's own schema."""
-        function, dialect, limits = self.function, self._dialect, self.function.limits
-        shape = Shape.of(dialect.parameters(function)) if dialect else shape_of(function)
-        with self._console.at_home():
-            if self._pasted:
-                self._given = self._pasted.call.read_arguments(limits)
-            elif file is not None:
-                self._given = read_arguments(file, limits)
-            apply_items(self._given, items, shape, limits)
-        return dialect.restore(self._given, function) if dialect else self._given
-
-    def show_reply(self, result: Any) -> None:
-        """Write the message that takes a result back to the model."""
-        assert self._pasted, "only a pasted call has a reply"
-        self._console.show(self._pasted.wire.reply(self._pasted.call, result, self.function))
-        self._console.point_out_mismatches(result, self.function)
-
-    @contextlib.contextmanager
-    def explaining_failure(self, *, as_reply: bool) -> Iterator[None]:
-        """For a pasted call that fails, write the model's reply, and name a dialect that fits."""
-        console, pasted = self._console, self._pasted
-        try:
-            yield
-        except BaseException as error:
-            failure = console.failure_of(error)
-            if pasted is None or failure.kind not in ("arguments", "tool", "result"):
-                raise
-            if as_reply and not console.as_json:
-                text = console.secrets.conceal(text_for_model(error))
-                console.show(pasted.wire.error_reply(pasted.call, text))
-            is_unexplained = failure.kind == "arguments" and self._dialect is None
-            if is_unexplained and (
-                name := pasted.likely_dialect(self._given, self.function, console.host)
-            ):
-                hint = f"if the model was given the {name} schema, pass --dialect {name}"
-                raise replace(failure, message=f"{failure.message}; {hint}") from None
-            raise
+    from aifn.dialects import Dialect
 
 
 def invoke(
@@ -159,23 +91,30 @@ def invoke(
         aifn invoke billing.refund --args args.json --save billing.aifn.yaml
     """
     checked_timeout(timeout)
-    _refuse_clashes(
-        {
-            "give only one file of arguments, with --args or --call": len(args or ()) + bool(call)
-            > 1,
-            "--save cannot go with --dry-run, and --name needs --save": (save and dry_run)
-            or (name and not save),
-            "--raw cannot go with --output, --reply or --dry-run": raw
-            and (output or reply or dry_run),
-            "--output would replace the file that --save writes": save and save == output,
-            "--reply needs --call, and cannot go with --output or --dry-run": reply
-            and (not call or output or dry_run),
-        }
+    file_count = len(args or ()) + bool(call)
+    _refuse_first(
+        (file_count > 1, "give only one file of arguments, with --args or --call"),
+        (save and dry_run, "--save cannot go with --dry-run"),
+        (name and not save, "--name needs --save"),
+        (raw and (output or dry_run), "--raw cannot go with --output or --dry-run"),
+        (raw and reply, "--raw cannot go with --reply"),
+        (save and save == output, "--output would replace the file that --save writes"),
+        (reply and not call, "--reply needs --call"),
+        (reply and (output or dry_run), "--reply cannot go with --output or --dry-run"),
     )
-    request = Invocation(console, target, dialect, call)
-    function = request.function
-    with request.explaining_failure(as_reply=reply):
-        arguments = request.arguments(args[0] if args else None, items or [])
+    form = None if dialect is None else console.host.dialects.get(dialect)
+    pasted = None
+    if call is not None:
+        from aifn.cli.pasted import PastedCall  # A plain call should not pay for the dialects.
+
+        pasted = PastedCall(console, call, target, form)
+    function = pasted.function if pasted else console.host.own_scope.function(target)
+    with pasted.explaining_failure(as_reply=reply) if pasted else contextlib.nullcontext():
+        with console.at_home():
+            given = pasted.read_arguments() if pasted else {}
+            if args:
+                given = read_arguments(args[0], function.limits)
+            arguments = _with_items(given, items or [], function, form)
         if dry_run:
             console.show(preview(function, arguments, console.secrets))
             return
@@ -183,7 +122,7 @@ def invoke(
             files.refuse_case_file(console.folder / output)
             files.check_writable(console.folder / output)
         outcome = Outcome(function, arguments, exchange=Exchange(is_checked=not (raw or save)))
-        if raw and not outcome.function.is_mcp:
+        if raw and not function.is_mcp:
             message = f"--raw works only with MCP tools, and {function.target} is not one"
             raise Failure("usage", message)
         _call(console, outcome, timeout, yes, save, name)
@@ -193,25 +132,26 @@ def invoke(
         result = outcome.unwrap()
     if output:
         _write(console, result, function, output)
-    elif reply:
-        request.show_reply(result)
+    elif pasted and reply:
+        pasted.show_reply(result)
     else:
         console.show(result, function)
         _warn_of_truncation(console, result, function)
 
 
-def _warn_of_truncation(console: CommandConsole, result: Any, function: HostedFunction) -> None:
-    if console.terminal.is_heard and not isinstance(result, int | float | None):
-        from aifn.testing.tokens import truncation
-
-        if warning := truncation(result, function.limits):
-            console.terminal.tell(warning, "warning")  # `warn` would search it all for secrets.
-
-
-def _refuse_clashes(rules: dict[str, object]) -> None:
-    for message, is_broken in rules.items():
-        if is_broken:
+def _refuse_first(*clashes: tuple[object, str]) -> None:
+    for is_present, message in clashes:
+        if is_present:
             raise Failure("usage", message)
+
+
+def _with_items(
+    given: dict[str, Any], items: list[str], function: HostedFunction, dialect: "Dialect | None"
+) -> dict[str, Any]:
+    """Apply items to the arguments, and return them in the form of the tool's own schema."""
+    shape = Shape.of(dialect.parameters(function)) if dialect else shape_of(function)
+    apply_items(given, items, shape, function.limits)
+    return dialect.restore(given, function) if dialect else given
 
 
 def _call(
@@ -262,6 +202,15 @@ def _write(console: CommandConsole, result: Any, function: HostedFunction, path:
         console.show({"file": str(path)} if rest is None else rest)
 
 
+def _warn_of_truncation(console: CommandConsole, result: Any, function: HostedFunction) -> None:
+    if console.terminal.is_heard and not isinstance(result, int | float | None):
+        from aifn.testing.tokens import truncation
+
+        warning = truncation(result, function.limits)
+        if warning:
+            console.terminal.tell(warning, "warning")  # `warn` would search it all for secrets.
+
+
 def repl(
     console: CommandConsole, targets: Targets = None, timeout: Timeout = None, yes: Yes = False
 ) -> None:
@@ -272,6 +221,6 @@ def repl(
     Example:
         aifn repl billing.py
     """
-    from aifn.repl.script import hold_session  # No other command should pay for this import.
+    from aifn.repl import run_session  # No other command should pay for this import.
 
-    raise typer.Exit(hold_session(console, targets or [], checked_timeout(timeout), yes))
+    raise typer.Exit(run_session(console, targets or [], checked_timeout(timeout), yes))

@@ -46,7 +46,8 @@ def list_tools(console: CommandConsole, targets: Targets = None, as_json: AsJson
     else:
         console.terminal.tell("No tools are installed or configured. Try: aifn list FILE.py")
     for target in targets or ():
-        if classes := host.targets.find(target).classes:
+        classes = host.targets.find(target).classes
+        if classes:
             console.note(f"these classes can be targets too: {', '.join(classes)}")
 
 
@@ -108,24 +109,24 @@ def tokens(
     from aifn.testing.tokens import ACCURACY, ENCODING
 
     host = console.host
-    if not (built := host.own_scope.build(host.chosen_tools(targets or []))):
+    built = host.own_scope.build(host.chosen_tools(targets or []))
+    if not built:
         raise Failure("usage", "there are no tools to count; name a target")
     form = host.dialects.get(dialect)
     rows = sorted((_cost(each.unwrap(), form) for each in built), key=lambda row: -row["tokens"])
     total = sum(row["tokens"] for row in rows)
     if not as_json:
         lines = ([*map(cell, _line(row, rows[0]["tokens"]))] for row in rows)
-        summary = cell(
-            f"{total:,} tokens for {counted(len(rows), 'tool')} in the dialect {dialect}"
+        console.terminal.print_rich(
+            table(["Tool", "Tokens", "", "Largest parts"], lines),
+            cell(f"{total:,} tokens for {counted(len(rows), 'tool')} in the dialect {dialect}"),
         )
-        console.terminal.print_rich(table(["Tool", "Tokens", "", "Largest parts"], lines), summary)
         console.note(ACCURACY)
     failures = []
     if most is not None and total > most:
         failures.append(Failure("check", f"{total:,} tokens are more than --max {most}"))
-    raise typer.Exit(
-        console.conclude({"total": total, "tokenizer": ENCODING, "tools": rows}, failures)
-    )
+    result = {"total": total, "tokenizer": ENCODING, "tools": rows}
+    raise typer.Exit(console.conclude(result, failures))
 
 
 def _cost(function: HostedFunction, dialect: "Dialect") -> dict[str, Any]:

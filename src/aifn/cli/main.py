@@ -14,7 +14,8 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli.shared import Command, Group, as_command
+from aifn.cli.completion import Command, Group
+from aifn.cli.shared import as_command
 from aifn.common.errors import AifnError, HostError, LoadError
 from aifn.console import processes
 from aifn.console.failures import Failure, failure_of
@@ -32,8 +33,8 @@ BUILT_IN = {
     "check": "check:check",
     "tokens": "listing:tokens",
     "test": "testing:test",
-    "snapshot": "contracts:snapshot",
-    "diff": "contracts:diff",
+    "snapshot": "check:snapshot",
+    "diff": "check:diff",
     "fuzz": "testing:fuzz",
     "generate": "testing:generate",
     "plugins": "plugins:plugins",
@@ -41,17 +42,23 @@ BUILT_IN = {
 }
 """Where each command is, so that a run imports only its own."""
 
-_FROM_PLUGINS = {"--mcp": "aifn-mcp", "serve": "aifn-mcp", "chat": "aifn-chat", "eval": "aifn-chat"}
+_PLUGIN_NEEDED_FOR = {
+    "--mcp": "aifn-mcp",
+    "serve": "aifn-mcp",
+    "chat": "aifn-chat",
+    "eval": "aifn-chat",
+}
 _COMPLETING = "_AIFN_COMPLETE"
 _MAKE_CALLS = ("invoke", "repl", "test", "fuzz", "generate")
 
 
-class Additions:
-    """Asks the plugins before the command line can be parsed."""
+class PluginCommands:
+    """The commands and flags that plugins add, which the parser needs before it can run."""
 
-    def __init__(self, arguments: list[str], warned: set[str]) -> None:
+    def __init__(self, arguments: list[str]) -> None:
+        self.warned: set[str] = set()
+        """The warnings given so far, which the command is not to repeat."""
         self._arguments = arguments
-        self._warned = warned
         is_command = arguments and not arguments[0].startswith("-")
         self._wanted = arguments[0] if is_command else None
 
@@ -72,8 +79,8 @@ class Additions:
             return None
 
     def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.warned:
+            self.warned.add(message)
             Terminal.as_it_is().tell(message, "warning")
 
     @cached_property
@@ -86,14 +93,14 @@ class Additions:
 
     def commands(self, built_in: Collection[str]) -> dict[str, Callable[..., Any]]:
         """Give the commands by name. Only the one that was asked for can fail the run."""
-        if (host := self._host) is None:
+        host = self._host
+        if host is None:
             return {}
         with output_diverted():
             offers, wanted = offers_of(host.plugins, "aifn_commands"), self._wanted
             if wanted and any(offer.goes_by(wanted) for offer in offers):
-                return {
-                    wanted: self._checked(choose("command", wanted, offers, host.plugins), host)
-                }
+                chosen = choose("command", wanted, offers, host.plugins)
+                return {wanted: self._checked(chosen, host)}
             commands = {}
             for offer in offers:
                 is_taken = offer.name in built_in or sum(o.name == offer.name for o in offers) > 1
@@ -108,7 +115,7 @@ class Additions:
         """Let Typer try a command by itself, so that one it cannot read spoils no other."""
 
         def build() -> Callable[..., Any]:
-            command = as_command(offer.function, self._warned, self.flags)
+            command = as_command(offer.function, self.warned, self.flags)
             trial = typer.Typer(add_completion=False)
             trial.command(offer.name)(command)
             typer.main.get_command(trial)
@@ -141,7 +148,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _top(
+def _main_options(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
@@ -163,29 +170,29 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     """Register only the command that was named, if that is built in: plugins cost time to ask."""
     app = typer.Typer(
         cls=Group,
-        callback=_top,
+        callback=_main_options,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     name = arguments[0] if arguments else None
-    warned: set[str] = set()
-    additions = Additions(arguments, warned)
+    from_plugins = PluginCommands(arguments)
     if name in BUILT_IN:
-        app.command(name, cls=Command)(_for_these_words(name, arguments, additions, warned))
+        app.command(name, cls=Command)(_with_flags_in_use(name, arguments, from_plugins))
         return app
     only_lists = {*arguments} <= {"-h", "--help", "--version"} and _COMPLETING not in os.environ
     only = () if only_lists else None
     for each in BUILT_IN:
-        app.command(each, cls=Command)(as_command(_built_in(each), warned, {}, only=only))
+        command = as_command(_built_in(each), from_plugins.warned, {}, only=only)
+        app.command(each, cls=Command)(command)
     if name != "--version":
-        for each, command in additions.commands(BUILT_IN).items():
+        for each, command in from_plugins.commands(BUILT_IN).items():
             app.command(each, cls=Command)(command)
     return app
 
 
-def _for_these_words(
-    name: str, arguments: list[str], additions: Additions, warned: set[str]
+def _with_flags_in_use(
+    name: str, arguments: list[str], from_plugins: PluginCommands
 ) -> Callable[..., object]:
     """Give a command only the shared flags that are in use, since each takes Typer time.
 
@@ -196,10 +203,10 @@ def _for_these_words(
     flags = (word.partition("=")[0] for word in arguments if word.startswith("--") or word == "-h")
     used = {flag.removeprefix("--") for flag in flags}
     if used <= {*KEYS, "profile", "json", *own}:
-        return as_command(function, warned, {}, only=used)
-    plugin_flags = additions.flags
-    additions.restore_environment()
-    return as_command(function, warned, plugin_flags, makes_calls=name in _MAKE_CALLS)
+        return as_command(function, from_plugins.warned, {}, only=used)
+    plugin_flags = from_plugins.flags
+    from_plugins.restore_environment()
+    return as_command(function, from_plugins.warned, plugin_flags, makes_calls=name in _MAKE_CALLS)
 
 
 def run() -> NoReturn:
@@ -233,7 +240,8 @@ def _usage_failure(error: Any) -> Failure:
     where = f"\nSee: {context.command_path} --help" if context else ""
     message = error.format_message()
     missing = re.match(r"No such (?:command|option):? '?([\w-]+)", message)
-    if missing and (plugin := _FROM_PLUGINS.get(missing[1])):
+    if missing and missing[1] in _PLUGIN_NEEDED_FOR:
+        plugin = _PLUGIN_NEEDED_FOR[missing[1]]
         message = f"{missing[1]} needs the plugin {plugin}, from plugins/ in aifn's repository"
     return Failure("usage", f"{message}{where}")
 

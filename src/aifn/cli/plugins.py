@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 
 _STATE_STYLES = {"loaded": "green", "failed": "red", "disabled": "yellow", "in use": "green"}
-
 _NAME = re.compile(r"(?:aifn[-_])?([a-z][a-z0-9]*+(?:[-_][a-z0-9]++)*+)", re.IGNORECASE | re.ASCII)
 _FILES = {
     "pyproject.toml": "pyproject.toml",
@@ -50,9 +49,9 @@ def plugins(console: CommandConsole, as_json: AsJson = False) -> None:
     offers["chat client"] = offers_of(host.plugins, "aifn_chat_clients")
     offers["command"] = offers_of(host.plugins, "aifn_commands")
     strategies = [
-        _strategy(kind, offer, rivals, host)
-        for kind, rivals in offers.items()
-        for offer in sorted(rivals, key=lambda offer: offer.name)
+        _strategy(kind, offer, same_kind, host)
+        for kind, same_kind in offers.items()
+        for offer in sorted(same_kind, key=lambda offer: offer.name)
     ]
     found = [_plugin(plugin) for plugin in host.plugins.all]
     if as_json:
@@ -76,14 +75,14 @@ def _plugin(plugin: Plugin) -> dict[str, Any]:
     }
 
 
-def _strategy(kind: str, offer: Offer, rivals: list[Offer], host: Host) -> dict[str, Any]:
+def _strategy(kind: str, offer: Offer, same_kind: list[Offer], host: Host) -> dict[str, Any]:
     settings = host.settings
     named = {
         "binder": settings.binders,
         "arg-marshaller": [settings.arg_marshaller or "json"],
         "result-marshaller": [settings.result_marshaller or "json"],
     }.get(kind, [])
-    clashes = sum(rival.name == offer.name for rival in rivals) > 1
+    clashes = sum(each.name == offer.name for each in same_kind) > 1
     in_use = any(offer.goes_by(name) for name in named)
     return {
         "name": offer.qualified_name if clashes else offer.name,

@@ -8,20 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from aifn.cli.completion import complete_target
+from aifn.cli.completion import MORE_SETTINGS, SETTINGS, complete_target
 from aifn.common.errors import raised_by_tool
 from aifn.console.console import CommandConsole, Console
 from aifn.console.failures import Failure
 from aifn.console.items import text_pairs, typed_pairs
 from aifn.console.terminal import Terminal
 from aifn.host.settings import NAMES, TABLES
-
-SETTINGS = "Settings (also keys of [tool.aifn] in pyproject.toml)"
-MORE_SETTINGS = "Less common settings"
-
-_WIDEST_NAME = 26
 
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print one JSON object, for success and failure alike.")
@@ -41,89 +35,6 @@ Save = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Save test cases in this NAME.aifn.yaml.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve a tool that requires approval.")]
-
-
-class Command(TyperCommand):
-    """Shows a command's examples and its own flags first, and then the shared settings."""
-
-    def format_help_text(self, ctx: Any, formatter: Any) -> None:
-        _write_docstring(self.help, formatter)
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [each for each in self.params if isinstance(each, TyperArgument)]
-        arguments = [each for each in arguments if not each.hidden]
-        return [*(_name(a) if a.required else f"[{_name(a)}]" for a in arguments), "[OPTIONS]"]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        titles = ("Arguments", "Options", SETTINGS, MORE_SETTINGS)
-        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in titles}
-        for each in self.get_params(ctx):
-            if not (row := each.get_help_record(ctx)):
-                continue
-            if isinstance(each, TyperArgument):
-                sections["Arguments"].append((_name(each), row[1].removesuffix("[required]")))
-            else:
-                title = getattr(each, "rich_help_panel", None) or "Options"
-                sections.setdefault(title, []).append(row)
-        for title, rows in sections.items():
-            _write_section(title, rows, formatter)
-
-
-class Group(TyperGroup):
-    """Shows the commands of `aifn` itself, each with the whole first line of its help."""
-
-    def format_help_text(self, ctx: Any, formatter: Any) -> None:
-        _write_docstring(self.help, formatter)
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        rows = [
-            (name, inspect.cleandoc(command.help or "").partition("\n")[0])
-            for name, command in self.commands.items()
-            if not command.hidden
-        ]
-        _write_section("Commands", rows, formatter)
-
-
-def _name(argument: TyperArgument) -> str:
-    return (argument.metavar or argument.name or "").upper() + (
-        "" if argument.nargs == 1 else "..."
-    )
-
-
-def _write_docstring(docstring: str | None, formatter: Any) -> None:
-    """Wrap each paragraph, except that examples stay as they are, so that they can be copied."""
-    text = inspect.cleandoc(docstring or "").partition("\f")[0].strip()  # Typer hides the rest.
-    for paragraph in filter(None, text.split("\n\n")):
-        formatter.write_paragraph()
-        if paragraph.startswith("Example"):
-            formatter.write(paragraph.replace("\n    ", "\n  ") + "\n")
-        else:
-            formatter.write_text(paragraph)
-
-
-def _write_section(title: str, rows: list[tuple[str, str]], formatter: Any) -> None:
-    if rows:
-        with formatter.section(title):
-            formatter.write_dl(rows, col_max=_WIDEST_NAME)
-
-
-def _flag(name: str, metavar: str, text: str, *, makes_calls: bool) -> inspect.Parameter:
-    kind: Any = str if name in (*NAMES, "profile") else list[str]
-    option = typer.Option(
-        f"--{name}",
-        metavar=metavar,
-        help=text,
-        rich_help_panel=MORE_SETTINGS if name in _LESS_COMMON else SETTINGS,
-        show_default=False,
-        hidden=name in _FOR_CALLS and not makes_calls,
-    )
-    return inspect.Parameter(
-        f"aifn_{name.replace('-', '_')}",
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
-
 
 _FLAGS = {
     "bind": ("NAME=VALUE", "Hide a parameter from the model, and always give it this value."),
@@ -201,6 +112,24 @@ def as_command(
     return command
 
 
+def _flag(name: str, metavar: str, text: str, *, makes_calls: bool) -> inspect.Parameter:
+    kind: Any = str if name in (*NAMES, "profile") else list[str]
+    option = typer.Option(
+        f"--{name}",
+        metavar=metavar,
+        help=text,
+        rich_help_panel=MORE_SETTINGS if name in _LESS_COMMON else SETTINGS,
+        show_default=False,
+        hidden=name in _FOR_CALLS and not makes_calls,
+    )
+    return inspect.Parameter(
+        f"aifn_{name.replace('-', '_')}",
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
 def _globals(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(inspect.unwrap(function), "__globals__", {})
 
@@ -214,7 +143,9 @@ def _settings(flags: dict[str, Any], plugin_flags: Collection[str]) -> dict[str,
     }
     if "context" in given:
         given["context"] = text_pairs(given["context"])
-    return given | ({"option": typed_pairs(given["option"])} if "option" in given else {})
+    if "option" in given:
+        given["option"] = typed_pairs(given["option"])
+    return given
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, str]:

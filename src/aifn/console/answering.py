@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from aifn.common.errors import ToolError
@@ -30,19 +30,20 @@ class ScriptedClient:
 
     def log(self, level: str, data: Any) -> None:
         if self._is_scripted:
-            print(as_text(log_line(level, data)), file=sys.stderr)
+            print(as_text(_log_line(level, data)), file=sys.stderr)
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        question = question_in(params)
+        question = _question_in(params)
         if self._answers:
-            answer = self._answers.pop(0)(Shape.of(_form_in(params) or _FORMS.get(method, {})))
-            if reply := as_reply(method, params, answer):
+            form = _form_in(params) or ({"type": "string"} if method == SAMPLE else {})
+            reply = _as_reply(method, params, self._answers.pop(0)(Shape.of(form)))
+            if reply:
                 return reply
             wanted = "an object, decline or cancel" if method == ELICIT else "text"
             self._faults.append(f"the answer to {question!r} must be {wanted}")
         elif self._is_scripted:
             self._faults.append(f"the case has no answer to {question!r}; add one to `answers`")
-        return refusal(method)
+        return _refusal(method)
 
     def faults(self) -> list[str]:
         """Say, when the call is over, how the script and the questions differed."""
@@ -60,39 +61,37 @@ class TerminalClient:
         self._tell = tell
 
     def log(self, level: str, data: Any) -> None:
-        self._tell(log_line(level, data))
+        self._tell(_log_line(level, data))
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        self._tell(f"the tool asks: {question_in(params)}")
+        self._tell(f"the tool asks: {_question_in(params)}")
         if self._terminal.is_interactive:
             answer = await asyncio.to_thread(self._answer, method, params)
         else:
             self._tell("there is no terminal to answer on, so the question was cancelled")
             answer = "cancel"
         self.given.append(answer)
-        return as_reply(method, params, answer) or refusal(method)
+        return _as_reply(method, params, answer) or _refusal(method)
 
     def _answer(self, method: str, params: dict[str, Any]) -> Any:
         if method != ELICIT:
             return self._terminal.ask("Answer: ").rstrip("\n") or "decline"
         if not self._terminal.confirm("Answer?"):
             return "decline"
-        schema = _form_in(params)
-        form, answer = Shape.of(schema), {}
+        return dict(self._fill_in(_form_in(params)))
+
+    def _fill_in(self, schema: JsonSchema) -> Iterator[tuple[str, Any]]:
+        """Ask for each field until the answer is valid. An empty answer leaves the field out."""
+        form = Shape.of(schema)
         for key in form.properties:
-            while line := self._terminal.ask(f"{key} ({form.child(key).describe()}): ").rstrip(
-                "\n"
-            ):
-                value = read_text(line, form.child(key))
-                alone: dict[str, Any] = schema | {"required": []}
-                if not (problems := JsonValidator(alone).problems({key: value})):
-                    answer[key] = value
+            field = form.child(key)
+            while line := self._terminal.ask(f"{key} ({field.describe()}): ").rstrip("\n"):
+                value = read_text(line, field)
+                problems = JsonValidator({**schema, "required": []}).problems({key: value})
+                if not problems:
+                    yield key, value
                     break
                 self._tell(str(problems[0]))
-        return answer
-
-
-_FORMS = {SAMPLE: {"type": "string"}}
 
 
 def _form_in(params: dict[str, Any]) -> JsonSchema:
@@ -101,10 +100,10 @@ def _form_in(params: dict[str, Any]) -> JsonSchema:
     return without_invalid_keywords(schema)[0] if isinstance(schema, dict) else {}
 
 
-def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any] | None:
+def _as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any] | None:
     """Put an answer in MCP's form, unless it is of the wrong kind. A form's defaults are added."""
     if answer in ("decline", "cancel"):
-        return {"action": answer} if method == ELICIT else refusal(method)
+        return {"action": answer} if method == ELICIT else _refusal(method)
     if method == INPUT:
         return {"value": answer}
     if method != ELICIT:
@@ -118,14 +117,14 @@ def as_reply(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any]
     return {"action": "accept", "content": defaults | answer} if isinstance(answer, dict) else None
 
 
-def refusal(method: str) -> dict[str, Any]:
+def _refusal(method: str) -> dict[str, Any]:
     """Refuse a question. Only for a form is that an answer rather than an error."""
     if method == ELICIT:
         return {"action": "cancel"}
     raise ToolError("the user did not answer the tool's question")
 
 
-def question_in(params: dict[str, Any]) -> str:
+def _question_in(params: dict[str, Any]) -> str:
     """Return the text of an elicitation, or the last message of a sampling request."""
     match params:
         case {"message": str(text)} | {"messages": [*_, {"content": {"text": str(text)}}]}:
@@ -133,6 +132,6 @@ def question_in(params: dict[str, Any]) -> str:
     return json_text.dumps(params)
 
 
-def log_line(level: str, data: Any) -> str:
+def _log_line(level: str, data: Any) -> str:
     """Write a log message on one line."""
     return f"[{level}] {data if isinstance(data, str) else json_text.dumps(data)}"

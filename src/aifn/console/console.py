@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import sys
 import threading
 import time
@@ -14,10 +15,10 @@ from aifn.common.environment import set_variables
 from aifn.common.errors import AifnError, Problem
 from aifn.common.secrets import Secrets
 from aifn.console.answering import Answer, ScriptedClient, TerminalClient
+from aifn.console.describing import without_binary_data
 from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure_of
 from aifn.console.guard import KILL_SECONDS
 from aifn.console.outcome import Outcome
-from aifn.console.output import summarised
 from aifn.console.processes import Guard, exit_at_once
 from aifn.console.progress import Spinner
 from aifn.console.stopping import Stopper, exit_when_late
@@ -40,7 +41,7 @@ from aifn.schema.validate import JsonValidator
 _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 8
 _MOST_MISMATCHES = 10
-_NOTE_WIDTH, _NOTE_TAIL = 400, 40
+_LONG_LINE = re.compile(r"^(.{400}).+(.{40})$", re.MULTILINE)
 
 
 class Console(Protocol):
@@ -140,17 +141,19 @@ class CommandConsole(Console):
         self.worker = CallingThread()
         """The thread on which tools run, with their event loop."""
         self.guard = None if stopper else Guard()
-        self.stopper = stopper or Stopper(self._end_now, exit_when_late(KILL_SECONDS), self.guard)
+        self.stopper = stopper or Stopper(
+            self._report_and_exit, exit_when_late(KILL_SECONDS), self.guard
+        )
         self._host: Host | None = None
         self._servers: list[ServerHosts] = []
         self._deadline: float | None = None
         self._spinner: Spinner | None = None
         self._ending = threading.Lock()
-        self._has_told_of_stop = False
+        self._has_reported_stop = False
 
     @classmethod
     def behind(cls, console: Console) -> Self:
-        """Return the whole of a console that a plugin has handed back."""
+        """Return the `CommandConsole` behind a `Console` that a plugin has handed back."""
         if not isinstance(console, cls):
             raise TypeError("this needs the console that aifn gave to the command")
         return console
@@ -176,14 +179,13 @@ class CommandConsole(Console):
         )
 
     def prepare_for(self, settings: Settings) -> None:
-        """Learn the secrets among some settings, and make room for their limits."""
+        """Learn the secrets in some settings, and raise the recursion limit to fit them."""
         self.secrets.follow(settings.secret_names)
         for values in (settings.overridden_by("bind"), settings.context, settings.options):
             self.secrets.learn(values)
-        if depth := settings.limits.get("max_depth"):  # Or Python's own limit would come first.
-            sys.setrecursionlimit(
-                max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * min(depth, 1000) + 1000)
-            )
+        if "max_depth" in settings.limits:  # Or Python's own limit would come first.
+            frames = _FRAMES_PER_LEVEL * min(settings.limits["max_depth"], 1000) + 1000
+            sys.setrecursionlimit(max(sys.getrecursionlimit(), frames))
 
     def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
         server = ServerHosts(self.host, lambda: self.new_host(self.host.settings, threads))
@@ -209,7 +211,7 @@ class CommandConsole(Console):
         return self.worker.run(awaitable)
 
     def at_home(self) -> contextlib.AbstractContextManager[None]:
-        """Go back to where the user is, to read or write their files: a tool may have moved."""
+        """Enter the folder that the command started in, since a tool may have changed it."""
         return contextlib.chdir(self.folder)
 
     def approve(
@@ -218,12 +220,11 @@ class CommandConsole(Console):
         if yes or not function.requires_approval:
             return
         self.secrets.note(arguments)
-        shown = json_text.dumps(
-            self.secrets.masked(function.preview_arguments(arguments)), indent=2
-        )
+        masked = self.secrets.masked(function.preview_arguments(arguments))
         name = target_of(function)
         if not self.terminal.is_interactive:
             raise Failure("approval", f"{name} requires approval; pass --yes to give it")
+        shown = json_text.dumps(masked, indent=2)
         self.terminal.tell(f"{name} requires approval. It would be called with:\n{shown}")
         if not self.terminal.confirm("Call it?"):
             raise Failure("approval", f"approval was not given, and {name} did not run")
@@ -301,7 +302,7 @@ class CommandConsole(Console):
             self.run(self.observe(outcome, closing=closing))
         for note in outcome.exchange.notes:
             print(f"note: {note}", file=sys.stderr)
-        outcome.hold_to_promises()
+        outcome.check_conformance()
         if client.faults() and not (outcome.is_refused or outcome.exchange.breaches):
             outcome.failure = Failure("check", "; ".join(client.faults()))
         return outcome
@@ -327,7 +328,7 @@ class CommandConsole(Console):
         except AifnError as error:
             outcome.error, outcome.failure = error, self.failure_of(error)
             return outcome
-        outcome.answers, exchange = client.given, outcome.exchange
+        outcome.answers = client.given
         try:
             with (
                 called_by(client),
@@ -337,7 +338,7 @@ class CommandConsole(Console):
                 call = None if keeps_arguments else self.invoke(function, outcome.arguments)
                 return self.run(self.observe(outcome, call, closing=closing))
         finally:
-            self.warn_of_breaches(exchange)
+            self.warn_of_breaches(outcome.exchange)
 
     def warn_of_breaches(self, exchange: Exchange) -> None:
         """Tell the user where a server broke the protocol, and what else was noted of a call."""
@@ -353,14 +354,14 @@ class CommandConsole(Console):
             self._spinner.status = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
 
     def conclude(self, result: Any, failures: list[Failure]) -> int:
-        """End a command that checks things. Unless this is to print JSON, it has shown them."""
+        """Report a check's failures, and with `--json` its result. Return the exit code."""
         if self.as_json:
             error = {"error": combined(failures).to_json()} if failures else {}
             self.terminal.print_json({"ok": not failures, **error, "result": result})
         else:
             for failure in failures:
                 self.report(failure)
-        self._has_told_of_stop = any(failure.kind == "interrupted" for failure in failures)
+        self._has_reported_stop = any(failure.kind == "interrupted" for failure in failures)
         return max((failure.exit_code for failure in failures), default=0)
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
@@ -372,7 +373,7 @@ class CommandConsole(Console):
         elif isinstance(result, str) and hosted and hosted.writes_text:
             self.terminal.print_text(self.secrets.without_credentials(result))
         elif self.terminal.out.isatty():
-            self.terminal.print_json(summarised(result, value, hosted))
+            self.terminal.print_json(without_binary_data(result, value, hosted))
         else:
             self.terminal.print_json(value)
         if function:
@@ -380,7 +381,8 @@ class CommandConsole(Console):
 
     def point_out_mismatches(self, result: Any, function: AIFunction) -> None:
         """Warn of each place where a result breaks the function's return schema."""
-        if (schema := function.return_json_schema) and not is_content(result):
+        schema = function.return_json_schema
+        if schema and not is_content(result):
             problems = JsonValidator(schema).result_problems(any_to_json(result, function.limits))
             for path, message in problems[:_MOST_MISMATCHES]:
                 self.warn(f"{path} is {message}" if "declared" in message else f"{path}: {message}")
@@ -389,12 +391,7 @@ class CommandConsole(Console):
         self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
 
     def note(self, message: str) -> None:
-        lines = self.secrets.conceal(message).split("\n")
-        cut = (
-            f"{x[:_NOTE_WIDTH]}…{x[-_NOTE_TAIL:]}" if x[_NOTE_WIDTH + _NOTE_TAIL :] else x
-            for x in lines
-        )
-        self.terminal.note("\n".join(cut))
+        self.terminal.note(_LONG_LINE.sub(r"\1…\2", self.conceal(message)))
 
     def conceal(self, text: str) -> str:
         return self.secrets.conceal(text)
@@ -424,11 +421,11 @@ class CommandConsole(Console):
         finally:
             self.stopper.processes.end_doomed()
             if self.stopper.failure:  # The guard ends whatever servers are left.
-                self._end_now(self.stopper.failure)
+                self._report_and_exit(self.stopper.failure)
             self.guard.dismiss()
 
     def bound_leftovers(self) -> None:
-        """Hold the timeout against the threads and tasks that Python would wait for at exit."""
+        """Apply the timeout to the threads and tasks that Python would wait for at exit."""
 
         def give_up() -> None:
             self.terminal.tell("timed out waiting for work that the tool left running", "error")
@@ -453,12 +450,12 @@ class CommandConsole(Console):
                 if host.own_scope.has_objects:
                     self.run(host.own_scope.aclose(error))
 
-    def _end_now(self, failure: Failure) -> NoReturn:
+    def _report_and_exit(self, failure: Failure) -> NoReturn:
         """Report and exit without waiting for threads. Two threads may get here; one speaks."""
         self._ending.acquire()
         try:
             self.terminal.leave()
-            if not self._has_told_of_stop:
+            if not self._has_reported_stop:
                 self.report(failure)
             self.stopper.processes.end_doomed()
         finally:

@@ -1,4 +1,4 @@
-"""Describing tools, and what a call would be given, without calling them."""
+"""Describing things for display: tools, what a call would be given, and binary results."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import AifnError
 from aifn.common.secrets import Secrets
+from aifn.console.output import holds_bytes
 from aifn.console.terminal import cell
 from aifn.functions.base import preview_value
 from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import ABSENT, FromContext
 from aifn.functions.call_arguments import AIFunctionArguments
+from aifn.functions.content import DataContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
@@ -118,3 +120,20 @@ def _signature(row: dict[str, Any]) -> "Text":
     if row["requires_approval"]:
         parts.append(cell("  requires approval", "yellow"))
     return cell("").join(parts)
+
+
+def without_binary_data(result: Any, value: Any, function: HostedFunction | None) -> Any:
+    """Put a few words in place of binary data, which is no use on a screen."""
+    if function and holds_bytes(result, function) and len(result) > 100:
+        return _placeholder(len(result.rstrip("=")) * 3 // 4)
+    if isinstance(result, DataContent):
+        return value | {"data": _placeholder(len(result.data))}
+    if is_content(result) and isinstance(result, list | tuple):
+        return [
+            without_binary_data(part, item, None) for part, item in zip(result, value, strict=True)
+        ]
+    return value
+
+
+def _placeholder(size: int) -> str:
+    return f"<{size:,} bytes; save them with --output FILE>"

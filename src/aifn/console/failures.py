@@ -1,4 +1,7 @@
-"""What an exception means to the person at the command line: a kind, a message, an exit code."""
+"""What an exception means to the person at the command line: a kind, a message, an exit code.
+
+Its traceback, and the stack of a call that hangs, show only the user's own frames.
+"""
 
 import asyncio
 import contextlib
@@ -38,7 +41,7 @@ from aifn.common.errors import (
 from aifn.console.terminal import Terminal
 from aifn.functions.exchange import BreachError, CrashError, ProtocolError
 
-_MACHINERY = (
+_HIDDEN_PATHS = (
     *(
         f"{Path(str(p.__file__)).parent}/"
         for p in (aifn, asyncio, importlib, pluggy, pydantic, typer)
@@ -77,75 +80,6 @@ _KINDS: dict[type[AifnError], str] = {
 }
 _LIMIT = re.compile(r"\((max_\w+)\)$")
 _MOST_PROBLEMS_SHOWN = 50
-
-
-def _users(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
-    kept = [f for f in frames if not Path(f.filename).as_posix().startswith(_MACHINERY)]
-    return traceback.StackSummary.from_list(kept)
-
-
-def is_pythons_own(frame: traceback.FrameSummary) -> bool:
-    """Say whether a frame is in the standard library."""
-    file = Path(frame.filename)
-    return (
-        file.is_relative_to(Path(contextlib.__file__).parent) and "site-packages" not in file.parts
-    )
-
-
-def users_traceback(error: BaseException) -> str:
-    """Format an exception and its causes, or give nothing if none of it is the user's."""
-    report = traceback.TracebackException.from_exception(error)
-    pending, has_place = [report], isinstance(error, SyntaxError)
-    while pending:
-        part = pending.pop()
-        part.stack = _users(part.stack)
-        has_place = has_place or bool(part.stack)
-        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
-    return "".join(report.format()).rstrip() if has_place else ""
-
-
-def where_the_tool_is(
-    thread: threading.Thread, loop: asyncio.AbstractEventLoop
-) -> list[traceback.FrameSummary]:
-    """Give the thread's stack if the user's code is on it, or else a waiting task's."""
-    frame = sys._current_frames().get(thread.ident or 0)
-    running = [each for each, _ in traceback.walk_stack(frame)] if frame else []
-    tasks = sorted(asyncio.all_tasks(loop), key=_age)
-    stacks = [reversed(running), *(_awaiting(task.get_coro()) for task in tasks)]
-    return next(filter(None, map(_users_stack, stacks)), [])
-
-
-def read_stack(dump: str) -> list[traceback.FrameSummary]:
-    """Find the user's frames in what `faulthandler` has written. The main thread comes last."""
-    main_thread = dump.rpartition("(most recent call first):")[2]
-    places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
-    return _from_our_call([traceback.FrameSummary(f, int(n), name) for f, n, name in places[::-1]])
-
-
-def _users_stack(frames: Iterable[FrameType]) -> list[traceback.FrameSummary]:
-    return _from_our_call(traceback.StackSummary.extract((f, f.f_lineno) for f in frames))
-
-
-def _from_our_call(summary: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Keep the user's frames, outermost first, from the point where aifn called the user's code."""
-    own = [i for i, frame in enumerate(summary) if frame.filename.startswith(_MACHINERY[0])]
-    calls = [i for i in own if summary[i].filename.startswith(_LIBRARY)]
-    return _users(summary[min(calls or own, default=0) :])
-
-
-def _age(task: "asyncio.Task[Any]") -> tuple[int, str]:
-    return len(task.get_name()), task.get_name()
-
-
-def _awaiting(awaitable: object) -> Iterator[FrameType]:
-    while frame := getattr(awaitable, "cr_frame", None):
-        yield frame
-        # Awaiting the next item of an async generator hides the generator itself.
-        generators = [v for v in frame.f_locals.values() if getattr(v, "ag_running", False)]
-        awaitable = getattr(awaitable, "cr_await", None)
-        if generators and not hasattr(awaitable, "cr_frame"):
-            yield generators[0].ag_frame
-            awaitable = generators[0].ag_await
 
 
 @dataclass
@@ -212,7 +146,7 @@ def failure_of(error: BaseException) -> Failure:
         return Failure("interrupted", "interrupted")
     if isinstance(error, ResultError):
         message = _with_limit_flag(f"the tool ran, but {error}")
-        return _blaming(error.__cause__, "result", message, [Problem(error.path, error.message)])
+        return _caused_by(error.__cause__, "result", message, [Problem(error.path, error.message)])
     if isinstance(error, ToolError):
         output = error.output if isinstance(error, CrashError) else ""
         trace = output and f"The server's standard error ends with:\n{output}"
@@ -238,12 +172,12 @@ def _of_aifn_error(error: AifnError) -> Failure:
         return Failure("arguments", "the arguments were refused", error.problems)
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(error, cls))
     has_culprit = kind == "loading" and not is_message(error.__cause__)
-    return _blaming(error.__cause__ if has_culprit else None, kind, str(error))
+    return _caused_by(error.__cause__ if has_culprit else None, kind, str(error))
 
 
 def _of_exception(error: BaseException) -> Failure:
     name = f"{type(error).__name__}: " if isinstance(error, AifnError) else ""
-    failure = _blaming(error, "tool", name + summarize(error))
+    failure = _caused_by(error, "tool", name + summarize(error))
     is_foreign = isinstance(error, StopIteration | ConnectionError)
     if failure.trace or raised_by_tool(error) or is_foreign:
         return failure
@@ -251,12 +185,81 @@ def _of_exception(error: BaseException) -> Failure:
     return Failure("internal", f"a fault in aifn itself: {summarize(error)}", trace=trace)
 
 
-def _blaming(
+def _caused_by(
     culprit: BaseException | None, kind: str, message: str, problems: list[Problem] | None = None
 ) -> Failure:
-    trace = users_traceback(culprit) if culprit else ""
+    trace = _user_traceback(culprit) if culprit else ""
     return Failure(kind, message, problems or [], trace, culprit)
 
 
 def _with_limit_flag(message: str) -> str:
     return _LIMIT.sub(r"(\1); raise it with --limit \1=N", message)
+
+
+def _user_frames(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
+    kept = [f for f in frames if not Path(f.filename).as_posix().startswith(_HIDDEN_PATHS)]
+    return traceback.StackSummary.from_list(kept)
+
+
+def is_pythons_own(frame: traceback.FrameSummary) -> bool:
+    """Say whether a frame is in the standard library."""
+    file = Path(frame.filename)
+    return (
+        file.is_relative_to(Path(contextlib.__file__).parent) and "site-packages" not in file.parts
+    )
+
+
+def _user_traceback(error: BaseException) -> str:
+    """Format an exception and its causes, or give nothing if none of it is the user's."""
+    report = traceback.TracebackException.from_exception(error)
+    pending, has_place = [report], isinstance(error, SyntaxError)
+    while pending:
+        part = pending.pop()
+        part.stack = _user_frames(part.stack)
+        has_place = has_place or bool(part.stack)
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return "".join(report.format()).rstrip() if has_place else ""
+
+
+def where_the_tool_is(
+    thread: threading.Thread, loop: asyncio.AbstractEventLoop
+) -> list[traceback.FrameSummary]:
+    """Give the thread's stack if the user's code is on it, or else a waiting task's."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    running = [each for each, _ in traceback.walk_stack(frame)] if frame else []
+    tasks = sorted(asyncio.all_tasks(loop), key=_age)
+    stacks = [reversed(running), *(_awaiting(task.get_coro()) for task in tasks)]
+    return next(filter(None, map(_user_stack, stacks)), [])
+
+
+def read_stack(dump: str) -> list[traceback.FrameSummary]:
+    """Find the user's frames in what `faulthandler` has written. The main thread comes last."""
+    main_thread = dump.rpartition("(most recent call first):")[2]
+    places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
+    return _below_aifn([traceback.FrameSummary(f, int(n), name) for f, n, name in places[::-1]])
+
+
+def _user_stack(frames: Iterable[FrameType]) -> list[traceback.FrameSummary]:
+    return _below_aifn(traceback.StackSummary.extract((f, f.f_lineno) for f in frames))
+
+
+def _below_aifn(summary: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    """Keep the user's frames, outermost first, from the point where aifn called the user's code."""
+    own = [i for i, frame in enumerate(summary) if frame.filename.startswith(_HIDDEN_PATHS[0])]
+    calls = [i for i in own if summary[i].filename.startswith(_LIBRARY)]
+    return _user_frames(summary[min(calls or own, default=0) :])
+
+
+def _age(task: "asyncio.Task[Any]") -> tuple[int, str]:
+    return len(task.get_name()), task.get_name()
+
+
+def _awaiting(awaitable: object) -> Iterator[FrameType]:
+    while frame := getattr(awaitable, "cr_frame", None):
+        yield frame
+        # Awaiting the next item of an async generator hides the generator itself.
+        generators = [v for v in frame.f_locals.values() if getattr(v, "ag_running", False)]
+        awaitable = getattr(awaitable, "cr_await", None)
+        if generators and not hasattr(awaitable, "cr_frame"):
+            yield generators[0].ag_frame
+            awaitable = generators[0].ag_await

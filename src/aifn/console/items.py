@@ -1,11 +1,12 @@
 """Reading a call's arguments: from a file, or from items such as `k=v`, `k:=json` and `k=@file`."""
 
 import base64
+import contextlib
 import errno
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from aifn.schema.shape import Shape
 _KEY = r"(?:[^.\[\]=:]|:(?!=))++"
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _STEP = re.compile(rf"\.(?P<key>{_KEY})|\[(?P<index>[0-9]{{0,9}})\]|\[(?P<quoted>{_QUOTED})\]")
+_IF_TEXT_WAS_MEANT = """; for text that starts with @, write KEY:='"@…"'"""
 EVERY = -1
 """The step `[]`. In an item it stands for one more, and in a pattern for each."""
 
@@ -26,29 +28,28 @@ EVERY = -1
 def read_arguments(source: str, limits: Limits) -> dict[str, Any]:
     """Read a JSON object from a file, or from standard input for `-`."""
     data = read_bytes(source, limits)
-    try:
+    with naming_file(source):
         return json_text.parse_arguments(data, limits, refuse_duplicates=True)
-    except ArgumentError as error:
-        raise in_file(source, error) from None
 
 
-def read_bytes(source: str, limits: Limits) -> bytes:
-    """Read a file, refusing one past the size limit without reading it all."""
+def read_bytes(source: str, limits: Limits, hint: str = "") -> bytes:
+    """Read a file, refusing one past the size limit without reading it all.
+
+    `hint` ends the message if the file cannot be read.
+    """
     try:
         if source == "-":
             data = _read_at_most(sys.stdin.buffer if sys.stdin else None, limits.max_bytes + 1)
         else:
             with Path(source).expanduser().open("rb") as file:
                 data = _read_at_most(file, limits.max_bytes + 1)
-        json_text.check_size(data, limits)
-    except ArgumentError as error:
-        raise in_file(source, error) from None
     except (OSError, ValueError, RuntimeError) as error:
+        message = f"cannot read {source}: {getattr(error, 'strerror', error)}{hint}"
         if source.lstrip().startswith("{"):
-            raise ArgumentError(
-                "--args takes a file, not JSON; pipe the JSON to --args -, or write key=value"
-            ) from None
-        raise ArgumentError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+            message = "--args takes a file, not JSON; pipe the JSON to --args -, or write key=value"
+        raise ArgumentError(message) from None
+    with naming_file(source):
+        json_text.check_size(data, limits)
     return data
 
 
@@ -70,9 +71,13 @@ def _read_at_most(stream: Any, count: int) -> bytes:
     return b"".join(pieces)
 
 
-def in_file(source: str, error: ArgumentError) -> ArgumentError:
-    """Say which file an error is about."""
-    return ArgumentError(f"{'standard input' if source == '-' else source}: {error}")
+@contextlib.contextmanager
+def naming_file(source: str) -> Iterator[None]:
+    """Put the file's name in front of an `ArgumentError` that is raised in the block."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{'standard input' if source == '-' else source}: {error}") from None
 
 
 class _Item(NamedTuple):
@@ -127,7 +132,10 @@ def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[JsonPath,
     source = text if text.startswith("[") else f".{text}"
     path: list[str | int] = []
     position = 0
-    while (step := _STEP.match(source, position)) and len(path) <= most_steps:
+    while len(path) <= most_steps:
+        step = _STEP.match(source, position)
+        if step is None:
+            break
         position = step.end()
         if step["key"] is not None:
             path.append(step["key"])
@@ -159,28 +167,25 @@ def _not_an_item(text: str) -> str:
 def _place(
     arguments: dict[str, Any], item: _Item, shape: Shape, placed: dict[JsonPath, _Item]
 ) -> JsonPath:
-    """Make the way to an item's place and put its text there. Give the path that this took."""
+    """Create the containers on an item's path, put its text there, and return the actual path."""
     container: Any = arguments
     path: JsonPath = ()
     for depth, written in enumerate(item.path):
         path = (*path, _step_into(container, written, path))
         is_last = depth == len(item.path) - 1
         if path in placed and (is_last or not placed[path].is_json):
-            raise _fault(path, f"is given twice; for a list, write {format_path(path)}[]=VALUE")
-        if is_last and any(
-            other[: len(path)] == path for other in _deeper(placed, container, path)
-        ):
-            raise _fault(path, "is given both as a whole and in parts; keep one")
-        child = item.text if is_last else _existing(container, path[-1])
-        if child is None:
+            raise _error_at(path, f"is given twice; for a list, write {format_path(path)}[]=VALUE")
+        child = _existing(container, path[-1])
+        is_replaced = is_last and isinstance(child, list | dict)
+        if is_replaced and any(other[: len(path)] == path for other in placed):
+            raise _error_at(path, "is given both as a whole and in parts; keep one")
+        if is_last:
+            child = item.text
+        elif child is None:
             child = [] if _is_array(item.path[depth + 1], shape.at(path, arguments)) else {}
         _assign(container, path[-1], child)
         container = child
     return path
-
-
-def _deeper(placed: dict[JsonPath, _Item], container: Any, path: JsonPath) -> Iterable[JsonPath]:
-    return placed if isinstance(_existing(container, path[-1]), list | dict) else ()
 
 
 def _is_array(next_step: str | int, shape: Shape) -> bool:
@@ -194,10 +199,10 @@ def _step_into(container: Any, step: str | int, path: JsonPath) -> str | int:
     if isinstance(container, dict) and step != EVERY:
         return str(step)
     if not isinstance(container, list) or not str(step).removeprefix("-").isdecimal():
-        raise _fault(path, f"is {_article(container)}, so it has no {format_path((step,))}")
+        raise _error_at(path, f"is {_article(container)}, so it has no {format_path((step,))}")
     index = len(container) if step == EVERY else int(str(step)[:10])
     if not 0 <= index <= len(container):
-        raise _fault((*path, index), f"skips an item; give item {len(container)} first")
+        raise _error_at((*path, index), f"skips an item; give item {len(container)} first")
     return index
 
 
@@ -226,7 +231,7 @@ def _set(arguments: dict[str, Any], path: JsonPath, value: object) -> None:
     container[path[-1]] = value
 
 
-def _fault(path: JsonPath, message: str) -> ArgumentError:
+def _error_at(path: JsonPath, message: str) -> ArgumentError:
     return ArgumentError([Problem(format_path(path), message)])
 
 
@@ -237,7 +242,7 @@ def _read_json(item: _Item, path: JsonPath, limits: Limits) -> Any:
         return json_text.parse(item.text, refuse_duplicates=True)
     except ArgumentError as error:
         hint = "; for text, write = in place of :=" if item.text[:1].isalpha() else ""
-        raise _fault(path, f"{error}{hint}") from None
+        raise _error_at(path, f"{error}{hint}") from None
 
 
 def _typed(item: _Item, shape: Shape, limits: Limits) -> Any:
@@ -245,35 +250,20 @@ def _typed(item: _Item, shape: Shape, limits: Limits) -> Any:
         return read_text(item.text, shape)
     source = item.text[1:]
     if shape.is_binary:
-        return base64.b64encode(_read_file(source, limits)).decode()
+        return base64.b64encode(read_bytes(source, limits, _IF_TEXT_WAS_MEANT)).decode()
     if "string" not in shape.kinds:
         return _parse_file(source, limits)
     text = _decode_file(source, limits).replace("\r\n", "\n")
     return text if shape.takes_free_text else text.strip()
 
 
-def _read_file(source: str, limits: Limits) -> bytes:
-    try:
-        return read_bytes(source, limits)
-    except ArgumentError as error:
-        if not str(error).startswith("cannot read"):
-            raise
-        raise ArgumentError(
-            f"""{error}; for text that starts with @, write KEY:='"@…"'"""
-        ) from None
-
-
 def _decode_file(source: str, limits: Limits) -> str:
-    data = _read_file(source, limits)
-    try:
+    data = read_bytes(source, limits, _IF_TEXT_WAS_MEANT)
+    with naming_file(source):
         return json_text.decode(data)
-    except ArgumentError as error:
-        raise in_file(source, error) from None
 
 
 def _parse_file(source: str, limits: Limits) -> Any:
     text = _decode_file(source, limits)
-    try:
+    with naming_file(source):
         return json_text.parse(text, refuse_duplicates=True)
-    except ArgumentError as error:
-        raise in_file(source, error) from None

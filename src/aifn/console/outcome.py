@@ -41,7 +41,7 @@ class Outcome:
     error: BaseException | None = None
     """What it raised instead."""
     failure: Failure | None = None
-    """That error as it is reported, or else a promise that the tool has broken."""
+    """That error as it is reported, or else how the call broke the protocol or the schema."""
     seconds: float = 0.0
     failed_in_clean_up: bool = False
     """The error came from closing the instances and services after the call."""
@@ -73,11 +73,13 @@ class Outcome:
             return []
         return validator.result_problems(self.value)
 
-    def hold_to_promises(self) -> None:
+    def check_conformance(self) -> None:
         """Fail it, as a test does, if it breaks the protocol or the tool's return schema."""
         if self.exchange.breaches:
             self.failure = breach(self.exchange.breaches)
-        elif problems := self.schema_problems():
+            return
+        problems = self.schema_problems()
+        if problems:
             message = "the result breaks the tool's own return schema"
             self.failure, self.breaks_schema = Failure("result", message, problems), True
 

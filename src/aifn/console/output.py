@@ -1,4 +1,4 @@
-"""Results that may be binary: in the file that `--output` names, or in brief on a screen."""
+"""Writing results and reports to files, so that nothing that was there is lost by mistake."""
 
 import base64
 import codecs
@@ -19,7 +19,6 @@ from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 
 CASE_SUFFIXES = (".aifn.yaml", ".aifn.yml")
-
 _CASE_FILE_KEYS = (rb"""(?m)^[{\s]*["']?version["']?: *["']?1\b""", rb"""\bcases["']?:""")
 
 
@@ -68,25 +67,24 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
     rest = []
     for part in parts:
         if isinstance(part, DataContent):
-            write_whole(file := next(names), part.data)
+            file = next(names)
+            write_whole(file, part.data)
             rest.append({"type": "data", "media_type": part.media_type, "file": str(file)})
         else:
             rest.append(any_to_json(part))
     return files, rest if isinstance(result, list | tuple) else rest[0]
 
 
-def _holds_bytes(result: object, function: HostedFunction) -> bool:
+def holds_bytes(result: object, function: HostedFunction) -> bool:
     """Say whether a result is the base64 of the bytes that its tool returned."""
     schema = function.return_json_schema
     return isinstance(result, str) and schema is not None and Shape.of(schema).is_binary
 
 
 def _as_bytes(result: Any, function: HostedFunction) -> bytes:
-    if _holds_bytes(result, function):
-        try:
+    if holds_bytes(result, function):
+        with contextlib.suppress(ValueError):  # The tool returned text after all.
             return base64.b64decode(result, validate=True)
-        except ValueError:  # The tool returned text after all.
-            pass
     is_text = isinstance(result, str) and function.writes_text
     text = result if is_text else json_text.dumps(any_to_json(result, function.limits), indent=2)
     return (text if text.endswith("\n") else f"{text}\n").encode(errors="backslashreplace")
@@ -103,7 +101,8 @@ def refuse_to_replace(path: Path, mark: bytes, what: str) -> None:
     """Refuse to write a report over a file whose start lacks the mark of an earlier one."""
     refuse_case_file(path)
     make_way_for(path)
-    if (start := _start_of(path)).strip() and mark not in start:
+    start = _start_of(path)
+    if start.strip() and mark not in start:
         raise Failure("usage", f"{path} is there already, and is not {what}; remove it first")
 
 
@@ -121,7 +120,7 @@ def write_whole(path: Path, data: bytes) -> None:
         path.write_bytes(data)
         return
     path = path.resolve()
-    _remove_stray_drafts(path)
+    _remove_stale_drafts(path)
     draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
     try:
         draft.touch()
@@ -136,7 +135,7 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _remove_stray_drafts(path: Path) -> None:
+def _remove_stale_drafts(path: Path) -> None:
     """Remove the drafts of this file that were left by a process which was killed."""
     for draft in path.parent.glob(f".{glob.escape(path.name[:100])}.*.tmp"):
         import psutil  # There is hardly ever one.
@@ -144,18 +143,3 @@ def _remove_stray_drafts(path: Path) -> None:
         writer = draft.name.removeprefix(f".{path.name[:100]}.").removesuffix(".tmp")
         if re.fullmatch("[0-9]{1,9}", writer) and not psutil.pid_exists(int(writer)):
             draft.unlink(missing_ok=True)
-
-
-def summarised(result: Any, value: Any, function: HostedFunction | None) -> Any:
-    """Put a few words in place of binary data, which is no use on a screen."""
-    if function and _holds_bytes(result, function) and len(result) > 100:
-        return _in_place_of(len(result.rstrip("=")) * 3 // 4)
-    if isinstance(result, DataContent):
-        return value | {"data": _in_place_of(len(result.data))}
-    if is_content(result) and isinstance(result, list | tuple):
-        return [summarised(part, item, None) for part, item in zip(result, value, strict=True)]
-    return value
-
-
-def _in_place_of(size: int) -> str:
-    return f"<{size:,} bytes; save them with --output FILE>"

@@ -1,4 +1,4 @@
-"""Signs of life on the terminal: a spinner for a slow call, and a count for many."""
+"""Progress on the terminal: a spinner for a slow call, and a count for many."""
 
 import contextlib
 import itertools
@@ -13,7 +13,6 @@ from aifn.console.terminal import Terminal, as_text, redraw_line
 _DELAY_SECONDS = 0.4
 _FRAME_SECONDS = 0.1
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-
 _BAR = 16
 
 
@@ -35,7 +34,7 @@ class Spinner:
         if not self._stream.isatty():
             yield
             return
-        watched: Any = _Watched(sys.stderr, self)
+        watched: Any = _StopsSpinner(sys.stderr, self)
         threading.Thread(target=self._turn, name="aifn-spinner", daemon=True).start()
         with contextlib.redirect_stdout(watched), contextlib.redirect_stderr(watched):
             try:
@@ -52,9 +51,8 @@ class Spinner:
                     return
                 seconds = time.monotonic() - start
                 status = as_text(" ".join(self.status.split()))[:30]
-                redraw_line(
-                    self._stream, f"{frame} {self._label} {seconds:.1f} s {status}".rstrip() + "\r"
-                )
+                line = f"{frame} {self._label} {seconds:.1f} s {status}".rstrip()
+                redraw_line(self._stream, f"{line}\r")
                 self._is_drawn, pause = True, _FRAME_SECONDS
 
     def stop(self) -> None:
@@ -66,7 +64,9 @@ class Spinner:
                 self._is_drawn = False
 
 
-class _Watched:
+class _StopsSpinner:
+    """A stream that erases the spinner before anything is written to it."""
+
     def __init__(self, stream: TextIO, spinner: Spinner) -> None:
         self._stream = stream
         self._spinner = spinner
@@ -75,7 +75,7 @@ class _Watched:
         self._spinner.stop()
         return self._stream.write(text)
 
-    def __enter__(self) -> "_Watched":
+    def __enter__(self) -> "_StopsSpinner":
         return self
 
     def __exit__(self, *exception: object) -> None:

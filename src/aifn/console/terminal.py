@@ -41,7 +41,7 @@ class Terminal:
         self.err = err
         self.has_lost_output = False
         self.is_heard = True
-        """Whether standard output still leads anywhere."""
+        """Whether standard output can still be written to."""
 
     @classmethod
     def as_it_is(cls) -> "Terminal":
@@ -207,7 +207,7 @@ def table(headings: list[str], rows: Iterable[list["Text"]]) -> "Table":
 
 
 class Printed(io.TextIOWrapper):
-    """One stream for a whole run, since a log handler keeps the stream that it first saw."""
+    """Captures output. One serves a whole run, since a log handler keeps its first stream."""
 
     def __init__(self) -> None:
         self._data = _Unclosable()

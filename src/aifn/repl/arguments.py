@@ -46,7 +46,8 @@ class Results(list[Outcome]):
                 f"{name} is {'an earlier' if name != '_' else 'the last'} result, and there is "
                 f'none yet; for text, write "{name}"'
             )
-        if (number := int(str(name)[1:] or len(self))) > len(self):
+        number = int(str(name)[1:] or len(self))
+        if number > len(self):
             raise ArgumentError(f"there is no {name}, only {counted(len(self), 'result')} so far")
         return ResultPart(self[number - 1], tuple(path))
 
@@ -62,7 +63,8 @@ class Tracer(Results):
         name, *path = split_path(reference)[0]
         # By its number, since `:again` uses the mark when `_` has come to mean a later result.
         reference = format_path(tuple(path), f"_{len(self)}" if name == "_" else str(name))
-        if is_whole and isinstance(value := self.look_up(reference), dict):
+        value = self.look_up(reference) if is_whole else None
+        if isinstance(value, dict):
             return {key: f"\0{format_path((key,), reference)}" for key in value}
         return f"\0{reference}"
 

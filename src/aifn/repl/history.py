@@ -66,7 +66,7 @@ def _is_harmless(entry: str, session: Session) -> bool:
 
 
 def _holds_trusted_value(entry: str, session: Session) -> bool:
-    settings = session.project.workspace.settings
+    settings = session.workspace.settings
     bound = (override.value for override in settings.overrides if override.setting == "bind")
     values = map(str, (*bound, *settings.context.values()))
     return any(len(value) >= _SHORTEST_TELLING_VALUE and value in entry for value in values)

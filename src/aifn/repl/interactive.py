@@ -32,8 +32,7 @@ from aifn.schema.shape import Shape
 
 _MOST_LINES = 100
 _MOST_CHARACTERS = 8000
-
-_DEEPEST = 4
+_DEEPEST_QUESTION = 4
 
 
 class Screen(Terminal):
@@ -41,7 +40,7 @@ class Screen(Terminal):
 
     def __init__(self, plain: Terminal) -> None:
         super().__init__(plain.out, plain.err)
-        self.cuts = False
+        self.shortens = False
         self._keyboard = create_input(os.fdopen(os.dup(0)))  # A tool may close `sys.stdin`.
         self._display = create_output(self.err if self.err.isatty() else self.out)
         self._cooked = self._keyboard.raw_mode()  # It notes the modes that there are now.
@@ -55,11 +54,10 @@ class Screen(Terminal):
         return create_app_session(self._keyboard, self._display)
 
     def ask(self, question: str, choices: Iterable[str] = (), *, is_secret: bool = False) -> str:
+        completer = WordCompleter([*choices], ignore_case=True, sentence=True) if choices else None
         prompt: PromptSession[str] = PromptSession(
             as_text(question),
-            completer=WordCompleter([*choices], ignore_case=True, sentence=True)
-            if choices
-            else None,
+            completer=completer,
             is_password=is_secret,
             input=self._keyboard,
             output=self._display,
@@ -71,7 +69,7 @@ class Screen(Terminal):
 
     def shorten(self, text: str) -> str:
         kept = "\n".join(text[:_MOST_CHARACTERS].split("\n")[:_MOST_LINES])
-        if not (self.cuts and self.out.isatty()) or len(kept) == len(text):
+        if not (self.shortens and self.out.isatty()) or len(kept) == len(text):
             return text
         return f"{kept}\n… {len(text) - len(kept):,} more characters; _ has it all"
 
@@ -80,18 +78,17 @@ class Screen(Terminal):
 
 
 def ask_for_arguments(function: AIFunction, session: Session, screen: Screen) -> dict[str, Any]:
-    """Ask for each in turn, and again until its answer would be taken."""
+    """Ask for each required argument, and again until the answer is valid."""
     arguments: dict[str, Any] = {}
-    is_secret_name = session.console.secrets.names.is_secret_name
     for path, holder in _questions(shape_of(function), ()):
         key, shape = format_path(path), holder.child(path[-1])
         screen.note(". ".join(dict.fromkeys([shape.describe(), note_on(holder, str(path[-1]))])))
         choices = [v if isinstance(v, str) else json_text.dumps(v) for v in values_of(shape)]
+        is_secret = shape.is_secret or session.console.secrets.names.is_secret_name(key)
         while True:
-            answer = screen.ask(
-                f"{key}: ", choices, is_secret=shape.is_secret or is_secret_name(key)
-            )
-            if not (problems := _try_answer(key, answer, arguments, function, session)):
+            answer = screen.ask(f"{key}: ", choices, is_secret=is_secret)
+            problems = _try_answer(key, answer, arguments, function, session)
+            if not problems:
                 break
             screen.tell("\n".join(map(str, problems)), "error")
     return arguments
@@ -101,7 +98,7 @@ def _questions(shape: Shape, path: JsonPath) -> Iterator[tuple[JsonPath, Shape]]
     """Yield each required key with the object that it is in. An object is asked for in parts."""
     for key in _required(shape):
         child = shape.child(key)
-        if _required(child) and len(path) < _DEEPEST:
+        if _required(child) and len(path) < _DEEPEST_QUESTION:
             yield from _questions(child, (*path, key))
         else:
             yield (*path, key), shape
@@ -126,7 +123,7 @@ def _try_answer(
             raise ArgumentError(own) from None
 
     try:
-        session.on_tool_thread(check)
+        session.tool_thread.run(check)
     except ArgumentError as error:
         return error.problems
     return []
@@ -141,14 +138,14 @@ class Interactive:
         self._history = PrivateHistory()
 
     def run(self, session: Session) -> int:
-        """Hold the session."""
-        count = len(session.project.workspace.tools)
+        """Run the session, and return its exit code."""
+        count = len(session.workspace.tools)
         self._screen.note(f"{counted(count, 'tool')}; :list shows them, and :help the rest")
         with self._screen.for_prompts():
-            self._converse(session, main_prompt(session, self._history))
+            self._read_entries(session, main_prompt(session, self._history))
         return 0
 
-    def _converse(self, session: Session, prompt: PromptSession[str]) -> None:
+    def _read_entries(self, session: Session, prompt: PromptSession[str]) -> None:
         while not session.is_over:
             try:
                 with patch_stdout(raw=True):  # For what a tool's leftover tasks and threads print.
@@ -178,11 +175,11 @@ class Interactive:
     def show_result(
         self, result: Any, function: HostedFunction, seconds: float, number: int
     ) -> None:
-        self._screen.cuts = True
+        self._screen.shortens = True
         try:
             self._console.show(result, function)
         finally:
-            self._screen.cuts = False
+            self._screen.shortens = False
         taken = f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
         self._screen.note(f"{taken}, kept as _{number}")
 

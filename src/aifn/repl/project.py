@@ -78,12 +78,14 @@ class Workspace:
         if not self.known_as(name):
             for target in list(self.failures):
                 self.load(target)
-        if tool := self.known_as(name):
+        tool = self.known_as(name)
+        if tool:
             return tool
         if "/" in name:  # Such as `notes.resources/read`, which is not among the listed tools.
             return self.load(name)[0]
-        if rivals := self._by_name.get(name):
-            raise TargetError(f"{name} could mean {join([tool.target for tool in rivals])}")
+        targets = [each.target for each in self._by_name.get(name, ())]
+        if targets:
+            raise TargetError(f"{name} could mean {join(targets)}")
         hint = did_you_mean(name, self.names()) or "; :list shows the tools, and :help the commands"
         raise TargetError(f"there is no tool {name!r}{hint}")
 
@@ -180,7 +182,9 @@ class Project:
         """Bring edits into effect, or raise what is wrong with them."""
         if self._is_abandoned(self.workspace):
             self.reload("after a call was abandoned")
-        elif files := self._recorder.changed():
+            return
+        files = self._recorder.changed()
+        if files:
             names = join([self._short(file) for file in files], "and", most=3)
             if swap_bodies(files, self._recorder.sources, self.workspace.tools.values()):
                 self._console.terminal.note(f"reloaded {names}; state was kept\n  {_NO_CHANGES}")

@@ -59,23 +59,25 @@ class SessionCompletions:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def _quietly(self, question: Callable[[], _T]) -> _T | None:
+    def _ignoring_errors(self, question: Callable[[], _T]) -> _T | None:
         with contextlib.suppress(Exception):
-            return self._session.on_tool_thread(question)
+            return self._session.tool_thread.run(question)
         return None
 
     def tool_names(self) -> Iterable[str]:
-        workspace = self._session.project.workspace
+        workspace = self._session.workspace
         return dict.fromkeys([*workspace.names(), *workspace.tools])
 
     def function(self, name: str | None) -> AIFunction | None:
         """Give a loaded tool's function, or with `None` that of the last call."""
-        workspace = self._session.project.workspace
+        workspace = self._session.workspace
         try:
             tool = workspace.known_as(self._session.last.name if name is None else name)
         except AifnError:
             return None
-        built = tool and (workspace.if_built(tool) or self._quietly(lambda: workspace.built(tool)))
+        built = tool and (
+            workspace.if_built(tool) or self._ignoring_errors(lambda: workspace.built(tool))
+        )
         return built.outcome if built and isinstance(built.outcome, AIFunction) else None
 
     def shape_of(self, tool: str | None) -> Shape | None:
@@ -83,12 +85,14 @@ class SessionCompletions:
         return shape_of(function) if function else None
 
     def words_for(self, command: str, earlier: list[str]) -> Iterable[str]:
-        host = self._session.project.workspace.host
+        host = self._session.workspace.host
         match command, earlier:
             case ":schema", []:
                 return self.tool_names()
             case ":schema", _:
-                return [each.name for each in self._quietly(lambda: host.dialects.all()) or ()]
+                return [
+                    each.name for each in self._ignoring_errors(lambda: host.dialects.all()) or ()
+                ]
             case ":load", _:
                 return [namespace.name for namespace in host.targets.namespaces()]
             case ":profile", []:
@@ -96,7 +100,7 @@ class SessionCompletions:
             case ":timeout", []:
                 return ["off"]
             case ":use", [kind] if kind in HOOKS_BY_KIND:
-                offers = self._quietly(lambda: offers_of(host.plugins, HOOKS_BY_KIND[kind]))
+                offers = self._ignoring_errors(lambda: offers_of(host.plugins, HOOKS_BY_KIND[kind]))
                 return sorted({offer.name for offer in offers or ()})
         return []
 
@@ -111,7 +115,8 @@ def signature(function: AIFunction, width: int) -> str:
     room = width - len(f"{function.name}({', '.join(names)})")
     for index, key in enumerate(shape.properties):
         typed = f": {_type(shape.child(key))}"
-        if (room := room - len(typed)) >= 0:
+        room -= len(typed)
+        if room >= 0:
             names[index] += typed
     return f"{function.name}({', '.join(names)})"
 
@@ -129,7 +134,7 @@ def main_prompt(session: Session, history: History) -> PromptSession[str]:
 
     def toolbar() -> str:
         text = prompt.default_buffer.text
-        return as_text(f" {_about(text, source)}\n {_in_force(session)}")
+        return as_text(f" {_hint(text, source)}\n {_status(session)}")
 
     prompt: PromptSession[str] = PromptSession(
         [("class:prompt", "aifn> ")],
@@ -147,21 +152,19 @@ def main_prompt(session: Session, history: History) -> PromptSession[str]:
     return prompt
 
 
-def _about(text: str, source: SessionCompletions) -> str:
+def _hint(text: str, source: SessionCompletions) -> str:
     command = command_of(text)
     if command and command.name != ":again":
         return f"{command.name} {command.usage}  {command.summary}"
     function = source.function(None if command else split_name(text)[0].rstrip("?"))
-    return (
-        signature(function, get_app().output.get_size().columns - 2)
-        if function
-        else "Tab completes  ·  :help  ·  Ctrl-D quits"
-    )
+    if function:
+        return signature(function, get_app().output.get_size().columns - 2)
+    return "Tab completes  ·  :help  ·  Ctrl-D quits"
 
 
-def _in_force(session: Session) -> str:
+def _status(session: Session) -> str:
     timeout = f"  ·  timeout {session.timeout:g} s" if session.timeout else ""
-    return strategies(session.project.workspace.settings) + timeout
+    return strategies(session.workspace.settings) + timeout
 
 
 class SchemaCompleter(Completer):

@@ -1,15 +1,13 @@
-"""Holding a session, and one whose lines come from a pipe or a file."""
+"""A session whose lines come from a pipe or a file, and whose results are JSON lines."""
 
 import difflib
 import io
 import json
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
-from aifn.common.environment import set_variables
-from aifn.common.errors import ArgumentError, LoadError
+from aifn.common.errors import ArgumentError
 from aifn.common.limits import Limits
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
@@ -17,12 +15,10 @@ from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
-from aifn.repl.project import Project
 from aifn.repl.session import Session
-from aifn.repl.tool_thread import ToolThread
 from aifn.repl.words import entries, split_name
 
-_GUARDS = (":bind", ":provide", ":profile", ":context")
+_OVERRIDES = (":bind", ":provide", ":profile", ":context")
 """Commands that may put a fake in place. If one fails, later calls could reach the real thing."""
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
@@ -32,23 +28,23 @@ class Script:
 
     def __init__(self, console: CommandConsole) -> None:
         self._console = console
-        self._records = console.terminal
+        self._results = console.terminal
         console.terminal = Terminal(console.terminal.err, console.terminal.err)
         self._input = claim_standard_input()
-        self._failed_guards: set[str] = set()
+        self._failed_overrides: set[str] = set()
 
     def run(self, session: Session) -> int:
         """Run every line, and give the exit code of the first that failed."""
         code = 0
-        most = Limits(**session.project.workspace.settings.limits).max_bytes
+        most = Limits(**session.workspace.settings.limits).max_bytes
         for entry in entries(_lines_of(self._input, most)):
-            if not self._records.is_heard:  # Calls that nobody hears of should not be made.
+            if not self._results.is_heard:  # Calls that nobody hears of should not be made.
                 return code or 1
             failure = self._try(session, entry)
             code = code or (failure.exit_code if failure else 0)
             if session.is_over:
                 break
-        return code or self._records.has_lost_output
+        return code or self._results.has_lost_output
 
     def _try(self, session: Session, entry: str) -> Failure | None:
         try:
@@ -56,9 +52,9 @@ class Script:
             execute(session, entry)
         except BaseException as error:
             failure = session.failure_of(error)
-            self._failed_guards.update(_guards_meant_by(entry, session))
+            self._failed_overrides.update(_overrides_meant_by(entry, session))
             if is_call(entry):
-                self._records.print_json({"ok": False, "error": failure.to_json()}, indent=None)
+                self._results.print_json({"ok": False, "error": failure.to_json()}, indent=None)
             failure.report(self._console.terminal, as_json=False)
             return failure
         return None
@@ -66,8 +62,8 @@ class Script:
     def _check(self, entry: str) -> None:
         if _UNDECODABLE.search(entry):
             raise Failure("arguments", "this line is not UTF-8; save the script as UTF-8")
-        if self._failed_guards and is_call(entry):
-            failed = " and ".join(sorted(self._failed_guards))
+        if self._failed_overrides and is_call(entry):
+            failed = " and ".join(sorted(self._failed_overrides))
             raise Failure("configuration", f"not called, since an earlier {failed} failed")
 
     def complete_call(self, function: HostedFunction, session: Session) -> dict[str, Any]:
@@ -81,63 +77,28 @@ class Script:
 
     def show_whole(self, value: Any) -> None:
         value = self._console.secrets.without_credentials(value)
-        self._records.print_json({"ok": True, "result": value}, indent=None)
+        self._results.print_json({"ok": True, "result": value}, indent=None)
 
 
-def _guards_meant_by(entry: str, session: Session) -> list[str]:
-    """Return the guard command that an entry is, or may be a misspelling of, as a list."""
+def _overrides_meant_by(entry: str, session: Session) -> list[str]:
+    """Return the overriding command that an entry is, or may be a misspelling of, as a list."""
     name, rest = split_name(entry)
-    if command := command_of(entry):
+    command = command_of(entry)
+    if command:
         is_binder = command.name == ":use" and "marshaller" not in rest
-        return [command.name] if command.name in _GUARDS or is_binder else []
-    if not name.startswith(":") and session.project.workspace.known_as(name):
+        return [command.name] if command.name in _OVERRIDES or is_binder else []
+    if not name.startswith(":") and session.workspace.known_as(name):
         return []
-    return difflib.get_close_matches(f":{name.lstrip(':')}", _GUARDS, n=1, cutoff=0.75)
+    return difflib.get_close_matches(f":{name.lstrip(':')}", _OVERRIDES, n=1, cutoff=0.75)
 
 
 def _lines_of(script: io.BufferedReader, most: int) -> Iterator[str]:
     encoding = json.detect_encoding(script.peek(4)[:4])
     with io.TextIOWrapper(script, encoding, errors="surrogateescape") as text:
         try:
-            while line := text.readline(most + 1):
+            for line in iter(lambda: text.readline(most + 1), ""):
                 if len(line) > most:
                     raise ArgumentError(f"a line is longer than the limit of {most:,} (max_bytes)")
                 yield line
         except UnicodeDecodeError:
             raise ArgumentError(f"the script is not valid {encoding}; save it as UTF-8") from None
-
-
-def hold_session(
-    console: CommandConsole, targets: list[str], timeout: float | None, yes: bool
-) -> int:
-    """Run an interactive session, or a script from standard input, and return the exit code."""
-    is_interactive = sys.stdin is not None and sys.stdin.isatty()
-
-    thread = ToolThread(console, survives_ctrl_c=is_interactive)
-
-    def hold() -> int:
-        if is_interactive:
-            from aifn.repl.interactive import Interactive  # A script has no use for prompt-toolkit.
-        audience = Interactive(console) if is_interactive else Script(console)
-        project = thread.run(lambda: _open(console, targets, is_interactive))
-        session = Session(console, thread, project, audience)
-        session.timeout, session.approves_all = timeout, yes
-        try:
-            return audience.run(session)
-        finally:
-            session.on_tool_thread(project.close)
-            # The user's threads and `atexit` functions outlast the session.
-            set_variables(project.workspace.settings.env)
-
-    return thread.serve_during(hold)
-
-
-def _open(console: CommandConsole, targets: list[str], is_interactive: bool) -> Project:
-    project = Project(console, targets)
-    for error in project.workspace.failures.values():
-        if not (is_interactive and isinstance(error, LoadError)):  # That can be mended from here.
-            raise error
-        console.report(error)
-    if not project.workspace.failures:
-        project.workspace.check()
-    return project

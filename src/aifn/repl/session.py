@@ -1,11 +1,10 @@
-"""One session: its calls, and what they leave behind for the next."""
+"""The state of a REPL session: its calls, their results, and the last error."""
 
 import contextlib
 import copy
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from aifn.common.errors import ArgumentError
 from aifn.console.console import CommandConsole
@@ -14,10 +13,9 @@ from aifn.console.outcome import Outcome
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.repl.arguments import REFERENCE, Results, Tracer, read_call
-from aifn.repl.project import Project
+from aifn.repl.project import Project, Workspace
 from aifn.repl.tool_thread import ToolThread
 
-_T = TypeVar("_T")
 _MOST_KEPT = 50
 
 
@@ -33,8 +31,8 @@ class LastCall:
     """The arguments with a mark for each part that came from an earlier result."""
 
 
-class Audience(Protocol):
-    """A person at a terminal, or a program that reads JSON lines."""
+class Frontend(Protocol):
+    """Where results go: to a person at a terminal, or to a program that reads JSON lines."""
 
     def complete_call(self, function: HostedFunction, session: "Session") -> dict[str, Any]:
         """Give the arguments for a tool that was named alone."""
@@ -52,12 +50,13 @@ class Session:
     """Runs on the command's own thread, and hands the user's code to the tool thread."""
 
     def __init__(
-        self, console: CommandConsole, tool_thread: ToolThread, project: Project, audience: Audience
+        self, console: CommandConsole, tool_thread: ToolThread, project: Project, frontend: Frontend
     ) -> None:
         self.tool_thread = tool_thread
         self.console = console
+        self.terminal = console.terminal
         self.project = project
-        self.audience = audience
+        self.frontend = frontend
         self.timeout: float | None = None
         self.approves_all = False
         self.is_over = False
@@ -66,12 +65,13 @@ class Session:
         """The last exception from the user's code."""
         self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
         """The latest calls that shared their state, with the settings of each."""
-        self._workspace = project.workspace
+        self._workspace_of_calls = project.workspace
         self._last: LastCall | None = None
 
-    def on_tool_thread(self, job: Callable[[], _T]) -> _T:
-        """Run a job where the user's code runs."""
-        return self.tool_thread.run(job)
+    @property
+    def workspace(self) -> Workspace:
+        """The tools as they were last loaded."""
+        return self.project.workspace
 
     @property
     def last(self) -> LastCall:
@@ -82,27 +82,30 @@ class Session:
 
     def function(self, name: str) -> HostedFunction:
         """Give a function that runs the code as it is now."""
-        return self.on_tool_thread(lambda: self.project.function(name))
+        return self.tool_thread.run(lambda: self.project.function(name))
+
+    def configure(self, **changes: Any) -> None:
+        """Change some of the flags that the session was started with."""
+        self.tool_thread.run(lambda: self.project.configure({**self.project.flags, **changes}))
 
     def call(self, name: str, text: str, earlier: dict[str, Any] | None = None) -> None:
         """Call a tool with the arguments that this text gives, laid over any earlier ones."""
         function = self.function(name)
         if text.strip() or earlier is not None:
-            arguments = self.on_tool_thread(lambda: self._read(text, function, earlier))
+            arguments = self.tool_thread.run(lambda: self._read(text, function, earlier))
         else:
-            arguments = self.audience.complete_call(function, self)
+            arguments = self.frontend.complete_call(function, self)
             function = self.function(name)  # There has been time to edit it.
         traced = self._traced(text, function, earlier) if REFERENCE.search(text) or earlier else {}
         self._last = LastCall(function.target, arguments, traced=traced)
-        outcome = Outcome(
-            function, arguments, sources=dict(Tracer(self.results).sources_in(traced))
-        )
-        if self._workspace is not self.project.workspace:  # Those calls' state has gone.
-            self._workspace = self.project.workspace
+        sources = dict(Tracer(self.results).sources_in(traced))
+        outcome = Outcome(function, arguments, sources=sources)
+        if self._workspace_of_calls is not self.workspace:  # Those calls' state has gone.
+            self._workspace_of_calls = self.workspace
             self.made.clear()
-        self.made.append((outcome, copy.deepcopy(self.project.workspace.settings)))
+        self.made.append((outcome, copy.deepcopy(self.workspace.settings)))
         try:
-            self.on_tool_thread(lambda: self._invoke(outcome))
+            self.tool_thread.run(lambda: self._invoke(outcome))
         except BaseException as error:
             outcome.failure = self.console.failure_of(error)
             raise
@@ -127,7 +130,7 @@ class Session:
         result = self.console.call_attended(outcome, self.timeout, self.approves_all).unwrap()
         outcome.value  # noqa: B018 - Taken now, since a later call may change the result.
         self.results.append(outcome)
-        self.audience.show_result(result, outcome.function, outcome.seconds, len(self.results))
+        self.frontend.show_result(result, outcome.function, outcome.seconds, len(self.results))
 
     def failure_of(self, error: BaseException) -> Failure:
         """Classify an error, and keep it for the debugger if it came from the user's code."""

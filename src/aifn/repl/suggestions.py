@@ -31,7 +31,7 @@ class Cursor(NamedTuple):
 
 
 @dataclass
-class _Open:
+class _Container:
     step: str | int | None
     """An array's index, or an object's key once it has been read."""
     members: dict[str, Any] = field(default_factory=dict)
@@ -39,13 +39,14 @@ class _Open:
 
 def cursor_in(text: str) -> Cursor:
     """Read JSON as far as it goes."""
-    stack: list[_Open] = []
+    stack: list[_Container] = []
     typed = previous = ""
     for token in _TOKEN.finditer(text):
         if token["unfinished"] and token.end() == len(text):
             typed = token[0]
         else:
-            _advance(stack, previous := token[0])
+            previous = token[0]
+            _advance(stack, previous)
     path = tuple(each.step for each in stack if each.step is not None)
     members = stack[-1].members if stack else {}
     if previous not in ("", "{", "[", ",", ":"):
@@ -53,17 +54,18 @@ def cursor_in(text: str) -> Cursor:
     return Cursor(path, "key" if stack and stack[-1].step is None else "value", typed, members)
 
 
-def _advance(stack: list[_Open], token: str) -> None:
+def _advance(stack: list[_Container], token: str) -> None:
     if token in ("{", "["):
-        stack.append(_Open(None if token == "{" else 0))
-    elif not stack:
+        stack.append(_Container(None if token == "{" else 0))
         return
-    elif token in ("}", "]"):
+    if not stack:
+        return
+    step = stack[-1].step
+    if token in ("}", "]"):
         stack.pop()
     elif token == ",":
-        step = stack[-1].step
         stack[-1].step = step + 1 if isinstance(step, int) else None
-    elif token.startswith('"') and not isinstance(step := stack[-1].step, int):
+    elif token.startswith('"') and not isinstance(step, int):
         text = json.loads(token)
         if step is None:  # The text is a key.
             stack[-1].step = text

@@ -67,7 +67,7 @@ def _plan(
         code = compile(text, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return None
-    if _frame(old.text, tool_names) != _frame(text, tool_names):
+    if _skeleton(old.text, tool_names) != _skeleton(text, tool_names):
         return None
     if any(_CALLING_BY_NAME & {*each.co_names} for _, each in _functions_in(old.code)):
         return None
@@ -76,16 +76,21 @@ def _plan(
     swaps = []
     # Every function gets its new code, since those that were not edited may have moved.
     for function in (each for each in gc.get_objects() if type(each) is FunctionType):
-        if place := places.get(id(function.__code__)):
+        place = places.get(id(function.__code__))
+        if place:
             new = successors.get(place)
             is_made_by_tool = place[0].partition(".<locals>")[0] in tool_names - {place[0]}
-            if new is None or is_made_by_tool or _kind(new) != _kind(function.__code__):
+            if (
+                new is None
+                or is_made_by_tool
+                or _calling_convention(new) != _calling_convention(function.__code__)
+            ):
                 return None
             swaps.append((function, new))
     return SourceFile(text, code), swaps
 
 
-def _frame(text: bytes, tool_names: set[str]) -> str:
+def _skeleton(text: bytes, tool_names: set[str]) -> str:
     """Give all of a module but its comments, its layout and the statements of its tools."""
     tree = ast.parse(text)
     pending: list[tuple[str, Any]] = [("", tree)]
@@ -118,5 +123,5 @@ def _functions_in(module: CodeType) -> Iterator[tuple[tuple[str, int], CodeType]
         pending += [each for each in code.co_consts if isinstance(each, CodeType)]
 
 
-def _kind(code: CodeType) -> object:
+def _calling_convention(code: CodeType) -> object:
     return code.co_flags, code.co_freevars

@@ -34,7 +34,7 @@ class ToolThread:
     def __init__(self, console: CommandConsole, *, survives_ctrl_c: bool) -> None:
         self._console = console
         self._stopper = console.stopper
-        self._first = self._server = _Server(console.stopper, console.worker)
+        self._first = self._current = _JobLoop(console.stopper, console.worker)
         self._stopper.set_deadline = exit_when_late(_LAST_RESORT_SECONDS)
         if survives_ctrl_c:
             self._stopper.survive_ctrl_c()
@@ -45,14 +45,14 @@ class ToolThread:
         """Run a command on a thread of its own and its jobs on this one. Give its exit code."""
         codes: queue.SimpleQueue[int] = queue.SimpleQueue()
 
-        def direct() -> None:
+        def run_command() -> None:
             code = 1
             try:
                 code = command()
             except BaseException as error:
                 code = self._console.report(error).exit_code
             finally:
-                if self._server is not self._first and self._first.is_busy:
+                if self._current is not self._first and self._first.is_busy:
                     sys.stderr.flush()
                     self._stopper.processes.end_doomed()
                     exit_at_once(code)  # Python would wait for the main thread.
@@ -60,7 +60,7 @@ class ToolThread:
                 self._first.retire()
 
         self._first.worker.loop  # noqa: B018 - Made now, before two threads can race to make it.
-        threading.Thread(target=direct, name="aifn-command", daemon=True).start()
+        threading.Thread(target=run_command, name="aifn-command", daemon=True).start()
         self._first.serve()
         return codes.get()
 
@@ -70,12 +70,12 @@ class ToolThread:
         Raises:
             Failure: It was stopped, or had to be abandoned.
         """
-        server = self._server
+        current = self._current
         answers: queue.SimpleQueue[Completion | Failure] = queue.SimpleQueue()
         answer = None
         try:
-            with self._stopper.attempt(server.thread, give_up=answers.put):
-                server.submit(job, answers.put)
+            with self._stopper.attempt(current.thread, give_up=answers.put):
+                current.submit(job, answers.put)
                 answer = answers.get()
         except Failure as failure:
             if self._stopper.failure:  # The command is ending too, and the console sees to that.
@@ -88,18 +88,18 @@ class ToolThread:
     def run_unwatched(self, job: Callable[[], object]) -> None:
         """Run a job that talks to the user, such as a debugger, and is never to be abandoned."""
         answers: queue.SimpleQueue[Completion] = queue.SimpleQueue()
-        self._server.submit(job, answers.put)
+        self._current.submit(job, answers.put)
         answers.get().unwrap()
 
     def _abandon(self, failure: Failure) -> Failure:
-        self._server.retire()
+        self._current.retire()
         self._console.worker = CallingThread()
-        self._server = _Server(self._stopper, self._console.worker)
-        self._server.start()
+        self._current = _JobLoop(self._stopper, self._console.worker)
+        self._current.start()
         return replace(failure, message=f"{failure.message}; it did not stop, and is still running")
 
 
-class _Server:
+class _JobLoop:
     def __init__(self, stopper: Stopper, worker: CallingThread) -> None:
         self.worker = worker
         self.thread = threading.current_thread()
