@@ -9,7 +9,7 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
-from aifn.console.console import Console
+from aifn.console.protocol import Console
 from aifn.console.terminal import Terminal
 from aifn.repl.project import Project
 from aifn.repl.prompt import SchemaCompleter, SessionCompletions

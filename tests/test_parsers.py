@@ -18,7 +18,7 @@ from aifn.console.answering import ScriptedClient
 from aifn.console.items import apply_items
 from aifn.remote import BreachError, ProtocolError
 from aifn.remote.mcp_functions import McpMethod, McpTool
-from aifn.repl.words import entries, split_words
+from aifn.repl.parsing import entries, split_words
 from aifn.testing.cases.model import Capture
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.yaml.edit import with_entry

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from aifn.common.errors import ToolError as ToolError
     from aifn.common.errors import text_for_model as text_for_model
     from aifn.common.limits import Limits as Limits
-    from aifn.console.console import Console as Console
+    from aifn.console.protocol import Console as Console
     from aifn.functions.arguments.repair import repair_arguments as repair_arguments
     from aifn.functions.base import AIFunction as AIFunction
     from aifn.functions.base import ApprovalRequiredAIFunction as ApprovalRequiredAIFunction
@@ -63,7 +63,7 @@ _EXPORTS = {
     "common.errors": "AifnError ArgumentError BindingError DefinitionError Problem "
     "ResultError ToolError text_for_model",
     "common.limits": "Limits",
-    "console.console": "Console",
+    "console.protocol": "Console",
     "functions.arguments.repair": "repair_arguments",
     "functions.base": "AIFunction ApprovalRequiredAIFunction DelegatingAIFunction",
     "functions.binding.services": "Services",

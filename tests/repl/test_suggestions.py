@@ -9,9 +9,8 @@ from pydantic import BaseModel, Field
 
 import aifn
 from aifn.console.outcome import Outcome
-from aifn.repl.arguments import Results, read_call
+from aifn.repl.parsing import Results, entries, read_call
 from aifn.repl.suggestions import suggest
-from aifn.repl.words import entries
 
 
 class Cat(BaseModel):

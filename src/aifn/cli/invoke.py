@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from aifn.cli.completion import complete_item, complete_target
+from aifn.cli.help import complete_item, complete_target
 from aifn.cli.shared import AsJson, Save, Targets, Timeout, Yes
 from aifn.common.wording import join
 from aifn.console import output as files
@@ -197,13 +197,13 @@ def _write(console: CommandConsole, result: Any, function: HostedFunction, path:
             console.terminal.print_json(any_to_json(result, function.limits))
         raise Failure("output", f"cannot write to {path}: {error.strerror}") from None
     console.terminal.tell(f"wrote {join([str(file) for file in written], 'and')}")
-    console.point_out_mismatches(result, function)
+    console.warn_of_mismatches(result, function)
     if console.as_json or (isinstance(rest, list) and len(rest) > len(written)):
         console.show({"file": str(path)} if rest is None else rest)
 
 
 def _warn_of_truncation(console: CommandConsole, result: Any, function: HostedFunction) -> None:
-    if console.terminal.is_heard and not isinstance(result, int | float | None):
+    if console.terminal.is_output_open and not isinstance(result, int | float | None):
         from aifn.testing.tokens import truncation
 
         warning = truncation(result, function.limits)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from aifn.cli.completion import complete_target
+from aifn.cli.help import complete_target
 from aifn.cli.shared import AsJson, Targets
 from aifn.common.errors import AifnError, Problem
 from aifn.common.wording import counted

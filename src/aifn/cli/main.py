@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli.completion import Command, Group
+from aifn.cli.help import Command, Group
 from aifn.cli.shared import as_command
 from aifn.common.errors import AifnError, HostError, LoadError
 from aifn.console import processes
@@ -92,7 +92,7 @@ class PluginCommands:
         return {name: texts for name, texts in are_flags if name not in KEYS}
 
     def commands(self, built_in: Collection[str]) -> dict[str, Callable[..., Any]]:
-        """Give the commands by name. Only the one that was asked for can fail the run."""
+        """Return the commands by name. Only the one that was asked for can fail the run."""
         host = self._host
         if host is None:
             return {}

@@ -45,7 +45,7 @@ class PastedCall:
     def show_reply(self, result: Any) -> None:
         """Write the message that takes a result back to the model."""
         self._console.show(self._wire.reply(self._call, result, self.function))
-        self._console.point_out_mismatches(result, self.function)
+        self._console.warn_of_mismatches(result, self.function)
 
     @contextlib.contextmanager
     def explaining_failure(self, *, as_reply: bool) -> Iterator[None]:

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from aifn.cli.completion import MORE_SETTINGS, SETTINGS, complete_target
+from aifn.cli.help import MORE_SETTINGS, SETTINGS, complete_target
 from aifn.common.errors import raised_by_tool
-from aifn.console.console import CommandConsole, Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.items import text_pairs, typed_pairs
+from aifn.console.protocol import Console
 from aifn.console.terminal import Terminal
 from aifn.host.settings import NAMES, TABLES
 
@@ -171,5 +172,5 @@ def _exit_code(error: BaseException, console: CommandConsole, *, debug: bool) ->
         import pdb
 
         pdb.post_mortem(failure.culprit.__traceback__)
-    console.bound_leftovers()
+    console.limit_wait_at_exit()
     return failure.exit_code

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aifn.cli.completion import complete_target
+from aifn.cli.help import complete_target
 from aifn.cli.shared import AsJson, Save, Timeout
 from aifn.console import output as files
 from aifn.console.console import CommandConsole

@@ -1,4 +1,4 @@
-"""`Console`: what a command gets from aifn, whether it is built in or a plugin's."""
+"""`CommandConsole`: a command's hosts, its calls, what it shows, and how it ends."""
 
 import contextlib
 import copy
@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, Protocol, Self, TextIO, TypeVar
+from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
 from aifn.common.environment import set_variables
 from aifn.common.errors import AifnError, Problem
@@ -21,6 +21,7 @@ from aifn.console.guard import KILL_SECONDS
 from aifn.console.outcome import Outcome
 from aifn.console.processes import Guard, exit_at_once
 from aifn.console.progress import Spinner
+from aifn.console.protocol import Console
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.base import AIFunction
@@ -42,82 +43,6 @@ _T = TypeVar("_T")
 _FRAMES_PER_LEVEL = 8
 _MOST_MISMATCHES = 10
 _LONG_LINE = re.compile(r"^(.{400}).+(.{40})$", re.MULTILINE)
-
-
-class Console(Protocol):
-    """What a plugin's command gets from aifn: a host, and ways to call tools and show results.
-
-    A command receives it by declaring a parameter of this type.
-    """
-
-    as_json: bool
-    """Whether the command has a parameter `as_json` that is true."""
-
-    @property
-    def host(self) -> Host:
-        """The host, made from the shared flags. Its tools run on the main thread."""
-
-    @property
-    def cancellation(self) -> CancellationToken:
-        """Cancelled by Ctrl-C, SIGTERM or a timeout, just before the command is interrupted."""
-
-    @property
-    def is_stopping(self) -> bool:
-        """Whether the whole command has been told to stop."""
-
-    def run(self, awaitable: Awaitable[_T]) -> _T:
-        """Await something from a command that is not async, on the loop that the tools share."""
-
-    def approve(
-        self, function: AIFunction, arguments: Mapping[str, Any], yes: bool = False
-    ) -> None:
-        """Ask the user to approve a call, if the tool requires that and `yes` is false.
-
-        Raises:
-            ArgumentError: The arguments are not valid, so nobody was asked.
-            AifnError: The user declined, or there is no terminal to ask on.
-        """
-
-    def calling(
-        self, function: AIFunction, timeout: float | None = None, *, spins: bool = True
-    ) -> contextlib.AbstractContextManager[None]:
-        """Enter this around a call, to show a spinner and to stop the call at the timeout."""
-
-    async def invoke(
-        self, function: AIFunction, arguments: Mapping[str, Any], closing: Host | None = None
-    ) -> Any:
-        """Call a function, and then close the host `closing`, if one is given."""
-
-    def show(self, result: Any, function: AIFunction | None = None) -> None:
-        """Write a result to standard output, and say where it is not of its declared type."""
-
-    def write(self, text: str) -> None:
-        """Write a piece of text to standard output at once, with no line break after it."""
-
-    def note(self, message: str) -> None:
-        """Write a message to standard error, with secrets masked and long lines shortened."""
-
-    def warn(self, message: str) -> None:
-        """Write a warning to standard error, once however often it is given."""
-
-    def report(self, error: BaseException) -> Failure:
-        """Print an error as aifn's own commands do. The return value has its `exit_code`."""
-
-    def conceal(self, text: str) -> str:
-        """Mask the secrets that aifn knows of."""
-
-    def read_line(self, prompt: str) -> str | None:
-        """Read a line of standard input, or `None` at its end. Only a person is prompted."""
-
-    def functions_to_serve(self, targets: list[str], threads: int, yes: bool) -> list[AIFunction]:
-        """Build functions for a server, with `threads` threads for each target.
-
-        A class gets a new instance for each call. A tool that requires approval is left out, unless
-        it is named in `targets` or `yes` is true.
-        """
-
-    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
-        """Return standard input and output for a protocol. Tools can no longer use them."""
 
 
 class CommandConsole(Console):
@@ -195,9 +120,6 @@ class CommandConsole(Console):
         for label in map(target_of, held_back):
             self.note(f"not serving {label}, which requires approval; name it, or pass --yes")
         return [function for function, _ in found if function not in held_back]
-
-    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
-        return claim_standard_input(), self.terminal.out
 
     @property
     def cancellation(self) -> CancellationToken:
@@ -340,11 +262,6 @@ class CommandConsole(Console):
         finally:
             self.warn_of_breaches(outcome.exchange)
 
-    def warn_of_breaches(self, exchange: Exchange) -> None:
-        """Tell the user where a server broke the protocol, and what else was noted of a call."""
-        for text in [breach([each]).message for each in exchange.breaches] + exchange.notes:
-            self.terminal.tell(self.secrets.conceal(text), "warning")
-
     def _tell_in_call(self, text: str) -> None:
         self.stop_spinner()
         self.note(text)
@@ -353,16 +270,31 @@ class CommandConsole(Console):
         if self._spinner:
             self._spinner.status = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}"
 
-    def conclude(self, result: Any, failures: list[Failure]) -> int:
-        """Report a check's failures, and with `--json` its result. Return the exit code."""
-        if self.as_json:
-            error = {"error": combined(failures).to_json()} if failures else {}
-            self.terminal.print_json({"ok": not failures, **error, "result": result})
-        else:
-            for failure in failures:
-                self.report(failure)
-        self._has_reported_stop = any(failure.kind == "interrupted" for failure in failures)
-        return max((failure.exit_code for failure in failures), default=0)
+    def stop_spinner(self) -> None:
+        """Erase the spinner of a call that will not get to do so itself."""
+        if self._spinner:
+            self._spinner.stop()
+
+    def claim_streams(self) -> tuple[BinaryIO, TextIO]:
+        return claim_standard_input(), self.terminal.out
+
+    def read_line(self, prompt: str) -> str | None:
+        line = self.terminal.ask(prompt if self.terminal.is_interactive else "")
+        return line.rstrip("\r\n") if line else None
+
+    def write(self, text: str) -> None:
+        self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
+
+    def note(self, message: str) -> None:
+        self.terminal.note(_LONG_LINE.sub(r"\1…\2", self.conceal(message)))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            self.terminal.tell(self.secrets.conceal(message), "warning")
+
+    def conceal(self, text: str) -> str:
+        return self.secrets.conceal(text)
 
     def show(self, result: Any, function: AIFunction | None = None) -> None:
         hosted = function.find(HostedFunction) if function else None
@@ -377,9 +309,9 @@ class CommandConsole(Console):
         else:
             self.terminal.print_json(value)
         if function:
-            self.point_out_mismatches(result, function)
+            self.warn_of_mismatches(result, function)
 
-    def point_out_mismatches(self, result: Any, function: AIFunction) -> None:
+    def warn_of_mismatches(self, result: Any, function: AIFunction) -> None:
         """Warn of each place where a result breaks the function's return schema."""
         schema = function.return_json_schema
         if schema and not is_content(result):
@@ -387,23 +319,34 @@ class CommandConsole(Console):
             for path, message in problems[:_MOST_MISMATCHES]:
                 self.warn(f"{path} is {message}" if "declared" in message else f"{path}: {message}")
 
-    def write(self, text: str) -> None:
-        self.terminal.print_text(self.secrets.conceal(text), ends_line=False)
+    def warn_of_breaches(self, exchange: Exchange) -> None:
+        """Tell the user where a server broke the protocol, and what else was noted of a call."""
+        for text in [breach([each]).message for each in exchange.breaches] + exchange.notes:
+            self.terminal.tell(self.secrets.conceal(text), "warning")
 
-    def note(self, message: str) -> None:
-        self.terminal.note(_LONG_LINE.sub(r"\1…\2", self.conceal(message)))
+    def failure_of(self, error: BaseException) -> Failure:
+        """Classify an exception, with the secrets in its text masked."""
+        failure, conceal = failure_of(error), self.secrets.conceal
+        problems = [Problem(path, conceal(message)) for path, message in failure.problems]
+        message, trace = conceal(failure.message), self.secrets.conceal_traceback(failure.trace)
+        return replace(failure, message=message, problems=problems, trace=trace)
 
-    def conceal(self, text: str) -> str:
-        return self.secrets.conceal(text)
+    def report(self, error: BaseException) -> Failure:
+        self.stop_spinner()
+        failure = self.failure_of(error)
+        failure.report(self.terminal, as_json=self.as_json)
+        return failure
 
-    def read_line(self, prompt: str) -> str | None:
-        line = self.terminal.ask(prompt if self.terminal.is_interactive else "")
-        return line.rstrip("\r\n") if line else None
-
-    def warn(self, message: str) -> None:
-        if message not in self.warned:
-            self.warned.add(message)
-            self.terminal.tell(self.secrets.conceal(message), "warning")
+    def conclude(self, result: Any, failures: list[Failure]) -> int:
+        """Report a check's failures, and with `--json` its result. Return the exit code."""
+        if self.as_json:
+            error = {"error": combined(failures).to_json()} if failures else {}
+            self.terminal.print_json({"ok": not failures, **error, "result": result})
+        else:
+            for failure in failures:
+                self.report(failure)
+        self._has_reported_stop = any(failure.kind == "interrupted" for failure in failures)
+        return max((failure.exit_code for failure in failures), default=0)
 
     @contextlib.contextmanager
     def as_command(self) -> Iterator[None]:
@@ -417,14 +360,14 @@ class CommandConsole(Console):
                     self._close_hosts(error)
                     raise
                 self._close_hosts(None)
-                self.bound_leftovers()
+                self.limit_wait_at_exit()
         finally:
             self.stopper.processes.end_doomed()
             if self.stopper.failure:  # The guard ends whatever servers are left.
                 self._report_and_exit(self.stopper.failure)
             self.guard.dismiss()
 
-    def bound_leftovers(self) -> None:
+    def limit_wait_at_exit(self) -> None:
         """Apply the timeout to the threads and tasks that Python would wait for at exit."""
 
         def give_up() -> None:
@@ -437,11 +380,6 @@ class CommandConsole(Console):
             timer = threading.Timer(max(self._deadline - time.monotonic(), 0.5), give_up)
             timer.daemon = True
             timer.start()
-
-    def stop_spinner(self) -> None:
-        """Erase the spinner of a call that will not get to do so itself."""
-        if self._spinner:
-            self._spinner.stop()
 
     def _close_hosts(self, error: BaseException | None) -> None:
         hosts = [host for server in self._servers for host in server.hosts.values()]
@@ -460,16 +398,3 @@ class CommandConsole(Console):
             self.stopper.processes.end_doomed()
         finally:
             exit_at_once(failure.exit_code)
-
-    def failure_of(self, error: BaseException) -> Failure:
-        """Classify an exception, with the secrets in its text masked."""
-        failure, conceal = failure_of(error), self.secrets.conceal
-        problems = [Problem(path, conceal(message)) for path, message in failure.problems]
-        message, trace = conceal(failure.message), self.secrets.conceal_traceback(failure.trace)
-        return replace(failure, message=message, problems=problems, trace=trace)
-
-    def report(self, error: BaseException) -> Failure:
-        self.stop_spinner()
-        failure = self.failure_of(error)
-        failure.report(self.terminal, as_json=self.as_json)
-        return failure

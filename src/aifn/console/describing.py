@@ -60,7 +60,7 @@ def _describe(binding: Binding, arguments: AIFunctionArguments, secrets: Secrets
 
 
 def declaration(function: AIFunctionDeclaration) -> dict[str, Any]:
-    """Give what a model is told about a tool."""
+    """Return what a model is told about a tool."""
     return {
         "name": function.name,
         "description": function.description,
@@ -70,14 +70,14 @@ def declaration(function: AIFunctionDeclaration) -> dict[str, Any]:
 
 
 def describer(host: Host, dialect: str | None) -> Callable[[AIFunctionDeclaration], Any]:
-    """Give the way to describe a tool: aifn's own, or as a provider's payload."""
+    """Return the way to describe a tool: aifn's own, or as a provider's payload."""
     if dialect is None:
         return declaration
     return functools.partial(host.dialects.get(dialect), ignore=host.dialects.ignored())
 
 
 def row_of(built: Built) -> dict[str, Any]:
-    """Give a tool's facts for a listing."""
+    """Return a tool's facts for a listing."""
     row: dict[str, Any] = {"target": built.tool.target, "name": built.tool.name}
     function = built.outcome
     if isinstance(function, AifnError):

@@ -105,7 +105,7 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
         return type(self), (self.kind, self.message, self.problems, self.trace)
 
     def to_json(self) -> dict[str, Any]:
-        """Give the `error` of `--json`."""
+        """Return the `error` of `--json`."""
         problems = [problem._asdict() for problem in self.problems]
         return {"kind": self.kind, "message": self.message, "problems": problems}
 
@@ -202,7 +202,7 @@ def _user_frames(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSum
 
 
 def is_pythons_own(frame: traceback.FrameSummary) -> bool:
-    """Say whether a frame is in the standard library."""
+    """Return whether a frame is in the standard library."""
     file = Path(frame.filename)
     return (
         file.is_relative_to(Path(contextlib.__file__).parent) and "site-packages" not in file.parts
@@ -210,7 +210,7 @@ def is_pythons_own(frame: traceback.FrameSummary) -> bool:
 
 
 def _user_traceback(error: BaseException) -> str:
-    """Format an exception and its causes, or give nothing if none of it is the user's."""
+    """Format an exception and its causes, or return nothing if none of it is the user's."""
     report = traceback.TracebackException.from_exception(error)
     pending, has_place = [report], isinstance(error, SyntaxError)
     while pending:
@@ -224,7 +224,7 @@ def _user_traceback(error: BaseException) -> str:
 def where_the_tool_is(
     thread: threading.Thread, loop: asyncio.AbstractEventLoop
 ) -> list[traceback.FrameSummary]:
-    """Give the thread's stack if the user's code is on it, or else a waiting task's."""
+    """Return the thread's stack if the user's code is on it, or else a waiting task's."""
     frame = sys._current_frames().get(thread.ident or 0)
     running = [each for each, _ in traceback.walk_stack(frame)] if frame else []
     tasks = sorted(asyncio.all_tasks(loop), key=_age)

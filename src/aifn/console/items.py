@@ -128,7 +128,7 @@ def text_pairs(pairs: Mapping[str, str]) -> dict[str, str]:
 
 
 def split_path(text: str, most_steps: int = Limits.max_depth) -> tuple[JsonPath, str]:
-    """Read the path, such as `lines[0].sku`, that text begins with. Give the rest too."""
+    """Read the path, such as `lines[0].sku`, that text begins with. Return the rest too."""
     source = text if text.startswith("[") else f".{text}"
     path: list[str | int] = []
     position = 0

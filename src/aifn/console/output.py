@@ -52,7 +52,7 @@ def check_writable(path: Path) -> None:
 
 
 def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path], Any]:
-    """Write a result. Give the files, and the result with each file's name in place of its data."""
+    """Write a result. Return the files, and the result with their names in place of the data."""
     parts = list(result) if isinstance(result, list | tuple) else [result]
     binary = [part for part in parts if isinstance(part, DataContent)] if is_content(result) else []
     if not binary:
@@ -76,7 +76,7 @@ def save(result: Any, function: HostedFunction, path: Path) -> tuple[list[Path],
 
 
 def holds_bytes(result: object, function: HostedFunction) -> bool:
-    """Say whether a result is the base64 of the bytes that its tool returned."""
+    """Return whether a result is the base64 of the bytes that its tool returned."""
     schema = function.return_json_schema
     return isinstance(result, str) and schema is not None and Shape.of(schema).is_binary
 

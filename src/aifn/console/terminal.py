@@ -40,7 +40,7 @@ class Terminal:
         self.out = out
         self.err = err
         self.has_lost_output = False
-        self.is_heard = True
+        self.is_output_open = True
         """Whether standard output can still be written to."""
 
     @classmethod
@@ -83,7 +83,7 @@ class Terminal:
         return sys.stdin.readline()
 
     def shorten(self, text: str) -> str:
-        """Give as much of a result as is to be shown."""
+        """Return as much of a result as is to be shown."""
         return text
 
     def leave(self) -> None:
@@ -130,7 +130,7 @@ class Terminal:
         except OSError as error:
             # What is still buffered must go somewhere, or Python complains again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.out.fileno())
-            self.is_heard = False
+            self.is_output_open = False
             if not isinstance(error, BrokenPipeError):  # `| head` has simply seen enough.
                 self.tell(f"cannot write to standard output: {error.strerror}", "error")
                 self.has_lost_output = True

@@ -110,7 +110,7 @@ class AIFunctionDeclaration:
 
 
 def shape_of(function: AIFunctionDeclaration) -> Shape:
-    """Give the shape of a function's arguments, which is kept for as long as its schema is."""
+    """Return the shape of a function's arguments, which is kept for as long as its schema is."""
     schema = function.json_schema
     known: tuple[JsonSchema, Shape] | None = vars(function).get("_shape")
     if known is None or known[0] is not schema:

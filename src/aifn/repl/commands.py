@@ -20,9 +20,8 @@ from aifn.console.terminal import cell, table
 from aifn.functions.results.result_type import any_to_json
 from aifn.host.settings import Settings
 from aifn.host.strategies import HOOKS_BY_KIND
-from aifn.repl.arguments import REFERENCE
+from aifn.repl.parsing import REFERENCE, split_name, split_words
 from aifn.repl.session import Session
-from aifn.repl.words import split_name, split_words
 from aifn.schema import text as json_text
 
 _CALLS = {

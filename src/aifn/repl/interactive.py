@@ -20,13 +20,11 @@ from aifn.console.terminal import Terminal, as_text
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.host.hosted import HostedFunction
-from aifn.repl.arguments import as_item
 from aifn.repl.commands import execute
-from aifn.repl.history import PrivateHistory
-from aifn.repl.prompt import main_prompt
+from aifn.repl.parsing import Word, as_item, entries
+from aifn.repl.prompt import PrivateHistory, main_prompt
 from aifn.repl.session import Session
 from aifn.repl.suggestions import note_on, values_of
-from aifn.repl.words import Word, entries
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 

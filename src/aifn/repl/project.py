@@ -68,13 +68,13 @@ class Workspace:
         return [t.name if self.known_as(t.name) else t.target for t in self.tools.values()]
 
     def known_as(self, name: str) -> Tool | None:
-        """Give the loaded tool that has this target, or that alone has this name."""
+        """Return the loaded tool that has this target, or that alone has this name."""
         tools = self._by_name.get(name, [])
         is_one = tools and all(_is_same(tool, tools[0]) for tool in tools[1:])
         return self.tools.get(name) or (tools[0] if is_one else None)
 
     def find(self, name: str) -> Tool:
-        """Give a loaded tool, or else raise the likeliest reason why there is none."""
+        """Return a loaded tool, or else raise the likeliest reason why there is none."""
         if not self.known_as(name):
             for target in list(self.failures):
                 self.load(target)
@@ -90,17 +90,17 @@ class Workspace:
         raise TargetError(f"there is no tool {name!r}{hint}")
 
     def if_built(self, tool: Tool) -> Built | None:
-        """Give what came of building a tool, if that has been done."""
+        """Return what came of building a tool, if that has been done."""
         return self._built.get(tool.target)
 
     def built(self, tool: Tool) -> Built:
-        """Give what comes of building a tool."""
+        """Return what comes of building a tool."""
         if tool.target not in self._built:
             self._built[tool.target] = self.scope.build_one(tool)
         return self._built[tool.target]
 
     def function(self, tool: Tool) -> HostedFunction:
-        """Give a function that may be called."""
+        """Return a function that may be called."""
         self.check()
         return self.built(tool).unwrap()
 
@@ -147,7 +147,7 @@ class Project:
         return Workspace(self._console, settings, self._targets)
 
     def function(self, name: str) -> HostedFunction:
-        """Give the function that a name means. A whole target need not have been loaded."""
+        """Return the function that a name means. A whole target need not have been loaded."""
         self.refresh(name)
         if not self.workspace.known_as(name) and ("." in name or ":" in name):
             self.workspace.host.one_tool(name)

@@ -1,10 +1,13 @@
-"""The line editor: completion, colours, the toolbar, and when Enter ends an entry."""
+"""The line editor: completion, colours, the toolbar, keys and history."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
+import platformdirs
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
@@ -18,7 +21,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from prompt_toolkit.history import History
+from prompt_toolkit.history import FileHistory, History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
@@ -29,9 +32,9 @@ from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.host.strategies import HOOKS_BY_KIND, offers_of
 from aifn.repl.commands import command_of, strategies
+from aifn.repl.parsing import REFERENCE, STRING, open_brackets, split_name
 from aifn.repl.session import Session
 from aifn.repl.suggestions import CompletionSource, suggest
-from aifn.repl.words import STRING, open_brackets, split_name
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 
@@ -52,6 +55,9 @@ _STYLE = Style.from_dict(
     }
 )
 
+_KEY = re.compile(r'\b([\w-]++)(?::?=|["\']?\s*+:)')
+_SHORTEST_SECRET = 4
+
 
 class SessionCompletions:
     """Answers from the tools as they were last loaded. Typing never imports anything."""
@@ -69,7 +75,7 @@ class SessionCompletions:
         return dict.fromkeys([*workspace.names(), *workspace.tools])
 
     def function(self, name: str | None) -> AIFunction | None:
-        """Give a loaded tool's function, or with `None` that of the last call."""
+        """Return a loaded tool's function, or with `None` that of the last call."""
         workspace = self._session.workspace
         try:
             tool = workspace.known_as(self._session.last.name if name is None else name)
@@ -217,3 +223,56 @@ def _key_bindings() -> KeyBindings:
             buffer.insert_text("  ")
 
     return keys
+
+
+class PrivateHistory(FileHistory):
+    """Recalls every line of this session, but saves only harmless ones, in a private file."""
+
+    def __init__(self) -> None:
+        super().__init__(_private_file() or os.devnull)
+
+    def store_string(self, string: str) -> None:
+        """Do nothing yet: what a line holds is known only once it has run."""
+
+    def keep(self, entry: str, session: Session) -> None:
+        """Write an entry to the file, unless it may hold a trusted value or a secret."""
+        if _is_harmless(entry, session):
+            with contextlib.suppress(OSError):
+                super().store_string(entry)
+
+
+def _private_file() -> Path | None:
+    file = platformdirs.user_data_path("aifn", appauthor=False) / "history"
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch(mode=0o600)
+        file.chmod(0o600)
+    except OSError:
+        return None
+    return file
+
+
+def _is_harmless(entry: str, session: Session) -> bool:
+    command = command_of(entry)
+    if _holds_trusted_value(entry, session) or session.console.conceal(entry) != entry:
+        return False
+    if command and not command.makes_call:
+        return not command.takes_secrets
+    # A line that names nothing may be a misspelt `:context`, and an unknown key a hidden one.
+    function = SessionCompletions(session).function(
+        None if command else split_name(entry)[0].rstrip("?")
+    )
+    if function is None:
+        return bool(REFERENCE.fullmatch(entry))
+    keys, hidden = _KEY.findall(entry), function.injected_parameters
+    shape, is_secret_name = shape_of(function), session.console.secrets.names.is_secret_name
+    takes_secret = shape.holds_secret or any(map(is_secret_name, shape.properties))
+    is_secret = takes_secret and bool(split_name(entry)[1].strip())
+    return not is_secret and not any(key in hidden or is_secret_name(key) for key in keys)
+
+
+def _holds_trusted_value(entry: str, session: Session) -> bool:
+    settings = session.workspace.settings
+    bound = (override.value for override in settings.overrides if override.setting == "bind")
+    values = map(str, (*bound, *settings.context.values()))
+    return any(len(value) >= _SHORTEST_SECRET and value in entry for value in values)

@@ -15,8 +15,8 @@ from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
+from aifn.repl.parsing import entries, split_name
 from aifn.repl.session import Session
-from aifn.repl.words import entries, split_name
 
 _OVERRIDES = (":bind", ":provide", ":profile", ":context")
 """Commands that may put a fake in place. If one fails, later calls could reach the real thing."""
@@ -34,11 +34,11 @@ class Script:
         self._failed_overrides: set[str] = set()
 
     def run(self, session: Session) -> int:
-        """Run every line, and give the exit code of the first that failed."""
+        """Run every line, and return the exit code of the first that failed."""
         code = 0
         most = Limits(**session.workspace.settings.limits).max_bytes
         for entry in entries(_lines_of(self._input, most)):
-            if not self._results.is_heard:  # Calls that nobody hears of should not be made.
+            if not self._results.is_output_open:  # Calls that nobody hears of should not be made.
                 return code or 1
             failure = self._try(session, entry)
             code = code or (failure.exit_code if failure else 0)
@@ -73,7 +73,7 @@ class Script:
         self, result: Any, function: HostedFunction, seconds: float, number: int
     ) -> None:
         self.show_whole(any_to_json(result, function.limits))
-        self._console.point_out_mismatches(result, function)
+        self._console.warn_of_mismatches(result, function)
 
     def show_whole(self, value: Any) -> None:
         value = self._console.secrets.without_credentials(value)

@@ -12,7 +12,7 @@ from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
-from aifn.repl.arguments import REFERENCE, Results, Tracer, read_call
+from aifn.repl.parsing import REFERENCE, Results, Tracer, read_call
 from aifn.repl.project import Project, Workspace
 from aifn.repl.tool_thread import ToolThread
 
@@ -35,7 +35,7 @@ class Frontend(Protocol):
     """Where results go: to a person at a terminal, or to a program that reads JSON lines."""
 
     def complete_call(self, function: HostedFunction, session: "Session") -> dict[str, Any]:
-        """Give the arguments for a tool that was named alone."""
+        """Return the arguments for a tool that was named alone."""
 
     def show_result(
         self, result: Any, function: HostedFunction, seconds: float, number: int
@@ -81,7 +81,7 @@ class Session:
         return self._last
 
     def function(self, name: str) -> HostedFunction:
-        """Give a function that runs the code as it is now."""
+        """Return a function that runs the code as it is now."""
         return self.tool_thread.run(lambda: self.project.function(name))
 
     def configure(self, **changes: Any) -> None:

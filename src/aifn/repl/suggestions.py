@@ -11,9 +11,8 @@ from aifn.common.errors import ArgumentError
 from aifn.common.wording import JsonPath, format_path
 from aifn.console.items import EVERY, split_path
 from aifn.host.strategies import HOOKS_BY_KIND
-from aifn.repl.arguments import START_OF_PATH
 from aifn.repl.commands import COMMANDS, command_of
-from aifn.repl.words import STRING, Word, split_name, split_words
+from aifn.repl.parsing import START_OF_PATH, STRING, Word, split_name, split_words
 from aifn.schema.shape import Shape
 
 _TOKEN = re.compile(rf'(?P<string>{STRING})|[{{}}\[\]:,]|(?P<unfinished>".*+|[^\s{{}}\[\]:,"]++)')
@@ -87,7 +86,7 @@ class CompletionSource(Protocol):
 
     def tool_names(self) -> Iterable[str]: ...
     def shape_of(self, tool: str | None) -> Shape | None:
-        """Give the shape of a tool's arguments, or with `None` of the last call's."""
+        """Return the shape of a tool's arguments, or with `None` of the last call's."""
 
     def words_for(self, command: str, earlier: list[str]) -> Iterable[str]: ...
     def look_up(self, reference: str) -> Any: ...
@@ -209,7 +208,7 @@ def _with_first_step(shape: Shape, path: JsonPath, given: dict[JsonPath, Any]) -
 
 
 def note_on(holder: Shape, key: str) -> str:
-    """Give a key's description, or failing that its type."""
+    """Return a key's description, or failing that its type."""
     node = holder.properties[key]
     text = node.get("description", "") if isinstance(node, dict) else ""
     return " ".join(text.split()) or holder.child(key).describe()

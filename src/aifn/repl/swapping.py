@@ -91,7 +91,7 @@ def _plan(
 
 
 def _skeleton(text: bytes, tool_names: set[str]) -> str:
-    """Give all of a module but its comments, its layout and the statements of its tools."""
+    """Return all of a module but its comments, its layout and the statements of its tools."""
     tree = ast.parse(text)
     pending: list[tuple[str, Any]] = [("", tree)]
     while pending:
@@ -105,7 +105,7 @@ def _skeleton(text: bytes, tool_names: set[str]) -> str:
 
 
 def _is_plain_definition(node: ast.AST) -> bool:
-    """Say whether a node defines a function that no decorator can have run."""
+    """Return whether a node defines a function that no decorator can have run."""
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return False
     names = (ast.unparse(each).partition("(")[0] for each in node.decorator_list)

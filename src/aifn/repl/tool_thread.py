@@ -42,7 +42,7 @@ class ToolThread:
         logging.getLogger("aifn").addHandler(logging.NullHandler())
 
     def serve_during(self, command: Callable[[], int]) -> int:
-        """Run a command on a thread of its own and its jobs on this one. Give its exit code."""
+        """Run a command on a thread of its own and its jobs on this one. Return its exit code."""
         codes: queue.SimpleQueue[int] = queue.SimpleQueue()
 
         def run_command() -> None:

@@ -10,10 +10,11 @@ from typing import Any
 
 from aifn.common.secrets import MASK
 from aifn.common.wording import JsonPath, format_path, join
-from aifn.console.console import CommandConsole, Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome, ResultPart
 from aifn.console.output import CASE_SUFFIXES, make_way_for, write_whole
+from aifn.console.protocol import Console
 from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of

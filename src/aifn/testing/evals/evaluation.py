@@ -14,10 +14,11 @@ from aifn.chat.messages import ChatClient, Usage
 from aifn.common.errors import Problem
 from aifn.common.limits import Limits
 from aifn.common.wording import counted
-from aifn.console.console import CommandConsole, Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.items import read_arguments
 from aifn.console.output import refuse_to_replace
+from aifn.console.protocol import Console
 from aifn.console.terminal import cell, table
 from aifn.host.hosted import target_of
 from aifn.schema import text as json_text

@@ -8,9 +8,10 @@ from typing import Any
 from aifn.chat.invoking import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent
 from aifn.common.errors import ArgumentError
-from aifn.console.console import CommandConsole, Console
+from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import check_writable, refuse_case_file, write_whole
+from aifn.console.protocol import Console
 from aifn.functions.results.result_type import any_to_json
 from aifn.testing.evals.files import EvalFile
 from aifn.testing.evals.scoring import received
