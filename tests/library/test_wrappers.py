@@ -97,3 +97,16 @@ def test_a_refusal_from_inside_a_tool_is_not_told_as_the_tools_own():
         with pytest.raises(aifn.ArgumentError) as caught:
             asyncio.run(call)
         assert aifn.text_for_model(caught.value) == "The tool failed."
+
+
+def test_a_wrapper_previews_by_the_inner_function_unless_it_has_other_parameters():
+    def double(number: int) -> int: ...
+
+    class Renamed(aifn.DelegatingAIFunction):
+        def __init__(self, inner):
+            super().__init__(inner)
+            self.json_schema = {"type": "object", "properties": {"n": {}}}
+
+    function = aifn.create(double)
+    assert aifn.DelegatingAIFunction(function).preview_arguments({"number": "2"}) == {"number": 2}
+    assert Renamed(function).preview_arguments({"n": "2"}) == {"n": "2"}

@@ -210,3 +210,12 @@ def test_load_and_profile_take_effect_for_the_calls_that_follow(project):
 def test_a_script_that_is_cut_off_inside_a_character_is_refused(project):
     run = project.run("repl", "shop", stdin="quote sku=A1\n".encode("utf-16")[:-1])
     assert (run.code, "save it as UTF-8" in run.err, "Traceback" in run.err) == (3, True, False)
+
+
+def test_a_command_with_too_few_or_too_many_words_shows_its_usage(project):
+    project.write("tools.py", ECHO)
+    lines = [":schema", ":load", ":edit x", ":save", ":use binder", ":profile a b", ":reset x"]
+    run = project.run("repl", "tools", stdin="\n".join([*lines, ":schema echo --dialect=mcp"]))
+    usages = [line.split()[2] for line in run.err.splitlines() if line.startswith("error: usage:")]
+    assert usages == [line.split()[0] for line in lines]
+    assert '"inputSchema"' in run.err
