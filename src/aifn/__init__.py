@@ -49,11 +49,11 @@ if TYPE_CHECKING:
     from aifn.functions.options import AIFunctionFactoryOptions as AIFunctionFactoryOptions
     from aifn.functions.options import tool as tool
     from aifn.functions.results.result_type import to_json_value as to_json_value
+    from aifn.host.hookspecs import CaseContext as CaseContext
     from aifn.host.hookspecs import hookimpl as hookimpl
     from aifn.host.host import Host as Host
     from aifn.schema.shape import Shape as Shape
     from aifn.testing.cases.saving import CaseRecorder as CaseRecorder
-    from aifn.testing.cases.scopes import CaseContext as CaseContext
     from aifn.testing.evals.evaluation import Evaluation as Evaluation
     from aifn.testing.evals.recording import EvalRecorder as EvalRecorder
 
@@ -77,11 +77,10 @@ _EXPORTS = {
     "functions.function": "AIFunctionFactory create",
     "functions.options": "AIFunctionFactoryOptions tool",
     "functions.results.result_type": "to_json_value",
-    "host.hookspecs": "hookimpl",
+    "host.hookspecs": "CaseContext hookimpl",
     "host.host": "Host",
     "schema.shape": "Shape",
     "testing.cases.saving": "CaseRecorder",
-    "testing.cases.scopes": "CaseContext",
     "testing.evals.evaluation": "Evaluation",
     "testing.evals.recording": "EvalRecorder",
 }

@@ -254,8 +254,9 @@ class CallableFunction(AIFunction):
 
         `plain` is the same arguments with ordinary floats, if the caller has that.
         """
+        probed = plain or arguments
         try:
-            is_sound = self._is_sound(probed := plain or arguments)
+            is_sound = self._is_sound(probed)
         except (ValueError, DefinitionError):  # Python objects, or a schema that is not valid.
             is_sound = False
         try:
@@ -275,13 +276,15 @@ class CallableFunction(AIFunction):
         return next(iter(self._converter.keys.get(name, ())), name)
 
     def _marshalled(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        json_text.check_depth(given := dict(arguments), self.limits)
+        given = dict(arguments)
+        json_text.check_depth(given, self.limits)
         marshalled: object = (self.options.marshal_arguments or repair_arguments)(given, self)
         if not isinstance(marshalled, Mapping):
             kind = type(marshalled).__name__
             raise DefinitionError(f"the argument marshaller returned {kind}, not a dict")
-        json_text.check_depth(marshalled := dict(marshalled), self.limits)
-        return marshalled
+        values = dict(marshalled)
+        json_text.check_depth(values, self.limits)
+        return values
 
     def _start(
         self, arguments: Mapping[str, Any] | None, plain: Any, token: CancellationToken | None

@@ -13,7 +13,7 @@ from aifn.common.errors import DefinitionError
 from aifn.common.limits import Limits
 from aifn.common.wording import did_you_mean
 from aifn.functions.binding.sources import Binder, chain_binders
-from aifn.functions.signature.parameter import TOOL_MARK
+from aifn.functions.signature.parameter import TOOL_MARK, static_attribute
 
 if TYPE_CHECKING:
     from aifn.functions.call_arguments import AIFunctionArguments
@@ -112,8 +112,7 @@ def recorded_options(function: object) -> AIFunctionFactoryOptions | None:
         cls = owner if isinstance(owner, type) else type(owner)
         name = getattr(function, "__name__", "")
         return recorded_options(function.__func__) or inherited_options(cls, name)
-    # A static look, since a proxy or a mock would claim to have any attribute.
-    options = inspect.getattr_static(function, TOOL_MARK, None)
+    options = static_attribute(function, TOOL_MARK)
     if isinstance(options, AIFunctionFactoryOptions):
         return options
     if isinstance(function, functools.partial):

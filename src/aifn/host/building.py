@@ -1,6 +1,7 @@
 """Building a tool that was found into a function, by the settings in force.
 
-An override that matches one is an error, since the tool would use the real thing in silence.
+Some parameters cannot be overridden, such as one that a partial has fixed. An override that matches
+such a parameter is an error, since the tool would use the real thing in silence.
 """
 
 import dataclasses
@@ -272,9 +273,8 @@ def _refuse_misspelt_context(function: AIFunction, context: Mapping[Any, Any]) -
     if not (context and function.python_signature):
         return
     read = {each.name for each in function.trusted_parameters}
-    if not (unset := read - context.keys()):
-        return
-    for key in context.keys() - read:
+    unset = read - context.keys()
+    for key in context.keys() - read if unset else ():
         if hint := did_you_mean(key, unset, likeness=0.9):
             raise BindingError(f"{function.name} does not read {key!r} from the context{hint}")
 

@@ -10,6 +10,7 @@ from aifn.common.errors import TargetError
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.options import inherited_options, recorded_options
+from aifn.functions.signature.parameter import static_attribute
 from aifn.functions.signature.reading import is_foreign_tool
 from aifn.host.importing import blamed_on
 from aifn.host.plugins import Plugins, SharedResources, call_hook
@@ -138,7 +139,7 @@ class Collector:
         is_module = isinstance(holder, ModuleType)
         members = vars(holder).items() if is_module else [("holder", holder)]
         unknown = (v for k, v in members if type(v) is not FunctionType and k[0] != "_")
-        adapted = [answer for each in unknown if (answer := self._adapted(each)) is not None]
+        adapted = [answer for answer in map(self._adapted, unknown) if answer is not None]
         return any(_name_of(subject, "", None) == name for _, subject, _ in self._members(adapted))
 
 
@@ -187,7 +188,7 @@ def _held_if(subject: Any, held: set[int]) -> Any:
 
 def own_hook(holder: object, name: str) -> Callable[..., Any] | None:
     """Find a hook that can be called as it is, which a class's plain method cannot."""
-    member = inspect.getattr_static(holder, name, None)
+    member = static_attribute(holder, name)
     if member is None or (isinstance(holder, type) and inspect.isfunction(member)):
         return None
     hook = getattr(holder, name)

@@ -6,12 +6,12 @@ always the plugin's own table, `[tool.aifn.NAME]`, with the active profile's lai
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Collection, Iterable, Mapping
     from contextlib import AbstractContextManager
     from pathlib import Path
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from aifn.functions.binding.sources import Binder
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
     from aifn.host.plugins import SharedResources
-    from aifn.testing.cases.scopes import CaseContext
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")
@@ -168,6 +167,58 @@ def aifn_case_keys(config: Mapping[str, Any]) -> Mapping[str, str]:
     plugin declares is an error. `aifn test --schema` lists those of the installed plugins.
     """
     raise NotImplementedError
+
+
+class CaseContext(Protocol):
+    """What the hook `aifn_case_context` is told about a case that is about to run."""
+
+    file: Path
+    """The case file."""
+    name: str
+    """The case's name."""
+    functions: Mapping[str, AIFunction]
+    """The tools that it calls, by their targets. They are imported when this is first read."""
+    keys: dict[str, str]
+    """The case's keys that plugins declare, as text. Remove each that you handle."""
+    records: bool
+    """Whether `--record` was given."""
+    recording: str | None
+    """Under `--record`, set this to what you have recorded, and write no file yet.
+
+    If the case passes, aifn runs it again in a new process, with `records` false and this text
+    here. Replay from it, and write your file in an `on_pass` callback.
+    """
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the case's tools, arguments and row of `each`, which survives a rename."""
+
+    @property
+    def others(self) -> Collection[str]:
+        """The names of the file's other cases. One of them may be this one's too."""
+
+    @property
+    def occurrence(self) -> int:
+        """How many earlier cases of the file have the same name and fingerprint."""
+
+    def on_pass(self, callback: Callable[[], object]) -> None:
+        """Have a function called when the case has ended, but only if it did not fail."""
+
+    def masked(self, value: Any, name: str = "") -> Any:
+        """Return a copy of a JSON value with its secrets masked.
+
+        `name` is the value's key or header. A name such as `api_key` makes the value a secret.
+        """
+
+    def replace_secrets(self, value: Any, name: str, replace: Callable[[str, str], Any]) -> Any:
+        """Do as `masked`, but put `replace(secret, label)` in place of each secret.
+
+        A secret is a whole value or a span of a text, and is passed as it is spelt there. Its label
+        is `$VARIABLE` if it is all or part of an environment variable, or else its name.
+        """
+
+    def learn(self, value: Any, name: str = "") -> None:
+        """Remember the secrets in a JSON value, so that they are known wherever they turn up."""
 
 
 @hookspec

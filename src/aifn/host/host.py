@@ -118,9 +118,10 @@ class Host:
 
     def worker_for_call(self) -> Worker:
         """Choose the least busy of its threads."""
-        if self._helpers and isinstance(worker := self.worker, ThreadWorker):
+        worker = self.worker
+        if self._helpers and isinstance(worker, ThreadWorker):
             return min([worker, *self._helpers], key=lambda each: each.load)
-        return self.worker
+        return worker
 
     def scope(self, **settings: Any) -> Scope:
         """Open a scope with new state. Keywords such as `context`, `bind` and `env` override."""

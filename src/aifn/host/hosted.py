@@ -109,7 +109,8 @@ def by_unique_name(functions: list[AIFunction]) -> dict[str, AIFunction]:
     counts, offered = Counter(function.name for function in functions), {}
     for function in functions:
         qualified = re.sub(r"[^A-Za-z0-9_-]", "_", target_of(function))[-_LONGEST_NAME:]
-        if (name := function.name if counts[function.name] == 1 else qualified) in offered:
+        name = function.name if counts[function.name] == 1 else qualified
+        if name in offered:
             raise AifnError(f"two tools would be called {name!r}; offer only one of them")
         offered[name] = function
     return offered

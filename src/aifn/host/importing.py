@@ -28,7 +28,7 @@ _NOT_TOOLS = re.compile(r"__main__|conftest|tests?|test_.*|venv")
 def hint_to_install() -> str:
     """Give a sentence ending about the project's virtual environment, unless aifn runs in it."""
     beside = (each / name for each in folders_up_from(Path.cwd()) for name in (".venv", "venv"))
-    active = [Path(folder)] if (folder := os.environ.get("VIRTUAL_ENV")) else []
+    active = [Path(os.environ["VIRTUAL_ENV"])] if os.environ.get("VIRTUAL_ENV") else []
     found = next((each for each in (*beside, *active) if (each / "pyvenv.cfg").is_file()), None)
     if found is None or found.resolve() == Path(sys.prefix).resolve():
         return ""

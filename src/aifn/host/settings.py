@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import datetime
-import difflib
 import json
 import re
 import tomllib
@@ -56,7 +55,8 @@ def read_settings(files: list[Path], keys: Collection[str]) -> tuple[Path, dict[
     found = next(tables, None)
     # `[tool.aifn.check]` alone makes a `[tool.aifn]` that its author may not know of.
     is_implied = found and found[1] and not any(k.replace("_", "-") in keys for k in found[1])
-    if found and is_implied and (outer := next(tables, None)) and has_fakes(outer[1]):
+    outer = next(tables, None) if is_implied else None
+    if found and outer and has_fakes(outer[1]):
         raise ConfigurationError(
             f"[tool.aifn.{next(iter(found[1]))}] in {found[0]} would hide the fakes that "
             f"{outer[0]} sets; move it there, or give it a [tool.aifn] with its own `provide`"
@@ -77,7 +77,8 @@ def _tables(files: list[Path], keys: Collection[str]) -> Iterator[tuple[Path, di
                 f"{file} has [{name}], which aifn does not read; its settings go in [tool.aifn], "
                 "and a plugin's in [tool.aifn.PLUGIN]"
             )
-        if "aifn" in (tools := as_table(document.get("tool", {}), "[tool]")):
+        tools = as_table(document.get("tool", {}), "[tool]")
+        if "aifn" in tools:
             yield file, as_table(tools["aifn"], "[tool.aifn]")
 
 
@@ -123,6 +124,8 @@ def _is_like_aifn(name: str, table: object, keys: Collection[str]) -> bool:
 
 
 def _is_like(name: str, other: str) -> bool:
+    import difflib  # Few files have a table that needs it.
+
     return difflib.SequenceMatcher(None, name.lower(), other).ratio() >= 0.75
 
 

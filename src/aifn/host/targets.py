@@ -1,7 +1,6 @@
 """From a target, as it is typed, to the tools that it means."""
 
 import functools
-import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import TargetError, TargetNotFoundError
 from aifn.common.wording import did_you_mean, join, suggest_or_list
+from aifn.functions.signature.parameter import static_attribute
 from aifn.host.collecting import Collector, Tool, own_hook, pick, tool_classes
 from aifn.host.importing import (
     Importer,
@@ -208,7 +208,7 @@ class Targets:
         owner, label = None, prefix[:-1]
         for name in attributes:
             is_shadowed = name is attributes[-1] and self._collector.has_adapted(subject, name)
-            if is_shadowed or inspect.getattr_static(subject, name, None) is None:
+            if is_shadowed or static_attribute(subject, name) is None:
                 tools = self._collector.all_in(subject, prefix, module)
                 if name is attributes[-1] and (tool := pick(tools, name, label)):
                     return Found([tool], is_single=True)

@@ -180,14 +180,15 @@ class ProjectImports:
 
     def switch_to(self, root: Path) -> None:
         """Make this project's folders and modules the ones in force."""
-        if self._root is not None and self._root != root:
+        if root == self._root:
+            return
+        if self._root is not None:
             folders = [folder for folder in sys.path if folder not in self._path]
             names = [name for name in sys.modules.keys() - self._names if _is_in(name, folders)]
             self._put_away[self._root] = list(sys.path), {n: sys.modules.pop(n) for n in names}
             sys.path[:], modules = self._put_away.pop(root, (self._path, {}))
             sys.modules.update(modules)
-        if self._root != root:
-            put_on_path([root / "src", root])
+        put_on_path([root / "src", root])
         self._root = root
 
     def forget(self) -> None:
@@ -212,12 +213,13 @@ def needs_pytest(files: set[Path], reasons: list[str], console: CommandConsole) 
     """
     folders = {file.parent for file in files}
     governing = {each for folder in folders for each in governing_folders(folder, console.folder)}
-    conftests = sorted(file for each in governing if (file := each / "conftest.py").is_file())
+    conftests = sorted(filter(Path.is_file, (each / "conftest.py" for each in governing)))
     guards = [f"{shown(file)} may guard these cases with fixtures" for file in conftests]
     reason = next(iter(reasons + guards), None)
     if not (reason or any(map(_has_configuration, governing)) or _has_own_plugins()):
         return False
-    if (is_installed := bool(importlib.util.find_spec("pytest"))) or not reason:
+    is_installed = bool(importlib.util.find_spec("pytest"))
+    if is_installed or not reason:
         return is_installed
     raise Failure(
         "usage",
@@ -243,7 +245,8 @@ def warn_of_unused_guards(console: CommandConsole, folder: Path, *, may_go_on: b
         Failure: There are such fixtures, and the command may not go on without them.
     """
     files = (each / "conftest.py" for each in governing_folders(folder, console.folder))
-    if guard := next((f for f in files if f.is_file() and b"autouse" in f.read_bytes()), None):
+    guard = next((f for f in files if f.is_file() and b"autouse" in f.read_bytes()), None)
+    if guard:
         message = (
             f"the fixtures in {shown(guard)} apply only when cases run, so not to these calls; "
             "give fakes with --provide or --bind"

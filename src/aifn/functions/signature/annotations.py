@@ -144,7 +144,8 @@ class Namespace:
     def _locals(self) -> dict[str, Any]:
         owners = (self._owner, self._annotated)
         names = {p.__name__: p for o in owners for p in getattr(o, "__type_params__", ())}
-        if inspect.isfunction(function := self._annotated):
+        function = self._annotated
+        if inspect.isfunction(function):
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             for name, cell in cells:
                 with contextlib.suppress(ValueError):  # A cell that is not yet filled.
@@ -257,7 +258,8 @@ def own_annotations(cls: type) -> dict[str, Any]:
 def field_hint(cls: Any, name: str, user: Namespace | None = None) -> Any:
     """Return the annotation of a class's field, which is `Any` if it has none."""
     for base in getattr(cls, "__mro__", ()):
-        if name in (annotations := own_annotations(base)):
+        annotations = own_annotations(base)
+        if name in annotations:
             hint = Namespace(base, base).resolve_loosely(annotations[name], user)
             return substituted(hint, _inherited_arguments(cls, name))
     return Any

@@ -19,7 +19,7 @@ from aifn.schema.walk import JsonSchema
 
 _T = TypeVar("_T")
 
-_MOST_ENTRIES = 1024
+_MOST_ENTRIES = 4096
 _MOST_PARTS = 20_000
 _SCALARS = frozenset({bool, int, str, bytes})
 _COLLECTIONS = frozenset({tuple, list, set, frozenset, dict})
@@ -54,7 +54,6 @@ class TypeCache:
 
     def __init__(self) -> None:
         self._entries: dict[object, Any] = {}
-        self._snapshots: dict[int, _Snapshot] = {}
 
     def get(self, make: Callable[[], _T], inputs: list[Any], namespace: Namespace) -> _T:
         """Return what `make` made from inputs that were just like these, or else call it."""
@@ -71,7 +70,7 @@ class TypeCache:
         entry: _T | None = self._entries.get(key)
         if entry is None:
             if len(self._entries) >= _MOST_ENTRIES:
-                self._entries, self._snapshots = {}, {}
+                self._entries.clear()
             entry = self._entries[key] = make()
         return entry
 
@@ -100,9 +99,9 @@ class TypeCache:
         return tuple(key)
 
     def _snapshot_of(self, thing: object) -> "_Snapshot":
-        snapshot = self._snapshots.get(id(thing))
-        if snapshot is None or not snapshot.is_current():
-            snapshot = self._snapshots[id(thing)] = _Snapshot(thing)
+        snapshot = self._get(id(thing), lambda: _Snapshot(thing))
+        if not snapshot.is_current():
+            snapshot = self._entries[id(thing)] = _Snapshot(thing)
         return snapshot
 
 
@@ -110,7 +109,7 @@ class _Snapshot:
     """An object, such as a model or a default, and the identity of everything that it holds."""
 
     def __init__(self, root: object) -> None:
-        self._root = root
+        self._root = root  # Held, so that its id stays its own.
         found, pending = dict[int, Any](), [root]
         while pending:
             part = pending.pop()
@@ -170,7 +169,9 @@ def _refuse_hooks(members: Mapping[Any, object]) -> None:
 def _is_constant(part: object) -> bool:
     """A function is called anew each time, and a library's classes are taken not to change."""
     if isinstance(part, type):
-        return _package(part) in _LIBRARIES and not vars(part).get("__pydantic_fields__")
+        # A class that was made by a call, as by `make_dataclass`, may claim a library's module.
+        has_fields = _has_annotations(part) or any(map(vars(part).get, _TABLES))
+        return _package(part) in _LIBRARIES and not has_fields
     return part is None or type(part) in _SCALARS or isinstance(part, FunctionType | ModuleType)
 
 

@@ -80,11 +80,14 @@ class _Reader:
             count += 1
         return count
 
+    def _next_text(self) -> _Line:
+        return self._peek(self._blank_lines())
+
     def _take_indented(self, indent: int) -> list[_Line]:
         """Take the lines that hang under one at this indent, paragraph breaks included."""
         lines: list[_Line] = []
-        while (line := self._peek(blanks := self._blank_lines())).text and line.indent > indent:
-            lines += [self._take() for _ in range(blanks + 1)]
+        while self._next_text().indent > indent:
+            lines += [self._take() for _ in range(self._blank_lines() + 1)]
         return lines
 
     def _record(self, names: list[str], first: str | None, more: list[_Line]) -> None:
@@ -96,7 +99,8 @@ class _Reader:
 
     def _read_sphinx_field(self) -> bool:
         line = self._peek()
-        if not (field := _FIELD.fullmatch(line.text)):
+        field = _FIELD.fullmatch(line.text)
+        if not field:
             return False
         words = [word.strip("`*\\") for word in field["words"].split()] or [""]
         if field["text"] is None:
@@ -134,7 +138,8 @@ class _Reader:
     def _read_entries(self, heading_indent: int, underlined: bool) -> list[str]:
         """Record a section's entries, and return its lines that describe no parameter."""
         leftovers: list[str] = []
-        while (line := self._peek(blanks := self._blank_lines())).text:
+        while self._next_text().text:
+            line, blanks = self._next_text(), self._blank_lines()
             names = self._known_names(line.text)
             if not names and self._ends_section(blanks, heading_indent, underlined):
                 break

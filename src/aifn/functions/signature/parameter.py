@@ -62,6 +62,14 @@ def is_dependency(item: object) -> bool:
     return not bases.isdisjoint(_DEPENDENCY_CLASSES)
 
 
+def static_attribute(holder: object, name: str) -> Any:
+    """Return an attribute or `None`, running no code. A proxy or a mock claims to have any."""
+    kind = type(holder)
+    if kind in (types.FunctionType, types.ModuleType) and not hasattr(kind, name):
+        return vars(holder).get(name)  # The same answer, ten times as fast.
+    return inspect.getattr_static(holder, name, None)
+
+
 def without_none(annotation: Any) -> Any:
     """Give `T` for `T | None`, and any other annotation as it is."""
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):

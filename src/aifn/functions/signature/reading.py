@@ -21,6 +21,7 @@ from aifn.functions.signature.parameter import (
     DeclaredParameter,
     Marker,
     is_dependency,
+    static_attribute,
     without_none,
 )
 
@@ -55,11 +56,12 @@ def peel(target: Any) -> Peeled:
         return replace(peeled, owner=owner, doc=inspect.getdoc(target) or peeled.doc)
     if inspect.isclass(target):
         return _peel_class(target)
-    if callable(inspect.getattr_static(target, "__wrapped__", None)):
+    if callable(static_attribute(target, "__wrapped__")):
         return _peel_wrapper(target)
     own = getattr(target, "__dict__", {}).values() if inspect.isfunction(target) else ()
-    if method := next((v for v in own if isinstance(v, functools.partialmethod)), None):
-        return _peel_partial_method(method)
+    for member in own:
+        if isinstance(member, functools.partialmethod):
+            return _peel_partial_method(member)
     if inspect.isroutine(target):
         doc = inspect.getdoc(target) or ""
         return Peeled(_signature(target), target, target.__name__, doc, _is_async(target))
@@ -116,7 +118,8 @@ def _peel_wrapper(wrapper: Any) -> Peeled:
 
 def _wrapper_signature(wrapper: Any, wrapped: inspect.Signature) -> inspect.Signature:
     """Trust a wrapper that states its own parameters, and otherwise the function within."""
-    if isinstance(stated := getattr(wrapper, "__signature__", None), inspect.Signature):
+    stated = getattr(wrapper, "__signature__", None)
+    if isinstance(stated, inspect.Signature):
         return stated
     if not inspect.isfunction(wrapper):
         return wrapped
@@ -219,7 +222,8 @@ def read_signature(target: Callable[..., Any]) -> Signature:
     parameters = tuple(found for each in written for found in _read(each, namespace))
     documented = {*fixed, *(p.name for p in written), *(p.name for p in parameters)}
     docstring = parse_docstring(peeled.doc, frozenset(documented))
-    if overridden := _overridden(peeled.definition, owner):
+    overridden = _overridden(peeled.definition, owner)
+    if overridden:
         inherited = {each.name: each for each in overridden.parameters}
         parameters = tuple(_inheriting(p, inherited.get(p.name), docstring) for p in parameters)
         described = overridden.docstring.parameters | docstring.parameters
@@ -342,7 +346,8 @@ def split_metadata(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     if typing.get_origin(hint) is Annotated:
         annotation, inner = split_metadata(hint.__origin__)
         return annotation, (*inner, *hint.__metadata__)
-    if (present := without_none(hint)) is not hint:
+    present = without_none(hint)
+    if present is not hint:
         annotation, metadata = split_metadata(present)
         if metadata:
             return typing.Optional[annotation], metadata  # noqa: UP045 - `|` needs a real type.

@@ -8,7 +8,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from aifn.common.environment import Variables
@@ -31,10 +30,10 @@ from aifn.testing.cases.keys import EXPECTATIONS
 from aifn.testing.cases.model import Case, RunOptions, Step
 from aifn.testing.cases.reader import learn_row
 from aifn.testing.cases.scopes import (
-    CaseContext,
     CaseScope,
     CaseScopes,
     ProcessEnvironment,
+    RunningCase,
     StaleProcessError,
     enter_plugins,
 )
@@ -137,7 +136,7 @@ class _CaseRun:
         """Whether mending the tool could make it pass, which is what `xfail` claims."""
         self._undo = contextlib.ExitStack()
         self._opened: CaseScope | None = None
-        self._context: CaseContext | None = None
+        self._context: RunningCase | None = None
         self._line = self.verdict.failed_at or case.line
         self._call: tuple[dict[str, Any], Shape] | None = None
         self._error: BaseException | None = None
@@ -182,7 +181,7 @@ class _CaseRun:
             else:
                 verdict.recording = case.key, context.recording
         if context and not verdict.failure:
-            self._attempt(context._passed)
+            self._attempt(context.passed)
 
     def _attempt(self, job: Callable[[], object], *, is_test: bool = False) -> None:
         try:
@@ -225,16 +224,18 @@ class _CaseRun:
             self._make_folder()
         if case.variables:
             secrets.note(self._values.plain_variables())
-        here, root = Path.cwd(), runner.scopes.enter_project_of(case.file).root
+        here = os.getcwd()  # noqa: PTH109 - A `Path` costs ten times as much.
         self._undo.callback(os.chdir, here)
-        os.chdir(root)
+        os.chdir(runner.scopes.enter_project_of(case.file).root)
         opened = runner.scopes.open(case, self._values, self._undo)
         self._enter_plugins(opened)
         for use in runner.survey.uses(case, opened):
             self.verdict.tools.append(use._replace(fault=use.fault and secrets.conceal(use.fault)))
         if case.variables:
             self.verdict.name = learn_row(case, opened, self._values, secrets)
-        if here != self._console.folder:  # A fixture has moved, and means the tool to write there.
+        if here != str(
+            self._console.folder
+        ):  # A fixture has moved, and means the tool to write there.
             os.chdir(here)
         self._opened = opened
 
@@ -247,7 +248,7 @@ class _CaseRun:
 
     def _enter_plugins(self, opened: CaseScope) -> None:
         case, options = self._case, self._runner.options
-        self._context = CaseContext(
+        self._context = RunningCase(
             case,
             opened,
             {key: self._values.setting(node) for key, node in case.for_plugins.items()},
@@ -294,7 +295,8 @@ class _CaseRun:
             if edits and step.expects:
                 self._reasons.append(self._console.failure_of(failure).text)
             failure = None if edits else failure
-        if failure := failure or missing or over_budget(step, outcome):
+        failure = failure or missing or over_budget(step, outcome)
+        if failure:
             raise failure
 
     def _outcome_of(self, step: Step) -> Outcome:
@@ -337,10 +339,10 @@ class _CaseRun:
 
     def _capture(self, step: Step, outcome: Outcome) -> Failure | None:
         missing = None
+        has_value = not outcome.failure or outcome.breaks_schema
         for name, capture in step.captures.items():
-            if (not outcome.failure or outcome.breaks_schema) and (
-                found := capture.find(outcome.value)
-            ):
+            found = capture.find(outcome.value) if has_value else None
+            if found:
                 self._values.variables[name] = found[0]
                 self._console.secrets.learn(found[0], name)
             elif not missing:
@@ -354,7 +356,8 @@ class _CaseRun:
         if self._call and self._call[0]:
             details["arguments"] = self._shown(_without_secrets(*self._call))
         with contextlib.suppress(MistakeError):
-            if variables := self._values.plain_variables():
+            variables = self._values.plain_variables()
+            if variables:
                 details["variables"] = self._shown(variables)
         return details
 

@@ -16,6 +16,7 @@ from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
+from aifn.host.hookspecs import CaseContext
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import FixtureValue
@@ -268,82 +269,52 @@ def _with_flags(
     return merged
 
 
-class CaseContext:
-    """What the hook `aifn_case_context` is told about a case that is about to run."""
+@dataclasses.dataclass(eq=False, repr=False)
+class RunningCase(CaseContext):
+    """The `CaseContext` that plugins are given."""
 
-    def __init__(
-        self,
-        case: Case,
-        functions: Mapping[str, AIFunction],
-        keys: dict[str, str],
-        secrets: Secrets,
-        records: bool,
-        recording: str | None,
-    ) -> None:
-        self.file = case.file
-        """The case file."""
-        self.name = case.name
-        """The case's name."""
-        self.functions = functions
-        """The tools that it calls, by their targets. They are imported when this is first read."""
-        self.keys = keys
-        """The case's keys that plugins declare, as text. Remove each that you handle."""
-        self.records = records
-        """Whether `--record` was given."""
-        self.recording = recording
-        """Under `--record`, set this to what you have recorded, and write no file yet.
+    _case: Case
+    functions: Mapping[str, AIFunction]
+    keys: dict[str, str]
+    _secrets: Secrets
+    records: bool
+    recording: str | None
 
-        If the case passes, aifn runs it again in a new process, with `records` false and this text
-        here. Replay from it, and write your file in an `on_pass` callback.
-        """
-        self._case = case
-        self._secrets = secrets
+    def __post_init__(self) -> None:
+        self.file, self.name = self._case.file, self._case.name
         self._on_pass: list[Callable[[], object]] = []
 
     @property
     def fingerprint(self) -> str:
-        """A digest of the case's tools, arguments and row of `each`, which survives a rename."""
         return self._case.fingerprint
 
     @property
     def others(self) -> Collection[str]:
-        """The names of the file's other cases. One of them may be this one's too."""
         by_name = self._case.file_cases
         return by_name.keys() if by_name[self.name][1:] else by_name.keys() - {self.name}
 
     @property
     def occurrence(self) -> int:
-        """How many earlier cases of the file have the same name and fingerprint."""
         earlier = itertools.takewhile(
             lambda c: c is not self._case, self._case.file_cases[self.name]
         )
         return sum(each.fingerprint == self.fingerprint for each in earlier)
 
     def on_pass(self, callback: Callable[[], object]) -> None:
-        """Have a function called when the case has ended, but only if it did not fail."""
         self._on_pass.append(callback)
 
-    def _passed(self) -> None:
+    def passed(self) -> None:
+        """Call the callbacks of `on_pass`."""
         for callback in self._on_pass:
             callback()
 
     def masked(self, value: Any, name: str = "") -> Any:
-        """Return a copy of a JSON value with its secrets masked.
-
-        `name` is the value's key or header. A name such as `api_key` makes the value a secret.
-        """
         return self._secrets.masked(value, name)
 
     def replace_secrets(self, value: Any, name: str, replace: Callable[[str, str], Any]) -> Any:
-        """Do as `masked`, but put `replace(secret, label)` in place of each secret.
-
-        A secret is a whole value or a span of a text, and is passed as it is spelt there. Its label
-        is `$VARIABLE` if it is all or part of an environment variable, or else its name.
-        """
         return self._secrets.replaced(value, name, replace)
 
     def learn(self, value: Any, name: str = "") -> None:
-        """Remember the secrets in a JSON value, so that they are known wherever they turn up."""
         self._secrets.replaced(value, name, self._secrets.add)
         self._secrets.learn(value, name)
 

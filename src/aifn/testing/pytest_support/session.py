@@ -102,7 +102,8 @@ class CaseSession:
     def _left_out(self) -> Iterator[str]:
         folders = [self._config.invocation_params.dir / each for each in self._config.args]
         found = discover([folder for folder in folders if folder.is_dir()])
-        if files := {*found.left_out} - {verdict.file for verdict in self._verdicts}:
+        files = {*found.left_out} - {verdict.file for verdict in self._verdicts}
+        if files:
             yield left_out_message(sorted(files))
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
