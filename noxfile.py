@@ -120,6 +120,6 @@ def conformance(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Print the figures of docs/performance.md. `-- NAME` runs one benchmark."""
     install(session, "test")
-    session.install("mcp-assert")
+    session.install("mcp-assert", ".")  # Not editable, so that pytest treats it as users' copies.
     for name in session.posargs or sorted(file.stem for file in Path("benchmarks").glob("*.py")):
         session.run("python", f"benchmarks/{name}.py")

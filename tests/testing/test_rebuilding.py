@@ -11,13 +11,13 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 import aifn
-from aifn.functions import function as function_module
+from aifn.functions.arguments import converter
 from aifn.functions.results import result_type
 
 SOURCE = '''
 import dataclasses, enum, typing
 from typing import Annotated, Literal
-import pydantic, typing_extensions
+import aifn, pydantic, typing_extensions
 from pydantic import Field
 from pydantic_core import core_schema
 
@@ -73,6 +73,7 @@ def sizes(x: Sizes = ()) -> int: return len(x)
 def colour(x: Colour = Colour.RED) -> Colour: return x
 def region(x: Region = "eu") -> str: return x
 def extra(x: Annotated[str, Field(json_schema_extra=list_regions)] = "eu") -> str: return x
+def trusted(user: Annotated[Size, aifn.FromContext()]) -> str: return repr(user)
 def undeclared(x: int = 0): return {"line": Line()}
 '''
 POSTPONED = "from __future__ import annotations\n"
@@ -117,6 +118,7 @@ CHANGES = {
     "global in a dataclass": ("box", lambda m: setattr(m, "Size", float)),
     "global in a TypedDict": ("crate", lambda m: setattr(m, "Size", float)),
     "global in an alias": ("sizes", lambda m: setattr(m, "Size", float)),
+    "global in a trusted parameter": ("trusted", lambda m: setattr(m, "Size", float)),
     "new field": ("line", lambda m: add_field(m.Line, "more")),
     "field's default": ("line", lambda m: change_default(m.Line, "count", 3)),
     "nested model": ("order", lambda m: setattr(m.Line, "__doc__", "A line.")),
@@ -150,7 +152,7 @@ def behaviour(host, name):
         except aifn.AifnError as error:
             return str(error)
 
-    function = host.scope().function(f"rebuilt.{name}")
+    function = host.scope(context={"user": "7"}).function(f"rebuilt.{name}")
     results = [asyncio.run(attempt(each)) for each in ARGUMENTS]
     return function.json_schema, function.return_json_schema, results
 
@@ -192,7 +194,8 @@ def test_unchanged_types_are_not_compiled_again(module, monkeypatch, prefix):
     exec(prefix + SOURCE, vars(module))
     host = aifn.Host.load()
     names = "scalar", "tags", "made", "bounded", "order", "given", "box", "crate", "sizes", "colour"
+    names += ("trusted",)
     before = [behaviour(host, name) for name in names * 2]
-    monkeypatch.setattr(function_module.ArgumentConverter, "__init__", None)
+    monkeypatch.setattr(converter, "core_schema_of", None)
     monkeypatch.setattr(result_type, "result_schema", None)
     assert [behaviour(host, name) for name in names * 2] == before

@@ -11,7 +11,6 @@ import bisect
 import collections
 import contextlib
 import functools
-import html
 import itertools
 import json
 import os
@@ -356,6 +355,8 @@ def _spliced(text: str, spans: Iterable[_Span], replace: Replace = _mask) -> str
 
 def _forms(text: str) -> set[str]:
     """Give a secret as it stands, as it is quoted or put in a URL, line by line, and cut short."""
+    import html  # Its table of entities is slow to load, and most commands mask nothing.
+
     lines = (line for line in text.splitlines() if len(line) >= 2 * _DISTINCTIVE)
     data = text.encode(errors="replace")
     in_urls = quote(data), quote(data, safe=""), quote_plus(data)

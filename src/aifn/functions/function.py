@@ -107,7 +107,8 @@ class CallableFunction(AIFunction):
         self.description = prose if options.description is None else options.description
         binder = options.configure_parameter_binding
         self.receiver = plan_receiver(signature, options.target, options.create_instance, binder)
-        self.plan = CallPlan(plan_binding(Parameter.of(p), binder) for p in signature.parameters)
+        parameters = (Parameter.of(each, self._cache) for each in signature.parameters)
+        self.plan = CallPlan(plan_binding(each, binder) for each in parameters)
         self._converter = self._make_converter(_visibility(self.plan))
         self._secret_names = names_in_force.get()
         public, self.secret_defaults = without_secret_defaults(

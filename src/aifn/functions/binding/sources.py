@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from aifn.functions.arguments.converter import TrustedConverter
     from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
     from aifn.functions.running.call import Call
+    from aifn.functions.signature.cache import TypeCache
 
 
 ABSENT = EMPTY
@@ -30,10 +31,14 @@ ABSENT = EMPTY
 class Parameter(DeclaredParameter):
     """One parameter of a tool: its `name`, `annotation`, `metadata` and `default`."""
 
+    _cache: TypeCache | None = None
+
     @classmethod
-    def of(cls, declared: DeclaredParameter) -> Self:
+    def of(cls, declared: DeclaredParameter, cache: TypeCache | None = None) -> Self:
         """Copy a parameter that was read from a signature."""
-        return cls(**{f.name: getattr(declared, f.name) for f in dataclasses.fields(declared)})
+        copy = cls(**{f.name: getattr(declared, f.name) for f in dataclasses.fields(declared)})
+        vars(copy)["_cache"] = cache
+        return copy
 
     def convert(self, value: object) -> Any:
         """Convert trusted text, or a JSON value, to this parameter's type.
@@ -48,7 +53,11 @@ class Parameter(DeclaredParameter):
         # Imported late, so that marking a parameter loads no pydantic.
         from aifn.functions.arguments.converter import TrustedConverter
 
-        return TrustedConverter(self)
+        if self._cache is None:
+            return TrustedConverter(self)
+        constraints = [each for each in self.metadata if not isinstance(each, Marker)]
+        inputs = [TrustedConverter, self.name, self.annotation, constraints, self.unresolved]
+        return self._cache.get(lambda: TrustedConverter(self), inputs)
 
 
 class Source(Marker, abc.ABC):

@@ -55,7 +55,9 @@ class TypeCache:
     def __init__(self) -> None:
         self._entries: dict[object, Any] = {}
 
-    def get(self, make: Callable[[], _T], inputs: list[Any], namespace: Namespace) -> _T:
+    def get(
+        self, make: Callable[[], _T], inputs: list[Any], namespace: Namespace | None = None
+    ) -> _T:
         """Return what `make` made from inputs that were just like these, or else call it."""
         key = None
         with contextlib.suppress(_OpaqueError):
@@ -74,7 +76,7 @@ class TypeCache:
             entry = self._entries[key] = make()
         return entry
 
-    def _fingerprint(self, inputs: list[Any], namespace: Namespace) -> object:
+    def _fingerprint(self, inputs: list[Any], namespace: Namespace | None) -> object:
         """Describe annotations and collections by their contents, and the rest by snapshots."""
         key: list[object] = []
         parts, seen = [*inputs], set[_Snapshot]()
@@ -188,7 +190,7 @@ def _has_annotations(part: Any) -> bool:
     return type(part).__name__ == "TypeAliasType"
 
 
-def _hints_of(part: Any, namespace: Namespace) -> list[Any]:
+def _hints_of(part: Any, namespace: Namespace | None) -> list[Any]:
     if not isinstance(part, type):
         return [Namespace(part).resolve_loosely(part.__value__)]
     names = dict.fromkeys(name for base in part.__mro__ for name in own_annotations(base))
