@@ -191,7 +191,8 @@ def _search(
 
     checked_timeout(bounds[1])
     code = supervise(console, target, Bounds(*bounds), file, yes=yes, generates=generates)
-    if generates and file and (written := console.folder / file.expanduser()).exists():
+    written = console.folder / file.expanduser() if generates and file else None
+    if written and written.exists():
         for name in drop_unrepeatable(written, console.folder):
             console.note(f"left out {name!r}, since its result differs from run to run")
     raise typer.Exit(code)
