@@ -12,6 +12,10 @@ from aifn import CaseContext
 from aifn.common.secrets import Secrets
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Volatile
+from aifn.testing.matching.comparison import Comparison
+from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.yaml.dump import on_one_line
+from aifn.testing.yaml.parse import parse
 
 
 @pytest.fixture
@@ -169,3 +173,23 @@ def test_a_text_with_todays_date_matches_on_another_day(form):
     assert re.search(pattern, f"a {later:{form}}")
     assert not re.search(pattern, f"b {later:{form}}")
     assert Volatile({"day": str(today)}).replace(f"on {today}") == f"on {today}"
+
+
+def test_keys_that_vary_match_on_another_day_and_their_values_are_still_checked():
+    def report(day, sold=3, total="1.50"):
+        days = {str(day - datetime.timedelta(n)): [{"sold": sold, "on": str(day)}] for n in (0, 1)}
+        return {"by_day": days | {"total": total}, "by_id": {str(uuid.uuid4()): []}}
+
+    saved = on_one_line(Volatile({}).replace(report(datetime.date.today())))
+    expected = Values(Secrets()).of(parse(saved), ANYTHING)
+    later = datetime.date(2041, 11, 23)
+    results = [report(later), report(later, sold=4), report(later, total="2")]
+    results.append(report(later) | {"by_id": {}})
+    rules = Comparison([], None, False)
+    assert [rules.matches(expected, each, ()) for each in results] == [True, False, False, False]
+
+
+def test_a_skipped_row_is_reported_by_its_number(project):
+    project.cases("- {name: in, tool: t.f, skip: later, each: [{v: hunter2}], args: {x: !var v}}\n")
+    report = project.run("test", "--json").out
+    assert ("in[1]" in report, "hunter2" in report) == (True, False)

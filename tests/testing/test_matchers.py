@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from aifn.common.secrets import Secrets
 from aifn.schema.shape import Shape
 from aifn.testing.matching.comparison import Comparison
+from aifn.testing.matching.differences import as_problem
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.yaml.parse import parse
 
@@ -52,6 +53,14 @@ ANSWERS = [
     ("!has [!has error]", ["fine", {"error": 1}], NEITHER),
     ("!has [{roles: admin}]", [{"roles": None}, {"roles": ["admin"]}], NEITHER),
     ("!has [{type: a, data: x}]", [{"type": "a", "data": "y"}, {"type": "b", "data": {}}], NO),
+    ("!schema {properties: {a: {const: 1}, cuont: {const: 1}}}", {"a": 1, "count": 0}, NEITHER),
+    ("!schema {properties: {a: {const: 1}, note: {const: 1}}}", {"a": 1, "count": 0}, YES),
+    ("!schema {properties: {ids: {const: 1}, idz: {const: 1}}}", {"ids": 1}, YES),
+    (
+        "!schema {items: {allOf: [{required: [a], properties: {nmae: {const: x}}}]}}",
+        [{"a": 1, "name": "y"}],
+        NEITHER,
+    ),
     ("!schema {minimum: 0}", None, NEITHER),
     ("!schema {minimum: 0}", "-1e-400", NO),
     ("!schema {multipleOf: 0.01}", "0.07", YES),
@@ -82,6 +91,20 @@ def test_a_matcher_and_its_negation_answer(written, value, expected):
 def test_a_value_of_another_member_of_a_declared_union_is_a_plain_no():
     assert answer("unknown", 7, shape=Shape.of({"type": ["integer", "string"]})) == NO
     assert answer("admin", ["admin"], shape=Shape.of({"type": ["array", "string"]})) == NEITHER
+
+
+def test_a_schema_may_list_an_absent_property_only_if_the_result_may_have_it():
+    shape = Shape.of({"type": "object", "properties": {"a": {}, "quantity": {}}})
+    written = "!schema {properties: {a: {const: 1}, KEY: {minimum: 1}}}"
+    assert answer(written.replace("KEY", "quantity"), {"a": 1}, shape=shape) == YES
+    assert answer(written.replace("KEY", "qty"), {"a": 1}, shape=shape) == NEITHER
+
+
+def test_contains_on_a_decimal_fails_in_the_users_own_terms():
+    expected = Values(Secrets()).part_of(parse("90"), ANYTHING)
+    [difference] = Comparison([], None, True).differences(expected, "1900.00")
+    message = as_problem(difference, Secrets()).message
+    assert message.startswith('expected 90, got "1900.00"; a number')
 
 
 def test_ignore_leaves_out_plain_values_but_no_matcher():

@@ -136,6 +136,10 @@ def test_each_matcher_passes_and_fails(desk):
         ("each: []", "would never run"),
         ("each: [{value: 1}]", "does not use 'value' of `each`"),
         ("each: [{v: 1}, {v: 2, twice: 4}], args: {value: !var v}", "does not use 'twice'"),
+        (
+            "each: [{v: 1}], steps: [{capture: {v: .}}, {returns: !var v}]",
+            "before the `capture` that overwrites it",
+        ),
         ("returns: !schema {items: {type: array, maxLength: 1}}", "maxLength cannot apply"),
         ("files: nowhere", "is not a folder"),
     ],

@@ -19,9 +19,9 @@ from aifn.testing import tokens
 from aifn.testing.cases.model import Step
 from aifn.testing.matching.comparison import Comparison
 from aifn.testing.matching.differences import as_problem
-from aifn.testing.matching.matchers import Has, Matcher, Test
+from aifn.testing.matching.matchers import Has, Matcher, Predicate
 from aifn.testing.matching.values import ANYTHING, Values
-from aifn.testing.yaml.parse import MistakeError, Node, text_of
+from aifn.testing.yaml.parse import MistakeError, Node, one_or_many, text_of
 
 _MOST_DIFFERENCES = 1000
 _BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}
@@ -37,14 +37,15 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
     failure, node = outcome.failure, step.expected
     if failure and failure.kind not in ("arguments", "tool"):
         return failure
-    if step.reply and (fault := _judge_reply(step.reply, step, outcome, values, secrets)):
-        return fault
-    if step.reply and node is None:  # An error is a success only if the reply expects one.
-        return None if "isError" in (step.reply.members or ()) else failure
+    if step.reply:
+        fault = _judge_reply(step.reply, step, outcome, values, secrets)
+        # An error is a success only if the reply, or another key, expects one.
+        if fault or (node is None and "isError" in (step.reply.members or ())):
+            return fault
     if node and step.expects == "refused":
         return _judge_refusal(_texts(node, values), node.line, outcome)
     if node and step.expects == "raises":
-        return _judge_exception(exception_text(node, values), node.line, failure)
+        return _judge_exception(_text(node, values), node.line, failure)
     if failure or node is None:
         return failure
     expected = _expected(node, outcome, values, step.comparison)
@@ -75,7 +76,8 @@ def _judge_reply(
         raise MistakeError(
             node.line, f"`reply` works only with MCP tools, and {step.tool} is not one"
         )
-    if (reply := outcome.exchange.reply) is None:
+    reply = outcome.exchange.reply
+    if reply is None:
         return outcome.failure
     rules, expected = replace(step.comparison, ignore=[], is_subset=True), values.of(node, _REPLY)
     for _ in _places_that_expect_nothing(expected, reply, (), rules):
@@ -88,11 +90,8 @@ def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -
     expected = read(node, outcome.result_shape)
     if isinstance(expected, Has) and isinstance(outcome.value, str):
         expected = replace(expected, is_text=outcome.is_declared_text)
-    if (
-        rules.is_subset
-        and isinstance(expected, Has)
-        and (node.is_empty or expected.operand in ("", [], {}))
-    ):
+    is_contains = rules.is_subset and isinstance(expected, Has)
+    if is_contains and (node.is_empty or expected.operand in ("", [], {})):
         raise MistakeError(node.line, "an empty `contains` expects nothing")
     if _is_anything(expected):
         raise MistakeError(node.line, "`!is anything` alone expects nothing")
@@ -109,17 +108,20 @@ def _is_anything(expected: Any) -> bool:
         case Matcher("not", operands):
             inner = [each.operand for each in operands if getattr(each, "tag", "") == "not"]
             return len(inner) == len(operands) and all(any(map(_is_anything, i)) for i in inner)
-    return isinstance(expected, Test) and (expected.tag, expected.operand) == ("is", "anything")
+    return isinstance(expected, Predicate) and (expected.tag, expected.operand) == (
+        "is",
+        "anything",
+    )
 
 
 def _texts(node: Node, values: Values) -> list[str]:
     value = values.of(node, ANYTHING) if node.marker else None
     if isinstance(value, list):
         return [*map(str, value)]
-    return [exception_text(each, values) for each in ([node] if node.items is None else node.items)]
+    return [_text(each, values) for each in one_or_many(node)]
 
 
-def exception_text(node: Node, values: Values) -> str:
+def _text(node: Node, values: Values) -> str:
     """Read the text of `raises`, or one path of `refused`, with its variables filled in."""
     text = values.text(node) if node.marker else None
     return text_of(node, "this expectation") if text is None else text
@@ -133,7 +135,7 @@ def _places_that_expect_nothing(
         is_one_item = isinstance(actual, list) and not isinstance(expected.operand, list)
         inner = [expected.as_item] if is_one_item else expected.operand
         yield from _places_that_expect_nothing(inner, None, path, rules.as_subset)
-    elif isinstance(expected, Matcher) and not isinstance(expected, Test):
+    elif isinstance(expected, Matcher) and not isinstance(expected, Predicate):
         for each in [expected.operand] if expected.tag == "json" else expected.operand:
             yield from _places_that_expect_nothing(each, actual, path, rules)
     if not isinstance(expected, dict | list):
@@ -154,7 +156,7 @@ def _judge_refusal(paths: list[str], line: int, outcome: Outcome) -> Failure | N
     wanted = f"expected {join([path or 'the arguments' for path in paths], 'and')} to be refused"
     failure = _servers_refusal(paths, outcome) or outcome.failure
     if failure is None or failure.kind != "arguments":
-        return _instead(wanted, "the arguments were accepted", failure)
+        return _unmet(wanted, "the arguments were accepted", failure)
     unknown = unknown_keys(outcome)
     has_others = any(not any(is_within(p.path, path) for path in paths) for p in failure.problems)
 
@@ -254,7 +256,7 @@ def _judge_exception(text: str, line: int, failure: Failure | None) -> Failure |
     culprit = failure.culprit if failure and failure.kind == "tool" else None
     expected = ExpectedException.read(text)
     if not (failure and culprit and expected.is_met_by(culprit)):
-        return _instead(f"expected it to raise {text}", "it returned", failure)
+        return _unmet(f"expected it to raise {text}", "it returned", failure)
     if raised_in_set_up(culprit) and not expected.part and not isinstance(culprit, ToolError):
         # A missing variable in a constructor is a `KeyError` too.
         message = (
@@ -265,7 +267,7 @@ def _judge_exception(text: str, line: int, failure: Failure | None) -> Failure |
     return None
 
 
-def _instead(wanted: str, success: str, failure: Failure | None) -> Failure:
+def _unmet(wanted: str, success: str, failure: Failure | None) -> Failure:
     if failure is None:
         return Failure("check", f"{wanted}, but {success}")
     happened = f"it raised {failure.message}" if failure.kind == "tool" else failure.message

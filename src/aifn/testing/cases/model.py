@@ -1,7 +1,6 @@
 """Cases, their steps, and the options of a run. Values stay nodes until their schema is known."""
 
 import hashlib
-import itertools
 import json
 import re
 from dataclasses import dataclass, field
@@ -12,10 +11,16 @@ from typing import Any, NamedTuple
 from aifn.console.items import EVERY
 from aifn.host import settings as host_settings
 from aifn.testing.cases import keys
-from aifn.testing.matching.comparison import Comparison, Pattern, is_step, json_in, read_pattern
+from aifn.testing.matching.comparison import (
+    Comparison,
+    Pattern,
+    json_in,
+    read_pattern,
+    step_matches,
+)
 from aifn.testing.matching.matchers import compiled
-from aifn.testing.matching.values import variables_of
-from aifn.testing.yaml.parse import MistakeError, Node, tagged_in, text_of, texts_of
+from aifn.testing.matching.values import variables_in
+from aifn.testing.yaml.parse import MistakeError, Node, one_or_many, tagged_in, text_of, texts_of
 
 NAMES = ("profile", *host_settings.NAMES)
 LISTS = host_settings.LISTS
@@ -54,7 +59,9 @@ def _at(path: Pattern, value: Any) -> list[Any]:
     if not isinstance(value, dict | list):
         return []
     parts = value.items() if isinstance(value, dict) else enumerate(value)
-    found = [each for key, part in parts if is_step(path[0], key) for each in _at(path[1:], part)]
+    found = [
+        each for key, part in parts if step_matches(path[0], key) for each in _at(path[1:], part)
+    ]
     return [found] if found and path[0] in ("*", EVERY) else found
 
 
@@ -65,7 +72,7 @@ def _texts(result: Any) -> list[str]:
     return [text for text in texts if isinstance(text, str)]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     """One call, and what is expected of it."""
 
@@ -86,13 +93,7 @@ class Step:
     @property
     def variables(self) -> set[str]:
         """The variables that it uses."""
-        nodes = (
-            each
-            for node in (self.args, self.expected, self.reply, *self.answers)
-            if node
-            for each in tagged_in(node)
-        )
-        return {name for node in nodes for name in variables_of(node)}
+        return variables_in([self.args, self.expected, self.reply, *self.answers])
 
 
 @dataclass(eq=False)
@@ -156,7 +157,7 @@ class Case:
     @property
     def needs_folder(self) -> bool:
         """Whether it uses `tmp`."""
-        return bool(self.files) or any("tmp" in variables_of(n) for n in tagged_in(self.node))
+        return bool(self.files) or (self.node.has_markers and "tmp" in variables_in([self.node]))
 
     @property
     def fixtures(self) -> list[str]:
@@ -167,12 +168,12 @@ class Case:
     @property
     def marks(self) -> dict[str, Node | None]:
         """Its pytest marks, each with its arguments if it has any."""
-        node = self.members.get("marks")
-        listed = [] if node is None else [node] if node.items is None else node.items
-        pairs = (n.members.items() if n.members else [(text_of(n, "a mark"), None)] for n in listed)
-        return dict(itertools.chain.from_iterable(pairs))
+        marks: dict[str, Node | None] = {}
+        for node in one_or_many(self.members["marks"]) if "marks" in self.members else ():
+            marks.update(node.members or dict.fromkeys([text_of(node, "a mark")]))
+        return marks
 
-    def goes_by(self, name: str) -> bool:
+    def is_named(self, name: str) -> bool:
         """Return whether this is its name, with or without what `each` or pytest adds to that."""
         return (
             name in (self.name, self.numbered_name or self.name)
@@ -195,8 +196,9 @@ def _as_written(node: Node | None) -> object:
 def messages_of(node: Node) -> list[str]:
     """Give each turn as `ROLE: TEXT`, which YAML takes for a mapping unless it is quoted."""
     turns = []
-    for item in [node] if node.items is None else node.items:
-        if not (members := item.members):
+    for item in one_or_many(node):
+        members = item.members
+        if not members:
             turns.append(text_of(item, "message"))
         elif len(members) == 1 and members.keys() <= {"system", "user", "assistant"}:
             turns += (f"{role}: {text_of(text, role)}" for role, text in members.items())
@@ -209,7 +211,7 @@ def messages_of(node: Node) -> list[str]:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """It is plain data, so that it can be handed to pytest's process."""
+    """The flags of `aifn test`, as plain data that can be handed to another process."""
 
     flags: dict[str, Any] = field(default_factory=dict)
     """The shared settings, which are laid over each case's own."""
@@ -230,13 +232,11 @@ class RunOptions:
         """Return whether a case is to be run."""
         if self.recordings is not None:
             return case.key in self.recordings
-        if self.names and (names := self.names.get(str(case.file))) is not None:
-            return any(map(case.goes_by, names)) and self._has_word(case)
-        return self._has_word(case)
-
-    def _has_word(self, case: Case) -> bool:
-        text = self.word and " ".join([case.name, *(step.tool for step in case.steps)])
-        return (self.word or "").casefold() in (text or "").casefold()
+        names = self.names.get(str(case.file)) if self.names else None
+        if names is not None and not any(map(case.is_named, names)):
+            return False
+        words = [case.name, *(step.tool for step in case.steps)]
+        return not self.word or self.word.casefold() in " ".join(words).casefold()
 
     @property
     def has_expression(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reading a case file, and finding its mistakes before anything runs."""
+"""Reading a case file: finding its mistakes before anything runs, and naming its cases."""
 
 import contextlib
 import re
@@ -32,6 +32,7 @@ from aifn.testing.matching.values import (
     KnownVariables,
     Values,
     tolerance_of,
+    variables_in,
     variables_of,
 )
 from aifn.testing.projects import shown
@@ -54,7 +55,239 @@ _TAKE_FIXTURES = ("provide", "bind", "context")
 _BOOLEAN = Shape.of({"type": "boolean"})
 
 
-class Labeller:
+class CaseFile(Document):
+    """A file and its cases, with one case for each row of `each`."""
+
+    kind, version, list_key = "a case file", keys.VERSION, "cases"
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(path, data)
+        listed = self.top_level().get("cases")
+        nodes = [] if listed is None or listed.is_empty else items_of(listed, "cases")
+        self.cases = [row for node in nodes for row in _rows(_case(path, self.text, node))]
+        by_name: dict[str, list[Case]] = {}
+        for case in self.cases:
+            by_name.setdefault(case.name, []).append(case)
+            case.file_cases = by_name
+
+
+def _case(file: Path, text: str, node: Node) -> Case:
+    members = members_of(node, "a case", _keys_for(node, file))
+    for key, value in members.items():
+        if key == "message":
+            messages_of(value)
+        elif key in NAMES:
+            text_of(value, key)
+        elif key in LISTS or key == "fixtures":
+            texts_of(value, key)
+        elif (key in TABLES or key == "env") and (value.members is None or value.marker):
+            raise MistakeError(value.line, f"{key} must be a mapping of names to values")
+        if key in keys.OF_CALL and "steps" in members:
+            raise MistakeError(value.line, f"in a case with steps, {key} belongs to a step")
+    steps = _steps(members, "steps") or [_step(node, members)]
+    return Case(
+        file,
+        text,
+        node,
+        name=text_of(members["name"], "name") if "name" in members else steps[-1].tool,
+        members=members,
+        steps=steps,
+        teardown=_steps(members, "teardown"),
+        skip=_reason(members, "skip"),
+        xfail=_reason(members, "xfail"),
+        files=_folder(members["files"], file) if "files" in members else None,
+    )
+
+
+def _keys_for(case: Node, file: Path) -> Collection[str]:
+    """List the keys that a case may have.
+
+    Loading a plugin of the project's own would run the user's code too soon. So where there is one,
+    an unknown key is refused only when the case runs.
+    """
+    written = case.members or {}
+    unknown = [key for key in written if key.replace("_", "-") not in keys.OF_CASE]
+    if not unknown:
+        return keys.OF_CASE
+    known = [*keys.OF_CASE, *keys.of_installed_plugins()]
+    if set(unknown) <= set(known) or not ("plugin" in written or _names_plugins(file)):
+        return known
+    return known + unknown
+
+
+def _names_plugins(file: Path) -> bool:
+    files = project_files(file.absolute().parent)
+    return any(re.search(rb"(?s)tool\.aifn.*\bplugin\b", each.read_bytes()) for each in files)
+
+
+def _steps(case: dict[str, Node], key: str) -> list[Step]:
+    if key not in case:
+        return []
+    listed = items_of(case[key], key)
+    if not listed:
+        raise MistakeError(case[key].line, f"{key} is empty")
+    inherited = {key: case[key] for key in keys.INHERITED if key in case}
+    return [_step(node, inherited | members_of(node, "a step", keys.OF_STEP)) for node in listed]
+
+
+def _step(node: Node, members: dict[str, Node]) -> Step:
+    if "tool" not in members:
+        raise MistakeError(node.line, "the key `tool` is missing")
+    expects = [key for key in keys.EXPECTATIONS if key in members]
+    if len(expects) > 1:
+        raise MistakeError(members[expects[1]].line, f"expect only one of {join(expects, 'and')}")
+    args = members.get("args")
+    if args and args.members is None and not args.is_empty and args.marker != "var":
+        raise MistakeError(args.line, "args must be a mapping of names to values")
+    for key in ("capture", "max-tokens"):
+        if key in members and expects in (["refused"], ["raises"]):
+            fault = f"{key} needs a result, so it cannot go with {expects[0]}"
+            raise MistakeError(members[key].line, fault)
+    return Step(
+        node,
+        tool=text_of(members["tool"], "tool"),
+        args=args,
+        expects=expects[0] if expects else None,
+        expected=members[expects[0]] if expects else None,
+        comparison=Comparison(
+            _patterns(members["ignore"]) if "ignore" in members else [],
+            tolerance_of(members["tolerance"]) if "tolerance" in members else None,
+            is_subset="returns" not in members,
+        ),
+        timeout=_timeout(members["timeout"]) if "timeout" in members else None,
+        approve=_approval(members["approve"]) if "approve" in members else False,
+        captures=_captures(members["capture"]) if "capture" in members else {},
+        reply=members.get("reply"),
+        answers=items_of(members["answers"], "answers") if "answers" in members else [],
+        max_tokens=_count(members["max-tokens"]) if "max-tokens" in members else None,
+    )
+
+
+def _count(node: Node) -> int:
+    text = text_of(node, "max-tokens")
+    if not re.fullmatch("[0-9]{1,12}", text):
+        raise MistakeError(node.line, "max-tokens takes a whole number, such as 2000")
+    return int(text)
+
+
+def _captures(node: Node) -> dict[str, Capture]:
+    if not node.members or "tmp" in node.members:
+        raise MistakeError(
+            node.line, "`capture` must be a mapping such as {order: id}, without the name tmp"
+        )
+    with mistakes_at(node):
+        return {name: _capture(value) for name, value in node.members.items()}
+
+
+def _capture(node: Node) -> Capture:
+    is_regex = node.marker == "regex"
+    text = text_of(replace(node, marker=None) if is_regex else node, "a capture")
+    return Capture.read(text, is_regex=is_regex)
+
+
+def _reason(members: dict[str, Node], key: str) -> str:
+    text = text_of(members[key], key) if key in members else "false"
+    value = typed_text(text[:20], _BOOLEAN)
+    return "" if value is False else "no reason was given" if value is True else text
+
+
+def _folder(node: Node, file: Path) -> Path:
+    folder = file.parent / text_of(node, "files").replace("\\", "/")
+    if not folder.is_dir():
+        raise MistakeError(node.line, f"files names {shown(folder)}, which is not a folder")
+    return folder
+
+
+def _patterns(node: Node) -> list[Pattern]:
+    with mistakes_at(node):
+        return [each for text in texts_of(node, "ignore") for each in read_pattern(text)]
+
+
+def _timeout(node: Node) -> float | None:
+    try:
+        return checked_timeout(text_of(node, "timeout"), "timeout")
+    except Failure as failure:
+        raise MistakeError(node.line, failure.message) from None
+
+
+def _approval(node: Node) -> bool:
+    value = typed_text(text_of(node, "approve")[:20], _BOOLEAN)
+    if not isinstance(value, bool):
+        raise MistakeError(node.line, "approve takes true or false")
+    return value
+
+
+def _checked(case: Case) -> Case:
+    if "xfail" in case.marks:  # pytest's would also cover a tool that cannot be loaded.
+        raise MistakeError(case.members["marks"].line, "for xfail, write the key `xfail: REASON`")
+    if not case.node.has_markers:
+        return case
+    defined = {"tmp"}
+    variables = KnownVariables(case.variables, defined)
+    for key in case.members.keys() & {*keys.SETTINGS, *case.for_plugins, "env"}:
+        node = case.members[key]
+        for value in (node.members or {}).values() if key in _TAKE_FIXTURES else [node]:
+            if not (key in _TAKE_FIXTURES and value.marker == "fixture" and value.text):
+                variables.check(value)
+    for step in case.all_steps:
+        _check_step(step, variables)
+        defined.update(step.captures)
+    for tagged in tagged_in(case.node):
+        if tagged.marker == "schema" and len([*tagged_in(tagged)]) == 1:
+            Values(Secrets()).of(tagged, ANYTHING)
+    return case
+
+
+def _check_step(step: Step, variables: KnownVariables) -> None:
+    for given in filter(None, [step.args, *step.answers]):
+        variables.check(given)
+    if step.reply:
+        variables.check(step.reply, matches=True)
+    if step.expected:
+        variables.check(step.expected, matches=step.expects not in ("refused", "raises"))
+
+
+def _rows(case: Case) -> Iterator[Case]:
+    """Yield a case once for each item of its `each`, with its tags checked."""
+    each = case.members.get("each")
+    if each is None:
+        yield _checked(case)
+        return
+    if not items_of(each, "each"):
+        raise MistakeError(each.line, "`each` is empty, so the case would never run")
+    used = _variables_read_from_row(case)
+    taken, labeller = Counter[str](), _Labeller(case)
+    for number, item in enumerate(each.items or (), 1):
+        if not item.members or "tmp" in item.members:
+            raise MistakeError(
+                item.line,
+                "each item of `each` must be a mapping such as {n: 1}, without the name tmp",
+            )
+        for name in (name for name in item.members if name not in used):
+            is_captured = any(name in step.captures for step in case.all_steps)
+            where = "before the `capture` that overwrites it" if is_captured else "where it belongs"
+            hint = f"write !var {name} {where}, or remove it"
+            raise MistakeError(item.line, f"the case does not use {name!r} of `each`; {hint}")
+        label = labeller.label(item.members) or str(number)
+        taken[label] += 1
+        if taken[label] > 1:
+            label += f"-{number}"
+        name, numbered = f"{case.name}[{label}]", f"{case.name}[{number}]"
+        yield _checked(replace(case, name=name, numbered_name=numbered, variables=item.members))
+
+
+def _variables_read_from_row(case: Case) -> set[str]:
+    """Return the variables that a case uses before any `capture` has overwritten them."""
+    of_steps = (*keys.OF_CALL, "steps", "teardown", "each")
+    used = variables_in(node for key, node in case.members.items() if key not in of_steps)
+    captured: set[str] = set()
+    for step in case.all_steps:
+        used |= step.variables - captured
+        captured.update(step.captures)
+    return used
+
+
+class _Labeller:
     """Labels the rows of one case, as far as that can be done before its tools are imported."""
 
     def __init__(self, case: Case) -> None:
@@ -100,218 +333,5 @@ def learn_row(
                 typed.learn_typed(arguments, shape)
     texts = (node.text for node in case.variables.values() if node.text and node.text in case.name)
     texts = (text for text in texts if len(text) >= SHORTEST)
-    is_telling = any(text in secret for text in texts for secret in typed.origins)
-    return case.numbered_name if is_telling else case.name
-
-
-class CaseFile(Document):
-    """A file and its cases, with one case for each row of `each`."""
-
-    kind, version, list_key = "a case file", keys.VERSION, "cases"
-
-    def __init__(self, path: Path, data: bytes) -> None:
-        super().__init__(path, data)
-        listed = self.top_level().get("cases")
-        nodes = [] if listed is None or listed.is_empty else items_of(listed, "cases")
-        self.cases = [row for node in nodes for row in _rows(_case(path, self.text, node))]
-        by_name: dict[str, list[Case]] = {}
-        for case in self.cases:
-            by_name.setdefault(case.name, []).append(case)
-            case.file_cases = by_name
-
-
-def _case(file: Path, text: str, node: Node) -> Case:
-    members = members_of(node, "a case", _keys_for(node, file))
-    for key, value in members.items():
-        if key == "message":
-            messages_of(value)
-        elif key in (*NAMES, *LISTS, "fixtures"):
-            (text_of if key in NAMES else texts_of)(value, key)
-        elif key in (*TABLES, "env") and (value.members is None or value.marker):
-            raise MistakeError(value.line, f"{key} must be a mapping of names to values")
-        if key in keys.OF_CALL and "steps" in members:
-            raise MistakeError(value.line, f"in a case with steps, {key} belongs to a step")
-    steps = _steps(members, "steps") or [_step(node, members)]
-    return Case(
-        file,
-        text,
-        node,
-        name=text_of(members["name"], "name") if "name" in members else steps[-1].tool,
-        members=members,
-        steps=steps,
-        teardown=_steps(members, "teardown"),
-        skip=_reason(members, "skip"),
-        xfail=_reason(members, "xfail"),
-        files=_folder(members["files"], file) if "files" in members else None,
-    )
-
-
-def _keys_for(case: Node, file: Path) -> Collection[str]:
-    """List the keys that a case may have.
-
-    Loading a plugin of the project's own would run the user's code too soon. So where there is one,
-    an unknown key is refused only when the case runs.
-    """
-    written = case.members or {}
-    unknown = [key for key in written if key.replace("_", "-") not in keys.OF_CASE]
-    if not unknown:
-        return keys.OF_CASE
-    known = [*keys.OF_CASE, *keys.of_installed_plugins()]
-    if set(unknown) <= set(known) or not ("plugin" in written or _names_plugins(file)):
-        return known
-    return known + unknown
-
-
-def _names_plugins(file: Path) -> bool:
-    files = project_files(file.absolute().parent)
-    return any(re.search(rb"(?s)tool\.aifn.*\bplugin\b", each.read_bytes()) for each in files)
-
-
-def _steps(case: dict[str, Node], key: str) -> list[Step]:
-    if key not in case:
-        return []
-    if not (listed := items_of(case[key], key)):
-        raise MistakeError(case[key].line, f"{key} is empty")
-    inherited = {key: case[key] for key in keys.INHERITED if key in case}
-    return [_step(node, inherited | members_of(node, "a step", keys.OF_STEP)) for node in listed]
-
-
-def _step(node: Node, members: dict[str, Node]) -> Step:
-    if "tool" not in members:
-        raise MistakeError(node.line, "the key `tool` is missing")
-    expects = [key for key in keys.EXPECTATIONS if key in members]
-    if len(expects) > 1:
-        raise MistakeError(members[expects[1]].line, f"expect only one of {join(expects, 'and')}")
-    args = members.get("args")
-    if args and args.members is None and not args.is_empty and args.marker != "var":
-        raise MistakeError(args.line, "args must be a mapping of names to values")
-    for key in ("capture", "max-tokens"):
-        if key in members and expects in (["refused"], ["raises"]):
-            fault = f"{key} needs a result, so it cannot go with {expects[0]}"
-            raise MistakeError(members[key].line, fault)
-    return Step(
-        node,
-        tool=text_of(members["tool"], "tool"),
-        args=args,
-        expects=expects[0] if expects else None,
-        expected=members[expects[0]] if expects else None,
-        comparison=Comparison(
-            _patterns(members["ignore"]) if "ignore" in members else [],
-            tolerance_of(members["tolerance"]) if "tolerance" in members else None,
-            is_subset="returns" not in members,
-        ),
-        timeout=_timeout(members["timeout"]) if "timeout" in members else None,
-        approve=_approval(members["approve"]) if "approve" in members else False,
-        captures=_captures(members["capture"]) if "capture" in members else {},
-        reply=members.get("reply"),
-        answers=items_of(members["answers"], "answers") if "answers" in members else [],
-        max_tokens=_count(members["max-tokens"]) if "max-tokens" in members else None,
-    )
-
-
-def _count(node: Node) -> int:
-    if not re.fullmatch("[0-9]{1,12}", text := text_of(node, "max-tokens")):
-        raise MistakeError(node.line, "max-tokens takes a whole number, such as 2000")
-    return int(text)
-
-
-def _rows(case: Case) -> Iterator[Case]:
-    """Yield a case once for each item of its `each`, with its tags checked."""
-    if (each := case.members.get("each")) is None:
-        yield _checked(case)
-        return
-    if not items_of(each, "each"):
-        raise MistakeError(each.line, "`each` is empty, so the case would never run")
-    tagged = (node for member in case.members.values() for node in tagged_in(member))
-    used = {name for node in tagged for name in variables_of(node)}
-    taken, labeller = Counter[str](), Labeller(case)
-    for number, item in enumerate(each.items or (), 1):
-        if not item.members or "tmp" in item.members:
-            raise MistakeError(
-                item.line,
-                "each item of `each` must be a mapping such as {n: 1}, without the name tmp",
-            )
-        for name in (name for name in item.members if name not in used):
-            hint = f"write !var {name} where it belongs, or remove it"
-            raise MistakeError(item.line, f"the case does not use {name!r} of `each`; {hint}")
-        label = labeller.label(item.members) or str(number)
-        taken[label] += 1
-        if taken[label] > 1:
-            label += f"-{number}"
-        name, numbered = f"{case.name}[{label}]", f"{case.name}[{number}]"
-        yield _checked(replace(case, name=name, numbered_name=numbered, variables=item.members))
-
-
-def _checked(case: Case) -> Case:
-    if "xfail" in case.marks:  # pytest's would also cover a tool that cannot be loaded.
-        raise MistakeError(case.members["marks"].line, "for xfail, write the key `xfail: REASON`")
-    if not case.node.has_markers:
-        return case
-    scope = KnownVariables(case.variables, known := {"tmp"})
-    for key in case.members.keys() & {*keys.SETTINGS, *case.for_plugins, "env"}:
-        node = case.members[key]
-        for value in (node.members or {}).values() if key in _TAKE_FIXTURES else [node]:
-            if not (key in _TAKE_FIXTURES and value.marker == "fixture" and value.text):
-                scope.check(value)
-    for step in case.all_steps:
-        _check_step(step, scope)
-        known.update(step.captures)
-    for tagged in tagged_in(case.node):
-        if tagged.marker == "schema" and len([*tagged_in(tagged)]) == 1:
-            Values(Secrets()).of(tagged, ANYTHING)
-    return case
-
-
-def _check_step(step: Step, scope: KnownVariables) -> None:
-    for given in filter(None, [step.args, *step.answers]):
-        scope.check(given)
-    if step.reply:
-        scope.check(step.reply, matches=True)
-    if step.expected:
-        scope.check(step.expected, matches=step.expects not in ("refused", "raises"))
-
-
-def _captures(node: Node) -> dict[str, Capture]:
-    if not node.members or "tmp" in node.members:
-        raise MistakeError(
-            node.line, "`capture` must be a mapping such as {order: id}, without the name tmp"
-        )
-    with mistakes_at(node):
-        return {name: _capture(value) for name, value in node.members.items()}
-
-
-def _capture(node: Node) -> Capture:
-    is_regex = node.marker == "regex"
-    text = text_of(replace(node, marker=None) if is_regex else node, "a capture")
-    return Capture.read(text, is_regex=is_regex)
-
-
-def _reason(members: dict[str, Node], key: str) -> str:
-    text = text_of(members[key], key) if key in members else "false"
-    value = typed_text(text[:20], _BOOLEAN)
-    return "" if value is False else "no reason was given" if value is True else text
-
-
-def _folder(node: Node, file: Path) -> Path:
-    if not (folder := file.parent / text_of(node, "files").replace("\\", "/")).is_dir():
-        raise MistakeError(node.line, f"files names {shown(folder)}, which is not a folder")
-    return folder
-
-
-def _patterns(node: Node) -> list[Pattern]:
-    with mistakes_at(node):
-        return [each for text in texts_of(node, "ignore") for each in read_pattern(text)]
-
-
-def _timeout(node: Node) -> float | None:
-    try:
-        return checked_timeout(text_of(node, "timeout"), "timeout")
-    except Failure as failure:
-        raise MistakeError(node.line, failure.message) from None
-
-
-def _approval(node: Node) -> bool:
-    value = typed_text(text_of(node, "approve")[:20], _BOOLEAN)
-    if not isinstance(value, bool):
-        raise MistakeError(node.line, "approve takes true or false")
-    return value
+    shows_secret = any(text in secret for text in texts for secret in typed.origins)
+    return case.numbered_name if shows_secret else case.name

@@ -1,6 +1,5 @@
 """What to write in place of a value that must not be saved: a secret, or one that varies."""
 
-import contextlib
 import datetime
 import functools
 import os
@@ -8,15 +7,16 @@ import re
 import time
 from typing import Any
 
-from aifn.common.errors import ArgumentError
 from aifn.common.secret_names import SecretNames
 from aifn.common.secrets import MASK, Secrets
 from aifn.common.wording import JsonPath, did_you_mean, format_path
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
+from aifn.schema.walk import JsonSchema
+from aifn.testing.matching.comparison import json_in
 from aifn.testing.matching.matchers import UUID, as_datetime
 from aifn.testing.matching.values import ANYTHING
-from aifn.testing.yaml.dump import Verbatim, from_environment, quoted, unused_name
+from aifn.testing.yaml.dump import Verbatim, from_environment, on_one_line, quoted, unused_name
 
 SECRET = Shape.of({"writeOnly": True})
 
@@ -24,6 +24,7 @@ _SHORTEST_TO_RECOGNISE = 8
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*+(?:Z|[+-]\d\d:?\d\d)?"
 _ANY_TIME, _ANY_UUID = r"\d{4}-\d\d-\d\d[T ][\d:.Z+-]+", "[0-9a-fA-F-]{36}"
+_KINDS_BY_PATTERN = {f"^{_ANY_TIME}$": "!is datetime", f"^{_ANY_UUID}$": "!is uuid"}
 _ID_OR_TIME = re.compile(f"({UUID.pattern.removeprefix('(?i)')}|{_TIME})", re.IGNORECASE)
 _HEX_UUID = r"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}"
 _DATE_FORMATS = (
@@ -64,20 +65,11 @@ class Redactor:
 
     def arguments(self, value: Any, shape: Shape, name: str = "") -> Any:
         """Give what to write for a call's arguments."""
-        if (
-            value is None
-            or value == ""
-            or isinstance(value, bool | Verbatim)
-            or value in shape.choices
-        ):
+        if value in (None, "", *shape.choices) or isinstance(value, bool | Verbatim):
             return value
         is_misplaced = not shape.admits_kind_of(value) and shape.holds_secret
-        if (
-            shape.is_secret
-            or is_misplaced
-            or self._names.is_secret(value, name)
-            or self._has_secret_key(value)
-        ):
+        has_secret_key = isinstance(value, dict) and any(map(self._secrets.is_secret, value))
+        if shape.is_secret or is_misplaced or has_secret_key or self._names.is_secret(value, name):
             return self._variable(name, _as_text(value))
         parts, shape = self._names.parts(value, name), shape.narrowed_to(value)
         if isinstance(value, dict):
@@ -113,12 +105,9 @@ class Redactor:
         self.masked.append(f"a key of {format_path(path, 'result')}")
         return self._secrets.conceal(key)
 
-    def _has_secret_key(self, value: Any) -> bool:
-        return isinstance(value, dict) and any(map(self._secrets.is_secret, value))
-
     def _holds_secret(self, value: Any, name: str) -> bool:
-        inner = _structure_in(value) if isinstance(value, str) else None
-        return any(self._secrets.holds_secret(each, name) for each in (value, inner))
+        parsed = [each for each in json_in(value) if isinstance(each, dict | list)]
+        return any(self._secrets.holds_secret(each, name) for each in (value, *parsed))
 
     def _variable(self, name: str, text: str, *, is_secret: bool = True) -> Verbatim:
         holders = _variables_holding(text)
@@ -159,13 +148,6 @@ def _is_like(variable: str, name: str) -> bool:
     return f"_{variable}".lower().endswith(f"_{name}".lower())
 
 
-def _structure_in(text: str) -> Any:
-    """Give the object or array that text spells, if it does."""
-    with contextlib.suppress(ArgumentError):
-        return json_text.parse(text) if text.lstrip()[:1] in ("{", "[") else None
-    return None
-
-
 class Volatile:
     """Replaces the fresh ids and the current times in the results of one case."""
 
@@ -181,11 +163,15 @@ class Volatile:
 
     def replace(self, value: Any, path: JsonPath = ()) -> Any:
         """Return what to expect in place of a result, or of a part of one."""
+        if isinstance(value, dict) and any(map(self._pattern, value)):  # A key takes no matcher.
+            self.replaced.append(f"the keys of {format_path(path, 'result')} as !schema")
+            return Verbatim(f"!schema {on_one_line(self._schema(value, path))}")
         if isinstance(value, dict):
             return {key: self.replace(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self.replace(item, (*path, index)) for index, item in enumerate(value)]
-        if isinstance(value, Verbatim) or (matcher := self._matcher(value)) is None:
+        matcher = self._matcher(value)
+        if matcher is None:
             return value
         if value in self.captured:
             return Verbatim(f"!var {self.captured[value]}")
@@ -199,18 +185,55 @@ class Volatile:
             return "!is number" if is_now and self._is_new(str(value)) else None
         if not isinstance(value, str):
             return None
-        if re.fullmatch(_HEX_UUID, value) and self._is_new(value):
-            return '!regex "^[0-9a-f]{32}$"'
         if value == datetime.date.today().isoformat() and self._is_new(value):
             return "!is date"
-        pieces = _ID_OR_TIME.split(value)
+        pattern = self._pattern(value)
+        return pattern and _KINDS_BY_PATTERN.get(pattern, f"!regex {quoted(pattern)}")
+
+    def _pattern(self, text: str) -> str | None:
+        """Give a pattern for a text as it will be in other runs, if it will differ."""
+        if re.fullmatch(_HEX_UUID, text) and self._is_new(text):
+            return "^[0-9a-f]{32}$"
+        pieces = _ID_OR_TIME.split(text)
         forms = [self._form(each) if index % 2 else None for index, each in enumerate(pieces)]
-        if not any(forms) and not re.search(self._today, value):
+        if not any(forms) and not re.search(self._today, text):
             return None
-        if pieces == ["", value, ""] and forms[1]:
-            return "!is uuid" if forms[1] == _ANY_UUID else "!is datetime"
         escaped = (form or self._on_any_day(each) for form, each in zip(forms, pieces, strict=True))
-        return f"!regex {quoted('^' + ''.join(escaped) + '$')}"
+        return f"^{''.join(escaped)}$"
+
+    def _schema(self, value: Any, path: JsonPath) -> JsonSchema:
+        """Describe a value as exactly as `replace` does, but in a JSON Schema."""
+        if isinstance(value, dict):
+            return self._object_schema(value, path)
+        if isinstance(value, list) and value:
+            items = [self._schema(item, (*path, index)) for index, item in enumerate(value)]
+            return {"type": "array", "prefixItems": items, "minItems": len(items), "items": False}
+        written = self.replace(value, path)
+        if not (isinstance(written, Verbatim) and written.text.startswith(("!is", "!regex"))):
+            return {"const": written}
+        if isinstance(value, str):
+            return {"type": "string", "pattern": self._pattern(value) or "."}
+        return {"type": "number" if written.text == "!is number" else "string"}
+
+    def _object_schema(self, value: dict[str, Any], path: JsonPath) -> JsonSchema:
+        """Keys that are spelt like a varying one vary too, as yesterday's date does."""
+        varying: JsonSchema = {each: {"anyOf": []} for each in map(self._pattern, value) if each}
+        fixed = {}
+        for key, item in value.items():
+            schema = self._schema(item, (*path, key))
+            patterns = [each for each in varying if re.search(each, key)]
+            for pattern in patterns:
+                varying[pattern]["anyOf"].append(schema)
+            if not patterns:
+                fixed[key] = schema
+        keywords = {"properties": fixed, "required": [*fixed], "patternProperties": varying}
+        return {
+            "type": "object",
+            **{keyword: part for keyword, part in keywords.items() if part},
+            "additionalProperties": False,
+            "minProperties": len(value),
+            "maxProperties": len(value),
+        }
 
     def _on_any_day(self, text: str) -> str:
         """Give a pattern for text in which today's date stands for any date that is spelt alike."""
@@ -220,14 +243,15 @@ class Volatile:
             position = match.end()
         return pattern + _escaped(text[position:])
 
-    def lasting_part(self, text: str) -> str:
+    def stable_part(self, text: str) -> str:
         """Give the longest part of a message that has no id, time, address or temporary folder."""
         return max(re.split(f"{_IN_MESSAGES}|{self._today}", text), key=len)
 
     def _form(self, text: str) -> str | None:
         if not self._is_new(text):
             return None
-        if moment := as_datetime(text):
+        moment = as_datetime(text)
+        if moment:
             return _ANY_TIME if _is_current(moment) else None
         # Versions 3 and 5 are made from a name, and so are the same in every run.
         return _ANY_UUID if UUID.fullmatch(text) and text[14] in "1467" else None

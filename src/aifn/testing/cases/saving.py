@@ -35,8 +35,8 @@ from aifn.testing.yaml.parse import NUMBER, MistakeError
 _LONGEST_NAME = 70
 
 
-class Links:
-    """The variables of one case that is being saved."""
+class _Captures:
+    """The parts of results that later calls were given, each with a name for its variable."""
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self._outcomes = outcomes
@@ -62,16 +62,16 @@ class Links:
         arguments = copy.deepcopy(outcome.arguments)
         for (*steps, last), source in outcome.sources.items():
             if source in self._names:
-                part_at(tuple(steps), arguments)[last] = write(self._names[source])
+                _part_at(tuple(steps), arguments)[last] = write(self._names[source])
         return arguments
 
-    def captures_of(self, outcome: Outcome) -> dict[str, tuple[JsonPath, Any]]:
+    def of_step(self, outcome: Outcome) -> dict[str, tuple[JsonPath, Any]]:
         """Return the path and the value of each variable that a step has to capture."""
         own = ((name, each.path) for each, name in self._names.items() if each.outcome is outcome)
-        return {name: (path, part_at(path, outcome.value)) for name, path in own}
+        return {name: (path, _part_at(path, outcome.value)) for name, path in own}
 
 
-def part_at(path: JsonPath, value: Any) -> Any:
+def _part_at(path: JsonPath, value: Any) -> Any:
     """Follow a path that is known to lead somewhere."""
     for step in path:
         value = value[step if isinstance(value, list) else str(step)]
@@ -103,16 +103,21 @@ class Saver:
         A finding of the fuzzer is a fault, so it is saved with no expectation, and fails.
         """
         redactor = Redactor(self._console.secrets)
-        in_force = self._in_force(settings, outcomes, redactor)
-        links = Links(outcomes)
+        saved_settings = self._settings_to_save(settings, outcomes, redactor)
+        captured = _Captures(outcomes)
         volatile = Volatile(
-            [repr([settings.context, settings.overridden_by("bind")]), links.typed_arguments()]
+            [repr([settings.context, settings.overridden_by("bind")]), captured.typed_arguments()]
         )
-        steps = [self._step(o, redactor, links, None if is_finding else volatile) for o in outcomes]
+        steps = [
+            self._step(o, redactor, captured, None if is_finding else volatile) for o in outcomes
+        ]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
-        body = {"steps": steps} if len(steps) > 1 else {"tool": steps[0]["tool"]}
-        rest = in_force | ({"timeout": dump.Verbatim(f"{timeout:.12g}")} if timeout else {})
-        case |= rest | body if len(steps) > 1 else body | rest | steps[0]
+        if timeout:
+            saved_settings["timeout"] = Verbatim(f"{timeout:.12g}")
+        if len(steps) > 1:
+            case |= saved_settings | {"steps": steps}
+        else:
+            case |= {"tool": steps[0]["tool"]} | saved_settings | steps[0]
         self._append(case)
         self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
         for advice in self._advice(outcomes, redactor, volatile):
@@ -131,12 +136,13 @@ class Saver:
             write_whole(self._path, edit.with_entry(file, case))
 
     def _step(
-        self, outcome: Outcome, redactor: Redactor, links: Links, volatile: Volatile | None
+        self, outcome: Outcome, redactor: Redactor, captured: _Captures, volatile: Volatile | None
     ) -> dict[str, Any]:
         """Without `volatile`, the step is a finding, and is written as it was sent."""
         shape = shape_of(outcome.function)
         step: dict[str, Any] = {"tool": self._project.portable(outcome.function.target)}
-        if arguments := links.with_variables(outcome):
+        arguments = captured.with_variables(outcome)
+        if arguments:
             given = redactor.arguments(arguments, shape) if volatile else arguments
             step["args"] = dump.with_type_tags(given, shape)
         if volatile is None:
@@ -144,13 +150,10 @@ class Saver:
         if outcome.answers:
             step["answers"] = redactor.arguments(outcome.answers, ANYTHING)
         step |= self._expectation(outcome, redactor, volatile)
-        if captures := links.captures_of(outcome):
-            step["capture"] = {
-                name: format_path(path) or "." for name, (path, _) in captures.items()
-            }
-            volatile.captured |= {
-                v: name for name, (_, v) in captures.items() if isinstance(v, str)
-            }
+        for name, (path, value) in captured.of_step(outcome).items():
+            step.setdefault("capture", {})[name] = format_path(path) or "."
+            if isinstance(value, str):
+                volatile.captured[value] = name
         return step
 
     def _expectation(
@@ -162,16 +165,17 @@ class Saver:
             earlier = len(redactor.masked)
             value = redactor.result(outcome.value)
             if "result" in redactor.masked[earlier:]:  # It is text, of which a part can be kept.
-                part = self._lasting_part(str(outcome.value), volatile)
+                part = self._stable_part(str(outcome.value), volatile)
                 if len(part.strip()) > 3:
                     return {"contains": part}
             return {"returns": volatile.replace(dump.with_type_tags(value, outcome.result_shape))}
-        if problems := failure.problems if outcome.is_refused else refused_by_server(outcome):
+        problems = failure.problems if outcome.is_refused else refused_by_server(outcome)
+        if problems:
             paths = list(dict.fromkeys(problem.path for problem in problems))
             return {"refused": paths if len(paths) > 1 else paths[0]}
         if failure.kind == "tool" and failure.culprit:
             message = message_of(failure.culprit)
-            part = self._lasting_part(message, volatile).strip()
+            part = self._stable_part(message, volatile).strip()
             if part != message.strip():
                 self._console.terminal.tell(
                     f"of the error's message, only {part!r} is expected", "note"
@@ -179,11 +183,11 @@ class Saver:
             return {"raises": f"{type_name_of(failure.culprit)}: {part}".removesuffix(": ")}
         return {}
 
-    def _lasting_part(self, text: str, volatile: Volatile) -> str:
+    def _stable_part(self, text: str, volatile: Volatile) -> str:
         parts = re.split(rf"{re.escape(MASK)}|\n", self._console.secrets.conceal(text))
-        return max(map(volatile.lasting_part, parts), key=len)
+        return max(map(volatile.stable_part, parts), key=len)
 
-    def _in_force(
+    def _settings_to_save(
         self, settings: Settings, outcomes: list[Outcome], redactor: Redactor
     ) -> dict[str, Any]:
         """Give the settings that bear on these tools, the configured ones too: those may change."""
@@ -192,7 +196,7 @@ class Saver:
             with scope.environment:
                 built = [scope.build_one(scope.host.one_tool(o.function.target)) for o in outcomes]
         taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
-        overrides = {override.key: override for override in taken}.values()  # The weightiest.
+        overrides = {override.key: override for override in taken}.values()  # The one that wins.
         shapes, portable = _hidden_shapes(outcomes), self._project.portable
 
         def conceal(name: str, value: Any) -> Any:
@@ -226,14 +230,13 @@ class Saver:
     def _advice(
         self, outcomes: list[Outcome], redactor: Redactor, volatile: Volatile
     ) -> Iterable[str]:
-        if places := volatile.replaced:
-            loosened = join(places, "and", most=len(places))
+        if volatile.replaced:
+            loosened = join(volatile.replaced, "and", most=len(volatile.replaced))
             yield f"saved {loosened}, since such values vary from run to run"
-        if places := redactor.masked:
-            yield (
-                f"{join(places, 'and', most=len(places))} may be secret, so its value is not saved "
-                "or checked; if it is no secret, add its name to the setting `not-secret`"
-            )
+        if redactor.masked:
+            places = join(redactor.masked, "and", most=len(redactor.masked))
+            hint = "if it is no secret, add its name to the setting `not-secret`"
+            yield f"{places} may be secret, so its value is not saved or checked; {hint}"
         if any(
             o.function.requires_approval and (o.function.is_mcp or not o.is_refused)
             for o in outcomes

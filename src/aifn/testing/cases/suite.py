@@ -31,7 +31,7 @@ from aifn.testing.verdicts import Verdict, write_junit
 
 
 class LastFailed:
-    """The list for runs that start in one folder. Losing it costs only a longer run."""
+    """The cases that failed last, for `--lf`. Losing the list costs only a longer run."""
 
     def __init__(self, folder: Path) -> None:
         name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
@@ -81,13 +81,15 @@ class Suite:
             self._cases += cases
             if not cases:
                 console.warn(f"{shown(path)} has no cases")
-        self._options = self._settled(options, only_failed)
+        self._options = self._with_filters_resolved(options, only_failed)
         self._selected = [*filter(self._options.selects, self._cases)]
         self._errors += self._unknown_names(options)
+        rows = (case for case in self._cases if case.numbered_name)
+        self._numbered_names = {(case.file, case.name): case.numbered_name for case in rows}
         self._progress = Progress(console.terminal, len(self._selected))
         self._is_quiet = self._options.shows_pytest and not console.as_json
 
-    def _settled(self, options: RunOptions, only_failed: bool) -> RunOptions:
+    def _with_filters_resolved(self, options: RunOptions, only_failed: bool) -> RunOptions:
         """Decide what `-k` and `--lf` mean, now that the cases are known."""
         if options.has_expression and not any(map(options.selects, self._cases)):
             for_pytest = [*options.for_pytest, "-k", str(options.word)]
@@ -107,7 +109,7 @@ class Suite:
     def _unknown_names(self, options: RunOptions) -> Iterator[Failure]:
         for file, names in options.names.items():
             cases = [case for case in self._cases if str(case.file) == file]
-            for name in (name for name in names if not any(c.goes_by(name) for c in cases)):
+            for name in (name for name in names if not any(c.is_named(name) for c in cases)):
                 hint = did_you_mean(name, [case.name for case in cases])
                 yield Failure("usage", f"{shown(Path(file))} has no case {name!r}{hint}")
 
@@ -139,31 +141,35 @@ class Suite:
     def _run_cases(self, dispatcher: Dispatcher) -> None:
         for event in dispatcher.run(self._options):
             if isinstance(event, Started) and not self._is_quiet:
-                self._progress.advance(event.verdict.name)
+                self._progress.advance(self._safe_name(event.verdict))
             elif isinstance(event, Finished):
                 self._verdicts.append(event.verdict)
                 self._show_if_failed(event.verdict)
             elif isinstance(event, Failure):
                 self._errors.append(event)
 
+    def _safe_name(self, verdict: Verdict) -> str:
+        """Name a row of `each` by its number, since only its tools can tell if it has a secret."""
+        return self._numbered_names.get((verdict.file, verdict.name), verdict.name)
+
     def _replay_recordings(self, dispatcher: Dispatcher) -> None:
         """Run the cases that have recorded again. A recording is kept only if that passes."""
-        unproven = {(v.file, v.line, v.name): v for v in self._verdicts if v.recording}
-        recordings = dict(v.recording for v in unproven.values() if v.recording)
+        unverified = {(v.file, v.line, v.name): v for v in self._verdicts if v.recording}
+        recordings = dict(v.recording for v in unverified.values() if v.recording)
         options = replace(self._options, records=False, stops_early=False, recordings=recordings)
         for event in dispatcher.run(options) if recordings else ():
             if isinstance(event, Failure):
                 self._errors.append(event)
             elif isinstance(event, Finished):
                 replayed = event.verdict
-                verdict = unproven.pop((replayed.file, replayed.line, replayed.name), None)
+                verdict = unverified.pop((replayed.file, replayed.line, replayed.name), None)
                 if verdict and replayed.failure:
                     message = (
                         f"the recording was not kept, since it does not replay: {replayed.failure}"
                     )
                     verdict.fail(replace(replayed.failure, message=message))
                     self._show_if_failed(verdict)
-        for verdict in unproven.values():
+        for verdict in unverified.values():
             verdict.fail(Failure("check", "the recording was not kept, since it was not replayed"))
             self._show_if_failed(verdict)
 
@@ -181,6 +187,8 @@ class Suite:
         for verdict in [*write_updates(verdicts), *(each for each in verdicts if each.update)]:
             self._print(reports.for_people(verdict))
         self._last_failed.update(verdicts)
+        for verdict in (each for each in verdicts if each.status == "skipped"):
+            verdict.name = self._safe_name(verdict)
         coverage = Coverage(verdicts)
         errors = [*self._errors, *coverage.failures] or self._nothing_ran()
         if self._junit:

@@ -19,7 +19,7 @@ from aifn.testing.cases.model import Step
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Redactor
 from aifn.testing.matching.comparison import Comparison
-from aifn.testing.matching.values import PLACEHOLDER, Values, variable_of
+from aifn.testing.matching.values import PLACEHOLDER, Values, environment_variable_of
 from aifn.testing.verdicts import Update, Verdict
 from aifn.testing.yaml import dump
 from aifn.testing.yaml.edit import Edit, Editor, with_edits, writing
@@ -27,7 +27,7 @@ from aifn.testing.yaml.parse import MistakeError, Node, tagged_in, text_of
 
 
 class Patcher:
-    """Plans edits to one text. What still matches, or is ignored, stays as it was written."""
+    """Brings an expected value up to date. What still matches, or is ignored, is not touched."""
 
     def __init__(
         self, text: str, comparison: Comparison, values: Values, redactor: Redactor
@@ -53,7 +53,7 @@ class Patcher:
             return []
         if node.marker:
             return self._in_line(node, value, shape, path)
-        if node.members and isinstance(value, dict) and not variable_of(node, shape):
+        if node.members and isinstance(value, dict) and not environment_variable_of(node, shape):
             return self._mapping(node, node.members, value, shape.narrowed_to(value), path)
         if node.items and isinstance(value, list) and self._comparison.is_subset:
             fault = "--update does not change a list under `contains`; edit it yourself"
@@ -241,11 +241,11 @@ def write_updates(verdicts: list[Verdict]) -> list[Verdict]:
 
 def _agreed(planned: list[Verdict], verdicts: list[Verdict]) -> Iterator[Verdict]:
     """A case that runs several times has one text, so all its runs must want the same edits."""
-    wishes: dict[object, set[object]] = defaultdict(set)
+    wanted: dict[object, set[object]] = defaultdict(set)
     for each in (each for each in verdicts if each.status != "skipped"):
-        wishes[each.file, each.line].add(each.update and tuple(each.update.edits))
+        wanted[each.file, each.line].add(each.update and tuple(each.update.edits))
     for verdict in planned:
-        if len(wishes[verdict.file, verdict.line]) == 1:
+        if len(wanted[verdict.file, verdict.line]) == 1:
             yield verdict
         else:
             reasons = "\n".join(verdict.update.reasons if verdict.update else ())

@@ -1,139 +1,32 @@
-"""One run of `aifn eval`: from the files to the exit code."""
+"""One run of `aifn eval`. No tool runs: models are given only the tools' declarations."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Iterator
+import asyncio
+import time
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
-from rich.console import RenderableType
-
-from aifn.chat.messages import ChatClient, Usage
-from aifn.common.errors import Problem
-from aifn.common.limits import Limits
+from aifn.chat.messages import ChatClient, ChatOptions
+from aifn.common.errors import AifnError, Problem
 from aifn.common.wording import counted
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.items import read_arguments
 from aifn.console.output import refuse_to_replace
+from aifn.console.progress import Progress
 from aifn.console.protocol import Console
-from aifn.console.terminal import cell, table
-from aifn.host.hosted import target_of
-from aifn.schema import text as json_text
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.testing.evals.files import SUFFIXES, Eval, EvalFile
-from aifn.testing.evals.running import Run, Score, Tally
+from aifn.testing.evals.report import (
+    Baseline,
+    Score,
+    Tally,
+    confusions,
+    explained,
+    fingerprints,
+    for_people,
+)
+from aifn.testing.evals.scoring import misses
 from aifn.testing.projects import discover, shown
 from aifn.testing.verdicts import Verdict, write_junit
-
-Fingerprints = dict[str, dict[str, str]]
-
-_K = 3
-
-
-def fingerprints(evals: list[Eval]) -> Fingerprints:
-    """Give a digest of each tool's description, and of its schema."""
-
-    def digest(value: Any) -> str:
-        return hashlib.sha256(json_text.encode(value)).hexdigest()[:16]
-
-    tools = {target_of(function): function for each in evals for function in each.tools.values()}
-    return {
-        target: {"description": digest(f.description), "schema": digest(f.json_schema)}
-        for target, f in tools.items()
-    }
-
-
-class Baseline:
-    """What `aifn eval --json` printed."""
-
-    def __init__(self, path: Path) -> None:
-        document = read_arguments(str(path), Limits())
-        try:
-            self._tools = {name: dict(parts) for name, parts in document["result"]["tools"].items()}
-            self._rows = [
-                (
-                    row["name"],
-                    row["model"],
-                    row["file"],
-                    Tally(int(row["passes"]), int(row["runs"])),
-                )
-                for row in document["result"]["evals"]
-            ]
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise Failure("usage", f"{path} is not the output of `aifn eval --json`") from None
-
-    def tally_of(self, score: Score) -> Tally | None:
-        """Find an eval's earlier result. That of another model or folder counts if it is alone."""
-        rows = [row for row in self._rows if row[0] == score.eval.name and row[3].runs]
-        rows = [row for row in rows if Path(row[2]).name == score.eval.file.name]
-        rows = [row for row in rows if row[1] == score.model] or rows
-        rows = [row for row in rows if row[2] == shown(score.eval.file)] or rows
-        return rows[0][3] if len(rows) == 1 else None
-
-    def changes(self, tools: Fingerprints) -> Iterator[str]:
-        """Say how today's tools differ from that run's."""
-        yield from (
-            f"{target} is no longer offered" for target in self._tools if target not in tools
-        )
-        for target, parts in tools.items():
-            if target not in self._tools:
-                yield f"{target} is new"
-                continue
-            changed = (part for part in parts if parts[part] != self._tools[target].get(part))
-            yield from (f"{target}: its {part} changed" for part in changed)
-
-
-def confusions(scores: list[Score]) -> Counter[tuple[str, str]]:
-    """Count how often each expected tool gave way to each other one."""
-    misses = (miss for score in scores for miss in score.misses.elements())
-    return Counter((miss.expected, miss.called) for miss in misses if miss.kind == "wrong tool")
-
-
-def explained(score: Score) -> list[str]:
-    """List an eval's misses, the commonest first."""
-    return [f"{n} of {score.tally.runs}: {m.message}" for m, n in score.misses.most_common()]
-
-
-def for_people(scores: list[Score], repeat: int) -> Iterator[RenderableType]:
-    """Show the misses, the tools that were confused, and a table with a column for each model."""
-    for score in (score for score in scores if score.misses):
-        yield cell(f"{score.eval.name}  ({score.model})", "bold")
-        yield from (cell(f"  {line}") for line in explained(score))
-    if confused := confusions(scores):
-        yield cell("Confused tools, whose descriptions may need rewriting", "bold")
-        for (expected, called), count in confused.most_common():
-            yield cell(f"  {called} was called for {expected}, {counted(count, 'time')}")
-    if any(score.misses for score in scores):
-        yield cell("")
-    models = [*dict.fromkeys(score.model for score in scores)]
-    columns = [[score for score in scores if score.model == model] for model in models]
-    rows = [
-        [row[0].eval.name, *(_rate(s, repeat) for s in row)] for row in zip(*columns, strict=True)
-    ]
-    totals = [_totals(column, min(repeat, _K)) for column in columns]
-    rows += ([label, *(each[label] for each in totals)] for label in totals[0])
-    yield table(["Eval", *models], ([*map(cell, row)] for row in rows))
-
-
-def _rate(score: Score, repeat: int) -> str:
-    (passes, runs), (low, high) = score.tally, score.tally.interval()
-    if not runs or repeat == 1:
-        return "not run" if not runs else "pass" if passes else "MISS"
-    return f"{passes}/{runs} ({low:.0%} to {high:.0%})"
-
-
-def _totals(scores: list[Score], k: int) -> dict[str, str]:
-    usage = sum((score.usage for score in scores), Usage())
-    runs = sum(score.tally.runs for score in scores)
-    chances = [score.tally.pass_k(k) for score in scores if score.tally.runs >= k]
-    return {
-        "": "",
-        f"pass^{k}": f"{fmean(chances):.0%}" if chances else "",
-        "tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
-        "time per request": f"{sum(s.seconds for s in scores) / runs:.1f} s" if runs else "",
-    }
 
 
 @dataclass
@@ -157,7 +50,7 @@ class Evaluation:
         evals, before = self._read(paths), Baseline(self.baseline) if self.baseline else None
         if self.junit:
             refuse_to_replace(self.junit, b"<testsuite", "a JUnit report")
-        run = Run(self._console, evals, models, self.repeat)
+        run = _Requests(self._console, evals, models, self.repeat)
         self._console.note(f"making {counted(len(run.scores) * self.repeat, 'request')}")
         errors = []
         try:
@@ -212,7 +105,9 @@ class Evaluation:
         )
         if score.tally.runs < self.repeat:
             verdict.status, verdict.reason = "skipped", "the run ended before it had finished"
-        elif fault := self._fault(score.tally, before.tally_of(score) if before else None):
+            return verdict
+        fault = self._fault(score.tally, before.tally_of(score) if before else None)
+        if fault:
             problems = [Problem("", line) for line in explained(score)]
             verdict.fail(Failure("check", fault, problems))
         return verdict
@@ -229,3 +124,46 @@ class Evaluation:
             before = None
         must_all_pass = before is None and self.min_pass is None
         return passed if must_all_pass and now.passes < now.runs else None
+
+
+class _Requests:
+    """Asks the models. The scores grow as replies come, so a run that is stopped has some."""
+
+    def __init__(
+        self, console: CommandConsole, evals: list[Eval], models: dict[str, ChatClient], repeat: int
+    ) -> None:
+        self.scores = [Score(model, each) for each in evals for model in models]
+        self.errors: dict[str, str] = {}
+        """For each model that could not be asked, why. It is then asked no more."""
+        self.progress = Progress(console.terminal, len(self.scores) * repeat)
+        self._console, self._models = console, models
+        self._waiting = (score for _ in range(repeat) for score in self.scores)
+
+    async def finish(self, concurrency: int) -> None:
+        """Make every request."""
+        await asyncio.gather(*(self._work() for _ in range(concurrency)))
+
+    async def _work(self) -> None:
+        for score in self._waiting:
+            try:
+                if score.model not in self.errors:
+                    await self._ask(score)
+            except AifnError as error:
+                self.errors.setdefault(score.model, f"{score.eval.name}: {error}")
+            self.progress.advance(score.eval.name)
+
+    async def _ask(self, score: Score) -> None:
+        each, start = score.eval, time.perf_counter()
+        tools = [
+            AIFunctionDeclaration(n, f.description, f.json_schema) for n, f in each.tools.items()
+        ]
+        reply = await self._models[score.model].get_response(
+            [*each.messages], ChatOptions(tools=tools)
+        )
+        if reply.is_cut_off:  # A call might have followed, so it shows neither a pass nor a miss.
+            raise AifnError("the reply was empty or cut off; check --base-url and its token limit")
+        score.usage += reply.usage
+        score.seconds += time.perf_counter() - start
+        found = misses(each, reply, self._console.secrets)
+        score.misses.update(dict.fromkeys(found, 1))
+        score.tally = Tally(score.tally.passes + (not found), score.tally.runs + 1)

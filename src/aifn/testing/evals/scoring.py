@@ -52,10 +52,12 @@ def _explained(
 ) -> Iterator[Miss]:
     uncalled = []
     for expected in wanted:
-        if not (near := [call for call in spare if call.name == expected.tool]):
+        near = [call for call in spare if call.name == expected.tool]
+        if not near:
             uncalled.append(expected.tool)
             continue
-        spare.remove(call := min(near, key=lambda c: len(c.differences(expected))))
+        call = min(near, key=lambda each: len(each.differences(expected)))
+        spare.remove(call)
         if call.refusal:
             reason = secrets.conceal(call.refusal)
             yield Miss("refused", f"{call.name} would refuse its arguments: {reason}")
@@ -134,7 +136,8 @@ def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
     """Return arguments as the tool would get them, or raise their `ArgumentError`."""
     if function.python_signature is None:
         repaired = repair_arguments(sent, function)
-        if problems := schema_problems(repaired, function.json_schema):
+        problems = schema_problems(repaired, function.json_schema)
+        if problems:
             raise ArgumentError(problems)
         return dict(repaired)
     # Converted, every secret would read as the same mask.

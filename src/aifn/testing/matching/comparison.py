@@ -1,4 +1,4 @@
-"""Comparing a result with what a case expects of it."""
+"""Finding where a value differs from an expected one, which may hold matchers."""
 
 import functools
 import itertools
@@ -22,12 +22,13 @@ from aifn.testing.matching.matchers import (
     Has,
     Matcher,
     Not,
-    Test,
+    Predicate,
     as_datetime,
     as_number,
     holds_matcher,
 )
 
+Kind = Literal["unequal", "missing", "extra", "no item", "no part", "other kind", "unclear"]
 Pattern = JsonPath
 """A path in which `EVERY` stands for any item, and `*` for any key."""
 
@@ -50,14 +51,14 @@ def read_pattern(text: str) -> list[Pattern]:
 class Difference(NamedTuple):
     """One place where a result is not as expected. It is worded only if it is shown."""
 
-    kind: Literal["unequal", "missing", "extra", "no item", "no part", "other kind", "unclear"]
+    kind: Kind
     path: JsonPath
     expected: Any = None
     actual: Any = None
     advice: str = ""
 
     @property
-    def is_doubt(self) -> bool:
+    def does_not_apply(self) -> bool:
         """Whether the answer here is "does not apply", and not "no"."""
         return self.kind in ("other kind", "unclear")
 
@@ -92,7 +93,7 @@ class Comparison:
 
     def ignores(self, path: JsonPath) -> bool:
         """Say whether a place is one of the volatile ones."""
-        return any(len(p) == len(path) and all(map(is_step, p, path)) for p in self.ignore)
+        return any(len(p) == len(path) and all(map(step_matches, p, path)) for p in self.ignore)
 
     @cached_property
     def as_subset(self) -> "Comparison":
@@ -115,7 +116,7 @@ class Comparison:
     def _inequality(self, expected: Any, actual: Any, path: JsonPath) -> Difference:
         """Anything may be null, so being null or not is always a plain answer."""
         if self.is_negated and expected is not None and actual is not None:
-            if _is_respelt(expected, actual):
+            if _is_same_in_other_spelling(expected, actual):
                 return Difference("unclear", path, expected, actual, _SPELT_OTHERWISE)
             if _kind(expected) != _kind(actual):
                 return Difference("other kind", path, expected, actual)
@@ -124,17 +125,19 @@ class Comparison:
     def _by_matcher(self, matcher: Matcher, actual: Any, path: JsonPath) -> Iterator[Difference]:
         if isinstance(matcher, Has):
             yield from self.as_subset._within(matcher, actual, path)
-        elif isinstance(matcher, Test):
-            yield from _by_test(matcher, actual, path)
+        elif isinstance(matcher, Predicate):
+            yield from _by_predicate(matcher, actual, path)
         elif isinstance(matcher, Not):
             yield from replace(self, is_negated=True)._none_of(matcher, actual, path)
         elif matcher.tag == "all":
             for each in matcher.operand:
                 yield from self.differences(each, actual, path)
-        elif parsed := json_in(actual):
-            yield from self.differences(matcher.operand, parsed[0], path)
         else:
-            yield Difference("other kind", path, matcher, actual)
+            parsed = json_in(actual)
+            if parsed:
+                yield from self.differences(matcher.operand, parsed[0], path)
+            else:
+                yield Difference("other kind", path, matcher, actual)
 
     def _none_of(self, matcher: Not, actual: Any, path: JsonPath) -> Iterator[Difference]:
         for each in matcher.operand:
@@ -142,7 +145,7 @@ class Comparison:
             if not found:
                 yield Difference("unequal", path, Matcher("not", [each]), actual)
             elif not _are_alternatives(each, actual, matcher.shape):
-                yield from (difference for difference in found if difference.is_doubt)
+                yield from (difference for difference in found if difference.does_not_apply)
 
     def _within(self, has: Has, actual: Any, path: JsonPath) -> Iterator[Difference]:
         if isinstance(actual, str) and has.parts:
@@ -169,7 +172,8 @@ class Comparison:
             if absent:
                 yield self._inequality(absent[0], text, path)
             else:
-                yield Difference("unclear", path, has, text, _COMPARED_WHOLE)
+                kind: Kind = "unclear" if has.is_tagged or self.is_negated else "unequal"
+                yield Difference(kind, path, has, text, _COMPARED_WHOLE)
 
     def _members(self, expected: Any, actual: Any, path: JsonPath) -> Iterator[Difference]:
         for key, value in expected.items():
@@ -225,8 +229,10 @@ class Comparison:
             if item is None:
                 continue
             found = [*self.differences(wanted, item, (*path, at))]
-            doubts.append(next((each for each in found if each.is_doubt), None))
-            if all(each.is_doubt for each in found):  # Nothing says that this is not the item.
+            doubts.append(next((each for each in found if each.does_not_apply), None))
+            if all(
+                each.does_not_apply for each in found
+            ):  # Nothing says that this is not the item.
                 yield from (d for d in found if d.kind == "unclear" or d.path != (*path, at))
         if all(doubts):
             yield from filter(None, doubts[:1])
@@ -234,7 +240,7 @@ class Comparison:
     def _is_compared_exactly(self, keys: JsonPath, value: Any) -> bool:
         """Return whether a scalar at these keys of an item matches only an equal one."""
         steps = (0, *keys)
-        is_ignored = any(is_step(p[-1], s) for p in self.ignore for s in steps)
+        is_ignored = any(step_matches(p[-1], s) for p in self.ignore for s in steps)
         has_index = any(str(pattern[-1]).isdecimal() for pattern in self.ignore)
         return not (is_ignored or has_index) and (
             self.tolerance is None or as_number(value) is None
@@ -255,12 +261,12 @@ class Comparison:
         return one == other or abs(one - other) <= Decimal(repr(self.tolerance or 0))
 
 
-def _by_test(test: Test, actual: Any, path: JsonPath) -> Iterable[Difference]:
+def _by_predicate(predicate: Predicate, actual: Any, path: JsonPath) -> Iterable[Difference]:
     try:
-        return [] if test.passes(actual) else [Difference("unequal", path, test, actual)]
+        return [] if predicate.passes(actual) else [Difference("unequal", path, predicate, actual)]
     except DoesNotApplyError as doubt:
         part = functools.reduce(operator.getitem, doubt.path, actual)
-        return [Difference("other kind", (*path, *doubt.path), test, part, doubt.advice)]
+        return [Difference("other kind", (*path, *doubt.path), predicate, part, doubt.advice)]
 
 
 def _kind(value: object) -> type:
@@ -268,7 +274,7 @@ def _kind(value: object) -> type:
     return next((kind for kind in kinds if isinstance(value, kind)), float)
 
 
-def _is_respelt(one: object, other: object) -> bool:
+def _is_same_in_other_spelling(one: object, other: object) -> bool:
     """Recognise `5` in `"5.00"`, and one instant in two time zones."""
     readers = (as_number, as_datetime)
     return any(read(one) is not None and read(one) == read(other) for read in readers)
@@ -276,14 +282,18 @@ def _is_respelt(one: object, other: object) -> bool:
 
 def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
     """Return whether two scalars are of different members of a declared union, as `int | str`."""
-    if shape.is_untyped or _kind(expected) == _kind(actual) or _is_respelt(expected, actual):
+    if (
+        shape.is_untyped
+        or _kind(expected) == _kind(actual)
+        or _is_same_in_other_spelling(expected, actual)
+    ):
         return False
     return all(
         isinstance(v, str | int | float) and shape.admits_kind_of(v) for v in (expected, actual)
     )
 
 
-def is_step(wanted: str | int, step: str | int) -> bool:
+def step_matches(wanted: str | int, step: str | int) -> bool:
     """Return whether a step of a pattern stands for a step of a path."""
     return wanted in ("*", EVERY) or str(wanted) == str(step)
 

@@ -13,7 +13,7 @@ from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, format_path
 from aifn.schema import text as json_text
 from aifn.testing.matching.comparison import Difference, json_in
-from aifn.testing.matching.matchers import KINDS, Matcher
+from aifn.testing.matching.matchers import KINDS, Has, Matcher
 
 _LONGEST_SHOWN = 70
 _LONGEST_LINE, _MOST_LINES_SHOWN, _MOST_LINES_TO_COMPARE = 200, 40, 4000
@@ -31,11 +31,12 @@ def as_problem(difference: Difference, secrets: Secrets, root: str = "result") -
     """Say what differs, and where."""
     kind, path, expected, actual, advice = difference
     hint = _hint(expected, actual) if kind == "unequal" else ""
-    if difference.is_doubt:
+    if advice or difference.does_not_apply:
         hint = f"; {advice or _what_applies_to(actual)}"
-    expected, actual = (_masked(each, path, secrets) for each in (_spelt(expected), actual))
+    expected, actual = (_masked(each, path, secrets) for each in (_as_data(expected), actual))
     if kind == "unequal" and isinstance(expected, str) and isinstance(actual, str):
-        if diff := _diff_of_lines(expected, actual):
+        diff = _diff_of_lines(expected, actual)
+        if diff:
             return Problem(format_path(path, root), f"differs (- expected, + actual):{diff}")
         same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, expected, actual)))
         if same > _LONGEST_SHOWN // 2:  # Show where two long texts begin to differ.
@@ -96,13 +97,15 @@ def _what_applies_to(actual: Any) -> str:
     return "for a number, write a number, or bounds such as !schema {minimum: 0}"
 
 
-def _spelt(expected: Any) -> Any:
+def _as_data(expected: Any) -> Any:
     """Turn each matcher into an object with the one key `!TAG`, which can be masked."""
+    if isinstance(expected, Has) and not expected.is_tagged:
+        return _as_data(expected.operand)
     if isinstance(expected, Matcher):
-        return {f"\0!{expected.tag}": _spelt(expected.operand)}
+        return {f"\0!{expected.tag}": _as_data(expected.operand)}
     if isinstance(expected, dict):
-        return {key: _spelt(value) for key, value in expected.items()}
-    return [*map(_spelt, expected)] if isinstance(expected, list) else expected
+        return {key: _as_data(value) for key, value in expected.items()}
+    return [*map(_as_data, expected)] if isinstance(expected, list) else expected
 
 
 def _masked(value: Any, path: JsonPath, secrets: Secrets) -> Any:

@@ -1,9 +1,6 @@
 """What the tags `!is`, `!regex`, `!has`, `!json`, `!schema`, `!all` and `!not` stand for.
 
 A matcher has three answers: yes, no, and "does not apply". `!not` turns only a no into a yes.
-
-A schema is compiled twice: so that such a keyword holds, and so that it fails. Where the two
-disagree on a value, the answer would rest on a keyword that does not apply.
 """
 
 import contextlib
@@ -44,6 +41,8 @@ _BOUNDS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "multipleOf": lambda number, unit: Fraction(number) % Fraction(unit) == 0,
 }
 _DECIMAL = {"format": "aifn-decimal"}
+_LIKENESS = 0.75
+"""As alike as two words of four letters, of which two have changed places."""
 _ADVICE = (
     "a keyword is about another kind of value, or about keys that are absent; correct it, or "
     "state what may come here with `type` and `required`"
@@ -60,9 +59,9 @@ def as_datetime(value: object) -> datetime.datetime | None:
 
 def as_number(value: object) -> Decimal | None:
     """Give a number by its digits. Text counts too, since that is how a `Decimal` is written."""
-    text = (
-        value if isinstance(value, str) else repr(value) if isinstance(value, int | float) else ""
-    )
+    if not isinstance(value, str | int | float):
+        return None
+    text = value if isinstance(value, str) else repr(value)
     is_in_range = not re.search(r"[eE][-+]?[0-9]{5}", text)
     return Decimal(text) if NUMBER.fullmatch(text) and is_in_range else None
 
@@ -88,7 +87,7 @@ class Matcher:
 
 
 @dataclass(frozen=True)
-class Test(Matcher):
+class Predicate(Matcher):
     """A matcher that judges a value by itself."""
 
     passes: Callable[[Any], object]
@@ -96,7 +95,7 @@ class Test(Matcher):
 
 
 class DoesNotApplyError(Exception):
-    """A `Test` can say neither yes nor no, because of the value at a path under the one it got."""
+    """A predicate can say neither yes nor no, because of the value at this path in what it got."""
 
     def __init__(self, advice: str = "", path: JsonPath = ()) -> None:
         self.advice, self.path = advice, path
@@ -130,7 +129,7 @@ def holds_matcher(value: Any) -> bool:
     return isinstance(value, Matcher) or any(map(holds_matcher, parts))
 
 
-def regex(pattern: str) -> Test:
+def regex(pattern: str) -> Predicate:
     """Match text in which a pattern is found.
 
     Raises:
@@ -145,7 +144,7 @@ def regex(pattern: str) -> Test:
             raise DoesNotApplyError
         return search(value)
 
-    return Test("regex", pattern, passes)
+    return Predicate("regex", pattern, passes)
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -156,8 +155,11 @@ def compiled(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"{pattern!r} is not a valid regular expression: {error}") from None
 
 
-def schema(written: Any) -> Test:
+def schema(written: Any, declared: Shape) -> Predicate:
     """Match what fits a JSON Schema. Its bounds hold for a decimal that is written as text too.
+
+    JSON Schema passes over a keyword that does not apply. So the schema is compiled twice: once so
+    that such a keyword holds, and once so that it fails. Where the two disagree there is no answer.
 
     Raises:
         ValueError: It is no valid schema, or has a keyword that would always be passed over.
@@ -165,23 +167,46 @@ def schema(written: Any) -> Test:
     if not isinstance(written, dict) or not {*map(_kind_of_keyword, written)} - {"none"}:
         raise ValueError("!schema takes a JSON Schema that rules something out")
     _validator(written, {})
-    strict, lenient = (_Reading(is_strict).validator(written) for is_strict in (True, False))
+    strict = _SchemaCompiler(is_strict=True).validator(written)
+    lenient = _SchemaCompiler(is_strict=False).validator(written)
+    listed = Shape.of(written)
 
     def passes(value: Any) -> bool:
         value = plain_json(value)
+        if isinstance(value, dict | list):
+            _refuse_misspelt_properties(listed, declared, value, ())
         answer = strict.is_valid(value)
         if answer != lenient.is_valid(value):
             error = next((lenient if answer else strict).iter_errors(value))
             raise DoesNotApplyError(_ADVICE, tuple(error.instance_path))
         return answer
 
-    return Test("schema", written, passes)
+    return Predicate("schema", written, passes)
 
 
-class _Reading:
+def _refuse_misspelt_properties(listed: Shape, declared: Shape, value: Any, path: JsonPath) -> None:
+    """Look, at any depth, for a property that is neither in the value nor declared to come."""
+    listed, declared = listed.narrowed_to(value), declared.narrowed_to(value)
+    parts = [part for node in listed.alternatives for part in node.get("allOf", ())]
+    listed = Shape([*listed.alternatives, *parts], listed.root) if parts else listed
+    if isinstance(value, dict):
+        required = {key for node in listed.alternatives for key in node.get("required", ())}
+        is_open = any(node.get("additionalProperties") for node in declared.alternatives)
+        known = value.keys() | declared.properties.keys()
+        for key in (k for k, part in listed.properties.items() if part and k not in known):
+            hint = did_you_mean(key, known - listed.properties.keys(), _LIKENESS)
+            if hint or (declared.properties and not is_open and key not in required):
+                raise DoesNotApplyError(f"there is no property {key!r} here{hint}", path)
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            inner = listed.child(step), declared.child(step)
+            _refuse_misspelt_properties(*inner, item, (*path, step))
+
+
+class _SchemaCompiler:
     """Rewrites a schema. Only a `format` can run Python on a string, so those bound decimals."""
 
-    def __init__(self, is_strict: bool) -> None:
+    def __init__(self, *, is_strict: bool) -> None:
         self._is_strict = is_strict
         self._formats: dict[str, Callable[[str], bool]] = {
             _DECIMAL["format"]: lambda text: as_number(text) is not None

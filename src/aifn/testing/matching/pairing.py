@@ -55,22 +55,25 @@ def in_any_order(
     def free_place(start: int) -> tuple[int, int] | None:
         queue = deque([start])
         while queue:
-            options = candidates[wanted := queue.popleft()]
-            if at := next(([at] for at in options if at not in owners and fits(wanted, at)), None):
-                return wanted, at[0]
-            for taken in (at for at in options if at in owners and at not in reached):
+            wanted = queue.popleft()
+            for at in candidates[wanted]:
+                if at not in owners and fits(wanted, at):
+                    return wanted, at
+            for taken in (at for at in candidates[wanted] if at in owners and at not in reached):
                 if fits(wanted, taken):
                     reached[taken] = wanted
                     queue.append(owners[taken])
         return None
 
     for start in range(len(candidates)):
-        if move := free_place(start):
-            while move:
-                wanted, at = move
-                move = (reached[places[wanted]], places[wanted]) if wanted in places else None
-                owners[at], places[wanted] = wanted, at
-            reached.clear()  # After a search that failed, what it met stays out of reach.
+        move = free_place(start)
+        if move is None:  # What this search met stays out of reach of the later ones.
+            continue
+        while move:
+            wanted, at = move
+            move = (reached[places[wanted]], places[wanted]) if wanted in places else None
+            owners[at], places[wanted] = wanted, at
+        reached.clear()
     unplaced = [wanted for wanted in range(len(candidates)) if wanted not in places]
     return unplaced, [at for at in range(got) if at not in owners]
 

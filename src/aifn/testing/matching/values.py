@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from aifn.functions.arguments.repair import read_text
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.testing.matching import matchers
-from aifn.testing.matching.matchers import Has, Matcher, Not, Test
+from aifn.testing.matching.matchers import Has, Matcher, Not, Predicate
 from aifn.testing.yaml.parse import (
     MATCHER_TAGS,
     NUMBER,
@@ -79,6 +79,12 @@ def variables_of(node: Node) -> list[str]:
     return [node.text or ""] if node.marker == "var" else []
 
 
+def variables_in(nodes: Iterable[Node | None]) -> set[str]:
+    """Return the variables that are used anywhere in these nodes."""
+    tagged = (each for node in nodes if node for each in tagged_in(node))
+    return {name for each in tagged for name in variables_of(each)}
+
+
 def _check_operand(tag: str, node: Node) -> None:
     if tag in ("var", "text", "is", "regex") and node.text is None:
         raise ValueError(f"!{tag} takes a single value; put it in quotes")
@@ -108,16 +114,19 @@ class Values:
 
     def plain_variables(self) -> dict[str, Any]:
         """Return the variables as JSON values, without those that hold matchers."""
-        nodes = {name: value for name, value in self.variables.items() if isinstance(value, Node)}
-        tags = {name: {each.marker for each in tagged_in(node)} for name, node in nodes.items()}
-        names = (name for name in self.variables if tags.get(name, set()).isdisjoint(MATCHER_TAGS))
-        return {name: self._variable(name, ANYTHING) for name in names}
+        return {
+            name: self._variable(name, ANYTHING)
+            for name, value in self.variables.items()
+            if not isinstance(value, Node)
+            or all(node.marker not in MATCHER_TAGS for node in tagged_in(value))
+        }
 
     def arguments(self, node: Node | None, shape: Shape) -> dict[str, Any]:
         """Read a call's arguments, of which one may well be called `env`."""
         if node is None or node.marker is None:
             return self._members(node.members, shape) if node and node.members else {}
-        if not isinstance(arguments := self.of(node, shape), dict):
+        arguments = self.of(node, shape)
+        if not isinstance(arguments, dict):
             raise MistakeError(node.line, "args must be a mapping of names to values")
         return arguments
 
@@ -129,8 +138,8 @@ class Values:
             return _scalar(node, node.text, shape)
         if node.items is not None:
             return [self.of(item, shape.child(index)) for index, item in enumerate(node.items)]
-        if variable := variable_of(node, shape):
-            return read_text(self._read_variable(variable, node), shape)
+        if environment_variable_of(node, shape):
+            return read_text(self._from_environment(node), shape)
         return self._members(node.members or {}, shape)
 
     def _members(self, members: dict[str, Node], shape: Shape) -> dict[str, Any]:
@@ -146,19 +155,19 @@ class Values:
             case "text":
                 return PLACEHOLDER.sub(lambda m: m[1] or self._as_text(m[2]), text)
             case "is":
-                return Test(tag, text, matchers.KINDS[text])
+                return Predicate(tag, text, matchers.KINDS[text])
             case "regex":
                 return matchers.regex(text)
             case "has":
-                return self.part_of(operand, shape, may_be_several=True)
+                return self.part_of(operand, shape, is_tagged=True)
             case "schema":
                 with mistakes_at(operand):
-                    return matchers.schema(self.of(operand, ANYTHING))
+                    return matchers.schema(self.of(operand, ANYTHING), shape)
             case "json":
                 return Matcher(tag, self.of(operand, ANYTHING))
-        return self._several(tag, operand, shape, self.of)
+        return self._all_or_not(tag, operand, shape, self.of)
 
-    def _several(
+    def _all_or_not(
         self, tag: str, node: Node, shape: Shape, read: Callable[[Node, Shape], Any]
     ) -> Matcher:
         operands = [read(item, shape) for item in node.items or ()]
@@ -168,16 +177,17 @@ class Values:
             _refuse_misspelt_keys(item, shape)
         return Not(tag, operands, shape)
 
-    def part_of(self, node: Node, shape: Shape, *, may_be_several: bool = False) -> Any:
+    def part_of(self, node: Node, shape: Shape, *, is_tagged: bool = False) -> Any:
         """Read what `contains` or `!has` looks for. The latter takes a list of parts of a text."""
         if node.marker in ("all", "not"):
-            return self._several(node.marker, node, shape, self.part_of)
-        if isinstance(whole := self.of(node, shape), Matcher):
+            return self._all_or_not(node.marker, node, shape, self.part_of)
+        whole = self.of(node, shape)
+        if isinstance(whole, Matcher):
             return whole
         item = whole if isinstance(whole, list) else self.of(node, shape.child(0))
-        texts = [*map(self.text, node.items if may_be_several and node.items else [node])]
+        texts = [*map(self.text, node.items if is_tagged and node.items else [node])]
         parts = None if None in texts else [*map(str, texts)]
-        return Has("has", whole, item, parts, shape, is_tagged=may_be_several)
+        return Has("has", whole, item, parts, shape, is_tagged=is_tagged)
 
     def text(self, node: Node) -> str | None:
         """Read a scalar as text, whatever it looks like. Give `None` for anything else."""
@@ -195,7 +205,8 @@ class Values:
         return self.of(value, shape) if isinstance(value, Node) else copy.deepcopy(value)
 
     def _as_text(self, name: str) -> str:
-        if isinstance(value := self.variables[name], Node):
+        value = self.variables[name]
+        if isinstance(value, Node):
             return self.setting(value)
         return value if isinstance(value, str) else json_text.dumps_as_written(value)
 
@@ -207,8 +218,8 @@ class Values:
 
     def setting(self, node: Node) -> str:
         """Read a value as the text that would follow `--context KEY=`."""
-        if variable := variable_of(node, None):
-            return self._read_variable(variable, node)
+        if environment_variable_of(node, None):
+            return self._from_environment(node)
         if node.marker == "var":
             return self._as_text(str(node.text))
         text = self.text(node)
@@ -216,9 +227,10 @@ class Values:
 
     def bound(self, node: Node) -> object:
         """Read a value for `bind`, whose type is known only when its parameter is met."""
-        return self.setting(node) if variable_of(node, None) else _Bound(self, node)
+        return self.setting(node) if environment_variable_of(node, None) else _Bound(self, node)
 
-    def _read_variable(self, name: str, node: Node) -> str:
+    def _from_environment(self, node: Node) -> str:
+        name = str(environment_variable_of(node, None))
         if name not in os.environ:
             raise MistakeError(node.line, f"the environment variable {name} is not set")
         self._secrets.add(os.environ[name], f"${name}")
@@ -241,12 +253,13 @@ def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
     for index, item in enumerate(node.items or ()):
         _refuse_misspelt_keys(item, shape if node.marker == "all" else shape.child(index))
     for key, part in (node.members or {}).items():
-        if key not in shape.properties and (hint := did_you_mean(key, shape.properties)):
+        hint = "" if key in shape.properties else did_you_mean(key, shape.properties)
+        if hint:
             raise MistakeError(part.line, f"the result is declared to have no {key!r}{hint}")
         _refuse_misspelt_keys(part, shape.child(key))
 
 
-def variable_of(node: Node, shape: Shape | None) -> str | None:
+def environment_variable_of(node: Node, shape: Shape | None) -> str | None:
     """Give the NAME of `{env: NAME}`, unless that is an object that could stand here as it is."""
     if node.members is None or node.members.keys() != {"env"}:
         return None

@@ -30,7 +30,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = ("str", *TAGGED_KINDS)
-_MARKERS = tuple(f"!{name}" for name in ("var", "text", "fixture", *MATCHER_TAGS))
+_MARKERS = {f"!{name}": name for name in ("var", "text", "fixture", *MATCHER_TAGS)}
 _DEEPEST = Limits.max_depth + 8
 """A case's own keys come on top of the arguments' levels."""
 _MOST_ALIASED = 2_000_000
@@ -153,7 +153,12 @@ def text_of(node: Node, label: str) -> str:
 
 def texts_of(node: Node, label: str) -> list[str]:
     """Give the text of a scalar, or of each in a list."""
-    return [text_of(item, label) for item in ([node] if node.items is None else node.items)]
+    return [text_of(item, label) for item in one_or_many(node)]
+
+
+def one_or_many(node: Node) -> list[Node]:
+    """Return a list's items, or else the node alone."""
+    return [node] if node.items is None else node.items
 
 
 def members_of(node: Node, label: str, known: Collection[str]) -> dict[str, Node]:
@@ -251,7 +256,7 @@ class _Composer:
         if kind is yaml.AliasEvent:
             return self._alias(node, event.anchor, depth)
         if event.tag in _MARKERS:
-            node.marker, node.has_markers = event.tag[1:], True
+            node.marker, node.has_markers = _MARKERS[event.tag], True
         elif event.tag is not None:
             node.tag = _tag(event.tag, node, kind is yaml.ScalarEvent)
         if kind is yaml.ScalarEvent:
@@ -272,7 +277,8 @@ class _Composer:
             parts.append(part)
             node.size += part.size
             node.has_markers |= part.has_markers
-            node.height = max(node.height, part.height + 1)
+            if part.height >= node.height:
+                node.height = part.height + 1
         node.is_block = not start.flow_style
         # A block's own end is where the next thing starts, which is past any comments.
         node.end = parts[-1].end if node.is_block else event.end_mark.index
@@ -323,7 +329,7 @@ def _members(mapping: Node, parts: list[Node]) -> dict[str, Node]:
 
 def _merged(value: Node) -> dict[str, Node]:
     merged: dict[str, Node] = {}
-    for source in [value] if value.items is None else value.items:
+    for source in one_or_many(value):
         if source.members is None:
             raise MistakeError(value.line, "<< takes a mapping, or a list of them")
         merged = source.members | merged
