@@ -74,6 +74,7 @@ def colour(x: Colour = Colour.RED) -> Colour: return x
 def region(x: Region = "eu") -> str: return x
 def extra(x: Annotated[str, Field(json_schema_extra=list_regions)] = "eu") -> str: return x
 def trusted(user: Annotated[Size, aifn.FromContext()]) -> str: return repr(user)
+def checked(x: Annotated[int, pydantic.AfterValidator(abs)] = 1) -> int: return x
 def undeclared(x: int = 0): return {"line": Line()}
 '''
 POSTPONED = "from __future__ import annotations\n"
@@ -194,7 +195,7 @@ def test_unchanged_types_are_not_compiled_again(module, monkeypatch, prefix):
     exec(prefix + SOURCE, vars(module))
     host = aifn.Host.load()
     names = "scalar", "tags", "made", "bounded", "order", "given", "box", "crate", "sizes", "colour"
-    names += ("trusted",)
+    names += ("trusted", "checked")
     before = [behaviour(host, name) for name in names * 2]
     monkeypatch.setattr(converter, "core_schema_of", None)
     monkeypatch.setattr(result_type, "result_schema", None)

@@ -171,9 +171,10 @@ def _refuse_hooks(members: Mapping[Any, object]) -> None:
 def _is_constant(part: object) -> bool:
     """A function is called anew each time, and a library's classes are taken not to change."""
     if isinstance(part, type):
-        # A class that was made by a call, as by `make_dataclass`, may claim a library's module.
-        has_fields = _has_annotations(part) or any(map(vars(part).get, _TABLES))
-        return _package(part) in _LIBRARIES and not has_fields
+        # `RootModel[Line]` and what `make_dataclass` makes are the user's, whatever their module.
+        is_made = _package(part) == "types" and _has_annotations(part)
+        is_model = bool(vars(part).get("__pydantic_fields__"))
+        return _package(part) in _LIBRARIES and not (is_made or is_model)
     return part is None or type(part) in _SCALARS or isinstance(part, FunctionType | ModuleType)
 
 
