@@ -11,7 +11,7 @@ from aifn.dialects.dialect import Dialect, Quota, Rewrite
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import AIContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.schema.walk import JsonSchema, map_schema, parts
+from aifn.schema.walk import DEFINITIONS, JsonSchema, map_schema, parts
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _block(content: AIContent) -> dict[str, Any]:
 
 _STRICT_KEYWORDS = (
     "type", "title", "properties", "required", "additionalProperties", "items", "enum", "const",
-    "anyOf", "$ref", *transforms.DEFINITIONS, "default", "pattern", "format", "minItems",
+    "anyOf", "$ref", *DEFINITIONS, "default", "pattern", "format", "minItems",
 )  # fmt: skip
 # Lookaround, backreferences, word boundaries, and counts of a hundred or more.
 _HARD_PATTERN = re.compile(r"\(\?<?[=!]|\(\?P=|\\[1-9bBk]|\{(?:\d*,)?\d{3}")

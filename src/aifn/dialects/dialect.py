@@ -10,13 +10,14 @@ from typing import Any, Literal, NamedTuple
 from aifn.common.errors import ArgumentError, DefinitionError, Problem
 from aifn.common.wording import JsonPath, format_path, join
 from aifn.dialects.reshaping import Restored
-from aifn.dialects.transforms import DEFINITIONS, Transform, describe_required
+from aifn.dialects.transforms import Transform, describe_required
 from aifn.dialects.wire import Wire
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.normalize import normalized
 from aifn.schema.shape import Shape
 from aifn.schema.walk import (
     ROOT,
+    ROOT_KEYWORDS,
     SUBSCHEMA_LISTS,
     SUBSCHEMA_MAPS,
     JsonSchema,
@@ -300,5 +301,5 @@ def _own(node: JsonSchema) -> JsonSchema:
         if keyword in nested
         else value
         for keyword, value in node.items()
-        if keyword not in (*DEFINITIONS, "description", "propertyNames", "$schema")
+        if keyword not in (*ROOT_KEYWORDS, "description", "propertyNames")
     }

@@ -10,7 +10,7 @@ from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import is_content
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.schema.walk import JsonSchema, cycles, map_schema
+from aifn.schema.walk import DEFINITIONS, JsonSchema, cycles, map_schema, without
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ _SHARED_KEYWORDS = (
     "type", "title", "format", "default", "enum", "items", "minItems", "maxItems", "properties",
     "required", "minLength", "maxLength", "pattern", "minimum", "maximum", "anyOf", "$ref",
 )  # fmt: skip
-_JSON_KEYWORDS = (*_SHARED_KEYWORDS, *transforms.DEFINITIONS, "prefixItems", "additionalProperties")
+_JSON_KEYWORDS = (*_SHARED_KEYWORDS, *DEFINITIONS, "prefixItems", "additionalProperties")
 _OPENAPI_KEYWORDS = (*_SHARED_KEYWORDS, "nullable", "minProperties", "maxProperties")
 
 
@@ -66,7 +66,7 @@ def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fau
 
 
 def _without_closing(schema: JsonSchema) -> JsonSchema:
-    return map_schema(schema, lambda n, _: transforms.without(n, "additionalProperties"))
+    return map_schema(schema, lambda n, _: without(n, "additionalProperties"))
 
 
 _CHOICES_AND_BOUNDS = (

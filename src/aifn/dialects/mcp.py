@@ -9,7 +9,7 @@ from aifn.dialects.wire import ToolCall, Wire, contents_of, named, text_of
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.shape import Shape
-from aifn.schema.walk import JsonSchema, map_schema
+from aifn.schema.walk import ROOT_KEYWORDS, JsonSchema, map_schema, without
 
 _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri", "media_type"})
 
@@ -62,7 +62,7 @@ def _described_result(function: AIFunctionDeclaration) -> JsonSchema | None:
 
 def _without_fine_steps(node: JsonSchema, _: object) -> JsonSchema:
     """Clients divide floats, and so would throw away 19.99 as no multiple of 0.01."""
-    return transforms.without(node, "multipleOf") if node.get("multipleOf", 1) % 1 else node
+    return without(node, "multipleOf") if node.get("multipleOf", 1) % 1 else node
 
 
 def _is_object(schema: JsonSchema) -> bool:
@@ -71,8 +71,8 @@ def _is_object(schema: JsonSchema) -> bool:
 
 def _wrapped(schema: JsonSchema) -> JsonSchema:
     """Put a result in an object, since the older revision takes nothing else."""
-    shared = {key: schema[key] for key in ("$schema", *transforms.DEFINITIONS) if key in schema}
-    properties = {"result": transforms.without(schema, *shared)}
+    shared = {key: schema[key] for key in ROOT_KEYWORDS if key in schema}
+    properties = {"result": without(schema, *shared)}
     return {"type": "object", "properties": properties, "required": ["result"], **shared}
 
 

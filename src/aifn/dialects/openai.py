@@ -12,7 +12,7 @@ from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
 from aifn.functions.content import DataContent
 from aifn.functions.declaration import AIFunctionDeclaration
-from aifn.schema.walk import ROOT, JsonSchema, parts, walk
+from aifn.schema.walk import DEFINITIONS, ROOT, JsonSchema, parts, walk
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _data_url(image: DataContent) -> str:
 
 _STRICT_KEYWORDS = (
     "type", "title", "properties", "required", "additionalProperties", "items", "enum", "const",
-    "anyOf", "$ref", *transforms.DEFINITIONS, "pattern", "format", "minLength", "maxLength",
+    "anyOf", "$ref", *DEFINITIONS, "pattern", "format", "minLength", "maxLength",
     "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems",
     "maxItems",
 )  # fmt: skip
@@ -107,7 +107,7 @@ def _is_refused(keyword: str, value: Any) -> bool:
 def _too_deep(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     """Levels are counted in each definition by itself, without following references."""
     paths = {id(node): path for path, node in walk(schema)}
-    definitions = [d for key in transforms.DEFINITIONS for d in schema.get(key, {}).values()]
+    definitions = [d for key in DEFINITIONS for d in schema.get(key, {}).values()]
     pending = [(node, 0) for node in (schema, *definitions)]
     for node, levels in pending:
         if (levels := levels + ("properties" in node)) > _MOST_LEVELS:

@@ -7,10 +7,10 @@ transformed form is returned unchanged, for validation to accept or refuse.
 from typing import Any
 
 from aifn.common.errors import ArgumentError
-from aifn.dialects.transforms import in_words, types_of, with_note, without
+from aifn.dialects.transforms import in_words, with_note
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
-from aifn.schema.walk import JsonSchema, listed_values, map_schema, walk
+from aifn.schema.walk import JsonSchema, listed_values, map_schema, types_of, walk, without
 
 _OF_MAPS = ("additionalProperties", "patternProperties", "propertyNames")
 _OF_TUPLES = ("prefixItems", "items", "minItems", "maxItems")

@@ -6,6 +6,7 @@ that do, see `reshaping`.
 """
 
 import copy
+import functools
 import json
 import math
 from collections.abc import Callable, Collection
@@ -21,14 +22,17 @@ from aifn.schema.walk import (
     SUBSCHEMAS,
     JsonSchema,
     NodeChange,
+    Subschema,
     cycles,
-    follow,
+    expand_references,
     map_schema,
+    target_of,
+    types_of,
+    without,
 )
 
 Transform = Callable[[JsonSchema], JsonSchema]
 
-DEFINITIONS = ("$defs", "definitions")
 _FOR_MACHINES = ("$schema", "$id", "$comment", "discriminator", "readOnly", "writeOnly")
 _MOST_INLINED = 20_000
 
@@ -45,9 +49,14 @@ def _each(schema: JsonSchema, change: Transform) -> JsonSchema:
     return map_schema(schema, lambda node, _: change(node))
 
 
-def without(node: JsonSchema, *keywords: str) -> JsonSchema:
-    """Return a copy of one node without these keywords."""
-    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
+def _for_each_node(change: Transform) -> Transform:
+    """Make a transform of a whole schema from a function that changes one node."""
+
+    @functools.wraps(change)
+    def transform(schema: JsonSchema) -> JsonSchema:
+        return _each(schema, change)
+
+    return transform
 
 
 def with_default(node: JsonSchema, keyword: str, value: Any) -> JsonSchema:
@@ -72,16 +81,16 @@ def in_words(node: JsonSchema, *keywords: str) -> JsonSchema:
     return with_note(rest, ", ".join(stated)) if stated else rest
 
 
-def close_objects(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def close_objects(node: JsonSchema) -> JsonSchema:
     """Add `additionalProperties: false` to each node with `properties`, unless it is set."""
-    return _each(
-        schema, lambda n: with_default(n, "additionalProperties", False) if "properties" in n else n
-    )
+    return with_default(node, "additionalProperties", False) if "properties" in node else node
 
 
-def require_all(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def require_all(node: JsonSchema) -> JsonSchema:
     """Make every property required."""
-    return _each(schema, lambda n: n | {"required": [*n["properties"]]} if "properties" in n else n)
+    return node | {"required": [*node["properties"]]} if "properties" in node else node
 
 
 def optional_as_nullable(schema: JsonSchema) -> JsonSchema:
@@ -105,21 +114,19 @@ def optional_as_nullable(schema: JsonSchema) -> JsonSchema:
     return _each(booleans_as_objects(schema), change)
 
 
-def nullable_as_keyword(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def nullable_as_keyword(node: JsonSchema) -> JsonSchema:
     """Write a null among the types, the choices or the members of a union as `nullable: true`."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        if isinstance(kinds := node.get("type"), list) and len(kinds) == 2 and "null" in kinds:
-            node |= {"type": next(kind for kind in kinds if kind != "null"), "nullable": True}
-        if None in node.get("enum", ()) and len(node["enum"]) > 1:
-            node |= {"enum": [each for each in node["enum"] if each is not None], "nullable": True}
-        members = [each for each in node.get("anyOf", ()) if each != {"type": "null"}]
-        if members and len(members) < len(node["anyOf"]):
-            rest = without(node, "anyOf") | {"nullable": True}
-            return _merged(members[0], rest) if len(members) == 1 else {"anyOf": members, **rest}
-        return node
-
-    return _each(schema, change)
+    kinds = types_of(node)
+    if len(kinds) == 2 and "null" in kinds:
+        node |= {"type": next(kind for kind in kinds if kind != "null"), "nullable": True}
+    if None in node.get("enum", ()) and len(node["enum"]) > 1:
+        node |= {"enum": [each for each in node["enum"] if each is not None], "nullable": True}
+    members = [each for each in node.get("anyOf", ()) if each != {"type": "null"}]
+    if members and len(members) < len(node["anyOf"]):
+        rest = without(node, "anyOf") | {"nullable": True}
+        return _merged(members[0], rest) if len(members) == 1 else {"anyOf": members, **rest}
+    return node
 
 
 def move_to_description(schema: JsonSchema, which: Callable[[str, Any], bool]) -> JsonSchema:
@@ -132,73 +139,61 @@ def move_defaults(schema: JsonSchema) -> JsonSchema:
     return move_to_description(schema, lambda keyword, _: keyword == "default")
 
 
-def booleans_as_objects(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def booleans_as_objects(node: JsonSchema) -> JsonSchema:
     """Write `true` as `{}` and `false` as `{"not": {}}`. `additionalProperties: false` stays."""
-
-    def written(node: Any) -> Any:
-        if isinstance(node, bool):
-            return {} if node else {"not": {}}
-        return node
-
-    def change(node: JsonSchema) -> JsonSchema:
-        for keyword, value in node.items():
-            if keyword in SUBSCHEMA_MAPS:
-                node[keyword] = {name: written(part) for name, part in value.items()}
-            elif keyword in SUBSCHEMA_LISTS:
-                node[keyword] = [*map(written, value)]
-            elif keyword in SUBSCHEMAS and (keyword, value) != ("additionalProperties", False):
-                node[keyword] = written(value)
-        return node
-
-    return _each(schema, change)
+    for keyword, value in node.items():
+        if keyword in SUBSCHEMA_MAPS:
+            node[keyword] = {name: _as_object(part) for name, part in value.items()}
+        elif keyword in SUBSCHEMA_LISTS:
+            node[keyword] = [*map(_as_object, value)]
+        elif keyword in SUBSCHEMAS and (keyword, value) != ("additionalProperties", False):
+            node[keyword] = _as_object(value)
+    return node
 
 
-def one_of_as_any_of(schema: JsonSchema) -> JsonSchema:
+def _as_object(node: Any) -> Any:
+    if isinstance(node, bool):
+        return {} if node else {"not": {}}
+    return node
+
+
+@_for_each_node
+def one_of_as_any_of(node: JsonSchema) -> JsonSchema:
     """Write `oneOf` as `anyOf`. For a tagged union, the two mean the same."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        if "oneOf" not in node or "anyOf" in node:
-            return node
-        return {"anyOf": node["oneOf"], **without(node, "oneOf", "discriminator")}
-
-    return _each(schema, change)
+    if "oneOf" not in node or "anyOf" in node:
+        return node
+    return {"anyOf": node["oneOf"], **without(node, "oneOf", "discriminator")}
 
 
-def unwrap_all_of(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def unwrap_all_of(node: JsonSchema) -> JsonSchema:
     """Merge an `allOf` of one member into its node."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        members = node.get("allOf", ())
-        is_lone = len(members) == 1 and isinstance(members[0], dict) and "type" not in node
-        return _merged(members[0], without(node, "allOf")) if is_lone else node
-
-    return _each(schema, change)
+    members = node.get("allOf", ())
+    is_lone = len(members) == 1 and isinstance(members[0], dict) and "type" not in node
+    return _merged(members[0], without(node, "allOf")) if is_lone else node
 
 
-def const_as_enum(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def const_as_enum(node: JsonSchema) -> JsonSchema:
     """Write `const` as an `enum` of one."""
-    return _each(
-        schema, lambda n: without(n, "const") | {"enum": [n["const"]]} if "const" in n else n
-    )
+    return without(node, "const") | {"enum": [node["const"]]} if "const" in node else node
 
 
-def one_type_each(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def one_type_each(node: JsonSchema) -> JsonSchema:
     """Give each node one `type`, making a union of a list of types or of mixed choices."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        if "const" in node:
-            return {"type": kind_of(node["const"])} | node
-        if "enum" in node and not isinstance(node.get("type"), str):
-            kinds = list(dict.fromkeys(map(kind_of, node["enum"])))
-        elif isinstance(node.get("type"), list):
-            kinds = node["type"]
-        else:
-            return node
-        outside = _annotations(node)
-        members = [_of_one_kind(without(node, *outside), kind) for kind in kinds]
-        return (members[0] if len(members) == 1 else {"anyOf": members}) | outside
-
-    return _each(schema, change)
+    if "const" in node:
+        return {"type": kind_of(node["const"])} | node
+    if "enum" in node and not isinstance(node.get("type"), str):
+        kinds = list(dict.fromkeys(map(kind_of, node["enum"])))
+    elif isinstance(node.get("type"), list):
+        kinds = node["type"]
+    else:
+        return node
+    outside = _annotations(node)
+    members = [_of_one_kind(without(node, *outside), kind) for kind in kinds]
+    return (members[0] if len(members) == 1 else {"anyOf": members}) | outside
 
 
 def _of_one_kind(node: JsonSchema, kind: str | None) -> JsonSchema:
@@ -210,58 +205,46 @@ def _of_one_kind(node: JsonSchema, kind: str | None) -> JsonSchema:
     return {"type": kind} | without(node, "type") | {"enum": [*filter(is_of_kind, node["enum"])]}
 
 
-def relevant_keywords(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def relevant_keywords(node: JsonSchema) -> JsonSchema:
     """Leave out what says nothing about a node's type, such as `properties` on a string."""
-    return _each(
-        schema, lambda n: of_one_kind(n, n["type"]) if isinstance(n.get("type"), str) else n
-    )
+    return of_one_kind(node, node["type"]) if isinstance(node.get("type"), str) else node
 
 
-def describe_required(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def describe_required(node: JsonSchema) -> JsonSchema:
     """Give each name under `required` a property, of any value if nothing says more."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        known = node.get("properties", {})
-        missing = [name for name in node.get("required", ()) if name not in known]
-        if not missing or not (known or "object" in types_of(node)):
-            return node
-        others = node.get("additionalProperties", {})
-        added = dict.fromkeys(missing, others if isinstance(others, dict) else {})
-        node = node | {"properties": known | added}
-        return node if known else with_default(node, "additionalProperties", True)
-
-    return _each(schema, change)
-
-
-def inclusive_bounds(schema: JsonSchema) -> JsonSchema:
-    """Write an integer's exclusive bounds as the inclusive ones that mean the same."""
-
-    def change(node: JsonSchema) -> JsonSchema:
-        if node.get("type") == "integer" and "exclusiveMinimum" in node:
-            least = math.floor(node.pop("exclusiveMinimum")) + 1
-            node["minimum"] = max(least, node.get("minimum", least))
-        if node.get("type") == "integer" and "exclusiveMaximum" in node:
-            most = math.ceil(node.pop("exclusiveMaximum")) - 1
-            node["maximum"] = min(most, node.get("maximum", most))
+    known = node.get("properties", {})
+    missing = [name for name in node.get("required", ()) if name not in known]
+    if not missing or not (known or "object" in types_of(node)):
         return node
+    others = node.get("additionalProperties", {})
+    added = dict.fromkeys(missing, others if isinstance(others, dict) else {})
+    node = node | {"properties": known | added}
+    return node if known else with_default(node, "additionalProperties", True)
 
-    return _each(schema, change)
+
+@_for_each_node
+def inclusive_bounds(node: JsonSchema) -> JsonSchema:
+    """Write an integer's exclusive bounds as the inclusive ones that mean the same."""
+    if node.get("type") == "integer" and "exclusiveMinimum" in node:
+        least = math.floor(node.pop("exclusiveMinimum")) + 1
+        node["minimum"] = max(least, node.get("minimum", least))
+    if node.get("type") == "integer" and "exclusiveMaximum" in node:
+        most = math.ceil(node.pop("exclusiveMaximum")) - 1
+        node["maximum"] = min(most, node.get("maximum", most))
+    return node
 
 
-def give_arrays_items(schema: JsonSchema) -> JsonSchema:
+@_for_each_node
+def give_arrays_items(node: JsonSchema) -> JsonSchema:
     """Add `items: {}` to each array that has no `items`."""
-    return _each(schema, lambda n: with_default(n, "items", {}) if "array" in types_of(n) else n)
-
-
-def types_of(node: JsonSchema) -> list[str]:
-    """List the types that one node states."""
-    kinds = node.get("type", [])
-    return [kinds] if isinstance(kinds, str) else list(kinds)
+    return with_default(node, "items", {}) if "array" in types_of(node) else node
 
 
 def object_root(schema: JsonSchema) -> JsonSchema:
     """Give the root `type: object` if it has no type, and inline a `$ref` at the root."""
-    target = follow(schema["$ref"], schema) if "$ref" in schema else None
+    target = target_of(schema, schema)
     root = _merged(target, without(schema, "$ref")) if isinstance(target, dict) else schema
     return {"type": "object"} | root
 
@@ -283,27 +266,25 @@ def inline_references(schema: JsonSchema) -> JsonSchema:
     Raises:
         DefinitionError: The schema is recursive, or would grow past 20,000 nodes.
     """
-    if path := next(cycles(schema), None):
+    path = next(cycles(schema), None)
+    if path:
         raise DefinitionError(f"{path} is recursive, so it cannot be written out")
-    budget = iter(range(_MOST_INLINED))
 
-    def change(node: JsonSchema) -> JsonSchema:
-        if next(budget, None) is None:
-            raise DefinitionError(f"written out, it would have more than {_MOST_INLINED:,} nodes")
-        target = follow(node["$ref"], schema) if "$ref" in node else None
-        if not isinstance(target, dict):
-            return node
-        return _merged(_each(target, change), without(node, "$ref"))
+    def combine(node: JsonSchema, target: Subschema | None) -> JsonSchema:
+        return _merged(target, without(node, "$ref")) if isinstance(target, dict) else node
 
-    return _each(without(schema, *DEFINITIONS), change)
+    inlined, fits = expand_references(schema, combine, max_nodes=_MOST_INLINED)
+    if not fits:
+        raise DefinitionError(f"written out, it would have more than {_MOST_INLINED:,} nodes")
+    return inlined
 
 
 def _annotations(node: JsonSchema) -> JsonSchema:
-    """Give what stays outside when a node becomes a union."""
+    """Return the keywords that stay outside when a node becomes a union."""
     return {k: node[k] for k in ("description", "title", "default") if k in node}
 
 
 def _merged(inner: JsonSchema, outer: JsonSchema) -> JsonSchema:
-    """Lay one node over another, keeping what both of them have to say."""
+    """Merge two nodes. The keywords of `outer` win, but both descriptions are kept."""
     texts = dict.fromkeys(each["description"] for each in (outer, inner) if each.get("description"))
     return inner | outer | ({"description": " ".join(texts)} if texts else {})

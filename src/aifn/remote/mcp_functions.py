@@ -22,7 +22,7 @@ from aifn.functions.exchange import (
 )
 from aifn.remote.checking import CheckedFunction, schema_problems
 from aifn.schema.normalize import without_invalid_keywords
-from aifn.schema.walk import JsonSchema
+from aifn.schema.walk import ROOT_KEYWORDS, JsonSchema
 
 _MOST_PAGES = 10_000
 # What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.
@@ -295,5 +295,5 @@ def _is_wrapper(schema: JsonSchema | None) -> bool:
 
 def _unwrapped(schema: JsonSchema) -> JsonSchema:
     inner = schema["properties"]["result"]
-    shared = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    shared = {key: schema[key] for key in ROOT_KEYWORDS if key in schema}
     return (inner if isinstance(inner, dict) else {}) | shared

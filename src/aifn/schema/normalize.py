@@ -1,10 +1,18 @@
-"""Respelling a schema that someone else wrote, and removing its invalid keywords."""
+"""Rewriting a third party's schema in one standard form, and removing its invalid keywords."""
 
 from typing import Any
 
 import jsonschema_rs
 
-from aifn.schema.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, JsonSchema, follow, map_schema
+from aifn.schema.walk import (
+    DEFINITIONS,
+    SUBSCHEMA_LISTS,
+    SUBSCHEMA_MAPS,
+    JsonSchema,
+    follow,
+    map_schema,
+    without,
+)
 
 KEYWORDS_OF_KIND = {
     "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
@@ -15,7 +23,7 @@ KEYWORDS_OF_KIND = {
     "minProperties maxProperties dependentRequired dependentSchemas unevaluatedProperties",
 }
 KIND_OF_KEYWORD = {word: kind for kind, words in KEYWORDS_OF_KIND.items() for word in words.split()}
-_ANNOTATIONS = ("title", "description", "default", "examples", "$defs", "definitions")
+_ANNOTATIONS = ("title", "description", "default", "examples", *DEFINITIONS)
 
 
 def normalized(schema: JsonSchema) -> JsonSchema:
@@ -34,8 +42,9 @@ def references_to_definitions(schema: JsonSchema) -> JsonSchema:
     def change(node: JsonSchema, _: object) -> JsonSchema:
         reference = node.get("$ref", "#")
         steps = reference.split("/")
-        is_plain = len(steps) == 1 or (len(steps) == 3 and steps[1] in ("$defs", "definitions"))
-        if is_plain or not isinstance(target := follow(reference, schema), dict):
+        is_plain = len(steps) == 1 or (len(steps) == 3 and steps[1] in DEFINITIONS)
+        target = follow(reference, schema)
+        if is_plain or not isinstance(target, dict):
             return node
         if reference not in names:
             name = names[reference] = f"shared_{len(names) + 1}"
@@ -74,33 +83,36 @@ def unions_outermost(schema: JsonSchema) -> JsonSchema:
     """Merge each `allOf` into one node, and move keywords beside a union into its members."""
 
     def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
-        if "allOf" in node and (whole := _intersection(node, schema)) is not None:
-            node = whole
+        if "allOf" in node:
+            node = _merge_all_of(node, schema)
         if path and node.get("properties") == {} and "additionalProperties" not in node:
             del node["properties"]  # It is free-form, where at the root it takes no arguments.
         keywords = [keyword for keyword in ("anyOf", "oneOf") if keyword in node]
         shared = {k: v for k, v in node.items() if k in ("type", *KIND_OF_KEYWORD)}
         if not (path and shared and len(keywords) == 1):
             return node
-        members = [_both(shared, member, schema) for member in node[keywords[0]]]
+        members = [_intersection(shared, member, schema) for member in node[keywords[0]]]
         if None in members:
             return node
-        return {k: v for k, v in node.items() if k not in shared} | {keywords[0]: members}
+        return without(node, *shared) | {keywords[0]: members}
 
     return map_schema(schema, change)
 
 
-def _intersection(node: JsonSchema, root: JsonSchema) -> JsonSchema | None:
-    rest = {k: v for k, v in node.items() if k != "allOf"}
-    if len(node["allOf"]) == 1 and not node.keys() - {"allOf", *_ANNOTATIONS}:
-        return node["allOf"][0] | rest if isinstance(node["allOf"][0], dict) else None
-    whole: JsonSchema | None = rest
-    for member in node["allOf"]:
-        whole = None if whole is None else _both(whole, member, root)
+def _merge_all_of(node: JsonSchema, root: JsonSchema) -> JsonSchema:
+    """Merge the members of an `allOf` into their node, unless they conflict."""
+    members, whole = node["allOf"], without(node, "allOf")
+    if len(members) == 1 and not without(whole, *_ANNOTATIONS):
+        return members[0] | whole if isinstance(members[0], dict) else node
+    for member in members:
+        merged = _intersection(whole, member, root)
+        if merged is None:
+            return node
+        whole = merged
     return whole
 
 
-def _both(one: JsonSchema, other: Any, root: JsonSchema) -> JsonSchema | None:
+def _intersection(one: JsonSchema, other: Any, root: JsonSchema) -> JsonSchema | None:
     """Merge two nodes, or return `None` if they have conflicting values for a keyword."""
     if isinstance(other, dict) and other.keys() == {"$ref"}:
         other = follow(other["$ref"], root)
@@ -113,7 +125,7 @@ def _both(one: JsonSchema, other: Any, root: JsonSchema) -> JsonSchema | None:
             merged[keyword] = [*dict.fromkeys([*own, *theirs])]
         elif keyword == "properties":
             same = {
-                k: _both(own[k], theirs[k], root)
+                k: _intersection(own[k], theirs[k], root)
                 for k in own.keys() & theirs.keys()
                 if isinstance(own[k], dict)
             }

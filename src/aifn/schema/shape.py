@@ -2,13 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
 from aifn.common.wording import JsonPath, join
 from aifn.schema.text import kind_of
-from aifn.schema.walk import JsonSchema, follow, listed_values
+from aifn.schema.walk import (
+    JsonSchema,
+    Subschema,
+    alternatives,
+    follow,
+    item_schema,
+    listed_values,
+    types_of,
+)
 
 _KIND_PHRASES = {
     "string": "a string",
@@ -38,36 +46,18 @@ class Shape:
     `Shape.of(schema).child("quantity").kinds`. It does not validate.
     """
 
-    def __init__(self, nodes: Iterable[JsonSchema | bool], root: JsonSchema) -> None:
+    def __init__(self, nodes: Iterable[Subschema], root: JsonSchema) -> None:
         self.root = root
         """The whole schema, in which references are looked up."""
         self._children: dict[object, Shape] = {}
         self._narrowings: dict[tuple[int, ...], Shape] = {}
-        seen: set[str] = set()
-        self.alternatives = [found for node in nodes for found in self._flatten(node, seen)]
+        self.alternatives = list(alternatives(nodes, root, _split_by))
         """The schemas that are allowed here: the members of a union, or else just one."""
 
     @classmethod
     def of(cls, schema: JsonSchema) -> Self:
         """Return the shape at the root of a schema."""
         return cls([schema], schema)
-
-    def _flatten(self, node: JsonSchema | bool, seen: set[str]) -> Iterator[JsonSchema]:
-        if isinstance(node, bool):
-            if node:
-                yield {}
-        elif "$ref" in node:
-            if node["$ref"] not in seen:
-                seen.add(node["$ref"])
-                target = follow(node["$ref"], self.root)
-                yield from self._flatten(True if target is None else target, seen)
-        elif "type" not in node and (members := node.get("anyOf") or node.get("oneOf")):
-            for member in members:
-                yield from self._flatten(member, seen)
-        elif "type" not in node and len(node.get("allOf", ())) == 1:
-            yield from self._flatten(node["allOf"][0], seen)
-        else:
-            yield node
 
     @cached_property
     def kinds(self) -> frozenset[str]:
@@ -122,8 +112,8 @@ class Shape:
                 if node.get("writeOnly") is True:
                     return True
                 pending += node.values()
-                if isinstance(reference := node.get("$ref"), str):
-                    pending.append(follow(reference, self.root))
+                if isinstance(node.get("$ref"), str):  # Or it is a property of that name.
+                    pending.append(follow(node["$ref"], self.root))
             elif isinstance(node, list):
                 pending += node
         return False
@@ -135,13 +125,13 @@ class Shape:
 
     def child(self, step: str | int) -> "Shape":
         """Return the shape of an object's key, or of the item at an array's index."""
-        slot = step if step in self._children else self._slot(step)
-        if slot not in self._children:
+        key = step if step in self._children else self._cache_key(step)
+        if key not in self._children:
             nodes = [child for node in self.alternatives for child in _children(node, step)]
-            self._children[slot] = Shape(nodes, self.root)
-        return self._children[slot]
+            self._children[key] = Shape(nodes, self.root)
+        return self._children[key]
 
-    def _slot(self, step: str | int) -> object:
+    def _cache_key(self, step: str | int) -> object:
         """Give steps that lead to the same schemas one entry, so that the cache stays small."""
         if isinstance(step, int):
             return min(step, self._longest_prefix)
@@ -151,12 +141,12 @@ class Shape:
 
     @cached_property
     def _longest_prefix(self) -> int:
-        return max((len(_items(node)[0]) for node in self.alternatives), default=0)
+        lists = (node.get(key) for node in self.alternatives for key in ("prefixItems", "items"))
+        return max((len(each) for each in lists if isinstance(each, list)), default=0)
 
     @cached_property
     def _key_patterns(self) -> list[str]:
-        nodes = self.alternatives
-        return [pattern for node in nodes for pattern in _patterned(node)]
+        return [pattern for node in self.alternatives for pattern in _pattern_properties(node)]
 
     def narrowed_to(self, value: object) -> "Shape":
         """Return this shape with only the members of a union that best fit an object's keys.
@@ -204,18 +194,28 @@ class Shape:
         return join(list(dict.fromkeys(phrases)) or ["another value"])
 
 
+def _split_by(node: JsonSchema) -> str | None:
+    """Name the keyword that says what a node holds. Constraints beside it are ignored."""
+    if "$ref" in node:
+        return "$ref"
+    if "type" in node:
+        return None
+    for keyword in ("anyOf", "oneOf"):
+        if node.get(keyword):
+            return keyword
+    return "allOf" if len(node.get("allOf", ())) == 1 else None
+
+
 def _kinds(node: JsonSchema) -> Iterable[str]:
-    if listed := listed_values(node):
-        return [kind_of(value) or "string" for value in listed]
-    declared = node.get("type", _KIND_PHRASES)
-    return [declared] if isinstance(declared, str) else declared
+    listed = [kind_of(value) or "string" for value in listed_values(node)]
+    return listed or types_of(node, _KIND_PHRASES)
 
 
 def _format(node: JsonSchema) -> str:
     return str(node.get("contentEncoding") or node.get("format", ""))
 
 
-def _patterned(node: JsonSchema) -> JsonSchema:
+def _pattern_properties(node: JsonSchema) -> JsonSchema:
     """Return a node's `patternProperties`, without the patterns that `re` cannot compile."""
     patterned = dict(node.get("patternProperties", {}))
     for pattern in list(patterned):
@@ -226,27 +226,20 @@ def _patterned(node: JsonSchema) -> JsonSchema:
     return patterned
 
 
-def _items(node: JsonSchema) -> tuple[list[JsonSchema | bool], JsonSchema | bool]:
-    """Return the schemas of an array's first items, and the schema of all the others."""
-    items = node.get("items", True)
-    if isinstance(items, list):  # Older drafts write tuples this way.
-        return items, node.get("additionalItems", True)
-    return node.get("prefixItems", []), items
-
-
-def _children(node: JsonSchema, step: str | int) -> list[JsonSchema | bool]:
+def _children(node: JsonSchema, step: str | int) -> list[Subschema]:
     if ("array" if isinstance(step, int) else "object") not in _kinds(node):
         return []
     if isinstance(step, int):
-        prefix, items = _items(node)
-        return [prefix[step] if step < len(prefix) else items]
+        return [item_schema(node, step)]
     if step in node.get("properties", ()):
         return [node["properties"][step]]
-    matches = [child for key, child in _patterned(node).items() if re.search(key, str(step))]
+    matches = [
+        child for key, child in _pattern_properties(node).items() if re.search(key, str(step))
+    ]
     return matches or [node.get("additionalProperties", True)]
 
 
-def _contradicts(node: JsonSchema | bool, value: object) -> bool:
+def _contradicts(node: Subschema, value: object) -> bool:
     listed = listed_values(node)
     if not listed or kind_of(value) in (None, "array", "object"):
         return False
@@ -262,8 +255,8 @@ def _item(container: Any, step: str | int) -> object:
 
 
 def _phrases(node: JsonSchema) -> list[str]:
-    if listed := listed_values(node):
-        return [json.dumps(value, ensure_ascii=False) for value in listed]
+    if listed_values(node):
+        return [json.dumps(value, ensure_ascii=False) for value in listed_values(node)]
     if "type" not in node:
         return ["any value"]
     text = _FORMAT_PHRASES.get(_format(node), "a string")

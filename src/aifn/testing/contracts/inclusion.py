@@ -10,13 +10,10 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from aifn.common.wording import join
-from aifn.schema.walk import JsonSchema
+from aifn.schema.walk import NO_CONSTRAINT, WORDING, JsonSchema, Subschema, item_schema
 from aifn.testing.contracts.options import (
-    NO_CONSTRAINT,
-    WORDING,
     Document,
     Option,
-    Subschema,
     are_same,
     as_text,
 )
@@ -161,7 +158,7 @@ class Inclusion:
         listed = max(len(node.get("prefixItems", ())) for node in (inner, outer))
         for index in range(min(listed + 1, inner.get("maxItems", listed + 1))):
             step = f"[{index}]" if index < listed else "[]"
-            yield from self._compare(_item(inner, index), _item(outer, index), step)
+            yield from self._compare(item_schema(inner, index), item_schema(outer, index), step)
 
     def _members(self, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
         own, theirs = inner.get("properties", {}), outer.get("properties", {})
@@ -234,12 +231,6 @@ def _could_hold(outer: Option, inner: Option) -> bool:
 
 def _weight(findings: list[Finding]) -> tuple[int, int]:
     return sum(each.nature == "refused" for each in findings), len(findings)
-
-
-def _item(array: JsonSchema, index: int) -> Subschema:
-    prefix = array.get("prefixItems", ())
-    node: Subschema = prefix[index] if index < len(prefix) else array.get("items", True)
-    return node
 
 
 def _member(holder: JsonSchema, name: str | None) -> Subschema:

@@ -10,21 +10,20 @@ from aifn.schema.normalize import of_one_kind
 from aifn.schema.shape import Shape
 from aifn.schema.text import kind_of
 from aifn.schema.validate import fits_node
-from aifn.schema.walk import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, JsonSchema, follow
-
-Subschema = JsonSchema | bool
-
-WORDING = ("title", "description", "examples", "deprecated", "$comment")
-NO_CONSTRAINT = (
-    *WORDING,
-    "default",
-    "readOnly",
-    "writeOnly",
-    "discriminator",
-    "$defs",
-    "definitions",
-    "$schema",
+from aifn.schema.walk import (
+    NO_CONSTRAINT,
+    SUBSCHEMA_LISTS,
+    SUBSCHEMA_MAPS,
+    SUBSCHEMAS,
+    JsonSchema,
+    Subschema,
+    alternatives,
+    follow,
+    listed_values,
+    target_of,
+    types_of,
 )
+
 _ALL_KINDS = ("null", "boolean", "number", "string", "array", "object")
 _FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
 
@@ -80,30 +79,34 @@ class Document:
     def options(self, node: Subschema) -> list[Option]:
         """List what a node allows. What cannot be taken apart stays as a keyword of each option."""
         if id(node) not in self._options:  # The node is held, so that its id stays its own.
-            self._options[id(node)] = node, []  # For a reference that leads only to itself.
-            self._options[id(node)] = node, list(dict.fromkeys(self._flatten(node)))
+            self._options[id(node)] = node, []  # For a `oneOf` that is a member of itself.
+            found: list[Option] = []
+            for each in alternatives([node], self.root, self._split_by):
+                # Each alternative keeps the same options, since comparisons are cached by them.
+                found += self._by_type(each) if each is node else self.options(each)
+            self._options[id(node)] = node, list(dict.fromkeys(found))
         return self._options[id(node)][1]
 
-    def _flatten(self, node: Subschema) -> Iterator[Option]:
-        if node is False:
-            return
-        node = {} if node is True else node
-        keywords = node.keys() - NO_CONSTRAINT
-        if keywords == {"$ref"} and (target := follow(node["$ref"], self.root)) is not None:
-            yield from self.options(target)
-        elif keywords == {"anyOf"} or (keywords == {"oneOf"} and self._are_exclusive(node)):
-            for member in node[keywords.pop()]:
-                yield from self.options(member)
-        elif "const" in node or "enum" in node:
-            values = [node["const"]] if "const" in node else node["enum"]
-            kept = (value for value in values if fits_node(value, node, self.root))
+    def _split_by(self, node: JsonSchema) -> str | None:
+        """Name a node's reference or union, if splitting it by that loses no constraint."""
+        match list(node.keys() - NO_CONSTRAINT):
+            case ["$ref"] if target_of(node, self.root) is not None:
+                return "$ref"
+            case ["anyOf"]:
+                return "anyOf"
+            case ["oneOf"] if self._are_exclusive(node):
+                return "oneOf"
+        return None
+
+    def _by_type(self, node: JsonSchema) -> Iterator[Option]:
+        if "const" in node or "enum" in node:
+            kept = (value for value in listed_values(node) if fits_node(value, node, self.root))
             yield from (Option(kind_of(value) or "", node, (value,)) for value in kept)
-        else:
-            declared = node.get("type", _ALL_KINDS)
-            for kind in [declared] if isinstance(declared, str) else declared:
-                own = of_one_kind(node, kind)
-                few = _FEW_VALUES.get(kind) if own.keys() <= {"type", *NO_CONSTRAINT} else None
-                yield from [Option(kind, own, (v,)) for v in few] if few else [Option(kind, own)]
+            return
+        for kind in types_of(node, _ALL_KINDS):
+            own = of_one_kind(node, kind)
+            few = _FEW_VALUES.get(kind) if own.keys() <= {"type", *NO_CONSTRAINT} else None
+            yield from [Option(kind, own, (v,)) for v in few] if few else [Option(kind, own)]
 
     def _are_exclusive(self, node: JsonSchema) -> bool:
         """Return whether no value fits two members of a `oneOf`, which is then an `anyOf`."""
@@ -121,10 +124,8 @@ class Document:
         """Give what a node says of itself, or else what the node that it refers to says."""
         if not isinstance(node, dict):
             return None
-        target = follow(node["$ref"], self.root) if "$ref" in node else None
-        said = [
-            each[keyword] for each in (node, target) if isinstance(each, dict) and keyword in each
-        ]
+        nodes = node, target_of(node, self.root)
+        said = [each[keyword] for each in nodes if isinstance(each, dict) and keyword in each]
         return said or None
 
 

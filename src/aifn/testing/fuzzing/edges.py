@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from aifn.schema.shape import Shape
-from aifn.schema.walk import JsonSchema
+from aifn.schema.walk import JsonSchema, types_of
 
 MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
 # A tool may well open or fetch what it is given, so no path or host here exists.
@@ -221,10 +221,8 @@ def interleaved(sources: list[Iterator[Any]]) -> Iterator[Any]:
 def _kinds_of(node: JsonSchema) -> list[str]:
     if "enum" in node or "const" in node:
         return ["listed"]
-    kinds = node.get(
-        "type", "object" if "properties" in node else ["string", "integer", "null", "boolean"]
-    )
-    return [kinds] if isinstance(kinds, str) else kinds
+    likely = ["object"] if "properties" in node else ["string", "integer", "null", "boolean"]
+    return types_of(node, likely)
 
 
 class Probes:

@@ -7,11 +7,8 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
-from aifn.dialects.transforms import DEFINITIONS, without
-from aifn.schema.walk import JsonSchema, follow, map_subschemas
-from aifn.testing.contracts.options import NO_CONSTRAINT
+from aifn.schema.walk import NO_CONSTRAINT, JsonSchema, Subschema, expand_references, without
 
-_NOTHING: JsonSchema = {"not": {}}
 _MOST_UNROLLINGS = 3
 _MOST_NODES = 1500
 
@@ -22,57 +19,34 @@ def arguments_for(schema: JsonSchema) -> st.SearchStrategy[Any]:
 
 
 def unrolled(schema: JsonSchema) -> JsonSchema:
-    """Translate a schema, with references written out as deep as there is room for."""
-    for depth in range(_MOST_UNROLLINGS, 1, -1):
-        unroller = _Unroller(schema, depth)
-        result = unroller.node(schema, ())
-        if unroller.has_room:
-            return result
-    return _Unroller(schema, 1).node(schema, ())
+    """Translate a schema to draft 7, with recursive types written out as deep as there is room."""
+    for depth in range(_MOST_UNROLLINGS, 0, -1):
+        result, fits = expand_references(
+            schema, _as_draft_7, max_nodes=_MOST_NODES, max_depth=depth
+        )
+        if fits:
+            break
+    return result
 
 
-class _Unroller:
-    def __init__(self, root: JsonSchema, most: int) -> None:
-        self._root = root
-        self._most = most
-        self._nodes = 0
-
-    @property
-    def has_room(self) -> bool:
-        return self._nodes < _MOST_NODES
-
-    def node(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:
-        own = without(node, *DEFINITIONS)
-        return self._translate(map_subschemas(own, lambda n, _: self._translate(n, trail)), trail)
-
-    def _translate(self, node: JsonSchema, trail: tuple[str, ...]) -> JsonSchema:
-        self._nodes += 1
-        is_tagged = "discriminator" in node
-        node = without(node, *NO_CONSTRAINT)
-        if reference := node.pop("$ref", None):
-            target = self._follow(reference, trail)
-            return {"allOf": [target, node]} if node else target
-        if is_tagged and "oneOf" in node:  # Its members exclude each other as it is.
-            node["anyOf"] = node.pop("oneOf")
-        if "prefixItems" in node:
-            node["additionalItems"], node["items"] = (
-                node.get("items", True),
-                node.pop("prefixItems"),
-            )
-        if encoding := node.pop("contentEncoding", None):
-            node["format"] = encoding
-        if (
-            node.get("anyOf", [])[1:2] == [{"type": "string"}]
-            and node["anyOf"][0].get("type") == "number"
-        ):
+def _as_draft_7(node: JsonSchema, target: Subschema | None) -> JsonSchema:
+    is_tagged = "discriminator" in node
+    node = without(node, *NO_CONSTRAINT)
+    if node.pop("$ref", None):
+        if not isinstance(target, dict):
+            target = {"not": {}} if target is False else {}
+        return {"allOf": [target, node]} if node else target
+    if is_tagged and "oneOf" in node:  # Its members exclude each other as it is.
+        node["anyOf"] = node.pop("oneOf")
+    if "prefixItems" in node:
+        node["additionalItems"] = node.get("items", True)
+        node["items"] = node.pop("prefixItems")
+    if "contentEncoding" in node:
+        node["format"] = node.pop("contentEncoding")
+    match node.get("anyOf"):
+        case [{"type": "number"}, text, *_] if text == {"type": "string"}:  # Pydantic's Decimal.
             node["anyOf"] = [*node["anyOf"], {"type": "string", "format": "decimal"}]
-        return node
-
-    def _follow(self, reference: str, trail: tuple[str, ...]) -> JsonSchema:
-        target = follow(reference, self._root)
-        if target is False or trail.count(reference) >= self._most or not self.has_room:
-            return _NOTHING
-        return self.node(target, (*trail, reference)) if isinstance(target, dict) else {}
+    return node
 
 
 def _formats() -> dict[str, st.SearchStrategy[str]]:
