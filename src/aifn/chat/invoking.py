@@ -1,4 +1,4 @@
-"""Answering one call: what must hold before it runs, and what the model is told afterwards."""
+"""Running one tool call of a conversation: its context, arguments, approval and result."""
 
 import asyncio
 import contextvars
@@ -48,6 +48,8 @@ class FunctionInvocationContext:
     """
 
 
+Invoker = Callable[[FunctionInvocationContext], Any]
+
 _current: contextvars.ContextVar[FunctionInvocationContext | None] = contextvars.ContextVar(
     "invocation", default=None
 )
@@ -63,23 +65,21 @@ def as_current(context: FunctionInvocationContext) -> Scoped[FunctionInvocationC
     return Scoped(_current, context)
 
 
-Invoker = Callable[[FunctionInvocationContext], Any]
-
-
 def read_arguments(call: FunctionCallContent, function: AIFunction) -> dict[str, Any]:
-    """Give a call's arguments as a copy, which a tool cannot change in the history."""
+    """Return a call's arguments as a copy, which a tool cannot change in the history."""
     if call.error is not None:
         raise ArgumentError(call.error)
     if isinstance(call.arguments, str):
         return json_text.parse_arguments(call.arguments, function.limits)
     if not isinstance(call.arguments, Mapping | None):
         raise ArgumentError("the arguments must be a JSON object")
-    json_text.check_depth(arguments := dict(call.arguments or {}), function.limits)
+    arguments = dict(call.arguments or {})
+    json_text.check_depth(arguments, function.limits)
     return copy.deepcopy(arguments)
 
 
 async def is_approved(context: FunctionInvocationContext, approve: Approver | None) -> bool:
-    """Say whether a call may run. The approver sees exactly the arguments that it would get."""
+    """Return whether a call may run. The approver sees exactly the arguments that it would get."""
     function = context.function
     if not function.requires_approval and function.find(ApprovalRequiredAIFunction) is None:
         return True
@@ -116,5 +116,5 @@ def failed(
 
 
 def not_run(call: FunctionCallContent, why: str) -> FunctionResultContent:
-    """Answer a call that was passed over, which does not count as a failure."""
+    """Answer a call that was skipped, which does not count as a failure."""
     return FunctionResultContent(call.call_id, why, is_error=True)

@@ -40,32 +40,6 @@ Observer = Callable[[FunctionCallContent, FunctionResultContent, float], object]
 _CUT_OFF = "the reply was cut off, so they may not be whole; make the call again"
 
 
-@contextlib.contextmanager
-def span(operation: str, subject: str = "") -> Iterator[dict[str, Any]]:
-    """Trace a block, which fills in the attributes. Setting `error.type` marks it as failed."""
-    attributes: dict[str, Any] = {"gen_ai.operation.name": operation}
-    # An application that collects spans has imported the API, so no other pays for that.
-    if (trace := sys.modules.get("opentelemetry.trace")) is None:
-        yield attributes
-        return
-    # An exception's message may quote the arguments.
-    with trace.get_tracer("aifn").start_as_current_span(
-        f"{operation} {subject}".strip(),
-        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as current:
-        try:
-            yield attributes
-        except Exception as error:
-            attributes["error.type"] = type(error).__name__
-            raise
-        finally:
-            current.set_attributes(attributes)
-            if "error.type" in attributes:
-                current.set_status(trace.StatusCode.ERROR)
-
-
 @dataclass(frozen=True)
 class ChatResponseUpdate:
     """One event of a streamed response. Exactly one of its fields is set."""
@@ -76,44 +50,6 @@ class ChatResponseUpdate:
     """A message that is complete: a reply with its calls, or a round's results."""
     response: ChatResponse | None = None
     """The whole response, which comes last."""
-
-
-class Stream:
-    """A queue of updates. It waits after each message, so a reader can stop before its calls."""
-
-    def __init__(self) -> None:
-        self._queue: asyncio.Queue[ChatResponseUpdate | None] = asyncio.Queue()
-        self._has_text = False
-
-    def write(self, text: str) -> None:
-        """Pass on a piece of text."""
-        if text:
-            self._has_text = True
-            self._queue.put_nowait(ChatResponseUpdate(text))
-
-    async def add(self, messages: list[ChatMessage]) -> None:
-        """Pass on whole messages, and their text if their client did not stream it."""
-        if not self._has_text:
-            self.write(ChatResponse(messages).text)
-        self._has_text = False
-        for message in messages:
-            self._queue.put_nowait(ChatResponseUpdate(message=message))
-        await self._queue.join()
-
-    async def updates(
-        self, conversation: Coroutine[Any, Any, ChatResponse]
-    ) -> AsyncGenerator[ChatResponseUpdate, None]:
-        """Run the conversation, and yield its updates."""
-        task = asyncio.create_task(conversation)
-        task.add_done_callback(lambda _: self._queue.put_nowait(None))
-        try:
-            while update := await self._queue.get():
-                yield update
-                self._queue.task_done()
-            yield ChatResponseUpdate(response=task.result())
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
 
 
 @dataclass
@@ -190,19 +126,60 @@ class FunctionInvokingChatClient:
 
         A reply's calls are not run until you ask for the next update.
         """
-        conversation = _Conversation(self, messages, options, stream := Stream())
+        stream = _Stream()
+        conversation = _Conversation(self, messages, options, stream)
         async with contextlib.aclosing(stream.updates(conversation.run(cancellation))) as updates:
             async for update in updates:
                 yield update
 
 
+class _Stream:
+    """A queue of updates. It waits after each message, so a reader can stop before its calls."""
+
+    def __init__(self) -> None:
+        self._queue: asyncio.Queue[ChatResponseUpdate | None] = asyncio.Queue()
+        self._has_text = False
+
+    def write(self, text: str) -> None:
+        """Pass on a piece of text."""
+        if text:
+            self._has_text = True
+            self._queue.put_nowait(ChatResponseUpdate(text))
+
+    async def add(self, messages: list[ChatMessage]) -> None:
+        """Pass on whole messages, and their text if their client did not stream it."""
+        if not self._has_text:
+            self.write(ChatResponse(messages).text)
+        self._has_text = False
+        for message in messages:
+            self._queue.put_nowait(ChatResponseUpdate(message=message))
+        await self._queue.join()
+
+    async def updates(
+        self, conversation: Coroutine[Any, Any, ChatResponse]
+    ) -> AsyncGenerator[ChatResponseUpdate, None]:
+        """Run the conversation, and yield its updates."""
+        task = asyncio.create_task(conversation)
+        task.add_done_callback(lambda _: self._queue.put_nowait(None))
+        try:
+            while update := await self._queue.get():
+                yield update
+                self._queue.task_done()
+            yield ChatResponseUpdate(response=task.result())
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
 class _Conversation:
+    """The state of one `get_response`, from round to round."""
+
     def __init__(
         self,
         client: FunctionInvokingChatClient,
         messages: Iterable[ChatMessage],
         options: ChatOptions | None,
-        stream: Stream | None,
+        stream: _Stream | None,
     ) -> None:
         options = options or ChatOptions()
         on_text = stream.write if stream else options.on_text
@@ -222,12 +199,8 @@ class _Conversation:
         while not self._is_terminated:
             is_last = self._iteration == self._client.max_iterations
             calls = await self._ask(is_last)
-            if (
-                is_last
-                or self._response.refusal
-                or not calls
-                or any(map(self._is_left_to_caller, calls))
-            ):
+            is_final = is_last or self._response.refusal or not calls
+            if is_final or any(map(self._is_left_to_caller, calls)):
                 break
             await self._add([ChatMessage("tool", await self._answer(calls))])
             self._iteration += 1
@@ -240,7 +213,7 @@ class _Conversation:
         mode = "none" if is_last else self._options.tool_mode
         own = replace(self._options, tools=[*self._options.tools], tool_mode=mode)
         model = str(getattr(self._client.inner, "model", ""))
-        with span("chat", model) as attributes:
+        with _span("chat", model) as attributes:
             if model:
                 attributes["gen_ai.request.model"] = model
             reply = await self._client.inner.get_response([*self._history], own)
@@ -269,7 +242,8 @@ class _Conversation:
 
     def _is_left_to_caller(self, call: FunctionCallContent) -> bool:
         """Return whether the loop must stop, as for a tool that is declared but has no code."""
-        if (function := self._find(call)) is None:
+        function = self._find(call)
+        if function is None:
             return self._client.terminate_on_unknown_calls
         return not isinstance(function, AIFunction)
 
@@ -299,7 +273,8 @@ class _Conversation:
         call = calls[index]
         if self._is_terminated:
             return invoking.not_run(call, "The conversation was ended before this call could run.")
-        if not isinstance(function := self._find(call), AIFunction):
+        function = self._find(call)
+        if not isinstance(function, AIFunction):
             return invoking.not_run(call, f"There is no tool called {call.name!r}.")
         try:
             context = self._context_of(function, calls, index)
@@ -327,7 +302,7 @@ class _Conversation:
 
     async def _run(self, context: FunctionInvocationContext) -> FunctionResultContent:
         client, call = self._client, context.call
-        with span("execute_tool", call.name) as attributes:
+        with _span("execute_tool", call.name) as attributes:
             attributes |= {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.call_id}
             attributes["gen_ai.tool.type"] = "function"
             is_detailed = client.include_detailed_errors
@@ -351,6 +326,33 @@ class _Conversation:
         if self._client.on_result:
             self._client.on_result(call, result, time.perf_counter() - start)
         return result
+
+
+@contextlib.contextmanager
+def _span(operation: str, subject: str = "") -> Iterator[dict[str, Any]]:
+    """Trace a block, which fills in the attributes. Setting `error.type` marks it as failed."""
+    attributes: dict[str, Any] = {"gen_ai.operation.name": operation}
+    # An application that collects spans has imported the API, so no other pays for that.
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None:
+        yield attributes
+        return
+    # An exception's message may quote the arguments.
+    with trace.get_tracer("aifn").start_as_current_span(
+        f"{operation} {subject}".strip(),
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield attributes
+        except Exception as error:
+            attributes["error.type"] = type(error).__name__
+            raise
+        finally:
+            current.set_attributes(attributes)
+            if "error.type" in attributes:
+                current.set_status(trace.StatusCode.ERROR)
 
 
 def _traced(result: object, function: AIFunction) -> str:

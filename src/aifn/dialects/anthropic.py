@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.dialects import dialect as rules
-from aifn.dialects import rewrites, transforms
+from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Quota, Rewrite
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
 from aifn.functions.content import AIContent
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, JsonSchema, map_schema, parts
@@ -20,7 +19,7 @@ class _Messages(Wire):
 
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
         strict = {"strict": True} if self.is_strict else {}
-        return named(function) | {"input_schema": parameters} | strict
+        return name_and_description(function) | {"input_schema": parameters} | strict
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
         match node:
@@ -64,13 +63,13 @@ def _is_refused(keyword: str, value: Any) -> bool:
         case "pattern":
             return bool(_HARD_PATTERN.search(value))
         case "format":
-            return value not in (*rewrites.STRING_FORMATS, "uri")
+            return value not in (*shared.STRING_FORMATS, "uri")
         case "minItems":
             return value not in (0, 1)
-    return rewrites.is_reshaped_default(keyword, value)
+    return shared.is_reshaped_default(keyword, value)
 
 
-def _unions_alone(schema: JsonSchema) -> JsonSchema:
+def _without_typed_unions(schema: JsonSchema) -> JsonSchema:
     """A union beside a type only constrains it further, so that is said in words."""
 
     def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
@@ -99,9 +98,9 @@ def _count_unions(schema: JsonSchema) -> int:
 
 
 _RULES = (
-    rules.tool_name("[a-zA-Z0-9_-]{1,128}"),
-    rules.property_names("[a-zA-Z0-9_.-]{1,64}"),
-    rules.plain_root("oneOf", "anyOf", "allOf"),
+    shared.tool_name("[a-zA-Z0-9_-]{1,128}"),
+    shared.property_names("[a-zA-Z0-9_.-]{1,64}"),
+    shared.plain_root("oneOf", "anyOf", "allOf"),
 )
 
 DIALECTS = (
@@ -109,7 +108,7 @@ DIALECTS = (
         "anthropic",
         "Anthropic Messages.",
         _Messages(False),
-        [rewrites.DRAFT, rewrites.OBJECT_ROOT],
+        [shared.DRAFT, shared.OBJECT_ROOT],
         _RULES,
         is_sent_unchanged=True,
     ),
@@ -118,12 +117,12 @@ DIALECTS = (
         "Anthropic Messages in strict mode.",
         _Messages(True),
         rewrites=[
-            *rewrites.FIXED_FORMS,
-            rewrites.CLOSED,
-            Rewrite("keyword", _unions_alone),
-            rewrites.only_keywords(_STRICT_KEYWORDS, _is_refused),
+            *shared.FIXED_FORMS,
+            shared.CLOSED,
+            Rewrite("keyword", _without_typed_unions),
+            shared.only_keywords(_STRICT_KEYWORDS, _is_refused),
         ],
-        rules=[*_RULES, rules.NO_RECURSION, rules.LOCAL_REFERENCES],
+        rules=[*_RULES, shared.NO_RECURSION, shared.LOCAL_REFERENCES],
         quotas=[
             Quota("tool-count", "error", 20, "strict tools"),
             Quota("optional-count", "error", 24, "optional parameters", _count_optional),

@@ -36,7 +36,8 @@ def _no_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[
 
 
 def _cut_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
-    if (size := len(function.description)) > _LONGEST_DESCRIPTION:
+    size = len(function.description)
+    if size > _LONGEST_DESCRIPTION:
         limits = "Claude Code shows 2,048 or 4,096, by its version"
         yield "", f"its description has {size:,} characters, and {limits}"
 
@@ -145,14 +146,14 @@ def _in_dialect(
     for target, function in functions.items():
         schema, findings = dialect.assess(function, known)
         if dialect.is_sent_unchanged and function.python_signature is None:
-            findings = [*map(_as_published, findings)]
+            findings = [*map(_as_error, findings)]
         schemas.append(schema or {})
         yield from (Placed(target, dialect.name, finding) for finding in findings)
     for quota in dialect.quotas:
         yield from (Placed(None, dialect.name, finding) for finding in quota.findings(schemas))
 
 
-def _as_published(finding: Finding) -> Finding:
+def _as_error(finding: Finding) -> Finding:
     if finding.severity != "rewritten":
         return finding
     fix = "Clients send this schema as it is, so correct it at its source."

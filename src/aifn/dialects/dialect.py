@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -21,10 +20,8 @@ from aifn.schema.walk import (
     SUBSCHEMA_LISTS,
     SUBSCHEMA_MAPS,
     JsonSchema,
-    cycles,
     follow,
     parts,
-    walk,
 )
 
 Severity = Literal["error", "warning", "rewritten"]
@@ -77,58 +74,11 @@ class Quota:
     count: Callable[[JsonSchema], int] = lambda _: 1
 
     def findings(self, schemas: Sequence[JsonSchema]) -> Iterator[Finding]:
-        """Apply the limit."""
-        if (total := sum(map(self.count, schemas))) > self.most:
+        """Yield a finding if these schemas together pass the limit."""
+        total = sum(map(self.count, schemas))
+        if total > self.most:
             message = f"one request would have {total:,} {self.what}; the limit is {self.most:,}"
             yield Finding(self.name, self.severity, "", message, "Send fewer tools at a time.")
-
-
-def tool_name(pattern: str, severity: Severity = "error") -> Rule:
-    """Make a rule that a tool's name must match a pattern."""
-
-    def faults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
-        if not re.fullmatch(pattern, function.name):
-            yield "", f"the name {function.name!r} does not match {pattern}"
-
-    return Rule("tool-name", severity, "Rename it, as with @aifn.tool(name=...).", faults)
-
-
-def property_names(pattern: str) -> Rule:
-    """Make a rule that each property's name must match a pattern."""
-
-    def faults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-        for path, node in walk(schema):
-            names = (n for n in node.get("properties", ()) if not re.fullmatch(pattern, n))
-            yield from ((f"{path}.{name}", f"the name does not match {pattern}") for name in names)
-
-    return Rule("property-name", "error", "Rename it, or give it a Field(alias=...).", faults)
-
-
-def plain_root(*refused: str) -> Rule:
-    """Make the rule that the root is an object, without these keywords."""
-
-    def faults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-        if schema.get("type") != "object":
-            yield ROOT, "the root is not an object"
-        yield from ((ROOT, f"the root has {keyword}") for keyword in refused if keyword in schema)
-
-    return Rule("root", "error", "Make it one parameter of an object.", faults)
-
-
-def _recursion(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-    return ((path, "this type is recursive") for path in cycles(schema))
-
-
-def _loose_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
-    for path, node in walk(schema):
-        if "$ref" in node and follow(node["$ref"], schema) is None:
-            yield path, f"{node['$ref']} is not in the schema"
-
-
-NO_RECURSION = Rule(
-    "recursion", "error", "Use a flat list in which each item has its parent's id.", _recursion
-)
-LOCAL_REFERENCES = Rule("reference", "error", "Put the definition under $defs.", _loose_references)
 
 
 @dataclass(frozen=True)
@@ -155,7 +105,8 @@ class Rewrite:
 
     def apply(self, before: JsonSchema) -> tuple[JsonSchema, list[Finding]]:
         """Return the transformed schema, and a finding for each place that changed."""
-        if (after := self.transform(before)) == before:
+        after = self.transform(before)
+        if after == before:
             return before, []
         if not self.message:
             return after, []
@@ -199,7 +150,8 @@ class Dialect:
         """
         schema, findings = self.assess(function)
         errors = [each for each in findings if each.severity == "error"]
-        if fatal := [each for each in errors if each.rule not in ignore or schema is None]:
+        fatal = [each for each in errors if each.rule not in ignore or schema is None]
+        if fatal:
             reasons = "; ".join(f"{Problem(e.path, e.message)} ({e.rule})" for e in fatal[:5])
             raise DefinitionError(
                 f"{function.name} cannot be expressed in {self.name}: {reasons}. {fatal[0].fix}"
@@ -224,8 +176,9 @@ class Dialect:
         schema, findings = function.json_schema, []
         known = {} if known is None else known
         for rewrite in self.rewrites:
+            key = id(schema), id(rewrite)
             try:
-                if (key := (id(schema), id(rewrite))) not in known:
+                if key not in known:
                     known[key] = rewrite.apply(schema)
             except DefinitionError as error:
                 found = [f for rule in self.rules for f in rule.findings(function, schema)]
@@ -277,7 +230,7 @@ def _differences(before: JsonSchema, after: JsonSchema) -> Iterator[tuple[str, l
         if not (isinstance(old, dict) and isinstance(new, dict)) or id(old) in seen:
             continue
         seen.add(id(old))
-        if _own(old) != _own(new):
+        if _own_keywords(old) != _own_keywords(new):
             yield path, [keyword for keyword in old if keyword not in new]
         if "$ref" in old:
             target = follow(old["$ref"], before), follow(old["$ref"], after)
@@ -293,7 +246,7 @@ def _numbered(node: JsonSchema) -> Iterator[tuple[int, tuple[str, str, Any]]]:
         yield from enumerate(group)
 
 
-def _own(node: JsonSchema) -> JsonSchema:
+def _own_keywords(node: JsonSchema) -> JsonSchema:
     """Return a node's own keywords for comparison, with its subschemas reduced to a summary."""
     nested = (*SUBSCHEMA_MAPS, *SUBSCHEMA_LISTS, "items", "additionalProperties")
     return {

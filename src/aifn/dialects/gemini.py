@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aifn.dialects import dialect as rules
-from aifn.dialects import rewrites, transforms
+from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
 from aifn.functions.content import is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, JsonSchema, cycles, map_schema, without
@@ -19,7 +18,7 @@ class _Declarations(Wire):
 
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
         is_empty = self.key == "parameters" and not parameters.get("properties")
-        return named(function) | ({} if is_empty else {self.key: parameters})
+        return name_and_description(function) | ({} if is_empty else {self.key: parameters})
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
         bare = node if "args" in node else None
@@ -57,15 +56,15 @@ def _is_refused_by_openapi(keyword: str, value: Any) -> bool:
     if keyword == "enum":
         return not all(isinstance(each, str) and each for each in value)
     is_unconfirmed = keyword == "format" and value != "date-time"
-    return is_unconfirmed or rewrites.is_reshaped_default(keyword, value)
+    return is_unconfirmed or shared.is_reshaped_default(keyword, value)
 
 
-def _forced_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+def _required_cycles(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     message = "this type is recursive, and every field on the way is required"
     return ((path, message) for path in cycles(schema, forced=True))
 
 
-def _without_closing(schema: JsonSchema) -> JsonSchema:
+def _without_additional_properties(schema: JsonSchema) -> JsonSchema:
     return map_schema(schema, lambda n, _: without(n, "additionalProperties"))
 
 
@@ -80,7 +79,7 @@ _CHOICES_AND_BOUNDS = (
         "It is written as the inclusive bound that means the same.",
     ),
 )
-_RULES = (rules.tool_name("[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"), rules.plain_root())
+_RULES = (shared.tool_name("[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"), shared.plain_root())
 _QUOTAS = (Quota("tool-count", "error", 512, "tools"), Quota("tool-count", "warning", 128, "tools"))
 
 DIALECTS = (
@@ -89,17 +88,20 @@ DIALECTS = (
         "Gemini, by parametersJsonSchema.",
         _Declarations("parametersJsonSchema"),
         rewrites=[
-            *rewrites.NORMAL_FORM,
-            rewrites.OBJECT_ROOT,
+            *shared.NORMAL_FORM,
+            shared.OBJECT_ROOT,
             Rewrite("all-of", transforms.unwrap_all_of),
-            rewrites.ONE_OF,
+            shared.ONE_OF,
             *_CHOICES_AND_BOUNDS,
-            rewrites.only_keywords(_JSON_KEYWORDS),
+            shared.only_keywords(_JSON_KEYWORDS),
             Rewrite(
                 "reference", lambda s: transforms.isolate_references(s, ("description", "default"))
             ),
         ],
-        rules=[*_RULES, Rule("recursion", "warning", "Make one of them optional.", _forced_cycles)],
+        rules=[
+            *_RULES,
+            Rule("recursion", "warning", "Make one of them optional.", _required_cycles),
+        ],
         quotas=_QUOTAS,
     ),
     Dialect(
@@ -107,9 +109,9 @@ DIALECTS = (
         "Gemini, by parameters, its subset of OpenAPI.",
         _Declarations("parameters"),
         rewrites=[
-            *rewrites.FIXED_FORMS,
+            *shared.FIXED_FORMS,
             *_CHOICES_AND_BOUNDS,
-            Rewrite("closed", _without_closing),
+            Rewrite("closed", _without_additional_properties),
             Rewrite(
                 "reference",
                 transforms.inline_references,
@@ -122,13 +124,13 @@ DIALECTS = (
                 "a union cannot include null",
                 "It is written as nullable: true.",
             ),
-            rewrites.only_keywords(_OPENAPI_KEYWORDS, _is_refused_by_openapi),
+            shared.only_keywords(_OPENAPI_KEYWORDS, _is_refused_by_openapi),
         ],
         rules=[
             *_RULES,
-            rules.property_names("[A-Za-z_][A-Za-z0-9_]{0,63}"),
-            rules.NO_RECURSION,
-            rules.LOCAL_REFERENCES,
+            shared.property_names("[A-Za-z_][A-Za-z0-9_]{0,63}"),
+            shared.NO_RECURSION,
+            shared.LOCAL_REFERENCES,
         ],
         quotas=_QUOTAS,
     ),

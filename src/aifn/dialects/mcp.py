@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from aifn.dialects import dialect as rules
-from aifn.dialects import rewrites, transforms
-from aifn.dialects.dialect import Dialect
-from aifn.dialects.wire import ToolCall, Wire, contents_of, named, text_of
+from aifn.dialects import shared, transforms
+from aifn.dialects.dialect import Dialect, Quota
+from aifn.dialects.wire import ToolCall, Wire, contents_of, name_and_description, text_of
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.shape import Shape
@@ -16,9 +15,10 @@ _CONTENT_KEYS = ({"type", "text"}, {"type", "data", "media_type"}, {"type", "uri
 
 class _Tools(Wire):
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
-        tool = named(function) | {"inputSchema": parameters}
-        if schema := _described_result(function):
-            schema = map_schema(schema, _without_fine_steps)
+        tool = name_and_description(function) | {"inputSchema": parameters}
+        schema = _output_schema(function)
+        if schema:
+            schema = map_schema(schema, _without_fractional_steps)
             tool["outputSchema"] = (
                 transforms.object_root(schema) if _is_object(schema) else _wrapped(schema)
             )
@@ -38,7 +38,8 @@ class _Tools(Wire):
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
         answer: dict[str, Any] = {"content": [*map(_block, contents_of(result))]}
-        if (schema := _described_result(function)) and not is_content(result):
+        schema = _output_schema(function)
+        if schema and not is_content(result):
             answer["structuredContent"] = result if _is_object(schema) else {"result": result}
         return self._response(call, answer)
 
@@ -52,15 +53,15 @@ class _Tools(Wire):
         return result if call.id is None else {"jsonrpc": "2.0", "id": call.id, "result": result}
 
 
-def _described_result(function: AIFunctionDeclaration) -> JsonSchema | None:
-    """Give the return schema, unless the result may be content, which has no structured form."""
+def _output_schema(function: AIFunctionDeclaration) -> JsonSchema | None:
+    """Return the result's schema, unless it may be content, which has no structured form."""
     shape = Shape.of(function.return_json_schema or {})
     options = (*shape.alternatives, *shape.child(0).alternatives)
     may_be_content = any(set(node.get("properties", ())) in _CONTENT_KEYS for node in options)
     return None if shape.is_untyped or may_be_content else function.return_json_schema
 
 
-def _without_fine_steps(node: JsonSchema, _: object) -> JsonSchema:
+def _without_fractional_steps(node: JsonSchema, _: object) -> JsonSchema:
     """Clients divide floats, and so would throw away 19.99 as no multiple of 0.01."""
     return without(node, "multipleOf") if node.get("multipleOf", 1) % 1 else node
 
@@ -94,8 +95,8 @@ DIALECTS = (
         "mcp",
         "The Model Context Protocol.",
         _Tools(),
-        [rewrites.OBJECT_ROOT],
-        [rules.tool_name("[A-Za-z0-9_.-]{1,128}", "warning"), rules.plain_root()],
-        [rules.Quota("tool-count", "warning", 128, "tools, which VS Code may refuse")],
+        [shared.OBJECT_ROOT],
+        [shared.tool_name("[A-Za-z0-9_.-]{1,128}", "warning"), shared.plain_root()],
+        [Quota("tool-count", "warning", 128, "tools, which VS Code may refuse")],
     ),
 )

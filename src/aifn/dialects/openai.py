@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aifn.dialects import dialect as rules
-from aifn.dialects import reshaping, rewrites, transforms
+from aifn.dialects import reshaping, shared, transforms
 from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, named, text_of
+from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
 from aifn.functions.content import DataContent
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, ROOT, JsonSchema, parts, walk
@@ -23,7 +22,7 @@ class _Chat(Wire):
         strict = {"strict": True} if self.is_strict else {}
         return {
             "type": "function",
-            "function": named(function) | {"parameters": parameters} | strict,
+            "function": name_and_description(function) | {"parameters": parameters} | strict,
         }
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
@@ -56,7 +55,7 @@ class _Responses(Wire):
     def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
         # Where `strict` is left out, this API tries it by itself and makes every key required.
         rest = {"parameters": parameters, "strict": self.is_strict}
-        return {"type": "function", **named(function), **rest}
+        return {"type": "function", **name_and_description(function), **rest}
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
         match node:
@@ -101,7 +100,7 @@ def _is_refused(keyword: str, value: Any) -> bool:
     if keyword in ("enum", "const"):
         choices = value if keyword == "enum" else [value]
         return any(isinstance(each, str) and re.search(r'[\n"]', each) for each in choices)
-    return keyword == "format" and value not in rewrites.STRING_FORMATS
+    return keyword == "format" and value not in shared.STRING_FORMATS
 
 
 def _too_deep(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
@@ -109,8 +108,9 @@ def _too_deep(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     paths = {id(node): path for path, node in walk(schema)}
     definitions = [d for key in DEFINITIONS for d in schema.get(key, {}).values()]
     pending = [(node, 0) for node in (schema, *definitions)]
-    for node, levels in pending:
-        if (levels := levels + ("properties" in node)) > _MOST_LEVELS:
+    for node, outer_levels in pending:
+        levels = outer_levels + ("properties" in node)
+        if levels > _MOST_LEVELS:
             yield paths.get(id(node), ROOT), f"objects are nested more than {_MOST_LEVELS} deep"
         else:
             pending += [(part, levels) for _, _, part in parts(node) if isinstance(part, dict)]
@@ -131,27 +131,26 @@ def _too_large(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
             yield ROOT, f"it has {count:,} {what}; the limit is {most:,}"
     for path, node in nodes:
         listed = node.get("enum", ())
-        if (
-            len(listed) > 250
-            and sum(len(each) for each in listed if isinstance(each, str)) > 15_000
-        ):
+        characters = sum(len(each) for each in listed if isinstance(each, str))
+        if len(listed) > 250 and characters > 15_000:
             yield path, "more than 250 choices may have 15,000 characters at most"
 
 
 def _long_description(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
-    if (length := len(function.description)) > 1024:
+    length = len(function.description)
+    if length > 1024:
         yield "", f"its description has {length:,} characters, and 1,024 was once the limit"
 
 
 _RULES = (
-    rules.tool_name("[a-zA-Z0-9_-]{1,64}"),
-    rules.plain_root("oneOf", "anyOf", "allOf", "enum", "not"),
+    shared.tool_name("[a-zA-Z0-9_-]{1,64}"),
+    shared.plain_root("oneOf", "anyOf", "allOf", "enum", "not"),
 )
 _CHAT_RULES = (Rule("long-description", "warning", "Shorten it.", _long_description),)
 _STRICT_RULES = (
     Rule("depth", "error", "Flatten it.", _too_deep),
     Rule("size", "error", "Accept a plain string, and check it in the tool.", _too_large),
-    rules.LOCAL_REFERENCES,
+    shared.LOCAL_REFERENCES,
 )
 _ROOT_PROPERTIES = Rewrite(
     "root-properties",
@@ -159,10 +158,10 @@ _ROOT_PROPERTIES = Rewrite(
     "the root must have properties, even if there are none",
     "It is given an empty object of them.",
 )
-_LOOSE = (rewrites.DRAFT, rewrites.OBJECT_ROOT, _ROOT_PROPERTIES, rewrites.ARRAY_ITEMS)
+_LOOSE = (shared.DRAFT, shared.OBJECT_ROOT, _ROOT_PROPERTIES, shared.ARRAY_ITEMS)
 _STRICT = (
-    *rewrites.FIXED_FORMS,
-    rewrites.CLOSED,
+    *shared.FIXED_FORMS,
+    shared.CLOSED,
     Rewrite(
         "optional",
         transforms.optional_as_nullable,
@@ -171,7 +170,7 @@ _STRICT = (
         reshaping.null_to_default,
     ),
     Rewrite("optional", transforms.require_all),
-    rewrites.only_keywords(_STRICT_KEYWORDS, _is_refused),
+    shared.only_keywords(_STRICT_KEYWORDS, _is_refused),
     Rewrite("reference", transforms.isolate_references),
 )
 _chat = partial(Dialect, quotas=[Quota("tool-count", "error", 128, "tools")])

@@ -12,21 +12,21 @@ from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.schema.walk import JsonSchema, listed_values, map_schema, types_of, walk, without
 
-_OF_MAPS = ("additionalProperties", "patternProperties", "propertyNames")
-_OF_TUPLES = ("prefixItems", "items", "minItems", "maxItems")
+_MAP_KEYWORDS = ("additionalProperties", "patternProperties", "propertyNames")
+_TUPLE_KEYWORDS = ("prefixItems", "items", "minItems", "maxItems")
 _STRUCTURE = {"type", "$ref", "anyOf", "oneOf", "enum", "const", "properties"}
 _ENTRIES = "entries"
 _OTHERS = "other_entries"
 _REST = "other_items"
 
 
-def _record(properties: JsonSchema, required: list[str]) -> JsonSchema:
+def _closed_object(properties: JsonSchema, required: list[str]) -> JsonSchema:
     closed = {"required": required, "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed}
 
 
 def _is_map(node: JsonSchema) -> bool:
-    """Say whether an object takes keys of the sender's choice."""
+    """Return whether an object takes keys of the sender's choice."""
     if "object" not in types_of(node) and "properties" not in node:
         return False
     others = node.get("additionalProperties", "properties" not in node)
@@ -39,26 +39,26 @@ def maps_as_entries(schema: JsonSchema) -> JsonSchema:
     Where a list could stand too, that list goes under `entries`. Beside named properties, and at
     the root, it goes under `other_entries`.
     """
-    wrapped = _beside_lists(schema)
+    wrapped = _has_map_or_list_union(schema)
 
     def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
         if not _is_map(node):
             return node
-        rest, entries = in_words(without(node, *_OF_MAPS), "default"), _entries_of(node)
+        rest, entries = in_words(without(node, *_MAP_KEYWORDS), "default"), _entries_of(node)
         if node.get("properties") or not path:
             others = with_note(entries, "Any further keys")
             properties = node.get("properties", {}) | {_OTHERS: others}
-            return rest | _record(properties, node.get("required", []))
+            return rest | _closed_object(properties, node.get("required", []))
         sizes = {"minProperties": "minItems", "maxProperties": "maxItems"}
         entries |= {sizes[keyword]: rest.pop(keyword) for keyword in sizes if keyword in rest}
         rest = in_words(without(rest, "properties"), "required")
-        return rest | (_record({_ENTRIES: entries}, [_ENTRIES]) if wrapped else entries)
+        return rest | (_closed_object({_ENTRIES: entries}, [_ENTRIES]) if wrapped else entries)
 
     return map_schema(schema, change)
 
 
-def _beside_lists(schema: JsonSchema) -> bool:
-    """Say whether any union has both a dictionary and a list, of which `[]` could be either."""
+def _has_map_or_list_union(schema: JsonSchema) -> bool:
+    """Return whether any union has both a dictionary and a list, of which `[]` could be either."""
     shapes = (Shape([node], schema) for _, node in walk(schema))
     return any("array" in s.kinds and any(map(_is_map, s.alternatives)) for s in shapes)
 
@@ -74,7 +74,10 @@ def _entries_of(node: JsonSchema) -> JsonSchema:
     else:
         values.append({} if others is True else others)
     value = values[0] if len(values) == 1 else {"anyOf": values}
-    return {"type": "array", "items": _record({"key": key, "value": value}, ["key", "value"])}
+    return {
+        "type": "array",
+        "items": _closed_object({"key": key, "value": value}, ["key", "value"]),
+    }
 
 
 def entries_to_map(value: Any, shape: Shape) -> Any:
@@ -90,7 +93,9 @@ def entries_to_map(value: Any, shape: Shape) -> Any:
         entries = value[_OTHERS] or []
         return _to_map(entries, without(value, _OTHERS)) if _are_entries(entries) else value
     is_wrapped = value.keys() == {_ENTRIES} and _are_entries(value[_ENTRIES])
-    is_meant = is_wrapped and _ENTRIES not in shape.properties and _beside_lists(shape.root)
+    is_meant = (
+        is_wrapped and _ENTRIES not in shape.properties and _has_map_or_list_union(shape.root)
+    )
     return _to_map(value[_ENTRIES], {}) if is_meant else value
 
 
@@ -128,7 +133,9 @@ def tuples_as_objects(schema: JsonSchema) -> JsonSchema:
         required = [*properties][: node.get("minItems", 0)]
         if node.get("maxItems", len(listed) + 1) > len(listed) and node.get("items") is not False:
             properties[_REST] = {"type": "array", "items": node.get("items", {})}
-        return in_words(without(node, *_OF_TUPLES), "default") | _record(properties, required)
+        return in_words(without(node, *_TUPLE_KEYWORDS), "default") | _closed_object(
+            properties, required
+        )
 
     return map_schema(schema, change)
 
@@ -152,18 +159,16 @@ def _to_tuple(value: dict[str, Any], keys: list[str], node: JsonSchema, shape: S
         for index, key in enumerate(keys)
         if key in value and not (index >= least and _means_default(value[key], shape.child(index)))
     ]
-    items = []
+    schemas, items = node["prefixItems"], []
     for index in range(len(keys) if rest else max(given, default=-1) + 1):
-        if index not in given and "default" not in node["prefixItems"][index]:
+        if index not in given and "default" not in schemas[index]:
             raise ArgumentError(f"has no {keys[index]}")
-        items.append(
-            value[keys[index]] if index in given else node["prefixItems"][index]["default"]
-        )
+        items.append(value[keys[index]] if index in given else schemas[index]["default"])
     return [*items, *(rest if isinstance(rest, list) else [rest])]
 
 
-def _is_free(node: JsonSchema) -> bool:
-    """Say whether a node allows what no single type, or list of plain choices, describes."""
+def _is_untyped(node: JsonSchema) -> bool:
+    """Return whether a node allows what no single type, or list of plain choices, describes."""
     listed = listed_values(node)
     return node.keys().isdisjoint(_STRUCTURE) or any(isinstance(v, dict | list) for v in listed)
 
@@ -174,7 +179,7 @@ def anything_as_text(schema: JsonSchema) -> JsonSchema:
     def change(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
         is_union = not node.keys().isdisjoint(("anyOf", "oneOf")) and "type" not in node
         options = Shape([_node_at(schema, path)], schema).alternatives if is_union else [node]
-        if not path or path[-1] in ("not", "propertyNames") or not any(map(_is_free, options)):
+        if not path or path[-1] in ("not", "propertyNames") or not any(map(_is_untyped, options)):
             return node
         said = without(node, "type", "anyOf", "oneOf")
         said = in_words(said, *said.keys() - {"description", "title"})
@@ -198,7 +203,7 @@ class Restored:
 
 def text_to_anything(value: Any, shape: Shape) -> Any:
     """Undo `anything_as_text`. Text that does not look like JSON is kept as a string."""
-    if not isinstance(value, str) or not any(map(_is_free, shape.alternatives)):
+    if not isinstance(value, str) or not any(map(_is_untyped, shape.alternatives)):
         return value
     try:
         return Restored(json_text.parse(value, refuse_duplicates=True))
@@ -209,7 +214,9 @@ def text_to_anything(value: Any, shape: Shape) -> Any:
 
 
 def _means_default(value: Any, shape: Shape) -> bool:
-    return value is None and ("null" not in shape.kinds or any(map(_is_free, shape.alternatives)))
+    return value is None and (
+        "null" not in shape.kinds or any(map(_is_untyped, shape.alternatives))
+    )
 
 
 def null_to_default(value: Any, shape: Shape) -> Any:

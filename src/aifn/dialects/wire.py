@@ -13,8 +13,7 @@ from aifn.functions.results.result_type import any_to_json
 from aifn.schema import text as json_text
 from aifn.schema.walk import JsonSchema
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "reason")
 _CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "schema_enforcement_failed")
 
@@ -36,7 +35,8 @@ class ToolCall:
         Raises:
             ArgumentError: They are not a JSON object, repeat a key, or exceed the limits.
         """
-        if isinstance(given := self.arguments, dict):
+        given = self.arguments
+        if isinstance(given, dict):
             json_text.check_depth(given, limits)
             return given
         text = given if isinstance(given, str | None) else json_text.dumps(given)
@@ -67,15 +67,16 @@ class Wire(abc.ABC):
         return {"error": message}
 
 
-def named(function: AIFunctionDeclaration) -> dict[str, Any]:
-    """Give a tool's name, and its description if it has one."""
+def name_and_description(function: AIFunctionDeclaration) -> dict[str, Any]:
+    """Return a tool's name, and its description if it has one."""
     described = {"description": function.description} if function.description else {}
     return {"name": function.name} | described
 
 
 def contents_of(result: Any, limits: Limits | None = None) -> list[AIContent]:
-    """Give any result as content. A JSON value becomes its text."""
-    if parts := AIContent.parts_of(result):
+    """Return any result as content. A JSON value becomes its text."""
+    parts = AIContent.parts_of(result)
+    if parts:
         return parts
     text = result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
     return [TextContent(text)]
@@ -89,7 +90,7 @@ def text_of(content: AIContent) -> str:
 
 def is_image(content: AIContent) -> TypeGuard[DataContent]:
     """Recognise the images that providers take."""
-    return isinstance(content, DataContent) and content.media_type in IMAGE_TYPES
+    return isinstance(content, DataContent) and content.media_type in _IMAGE_TYPES
 
 
 def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolCall]]:
@@ -104,13 +105,17 @@ def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolC
         if isinstance(node, list):
             pending += reversed(node)
         elif isinstance(node, dict):
-            reasons = (node[key] for key in _REASON_KEYS if node.get(key) in _CUT_OFF)
-            if reason := next(reasons, None):
-                raise ArgumentError(
-                    f"the model's reply ended with {reason}, so its call is not whole"
-                )
-            readings = ((wire, call) for wire in wires if (call := wire.read_call(node)))
-            if found := next(readings, None):
-                yield found
+            _refuse_if_cut_off(node)
+            for wire in wires:
+                call = wire.read_call(node)
+                if call:
+                    yield wire, call
+                    break
             else:
                 pending += reversed(node.values())
+
+
+def _refuse_if_cut_off(node: dict[str, Any]) -> None:
+    for reason in map(node.get, _REASON_KEYS):
+        if reason in _CUT_OFF:
+            raise ArgumentError(f"the model's reply ended with {reason}, so its call is not whole")

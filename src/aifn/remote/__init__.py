@@ -1,10 +1,15 @@
-"""For plugins whose tools run in another process or framework, and are known only by a schema."""
+"""For plugins whose tools run in another process or framework, and are known only by a schema.
+
+Most of this package is MCP: `McpTools` makes functions of a server's tools, over an `McpSession`
+that a plugin supplies. `CheckedFunction` is the base for any other tool of that kind.
+"""
 
 from aifn.common.environment import case_environment
 from aifn.common.secrets import keep_secret
 from aifn.functions.exchange import BreachError, ProtocolError
 from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
-from aifn.remote.mcp import McpSession, McpTools
+from aifn.remote.mcp import McpTools
+from aifn.remote.mcp_functions import McpSession
 from aifn.schema.text import encode as write_json
 from aifn.schema.text import parse as read_json
 

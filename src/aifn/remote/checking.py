@@ -1,4 +1,4 @@
-"""Holding arguments to a JSON schema that someone else wrote."""
+"""Functions that check their arguments against a third party's JSON schema, then send them."""
 
 import abc
 import math
@@ -39,10 +39,10 @@ class CheckedFunction(AIFunction):
         *,
         cancellation: CancellationToken | None = None,
     ) -> Any:
-        shape = shape_of(self) if (is_checked := self.is_checked) else Shape.of({})
+        shape = shape_of(self) if self.is_checked else Shape.of({})
         values = self._sendable(dict(arguments or {}), shape, ())
-        if is_checked and (problems := schema_problems(values, self.json_schema)):
-            raise ArgumentError(problems)
+        if self.is_checked:
+            self.check_before_sending(values, self.json_schema)
         sending = self.send(values)
         return await (sending if cancellation is None else cancellation.run(sending))
 
@@ -52,7 +52,7 @@ class CheckedFunction(AIFunction):
             raise ArgumentError(problems)
 
     def _sendable(self, value: Any, shape: Shape, path: JsonPath) -> Any:
-        """Make plain JSON."""
+        """Convert a value to plain JSON, without rounding a number."""
         if isinstance(value, dict):
             shape = shape.narrowed_to(value)
             parts = ((str(key), item) for key, item in value.items())
@@ -74,7 +74,8 @@ def _with_every_digit(value: WrittenFloat, shape: Shape, path: JsonPath, can_be_
     """Send a number that no float holds as an integer, or as text where a decimal may be that."""
     if {"string", "number"} <= shape.kinds and "object" not in shape.kinds:
         return repr(value)
-    if (exact := Decimal(repr(value))) == exact.to_integral_value():
+    exact = Decimal(repr(value))
+    if exact == exact.to_integral_value():
         return int(exact)
     if can_be_sent:
         return value

@@ -5,25 +5,32 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any
 
 from aifn.common.errors import AifnError, ToolError
 from aifn.functions.base import AIFunction
 from aifn.functions.exchange import BreachError, ProtocolError, current_exchange
-from aifn.remote.mcp_functions import METHODS, McpMethod, McpTool, all_pages
+from aifn.remote.mcp_functions import (
+    METHODS,
+    McpMethod,
+    McpSession,
+    McpTool,
+    WithDefaults,
+    all_pages,
+)
 
-_C = TypeVar("_C")
+_Job = Callable[[McpSession], Awaitable[Any]]
+
 _CLOSING_SECONDS = 10
-
 _METHOD_NOT_FOUND = -32601
 
 
-class BackgroundConnection(Generic[_C]):
-    """Keeps an async connection open on a background thread until `close()`."""
+class _Connection:
+    """Keeps a session open on a background thread until `close()`."""
 
-    def __init__(self, manager: contextlib.AbstractAsyncContextManager[_C]) -> None:
+    def __init__(self, manager: contextlib.AbstractAsyncContextManager[McpSession]) -> None:
         self._loop = asyncio.new_event_loop()
-        self._opened: asyncio.Future[_C] = self._loop.create_future()
+        self._opened: asyncio.Future[McpSession] = self._loop.create_future()
         self._closing = asyncio.Event()
         self._holding = self._loop.create_task(self._hold(manager))
         self._thread = threading.Thread(target=self._run, name="aifn-connection", daemon=True)
@@ -36,10 +43,10 @@ class BackgroundConnection(Generic[_C]):
                 self._holding.cancel()
             runner.run(asyncio.wait([self._holding]))
 
-    async def _hold(self, manager: contextlib.AbstractAsyncContextManager[_C]) -> None:
+    async def _hold(self, manager: contextlib.AbstractAsyncContextManager[McpSession]) -> None:
         try:
-            async with manager as connection:
-                self._opened.set_result(connection)
+            async with manager as session:
+                self._opened.set_result(session)
                 await self._closing.wait()
         except (Exception, SystemExit) as error:  # Once it is open, its calls will tell of this.
             if not self._opened.done():
@@ -47,8 +54,8 @@ class BackgroundConnection(Generic[_C]):
                     error if isinstance(error, Exception) else RuntimeError(repr(error))
                 )
 
-    def submit(self, job: Callable[[_C], Awaitable[Any]]) -> "concurrent.futures.Future[Any]":
-        """Run a job with the connection, once that is open. Cancelling the future cancels it."""
+    def submit(self, job: _Job) -> "concurrent.futures.Future[Any]":
+        """Run a job with the session, once that is open. Cancelling the future cancels it."""
 
         async def run() -> Any:
             return await job(await asyncio.shield(self._opened))
@@ -59,26 +66,6 @@ class BackgroundConnection(Generic[_C]):
         """Leave the context manager, and wait for that."""
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join(_CLOSING_SECONDS)
-
-
-class McpSession(Protocol):
-    """An open connection to an MCP server. Each method returns the reply's `result`, as JSON.
-
-    These further methods are optional:
-
-    - `async request(method, params)` makes resources and prompts available.
-    - `take_breaches()` returns a message for each protocol violation since its last call.
-    - `error_output()` returns what the server logged during a call, to explain a crash.
-    """
-
-    async def list_tools(self, cursor: str | None) -> dict[str, Any]:
-        """Return one page of `tools/list`."""
-
-    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Call a tool.
-
-        Raise `ProtocolError` for a JSON-RPC error, and any other exception for a lost connection.
-        """
 
 
 class McpTools:
@@ -100,12 +87,12 @@ class McpTools:
         self._connect = connect
         self._explain = explain
         self._surroundings = surroundings or (lambda: None)
-        self._started_in: object = None
-        self._current: BackgroundConnection[McpSession] | None = None
+        self._surroundings_at_start: object = None
+        self._current: _Connection | None = None
         self._listed: list[Any] | None = None
         self._has_methods = False
         self._may_have_changed = False
-        self._session: object = None
+        self._session: McpSession | None = None
         self._late_breaches: list[str] = []
 
     def functions(self) -> list[AIFunction]:
@@ -124,7 +111,7 @@ class McpTools:
     async def _list(self, session: McpSession) -> list[Any]:
         self._has_methods = hasattr(session, "request")
         try:
-            async with asyncio.timeout(getattr(session, "start_seconds", 60)):
+            async with asyncio.timeout(WithDefaults(session).start_seconds):
                 return await all_pages(session.list_tools, "tools")
         except ProtocolError as error:
             if error.code != _METHOD_NOT_FOUND:
@@ -133,44 +120,45 @@ class McpTools:
 
     def start(self) -> None:
         """Start the server now, so that its start does not count towards a call's timeout."""
-        if self._current is None or self._started_in != self._surroundings():
+        if self._current is None or self._surroundings_at_start != self._surroundings():
             self._wait_for(lambda _: asyncio.sleep(0))
 
-    def _wait_for(self, job: Callable[[McpSession], Awaitable[Any]]) -> Any:
+    def _wait_for(self, job: _Job) -> Any:
         try:
             return self._connection().submit(job).result()
         except Exception as error:
-            raise AifnError(self._give_up(error)) from None
+            raise AifnError(self._disconnect(error)) from None
 
     async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any:
         """Make a request on the connection's own thread."""
         connection = self._connection()
         self._may_have_changed |= not is_read_only
 
-        def on(session: McpSession) -> Awaitable[Any]:
+        def remembering_session(session: McpSession) -> Awaitable[Any]:
             self._session = session
             return job(session)
 
         try:
-            return await asyncio.wrap_future(connection.submit(on))
+            return await asyncio.wrap_future(connection.submit(remembering_session))
         except (ToolError, ProtocolError):
             raise
         except (BreachError, asyncio.CancelledError):
             self._may_have_changed = True  # It may be stuck.
             raise
         except Exception as error:
-            raise ConnectionError(await asyncio.to_thread(self._give_up, error)) from None
+            raise ConnectionError(await asyncio.to_thread(self._disconnect, error)) from None
 
-    def _connection(self) -> BackgroundConnection[McpSession]:
-        if (now := self._surroundings()) != self._started_in:
+    def _connection(self) -> _Connection:
+        surroundings = self._surroundings()
+        if surroundings != self._surroundings_at_start:
             self.close()
-        self._current, self._started_in = (
-            self._current or BackgroundConnection(self._connect()),
-            now,
-        )
+        self._surroundings_at_start = surroundings
+        if self._current is None:
+            self._current = _Connection(self._connect())
         return self._current
 
-    def _give_up(self, error: BaseException) -> str:
+    def _disconnect(self, error: BaseException) -> str:
+        """Close a connection that has failed, and return the reason in words."""
         self._session = None  # The error says what became of it.
         self.close()
         while isinstance(error, BaseExceptionGroup):
@@ -189,8 +177,10 @@ class McpTools:
         session, self._session = self._session, None
         if held:
             held.close()
-        late: list[str] = getattr(session, "take_breaches", list)()
-        self._late_breaches += (f"after its last reply, {text}" for text in late)
-        if exchange := current_exchange():
+        if session is not None:
+            late = WithDefaults(session).take_breaches()
+            self._late_breaches += (f"after its last reply, {text}" for text in late)
+        exchange = current_exchange()
+        if exchange:
             exchange.breaches += self._late_breaches
             self._late_breaches = []

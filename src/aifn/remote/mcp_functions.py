@@ -1,11 +1,12 @@
-"""An MCP server's tools, resources and prompts as functions."""
+"""An MCP server's tools, resources and prompts as functions, and the session that they call."""
 
+import abc
 import base64
 import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from aifn.common.errors import AifnError, ArgumentError, ToolError
@@ -36,7 +37,7 @@ _LANGUAGE_ERROR = re.compile(
     r"|\S is not (?:a function|iterable)|Maximum call stack|Invalid (?:array length|time value)"
 )
 # The SDKs give these the code for invalid arguments, though they say nothing of the arguments.
-_SERVERS_OWN_FAULT = re.compile(r"Output validation error|Unknown tool|Tool \S+ not found")
+_SERVER_FAULT = re.compile(r"Output validation error|Unknown tool|Tool \S+ not found")
 # The code for invalid arguments, also where an SDK turns it into the text of an error result.
 _INVALID_ARGUMENTS = re.compile(rf"(?:MCP error )?{INVALID_PARAMS}\b|Input validation error: ")
 _TEXT = {"type": "string"}
@@ -49,7 +50,49 @@ METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
     "prompts/get": ("messages", {"name": _TEXT, "arguments": _TEXTS}),
 }
 """For each, the key of the list in its result, and its parameters. The first is required."""
-_TYPES = {"name": str, "description": str, "annotations": dict, "outputSchema": dict}
+_SEE_ALL = "`--raw`, or `reply` in a case, has the whole result"
+_FIELD_TYPES = {"name": str, "description": str, "annotations": dict, "outputSchema": dict}
+
+
+class McpSession(Protocol):
+    """An open connection to an MCP server. A request returns the reply's `result`, as JSON.
+
+    Only `list_tools` and `call_tool` must be written. Add `async request(method, params)` to make
+    resources and prompts available.
+    """
+
+    start_seconds: float = 60
+    """How long the server may take to list its tools."""
+
+    async def list_tools(self, cursor: str | None) -> dict[str, Any]:
+        """Return one page of `tools/list`."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Call a tool.
+
+        Raise `ProtocolError` for a JSON-RPC error, and any other exception for a lost connection.
+        """
+
+    def take_breaches(self) -> list[str]:
+        """Return a message for each protocol violation since this was last called."""
+        return []
+
+    def error_output(self) -> str:
+        """Return what the server logged during the last call, to explain a crash."""
+        return ""
+
+
+class WithDefaults:
+    """A session with `McpSession`'s optional members, even if it does not inherit them."""
+
+    def __init__(self, session: McpSession) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(self._session, name):
+            return getattr(self._session, name)
+        default = getattr(McpSession, name)
+        return partial(default, self._session) if callable(default) else default
 
 
 class Server(Protocol):
@@ -77,30 +120,30 @@ class McpFunction(CheckedFunction):
     @property
     def is_checked(self) -> bool:
         """A server in this process is always asked, as any other framework is."""
-        return self.is_remote and ((exchange := current_exchange()) is None or exchange.is_checked)
+        exchange = current_exchange()
+        return self.is_remote and (exchange is None or exchange.is_checked)
 
     async def send(self, arguments: dict[str, Any]) -> Any:
         exchange = current_exchange() or Exchange()
+        session: McpSession | None = None
 
-        error_output: Callable[[], str] = str
-
-        async def job(session: Any) -> dict[str, Any]:
-            nonlocal error_output
-            error_output = getattr(session, "error_output", str)
+        async def job(given: McpSession) -> dict[str, Any]:
+            nonlocal session
+            session = WithDefaults(given)
             try:
                 return await self._request(session, arguments)
             finally:
-                exchange.breaches += getattr(session, "take_breaches", list)()
+                exchange.breaches += session.take_breaches()
 
         try:
             exchange.reply = await self.server.run(job, is_read_only=self.read_only)
             return self._result(exchange.reply, exchange)
         except CrashError as crash:
-            crash.output = error_output()
+            crash.output = session.error_output() if session else ""
             raise
         except (ToolError, ProtocolError) as error:
             is_refusal = type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS
-            if is_refusal and _SERVERS_OWN_FAULT.search(str(error)):
+            if is_refusal and _SERVER_FAULT.search(str(error)):
                 raise CrashError(str(error)) from None
             if is_refusal:
                 exchange.refusal = str(error)
@@ -114,11 +157,13 @@ class McpFunction(CheckedFunction):
                 for text in (*exchange.breaches, *exchange.notes):
                     logging.getLogger("aifn").warning(encodable(f"{self.name}: {text}"))
 
-    async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def _request(self, session: McpSession, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Make the request, and return the server's reply."""
 
+    @abc.abstractmethod
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
-        raise NotImplementedError
+        """Return the function's result from a reply."""
 
 
 def _is_about(path: str, exchange: Exchange) -> bool:
@@ -129,7 +174,7 @@ def _is_about(path: str, exchange: Exchange) -> bool:
 
 
 class McpMethod(McpFunction):
-    """`resources/read` or one of its kin. It is a target, but not among the server's tools."""
+    """A request for resources or prompts. It is a target, but not among the server's tools."""
 
     read_only = True
     is_listed = False
@@ -137,8 +182,7 @@ class McpMethod(McpFunction):
     def __init__(self, name: str, server: Server) -> None:
         super().__init__(server)
         self.name, self.description = name, f"MCP's request {name}."
-        self._key, parameters = METHODS[name]
-        self._parameters = parameters
+        self._key, self._parameters = METHODS[name]
 
     @cached_property
     def json_schema(self) -> JsonSchema:
@@ -157,7 +201,7 @@ class McpMethod(McpFunction):
         items = _list_in(reply, self._key)
         if self._key == "contents" and not all(isinstance(i, dict) and "uri" in i for i in items):
             exchange.breaches.append("a resource's contents have no `uri`")
-        return _simplest([*map(_content, items)]) if self._key == "contents" else items
+        return _as_result([*map(_content, items)]) if self._key == "contents" else items
 
 
 class McpTool(McpFunction):
@@ -167,7 +211,7 @@ class McpTool(McpFunction):
         super().__init__(server)
         given = listed if isinstance(listed, dict) else {}
         self._faults = [*_faults_of(given)]
-        self._tool = {k: v for k, v in given.items() if isinstance(v, _TYPES.get(k, dict))}
+        self._tool = {k: v for k, v in given.items() if isinstance(v, _FIELD_TYPES.get(k, dict))}
         hints = self._tool.get("annotations", {})
         self.name = self._tool.get("name") or f"unnamed-{number}"
         self.description = self._tool.get("description", "")
@@ -200,9 +244,8 @@ class McpTool(McpFunction):
         output = self._output
         return _unwrapped(output) if output and _is_wrapper(output) else output
 
-    async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-        reply: dict[str, Any] = await session.call_tool(self.name, arguments)
-        return reply
+    async def _request(self, session: McpSession, arguments: dict[str, Any]) -> dict[str, Any]:
+        return await session.call_tool(self.name, arguments)
 
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
         if "content" not in reply:
@@ -213,16 +256,17 @@ class McpTool(McpFunction):
             text = "\n".join(texts) or "the tool failed, and did not say why"
             is_crash = _CRASH.fullmatch(text) or _LANGUAGE_ERROR.search(text)
             raise CrashError(text) if is_crash else ToolError(text)
-        if (structured := reply.get("structuredContent")) is None:
+        structured = reply.get("structuredContent")
+        if structured is None:
             if self._output is not None:
                 exchange.breaches.append(
                     "the tool has an outputSchema, but no structuredContent came"
                 )
-            return _simplest(contents)
+            return _as_result(contents)
         others = [each.as_text() for each in contents if not isinstance(each, TextContent)]
         if others and self._output is None:
             exchange.notes.append(f"it sent structured content too; {_SEE_ALL}")
-            return _simplest(contents)
+            return _as_result(contents)
         if others:
             exchange.notes.append(f"it sent {join(others, 'and')} too; {_SEE_ALL}")
         if self._output and _is_wrapper(self._output):
@@ -232,13 +276,10 @@ class McpTool(McpFunction):
         return structured
 
 
-_SEE_ALL = "`--raw`, or `reply` in a case, has the whole result"
-
-
 def _faults_of(tool: dict[str, Any]) -> Iterator[str]:
     if not tool.get("name"):
         yield "it has no name"
-    for key, kind in _TYPES.items():
+    for key, kind in _FIELD_TYPES.items():
         if not isinstance(tool.get(key), kind | None):
             yield f"its {key} is not {'text' if kind is str else 'an object'}"
     schema = tool.get("inputSchema")
@@ -250,7 +291,8 @@ async def all_pages(page: Callable[[str | None], Awaitable[Any]], key: str) -> l
     """Gather the list under a key from every page of a listing."""
     items, cursor = [], None
     for _ in range(_MOST_PAGES):
-        items += _list_in(answer := await page(cursor), key)
+        answer = await page(cursor)
+        items += _list_in(answer, key)
         if answer.get("nextCursor") is None:  # An empty cursor is still one.
             return items
         if answer["nextCursor"] == cursor:
@@ -260,12 +302,13 @@ async def all_pages(page: Callable[[str | None], Awaitable[Any]], key: str) -> l
 
 
 def _list_in(reply: dict[str, Any], key: str) -> list[Any]:
-    if not isinstance(items := reply.get(key), list):
+    items = reply.get(key)
+    if not isinstance(items, list):
         raise BreachError(f"the result's `{key}` is not a list")
     return items
 
 
-def _simplest(contents: list[AIContent]) -> Any:
+def _as_result(contents: list[AIContent]) -> Any:
     if len(contents) != 1:
         return contents or None
     return contents[0].text if isinstance(contents[0], TextContent) else contents[0]
@@ -288,9 +331,9 @@ def _content(block: Any) -> AIContent:
     raise BreachError(f"a block of content has no text, base64 data or URI: {block!r:.100}")
 
 
-def _is_wrapper(schema: JsonSchema | None) -> bool:
+def _is_wrapper(schema: JsonSchema) -> bool:
     """Recognise the object in which servers put a result that is no object."""
-    return bool(schema and [*schema.get("properties", ())] == schema.get("required") == ["result"])
+    return [*schema.get("properties", ())] == schema.get("required") == ["result"]
 
 
 def _unwrapped(schema: JsonSchema) -> JsonSchema:

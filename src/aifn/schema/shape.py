@@ -233,9 +233,8 @@ def _children(node: JsonSchema, step: str | int) -> list[Subschema]:
         return [item_schema(node, step)]
     if step in node.get("properties", ()):
         return [node["properties"][step]]
-    matches = [
-        child for key, child in _pattern_properties(node).items() if re.search(key, str(step))
-    ]
+    patterns = _pattern_properties(node)
+    matches = [child for pattern, child in patterns.items() if re.search(pattern, str(step))]
     return matches or [node.get("additionalProperties", True)]
 
 

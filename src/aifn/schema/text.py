@@ -15,77 +15,10 @@ from aifn.common.wording import likely_slip
 
 _STRING_OR_BRACE = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?|[{}]')
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-
-_KINDS = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-
-
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_NUMBER = b"0" * 17
 _TRAILING_ZERO = re.compile(rb"\.\d*0\s*[,}\]]")
 _EXPONENT = re.compile(rb"0e[-+]?0+\s*[,}\]]")
-
-
-def locate(text: str, position: int) -> str:
-    """Give a position in text as its line and column."""
-    line = text.count("\n", 0, position) + 1
-    column = position - text.rfind("\n", 0, position)
-    return f"line {line}, column {column}"
-
-
-def explain_syntax(error: json.JSONDecodeError) -> str:
-    """Describe a syntax error, and name the mistake if it is a common one."""
-    text, position = error.doc, error.pos
-    before, rest = text[:position].rstrip(), text[position:]
-    if before.endswith(",") and rest.startswith(("}", "]")):
-        position, rest = len(before) - 1, f",{rest}"
-    fault = _habit(rest) or error.msg[0].lower() + error.msg[1:].removesuffix(" at")
-    hint = "" if _habit(rest) else likely_slip(text, error.lineno)
-    return f"{locate(text, position)}: invalid JSON: {fault}{hint}"
-
-
-def _habit(rest: str) -> str | None:
-    if not rest:
-        return "the text ends before the value does"
-    if re.match(r",\s*+[}\]]", rest):
-        return "a trailing comma; remove it"
-    if rest.startswith(("//", "/*", "#")):
-        return "a comment; JSON has none"
-    if rest.startswith("```"):
-        return "a Markdown code fence; remove it"
-    if rest[0] in "'\u2018\u2019":
-        return 'single quotes; JSON needs double ones (")'
-    if rest[0] in "\u201c\u201d":
-        return 'curly quotes; JSON needs straight ones (")'
-    if rest[0] in "\u00a0\u200b\ufeff":
-        return f"an invisible character, U+{ord(rest[0]):04X}; delete it"
-    for python, word in _PYTHON_WORDS.items():
-        if rest.startswith(python):
-            return f"Python's {python}; JSON spells it {word}"
-    return None
-
-
-def find_duplicate_key(text: str) -> str:
-    """Describe the first repeated key. The parser that noticed one does not say where it was."""
-    open_objects: list[set[str]] = []
-    for token in _STRING_OR_BRACE.finditer(text):
-        if token[0] == "{":
-            open_objects.append(set())
-        elif token[0] == "}":
-            open_objects.pop()
-        elif token[2]:
-            key = json.loads(token[1])
-            if key in open_objects[-1]:
-                return f"{locate(text, token.start())}: duplicate key {token[1]}; keep one"
-            open_objects[-1].add(key)
-    raise AssertionError("no key is repeated")
 
 
 class WrittenFloat(float):
@@ -110,7 +43,16 @@ class WrittenFloat(float):
         return type(self), (self._text,)
 
 
-_KINDS[WrittenFloat] = "number"
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    WrittenFloat: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _SCALARS = frozenset(_KINDS.keys() - {list, dict})
 
 
@@ -135,7 +77,7 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding, "replace")
         raise ArgumentError(
-            f"{locate(before, len(before))}: cannot decode byte "
+            f"{_locate(before, len(before))}: cannot decode byte "
             f"0x{error.object[error.start]:02x} as {error.encoding.upper()}; save the file as UTF-8"
         ) from None
 
@@ -152,7 +94,7 @@ def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
         hook = _refusing_duplicates(text)
         return json.loads(text, parse_float=read_float, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
-        raise ArgumentError(explain_syntax(error)) from None
+        raise ArgumentError(_explain_syntax(error)) from None
     except RecursionError:
         raise ArgumentError("arrays and objects are nested too deeply to read") from None
     except ValueError:
@@ -166,10 +108,67 @@ def _refusing_duplicates(text: str) -> Callable[[list[tuple[str, Any]]], dict[st
     def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)
         if len(members) < len(pairs):
-            raise ArgumentError(find_duplicate_key(text))
+            raise ArgumentError(_describe_duplicate_key(text))
         return members
 
     return build
+
+
+def _locate(text: str, position: int) -> str:
+    """Return a position in text as its line and column."""
+    line = text.count("\n", 0, position) + 1
+    column = position - text.rfind("\n", 0, position)
+    return f"line {line}, column {column}"
+
+
+def _explain_syntax(error: json.JSONDecodeError) -> str:
+    """Describe a syntax error, and name the mistake if it is a common one."""
+    text, position = error.doc, error.pos
+    before, rest = text[:position].rstrip(), text[position:]
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        position, rest = len(before) - 1, f",{rest}"
+    fault = _common_mistake(rest)
+    if fault is None:
+        fault = error.msg[0].lower() + error.msg[1:].removesuffix(" at")
+        fault += likely_slip(text, error.lineno)
+    return f"{_locate(text, position)}: invalid JSON: {fault}"
+
+
+def _common_mistake(rest: str) -> str | None:
+    if not rest:
+        return "the text ends before the value does"
+    if re.match(r",\s*+[}\]]", rest):
+        return "a trailing comma; remove it"
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment; JSON has none"
+    if rest.startswith("```"):
+        return "a Markdown code fence; remove it"
+    if rest[0] in "'\u2018\u2019":
+        return 'single quotes; JSON needs double ones (")'
+    if rest[0] in "\u201c\u201d":
+        return 'curly quotes; JSON needs straight ones (")'
+    if rest[0] in "\u00a0\u200b\ufeff":
+        return f"an invisible character, U+{ord(rest[0]):04X}; delete it"
+    for python, word in _PYTHON_WORDS.items():
+        if rest.startswith(python):
+            return f"Python's {python}; JSON spells it {word}"
+    return None
+
+
+def _describe_duplicate_key(text: str) -> str:
+    """Describe the first repeated key. The parser that noticed one does not say where it was."""
+    open_objects: list[set[str]] = []
+    for token in _STRING_OR_BRACE.finditer(text):
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif token[2]:
+            key = json.loads(token[1])
+            if key in open_objects[-1]:
+                return f"{_locate(text, token.start())}: duplicate key {token[1]}; keep one"
+            open_objects[-1].add(key)
+    raise AssertionError("no key is repeated")
 
 
 def parse_arguments(
@@ -232,20 +231,20 @@ def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
 
 def dumps_as_written(value: object, indent: str | None = None) -> str:
     """Write arguments back as text, with a space after each comma and colon."""
-    return _piecewise(value, indent, " ", "\n")
+    return _dumps_slowly(value, indent, " ", "\n")
 
 
-def _piecewise(value: object, indent: str | None, space: str, margin: str) -> str:
+def _dumps_slowly(value: object, indent: str | None, space: str, margin: str) -> str:
     if not isinstance(value, dict | list | tuple):
         return dumps(value)
     inner = "" if indent is None else margin + indent
     if isinstance(value, dict):
         parts = [
-            f"{dumps(str(k))}:{space}{_piecewise(v, indent, space, inner)}"
+            f"{dumps(str(k))}:{space}{_dumps_slowly(v, indent, space, inner)}"
             for k, v in value.items()
         ]
     else:
-        parts = [_piecewise(item, indent, space, inner) for item in value]
+        parts = [_dumps_slowly(item, indent, space, inner) for item in value]
     is_flat = indent is None or not parts
     body = f",{space}".join(parts) if is_flat else inner + f",{inner}".join(parts) + margin
     return f"{{{body}}}" if isinstance(value, dict) else f"[{body}]"
@@ -259,16 +258,18 @@ def dumps(value: object, *, indent: int | None = None) -> str:
 def encode(value: object, indent: int | None = None) -> bytes:
     """Write a JSON value as UTF-8. A number that was parsed from text keeps its spelling."""
     try:
-        return orjson.dumps(value, _other, orjson.OPT_INDENT_2 if indent else 0)
+        return orjson.dumps(value, _serializable, orjson.OPT_INDENT_2 if indent else 0)
     except TypeError:  # An integer of over 64 bits, half a surrogate pair, or very deep nesting.
         if isinstance(value, dict | list | tuple):
-            return _piecewise(value, "  " if indent else None, " " if indent else "", "\n").encode()
+            return _dumps_slowly(
+                value, "  " if indent else None, " " if indent else "", "\n"
+            ).encode()
         return (
             json.dumps(value).encode() if isinstance(value, str) else pydantic_core.to_json(value)
         )
 
 
-def _other(value: object) -> object:
+def _serializable(value: object) -> object:
     if type(value) is WrittenFloat:
         return orjson.Fragment(repr(value))
     return pydantic_core.to_jsonable_python(value)

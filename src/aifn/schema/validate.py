@@ -1,4 +1,7 @@
-"""Validating a value against a JSON schema, with jsonschema-rs. No reference is ever fetched."""
+"""Validating a value against a JSON schema, and saying in words what is wrong with it.
+
+jsonschema-rs does the checking. No reference is ever fetched.
+"""
 
 import contextlib
 import functools
@@ -18,72 +21,13 @@ from aifn.schema.shape import Shape
 from aifn.schema.text import kind_of
 from aifn.schema.walk import JsonSchema, follow, map_schema
 
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")  # How a result spells what JSON has no number for.
 _LONGEST_VALUE = 60
-
-NON_FINITE = ("NaN", "Infinity", "-Infinity")
-"""How a result spells the floats that JSON has no number for."""
-
 _MOST_PROBLEMS = 100
 _MOST_PLAIN_LEVELS = 16
 _PYTHON_PATTERN = "aifn:pattern"
 _UNION = "aifn:union"
 _URI = "urn:aifn:schema"
-
-
-def unknown_key(key: str, shape: Shape, given: object) -> str:
-    """Say that an object has no such key, and what may have been meant."""
-    present = given if isinstance(given, Mapping) else {}
-    unused = [name for name in shape.properties if name not in present]
-    if suggestion := did_you_mean(key, unused):
-        return f"unknown key{suggestion}"
-    if known := list(shape.properties):
-        return f"unknown key; the keys are {join(known, 'and')}"
-    return "unknown key; no keys are accepted here" if "object" in shape.kinds else "unknown key"
-
-
-def suggest_choice(value: object, shape: Shape) -> str:
-    """Return a sentence ending that suggests the choice nearest to a string, or nothing."""
-    if not isinstance(value, str):
-        return ""
-    return did_you_mean(value, (choice for choice in shape.choices if isinstance(choice, str)))
-
-
-def show_value(value: object, shape: Shape) -> str:
-    """Quote a value briefly, as JSON, with the secrets in it left out."""
-    text = "".join(_fragments(value, shape, [_LONGEST_VALUE]))
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
-
-
-def _fragments(value: Any, shape: Shape, budget: list[int]) -> Iterator[str]:
-    budget[0] -= 1
-    if shape.is_secret or (not shape.admits_kind_of(value) and shape.holds_secret):
-        yield "…"
-    elif isinstance(value, dict | list):
-        is_object = isinstance(value, dict)
-        yield "{" if is_object else "["
-        for count, key in enumerate(value if is_object else range(len(value))):
-            if budget[0] < 0:
-                break
-            if count:
-                yield ", "
-            if is_object:
-                yield f"{_scalar(key)}: "
-            yield from _fragments(value[key], shape.child(str(key) if is_object else key), budget)
-        yield "}" if is_object else "]"
-    else:
-        yield _scalar(value)
-
-
-def _scalar(value: object) -> str:
-    if isinstance(value, str):
-        return json.dumps(value[: _LONGEST_VALUE + 1], ensure_ascii=False)
-    if kind_of(value) is None:
-        return f"a Python {type(value).__name__}"
-    if isinstance(value, int) and value.bit_length() > 4 * _LONGEST_VALUE:
-        return "a very large integer"
-    if isinstance(value, float) and repr(value)[-1].isdigit():  # Not `nan` or `inf`.
-        return repr(value)
-    return json.dumps(value)
 
 
 class _Fault(NamedTuple):
@@ -109,7 +53,7 @@ class JsonValidator:
         try:
             return _compile(self._schema).is_valid
         except ValueError:
-            return _Document(self._schema).validator().is_valid
+            return _CompiledSchema(self._schema).validator().is_valid
 
     def is_valid(self, value: Any) -> bool:
         """Return whether a JSON value fits the schema."""
@@ -120,24 +64,26 @@ class JsonValidator:
 
     def problems(self, value: Any) -> list[Problem]:
         """List where arguments break the schema, each with what was expected."""
-        return self._worded(self._faults(value), value, "", "expected {}, got {}")
+        return self._as_problems(self._faults(value), value, "", "expected {}, got {}")
 
     def result_problems(self, value: Any) -> list[Problem]:
-        """List where a result breaks the schema. `"NaN"` and its kin count as numbers."""
+        """List where a result breaks the schema. `"NaN"` and `"Infinity"` count as numbers."""
         faults = (
             each
             for each in self._faults(value)
-            if not (each.value in NON_FINITE and "number" in self._shape.at(each.path, value).kinds)
+            if not (
+                each.value in _NON_FINITE and "number" in self._shape.at(each.path, value).kinds
+            )
         )
-        return self._worded(faults, value, "result", "declared as {}, but is {}")
+        return self._as_problems(faults, value, "result", "declared as {}, but is {}")
 
     @cached_property
     def _shape(self) -> Shape:
-        return Shape.of(self._document.schema)
+        return Shape.of(self._compiled.schema)
 
     @cached_property
-    def _document(self) -> "_Document":
-        return _Document(self._schema, hides_members=True)
+    def _compiled(self) -> "_CompiledSchema":
+        return _CompiledSchema(self._schema, stops_at_unions=True)
 
     def _faults(self, value: Any) -> Iterator[_Fault]:
         if not self.is_valid(value):
@@ -147,7 +93,7 @@ class JsonValidator:
     def _faults_at(
         self, node: JsonSchema | None, value: Any, shape: Shape, path: JsonPath
     ) -> Iterator[_Fault]:
-        for error in self._document.validator(node).iter_errors(value):
+        for error in self._compiled.validator(node).iter_errors(value):
             steps = tuple(error.instance_path)
             fault = _Fault(path + steps, error.kind.name, error.kind.value, error.instance)
             if fault.keyword != "not" or _UNION not in fault.bound:
@@ -165,7 +111,9 @@ class JsonValidator:
                 inner = list(itertools.islice(found, _MOST_PROBLEMS))
             yield from inner or [fault._replace(keyword="type")]
 
-    def _worded(self, faults: Iterator[_Fault], whole: Any, root: str, form: str) -> list[Problem]:
+    def _as_problems(
+        self, faults: Iterator[_Fault], whole: Any, root: str, form: str
+    ) -> list[Problem]:
         problems = (
             Problem(format_path(path, root), message)
             for fault in faults
@@ -174,55 +122,37 @@ class JsonValidator:
         return list(dict.fromkeys(itertools.islice(problems, _MOST_PROBLEMS)))
 
 
-def _messages(fault: _Fault, shape: Shape, form: str) -> Iterator[tuple[JsonPath, str]]:
-    path, keyword, bound, value = fault
-    if keyword == "required":
-        yield (*path, bound), f"missing; expected {shape.child(bound).describe()}"
-    elif keyword in ("additionalProperties", "unevaluatedProperties"):
-        yield from (((*path, key), unknown_key(key, shape, value)) for key in bound)
-    elif keyword in ("type", "enum", "const"):
-        hint = suggest_choice(value, shape)
-        yield path, form.format(shape.describe(), show_value(value, shape)) + hint
-    else:
-        if keyword in ("custom", _PYTHON_PATTERN):
-            keyword, bound = "pattern", shape.alternatives[0].get("pattern")
-        limit = (
-            f" {show_value(bound, Shape.of({}))}" if isinstance(bound, str | int | float) else ""
-        )
-        yield path, f"should meet {keyword}{limit}, got {show_value(value, shape)}"
-
-
 def fits_node(value: Any, node: JsonSchema, root: JsonSchema) -> bool:
     """Return whether a value is known to fit one node, whose references are to `root`."""
     try:
-        return _Document(root).validator(node).is_valid(plain_json(value))
+        return _CompiledSchema(root).validator(node).is_valid(plain_json(value))
     except (DefinitionError, ValueError):
         return False
 
 
-class _Document:
+class _CompiledSchema:
     """A schema in a form that jsonschema-rs can compile, from its root or from any node."""
 
-    def __init__(self, schema: JsonSchema, *, hides_members: bool = False) -> None:
-        """`hides_members` stops the listing of errors at each union.
+    def __init__(self, schema: JsonSchema, *, stops_at_unions: bool = False) -> None:
+        """With `stops_at_unions`, a union that fails gives one error, and none for its members.
 
         The errors of every member of a recursive union would take time that doubles at each level.
         """
         self.schema = without_invalid_keywords(schema)[0]
-        self._hides_members = hides_members
+        self._stops_at_unions = stops_at_unions
         self._root = self._compilable(self.schema)
         self._validators: dict[int, tuple[object, jsonschema_rs.Validator]] = {}
 
     def validator(self, node: JsonSchema | None = None) -> jsonschema_rs.Validator:
         if id(node) not in self._validators:
             try:
-                self._validators[id(node)] = node, self._compiled(node)
+                self._validators[id(node)] = node, self._compile_at(node)
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 reason = str(error).partition("\n")[0]
                 raise DefinitionError(f"the schema cannot be used: {reason}") from None
         return self._validators[id(node)][1]
 
-    def _compiled(self, node: JsonSchema | None) -> jsonschema_rs.Validator:
+    def _compile_at(self, node: JsonSchema | None) -> jsonschema_rs.Validator:
         if node is None:
             return _compile(self._root)
         whole = self._root | {"aifn:node": self._compilable(node)}
@@ -237,18 +167,19 @@ class _Document:
         node = {key: value for key, value in node.items() if self._can_use(key, value)}
         if "pattern" in node and not _is_ecma(node["pattern"]):
             node[_PYTHON_PATTERN] = node.pop("pattern")
-        if patterned := node.get("patternProperties"):
+        patterned = node.get("patternProperties")
+        if patterned:
             usable = {key: part for key, part in patterned.items() if _is_ecma(key)}
             node["patternProperties"] = usable if usable == patterned else usable | {"": True}
         for keyword in ("anyOf", "oneOf"):
-            if self._hides_members and keyword in node:
+            if self._stops_at_unions and keyword in node:
                 hidden = {"not": {_UNION: True, "not": {keyword: node.pop(keyword)}}}
                 node["allOf"] = [*node.get("allOf", ()), hidden]
         return node
 
     def _can_use(self, keyword: str, value: Any) -> bool:
         if keyword == "$ref":
-            is_moved = self._hides_members and re.search("/(?:any|one)Of/", value)
+            is_moved = self._stops_at_unions and re.search("/(?:any|one)Of/", value)
             return follow(value, self.schema) is not None and not is_moved
         return is_known_draft(value) if keyword == "$schema" else keyword not in ("$id", "id")
 
@@ -306,3 +237,78 @@ def plain_json_check(max_depth: int) -> Callable[[Any], bool]:
         kinds = [*scalars, "array", "object"]
         definitions[str(level)] = {"type": kinds, "items": inner, "additionalProperties": inner}
     return _compile({"$ref": "#/$defs/0", "$defs": definitions}).is_valid
+
+
+def _messages(fault: _Fault, shape: Shape, form: str) -> Iterator[tuple[JsonPath, str]]:
+    path, keyword, bound, value = fault
+    if keyword == "required":
+        yield (*path, bound), f"missing; expected {shape.child(bound).describe()}"
+    elif keyword in ("additionalProperties", "unevaluatedProperties"):
+        yield from (((*path, key), unknown_key(key, shape, value)) for key in bound)
+    elif keyword in ("type", "enum", "const"):
+        hint = suggest_choice(value, shape)
+        yield path, form.format(shape.describe(), show_value(value, shape)) + hint
+    else:
+        if keyword in ("custom", _PYTHON_PATTERN):
+            keyword, bound = "pattern", shape.alternatives[0].get("pattern")
+        limit = (
+            f" {show_value(bound, Shape.of({}))}" if isinstance(bound, str | int | float) else ""
+        )
+        yield path, f"should meet {keyword}{limit}, got {show_value(value, shape)}"
+
+
+def unknown_key(key: str, shape: Shape, given: object) -> str:
+    """Say that an object has no such key, and what may have been meant."""
+    present = given if isinstance(given, Mapping) else {}
+    unused = [name for name in shape.properties if name not in present]
+    suggestion = did_you_mean(key, unused)
+    if suggestion:
+        return f"unknown key{suggestion}"
+    if shape.properties:
+        return f"unknown key; the keys are {join([*shape.properties], 'and')}"
+    return "unknown key; no keys are accepted here" if "object" in shape.kinds else "unknown key"
+
+
+def suggest_choice(value: object, shape: Shape) -> str:
+    """Return a sentence ending that suggests the choice nearest to a string, or nothing."""
+    if not isinstance(value, str):
+        return ""
+    return did_you_mean(value, (choice for choice in shape.choices if isinstance(choice, str)))
+
+
+def show_value(value: object, shape: Shape) -> str:
+    """Quote a value briefly, as JSON, with the secrets in it left out."""
+    text = "".join(_fragments(value, shape, [_LONGEST_VALUE]))
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
+def _fragments(value: Any, shape: Shape, budget: list[int]) -> Iterator[str]:
+    budget[0] -= 1
+    if shape.is_secret or (not shape.admits_kind_of(value) and shape.holds_secret):
+        yield "…"
+    elif isinstance(value, dict | list):
+        is_object = isinstance(value, dict)
+        yield "{" if is_object else "["
+        for count, key in enumerate(value if is_object else range(len(value))):
+            if budget[0] < 0:
+                break
+            if count:
+                yield ", "
+            if is_object:
+                yield f"{_scalar(key)}: "
+            yield from _fragments(value[key], shape.child(str(key) if is_object else key), budget)
+        yield "}" if is_object else "]"
+    else:
+        yield _scalar(value)
+
+
+def _scalar(value: object) -> str:
+    if isinstance(value, str):
+        return json.dumps(value[: _LONGEST_VALUE + 1], ensure_ascii=False)
+    if kind_of(value) is None:
+        return f"a Python {type(value).__name__}"
+    if isinstance(value, int) and value.bit_length() > 4 * _LONGEST_VALUE:
+        return "a very large integer"
+    if isinstance(value, float) and repr(value)[-1].isdigit():  # Not `nan` or `inf`.
+        return repr(value)
+    return json.dumps(value)

@@ -12,7 +12,7 @@ from typing import Any
 import mcp
 
 import aifn
-from aifn.remote import BreachError, McpTools, ProtocolError
+from aifn.remote import BreachError, McpSession, McpTools, ProtocolError
 from aifn_frameworks.common import hints_of, value_of
 from aifn_frameworks.foreign import completed
 
@@ -47,7 +47,7 @@ async def _connect(server: Any) -> AsyncIterator["_Session"]:
         yield _Session(getattr(client, "session", client))
 
 
-class _Session:
+class _Session(McpSession):
     def __init__(self, session: Any) -> None:
         self._session = session
 

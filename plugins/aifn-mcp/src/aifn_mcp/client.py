@@ -40,7 +40,7 @@ class _Link:
             session.transport = transport
             if isinstance(address, Command):
                 read: Callable[[], str] = transport.error_output
-                session.error_output = lambda: _masked(read(), filter(None, address.env.values()))
+                session.read_log = lambda: _masked(read(), filter(None, address.env.values()))
             async with session.start_deadline:
                 await session.open()
             yield session

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, Protocol
 
 import aifn
-from aifn.remote import BreachError, ProtocolError, read_json
+from aifn.remote import BreachError, McpSession, ProtocolError, read_json
 from aifn_mcp.addresses import HANDSHAKE_REVISIONS, STATELESS_REVISION, Address
 
 Message = dict[str, Any]
@@ -38,7 +38,7 @@ class _Pending(NamedTuple):
     """The caller's, which knows where progress, logs and questions are to go."""
 
 
-class Session:
+class Session(McpSession):
     """One connection. All of it runs on one event loop."""
 
     transport: Transport
@@ -49,7 +49,7 @@ class Session:
         self.start_deadline = asyncio.timeout(address.start_seconds)
         self.schemas: dict[str, Any] = {}
         """Each listed tool's input schema."""
-        self.error_output: Callable[[], str] = str
+        self.read_log: Callable[[], str] = str
         """Returns what the server has logged since the last call began, if that is known."""
         self._address = address
         self._ids = itertools.count(1)
@@ -251,6 +251,9 @@ class Session:
         """Return the breaches since the last time that they were taken."""
         found, self._breaches = self._breaches, []
         return [*dict.fromkeys(found)]
+
+    def error_output(self) -> str:
+        return self.read_log()
 
     def lose(self, error: Exception) -> None:
         """Fail every request, now and from now on."""

@@ -12,8 +12,7 @@ from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import FromContext, FromServices
 from aifn.schema.normalize import normalized
 from aifn.schema.walk import JsonSchema
-from aifn.testing.contracts.inclusion import Inclusion
-from aifn.testing.contracts.options import as_text
+from aifn.testing.contracts.inclusion import Inclusion, as_text
 
 Severity = Literal["breaking", "compatible", "wording"]
 Terms = dict[str, Any]
@@ -47,11 +46,12 @@ class Change(NamedTuple):
 
 
 def terms_of(function: AIFunction) -> Terms:
-    """Give all that a function promises to its callers."""
+    """Return all that a function promises to its callers."""
+    hidden = function.injected_parameters
     return declaration(function) | {
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
-        "hidden": sorted(hidden := function.injected_parameters),
+        "hidden": sorted(hidden),
         "trusted": sorted({origin(each) for each in hidden.values() if _must_be_supplied(each)}),
     }
 
@@ -61,29 +61,8 @@ def _must_be_supplied(binding: Binding) -> bool:
     return is_trusted and not binding.parameter.has_default
 
 
-def as_markdown(changes: list[Change], summary: str) -> str:
-    """Write a report for a pull request. Names and values in it stay text."""
-
-    def text(words: str) -> str:
-        return re.sub(
-            r"[\\`*_\[\]|~]", r"\\\g<0>", html.escape(" ".join(words.split()), quote=False)
-        )
-
-    lines = [f"### Tools: {summary}"]
-    for severity, group in itertools.groupby(changes, key=lambda change: change.severity):
-        lines += [
-            "",
-            f"**{severity.capitalize()}**",
-            "",
-            "| Tool | Where | Change |",
-            "|---|---|---|",
-        ]
-        lines += (f"| {' | '.join(map(text, change[1:]))} |" for change in group)
-    return "\n".join(lines)
-
-
 def changes_between(old: Mapping[str, Terms], new: Mapping[str, Terms]) -> list[Change]:
-    """Compare tools by their targets. The gravest changes come first."""
+    """Compare tools by their targets. Breaking changes come first."""
     changes = [Change("breaking", tool, "", "was removed") for tool in old if tool not in new]
     changes += [Change("compatible", tool, "", "was added") for tool in new if tool not in old]
     for tool in (tool for tool in old if tool in new):
@@ -115,7 +94,7 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
 
 
 def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Severity, str, str]]:
-    """Old arguments must still be taken, and new results must be such as there were before."""
+    """Old arguments must fit the new schema, and new results must fit the old one."""
     if as_text(old) == as_text(new):
         return
     try:
@@ -135,3 +114,18 @@ def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Se
     for each in harmless:
         if each.nature == "refused" and each.path not in settled and each[:2] not in told:
             yield "compatible", root + each.path, each.message
+
+
+def as_markdown(changes: list[Change], summary: str) -> str:
+    """Write a report for a pull request. Names and values in it stay text."""
+
+    def text(words: str) -> str:
+        one_line = html.escape(" ".join(words.split()), quote=False)
+        return re.sub(r"[\\`*_\[\]|~]", r"\\\g<0>", one_line)
+
+    lines = [f"### Tools: {summary}"]
+    for severity, group in itertools.groupby(changes, key=lambda change: change.severity):
+        lines += ["", f"**{severity.capitalize()}**", ""]
+        lines += ["| Tool | Where | Change |", "|---|---|---|"]
+        lines += (f"| {' | '.join(map(text, change[1:]))} |" for change in group)
+    return "\n".join(lines)

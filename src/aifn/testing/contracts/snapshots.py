@@ -1,4 +1,4 @@
-"""The file that holds a contract, and taking today's tools to compare with it."""
+"""Writing and reading a contract file, and comparing the current tools with it."""
 
 import contextlib
 import json
@@ -37,33 +37,34 @@ def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None
     flags = project.portable_flags(console.flags)
     with contextlib.chdir(project.root):
         host = console.new_host(project.settings(flags))
-        named = [project.portable(target) for target in targets] or [
-            *map(project.portable, host.settings.tools)
-        ]
+        named = [project.portable(target) for target in targets or host.settings.tools]
         if not named:
             raise Failure("usage", "give a target, or set `tools` in [tool.aifn]")
         tools = {
-            each.tool.target: _public(terms_of(each.unwrap()), console)
+            each.tool.target: _redacted(terms_of(each.unwrap()), console)
             for each in host.own_scope.build(host.tools_of(named))
         }
     return {
         "version": VERSION,
         "targets": sorted(set(named)),
-        "settings": _to_save(flags, host, console),
+        "settings": _settings_to_save(flags, host, console),
         "tools": dict(sorted(tools.items())),
     }
 
 
-def _to_save(flags: Mapping[str, Any], host: Host, console: CommandConsole) -> dict[str, Any]:
+def _settings_to_save(
+    flags: Mapping[str, Any], host: Host, console: CommandConsole
+) -> dict[str, Any]:
     settings = {key.replace("_", "-"): flags[key] for key in _KEPT_FLAGS if key in flags}
     settings |= {
-        name: _harmless(name, table, console) for name, table in host.settings.plugin_flags.items()
+        name: _without_secrets(name, table, console)
+        for name, table in host.settings.plugin_flags.items()
     }
     hidden = sorted([*flags.get("bind", ()), *flags.get("provide", ())])
     return settings | ({"hidden": hidden} if hidden else {})
 
 
-def _harmless(flag: str, values: dict[str, str], console: CommandConsole) -> dict[str, str]:
+def _without_secrets(flag: str, values: dict[str, str], console: CommandConsole) -> dict[str, str]:
     kept = {k: v for k, v in values.items() if console.conceal(v) == v}
     for key in values.keys() - kept.keys():
         console.warn(f"--{flag} {key} holds a secret and is not kept; give it to aifn diff too")
@@ -81,12 +82,12 @@ def read_snapshot(file: Path) -> dict[str, Any]:
     if isinstance(snapshot, dict) and snapshot.get("version", VERSION) != VERSION:
         fault = f"version {snapshot['version']!r} is unknown; this aifn reads version {VERSION}"
         raise Failure("configuration", f"{file}: {fault}")
-    if not _is_whole(snapshot):
+    if not _is_contract(snapshot):
         raise Failure("configuration", f"{file} is not a contract; `aifn snapshot` writes one")
     return dict(snapshot)
 
 
-def _is_whole(snapshot: Any) -> bool:
+def _is_contract(snapshot: Any) -> bool:
     match snapshot:
         case {
             "version": int(),
@@ -96,9 +97,8 @@ def _is_whole(snapshot: Any) -> bool:
         }:
             hidden = settings.get("hidden", [])
             names = [*targets, *hidden] if isinstance(hidden, list) else [None]
-            return all(isinstance(name, str) for name in names) and all(
-                map(_are_terms, tools.values())
-            )
+            are_names = all(isinstance(name, str) for name in names)
+            return are_names and all(map(_are_terms, tools.values()))
     return False
 
 
@@ -117,15 +117,14 @@ def growth(snapshot: dict[str, Any], today: dict[str, Any]) -> str | None:
     unit, sizes = "characters", [len(json_text.dumps(each)) for each in (old, new)]
     if tokens.can_count():
         unit, sizes = "tokens", [sum(tokens.count(each)) for each in (old, new)]
-    return (
-        f"the tools grew from {sizes[0]:,} to {sizes[1]:,} {unit}" if sizes[1] > sizes[0] else None
-    )
+    before, after = sizes
+    return f"the tools grew from {before:,} to {after:,} {unit}" if after > before else None
 
 
 def changes_since(
     console: CommandConsole, snapshot: dict[str, Any], file: Path, *, updates: bool
 ) -> tuple[list[Change], dict[str, Any] | None]:
-    """Compare today's tools with a contract. Give today's contract too, unless a tool is broken."""
+    """Return the changes since a contract, and the current contract unless a tool is broken."""
     project = ProjectPaths.of(file, console.folder)
     flags = project.portable_flags(console.flags)
     with contextlib.chdir(project.root):
@@ -135,15 +134,17 @@ def changes_since(
             present = project.settings(flags).mcp_configs
             settings.mcp_configs = settings.mcp_configs[len(present) :] + present
         host = console.new_host(settings)
-        today, faults = _terms_today(
+        today, faults = _current_terms(
             host, [*map(project.found, snapshot["targets"])], flags, console
         )
-    old = {t: _public(terms, console) for t, terms in snapshot["tools"].items() if t not in faults}
+    old = {
+        t: _redacted(terms, console) for t, terms in snapshot["tools"].items() if t not in faults
+    }
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
     changes = broken + changes_between(old, json.loads(json_text.dumps(today)))
     if faults or not today:
         return changes, None
-    kept = _to_save(given, host, console) if updates else snapshot["settings"]
+    kept = _settings_to_save(given, host, console) if updates else snapshot["settings"]
     return changes, snapshot | {"settings": kept, "tools": dict(sorted(today.items()))}
 
 
@@ -162,14 +163,14 @@ def _with_saved_flags(
         if isinstance(value, dict):
             names = {*present.plugin_tables.get(key, ()), *_namespaces(present, console)}
             for name in value:
-                _tell(console, f"--{key} {name}", is_used=name not in names)
+                _note_flag(console, f"--{key} {name}", is_used=name not in names)
             unset = {name: each for name, each in value.items() if name not in names}
             given |= {key: unset | flags.get(key, {})} if unset else {}
         elif key not in flags:
             # The others are lists, which add to the configured ones as any flag does.
             is_used = key != "result_marshaller" or present.result_marshaller is None
             words = " ".join(map(str, value)) if isinstance(value, list) else value
-            _tell(console, f"--{key.replace('_', '-')} {words}", is_used=is_used)
+            _note_flag(console, f"--{key.replace('_', '-')} {words}", is_used=is_used)
             given |= {key: value} if is_used else {}
     return given
 
@@ -190,14 +191,14 @@ def _namespaces(settings: Settings, console: CommandConsole) -> list[str]:
     return [each.name for each in namespaces if each.kind == "namespace"]
 
 
-def _tell(console: CommandConsole, flag: str, *, is_used: bool) -> None:
+def _note_flag(console: CommandConsole, flag: str, *, is_used: bool) -> None:
     if is_used:
         console.note(f"using the contract's {flag}")
     else:
         console.note(f"using the present configuration in place of the contract's {flag}")
 
 
-def _public(terms: Terms, console: CommandConsole) -> Terms:
+def _redacted(terms: Terms, console: CommandConsole) -> Terms:
     """Take out secret defaults, and any key that a server has put into a description."""
     terms = terms | {"description": console.conceal(str(terms["description"]))}
     schemas = (key for key in ("parameters", "returns") if terms[key])
@@ -208,7 +209,7 @@ def _public(terms: Terms, console: CommandConsole) -> Terms:
     return terms
 
 
-def _terms_today(
+def _current_terms(
     host: Host, targets: list[str], flags: Mapping[str, Any], console: CommandConsole
 ) -> tuple[dict[str, Terms], dict[str, AifnError]]:
     tools = []
@@ -221,8 +222,5 @@ def _terms_today(
     host.own_scope.check_overrides(built, only=[*flags.get("bind", ()), *flags.get("provide", ())])
     outcomes = {each.tool.target: each.outcome for each in built}
     faults = {target: each for target, each in outcomes.items() if isinstance(each, AifnError)}
-    return {
-        t: _public(terms_of(f), console)
-        for t, f in outcomes.items()
-        if not isinstance(f, AifnError)
-    }, faults
+    functions = {t: each for t, each in outcomes.items() if not isinstance(each, AifnError)}
+    return {t: _redacted(terms_of(each), console) for t, each in functions.items()}, faults

@@ -1,4 +1,4 @@
-"""The values at the edges of a schema, and the calls that try them."""
+"""Boundary values for a schema, and the sets of arguments that try them."""
 
 import base64
 import calendar
@@ -12,49 +12,25 @@ from typing import Any, NamedTuple
 from aifn.schema.shape import Shape
 from aifn.schema.walk import JsonSchema, types_of
 
+Arguments = dict[str, Any]
+
 MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
 # A tool may well open or fetch what it is given, so no path or host here exists.
 _TEXTS = [
-    *(
-        "",
-        " ",
-        "a",
-        "two words",
-        "a  b",
-        "0",
-        "-1",
-        "1.5",
-        "Hello, World!",
-        " padded ",
-        "UPPER",
-        "a,b,,c",
-    ),
-    *("it's", 'say "hi"', "{", "{name}", "{0} {}", "100%", "%s", "(", "[a", "*", "a\\", "$1", "?"),
-    *("one\ntwo", "\n", "a\tb", "a=b=c", "a:b:c", "a-b-c", "a.b.c", "a/b", "...", "@", "#", ";--"),
-    *(
-        "https://example.invalid/a?b=c#d",
-        "http://[",
-        "https://a.invalid:b",
-        "/no/such/file",
-        "C:\\no\\such",
-        "../no-such",
-    ),
-    *(
-        "ann@example.com",
-        "null",
-        "[]",
-        "{}",
-        '{"a": 1}',
-        "<b>&",
-        "true",
-        "NaN",
-        "1e3",
-        "1,000",
-        "007",
-    ),
-    *("café", "日本語", "مرحبا", "🙂", "ß", "İ", "²", "٣", "\u00a0", "\0", "x" * 300, "x " * 2500),
-    *("2024-02-29", "2023-02-30", "12:30", "25:61"),
-]
+    "", " ", "a", "two words", "a  b", "0", "-1", "1.5", "Hello, World!", " padded ", "UPPER",
+    # Quotes, templates, patterns and separators.
+    "a,b,,c", "it's", 'say "hi"', "{", "{name}", "{0} {}", "100%", "%s", "(", "[a", "*", "a\\",
+    "$1", "?", "one\ntwo", "\n", "a\tb", "a=b=c", "a:b:c", "a-b-c", "a.b.c", "a/b", "...", "@",
+    "#", ";--",
+    # Addresses and paths.
+    "https://example.invalid/a?b=c#d", "http://[", "https://a.invalid:b", "/no/such/file",
+    "C:\\no\\such", "../no-such", "ann@example.com",
+    # Text that looks like another type.
+    "null", "[]", "{}", '{"a": 1}', "<b>&", "true", "NaN", "1e3", "1,000", "007",
+    # Unicode, length, dates and times.
+    "café", "日本語", "مرحبا", "🙂", "ß", "İ", "²", "٣", "\u00a0", "\0", "x" * 300, "x " * 2500,
+    "2024-02-29", "2023-02-30", "12:30", "25:61",
+]  # fmt: skip
 _INTEGERS = [0, 1, -1, 2, 3, 5, 7, 10, 12, 13, 24, 31, 32, 60, 99, 100, 101, 255, 256, 366, 1000]
 _INTEGERS += [-100, 1024, 10_000, 65_536, 10**6]
 _FRACTIONS = [0.5, -0.5, 0.1, 0.005, 1e-9, 99.99, 1.5, 1e15]
@@ -79,12 +55,10 @@ _BY_FORMAT: dict[str, list[str]] = {
 }
 _DEEPEST = 4
 _LONGEST = 100_000
-
-Arguments = dict[str, Any]
-
 _MOST_VALUES = 400
 _MOST_CHOICES = 16
 _PAIRED_VALUES = 6
+_PAST_BOUND = {"minimum": -1, "maximum": 1, "exclusiveMinimum": 0, "exclusiveMaximum": 0}
 
 
 class Edges:
@@ -129,35 +103,24 @@ class Edges:
         near = [n + d for n in (*bounds, *self._numbers) for d in (0, step, -step)]
         built = [each for n in self._numbers for each in (2 * n, -n, n * n)]
         middle = [sum(bounds) / 2] if len(bounds) == 2 else []
-        small = [n + d for n in bounds for d in (0.001, -0.001)] + _FRACTIONS
-        values = [
-            3 * step,
-            *middle,
-            0,
-            *near,
-            *_INTEGERS,
-            *built,
-            *(small if kind == "number" else ()),
-        ]
+        values = [3 * step, *middle, 0, *near, *_INTEGERS, *built]
+        if kind == "number":
+            values += [n + d for n in bounds for d in (0.001, -0.001)] + _FRACTIONS
         for value in dict.fromkeys(math.floor(v) if kind == "integer" else v for v in values):
             is_excluded = value in (node.get("exclusiveMinimum"), node.get("exclusiveMaximum"))
             if least <= value <= most and not is_excluded:
                 yield value
 
     def _of_texts(self, node: JsonSchema, shape: Shape, is_decimal: bool) -> Iterator[str]:
-        if form := _BY_FORMAT.get("bytes" if shape.is_binary else node.get("format", "")):
-            yield from form
+        form = "bytes" if shape.is_binary else node.get("format", "")
+        if form in _BY_FORMAT:
+            yield from _BY_FORMAT[form]
             return
         least, most = node.get("minLength", 0), node.get("maxLength", _LONGEST)
         lengths = [least, most if "maxLength" in node else 1, least + 1]
         lengths += (n + d for n in self._numbers if type(n) is int for d in (0, 1, -1))
-        texts = [
-            *_examples_in(node),
-            "word".ljust(least, "s")[:most],
-            "",
-            *self._texts,
-            *_TEXTS[:7],
-        ]
+        ordinary = "word".ljust(least, "s")[:most]
+        texts = [*_examples_in(node), ordinary, "", *self._texts, *_TEXTS[:7]]
         texts += (letter * n for n in lengths if 0 <= n <= _LONGEST for letter in "x é90")
         built = ((f"{t}a", f"a{t}", f"a{t}b", f"1{t}2{t}3", t * 2, t.upper()) for t in self._texts)
         texts += interleaved([iter(_TEXTS), itertools.chain.from_iterable(built)])
@@ -196,7 +159,7 @@ class Edges:
             k: self.ordinary(shape.child(k), depth) for k in keys if k in node.get("required", ())
         }
         yield base
-        yield from interleaved([varied(base, k, self.of(shape.child(k), depth)) for k in keys])
+        yield from interleaved([_varied(base, k, self.of(shape.child(k), depth)) for k in keys])
 
 
 def _examples_in(node: JsonSchema) -> list[str]:
@@ -206,7 +169,7 @@ def _examples_in(node: JsonSchema) -> list[str]:
     return [each for each in texts if isinstance(each, str) and not MAY_BE_REAL.search(each)][:10]
 
 
-def varied(base: dict[str, Any], key: str, values: Iterator[Any]) -> Iterator[dict[str, Any]]:
+def _varied(base: dict[str, Any], key: str, values: Iterator[Any]) -> Iterator[dict[str, Any]]:
     """Yield an object with each of some values under one key."""
     return (base | {key: value} for value in values)
 
@@ -223,6 +186,14 @@ def _kinds_of(node: JsonSchema) -> list[str]:
         return ["listed"]
     likely = ["object"] if "properties" in node else ["string", "integer", "null", "boolean"]
     return types_of(node, likely)
+
+
+class Mistake(NamedTuple):
+    """Arguments that break a schema."""
+
+    arguments: Arguments
+    is_convertible: bool
+    """A tool may fairly take them for what was meant, as `"7"` for 7."""
 
 
 class Probes:
@@ -245,7 +216,7 @@ class Probes:
         """Yield the arguments with one value changed or left out."""
         for key in [key for key in base if key not in self._required]:
             yield {other: value for other, value in base.items() if other != key}
-        yield from interleaved([varied(base, k, iter(v)) for k, v in self._values.items()])
+        yield from interleaved([_varied(base, k, iter(v)) for k, v in self._values.items()])
 
     def pairs(self, base: Arguments) -> Iterator[Arguments]:
         """Yield them with two values changed: to choices, flags and first edges, or to the same."""
@@ -264,37 +235,24 @@ class Probes:
         count = max(_PAIRED_VALUES, min(len(self._shape.child(key).choices) + 1, _MOST_CHOICES))
         return self._values[key][:count]
 
-    def mistakes(self, base: Arguments) -> Iterator["Mistake"]:
+    def mistakes(self, base: Arguments) -> Iterator[Mistake]:
         """Yield arguments that break the schema, as a model's or a client's may."""
         for key, (value, *_) in self._values.items():
             shape = self._shape.child(key)
             node = shape.alternatives[0] if shape.alternatives else {}
             if key in self._required and "default" not in node:
                 yield Mistake({k: v for k, v in base.items() if k != key}, is_convertible=False)
-            for wrong in _outside(node, shape):
+            for wrong in _invalid_values(node, shape):
                 yield Mistake(base | {key: wrong}, is_convertible=False)
             for slip in (None, 7 if isinstance(value, str) else json.dumps(value)):
                 yield Mistake(base | {key: slip}, is_convertible=True)
 
 
-class Mistake(NamedTuple):
-    """Arguments that break a schema."""
-
-    arguments: Arguments
-    is_convertible: bool
-    """A tool may fairly take them for what was meant, as `"7"` for 7."""
-
-
-def _outside(node: dict[str, Any], shape: Shape) -> Iterator[Any]:
+def _invalid_values(node: dict[str, Any], shape: Shape) -> Iterator[Any]:
     yield {"not": "this"} if shape.kinds.isdisjoint(("object", "array")) else 7.5
     if shape.choices or "string" not in shape.kinds:
         yield "no such value"
-    for keyword, step in (
-        ("minimum", -1),
-        ("maximum", 1),
-        ("exclusiveMinimum", 0),
-        ("exclusiveMaximum", 0),
-    ):
+    for keyword, step in _PAST_BOUND.items():
         if keyword in node:
             yield node[keyword] + step
     if node.get("maxLength", 10**6) < 10**6:

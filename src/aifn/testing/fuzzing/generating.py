@@ -9,7 +9,7 @@ from hypothesis_jsonschema import from_schema
 
 from aifn.schema.walk import NO_CONSTRAINT, JsonSchema, Subschema, expand_references, without
 
-_MOST_UNROLLINGS = 3
+_MOST_DEPTH = 3
 _MOST_NODES = 1500
 
 
@@ -20,13 +20,11 @@ def arguments_for(schema: JsonSchema) -> st.SearchStrategy[Any]:
 
 def unrolled(schema: JsonSchema) -> JsonSchema:
     """Translate a schema to draft 7, with recursive types written out as deep as there is room."""
-    for depth in range(_MOST_UNROLLINGS, 0, -1):
-        result, fits = expand_references(
-            schema, _as_draft_7, max_nodes=_MOST_NODES, max_depth=depth
-        )
+    for depth in range(_MOST_DEPTH, 0, -1):
+        draft, fits = expand_references(schema, _as_draft_7, max_nodes=_MOST_NODES, max_depth=depth)
         if fits:
             break
-    return result
+    return draft
 
 
 def _as_draft_7(node: JsonSchema, target: Subschema | None) -> JsonSchema:

@@ -1,12 +1,14 @@
-"""The rewrites that more than one provider calls for."""
+"""The rewrites and rules that more than one provider needs."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from aifn.dialects import reshaping, transforms
-from aifn.dialects.dialect import Rewrite
+from aifn.dialects.dialect import Fault, Rewrite, Rule, Severity
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema import normalize
-from aifn.schema.walk import JsonSchema
+from aifn.schema.walk import ROOT, JsonSchema, cycles, target_of, walk
 
 STRING_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid",
@@ -102,3 +104,53 @@ def only_keywords(
 def is_reshaped_default(keyword: str, value: Any) -> bool:
     """Recognise a default that may hold a dictionary or a tuple in a form that cannot be sent."""
     return keyword == "default" and isinstance(value, dict | list) and bool(value)
+
+
+def tool_name(pattern: str, severity: Severity = "error") -> Rule:
+    """Make a rule that a tool's name must match a pattern."""
+
+    def faults(function: AIFunctionDeclaration, _: JsonSchema) -> Iterator[Fault]:
+        if not re.fullmatch(pattern, function.name):
+            yield "", f"the name {function.name!r} does not match {pattern}"
+
+    return Rule("tool-name", severity, "Rename it, as with @aifn.tool(name=...).", faults)
+
+
+def property_names(pattern: str) -> Rule:
+    """Make a rule that each property's name must match a pattern."""
+
+    def faults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+        for path, node in walk(schema):
+            names = (n for n in node.get("properties", ()) if not re.fullmatch(pattern, n))
+            yield from ((f"{path}.{name}", f"the name does not match {pattern}") for name in names)
+
+    return Rule("property-name", "error", "Rename it, or give it a Field(alias=...).", faults)
+
+
+def plain_root(*refused: str) -> Rule:
+    """Make the rule that the root is an object, without these keywords."""
+
+    def faults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+        if schema.get("type") != "object":
+            yield ROOT, "the root is not an object"
+        yield from ((ROOT, f"the root has {keyword}") for keyword in refused if keyword in schema)
+
+    return Rule("root", "error", "Make it one parameter of an object.", faults)
+
+
+def _recursion(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    return ((path, "this type is recursive") for path in cycles(schema))
+
+
+def _unresolved_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    for path, node in walk(schema):
+        if "$ref" in node and target_of(node, schema) is None:
+            yield path, f"{node['$ref']} is not in the schema"
+
+
+NO_RECURSION = Rule(
+    "recursion", "error", "Use a flat list in which each item has its parent's id.", _recursion
+)
+LOCAL_REFERENCES = Rule(
+    "reference", "error", "Put the definition under $defs.", _unresolved_references
+)
