@@ -46,7 +46,7 @@ class Shape:
     `Shape.of(schema).child("quantity").kinds`. It does not validate.
     """
 
-    def __init__(self, nodes: Iterable[Subschema], root: JsonSchema) -> None:
+    def __init__(self, nodes: Iterable[JsonSchema | bool], root: JsonSchema) -> None:
         self.root = root
         """The whole schema, in which references are looked up."""
         self._children: dict[object, Shape] = {}

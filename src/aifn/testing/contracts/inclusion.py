@@ -366,7 +366,7 @@ def _tighter_bounds(inner: Option, outer: JsonSchema) -> Iterator[tuple[str, ...
 def _lower_bound(
     node: JsonSchema, keywords: tuple[str, ...], sign: int, kind: str
 ) -> tuple[Any, bool]:
-    """Return the lower bound and whether it is left out. With a sign of -1, that of the negation."""
+    """Return the lower bound and whether it is exclusive. A sign of -1 negates the upper."""
     bounds = [(sign * node[k], k.startswith("exclusive")) for k in keywords if k in node]
     if kind == "integer":
         bounds = [(math.floor(n) + 1 if out else math.ceil(n), False) for n, out in bounds]
