@@ -5,7 +5,8 @@ AifnError
 ├── ArgumentError     the arguments were refused; the tool did not run
 ├── BindingError      a trusted value is missing or wrong; the tool did not run
 ├── ResultError       the tool ran, and its result cannot be JSON
-└── ToolError         raised by a tool, to tell the model something
+├── ToolError         raised by a tool, to tell the model something
+└── HostError         a setting, a target or a module is wrong
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,6 @@ from typing import NamedTuple
 from aifn.common.wording import encodable, format_path
 
 TOOL_FAILED = "The tool failed."
-
 
 _FROM_TOOL = "_aifn_raised_by_tool"
 _FROM_SET_UP = "_aifn_raised_in_set_up"
@@ -100,24 +100,6 @@ class LoadError(HostError):
     """A module, or a plugin that was needed, failed."""
 
 
-def is_message(error: BaseException | None) -> bool:
-    """Say whether a plugin raised this to tell the user something, so that it needs no trace."""
-    return type(error) is AifnError
-
-
-def summarize(error: BaseException) -> str:
-    """Give an exception's type and message on one line."""
-    if isinstance(error, SystemExit):
-        return f"SystemExit: it called sys.exit({'' if error.code is None else repr(error.code)})"
-    try:
-        message = " ".join(str(error).split())
-    except Exception:
-        message = ""
-    if isinstance(error, AifnError):
-        return message
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
-
-
 class CarriedStopError(RuntimeError):
     """Carries a tool's `StopIteration`, which no coroutine can pass on."""
 
@@ -125,6 +107,11 @@ class CarriedStopError(RuntimeError):
         super().__init__("the tool raised StopIteration")
         self.stop = stop
         note_raised_by_tool(self)
+
+
+def what_the_tool_raised(error: BaseException) -> BaseException:
+    """Give an exception as the tool raised it."""
+    return error.stop if isinstance(error, CarriedStopError) else error
 
 
 def note_raised_by_tool(error: BaseException) -> None:
@@ -160,6 +147,19 @@ def text_for_model(error: BaseException) -> str:
     return TOOL_FAILED
 
 
-def what_the_tool_raised(error: BaseException) -> BaseException:
-    """Give an exception as the tool raised it."""
-    return error.stop if isinstance(error, CarriedStopError) else error
+def is_message(error: BaseException | None) -> bool:
+    """Say whether a plugin raised this to tell the user something, so that it needs no trace."""
+    return type(error) is AifnError
+
+
+def summarize(error: BaseException) -> str:
+    """Give an exception's type and message on one line."""
+    if isinstance(error, SystemExit):
+        return f"SystemExit: it called sys.exit({'' if error.code is None else repr(error.code)})"
+    try:
+        message = " ".join(str(error).split())
+    except Exception:
+        message = ""
+    if isinstance(error, AifnError):
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

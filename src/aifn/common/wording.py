@@ -80,7 +80,8 @@ def likely_slip(text: str, line: int) -> str:
         return "; in double quotes, write each backslash of a path twice, or use / instead"
     if re.search("[\u201c\u201d]", written):
         return '; the line has curly quotes, where straight ones (") may be meant'
-    if space := re.search("(?m)^[ \t]*\xa0|[:=,-]\xa0", text):
+    space = re.search("(?m)^[ \t]*\xa0|[:=,-]\xa0", text)
+    if space:
         number = text.count("\n", 0, space.start()) + 1
         return f"; line {number} has a non-breaking space, where a plain one may be meant"
     return ""

@@ -74,7 +74,8 @@ class CancellationToken:
 
     def _fire(self, key: object) -> None:
         # An atomic pop stands in for a lock, so that a signal handler may cancel too.
-        if callback := self._callbacks.pop(key, None):
+        callback = self._callbacks.pop(key, None)
+        if callback:
             callback()
 
 

@@ -1,4 +1,4 @@
-"""What a running tool can say to the client that called it, and ask of it, as MCP lets it."""
+"""What a running tool can send to the client that called it: progress, logs and questions."""
 
 import contextlib
 import contextvars
@@ -21,7 +21,8 @@ INPUT = "aifn/input"
 
 def report_progress(done: float, total: float | None = None, message: str | None = None) -> None:
     """Say how far the running tool has got. A generator's items are counted without this."""
-    if listener := _listener.get():
+    listener = _listener.get()
+    if listener:
         listener(done, total, message)
 
 
@@ -54,7 +55,8 @@ def called_by(client: ToolClient) -> contextlib.AbstractContextManager[None]:
 
 def log(data: Any, level: str = "info") -> None:
     """Send text, or any JSON value, to the client's log. The levels are those of syslog."""
-    if client := current_client():
+    client = current_client()
+    if client:
         client.log(level, data)
 
 
@@ -72,7 +74,8 @@ async def elicit(message: str, schema: dict[str, Any]) -> dict[str, Any] | None:
     if answer.get("action") != "accept":
         return None
     values = answer.get("content") or {}
-    if problems := JsonValidator(schema).problems(values):
+    problems = JsonValidator(schema).problems(values)
+    if problems:
         raise ToolError(f"the answer does not fit the form: {ArgumentError(problems)}")
     return values
 
@@ -84,15 +87,15 @@ async def sample(prompt: str, *, max_tokens: int = 1024) -> str:
         ToolError: The client does not support this, or refuses.
     """
     message = {"role": "user", "content": {"type": "text", "text": prompt}}
-    content = (await ask_client(SAMPLE, {"messages": [message], "maxTokens": max_tokens}))[
-        "content"
-    ]
+    answer = await ask_client(SAMPLE, {"messages": [message], "maxTokens": max_tokens})
+    content = answer["content"]
     blocks = content if isinstance(content, list) else [content]
     return "".join(block.get("text", "") for block in blocks)
 
 
 async def ask_client(method: str, params: dict[str, Any]) -> dict[str, Any]:
     """Send an MCP request, such as `elicitation/create`, to the client that made this call."""
-    if (client := current_client()) is None:
+    client = current_client()
+    if client is None:
         raise ToolError("the tool has a question, and there is no client to answer it")
     return await client.ask(method, params)

@@ -1,10 +1,7 @@
-"""The schema of a function's arguments, and the conversion that enforces it.
+"""Converting arguments to the values of parameters: a model's, and those that are trusted.
 
-A `TypedDict` rather than a `BaseModel`, whose own names would clash with parameters such as
-`model_config` or `_x`.
-
-A class's serializers and exclusions are for results. Applied to an argument, they could hide a
-value from someone who approves the call, or make two different arguments look equal.
+The parameters are read as the fields of a `TypedDict`, rather than of a `BaseModel`, whose own
+names would clash with parameters such as `model_config` or `_x`.
 """
 
 import abc
@@ -32,11 +29,11 @@ from aifn.functions.arguments.problems import explain
 from aifn.functions.arguments.repair import read_text, repair
 from aifn.functions.arguments.validator import exact_validator
 from aifn.functions.declaration import SerializerOptions
+from aifn.functions.results.fallbacks import is_model_or_dataclass
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.core_schema import (
     RECORDS,
     CoreSchema,
-    core_schema_of,
     depth_of,
     fields_of,
     lookup_paths,
@@ -45,97 +42,16 @@ from aifn.functions.signature.core_schema import (
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.signature.reading import Signature, alias_of, description_of
+from aifn.functions.signature.type_schema import core_schema_of
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.schema.validate import unknown_key
 from aifn.schema.walk import JsonSchema
 
-_WORD_BREAK = re.compile(r"(?<=[^_])_+([^_])")
-
 Validate = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _VAR_KEYWORD = inspect.Parameter.VAR_KEYWORD
-
-
-def keys_of(parameter: DeclaredParameter, camel_case: bool) -> list[str]:
-    """List the keys that a parameter is read from. The schema shows the first."""
-    alias = alias_of(parameter)
-    if alias is None:
-        return [to_camel_case(parameter.name) if camel_case else parameter.name]
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    paths = [each.path if isinstance(each, AliasPath) else [each] for each in choices]
-    # A schema cannot show a path, so pydantic shows the first plain alias, or else the name.
-    plain = (str(path[0]) for path in paths if len(path) == 1 and not isinstance(alias, AliasPath))
-    return list(dict.fromkeys([next(plain, parameter.name), *(str(path[0]) for path in paths)]))
-
-
-def to_camel_case(name: str) -> str:
-    """Spell `order_id` as `orderId`."""
-    return _WORD_BREAK.sub(lambda match: match[1].upper(), name)
-
-
-def field_for(parameter: DeclaredParameter, key: str, description: str | None) -> Any:
-    """Give the annotation of a parameter's field."""
-    hint, optional = parameter.hint, False
-    if typing.get_origin(hint) is typing.NotRequired:
-        hint, optional = typing.get_args(hint)[0], True
-    if typing.get_origin(parameter.annotation) in (Iterator, Generator):
-        hint = _as_iterator(parameter)
-    if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
-        hint, optional = list[hint], True  # type: ignore[valid-type]
-    overrides: dict[str, Any] = {"description": description} if description else {}
-    # Said again at the top, where pydantic looks for it, in case it was inside `... | None`.
-    if key != parameter.name or alias_of(parameter):
-        overrides["validation_alias"] = alias_of(parameter) or key
-    hint = Annotated[hint, Field(**overrides)] if overrides else hint
-    return typing.NotRequired[hint] if optional else hint
-
-
-def _as_iterator(parameter: DeclaredParameter) -> Any:
-    item, *_ = typing.get_args(parameter.annotation) or (Any,)
-    default = [Field(default=parameter.default)] if parameter.has_default else []
-    lazily = AfterValidator(lambda items: (each for each in items))
-    return Annotated[Iterable[item], *parameter.metadata, lazily, *default]  # type: ignore[valid-type]
-
-
-def typed_dict_of(fields: dict[str, Any], extras: Any = typing_extensions.NoExtraItems) -> Any:
-    """Make the class. With `extras`, other keys are allowed and are of that type."""
-    make: Any = typing_extensions.TypedDict
-    return make("Arguments", fields, extra_items=extras)
-
-
-def as_fields(value: Any) -> Any:
-    """Replace each record in a value by its fields, under the keys that set them."""
-    if getattr(type(value), "__pydantic_root_model__", False):
-        return as_fields(value.root)
-    if _is_record(value):
-        keys = _keys_of(value.__class__)
-        return {keys.get(name, name): as_fields(part) for name, part in _members(value).items()}
-    if isinstance(value, Mapping):
-        return {key: as_fields(part) for key, part in value.items()}
-    if isinstance(value, set | frozenset) and any(map(_is_record, value)):
-        return sorted(map(as_fields, value), key=repr)
-    return [*map(as_fields, value)] if isinstance(value, list | tuple | deque) else value
-
-
-def _is_record(value: object) -> bool:
-    return dataclasses.is_dataclass(type(value)) or hasattr(type(value), "__pydantic_fields__")
-
-
-def _members(record: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(record):
-        return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.init}
-    return {**vars(record), **(record.__pydantic_extra__ or {})}
-
-
-@functools.lru_cache(maxsize=256)
-def _keys_of(cls: type) -> dict[str, str]:
-    return {
-        name: ".".join(map(str, lookup_paths(name, field, node.get("config", {}))[0]))
-        for node in walk(core_schema_of(cls, loosely=True))
-        if node["type"] in RECORDS and node.get("cls") is cls
-        for name, field in fields_of(node).items()
-    }
+_WORD_BREAK = re.compile(r"(?<=[^_])_+([^_])")
 
 
 class Visibility(NamedTuple):
@@ -176,7 +92,8 @@ class ArgumentConverter:
         reserved = {*self._signature.fixed, *map(to_camel_case, self._signature.fixed)}
         taken: dict[str, str] = {}
         for parameter in (p for p in (*self._named, *visibility.hidden) if p.kind != _VAR_KEYWORD):
-            for key in (keys := keys_of(parameter, self._options.camel_case)):
+            keys = keys_of(parameter, self._options.camel_case)
+            for key in keys:
                 if taken.setdefault(key, parameter.name) != parameter.name:
                     raise DefinitionError(
                         f"parameters '{taken[key]}' and '{parameter.name}' are both called '{key}'"
@@ -188,7 +105,7 @@ class ArgumentConverter:
         return reserved - {key for keys in self.keys.values() for key in keys}
 
     def _schemas(self, shown: list[DeclaredParameter]) -> tuple[CoreSchema, JsonSchema]:
-        if parameter := next((each for each in shown if each.unresolved), None):
+        for parameter in (each for each in shown if each.unresolved):
             raise DefinitionError(
                 f"the annotation of parameter '{parameter.name}', {parameter.annotation}, cannot "
                 f"be resolved: {parameter.unresolved}; import it at the top of the module, or "
@@ -205,8 +122,8 @@ class ArgumentConverter:
 
     def _check_alone(self, parameter: DeclaredParameter) -> None:
         try:
-            only_field = {parameter.name: field_for(parameter, parameter.name, None)}
-            self._generate(core_schema_of(typed_dict_of(only_field), self._signature.namespace))
+            only_field = {parameter.name: _field_for(parameter, parameter.name, None)}
+            self._generate(core_schema_of(_typed_dict_of(only_field), self._signature.namespace))
         except Exception as error:
             raise DefinitionError(_undescribable(parameter, error)) from error
 
@@ -220,13 +137,13 @@ class ArgumentConverter:
             or self._signature.docstring.parameters.get(parameter.name)
         )
         try:
-            return field_for(parameter, self.keys[parameter.name][0], description)
+            return _field_for(parameter, self.keys[parameter.name][0], description)
         except Exception as error:
             raise DefinitionError(_undescribable(parameter, error)) from error
 
     def _build(self, fields: dict[str, Any]) -> CoreSchema:
         extras = [self._kwargs.hint if self._kwargs else Any] if self._is_open else []
-        return core_schema_of(typed_dict_of(fields, *extras), self._signature.namespace)
+        return core_schema_of(_typed_dict_of(fields, *extras), self._signature.namespace)
 
     @cached_property
     def depth(self) -> float:
@@ -314,12 +231,60 @@ class ArgumentConverter:
             except ValueError:  # The full parser says why, or knows the encoding.
                 plain = None
             if type(plain) is not dict:
-                return (plain := json_text.parse_arguments(text, limits)), plain
+                plain = json_text.parse_arguments(text, limits)
+                return plain, plain
             if json_text.rounds_a_number(text, has_decimals=has_decimals):
                 return json_text.parse(text if isinstance(text, str) else text.decode()), plain
             return plain, plain
 
         return read
+
+
+def keys_of(parameter: DeclaredParameter, camel_case: bool) -> list[str]:
+    """List the keys that a parameter is read from. The schema shows the first."""
+    alias = alias_of(parameter)
+    if alias is None:
+        return [to_camel_case(parameter.name) if camel_case else parameter.name]
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    paths = [each.path if isinstance(each, AliasPath) else [each] for each in choices]
+    # A schema cannot show a path, so pydantic shows the first plain alias, or else the name.
+    plain = (str(path[0]) for path in paths if len(path) == 1 and not isinstance(alias, AliasPath))
+    return list(dict.fromkeys([next(plain, parameter.name), *(str(path[0]) for path in paths)]))
+
+
+def to_camel_case(name: str) -> str:
+    """Spell `order_id` as `orderId`."""
+    return _WORD_BREAK.sub(lambda match: match[1].upper(), name)
+
+
+def _field_for(parameter: DeclaredParameter, key: str, description: str | None) -> Any:
+    """Give the annotation of a parameter's field."""
+    hint, optional = parameter.hint, False
+    if typing.get_origin(hint) is typing.NotRequired:
+        hint, optional = typing.get_args(hint)[0], True
+    if typing.get_origin(parameter.annotation) in (Iterator, Generator):
+        hint = _as_iterator(parameter)
+    if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
+        hint, optional = list[hint], True  # type: ignore[valid-type]
+    overrides: dict[str, Any] = {"description": description} if description else {}
+    # Said again at the top, where pydantic looks for it, in case it was inside `... | None`.
+    if key != parameter.name or alias_of(parameter):
+        overrides["validation_alias"] = alias_of(parameter) or key
+    hint = Annotated[hint, Field(**overrides)] if overrides else hint
+    return typing.NotRequired[hint] if optional else hint
+
+
+def _as_iterator(parameter: DeclaredParameter) -> Any:
+    item, *_ = typing.get_args(parameter.annotation) or (Any,)
+    default = [Field(default=parameter.default)] if parameter.has_default else []
+    lazily = AfterValidator(lambda items: (each for each in items))
+    return Annotated[Iterable[item], *parameter.metadata, lazily, *default]  # type: ignore[valid-type]
+
+
+def _typed_dict_of(fields: dict[str, Any], extras: Any = typing_extensions.NoExtraItems) -> Any:
+    """Make the class. With `extras`, other keys are allowed and are of that type."""
+    make: Any = typing_extensions.TypedDict
+    return make("Arguments", fields, extra_items=extras)
 
 
 def _undescribable(parameter: DeclaredParameter, error: Exception) -> str:
@@ -352,7 +317,7 @@ class TrustedConverter:
         try:
             if parameter.unresolved:
                 raise NameError(parameter.unresolved)
-            schema = core_schema_of(typed_dict_of(fields))
+            schema = core_schema_of(_typed_dict_of(fields))
             self._shape = Shape.of(
                 generate_schema(schema, "validation", SerializerOptions(), any_to_json)
             )
@@ -393,3 +358,37 @@ def _is_marker(item: object) -> bool:
         hasattr(item, "__get_pydantic_json_schema__")
         and not hasattr(item, "__get_pydantic_core_schema__")
     )
+
+
+def as_fields(value: Any) -> Any:
+    """Replace each record in a value by its fields, under the keys that set them.
+
+    A class's serializers and exclusions are for results. Applied to an argument, they could hide a
+    value from someone who approves the call, or make two different arguments look equal.
+    """
+    if getattr(type(value), "__pydantic_root_model__", False):
+        return as_fields(value.root)
+    if is_model_or_dataclass(value):
+        keys = _input_keys(value.__class__)
+        return {keys.get(name, name): as_fields(part) for name, part in _members(value).items()}
+    if isinstance(value, Mapping):
+        return {key: as_fields(part) for key, part in value.items()}
+    if isinstance(value, set | frozenset) and any(map(is_model_or_dataclass, value)):
+        return sorted(map(as_fields, value), key=repr)
+    return [*map(as_fields, value)] if isinstance(value, list | tuple | deque) else value
+
+
+def _members(record: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(record):
+        return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.init}
+    return {**vars(record), **(record.__pydantic_extra__ or {})}
+
+
+@functools.lru_cache(maxsize=256)
+def _input_keys(cls: type) -> dict[str, str]:
+    return {
+        name: ".".join(map(str, lookup_paths(name, field, node.get("config", {}))[0]))
+        for node in walk(core_schema_of(cls, loosely=True))
+        if node["type"] in RECORDS and node.get("cls") is cls
+        for name, field in fields_of(node).items()
+    }

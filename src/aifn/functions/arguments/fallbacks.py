@@ -24,7 +24,7 @@ from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from aifn.common.errors import ArgumentError, ResultError
 from aifn.common.limits import Limits
-from aifn.functions.results.fallbacks import as_dict, is_secret_type
+from aifn.functions.results.fallbacks import as_dict, dataclass_members, is_secret_type
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.core_schema import (
     ANY,
@@ -66,12 +66,76 @@ _TEXT_PATTERNS = {
 _PLAIN_SCALAR = by_type(dict.fromkeys((str, int, bool, type(None)), ANY) | {float: FINITE_FLOAT})
 
 
-def refusal() -> PydanticCustomError:
+def exact_leaf(node: CoreSchema, config: CoreSchema, *, is_lenient: bool) -> CoreSchema:
+    """Rewrite a node so that it converts exactly or refuses. Any other node is returned as it is.
+
+    With `is_lenient`, what is not exact is left to pydantic's usual rules.
+    """
+    if node["type"] == "any":
+        return first_of(_PLAIN_SCALAR, calling(_any_finite))
+    fallback = _fallback(node, config)
+    if fallback is None:
+        return node
+    adapt = _lenient if is_lenient else _through_json
+    native, python = _native(node), before(adapt(fallback), node)
+    return first_of(native, python) if native else python
+
+
+def _fallback(node: CoreSchema, config: CoreSchema) -> Fallback | None:
+    match node["type"]:
+        case "bytes":
+            return _binary(config.get("val_json_bytes"))
+        case "enum" | "literal":
+            return _choice(_options(node))
+        case "function-plain":  # `IPvAnyAddress` and its kin would read `true` as 0.0.0.1.
+            module = getattr(node["function"]["function"], "__module__", "")
+            return _no_number if module == "pydantic.networks" else None
+        case kind:
+            return _BY_NODE_TYPE.get(kind)
+
+
+def _native(node: CoreSchema) -> CoreSchema | None:
+    kind = node["type"]
+    match kind:
+        case "str" | "int" | "bool":
+            return node | {"strict": True}
+        case "float":  # In strict mode it would still take any object that has `__float__`.
+            return by_type(dict.fromkeys((float, int), node | FINITE_FLOAT))
+        case "decimal":  # pydantic reads a float by its `repr`.
+            return by_type(dict.fromkeys((float, int, str, Decimal), node))
+        case "uuid":
+            return by_type({str: node})
+        case "enum" | "literal":
+            return _native_choice(_options(node))
+    if kind in _TEXT_PATTERNS:
+        return chain(_TEXT | {"pattern": _TEXT_PATTERNS[kind]}, node)
+    return None
+
+
+def _options(node: CoreSchema) -> list[Any]:
+    return list(node["members" if node["type"] == "enum" else "expected"])
+
+
+def _native_choice(options: list[Any]) -> CoreSchema | None:
+    values = [each.value if isinstance(each, enum.Enum) else each for each in options]
+    tables = {
+        cls: {v: option for v, option in zip(values, options, strict=True) if type(v) is cls}
+        for cls in (str, int)
+    }
+    branches = {
+        cls: chain({"type": "literal", "expected": [*table]}, calling(table.__getitem__))
+        for cls, table in tables.items()
+        if table
+    }
+    return by_type(branches) if branches else None
+
+
+def _refusal() -> PydanticCustomError:
     """Make the error for a value that is not what the schema asks for."""
     return PydanticCustomError(WRONG_KIND, "not what the schema asks for")
 
 
-def through_json(fallback: Fallback) -> Fallback:
+def _through_json(fallback: Fallback) -> Fallback:
     """Extend a fallback to Python objects of other classes, by way of their JSON form."""
 
     def convert(value: Any) -> Any:
@@ -85,7 +149,7 @@ def through_json(fallback: Fallback) -> Fallback:
         try:
             plain = any_to_json(value)
         except ResultError:
-            raise refusal() from None
+            raise _refusal() from None
         return fallback(_WrittenText(plain) if type(plain) is str else plain)
 
     return convert
@@ -95,7 +159,7 @@ class _WrittenText(str):
     """An object's JSON form. As a subclass it ranks below a member that takes the object itself."""
 
 
-def lenient(fallback: Fallback) -> Fallback:
+def _lenient(fallback: Fallback) -> Fallback:
     """Leave to pydantic's own rules whatever a fallback would refuse."""
 
     def convert(value: Any) -> Any:
@@ -115,10 +179,11 @@ def as_members(value: Any) -> Any:
         aliases = {k: f.serialization_alias for k, f in type(value).model_fields.items()}
         return {aliases.get(name) or name: item for name, item in value}
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return dataclass_members(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return value._asdict()
-    if (members := as_dict(value)) is not None:
+    members = as_dict(value)
+    if members is not None:
         return members
     return {k: v for k, v in getattr(value, "__dict__", {}).items() if k[:1] != "_"} or value
 
@@ -147,7 +212,7 @@ def _is_number(value: object) -> bool:
 def _only(*types: type) -> Fallback:
     def convert(value: Any) -> Any:
         if not isinstance(value, types) or (type(value) is bool and bool not in types):
-            raise refusal()
+            raise _refusal()
         return value
 
     return convert
@@ -159,7 +224,7 @@ def _integer(value: Any) -> Any:
         return _only(int)(value)
     written = _as_written(_finite(value))
     if written != written.to_integral_value():
-        raise refusal()
+        raise _refusal()
     return int(written) if _outgrows_float(value) else written
 
 
@@ -184,10 +249,10 @@ def _fraction(value: Any) -> Any:
     return str(_as_written(_finite(value))) if is_float else _only(str, int, Fraction)(value)
 
 
-def no_number(value: Any) -> Any:
+def _no_number(value: Any) -> Any:
     """Take anything but a number or a boolean."""
     if isinstance(value, int | float):
-        raise refusal()
+        raise _refusal()
     return value
 
 
@@ -199,13 +264,13 @@ def _temporal(cls: type) -> Fallback:
             return _only(cls)(value)
         # pydantic would cut the time and zone off "2031-03-09T00:00:00+09:00" for a date.
         if re.fullmatch(_DIGITS, value) or (cls is datetime.date and ":" in value):
-            raise refusal()
+            raise _refusal()
         return value
 
     return convert
 
 
-def binary(encoding: str | None) -> Fallback:
+def _binary(encoding: str | None) -> Fallback:
     """Read text as standard base64, or in the encoding that a model's own setting asks for."""
 
     def convert(value: Any) -> Any:
@@ -216,12 +281,12 @@ def binary(encoding: str | None) -> Fallback:
                 return bytearray.fromhex(value)
             either_alphabet = b"-_" if encoding == "base64" else None
             return bytearray(base64.b64decode(value, altchars=either_alphabet, validate=True))
-        raise refusal()
+        raise _refusal()
 
     return convert
 
 
-def choice(options: Iterable[Any]) -> Fallback:
+def _choice(options: Iterable[Any]) -> Fallback:
     """Find an enum member or a literal by its JSON value. `true` is not 1."""
     options = list(options)
     classes = tuple({type(option) for option in options if kind_of(option) is None})
@@ -229,12 +294,13 @@ def choice(options: Iterable[Any]) -> Fallback:
     def convert(value: Any) -> Any:
         if isinstance(value, classes):
             return value
-        by_json = {key: option for option in options if (key := _choice_key(option))}
+        keys = map(_choice_key, options)
+        by_json = {key: option for key, option in zip(keys, options, strict=True) if key}
         key = _choice_key(value) if kind_of(value) else None
         if key is None or all(kind != key[0] for kind, _ in by_json):
-            raise refusal()
+            raise _refusal()
         if isinstance(value, float) and _outgrows_float(_finite(value)):
-            raise refusal()
+            raise _refusal()
         return by_json.get(key, value)
 
     return convert
@@ -249,7 +315,7 @@ def _choice_key(option: Any) -> tuple[str, object] | None:
     return kind, json_text.dumps(value) if isinstance(value, list | dict) else value
 
 
-def anything(value: Any) -> Any:
+def _any_finite(value: Any) -> Any:
     """Take any value that holds no NaN or infinity, with its floats made plain."""
     if isinstance(value, float):
         return float(_finite(value)) if type(value) is WrittenFloat else _finite(value)
@@ -261,9 +327,9 @@ def anything(value: Any) -> Any:
     except ValueError:
         pass
     if type(value) is dict:
-        members = {key: anything(item) for key, item in value.items()}
+        members = {key: _any_finite(item) for key, item in value.items()}
         return value if all(map(operator.is_, value.values(), members.values())) else members
-    items = [anything(item) for item in value]
+    items = [_any_finite(item) for item in value]
     return value if all(map(operator.is_, value, items)) else items
 
 
@@ -298,7 +364,7 @@ def distinct_keys(value: Any, validate: Callable[[Any], Any]) -> Any:
     return result
 
 
-BY_NODE_TYPE: dict[str, Fallback] = {
+_BY_NODE_TYPE: dict[str, Fallback] = {
     "bool": _only(bool),
     "int": _integer,
     "float": _number,
@@ -312,65 +378,3 @@ BY_NODE_TYPE: dict[str, Fallback] = {
     "time": _temporal(datetime.time),
     "timedelta": _temporal(datetime.timedelta),
 }
-
-
-def exact_leaf(node: CoreSchema, config: CoreSchema, *, is_lenient: bool) -> CoreSchema:
-    """Rewrite a node so that it converts exactly or refuses. Any other node is returned as it is.
-
-    With `is_lenient`, what is not exact is left to pydantic's usual rules.
-    """
-    if node["type"] == "any":
-        return first_of(_PLAIN_SCALAR, calling(anything))
-    if (fallback := _fallback(node, config)) is None:
-        return node
-    adapt = lenient if is_lenient else through_json
-    native, python = _native(node), before(adapt(fallback), node)
-    return first_of(native, python) if native else python
-
-
-def _fallback(node: CoreSchema, config: CoreSchema) -> Fallback | None:
-    match node["type"]:
-        case "bytes":
-            return binary(config.get("val_json_bytes"))
-        case "enum" | "literal":
-            return choice(_options(node))
-        case "function-plain":  # `IPvAnyAddress` and its kin would read `true` as 0.0.0.1.
-            module = getattr(node["function"]["function"], "__module__", "")
-            return no_number if module == "pydantic.networks" else None
-        case kind:
-            return BY_NODE_TYPE.get(kind)
-
-
-def _native(node: CoreSchema) -> CoreSchema | None:
-    match kind := node["type"]:
-        case "str" | "int" | "bool":
-            return node | {"strict": True}
-        case "float":  # In strict mode it would still take any object that has `__float__`.
-            return by_type(dict.fromkeys((float, int), node | FINITE_FLOAT))
-        case "decimal":  # pydantic reads a float by its `repr`.
-            return by_type(dict.fromkeys((float, int, str, Decimal), node))
-        case "uuid":
-            return by_type({str: node})
-        case "enum" | "literal":
-            return _native_choice(_options(node))
-    if kind in _TEXT_PATTERNS:
-        return chain(_TEXT | {"pattern": _TEXT_PATTERNS[kind]}, node)
-    return None
-
-
-def _options(node: CoreSchema) -> list[Any]:
-    return list(node["members" if node["type"] == "enum" else "expected"])
-
-
-def _native_choice(options: list[Any]) -> CoreSchema | None:
-    values = [each.value if isinstance(each, enum.Enum) else each for each in options]
-    tables = {
-        cls: {v: option for v, option in zip(values, options, strict=True) if type(v) is cls}
-        for cls in (str, int)
-    }
-    branches = {
-        cls: chain({"type": "literal", "expected": [*table]}, calling(table.__getitem__))
-        for cls, table in tables.items()
-        if table
-    }
-    return by_type(branches) if branches else None

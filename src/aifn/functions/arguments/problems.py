@@ -87,6 +87,7 @@ class _Wording:
     def problem(self, error: _Error) -> Problem:
         path, details = error
         kind = details["type"]
+        tag = self._tag_of(error) if kind.startswith("union_tag") else None
         if path[-1:] == ("[key]",):
             return Problem(format_path(path[:-1]), _bad_key(error))
         if kind in _UNKNOWN:
@@ -94,7 +95,7 @@ class _Wording:
             message = unknown_key(str(path[-1]), parent, _value_at(self._values, path[:-1]))
         elif kind in _MISSING:
             message = f"missing; expected {self._shape.at(path, self._values).describe()}"
-        elif kind.startswith("union_tag") and (tag := self._tag_of(error)):
+        elif tag:
             return self._bad_tag(error, tag)
         else:
             message = self._bad_value(error)

@@ -10,8 +10,7 @@ from aifn.functions.declaration import AIFunctionDeclaration, shape_of
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 
-_MENDABLE = frozenset({str, dict, list, tuple})
-
+_REPAIRABLE = frozenset({str, dict, list, tuple})
 _NUMBERS = {"integer", "number"}
 
 
@@ -36,15 +35,14 @@ def repair(value: Any, shape: Shape) -> Any:
         value = read_as_json(value, shape)
     if type(value) is dict:
         shape = shape.narrowed_to(value)
-        mended = {
-            key: new
+        members = {
+            key: repair(item, shape.child(str(key))) if type(item) in _REPAIRABLE else item
             for key, item in value.items()
-            if type(item) in _MENDABLE and (new := repair(item, shape.child(str(key)))) is not item
         }
-        return value | mended if mended else value
+        return value if all(map(operator.is_, value.values(), members.values())) else members
     if type(value) in (list, tuple):
         items = [
-            repair(item, shape.child(index)) if type(item) in _MENDABLE else item
+            repair(item, shape.child(index)) if type(item) in _REPAIRABLE else item
             for index, item in enumerate(value)
         ]
         return value if all(map(operator.is_, value, items)) else items
@@ -64,9 +62,8 @@ def read_text(text: str, shape: Shape) -> Any:
     """Convert text that a person typed, as in `k=v`. It stays text wherever text is allowed."""
     formats = {node.get("format") for node in shape.alternatives if node.get("type") == "string"}
     if formats and formats <= {"date", "date-time", "time", "duration"} and _NUMBERS & shape.kinds:
-        return read_as_json(
-            text, Shape.of({"type": "number"})
-        )  # A number is never a date or a time.
+        # A number is never a date or a time.
+        return read_as_json(text, Shape.of({"type": "number"}))
     return text if shape.takes_free_text or text in shape.choices else read_as_json(text, shape)
 
 

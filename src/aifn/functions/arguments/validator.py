@@ -4,16 +4,24 @@ Neither of pydantic's modes will do. Lax mode reads `true` as 1 and 20310309 as 
 strict mode refuses the JSON form of a date. So each node becomes two branches: a native one for the
 usual form, and a Python fallback that sees only the values that the first declined. Nothing is ever
 validated twice, so an author's validator runs once.
+
+pydantic tries every member of a union in full. For `And | Or | Eq`, where members hold the union
+again, that doubles the work at each level. So a member first looks at an object's tag and keys
+alone. Where that cannot tell the members apart, the number of attempts is limited.
 """
 
-from collections.abc import Callable
+import contextvars
+import itertools
+from collections.abc import Callable, Mapping, ValuesView
 from functools import cache
 from typing import Any, NamedTuple
 
 from pydantic import EncodedBytes
 from pydantic_core import SchemaValidator
 
-from aifn.functions.arguments import fallbacks, unions
+from aifn.common.errors import ArgumentError
+from aifn.common.scoped import Scoped
+from aifn.functions.arguments import fallbacks
 from aifn.functions.arguments.fallbacks import exact_leaf
 from aifn.functions.signature.core_schema import (
     ANY,
@@ -24,17 +32,19 @@ from aifn.functions.signature.core_schema import (
     CoreSchema,
     around,
     before,
-    build_through_init,
     calling,
     chain,
     children,
     declared_extra,
     field_list,
+    field_of,
     fields_of,
     first_of,
     is_authors,
+    is_required,
     lookup_paths,
     map_children,
+    references,
     split_definitions,
     stand_in_for,
     union_members,
@@ -51,6 +61,10 @@ TAG_BEFORE = "\0tagged"
 """Follows the part of an error's location that is the tag of a tagged union."""
 
 _IS_DICT: CoreSchema = {"type": "is-instance", "cls": dict}
+_SPARE_ATTEMPTS = 2000
+_ATTEMPTS_PER_CONTAINER = 16
+
+_attempts_left: contextvars.ContextVar[list[int]] = contextvars.ContextVar("attempts")
 
 
 def exact_validator(
@@ -61,7 +75,7 @@ def exact_validator(
     rewriter = _Rewriter(definitions, "forbid" if unknown_keys == "refuse" else "ignore")
     rewritten = rewriter.rewrite(root, _Rules({}, is_lenient=False, is_probed=is_probed))
     if rewriter.counts_attempts:
-        rewritten = around(unions.with_attempt_limit, rewritten)
+        rewritten = around(_with_attempt_limit, rewritten)
     return rewriter.validator(rewritten)
 
 
@@ -149,17 +163,17 @@ class _Rewriter:
             return map_children(node, lambda member: _after_tag(self.rewrite(member, rules)))
         # "2031-03-09" is also a datetime at midnight, but where a date is on offer it is the date.
         members = sorted(union_members(node), key=lambda member: member["type"] != "date")
-        outlines = [unions.outline_of(each, self._sources, self._extra) for each in members]
+        outlines = [_outline_of(each, self._sources, self._extra) for each in members]
         has_rivals = sum(map(bool, outlines)) > 1
         choices = []
         for index, (member, outline) in enumerate(zip(members, outlines, strict=True)):
             exact = self.rewrite(member, rules._replace(is_probed=False))
-            gated = chain(unions.gate_for(outline), exact) if outline and has_rivals else exact
+            gated = chain(_outline_check(outline), exact) if outline and has_rivals else exact
             choices.append((gated, f"{BRANCH}{index}"))
-        if not unions.can_multiply(members, outlines, self._sources):
+        if not _can_multiply(members, outlines, self._sources):
             return node | {"choices": choices}
         self.counts_attempts = True
-        return before(unions.count_attempt, node | {"choices": choices})
+        return before(_count_attempt, node | {"choices": choices})
 
     def _record(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
         config = {k: v for k, v in source.get("config", {}).items() if k != "strict"}
@@ -170,14 +184,14 @@ class _Rewriter:
             node["schema"] = self.rewrite(source["schema"], rules)
         elif source["type"] == "typed-dict":
             fields = self._fields(node, source, rules)
-            return fields if rules.is_probed else chain(_gate(fallbacks.as_members), fields)
+            return fields if rules.is_probed else chain(_dict_or(fallbacks.as_members), fields)
         else:
             node["schema"] = self._inside(source["schema"], source, rules)
         node["cls"] = stand_in_for(source["cls"])
         if node.pop("custom_init", False):
             own_part = cache(lambda: self.validator(node))
-            return around(build_through_init(source["cls"], own_part), node)
-        return node if rules.is_probed else chain(_gate(self._other_than_dict(source)), node)
+            return around(_build_through_init(source["cls"], own_part), node)
+        return node if rules.is_probed else chain(_dict_or(self._other_than_dict(source)), node)
 
     def _inside(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
         """Rewrite a class's list of fields, and the class's own validators around that."""
@@ -235,10 +249,7 @@ class _Rewriter:
         return convert
 
     def _instance_validator(self, schemas: dict[str, CoreSchema]) -> SchemaValidator:
-        fields = {
-            name: {"type": "typed-dict-field", "schema": without_default(schema)}
-            for name, schema in schemas.items()
-        }
+        fields = {name: field_of(without_default(schema)) for name, schema in schemas.items()}
         root = {"type": "typed-dict", "fields": fields, "total": False}
         return self.validator(self.rewrite(root, _Rules({}, is_lenient=False)))
 
@@ -276,6 +287,23 @@ def _marking_changes(node: CoreSchema) -> CoreSchema:
     return node | {"function": node["function"] | {"function": prepare}}
 
 
+def _build_through_init(
+    cls: Any, validator: Callable[[], SchemaValidator]
+) -> Callable[[Any, Callable[[Any], Any]], Any]:
+    """Build a model that has its own `__init__` by calling that, as pydantic does."""
+
+    def build(value: Any, validate: Callable[[Any], Any]) -> Any:
+        if not isinstance(value, dict):
+            return validate(value)
+        instance = cls.__new__(cls)
+        # `BaseModel.__init__` finds this before the class's validator, then replaces `__dict__`.
+        instance.__dict__["__pydantic_validator__"] = validator()
+        instance.__init__(**value)
+        return instance
+
+    return build
+
+
 def _leads_to_fields(node: CoreSchema) -> bool:
     node = without_validators(node)
     return node["type"] in RECORDS and not (node.get("root_model") or node.get("custom_init"))
@@ -289,7 +317,7 @@ def _published_alias(name: str, field: CoreSchema, config: CoreSchema) -> CoreSc
     return {"validation_alias": [*lookup_paths(name, field, config), [name]]}
 
 
-def _gate(fallback: fallbacks.Fallback) -> CoreSchema:
+def _dict_or(fallback: fallbacks.Fallback) -> CoreSchema:
     return first_of(_IS_DICT, calling(fallback))
 
 
@@ -316,7 +344,7 @@ def _mapping(node: CoreSchema) -> CoreSchema:
     if "keys_schema" in node and node.pop("has_typed_keys"):
         keys = around(fallbacks.key, node["keys_schema"])
         node = around(fallbacks.distinct_keys, node | {"keys_schema": keys})
-    return chain(_gate(fallbacks.as_members), node)
+    return chain(_dict_or(fallbacks.as_members), node)
 
 
 def _with_parts_of_any(node: CoreSchema) -> CoreSchema:
@@ -340,3 +368,118 @@ def _runs_own_code(node: CoreSchema) -> bool:
     if node["type"] in (*FUNCTIONS, "json", "definition-ref"):
         return True
     return node["type"] not in ("model", "dataclass") and any(map(_runs_own_code, children(node)))
+
+
+class _Outline(NamedTuple):
+    """What can be seen of a record without validating any of its parts."""
+
+    keys: set[str]
+    required: set[str]
+    tags: dict[str, CoreSchema]
+    """The literal of each field that has one."""
+    is_closed: bool
+
+    def excludes(self, other: "_Outline") -> bool:
+        """Return whether no object that fits this outline fits the other."""
+        shared = self.tags.keys() & other.tags.keys() & self.required
+        return (other.is_closed and not self.required <= other.keys) or any(
+            all(value not in other.tags[key]["expected"] for value in self.tags[key]["expected"])
+            for key in shared
+        )
+
+
+def _outline_of(
+    node: CoreSchema, definitions: Mapping[str, CoreSchema], extra: str
+) -> _Outline | None:
+    """Return a record's outline, unless its author's code or aliases could take other keys."""
+    while node["type"] in ("definition-ref", "function-after"):
+        node = node.get("schema") or definitions[node["schema_ref"]]
+    if node["type"] not in RECORDS or node.get("root_model") or node.get("custom_init"):
+        return None
+    if node.get("schema", node) is not field_list(node):
+        return None
+    outline = _Outline(set(), set(), {}, (declared_extra(node) or extra) == "forbid")
+    for name, field in fields_of(node).items():
+        [(key, *deeper), *others] = lookup_paths(name, field, node.get("config", {}))
+        if deeper or others:
+            return None
+        outline.keys.add(key)
+        schema = without_default(field["schema"])
+        if is_required(field) and field.get("init", True):
+            outline.required.add(key)
+        if schema["type"] == "literal":
+            outline.tags[key] = schema
+    return outline
+
+
+def _outline_check(outline: _Outline) -> CoreSchema:
+    """Make a node that refuses a dictionary which does not fit an outline, and passes all else."""
+    tags = {key: exact_leaf(node, {}, is_lenient=False) for key, node in outline.tags.items()}
+    fields = {
+        key: field_of(tags.get(key, ANY), required=key in outline.required)
+        for key in sorted(outline.keys)
+    }
+    extra = "forbid" if outline.is_closed else "allow"
+    shallow = {"type": "typed-dict", "fields": fields, "extra_behavior": extra}
+    return first_of({"type": "is-instance", "cls": _NotADict}, shallow)
+
+
+class _Negating(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type(instance) is not dict
+
+
+class _NotADict(metaclass=_Negating):
+    """pydantic-core has no negation, so this class stands for one."""
+
+
+def _can_multiply(
+    members: list[CoreSchema],
+    outlines: list[_Outline | None],
+    definitions: Mapping[str, CoreSchema],
+) -> bool:
+    """Return whether two recursive members could take the same value, which doubles the work."""
+    recursive = [
+        (_container_kind(member), outline)
+        for member, outline in zip(members, outlines, strict=True)
+        if _is_recursive(member, definitions)
+    ]
+    return any(
+        {kind, other_kind} != {"array", "object"}
+        and not (one and other and (one.excludes(other) or other.excludes(one)))
+        for (kind, one), (other_kind, other) in itertools.combinations(recursive, 2)
+    )
+
+
+def _container_kind(node: CoreSchema) -> str | None:
+    return {"list": "array", "dict": "object"}.get(node["type"])
+
+
+def _is_recursive(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> bool:
+    used = references(node, definitions)
+    return any(ref in references(definitions[ref], definitions) for ref in used)
+
+
+def _with_attempt_limit(arguments: Any, validate: Callable[[Any], Any]) -> Any:
+    """Validate, with a number of attempts that suits the size of the arguments."""
+    with Scoped(_attempts_left, [_SPARE_ATTEMPTS + _ATTEMPTS_PER_CONTAINER * _size(arguments)]):
+        return validate(arguments)
+
+
+def _size(value: object) -> int:
+    parts = value.values() if isinstance(value, dict) else value
+    return 1 + sum(map(_size, parts)) if isinstance(parts, ValuesView | list | tuple) else 0
+
+
+def _count_attempt(value: Any) -> Any:
+    """Pass a value on to a union whose members cannot be told apart, while attempts are left."""
+    left = _attempts_left.get()
+    if isinstance(value, dict | list | tuple):
+        left[0] -= 1
+    if left[0] < 0:
+        raise ArgumentError(
+            "the arguments are nested too deeply for this tool: its schema has a recursive union "
+            "whose members look alike, so each level doubles the work. Send fewer levels, or give "
+            "each member a Literal field that tells it from the others"
+        )
+    return value

@@ -63,6 +63,7 @@ class FromFastAPI(Source):
     ) -> None:
         self._function, self._plan, self._use_cache = function, plan, marker.use_cache
         self._real = Factory(function, plan(function))
+        self.label = f"the dependency {self._real.name}"
         self.uses_scopes: bool = bool(getattr(marker, "scopes", None)) or any(
             getattr(source, "uses_scopes", False) for _, source in self._real.plan.injected
         )
@@ -87,9 +88,6 @@ class FromFastAPI(Source):
         # An override is not kept, since it could keep its application alive.
         return self._real if function is self._function else Factory(function, self._plan(function))
 
-    def describe(self, parameter: Parameter) -> str:
-        return f"the dependency {self._real.name}"
-
 
 class FromFastMCP(Factory, Source):
     """Calls a dependency once for each call, however many parameters name it."""
@@ -97,6 +95,7 @@ class FromFastMCP(Factory, Source):
     def __init__(self, marker: Any, function: Callable[..., Any], plan: CallPlan) -> None:
         super().__init__(function, plan)
         self.name = getattr(marker.factory, "__name__", self.name)
+        self.label = f"the dependency {self.name}"
         self._identity = marker.factory, getattr(marker, "bindings", {})
 
     def __eq__(self, other: object) -> bool:
@@ -107,9 +106,6 @@ class FromFastMCP(Factory, Source):
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         return await self.make_once(call)
-
-    def describe(self, parameter: Parameter) -> str:
-        return f"the dependency {self.name}"
 
     def _open(self, made: Any, lifetime: Lifetime) -> Any:
         """FastMCP also enters a context manager that a plain function returns."""
@@ -160,12 +156,12 @@ async def _value_of(binding: Binding, call: Call) -> Any:
     return None if value is ABSENT else value
 
 
-def _as_declared(parameter: Parameter, tools: Parameter, value: Any, key: str) -> Any:
+def _as_declared(parameter: Parameter, of_tool: Parameter, value: Any, key: str) -> Any:
     """Read a tool's argument by the type and the constraints that a dependency gives it."""
     if parameter.annotation is Any and isinstance(value, LEAVES):  # A URL holds only text.
         return _as_text(value)
-    is_same_type = parameter.value_type == tools.value_type
-    if is_same_type and parameter.metadata in ((), tools.metadata):
+    is_same_type = parameter.value_type == of_tool.value_type
+    if is_same_type and parameter.metadata in ((), of_tool.metadata):
         return value
     try:
         is_scalar = isinstance(value, LEAVES) and not is_same_type
@@ -184,6 +180,7 @@ class FromCallArgument(Source):
     """FastMCP's `CallArgument()`: what the tool itself receives for a parameter."""
 
     marker: Any
+    label = "an argument of the tool"
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         name = self.marker.parameter or parameter.name
@@ -194,9 +191,6 @@ class FromCallArgument(Source):
             return None if self.marker.optional else self.marker.default
         return await FromFramework("CallArgument").resolve(parameter, call)
 
-    def describe(self, parameter: Parameter) -> str:
-        return "an argument of the tool"
-
 
 @dataclass(frozen=True)
 class FromScopes(Source):
@@ -204,12 +198,10 @@ class FromScopes(Source):
 
     scopes: tuple[str, ...]
     uses_scopes = True
+    label = "the security scopes"
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         return parameter.value_type(scopes=[*dict.fromkeys(self.scopes)])
-
-    def describe(self, parameter: Parameter) -> str:
-        return "the security scopes"
 
 
 @dataclass(frozen=True)
@@ -223,6 +215,3 @@ class FromFramework(Source):
             f"parameter '{parameter.name}' is filled by {self.label}, which only its own framework "
             f"can supply; pass --provide {parameter.name}=MODULE:ATTR, or --bind for a plain value"
         )
-
-    def describe(self, parameter: Parameter) -> str:
-        return self.label

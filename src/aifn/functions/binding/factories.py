@@ -123,8 +123,9 @@ class Factory:
     def _yielding_once(self, generator: Generator[Any, Any, Any]) -> Iterator[Any]:
         """Do what `contextmanager` does, but name the factory that does not yield once."""
         with contextlib.closing(generator):
-            if (value := next(generator, _NOTHING)) is _NOTHING:
-                raise self._miscount("ended before its yield")
+            value = next(generator, _NOTHING)
+            if value is _NOTHING:
+                raise self._yield_error("ended before its yield")
             with contextlib.suppress(StopIteration):
                 try:
                     yield value
@@ -132,12 +133,13 @@ class Factory:
                     generator.throw(error)
                 else:
                     next(generator)
-                raise self._miscount("yields more than once")
+                raise self._yield_error("yields more than once")
 
     async def _yielding_once_async(self, generator: AsyncGenerator[Any, Any]) -> AsyncIterator[Any]:
         async with contextlib.aclosing(generator):
-            if (value := await anext(generator, _NOTHING)) is _NOTHING:
-                raise self._miscount("ended before its yield")
+            value = await anext(generator, _NOTHING)
+            if value is _NOTHING:
+                raise self._yield_error("ended before its yield")
             with contextlib.suppress(StopAsyncIteration):
                 try:
                     yield value
@@ -145,9 +147,9 @@ class Factory:
                     await generator.athrow(error)
                 else:
                     await anext(generator)
-                raise self._miscount("yields more than once")
+                raise self._yield_error("yields more than once")
 
-    def _miscount(self, fault: str) -> BindingError:
+    def _yield_error(self, fault: str) -> BindingError:
         module = getattr(self._function, "__module__", "")
         return BindingError(f"the factory {module}:{self.name} {fault}")
 

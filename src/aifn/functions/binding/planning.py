@@ -51,7 +51,8 @@ def plan_binding(
     if parameter.value_type is CancellationToken:
         return Binding(parameter, TOKEN, visible=False)
     answer = merge_bindings([_ask(binder, parameter), _built_in_binding(parameter)])
-    if dependency := next(filter(is_dependency, reversed(parameter.metadata)), None):
+    dependency = next(filter(is_dependency, reversed(parameter.metadata)), None)
+    if dependency:
         bind = answer and answer.bind
         answer = ParameterBinding(bind or _dependency(dependency, parameter, binder, scopes), True)
     if answer is None:
@@ -103,43 +104,6 @@ def _plan(parameters: Iterable[Parameter], binder: Binder | None) -> CallPlan:
     return CallPlan(Binding(b.parameter, b.source or FromServices(), False) for b in bindings)
 
 
-class Guards:
-    """The `dependencies=[...]` of all of a function's FastAPI routes, which run before it."""
-
-    def __init__(self, definition: Any, binder: Binder | None) -> None:
-        self._definition, self._binder = definition, binder
-        self._planned: tuple[list[Any], CallPlan] = [], CallPlan(())
-        self._may_lack_app = True
-        self.plan()  # A binder learns now which of its names are used.
-
-    def plan(self) -> CallPlan:
-        """Plan those that the routes have now. One that two routes share runs once."""
-        markers: list[Any] = []
-        for route in routes_to(self._definition):
-            markers += [each for each in route.dependencies if each not in markers]
-        if markers != (planned := self._planned)[0]:
-            bindings = (plan_binding(_as_parameter(each), self._binder) for each in markers)
-            planned = self._planned = markers, CallPlan(bindings)
-        return planned[1]
-
-    async def run(self, call: Call) -> None:
-        """Run them, and drop their values. This is a step of the call."""
-        if self._may_lack_app:
-            routes = routes_to(self._definition)
-            if routes and not routes[0].is_served:
-                refuse_unloaded_app(self._definition)
-            self._may_lack_app = False
-        await self.plan().inject({}, call)
-
-
-def _as_parameter(dependency: Any) -> Parameter:
-    annotation, metadata = (
-        (Any, (dependency,)) if is_dependency(dependency) else split_metadata(dependency)
-    )
-    function = next(filter(is_dependency, reversed(metadata))).dependency or annotation
-    return Parameter(getattr(function, "__name__", type(function).__name__), annotation, metadata)
-
-
 def _dependency(
     marker: Any, parameter: Parameter, binder: Binder | None, scopes: tuple[str, ...]
 ) -> Source:
@@ -166,7 +130,8 @@ def _plan_for_fastapi(
 def _for_fastmcp(marker: Any, function: Callable[..., Any], binder: Binder | None) -> Source:
     """The keywords of `Depends(f, key=...)` replace `f`'s defaults, and may be dependencies."""
     keywords = getattr(marker, "bindings", {})
-    if fixed := {name: value for name, value in keywords.items() if not is_dependency(value)}:
+    fixed = {name: value for name, value in keywords.items() if not is_dependency(value)}
+    if fixed:
         function = functools.partial(function, **fixed)
     declared = {each.name: Parameter.of(each) for each in _parameters(function)}
     for name in (name for name in keywords if name not in fixed):
@@ -182,3 +147,41 @@ def _parameters(function: Callable[..., Any]) -> list[DeclaredParameter]:
     except NameError:
         pass
     return [p for p in read_signature(function).parameters if p.kind not in VARIADIC]
+
+
+class Guards:
+    """The `dependencies=[...]` of all of a function's FastAPI routes, which run before it."""
+
+    def __init__(self, definition: Any, binder: Binder | None) -> None:
+        self._definition, self._binder = definition, binder
+        self._planned: tuple[list[Any], CallPlan] = [], CallPlan(())
+        self._may_lack_app = True
+        self.plan()  # A binder learns now which of its names are used.
+
+    def plan(self) -> CallPlan:
+        """Plan those that the routes have now. One that two routes share runs once."""
+        markers: list[Any] = []
+        for route in routes_to(self._definition):
+            markers += [each for each in route.dependencies if each not in markers]
+        planned = self._planned
+        if markers != planned[0]:
+            bindings = (plan_binding(_as_parameter(each), self._binder) for each in markers)
+            planned = self._planned = markers, CallPlan(bindings)
+        return planned[1]
+
+    async def run(self, call: Call) -> None:
+        """Run them, and drop their values. This is a step of the call."""
+        if self._may_lack_app:
+            routes = routes_to(self._definition)
+            if routes and not routes[0].is_served:
+                refuse_unloaded_app(self._definition)
+            self._may_lack_app = False
+        await self.plan().inject({}, call)
+
+
+def _as_parameter(dependency: Any) -> Parameter:
+    annotation, metadata = (
+        (Any, (dependency,)) if is_dependency(dependency) else split_metadata(dependency)
+    )
+    function = next(filter(is_dependency, reversed(metadata))).dependency or annotation
+    return Parameter(getattr(function, "__name__", type(function).__name__), annotation, metadata)

@@ -7,11 +7,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, Self, TypeVar, overload
 
-from aifn.common.errors import BindingError, DefinitionError
+from aifn.common.errors import AifnError, BindingError, DefinitionError
 from aifn.common.wording import type_name
 from aifn.functions.binding.factories import CallPlan, Factory, adopt
 from aifn.functions.binding.planning import plan_factory
-from aifn.functions.binding.sources import Binder, Parameter, ScopedProvider, Source, find_service
+from aifn.functions.binding.sources import (
+    Binder,
+    FromCall,
+    Parameter,
+    ScopedProvider,
+    Source,
+    find_service,
+)
 from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.running.call import Call, Lifetime, Wait, current_call
@@ -126,12 +133,9 @@ class Services(_Provider):
         if per not in ("call", "provider"):
             raise DefinitionError(f'per is "call" or "provider", not {per!r}')
         self._instances.pop(service_type, None)
-        made_by = (
-            factory
-            if isinstance(factory, Factory)
-            else Factory(factory, plan_factory(factory, self._binder))
-        )
-        self._factories[service_type] = made_by, per == "provider"
+        if not isinstance(factory, Factory):
+            factory = Factory(factory, plan_factory(factory, self._binder))
+        self._factories[service_type] = factory, per == "provider"
         return self
 
     @property
@@ -175,20 +179,10 @@ class LayeredServices(_Provider):
 
     async def resolve(self, service_type: Any, call: Call) -> Any:
         for layer in self._layers:
-            if (service := await find_service(layer, service_type, call)) is not None:
+            service = await find_service(layer, service_type, call)
+            if service is not None:
                 return service
         return None
-
-
-@dataclass(frozen=True)
-class _Fixed(Source):
-    instance: object
-
-    async def resolve(self, parameter: Parameter, call: Call) -> Any:
-        return self.instance
-
-    def describe(self, parameter: Parameter) -> str:
-        return "the target"
 
 
 @dataclass(frozen=True)
@@ -208,6 +202,7 @@ class Constructed(Source):
 @dataclass(frozen=True)
 class _Created(Source):
     create: Callable[[AIFunctionArguments], object]
+    label = "create_instance"
 
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         instance = self.create(call.arguments)
@@ -215,9 +210,6 @@ class _Created(Source):
             instance = await call.wait(instance)
         await adopt(instance, call.lifetime, call.wait)
         return instance
-
-    def describe(self, parameter: Parameter) -> str:
-        return "create_instance"
 
 
 class Receiver:
@@ -231,22 +223,17 @@ class Receiver:
     async def get(self, call: Call) -> object:
         """Give the instance for a call. This is a step of the call."""
         instance = await self.source.resolve(_SELF, call)
-        if not self.accepts(type(instance)):
-            raise BindingError(self.complaint(type(instance)))
+        self.check(type(instance), BindingError)
         return instance
 
-    def accepts(self, cls: type) -> bool:
-        """Say whether the method is one of this class's."""
-        # By name, since a class defined in a function cannot be reached from its method.
-        return any(
-            base.__qualname__ == self._class_name or self._method in vars(base).values()
-            for base in cls.__mro__
-        )
-
-    def complaint(self, cls: type) -> str:
-        """Say that the instance is of the wrong class."""
+    def check(self, cls: type, error: type[AifnError]) -> None:
+        """Raise an error unless the method is one of this class's."""
+        for base in cls.__mro__:
+            # By name, since a class defined in a function cannot be reached from its method.
+            if base.__qualname__ == self._class_name or self._method in vars(base).values():
+                return
         wanted = self._class_name.rpartition(".")[2]
-        return f"the instance must be a {wanted}, not {cls.__name__}"
+        raise error(f"the instance must be a {wanted}, not {cls.__name__}")
 
 
 def plan_receiver(
@@ -270,7 +257,6 @@ def plan_receiver(
         )
     if isinstance(target, Source):
         return Receiver(target, signature.definition)
-    receiver = Receiver(_Fixed(target), signature.definition)
-    if not receiver.accepts(type(target)):
-        raise DefinitionError(receiver.complaint(type(target)))
+    receiver = Receiver(FromCall("the target", lambda _: target), signature.definition)
+    receiver.check(type(target), DefinitionError)
     return receiver

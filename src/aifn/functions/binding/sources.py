@@ -63,13 +63,15 @@ class Parameter(DeclaredParameter):
 class Source(Marker, abc.ABC):
     """Supplies a parameter on each call."""
 
+    label: str
+
     @abc.abstractmethod
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         """Give the value or `ABSENT`. This is a step of the call: see `running/drivers.py`."""
 
-    @abc.abstractmethod
     def describe(self, parameter: Parameter) -> str:
         """Say where the value comes from."""
+        return self.label
 
     def peek(self, parameter: Parameter, arguments: AIFunctionArguments) -> Any:
         """Give the value if that runs none of the user's code, and `ABSENT` if it would."""
@@ -170,9 +172,6 @@ class FromCall(Source):
             raise BindingError(f"parameter '{parameter.name}' needs {self.label}; there is none")
         return ABSENT if value is None else value
 
-    def describe(self, parameter: Parameter) -> str:
-        return self.label
-
 
 @dataclass(frozen=True)
 class FromBinder(Source):
@@ -186,18 +185,14 @@ class FromBinder(Source):
         # A plain value that happens to be awaitable, such as a connection pool, is left alone.
         return await call.wait(value) if inspect.iscoroutine(value) else value
 
-    def describe(self, parameter: Parameter) -> str:
-        return self.label
-
 
 class FromDefault(Source):
     """A hidden parameter that nothing fills."""
 
+    label = "its default"
+
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
         return ABSENT
-
-    def describe(self, parameter: Parameter) -> str:
-        return "its default"
 
 
 @dataclass(frozen=True)
@@ -209,7 +204,7 @@ class ParameterBinding:
     exclude_from_schema: bool = False
 
 
-Binder = Callable[["Parameter"], ParameterBinding | None]
+Binder = Callable[[Parameter], ParameterBinding | None]
 
 
 def chain_binders(binders: Iterable[Binder | None]) -> Binder | None:
@@ -221,7 +216,7 @@ def chain_binders(binders: Iterable[Binder | None]) -> Binder | None:
 
 
 def merge_bindings(answers: Iterable[ParameterBinding | None]) -> ParameterBinding | None:
-    """Combine answers about one parameter, the weightiest first."""
+    """Combine answers about one parameter, the first of which wins."""
     given = [answer for answer in answers if answer is not None]
     if not given:
         return None

@@ -73,7 +73,9 @@ class Writers:
 
     def get(self, node: CoreSchema, at: Position) -> Writer:
         """Return the validator that writes values of a type at a position."""
-        if (known := self._compiled.get(key := (id(node), at))) is None:
+        key = id(node), at
+        known = self._compiled.get(key)
+        if known is None:
             if len(self._compiled) > _MOST_WRITERS:
                 self._compiled.clear()
             known = self._compiled[key] = node, Compiler(self, at.depth).compile(node, at)
@@ -138,7 +140,8 @@ class Compiler:
         limits = self.writers.limits
 
         def write(value: Any, memo: Memo) -> Any:
-            if (key := (id(value), id(node), at)) not in memo:
+            key = (id(value), id(node), at)
+            if key not in memo:
                 memo[key] = value, self.write(node, at, value, memo)
             else:
                 memo.repeated_bytes += len(json_text.encode(memo[key][1]))

@@ -29,10 +29,9 @@ from aifn.functions.signature.core_schema import (
     FUNCTIONS,
     RECORDS,
     CoreSchema,
-    Twins,
     children,
-    core_schema_of,
     field_list,
+    field_of,
     fields_of,
     map_children,
     split_definitions,
@@ -41,6 +40,7 @@ from aifn.functions.signature.core_schema import (
     with_definitions,
 )
 from aifn.functions.signature.reading import split_metadata
+from aifn.functions.signature.type_schema import ClassCloner, core_schema_of
 
 _abc = collections.abc
 _KNOWN_TO_PYDANTIC = {
@@ -53,6 +53,9 @@ _MARKS_OF_FIELDS = (
 )  # fmt: skip
 
 
+_UNBUILT: CoreSchema = {"type": "any", "metadata": {"is_unbuilt": True}}
+
+
 def result_schema(hint: Any, namespace: Namespace | None = None) -> tuple[CoreSchema, bool]:
     """Build a type's core schema, and say whether every name in it was found.
 
@@ -62,7 +65,7 @@ def result_schema(hint: Any, namespace: Namespace | None = None) -> tuple[CoreSc
     try:
         schema = with_definitions(builder.schema_of(hint), builder.definitions)
     except Exception:
-        if not any(map(_may_have_fields, Twins(namespace).classes_in(hint, set()))):
+        if not any(map(_may_have_fields, ClassCloner(namespace).classes_in(hint, set()))):
             return ANY, False
         return core_schema_of(unknown(type_name(hint)), loosely=True), False
     return schema, not any(map(unknown_in, walk(schema)))
@@ -82,7 +85,7 @@ class _Builder:
         self._aliases: set[int] = set()
 
     def schema_of(self, hint: Any) -> CoreSchema:
-        root, definitions = split_definitions(self._pydantics(self._spelt_out(hint)))
+        root, definitions = split_definitions(self._raw_schema(self._expanded(hint)))
         for ref in [ref for ref in definitions if ref not in self.definitions]:
             if ref not in self._is_referred_to:
                 self.definitions[ref] = definitions[ref]
@@ -91,19 +94,19 @@ class _Builder:
                 self._is_referred_to[ref] = True
         return self._completed(root)
 
-    def _pydantics(self, hint: Any) -> CoreSchema:
+    def _raw_schema(self, hint: Any) -> CoreSchema:
         return core_schema_of(hint, self._namespace, loosely=True)
 
     def _field_hint(self, cls: Any, name: str) -> Any:
         return without_qualifiers(field_hint(cls, name, self._namespace))
 
-    def _spelt_out(self, hint: Any) -> Any:
+    def _expanded(self, hint: Any) -> Any:
         """Replace each type whose parts pydantic would not see."""
         if isinstance(hint, typing.TypeVar):
-            return hint if hint.__bound__ is None else self._spelt_out(_bound_of(hint))
+            return hint if hint.__bound__ is None else self._expanded(_bound_of(hint))
         if type(hint).__name__ == "TypeAliasType" and id(hint) not in self._aliases:
             self._aliases.add(id(hint))
-            value = self._spelt_out(hint.__value__)
+            value = self._expanded(hint.__value__)
             self._aliases.remove(id(hint))
             return hint if value is hint.__value__ else value
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
@@ -111,18 +114,18 @@ class _Builder:
             record = _attrs_record(origin)
             record["ref"] += f"[{abs(hash(repr(arguments)))}]"
             hint = typing.Annotated[hint, GetPydanticSchema(lambda *_: typing.cast(Any, record))]
-            variables = getattr(origin, "__parameters__", ())
-            self._type_arguments[record["ref"]] = dict(zip(variables, arguments, strict=False))
+            self._type_arguments[record["ref"]] = _by_variable(origin, arguments)
             return hint
-        if dataclasses.is_dataclass(origin) and (ref := _ref_of(self._pydantics(hint))):
-            variables = getattr(origin, "__parameters__", ())
-            self._type_arguments[ref] = dict(zip(variables, arguments, strict=False))
-        return map_arguments(_as_list_or_dict(hint), self._spelt_out)
+        ref = _ref_of(self._raw_schema(hint)) if dataclasses.is_dataclass(origin) else None
+        if ref:
+            self._type_arguments[ref] = _by_variable(origin, arguments)
+        return map_arguments(_as_list_or_dict(hint), self._expanded)
 
     def _completed(self, node: CoreSchema, *, is_definition: bool = False) -> CoreSchema:
         if node["type"] == "is-instance" and hasattr(node["cls"], "__attrs_attrs__"):
             node = _attrs_record(node["cls"])
-        if (ref := node.get("ref")) is None:
+        ref = node.get("ref")
+        if ref is None:
             return self._with_fields(node, None)
         reference = {"type": "definition-ref", "schema_ref": ref}
         if ref in self._is_referred_to:
@@ -171,7 +174,8 @@ class _Builder:
             return schema | {"schema": self._with_parts(schema["schema"], cls, name, arguments)}
         known = getattr(cls, "__pydantic_fields__", {}).get(name)
         hint = known.annotation if known else split_metadata(self._field_hint(cls, name))[0]
-        if self._spelt_out(hint := substituted(hint, arguments)) is hint:
+        hint = substituted(hint, arguments)
+        if self._expanded(hint) is hint:
             return schema
         serializer = schema.get("serialization", ANY)
         return self.schema_of(hint) | ({} if serializer == ANY else {"serialization": serializer})
@@ -188,13 +192,14 @@ class _Builder:
         return [known.get(name) or added(name) for name in names]
 
 
-_UNBUILT: CoreSchema = {"type": "any", "metadata": {"is_unbuilt": True}}
-
-
 def _attrs_record(cls: Any) -> CoreSchema:
     names = [each.name for each in cls.__attrs_attrs__ if not each.name.startswith("_")]
-    fields = {name: {"type": "typed-dict-field", "schema": _UNBUILT} for name in names}
+    fields = {name: field_of(_UNBUILT) for name in names}
     return {"type": "typed-dict", "cls": cls, "fields": fields, "ref": f"{cls.__name__}:{id(cls)}"}
+
+
+def _by_variable(generic: Any, arguments: tuple[Any, ...]) -> dict[Any, Any]:
+    return dict(zip(getattr(generic, "__parameters__", ()), arguments, strict=False))
 
 
 def _ref_of(schema: CoreSchema) -> str | None:

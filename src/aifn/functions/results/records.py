@@ -1,7 +1,7 @@
 """The fields that a result's class declares, and how to read them from what a tool returned.
 
-The class reads it, with its validators and its validation aliases, as FastAPI has a response model
-do. Keys that the class does not declare are left behind, even if it forbids them.
+The class reads the value, with its validators and its aliases, as a response model does in FastAPI.
+Keys that the class does not declare are left behind, even if it forbids them.
 """
 
 import dataclasses
@@ -15,8 +15,14 @@ import pydantic_core
 from pydantic_core import SchemaValidator, ValidationError
 
 from aifn.common.wording import join, type_name
-from aifn.functions.results import fallbacks as tables
-from aifn.functions.results.fallbacks import as_dict, could_have_fields, distinct, fault
+from aifn.functions.results.fallbacks import (
+    as_dict,
+    could_have_fields,
+    distinct,
+    fault,
+    is_frame,
+    rows_of,
+)
 from aifn.functions.signature.core_schema import (
     FUNCTIONS,
     RECORDS,
@@ -24,6 +30,7 @@ from aifn.functions.signature.core_schema import (
     before,
     declared_extra,
     field_list,
+    field_of,
     fields_of,
     is_authors,
     is_required,
@@ -79,9 +86,7 @@ def as_record(node: CoreSchema) -> CoreSchema | None:
     if node["type"] not in ("named-tuple", "call"):  # Older pydantic has the second.
         return None
     listed = node.get("fields") or node.get("arguments_schema", {}).get("arguments_schema", [])
-    fields = {
-        each["name"]: {"type": "typed-dict-field", "schema": each["schema"]} for each in listed
-    }
+    fields = {each["name"]: field_of(each["schema"]) for each in listed}
     cls = node.get("cls") or node["function"]
     return {"type": "typed-dict", "cls": cls, "fields": fields, "is_tuple": True}
 
@@ -188,7 +193,8 @@ def as_subclass_writes(declared: CoreSchema, own: CoreSchema) -> CoreSchema:
     The subclass can add no field, and its fields keep their declared types.
     """
     merged = declared | {"cls": own["cls"]}
-    if (serializer := _new_serializer(own, declared)) is not None:
+    serializer = _new_serializer(own, declared)
+    if serializer is not None:
         keys = {field.key for field in _fields_to_write(declared)}
         merged["serialization"] = serializer | {"only_keys": keys}
     if declared.get("root_model"):
@@ -201,7 +207,8 @@ def as_subclass_writes(declared: CoreSchema, own: CoreSchema) -> CoreSchema:
 
 def _merged(declared: CoreSchema, own: CoreSchema) -> CoreSchema:
     field = declared | {k: v for k, v in own.items() if k.startswith("serialization_exclude") and v}
-    if (serializer := _new_serializer(own["schema"], declared["schema"])) is not None:
+    serializer = _new_serializer(own["schema"], declared["schema"])
+    if serializer is not None:
         field["schema"] = declared["schema"] | {"serialization": serializer}
     return field
 
@@ -251,7 +258,7 @@ def readable(source: CoreSchema) -> CoreSchema:
 
 
 def _rows_if_frame(value: Any) -> Any:
-    return [*map(distinct, tables.rows_of(value))] if tables.is_frame(value) else value
+    return [*map(distinct, rows_of(value))] if is_frame(value) else value
 
 
 def input_for(record: CoreSchema, value: Any) -> Any:
@@ -265,7 +272,8 @@ def input_for(record: CoreSchema, value: Any) -> Any:
         return value if members is None else members
     keys = {path[0] for path in _all_paths(record)}
     if members is None:
-        members = {key: item for key in keys if (item := getattr(value, key, EMPTY)) is not EMPTY}
+        held = {key: getattr(value, key, EMPTY) for key in keys}
+        members = {key: item for key, item in held.items() if item is not EMPTY}
         if members:
             return members
     elif not members or not keys.isdisjoint(members) or declared_extra(record) == "allow":

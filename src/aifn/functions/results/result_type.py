@@ -22,7 +22,6 @@ from aifn.common.wording import format_path, type_name
 from aifn.functions.content import is_content
 from aifn.functions.declaration import SerializerOptions
 from aifn.functions.results import classes, values
-from aifn.functions.results import classes as serializers
 from aifn.functions.results.compiler import DECLINED, Compiler, Memo, Position, Writers
 from aifn.functions.results.declared import result_schema
 from aifn.functions.results.fallbacks import FAULT, is_entity, unwritable
@@ -87,14 +86,16 @@ def _node(
     """Choose the rule for a node. `outer` is the node with the validators that stand around it."""
     kind = node["type"]
     if "serialization" in node and not (kind in RECORDS and "function" in node["serialization"]):
-        return serializers.of_value(compiler, node, at)
-    if missing := unknown_in(node):
+        return classes.serialized_value(compiler, node, at)
+    missing = unknown_in(node)
+    if missing:
         return values.unknown(compiler, node, missing, at)
     if kind == "definition-ref":
         return compiler.shared(compiler.sources[node["schema_ref"]], at)
     if kind == "nullable" or (kind == "default" and node.get("default", 0) is None):
         return {"type": "nullable", "schema": _node(compiler, node["schema"], at)}
-    if inner := inner_node(node, compiler.sources):
+    inner = inner_node(node, compiler.sources)
+    if inner:
         return _node(compiler, inner, at, outer or node if kind in FUNCTIONS else None)
     if as_record(node):
         whole = outer or node
@@ -212,7 +213,8 @@ class ResultType:
             schema = generate_schema(self._schema, "serialization", self._options, any_to_json)
         except Exception:
             return None
-        if text := text_in(split_metadata(self.declared)[1]) or self._description:
+        text = text_in(split_metadata(self.declared)[1]) or self._description
+        if text:
             schema["description"] = text
         return schema
 
@@ -233,7 +235,8 @@ class ResultType:
             return None, b"null"
         if type(value) not in _NEVER_CONTENT and is_content(value):
             return value, None
-        data = json_text.encode(written := self._project(value))
+        written = self._project(value)
+        data = json_text.encode(written)
         if len(data) > self._limits.max_bytes:
             raise ResultError(f"is larger than {self._limits.size_limit}")
         return written, data
@@ -241,7 +244,8 @@ class ResultType:
 
 def _description(signature: Signature) -> str | None:
     """Return the text in the return annotation of the method that this one overrides."""
-    if (base := signature.overridden) is None:
+    base = signature.overridden
+    if base is None:
         return None
     hint = base.namespace.resolve_loosely(base.return_annotation)
     return text_in(split_metadata(hint)[1]) or _description(base)

@@ -15,17 +15,8 @@ from typing import Any, cast
 import pydantic_core
 
 from aifn.functions.results import fallbacks
-from aifn.functions.results import fallbacks as tables
 from aifn.functions.results.compiler import Compiler, Memo, Position, Rule, branches, in_python
-from aifn.functions.results.fallbacks import (
-    CLASSES_BY_NODE_TYPE,
-    LEAVES,
-    LISTS,
-    as_dict,
-    as_items,
-    could_have_fields,
-    is_keyed,
-)
+from aifn.functions.results.fallbacks import CLASSES_BY_NODE_TYPE, LEAVES, LISTS, as_items
 from aifn.functions.results.records import limits_fields
 from aifn.functions.signature.annotations import Unknown
 from aifn.functions.signature.core_schema import (
@@ -90,118 +81,12 @@ def inner_node(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> CoreS
     return node.get(_INNER_KEYS.get(node["type"], ""))
 
 
-def class_of(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> type | None:
-    """Return the class of a member that is a model or a dataclass."""
-    while node["type"] not in RECORDS and (inner := inner_node(node, definitions)):
-        node = inner
-    return node["cls"] if node["type"] in ("model", "dataclass") else None
-
-
-def local_class(missing: Unknown, value: object) -> type | None:
-    """Find a class that was defined in a function, among those of one of its instances."""
-    classes = type(value).__mro__
-    return next((c for c in classes if f"{c.__module__}.{c.__qualname__}" == missing.home), None)
-
-
-def member_for(
-    members: list[CoreSchema], value: Any, definitions: Mapping[str, CoreSchema]
-) -> CoreSchema | None:
-    """Return the member that a value fits best, or `None` if it fits none."""
-    ratings = [fit(member, value, definitions) for member in members]
-    best = max(ratings)
-    member = members[ratings.index(best)]
-    if best == SAME_CONTAINER:  # Its items are wrong, and may be meant for another member.
-        return member if any(map(limits_fields, reachable(member, definitions))) else None
-    return None if best == NO_FIT else member
-
-
-def fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
-    """Rate how well a value fits a type, from `NO_FIT` to `EXACT`."""
-    kind = node["type"]
-    if kind == "json-or-python":
-        return max(fit(node[side], value, definitions) for side in ("json_schema", "python_schema"))
-    if inner := inner_node(node, definitions):
-        return fit(inner, value, definitions)
-    if missing := unknown_in(node):
-        return INSTANCE if local_class(missing, value) else INCOMPLETE
-    if kind == "nullable":
-        return EXACT if value is None else fit(node["schema"], value, definitions)
-    if kind in ("union", "tagged-union"):
-        return max(fit(member, value, definitions) for member in union_members(node))
-    if kind in RECORDS:
-        return _fit_record(node, value, definitions)
-    if kind in SEQUENCES or kind == "tuple" or kind in MAPPINGS:
-        return _fit_container(node, value, definitions)
-    if kind == "literal":
-        return EXACT if any(_is_same(value, option) for option in node["expected"]) else NO_FIT
-    if kind in CLASSES_BY_NODE_TYPE or "cls" in node:
-        return max(
-            _fit_class(cls, value) for cls in CLASSES_BY_NODE_TYPE.get(kind) or [node["cls"]]
-        )
-    return UNCHECKED
-
-
-def _is_same(value: object, option: object) -> bool:
-    value, option = getattr(value, "_value_", value), getattr(option, "_value_", option)
-    return type(value) is type(option) and value == option
-
-
-def _fit_class(cls: type, value: object) -> float:
-    if not isinstance(value, cls):
-        return NO_FIT
-    ancestry = type(value).__mro__
-    return INSTANCE + 1 / (1 + (ancestry.index(cls) if cls in ancestry else len(ancestry)))
-
-
-def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
-    if node["type"] != "typed-dict" and isinstance(value, node["cls"]):
-        return _fit_class(node["cls"], value)
-    if node.get("root_model"):
-        return min(fit(node["schema"], value, definitions), LOOK_ALIKE)
-    if not could_have_fields(value):
-        return NO_FIT
-    members, fields, config = as_dict(value), fields_of(node), node.get("config", {})
-    present: dict[str, Any] = {}
-    for name, field in fields.items():
-        for key, *_ in lookup_paths(name, field, config):
-            held = getattr(value, key, EMPTY) if members is None else members.get(key, EMPTY)
-            if held is not EMPTY:
-                present[name] = held
-    if fields and not present and members is None:
-        return NO_FIT
-    is_missing = any(is_required(field) for name, field in fields.items() if name not in present)
-    tags = ((_tag(fields[name]["schema"]), held) for name, held in present.items())
-    wrong_tag = any(tag and fit(tag, held, definitions) == NO_FIT for tag, held in tags)
-    share = 1 - 1 / (1 + len(present))
-    return (INCOMPLETE if is_missing or wrong_tag else LOOK_ALIKE) + share
-
-
-def _tag(node: CoreSchema) -> CoreSchema | None:
-    node = without_default(node)
-    return node if node["type"] == "literal" else None
-
-
-def _fit_container(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
-    if node["type"] in MAPPINGS:
-        if not isinstance(value, Mapping):
-            return NO_FIT
-        pairs = [(node.get("values_schema"), item) for item in value.values()]
-    elif not isinstance(value, LISTS):
-        return NO_FIT
-    elif isinstance(value, Iterator):
-        return UNCHECKED
-    else:
-        declared = node.get("items_schema")
-        nodes = (
-            itertools.cycle(declared or [None])
-            if isinstance(declared, list)
-            else itertools.repeat(declared)
-        )
-        pairs = list(zip(nodes, cast(Iterable[Any], value), strict=False))
-    worst = min((fit(n, item, definitions) for n, item in pairs if n), default=EXACT)
-    if worst == UNCHECKED:  # `dict[str, Any]` describes any dictionary in full.
-        return EXACT
-    return max(worst, SAME_CONTAINER)
+def record_under(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> CoreSchema | None:
+    """Return the record that a node stands for, under any validators and references."""
+    if node["type"] in RECORDS:
+        return node
+    inner = inner_node(node, definitions)
+    return inner and record_under(inner, definitions)
 
 
 def _scalars(at: Position) -> dict[type, CoreSchema]:
@@ -223,7 +108,7 @@ def leaf(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
     if kind == "enum":
         member = chain(calling(operator.attrgetter("_value_")), by_type({str: ANY, int: ANY}))
         return branches({}, write, {node["cls"]: member})
-    classes = fallbacks.CLASSES_BY_NODE_TYPE.get(kind, (str, int))
+    classes = CLASSES_BY_NODE_TYPE.get(kind, (str, int))
     return branches({}, write, {cls: each for cls, each in _scalars(at).items() if cls in classes})
 
 
@@ -232,8 +117,9 @@ def unknown(compiler: Compiler, node: CoreSchema, missing: Unknown, at: Position
     listed = {"type": "list", "items_schema": node}
 
     def write(value: Any, memo: Memo) -> Any:
-        cls = local_class(missing, value)
-        if cls and not unknown_in(schema := compiler.writers.schema_of(cls)):
+        cls = _local_class(missing, value)
+        schema = compiler.writers.schema_of(cls) if cls else node
+        if not unknown_in(schema):
             return compiler.write(schema, at, value, memo)
         if isinstance(value, LEAVES):
             return compiler.write(ANY, at, value, memo)
@@ -258,7 +144,8 @@ def _write_other(compiler: Compiler, at: Position, value: Any, memo: Memo) -> An
     """Write a value by what it is."""
     cls, marks = type(value), ("__pydantic_fields__", "__dataclass_fields__", "__attrs_attrs__")
     has_fields = any(hasattr(cls, mark) for mark in marks)
-    if has_fields and (schema := compiler.writers.schema_of(cls)) is not ANY:
+    schema = compiler.writers.schema_of(cls) if has_fields else ANY
+    if schema is not ANY:
         compiler.writers.learn(cls, at)
         return compiler.write(schema, at, value, memo)
     plain = _nearer_to_json(compiler, at, value, memo)
@@ -266,18 +153,20 @@ def _write_other(compiler: Compiler, at: Position, value: Any, memo: Memo) -> An
 
 
 def _nearer_to_json(compiler: Compiler, at: Position, value: Any, memo: Memo) -> Any:
-    if tables.is_missing(value):
+    if fallbacks.is_missing(value):
         return None
     if isinstance(value, LEAVES):
         with contextlib.suppress(pydantic_core.PydanticSerializationError, TypeError):
             return fallbacks.simplified(value, dict(at.settings))
-    elif is_keyed(value) and (not tables.is_pandas(value) or tables.has_labels(value)):
+    elif fallbacks.is_keyed(value) and (
+        not fallbacks.is_pandas(value) or fallbacks.has_labels(value)
+    ):
         return _with_text_keys(compiler, ANY, at, value, memo)
     elif dataclasses.is_dataclass(type(value)):  # Its fields' types are beyond pydantic.
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, LISTS) or tables.is_table(value):
+        return fallbacks.dataclass_members(value)
+    elif isinstance(value, LISTS) or fallbacks.is_table(value):
         return as_items(value, compiler.writers.limits)
-    elif tables.is_pandas(value):  # A period or an interval.
+    elif fallbacks.is_pandas(value):  # A period or an interval.
         return str(value)
     else:
         with contextlib.suppress(Exception):
@@ -297,7 +186,8 @@ def _plain_list(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchem
 
 def _list(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
     def write(value: Any, memo: Memo) -> Any:
-        if (listed := as_items(value, compiler.writers.limits)) is None:
+        listed = as_items(value, compiler.writers.limits)
+        if listed is None:
             return compiler.write_misfit(node, at, value, memo)
         return compiler.write(node, at, listed, memo)
 
@@ -343,7 +233,7 @@ def _dict(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
     keys, by_text = node.get("keys_schema", ANY), node | {"keys_schema": ANY}
 
     def write(value: Any, memo: Memo) -> Any:
-        if not is_keyed(value):
+        if not fallbacks.is_keyed(value):
             return compiler.write_misfit(node, at, value, memo)
         return compiler.write(by_text, at, _with_text_keys(compiler, keys, at, value, memo), memo)
 
@@ -372,16 +262,134 @@ def _union(compiler: Compiler, node: CoreSchema, at: Position) -> CoreSchema:
         return _any(compiler, ANY, at)
 
     def write(value: Any, memo: Memo) -> Any:
-        if isinstance(value, Iterator) or tables.is_frame(value):
+        if isinstance(value, Iterator) or fallbacks.is_frame(value):
             value = as_items(value, compiler.writers.limits)
-        if (member := member_for(members, value, sources)) is not None:
+        member = _member_for(members, value, sources)
+        if member is not None:
             return compiler.write(member, at, value, memo)
         if isinstance(value, LEAVES):
             return compiler.write(ANY, at, value, memo)
         return compiler.write_misfit(node, at, value, memo)
 
-    classes = ((class_of(each, sources), each) for each in reversed(members))
+    classes = ((_class_of(each, sources), each) for each in reversed(members))
     return branches({cls: compiler.node(each, at) for cls, each in classes if cls}, write)
+
+
+def _class_of(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> type | None:
+    """Return the class of a member that is a model or a dataclass."""
+    record = record_under(node, definitions)
+    return record["cls"] if record and record["type"] != "typed-dict" else None
+
+
+def _member_for(
+    members: list[CoreSchema], value: Any, definitions: Mapping[str, CoreSchema]
+) -> CoreSchema | None:
+    """Return the member that a value fits best, or `None` if it fits none."""
+    ratings = [_fit(member, value, definitions) for member in members]
+    best = max(ratings)
+    member = members[ratings.index(best)]
+    if best == SAME_CONTAINER:  # Its items are wrong, and may be meant for another member.
+        return member if any(map(limits_fields, reachable(member, definitions))) else None
+    return None if best == NO_FIT else member
+
+
+def _fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
+    """Rate how well a value fits a type, from `NO_FIT` to `EXACT`."""
+    kind = node["type"]
+    if kind == "json-or-python":
+        return max(
+            _fit(node[side], value, definitions) for side in ("json_schema", "python_schema")
+        )
+    inner = inner_node(node, definitions)
+    if inner:
+        return _fit(inner, value, definitions)
+    missing = unknown_in(node)
+    if missing:
+        return INSTANCE if _local_class(missing, value) else INCOMPLETE
+    if kind == "nullable":
+        return EXACT if value is None else _fit(node["schema"], value, definitions)
+    if kind in ("union", "tagged-union"):
+        return max(_fit(member, value, definitions) for member in union_members(node))
+    if kind in RECORDS:
+        return _fit_record(node, value, definitions)
+    if kind in SEQUENCES or kind == "tuple" or kind in MAPPINGS:
+        return _fit_container(node, value, definitions)
+    if kind == "literal":
+        return EXACT if any(_is_same(value, option) for option in node["expected"]) else NO_FIT
+    if kind in CLASSES_BY_NODE_TYPE or "cls" in node:
+        return max(
+            _fit_class(cls, value) for cls in CLASSES_BY_NODE_TYPE.get(kind) or [node["cls"]]
+        )
+    return UNCHECKED
+
+
+def _is_same(value: object, option: object) -> bool:
+    value, option = getattr(value, "_value_", value), getattr(option, "_value_", option)
+    return type(value) is type(option) and value == option
+
+
+def _fit_class(cls: type, value: object) -> float:
+    if not isinstance(value, cls):
+        return NO_FIT
+    ancestry = type(value).__mro__
+    return INSTANCE + 1 / (1 + (ancestry.index(cls) if cls in ancestry else len(ancestry)))
+
+
+def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
+    if node["type"] != "typed-dict" and isinstance(value, node["cls"]):
+        return _fit_class(node["cls"], value)
+    if node.get("root_model"):
+        return min(_fit(node["schema"], value, definitions), LOOK_ALIKE)
+    if not fallbacks.could_have_fields(value):
+        return NO_FIT
+    members, fields, config = fallbacks.as_dict(value), fields_of(node), node.get("config", {})
+    present: dict[str, Any] = {}
+    for name, field in fields.items():
+        for key, *_ in lookup_paths(name, field, config):
+            held = getattr(value, key, EMPTY) if members is None else members.get(key, EMPTY)
+            if held is not EMPTY:
+                present[name] = held
+    if fields and not present and members is None:
+        return NO_FIT
+    is_missing = any(is_required(field) for name, field in fields.items() if name not in present)
+    tags = ((_tag(fields[name]["schema"]), held) for name, held in present.items())
+    wrong_tag = any(tag and _fit(tag, held, definitions) == NO_FIT for tag, held in tags)
+    share = 1 - 1 / (1 + len(present))
+    return (INCOMPLETE if is_missing or wrong_tag else LOOK_ALIKE) + share
+
+
+def _tag(node: CoreSchema) -> CoreSchema | None:
+    node = without_default(node)
+    return node if node["type"] == "literal" else None
+
+
+def _fit_container(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
+    if node["type"] in MAPPINGS:
+        if not isinstance(value, Mapping):
+            return NO_FIT
+        pairs = [(node.get("values_schema"), item) for item in value.values()]
+    elif not isinstance(value, LISTS):
+        return NO_FIT
+    elif isinstance(value, Iterator):
+        return UNCHECKED
+    else:
+        declared = node.get("items_schema")
+        nodes = (
+            itertools.cycle(declared or [None])
+            if isinstance(declared, list)
+            else itertools.repeat(declared)
+        )
+        pairs = list(zip(nodes, cast(Iterable[Any], value), strict=False))
+    worst = min((_fit(n, item, definitions) for n, item in pairs if n), default=EXACT)
+    if worst == UNCHECKED:  # `dict[str, Any]` describes any dictionary in full.
+        return EXACT
+    return max(worst, SAME_CONTAINER)
+
+
+def _local_class(missing: Unknown, value: object) -> type | None:
+    """Find a class that was defined in a function, among those of one of its instances."""
+    classes = type(value).__mro__
+    return next((c for c in classes if f"{c.__module__}.{c.__qualname__}" == missing.home), None)
 
 
 CONTAINERS: dict[str, Rule] = {

@@ -5,15 +5,15 @@ import collections
 import contextlib
 import queue
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import cached_property
 from time import sleep
 from typing import Self, TypeVar
 
-from aifn.functions.running.workers import Deliver, Job, capture, pinned_to, settle
+from aifn.functions.running.workers import Deliver, Job, Worker, capture, pinned_to, settle
 
 _T = TypeVar("_T")
-_PATIENCE_SECONDS = 0.002
+_LOAN_DELAY_SECONDS = 0.002
 
 
 def loop_is_running() -> bool:
@@ -34,7 +34,7 @@ def refuse_running_loop() -> None:
         )
 
 
-class CallingThread:
+class CallingThread(Worker):
     """A worker that is the current thread, and that owns an event loop as well.
 
     A blocking tool needs a thread with no running loop, and what it touches may be tied to the
@@ -43,7 +43,6 @@ class CallingThread:
     """
 
     def __init__(self) -> None:
-        self.abandoned = False
         self._jobs: collections.deque[tuple[Job, Deliver]] = collections.deque()
 
     def __enter__(self) -> Self:
@@ -52,13 +51,14 @@ class CallingThread:
     def __exit__(self, *exception: object) -> None:
         if "loop" not in vars(self):
             return
-        if loans := vars(self).pop("_loans", None):
+        loans = vars(self).pop("_loans", None)
+        if loans:
             loans.put(None)
         with contextlib.closing(self.loop):
             leftovers = asyncio.all_tasks(self.loop)
             for task in leftovers:
                 task.cancel()
-            self.run(_wind_down(leftovers))
+            self.run(_shut_down(leftovers))
 
     @cached_property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -83,7 +83,8 @@ class CallingThread:
         while self._jobs or not task.done():
             if self._jobs:
                 job, deliver = self._jobs.popleft()
-                self._loans.put(loan := _Loan(self.loop))
+                loan = _Loan(self.loop)
+                self._loans.put(loan)
                 try:
                     outcome = capture(job)
                 finally:
@@ -107,9 +108,6 @@ class CallingThread:
         self._jobs.append((job, deliver))
         self.loop.stop()
 
-    def call(self, job: Callable[[], _T]) -> _T:
-        return job()
-
     def serves_this_loop(self) -> bool:
         return asyncio.get_running_loop() is vars(self).get("loop")
 
@@ -127,7 +125,7 @@ class _Loan:
 
     def take_up(self) -> None:
         if not self._is_over:
-            sleep(_PATIENCE_SECONDS)
+            sleep(_LOAN_DELAY_SECONDS)
         with self._in_use:
             while not self._is_over:
                 self._loop.run_forever()
@@ -145,18 +143,16 @@ class _Loan:
         self._loop.stop()
 
 
-async def _wind_down(cancelled: "set[asyncio.Task[object]]") -> None:
+async def _shut_down(cancelled: "set[asyncio.Task[object]]") -> None:
     await asyncio.gather(*cancelled, return_exceptions=True)
     await asyncio.get_running_loop().shutdown_asyncgens()
 
 
-class LoopThread:
+class LoopThread(Worker):
     """A worker that runs each job on the calling thread, even if an event loop is running there.
 
     That loop is blocked during the job, and is hidden so that the tool can run a loop of its own.
     """
-
-    abandoned = False
 
     def submit(self, job: Job, deliver: Deliver) -> None:
         asyncio.get_running_loop().call_soon(self._run_between_tasks, job, deliver)
@@ -167,12 +163,3 @@ class LoopThread:
         outcome = capture(job)
         asyncio._set_running_loop(loop)
         deliver(outcome)
-
-    def call(self, job: Callable[[], _T]) -> _T:
-        return job()
-
-    def serves_this_loop(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass

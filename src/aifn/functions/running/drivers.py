@@ -136,39 +136,39 @@ class _WorkerRun:
         self._call.token.cancel()
 
     async def _on_worker(self, reply: Completion) -> Completion | Awaitable[Any]:
-        arrival = _Arrival(self._loop)
-        self._submit(reply, arrival)
-        with self._call.token.watching(arrival.start_grace):
-            while arrival.step is None:
+        next_step = _NextStep(self._loop)
+        self._submit(reply, next_step)
+        with self._call.token.watching(next_step.start_grace):
+            while next_step.step is None:
                 try:
-                    await arrival.change()
+                    await next_step.change()
                 except asyncio.CancelledError as cancellation:
                     self._withdraw(cancellation)
                     if not self._started:  # Still queued, and `_job` will not begin it now.
-                        self._late_cleanup = self._loop.create_task(self._finish_late(arrival))
+                        self._late_cleanup = self._loop.create_task(self._finish_late(next_step))
                         raise
-                if arrival.step is None and arrival.overdue and self._late_cleanup is None:
-                    raise self._abandon(arrival)
-        return arrival.step
+                if next_step.step is None and next_step.overdue and self._late_cleanup is None:
+                    raise self._abandon(next_step)
+        return next_step.step
 
-    def _submit(self, reply: Completion, arrival: "_Arrival") -> None:
+    def _submit(self, reply: Completion, next_step: "_NextStep") -> None:
         """Queue a job. A first one that is stuck behind an abandoned call moves to a new thread."""
         worker, claim = self._worker, threading.Lock()
 
         def job() -> Completion | Awaitable[Any] | None:
             return self._context.run(self._job, reply) if claim.acquire(blocking=False) else None
 
-        def look_again() -> None:
+        def move_if_stuck() -> None:
             if worker.abandoned and claim.acquire(blocking=False):
                 with pinned_to(None):
                     self._worker = lease_worker()
-                self._submit(reply, arrival)
+                self._submit(reply, next_step)
             elif not claim.locked():
-                self._loop.call_later(GRACE_SECONDS / 4, look_again)
+                self._loop.call_later(GRACE_SECONDS / 4, move_if_stuck)
 
         if not self._started and isinstance(worker, ThreadWorker) and worker.load:
-            look_again()
-        worker.submit(job, arrival.deliver)
+            move_if_stuck()
+        worker.submit(job, next_step.deliver)
 
     def _job(self, reply: Completion) -> Completion | Awaitable[Any]:
         first, self._started = not self._started, True
@@ -177,25 +177,25 @@ class _WorkerRun:
             return Completion(error=asyncio.CancelledError())
         return _advance(self._steps, reply)
 
-    def _abandon(self, arrival: "_Arrival") -> asyncio.CancelledError:
+    def _abandon(self, next_step: "_NextStep") -> asyncio.CancelledError:
         """Stop waiting. Should the tool ever return, a task of its own finishes the clean-up."""
         self._call.caller_left = self._worker.abandoned = True
         for withdraw in self._call.on_abandon:
             withdraw()
-        self._late_cleanup = self._loop.create_task(self._finish_late(arrival))
+        self._late_cleanup = self._loop.create_task(self._finish_late(next_step))
         report = f"the tool did not stop within {GRACE_SECONDS:g} s and is still running"
         logging.getLogger("aifn").warning("A call was abandoned: %s", report)
         cancellation = self._cancellation or asyncio.CancelledError()
         cancellation.add_note(report)
         return cancellation
 
-    async def _finish_late(self, arrival: "_Arrival") -> Completion:
-        while arrival.step is None:
-            await arrival.change()
-        return await self._continue(arrival.step)
+    async def _finish_late(self, next_step: "_NextStep") -> Completion:
+        while next_step.step is None:
+            await next_step.change()
+        return await self._continue(next_step.step)
 
 
-class _Arrival:
+class _NextStep:
     """What a worker will send back, and whether it is late."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -209,7 +209,8 @@ class _Arrival:
         return self._waiter
 
     def deliver(self, outcome: Completion) -> None:
-        if (step := outcome.value if outcome.error is None else outcome) is not None:
+        step = outcome.value if outcome.error is None else outcome
+        if step is not None:
             call_soon(self._loop, self._arrive, step)
 
     def start_grace(self) -> None:

@@ -4,6 +4,7 @@ They are daemons, and none is an event loop's executor: `asyncio.run` and the in
 for those, so a tool that never returned could not be abandoned.
 """
 
+import abc
 import collections
 import contextlib
 import contextvars
@@ -11,16 +12,19 @@ import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from aifn.common.scoped import Scoped
 
 _T = TypeVar("_T")
 Job = Callable[[], Any]
+Deliver = Callable[["Completion"], object]
 
 _IDLE_SECONDS = 10.0
 
 
+@dataclass(slots=True)
 class Completion:
     """How something ended.
 
@@ -28,11 +32,8 @@ class Completion:
     they would end the loop or the thread instead of reaching the caller.
     """
 
-    __slots__ = ("error", "value")
-
-    def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
-        self.value = value
-        self.error = error
+    value: Any = None
+    error: BaseException | None = None
 
     def unwrap(self) -> Any:
         """Return the value, or raise the exception."""
@@ -59,33 +60,32 @@ async def settle(awaitable: Awaitable[object]) -> Completion:
         return Completion(error=error)
 
 
-Deliver = Callable[[Completion], object]
-
-
-class Worker(Protocol):
+class Worker(abc.ABC):
     """A thread that runs jobs in order, with no event loop running on it."""
 
-    abandoned: bool
+    abandoned = False
     """A job here was given up on, and may never end."""
 
+    @abc.abstractmethod
     def submit(self, job: Job, deliver: Deliver) -> None:
         """Queue a job from an event loop. `deliver` may be called on any thread."""
 
     def call(self, job: Callable[[], _T]) -> _T:
         """Run a job and wait for it."""
+        return job()
 
     def serves_this_loop(self) -> bool:
         """Say whether the running loop can await a job here without a deadlock."""
+        return True
 
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027 - Most workers have nothing to do.
         """Note that a call has no more jobs for this worker."""
 
 
-class ThreadWorker:
+class ThreadWorker(Worker):
     """A thread that lasts until it is stopped."""
 
     def __init__(self, name: str) -> None:
-        self.abandoned = False
         self._unfinished: collections.deque[None] = collections.deque()
         self._jobs: queue.SimpleQueue[tuple[Job, Deliver] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
@@ -106,9 +106,6 @@ class ThreadWorker:
 
     def serves_this_loop(self) -> bool:
         return threading.current_thread() is not self._thread
-
-    def release(self) -> None:
-        pass
 
     @property
     def load(self) -> int:
@@ -156,7 +153,8 @@ if hasattr(os, "register_at_fork"):
 
 def lease_worker() -> Worker:
     """Give a call its thread: the pinned one, or else one that it has to itself."""
-    if (worker := _pinned.get()) and worker.serves_this_loop():
+    worker = _pinned.get()
+    if worker and worker.serves_this_loop():
         return worker
     try:
         return _idle.pop()

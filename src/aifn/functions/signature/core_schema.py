@@ -1,37 +1,13 @@
-"""Getting, walking and rewriting pydantic-core's schemas, which are trees of plain dictionaries.
+"""Reading, walking and making pydantic-core's schemas, which are trees of plain dictionaries."""
 
-On Python 3.11 it refuses `typing.TypedDict`, wherever that is nested. It looks for a postponed
-annotation's names in the class's module, even if they meant something else where they were written.
-And it forgets the type arguments of a base class. The user's classes must not be changed, so a twin
-has the resolved annotations, and the finished schema is given back the real classes.
-
-Given a finished model or pydantic dataclass, it ignores the schema and reuses the validator that
-the class already has. The user's class must not be changed, so it is shown another.
-"""
-
-import copy
-import dataclasses
 import functools
 import math
-import sys
-import types
-import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import typing_extensions
-from pydantic import ConfigDict, PydanticUndefinedAnnotation, TypeAdapter
-from pydantic_core import SchemaValidator
-
 from aifn.functions.signature.annotations import (
-    Namespace,
     Unknown,
-    field_hint,
-    map_arguments,
-    own_annotations,
 )
-
-_NOT_COPIED = ("__dict__", "__weakref__", "__orig_bases__", "__init_subclass__")
 
 CoreSchema = dict[str, Any]
 
@@ -52,174 +28,10 @@ _CHILD_KEYS = frozenset({
 })  # fmt: skip
 
 
-# A class that pydantic does not know is checked with `isinstance`. That keeps `Version | str`
-# usable, and the fields beside a NumPy array; alone, such a class has no JSON schema.
-CONFIG = ConfigDict(arbitrary_types_allowed=True)
-
-
-class Twins:
-    """Replaces the classes in annotations. `namespace` is that of the function that uses them."""
-
-    def __init__(self, namespace: Namespace | None) -> None:
-        self._namespace = namespace
-        self._twins: dict[Any, Any] = {}
-        self._hints: dict[Any, dict[str, Any]] = {}
-
-    @property
-    def originals(self) -> dict[Any, Any]:
-        """The real class of each twin."""
-        return {twin: cls for cls, twin in self._twins.items()}
-
-    def replace(self, hint: Any) -> Any:
-        """Return an equal annotation that pydantic reads rightly."""
-        if not any(map(self._is_misread, self.classes_in(hint, set()))):
-            return hint
-        if _is_plain_record(hint):
-            return self._twins.get(hint) or self._twin(hint)
-        if _is_plain_record(origin := typing.get_origin(hint)):
-            return self.replace(origin)[tuple(map(self.replace, typing.get_args(hint)))]
-        if isinstance(hint, dataclasses.InitVar):
-            return dataclasses.InitVar(self.replace(hint.type))
-        if (meaning := _meaning(hint)) is not None:
-            return self.replace(meaning)
-        return map_arguments(hint, self.replace)
-
-    def classes_in(self, hint: Any, seen: set[int]) -> Iterator[type]:
-        """Yield the classes that an annotation names, and those in its plain records' fields."""
-        origin = typing.get_origin(hint) or hint
-        parts = [] if origin is typing.Literal else [*typing.get_args(hint)]
-        if id(origin) not in seen:
-            seen.add(id(origin))
-            if isinstance(origin, type):
-                yield origin
-            parts += self._fields(origin).values() if _is_plain_record(origin) else ()
-            parts += filter(None, [_meaning(origin)])
-        for part in parts:
-            yield from self.classes_in(part, seen)
-
-    def _fields(self, cls: Any) -> dict[str, Any]:
-        if cls not in self._hints:
-            names = getattr(cls, "__dataclass_fields__", None) or own_annotations(cls)
-            names = getattr(cls, "_fields", names)
-            self._hints[cls] = {name: field_hint(cls, name, self._namespace) for name in names}
-            extras = getattr(cls, "__extra_items__", typing_extensions.NoExtraItems)
-            if extras is not typing_extensions.NoExtraItems:
-                self._hints[cls]["__extra_items__"] = extras
-        return self._hints[cls]
-
-    def _is_misread(self, cls: type) -> bool:
-        if not _is_plain_record(cls):
-            return False
-        if sys.version_info < (3, 12) and typing.is_typeddict(cls):
-            return True
-        try:
-            as_pydantic_reads = typing.get_type_hints(cls, include_extras=True)
-        except Exception:
-            return True
-        # By their text, since metadata such as `Field()` is never equal to itself evaluated again.
-        fields = self._fields(cls)
-        return any(repr(as_pydantic_reads.get(n, hint)) != repr(hint) for n, hint in fields.items())
-
-    def _twin(self, cls: Any) -> Any:
-        # The twin is registered before its fields are replaced, since they may refer back to it.
-        twin = self._twins[cls] = _blank_copy(cls)
-        hints = {name: self.replace(hint) for name, hint in self._fields(cls).items()}
-        if "__extra_items__" in hints:
-            twin.__extra_items__ = hints.pop("__extra_items__")
-        twin.__annotations__ = hints
-        if dataclasses.is_dataclass(cls):
-            twin.__dataclass_fields__ = copied = {}
-            for name, field in cls.__dataclass_fields__.items():
-                copied[name] = copy.copy(field)
-                copied[name].type = hints[name]
-        return twin
-
-
-def _blank_copy(cls: Any) -> Any:
-    """Copy a class's members, without deriving from it, which its own code could notice."""
-    is_dict = typing_extensions.is_typeddict(cls)
-    bases: list[Any] = [typing_extensions.TypedDict] if is_dict else []
-    bases += [tuple] if issubclass(cls, tuple) else []
-    if variables := getattr(cls, "__parameters__", ()):
-        bases.append(typing.Generic[variables])  # type: ignore[index]
-    twin = types.new_class(cls.__name__, tuple(bases))
-    own = [base for base in cls.__mro__ if base not in (object, dict, tuple, typing.Generic)]
-    for base in reversed(own):
-        for name, member in vars(base).items():
-            if name not in _NOT_COPIED:
-                setattr(twin, name, member)
-    twin.__qualname__ = cls.__qualname__
-    return twin
-
-
-def _is_plain_record(cls: Any) -> bool:
-    """Recognise a dataclass, a `TypedDict` or a named tuple that pydantic has not built already."""
-    if not isinstance(cls, type) or isinstance(cls, Unknown):
-        return False
-    if "__pydantic_core_schema__" in vars(cls) or hasattr(cls, "__get_pydantic_core_schema__"):
-        return False
-    is_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return is_tuple or dataclasses.is_dataclass(cls) or typing_extensions.is_typeddict(cls)
-
-
-def _meaning(hint: Any) -> Any:
-    """Return what a `NewType`, an `InitVar` or a `type` alias stands for, or else `None`."""
-    if isinstance(hint, dataclasses.InitVar):
-        return hint.type
-    if isinstance(hint, typing.NewType):
-        return hint.__supertype__
-    # Only pydantic can follow an alias that holds itself. Before Python 3.12 that takes a string.
-    is_alias = type(hint).__name__ == "TypeAliasType" and not hint.__type_params__
-    return hint.__value__ if is_alias and hint.__name__ not in repr(hint.__value__) else None
-
-
-def core_schema_of(
-    hint: Any, namespace: Namespace | None = None, *, loosely: bool = False
-) -> CoreSchema:
-    """Build the core schema of a type. Only with `loosely` may a part of it be `Unknown`."""
-    twins = Twins(namespace)
-    # Inside a list, because a class that could have a config of its own takes no other.
-    listed: Any = types.GenericAlias(list, (twins.replace(hint),))
-    adapter: TypeAdapter[Any] = TypeAdapter(listed, config=CONFIG)
-    if not adapter.pydantic_complete:
-        _complete(adapter, namespace or Namespace(hint), twins)
-    schema = dict(adapter.core_schema)
-    if originals := twins.originals:
-        schema = _with_originals(schema, originals)
-    if not loosely and (missing := next(filter(None, map(unknown_in, walk(schema))), None)):
-        raise NameError(f"name '{missing.__name__}' is not defined")
-    root, definitions = split_definitions(schema)
-    return with_definitions(root.get("items_schema", {"type": "any"}), definitions)
-
-
 def unknown_in(node: CoreSchema) -> Unknown | None:
     """Return the type that a node stands for, if that could not be found."""
     found: Unknown | None = node.get("metadata", {}).get(Unknown.__qualname__)
     return found
-
-
-def _complete(adapter: TypeAdapter[Any], namespace: Namespace, twins: Twins) -> None:
-    """Supply the names that a model's fields lack. Any other would hide one of its own module."""
-    names: dict[str, Any] = {}
-    while True:
-        try:
-            adapter.rebuild(_types_namespace=names)
-        except PydanticUndefinedAnnotation as error:
-            if not error.name or error.name in names:
-                raise
-            names[error.name] = twins.replace(namespace.resolve_loosely(error.name))
-        else:
-            return
-
-
-def _with_originals(node: CoreSchema, originals: dict[Any, Any]) -> CoreSchema:
-    node = map_children(node, lambda child: _with_originals(child, originals))
-    for twin, cls in originals.items():
-        for key in node.keys() & {"cls", "generic_origin", "function"}:
-            node[key] = cls if node[key] is twin else node[key]
-        for key in node.keys() & {"ref", "schema_ref"}:  # A reference holds its class's `id`.
-            node[key] = node[key].replace(str(id(twin)), str(id(cls)))
-    return node
 
 
 def map_children(node: CoreSchema, change: Callable[[CoreSchema], CoreSchema]) -> CoreSchema:
@@ -255,7 +67,8 @@ def walk(node: CoreSchema) -> Iterator[CoreSchema]:
     """Yield a node and all those under it, parents first, without following references."""
     pending = [node]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         pending += reversed(children(node))
 
 
@@ -328,7 +141,8 @@ def reachable(node: CoreSchema, definitions: Mapping[str, CoreSchema]) -> Iterat
     while pending:
         for each in walk(pending.pop()):
             yield each
-            if (ref := each.get("schema_ref")) and ref not in seen:
+            ref = each.get("schema_ref")
+            if ref and ref not in seen:
                 seen.add(ref)
                 pending.append(definitions[ref])
 
@@ -387,6 +201,11 @@ def around(function: Callable[..., Any], node: CoreSchema) -> CoreSchema:
     return calling(function) | {"type": "function-wrap", "schema": node}
 
 
+def field_of(schema: CoreSchema, **settings: Any) -> CoreSchema:
+    """Make the node for one field of a `TypedDict`."""
+    return {"type": "typed-dict-field", "schema": schema, **settings}
+
+
 def depth_of(schema: CoreSchema) -> float:
     """Return an upper bound on how deeply the JSON for a type can be nested, or infinity."""
     root, definitions = split_definitions(schema)
@@ -394,7 +213,8 @@ def depth_of(schema: CoreSchema) -> float:
 
     def depth(node: CoreSchema) -> float:
         kind, parts = node["type"], children(node)
-        if ref := node.get("schema_ref"):
+        ref = node.get("schema_ref")
+        if ref:
             if ref not in known:
                 known[ref] = math.inf  # For a type that holds itself.
                 known[ref] = depth(definitions[ref])
@@ -412,6 +232,9 @@ def depth_of(schema: CoreSchema) -> float:
 def stand_in_for(real: Any) -> type:
     """Make a class whose new instances, and whose only instances, are those of `real`.
 
+    Given a finished model or pydantic dataclass, pydantic-core ignores the schema and reuses the
+    class's own validator. The user's class must not be changed, so it is shown this one.
+
     Both hooks are C callables where they can be, since pydantic-core calls them for every object.
     """
     is_usual = real.__new__ is object.__new__ and real.__init__ is not object.__init__
@@ -420,20 +243,3 @@ def stand_in_for(real: Any) -> type:
     metaclass = type("StandIn", (type,), {"__instancecheck__": is_instance})
     stand_in: type = metaclass(real.__name__, (), {"__new__": staticmethod(new)})
     return stand_in
-
-
-def build_through_init(
-    cls: Any, validator: Callable[[], SchemaValidator]
-) -> Callable[[Any, Callable[[Any], Any]], Any]:
-    """Build a model that has its own `__init__` by calling that, as pydantic does."""
-
-    def build(value: Any, validate: Callable[[Any], Any]) -> Any:
-        if not isinstance(value, dict):
-            return validate(value)
-        instance = cls.__new__(cls)
-        # `BaseModel.__init__` finds this before the class's validator, then replaces `__dict__`.
-        instance.__dict__["__pydantic_validator__"] = validator()
-        instance.__init__(**value)
-        return instance
-
-    return build

@@ -51,7 +51,8 @@ def without_secret_defaults(
 
     def drop(node: JsonSchema, path: tuple[str, ...]) -> JsonSchema:
         name = path[-1] if path[-2:-1] == ("properties",) else ""
-        if isinstance(examples := node.get("examples"), list):
+        examples = node.get("examples")
+        if isinstance(examples, list):
             secrets.catch_up()
             # An example of a password is made up, so a guess from the name is no reason to drop it.
             own = "" if declared.declared(name) is None else name
@@ -76,7 +77,8 @@ def apply_schema_options(
     schema: JsonSchema, options: SchemaOptions, *, is_type: bool = False
 ) -> JsonSchema:
     """Give the schema to publish. The callback sees a root only if that describes a type."""
-    if change := options.transform_node:
+    change = options.transform_node
+    if change:
         schema = map_subschemas(copy.deepcopy(schema), change)
         schema = change(schema, ()) if is_type else schema
     return {"$schema": DRAFT, **schema} if options.include_schema_keyword else schema
@@ -218,7 +220,8 @@ class _Generator(GenerateJsonSchema):
             schema = properties.get(key if isinstance(key, str) else name)
             if schema is None or "description" in schema:
                 continue
-            if text := text_in(_field_metadata(record.get("cls"), name)):
+            text = text_in(_field_metadata(record.get("cls"), name))
+            if text:
                 schema["description"] = text
 
     def _make_nullable_optional(self, described: JsonSchema) -> None:
