@@ -145,6 +145,16 @@ def test_no_application_is_kept_alive():
     assert app() is None
 
 
+def test_routers_are_searched_for_again_only_after_a_change(monkeypatch):
+    gc.collect()
+    tool = reader()
+    function = aifn.create(tool)
+    _app = serving(tool)
+    function.invoke_sync()
+    monkeypatch.delattr(gc, "get_referrers")
+    assert function.invoke_sync() == "real"
+
+
 class Team(BaseModel):
     name: str
     budget: int = 0

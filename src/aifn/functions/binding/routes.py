@@ -206,6 +206,7 @@ class _Search:
             return None
         with self._lock:
             if not afresh and (self._last is None or not self._last.is_current):
+                self._last = None  # Its references to the classes would be counted as routers.
                 self._last = _Index()
                 afresh = len(self._last.apps) > 1  # One may be left over from an earlier test.
             if afresh:

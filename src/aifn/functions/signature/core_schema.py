@@ -5,9 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from aifn.functions.signature.annotations import (
-    Unknown,
-)
+from aifn.functions.signature.annotations import Unknown
 
 CoreSchema = dict[str, Any]
 
