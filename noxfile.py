@@ -1,4 +1,4 @@
-"""The project's checks. `nox` runs `lint` and `tests`; `nox -s tests -- -k NAME` runs some tests."""
+"""The checks. `nox` runs `lint` and `tests`; `nox -s tests -- -k NAME` runs some tests."""
 
 from pathlib import Path
 
