@@ -11,6 +11,7 @@ import faulthandler
 import multiprocessing
 import os
 import pickle
+import select
 import shutil
 import signal
 import sys
@@ -166,7 +167,7 @@ class Child:
         """Wait for a message. If none will come, make one that says why."""
         try:
             while not self._supervisor.is_aborted:
-                if self._connection.poll(_POLL_SECONDS):
+                if self._has_message():
                     return self._connection.recv()
                 if not self._process.is_alive() and not self._connection.poll():
                     raise EOFError  # A process that it forked may keep the pipe open.
@@ -176,6 +177,12 @@ class Child:
             return _GaveUp(self._cause_of_death())
         assert self._supervisor.interruption is not None
         return _GaveUp(self._supervisor.interruption)
+
+    def _has_message(self) -> bool:
+        if sys.platform == "win32":
+            return bool(self._connection.poll(_POLL_SECONDS))
+        # `poll` makes a selector each time, which costs more than the message.
+        return bool(select.select([self._connection], [], [], _POLL_SECONDS)[0])
 
     def _overdue(self) -> Failure | None:
         latest = time.monotonic() - KILL_SECONDS

@@ -37,6 +37,11 @@ class ToolServices:
         self._own: dict[Callable[..., Any], Services] = {}
         self._by_home: dict[int, LayeredServices] = {}
 
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a hook may have registered services."""
+        return bool(self._own or self._plugins.implementers("aifn_services"))
+
     def for_tool(self, tool: Tool) -> LayeredServices:
         """Give a tool's services, raising a `LoadError` if any hook that serves it fails."""
         if id(tool.home) not in self._by_home:
@@ -216,6 +221,13 @@ class Scope:
     def _live_instances(self) -> dict[type, Constructed]:
         made = self._lasting.made
         return {owner: each for owner, each in self._instances.items() if each.factory in made}
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether it has no instance, service, fake or wrapper, and so is as good as a new one."""
+        has_fakes = self.settings.overridden_by("provide")
+        is_wrapping = self.host.plugins.implementers("aifn_wrap_function")
+        return not (self._instances or self.services.has_hooks or has_fakes or is_wrapping)
 
     @property
     def has_objects(self) -> bool:

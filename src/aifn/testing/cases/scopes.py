@@ -122,6 +122,8 @@ class _Shared:
     settings: Settings
     host: Host | None = None
     checked: set[object] = dataclasses.field(default_factory=set)
+    plain: "tuple[Scope, dict[str, Built]] | None" = None
+    """The last scope of a case with no settings of its own, and the tools that it has built."""
 
 
 class CaseScopes:
@@ -159,11 +161,19 @@ class CaseScopes:
         undo.enter_context(self._environment_of(case, values, settings))
         if shared.host is None:
             shared.host = self._console.new_host(dataclasses.replace(shared.settings, env={}))
-        self._console.prepare_for(settings)
-        # The environment is not left to the scope, since plugins need it until they have let go.
-        scope = Scope(shared.host, settings, Environment({}))
+        # Without pytest, nothing runs between two cases that could change how a tool is built.
+        is_plain = not (own or case.changes_environment) and self._environment.baseline is None
+        if is_plain and shared.plain and shared.plain[0].is_stateless:
+            scope, built = shared.plain
+            self._console.secrets.follow(settings.secret_names)
+        else:
+            self._console.prepare_for(settings)
+            # The environment is not left to the scope, since plugins need it until they let go.
+            scope, built = Scope(shared.host, settings, Environment({})), {}
+            shared.plain = (scope, built) if is_plain else shared.plain
         fakes = [*own.get("bind", ()), *own.get("provide", ())]
-        return CaseScope(scope, project, lambda: self._build_tools(case, scope, fakes, shared))
+        build = functools.partial(self._build_tools, case, scope, built, fakes, shared)
+        return CaseScope(scope, project, build)
 
     def _shared_by(self, project: ProjectPaths, given: dict[str, Any]) -> _Shared:
         key = project, repr(given)
@@ -181,12 +191,19 @@ class CaseScopes:
             yield
 
     def _build_tools(
-        self, case: Case, scope: Scope, own_fakes: list[str], shared: _Shared
+        self,
+        case: Case,
+        scope: Scope,
+        known: dict[str, Built],
+        own_fakes: list[str],
+        shared: _Shared,
     ) -> dict[str, Built]:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
         project = self._project_of(case.file)
-        targets = dict.fromkeys(step.tool for step in case.all_steps)
-        built = {target: _build(scope, project, target) for target in targets}
+        for step in case.all_steps:
+            if step.tool not in known:
+                known[step.tool] = _build(scope, project, step.tool)
+        built = {step.tool: known[step.tool] for step in case.all_steps}
         if own_fakes:
             scope.check_overrides(built.values(), only=own_fakes)
         key = (*scope.settings.overrides, *scope.settings.binders)
