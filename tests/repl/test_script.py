@@ -219,3 +219,17 @@ def test_a_command_with_too_few_or_too_many_words_shows_its_usage(project):
     usages = [line.split()[2] for line in run.err.splitlines() if line.startswith("error: usage:")]
     assert usages == [line.split()[0] for line in lines]
     assert '"inputSchema"' in run.err
+
+
+def test_modules_see_the_env_of_the_present_profile_and_no_other(project):
+    source = "import os\nSEEN = os.getenv('DB', 'real'), os.getenv('MAIL', 'real')\n"
+    project.write("one.py", source + "def seen(): return [*SEEN, os.getenv('DB', 'real')]")
+    profiles = "[tool.aifn.profiles]\ndb = {env = {DB = 'fake'}}\nmail = {env = {MAIL = 'fake'}}"
+    project.write("pyproject.toml", profiles)
+    lines = ["seen", ":profile db", "seen", ":profile mail", "seen", ":profile -", "seen"]
+    assert results(project.run("repl", "one", stdin="\n".join(lines))) == [
+        ["real", "real", "real"],
+        ["fake", "real", "fake"],
+        ["real", "fake", "real"],
+        ["real", "real", "real"],
+    ]

@@ -172,11 +172,14 @@ class Project:
         except BaseException:
             trial.scope.environment.restore()
             raise
-        self.flags = flags
-        if self.workspace.apply(trial.settings):
+        if trial.settings.env != self.workspace.settings.env:
+            trial.scope.environment.restore()
+            self.reload("your modules, since `env` has changed", flags=flags)
+        elif self.workspace.apply(trial.settings):
             trial.scope.environment.restore()
         else:
             self._replace(trial, f"{_RESET}, since it depended on what has changed")
+        self.flags = flags
 
     def refresh(self, wanted: str = "") -> None:
         """Bring edits into effect, or raise what is wrong with them."""
@@ -199,24 +202,28 @@ class Project:
         path, folder = Path(file), self._console.folder
         return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
-    def reload(self, cause: str, wanted: str = "") -> None:
+    def reload(self, cause: str, wanted: str = "", flags: Mapping[str, Any] | None = None) -> None:
         """Import all the user's modules anew. If that fails, all stays as it was."""
         is_abandoned = self._is_abandoned(self.workspace)
         before = {} if is_abandoned else _terms(self.workspace)
         sources, modules = dict(self._recorder.sources), user_code.forget_users_modules()
         self._recorder.sources.clear()
+        old_environment = self.workspace.scope.environment
+        old_environment.restore()  # The modules must not see a variable that is no longer set.
         try:
-            new = self._open(self.flags)
+            new = self._open(self.flags if flags is None else flags)
             broken = [e for t, e in new.failures.items() if t not in self.workspace.failures]
             if broken and not is_abandoned and not new.known_as(wanted):
                 new.scope.environment.restore()
                 raise broken[0]
+            details = [] if is_abandoned else _schema_changes(before, new)
         except BaseException:
             user_code.reinstate(modules)
             self._recorder.sources.clear()
             self._recorder.sources.update(sources)
             raise
-        details = [] if is_abandoned else _schema_changes(before, new)
+        finally:
+            old_environment.apply()  # The old state goes on, or is closed, under its own variables.
         lines = [f"reloaded {cause}; {_RESET}", *details, *broken]
         self._replace(new, "\n  ".join(map(str, lines)))
 
