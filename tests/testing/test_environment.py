@@ -140,3 +140,49 @@ def test_the_setting_env_never_undoes_what_a_conftest_has_set(project):
     monorepo(project, a=("DB = 'a'", "conftest"))
     project.write("conftest.py", "import os\nos.environ['DB'] = 'conftest'")
     assert "1 passed" in project.pytest().out
+
+
+KEEPERS = """
+import functools, os
+
+class _Store:
+    one = None
+    @classmethod
+    def get(cls):
+        if cls.one is None:
+            cls.one = os.getenv("SINGLETON", "real")
+        return cls.one
+    @functools.cached_property
+    def url(self): return os.getenv("PROPERTY", "real")
+    @classmethod
+    @functools.cache
+    def cached(cls): return os.getenv("METHOD", "real")
+
+def _lazily():
+    kept = None
+    def get():
+        nonlocal kept
+        kept = kept or os.getenv("CLOSURE", "real")
+        return kept
+    return get
+
+_store, _table, _get = _Store(), {}, _lazily()
+
+def singleton(): return _Store.get()
+def property(): return _store.url
+def method(): return _Store.cached()
+def table(): return _table.setdefault("url", os.getenv("TABLE", "real"))
+def closure(): return _get()
+"""
+
+
+def test_a_value_that_a_call_has_stored_does_not_beat_a_later_env(project):
+    project.write("keep.py", KEEPERS)
+    project.cases(
+        "".join(
+            f"- {{tool: keep.{name}, returns: real}}\n"
+            f"- {{tool: keep.{name}, env: {{{name.upper()}: fake}}, returns: fake}}\n"
+            for name in ("singleton", "property", "method", "table", "closure")
+        )
+    )
+    assert project.run("test").out.splitlines()[-1] == "10 passed"

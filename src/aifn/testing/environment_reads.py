@@ -5,10 +5,11 @@ case would use the real database in silence. pytest loads this module early, so 
 """
 
 import dis
+import functools
 import os
 import sys
 from collections.abc import Collection, Iterator
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any, NamedTuple
 
 from aifn.common.user_code import is_the_users
@@ -26,7 +27,7 @@ class Reader(NamedTuple):
     cached: Any = None
     """A function with `lru_cache`, which forgets if its cache is cleared."""
     may_forget: bool = False
-    """It is a test's own code, or assigns a global that a fixture may well reset."""
+    """It is a test's own code, or stores what a fixture may well reset, or what may not last."""
 
 
 class EnvironmentReads:
@@ -98,16 +99,43 @@ def _reader_behind(caller: FrameType) -> Reader | None:
     if str(caller.f_globals.get("__name__")).startswith(_KEEP_NOTHING):
         return None
     frame: FrameType | None = caller
+    suspect = None
     while frame:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         is_own = is_the_users(code.co_filename)
         if code.co_name == "<module>" and module not in ("__main__", "__mp_main__"):
             is_test = module.rpartition(".")[2].startswith(("conftest", "test_"))
             return Reader(module, "as it was imported", is_own, may_forget=is_test)
-        function = frame.f_globals.get(code.co_name) if is_own else None
+        function = _function_of(frame) if is_own else None
         if hasattr(type(function), "cache_info"):
             return Reader(module, f"in the cached function {code.co_name}", is_own, function)
         if is_own and dis.opmap["STORE_GLOBAL"] in code.co_code[::2]:
             return Reader(module, f"in {code.co_name}", is_own, may_forget=True)
+        if suspect is None and is_own and _may_store(frame):
+            suspect = Reader(module, f"in {code.co_name}", is_own, may_forget=True)
         frame = frame.f_back
-    return None
+    return suspect
+
+
+def _function_of(frame: FrameType) -> object:
+    """Return what a running function or method is known as, with its decorators."""
+    first, *others = frame.f_code.co_qualname.split(".")
+    found = frame.f_globals.get(first)
+    for name in others:
+        found = getattr(found, name, None) if isinstance(found, type) else None
+    return found.__func__ if isinstance(found, MethodType) else found
+
+
+def _may_store(frame: FrameType) -> bool:
+    """Whether a function fills an attribute, a closure or a global table, as a singleton does."""
+    code = frame.f_code
+    if code.co_name in ("__init__", "__post_init__"):  # Its caller decides how long that lasts.
+        return False
+    operations = code.co_code[::2]
+    writes_item = dis.opmap["STORE_SUBSCR"] in operations or "setdefault" in code.co_names
+    return (
+        dis.opmap["STORE_ATTR"] in operations
+        or isinstance(_function_of(frame), functools.cached_property)
+        or (dis.opmap["STORE_DEREF"] in operations and bool(code.co_freevars))
+        or (writes_item and any(type(frame.f_globals.get(name)) is dict for name in code.co_names))
+    )
