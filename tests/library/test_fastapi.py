@@ -155,6 +155,17 @@ def test_routers_are_searched_for_again_only_after_a_change(monkeypatch):
     assert function.invoke_sync() == "real"
 
 
+def test_a_local_application_with_overrides_costs_no_collection_for_each_call(monkeypatch):
+    tool = reader()
+    app, function = serving(tool), aifn.create(tool)
+    app.dependency_overrides[database] = lambda: "fake"
+    function.invoke_sync()
+    monkeypatch.delattr(gc, "collect")
+    monkeypatch.delattr(gc, "get_referrers")
+    app.dependency_overrides[database] = lambda: "another"
+    assert function.invoke_sync() == "another"
+
+
 class Team(BaseModel):
     name: str
     budget: int = 0

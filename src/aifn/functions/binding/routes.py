@@ -5,6 +5,7 @@ FastAPI is never imported here: a program that has not imported it has no routes
 """
 
 import gc
+import os
 import re
 import sys
 import threading
@@ -69,6 +70,8 @@ def overrides_for(definition: object) -> list[list[Overrides]]:
     if index is not None and index.may_have_stale_overrides(definition):
         del index  # Its routes could keep an application alive.
         index = _search.index(afresh=True)
+        assert index is not None
+        index.trust_applications()
     groups = index.apps_for(definition) if index else []
     return [[app.dependency_overrides for app in apps] for apps in groups]
 
@@ -131,6 +134,7 @@ class _Index:
         for router in routers:
             self._add(router.routes, router.dependency_overrides_provider, ())
         self._stamp = self._changes()
+        self._trusted: object = None
 
     @property
     def is_current(self) -> bool:
@@ -154,8 +158,18 @@ class _Index:
 
     def may_have_stale_overrides(self, definition: object) -> bool:
         """An application refers to itself, so one that was dropped lasts until a collection."""
+        if self._trusted is not None and self._trusted == self._holders():
+            return False
         apps = (app for group in self.apps_for(definition) for app in group)
         return any(app.dependency_overrides and not self._is_global(app) for app in apps)
+
+    def trust_applications(self) -> None:
+        """After a collection, take them for alive until there is a sign that one was dropped."""
+        self._trusted = self._holders()
+
+    def _holders(self) -> object:
+        # A fixture can let go of an application through a closure, which no count here shows.
+        return os.environ.get("PYTEST_CURRENT_TEST"), [*map(sys.getrefcount, _alive(self.apps))]
 
     def _is_global(self, app: object) -> bool:
         module, name = self._globals.get(id(app), ("", ""))
