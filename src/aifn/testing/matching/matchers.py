@@ -21,7 +21,7 @@ from aifn.schema import text as json_text
 from aifn.schema.normalize import KEYWORDS_OF_KIND
 from aifn.schema.shape import Shape
 from aifn.schema.validate import plain_json
-from aifn.schema.walk import JsonSchema, map_schema
+from aifn.schema.walk import JsonSchema, map_schema, types_of
 from aifn.testing.yaml.parse import NUMBER
 
 UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -226,7 +226,7 @@ class _SchemaCompiler:
             name = f"aifn-bounds-{len(self._formats)}"
             self._formats[name] = functools.partial(_is_within_bounds, node)
             added.append({"format": name})
-            types = _types_of(node)
+            types = types_of(node)
             if not self._is_strict and types and "string" not in types:
                 node["type"] = [*types, "string"]  # `type: number` says nothing of a decimal.
                 added.append(_DECIMAL)
@@ -235,7 +235,7 @@ class _SchemaCompiler:
 
 def _conditions_to_apply(node: JsonSchema, kinds: set[str]) -> list[JsonSchema]:
     """List what a value must be for a node's keywords to say anything about it."""
-    stated = {"number" if name == "integer" else name for name in _types_of(node)}
+    stated = {"number" if name == "integer" else name for name in types_of(node)}
     conditions: list[JsonSchema] = []
     for kind in sorted(kinds - stated):
         if kind == "number" and (not stated or "string" in stated):
@@ -249,11 +249,6 @@ def _conditions_to_apply(node: JsonSchema, kinds: set[str]) -> list[JsonSchema]:
     if keys and "required" not in node:
         conditions.append({"anyOf": [{"required": [key]} for key in keys]})
     return conditions
-
-
-def _types_of(node: JsonSchema) -> list[str]:
-    types = node.get("type", [])
-    return [types] if isinstance(types, str) else list(types)
 
 
 def _is_within_bounds(node: JsonSchema, text: str) -> bool:
