@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 
+import pexpect
 import psutil
 import pytest
 
@@ -147,3 +148,73 @@ def test_xfail_covers_the_steps_and_nothing_else(suite):
     cases = suite.run("test", "--json").json["result"]["cases"]
     assert [case["status"] for case in cases] == ["xfailed"] * 2 + ["failed"] * 3
     assert "left behind" in cases[3]["error"]["message"]
+
+
+def test_what_subprocesses_and_warnings_print_is_masked_and_kept_for_failures_only(suite):
+    suite.write(
+        "loud.py",
+        """
+        import os, warnings
+        def say(word: str, key: str):
+            os.system(f"echo {word} {key}; echo {word} again {key} >&2")
+            warnings.warn(f"weak: {key}")
+        """,
+    )
+    suite.cases("""
+        - {tool: loud.say, args: {word: passing, key: {env: MOTTO}}, returns: null}
+        - {tool: loud.say, args: {word: failing, key: {env: MOTTO}}, returns: 1}
+    """)
+    suite.env["MOTTO"] = "Tr0ub4dor3"
+    run, verbose = suite.run("test"), suite.run("test", "-v")
+    assert "failing again ****" in run.out
+    assert "passing" not in run.out + run.err
+    assert "weak: ****" in verbose.out
+    assert "Tr0ub4dor3" not in run.out + run.err + verbose.out + verbose.err
+
+
+def test_ctrl_c_says_that_the_teardown_is_running(project):
+    project.write("t.py", "def stop(): raise KeyboardInterrupt\ndef fine(): pass")
+    project.cases("- {tool: t.stop, returns: 1, teardown: [{tool: t.fine}]}")
+    assert "running the case's teardown" in project.run("test").err
+
+
+def test_the_last_words_of_native_code_are_shown(project):
+    project.write("t.py", "import os\ndef f(): os.write(2, b'out of wits'); os.abort()")
+    project.cases("- {tool: t.f, returns: null}")
+    assert "out of wits" in project.run("test").err
+
+
+def in_terminal(project, *arguments):
+    options = {"cwd": project.root, "env": project.environment(), "encoding": "utf-8"}
+    return pexpect.spawn(AIFN, [*arguments], timeout=30, **options)
+
+
+def test_a_breakpoint_in_a_tool_opens_a_debugger_that_can_be_seen(suite):
+    suite.write("stops.py", "def f():\n    n = 6\n    breakpoint()\n    return n")
+    suite.cases("- {tool: stops.f, returns: 6}")
+    with in_terminal(suite, "test") as terminal:
+        for shown, typed in [("(Pdb)", "print(n * 1111)"), ("6666", "c")]:
+            terminal.expect_exact(shown)
+            terminal.sendline(typed)
+        terminal.expect_exact("1 passed")
+
+
+def test_leaving_the_debugger_ends_the_run_and_keeps_the_failure(suite):
+    suite.cases("""
+        - {tool: t.fail, returns: 1, teardown: [{tool: t.fine}]}
+        - {tool: t.fine, returns: 1}
+    """)
+    with in_terminal(suite, "test", "--pdb", "--junit", "out.xml") as terminal:
+        terminal.expect_exact("(Pdb)")
+        terminal.sendline("q")
+        terminal.expect_exact("1 failed, 1 not run")
+    assert "left behind" in junit_failures(suite.root / "out.xml")["t.fail"]
+
+
+def test_a_case_is_not_run_again_after_a_fixture_has_stopped_pytest(project):
+    project.write("t.py", "def f(): print(file=open('calls', 'a'))")
+    fixture = "@pytest.fixture(autouse=True)\ndef guard():\n    yield\n    pytest.exit('enough')"
+    project.write("conftest.py", f"import pytest\n{fixture}")
+    project.cases("- {tool: t.f, returns: null, timeout: 20}\n- {tool: t.f, returns: null}")
+    assert project.run("test").code == 1
+    assert (project.root / "calls").read_text() == "\n"

@@ -227,7 +227,12 @@ class Printed(io.TextIOWrapper):
 
         def debug(*args: Any, **kwargs: Any) -> None:
             restore()
-            sys.breakpointhook(*args, **kwargs)
+            if sys.breakpointhook is not sys.__breakpointhook__ or os.getenv("PYTHONBREAKPOINT"):
+                sys.breakpointhook(*args, **kwargs)
+                return
+            import pdb
+
+            pdb.Pdb().set_trace(sys._getframe(1))  # The usual hook would stop here, not there.
 
         sys.stdout, sys.stderr, sys.breakpointhook = self, self, debug
         try:

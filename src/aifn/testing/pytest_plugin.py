@@ -15,6 +15,8 @@ import pytest
 
 if TYPE_CHECKING:
     from collections.abc import Generator, Iterator, Sequence
+    from pdb import Pdb
+    from typing import TextIO
 
     from aifn import Host
     from aifn.console.supervisor import Link
@@ -30,8 +32,14 @@ PROCESS = pytest.StashKey["PytestProcess"]()
 class Supervised:
     """Given to `pytest.main` by `aifn test`, as a plugin that carries the link to it."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, terminal: TextIO | None) -> None:
+        """`terminal` is given if pytest's own output is hidden."""
         self.link = link
+        self._terminal = terminal
+
+    def pytest_enter_pdb(self, pdb: Pdb) -> None:
+        if self._terminal:
+            pdb.stdout, pdb.use_rawinput = self._terminal, False
 
 
 class _PlainImports:

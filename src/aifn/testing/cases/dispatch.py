@@ -13,7 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from aifn.common.environment import set_variables
 from aifn.common.errors import ConfigurationError
@@ -133,16 +133,18 @@ class Dispatcher:
                 case Failure():
                     yield message
         death = child.death or self._supervisor.interruption
+        self._show_last_words(child.death)
         if not running:
             yield from [child.death] if child.death and child.death.kind != "interrupted" else []
             return False
-        if checkpoint and self._can_resume(checkpoint):
-            checkpoint.death = None if checkpoint.environment is not None else death
+        needs_process = checkpoint is not None and checkpoint.environment is not None
+        if checkpoint and (death or needs_process) and self._can_resume(checkpoint):
+            checkpoint.death = None if needs_process else death
             plan.resumed = dict.fromkeys(running, checkpoint)
             return True
         for case_id, verdict in running.items():
             yield self._lose(case_id, checkpoint.verdict if checkpoint else verdict, death, plan)
-        return True
+        return death is not None  # Or else pytest was told to stop, as by leaving its debugger.
 
     def _can_resume(self, checkpoint: Checkpoint) -> bool:
         if self._supervisor.interruption:
@@ -164,11 +166,11 @@ class Dispatcher:
         return Finished(case_id, verdict)
 
     def _job(self, top: Path, cases: list[Case], plan: Plan) -> Job:
+        self._output.write_bytes(b"")
         if not self._uses_pytest:
-            return functools.partial(_run_cases, cases, plan)
+            return functools.partial(_run_cases, cases, plan, self._output)
         options, file = plan.options, self._supervisor.scratch / "plan.pickle"
         file.write_bytes(pickle.dumps(plan))  # A file, so that xdist's workers get it too.
-        self._output.write_bytes(b"")
         arguments = ["-p", "aifn", f"--aifn-plan={file}", f"--confcutdir={top}"]
         arguments += options.for_pytest
         arguments += [] if options.shows_pytest else ["--color=no"]
@@ -187,9 +189,14 @@ class Dispatcher:
             message = f"pytest failed, with exit code {code}{_fault_in_settings(top)}"
             yield Failure(kind, message, trace=self._last_output())
 
+    def _show_last_words(self, death: Failure | None) -> None:
+        """Native code says on standard error why it ends the process."""
+        has_crashed = death and death.kind == "check" and not self._uses_pytest
+        text = self._last_output() if has_crashed else ""
+        if text:
+            self._supervisor.console.note(text)
+
     def _last_output(self) -> str:
-        if not self._uses_pytest:
-            return ""
         text = self._output.read_text(encoding="utf-8", errors="replace")
         return self._supervisor.console.secrets.conceal_traceback(text)[-_MOST_OUTPUT:].strip()
 
@@ -206,9 +213,29 @@ def _fault_in_settings(folder: Path) -> str:
     return ""
 
 
-def _run_cases(cases: list[Case], plan: Plan, link: Link) -> None:
-    """Run cases in this process, which is the child."""
+def _divert_descriptors(output: Path) -> TextIO:
+    """Send all that is written to standard output and error to a file. Return the real error."""
+    real = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+    return real
+
+
+def _take(output: Path) -> str:
+    """Empty a file, and return what it held."""
+    if not output.stat().st_size:
+        return ""
+    text = output.read_text(encoding="utf-8", errors="replace")
+    os.truncate(output, 0)
+    return text
+
+
+def _run_cases(cases: list[Case], plan: Plan, output: Path, link: Link) -> None:
+    """Run cases in this process, which is the child. A tool's subprocesses print to `output`."""
     options, console, printed = plan.options, link.new_console(), Printed()
+    sys.stdout = sys.stderr = _divert_descriptors(output)  # The console has kept its own.
     set_variables(variables_for(cases[0].file.parent, options.flags.get("profile")))
     environment = ProcessEnvironment()
     if any(case.changes_environment for case in cases):
@@ -225,7 +252,7 @@ def _run_cases(cases: list[Case], plan: Plan, link: Link) -> None:
                 if verdict is None:
                     return
                 reopen_closed_streams()
-                verdict.keep_printed(printed.take(), console.secrets)
+                verdict.keep_printed(printed.take() + _take(output), console.secrets)
                 link.send(Finished(case.key, verdict))
                 if link.is_interrupted or (verdict.failure and options.stops_early):
                     break
@@ -242,10 +269,7 @@ def _run_pytest(arguments: list[str], output: Path | None, link: Link) -> None:
 
     from aifn.testing.pytest_plugin import Supervised
 
-    if output:
-        descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
-        os.dup2(descriptor, 1)
-        os.dup2(descriptor, 2)
+    terminal = _divert_descriptors(output) if output else None
     sys.stdout = sys.__stdout__
     sys.argv[:] = ["pytest", *arguments]
-    link.send(_PytestEnded(int(pytest.main(arguments, plugins=[Supervised(link)]))))
+    link.send(_PytestEnded(int(pytest.main(arguments, plugins=[Supervised(link, terminal)]))))

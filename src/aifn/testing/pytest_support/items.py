@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import types
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -186,6 +187,14 @@ class _Engine:
     def pytest_keyboard_interrupt(self) -> None:
         if self._link:
             self._link.cleaning_up()  # pytest is about to tear the fixtures down.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """Mask the secrets in a warning, before pytest copies it to its summary."""
+        text = str(warning_message.message)
+        concealed = self._console.secrets.conceal(text)
+        if concealed != text:
+            warning_message.message = concealed
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Any:

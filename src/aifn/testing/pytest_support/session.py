@@ -68,6 +68,9 @@ class CaseSession:
 
     @pytest.hookimpl(tryfirst=True)  # Before any report is written, which a replay would replace.
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        for node_id, verdict in self._running.items():
+            if self._link and verdict.failure:  # The user has left the debugger that it opened.
+                self._link.send(Finished(node_id, verdict))
         if self._config.getoption("aifn_plan"):
             return
         faults = [] if exitstatus == pytest.ExitCode.INTERRUPTED else self._replay_recordings()
