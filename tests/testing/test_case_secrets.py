@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from aifn import CaseContext
 from aifn.common.secrets import Secrets
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import Volatile
+from aifn.testing.cases.scopes import RunningCase
 from aifn.testing.matching.comparison import Comparison
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.yaml.dump import on_one_line
@@ -21,7 +21,7 @@ from aifn.testing.yaml.parse import parse
 @pytest.fixture
 def case():
     [case] = CaseFile(Path("t.aifn.yaml"), b"version: 1\ncases: [{tool: t.f}]").cases
-    return CaseContext(case, {}, {}, Secrets(), True, None)
+    return RunningCase(case, {}, {}, Secrets(), True, None)
 
 
 def labelled(case, value, name=""):
