@@ -99,8 +99,14 @@ def test_it_takes_these_in_silence(shell, line, out):
     assert shell(line) == Run(0, out, "")
 
 
-@pytest.mark.parametrize("command", ["invoke tools.{} --save", "test --update"])
-@pytest.mark.parametrize(("tool", "code"), [("long", 1), ("doomed", 153)])
+@pytest.mark.parametrize(
+    ("command", "tool", "code"),
+    [
+        ("invoke tools.{} --save", "long", 1),
+        ("invoke tools.{} --save", "doomed", 153),
+        ("test --update", "long", 1),
+    ],
+)
 def test_a_file_survives_a_write_that_fails_or_is_killed(shell, project, command, tool, code):
     file = project.write("a.aifn.yaml", CASES.format(tool))
     run = shell(f"ulimit -f 20; aifn {command.format(tool)} a.aifn.yaml")

@@ -275,7 +275,12 @@ class _CaseRun:
         """Let the plugins go, and tell them whether the case has failed."""
         failure = self.verdict.failure
         error = failure and dataclasses.replace(failure)
-        self._undo.__exit__(type(error) if error else None, error, None)
+        try:
+            self._undo.__exit__(type(error) if error else None, error, None)
+        except Exception:
+            if failure and failure.kind in ("tool", "check"):
+                self.verdict.failure = None  # A plugin knows why, such as a missing recording.
+            raise
 
     def _run_step(self, step: Step) -> None:
         case, secrets = self._case, self._console.secrets
