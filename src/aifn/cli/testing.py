@@ -187,15 +187,10 @@ def _search(
     generates: bool,
 ) -> None:
     _prepare_hypothesis()
-    from aifn.testing.fuzzing.campaign import Bounds, drop_unrepeatable, supervise
+    from aifn.testing.fuzzing import campaign
 
     checked_timeout(bounds[1])
-    code = supervise(console, target, Bounds(*bounds), file, yes=yes, generates=generates)
-    written = console.folder / file.expanduser() if generates and file else None
-    if written and written.exists():
-        for name in drop_unrepeatable(written, console.folder):
-            console.note(f"left out {name!r}, since its result differs from run to run")
-    raise typer.Exit(code)
+    raise typer.Exit(int(campaign.fuzz(console, campaign.FuzzOptions([target], 60, *bounds))))
 
 
 def _prepare_hypothesis() -> None:

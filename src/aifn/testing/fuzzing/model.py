@@ -1,0 +1,140 @@
+"""What fuzzing knows of tools and calls. It is plain data, since it crosses between processes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from aifn.common.wording import JsonPath
+from aifn.console.failures import Failure
+from aifn.schema.normalize import normalized
+from aifn.schema.shape import Shape
+from aifn.schema.walk import JsonSchema
+
+Arguments = dict[str, Any]
+
+Ending = Literal["success", "refused", "declined", "crash", "hang", "denied", "blocked"]
+"""How a call ended.
+
+- `success`: the tool did its job.
+- `refused`: validation rejected the arguments, so the tool was not reached.
+- `declined`: the tool reported an error on purpose, also if it did so in an ordinary result.
+- `crash`: it raised by accident, died, or broke its return schema or the protocol.
+- `hang`: it ran out of time.
+- `denied`: the sandbox refused it a write or a connection, which is not the tool's fault.
+- `blocked`: the settings keep every call from running, as when a service is missing.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class FuzzedTool:
+    """A tool as a model sees it, and what its code gives away."""
+
+    target: str
+    name: str
+    description: str
+    json_schema: JsonSchema
+    read_only: bool
+    requires_approval: bool
+    checks_own_arguments: bool
+    """A server or a framework validates for it, so it is sent invalid arguments too."""
+    is_served: bool
+    file: str | None = None
+    lines: frozenset[int] = frozenset()
+    """The lines of `file` that a call could run."""
+    constants: tuple[Any, ...] = ()
+    saved_arguments: tuple[Arguments, ...] = ()
+    """Arguments from the project's cases, which are known to make sense."""
+
+    @cached_property
+    def shape(self) -> Shape:
+        """What its arguments may be."""
+        return Shape.of(normalized(self.json_schema))
+
+
+class Reference(NamedTuple):
+    """The part of an earlier result from which an argument was taken."""
+
+    step: "Step"
+    path: JsonPath
+    """Where it is in the result. The path may continue into a string that holds JSON."""
+    pattern: str | None = None
+    """If it is a part of the text there, a regular expression whose first group finds it."""
+
+
+@dataclass(eq=False)
+class Step:
+    """A call to make. A replay takes each referenced argument from its own earlier results."""
+
+    tool: FuzzedTool
+    arguments: Arguments
+    references: dict[JsonPath, Reference] = field(default_factory=dict)
+    breaks_schema: bool = False
+    """The arguments are invalid on purpose."""
+
+
+@dataclass(eq=False)
+class Answer:
+    """What the process that made a call has to say of it."""
+
+    ending: Ending
+    value: Any = None
+    """The result as JSON."""
+    failure: Failure | None = None
+    """The error, unless the tool returned an ordinary result."""
+    place: str = ""
+    """Where a crash was raised, as `TYPE at FILE:LINE`."""
+    lines: frozenset[int] = frozenset()
+    remarks: list["Remark"] = field(default_factory=list)
+    """What the rules of plugins have noticed."""
+
+
+@dataclass(eq=False)
+class FuzzCall:
+    """A call that fuzzing has made."""
+
+    step: Step
+    arguments: Arguments
+    """As they were sent."""
+    answer: Answer
+
+    @property
+    def tool(self) -> FuzzedTool:
+        """The tool that was called."""
+        return self.step.tool
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether the tool did its job."""
+        return self.answer.ending == "success"
+
+
+class Remark(NamedTuple):
+    """What a rule says of a call."""
+
+    rule: str
+    is_finding: bool
+    message: str
+    key: str = ""
+    """Tells apart different faults of one tool under one rule."""
+
+
+@dataclass(frozen=True)
+class FuzzRule:
+    """A named check of the last call in a sequence. It makes no call of its own."""
+
+    check: Callable[[Sequence[FuzzCall]], str | None]
+    """Gets the calls so far, and returns what is wrong with the last, if anything."""
+    is_finding: bool = False
+    """Whether that is nearly certain to be a bug. Otherwise it is a warning."""
+
+
+@dataclass
+class Finding:
+    """A remark, and the calls that show it from a fresh start. It may be only a warning."""
+
+    tool: FuzzedTool
+    remark: Remark
+    calls: list[FuzzCall]
+    is_confirmed: bool = False
+    """Whether these calls have shown it again, in a new process and a fresh copy."""
