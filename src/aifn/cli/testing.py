@@ -8,18 +8,22 @@ from typing import Annotated, Any
 import typer
 
 from aifn.cli.help import complete_target
-from aifn.cli.shared import AsJson, Save, Timeout
+from aifn.cli.shared import AsJson, Timeout
 from aifn.console import output as files
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
 
-_Target = Annotated[
-    str,
+_Targets = Annotated[
+    list[str] | None,
     typer.Argument(
-        help="A tool, or a module, class or server with read-only tools.",
+        help="Tools, modules, classes or servers. By default, the configured ones.",
         autocompletion=complete_target,
+        show_default=False,
     ),
+]
+_Time = Annotated[
+    float, typer.Option("--time", metavar="SECONDS", help="The most time that the run may take.")
 ]
 _Examples = Annotated[
     int, typer.Option(min=1, metavar="N", help="The most calls to try on each tool.")
@@ -28,12 +32,26 @@ _Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="Report a call that takes longer as a hang.")
 ]
 _Seed = Annotated[int, typer.Option(metavar="N", help="The seed for random arguments.")]
+_Skip = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TOOL", help="Never call this tool. A * stands for any text."),
+]
+_Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="RULE", help="Leave out what this rule reports.")
+]
+_Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FOLDER|HOST:PORT", help="Let the tools write there, or connect to it."),
+]
+_Unconfined = Annotated[
+    bool, typer.Option("--unconfined", help="Let the tools write and connect anywhere.")
+]
 _Yes = Annotated[
     bool,
     typer.Option(
         "--yes",
         "-y",
-        help="Agree to call a tool that is not read-only, and that no pytest fixture will run.",
+        help="If the tools are not confined, agree to call the named ones, and without fixtures.",
     ),
 ]
 
@@ -134,63 +152,96 @@ def _files_and_names(paths: list[str], folder: Path) -> tuple[list[Path], dict[s
 
 def fuzz(
     console: CommandConsole,
-    target: _Target,
+    targets: _Targets = None,
+    seconds: _Time = 60,
     examples: _Examples = 2000,
     timeout: _Timeout = 2,
     seed: _Seed = 0,
+    strict: Annotated[
+        bool, _switch("Fail on warnings, and on any tool that never worked.", "--strict")
+    ] = False,
+    ignore: _Ignore = None,
+    skip: _Skip = None,
+    allow: _Allow = None,
+    unconfined: _Unconfined = False,
     yes: _Yes = False,
-    save: Save = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add each finding to this case file.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Look for arguments that make a tool crash or hang.
+    """Look for bugs, with sequences of made-up calls.
 
-    This runs your real code, so it calls only tools that are marked read-only, or one tool that
-    you name and confirm.
+    The tools run confined, in a copy of the project and with no network. Where they cannot be
+    confined, only read-only tools are called, and those that you name and confirm.
 
     Examples:
         aifn fuzz billing
-        aifn fuzz billing.refund --yes --save tests/found.aifn.yaml
+        aifn fuzz notes --time 20 --save tests/found.aifn.yaml
     """
-    _search(console, target, (examples, timeout, seed), yes, save, generates=False)
+    _prepare_hypothesis()
+    from aifn.testing.fuzzing import commands
+    from aifn.testing.fuzzing.campaign import FuzzOptions
+
+    options = FuzzOptions(
+        targets or [],
+        seconds,
+        examples,
+        timeout,
+        seed,
+        ignored=ignore or [],
+        skipped=skip or [],
+        allowed=allow or [],
+        is_unconfined=unconfined,
+        yes=yes,
+        is_strict=strict,
+    )
+    raise typer.Exit(commands.fuzz(console, options, save))
 
 
 def generate(
     console: CommandConsole,
-    target: _Target,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The new case file.")
     ],
+    targets: _Targets = None,
+    seconds: _Time = 60,
     examples: _Examples = 2000,
     timeout: _Timeout = 2,
     seed: _Seed = 0,
+    ignore: _Ignore = None,
+    skip: _Skip = None,
+    allow: _Allow = None,
+    unconfined: _Unconfined = False,
     yes: _Yes = False,
 ) -> None:
     """Write test cases that record what the tools do today.
 
-    It calls the tools as `aifn fuzz` does, and keeps a few calls that cover the most code.
+    It explores the tools as `aifn fuzz` does. Then it writes scenarios in which they succeed, and
+    a case for each kind of error.
 
     Example:
         aifn generate billing --output tests/billing.aifn.yaml
     """
     if os.path.lexists(console.folder / output.expanduser()):
         raise Failure("usage", f"{output} exists already; name a new file")
-    _search(console, target, (examples, timeout, seed), yes, output, generates=True)
-
-
-def _search(
-    console: CommandConsole,
-    target: str,
-    bounds: tuple[int, float, int],
-    yes: bool,
-    file: Path | None,
-    *,
-    generates: bool,
-) -> None:
     _prepare_hypothesis()
-    from aifn.testing.fuzzing import campaign
+    from aifn.testing.fuzzing import commands
+    from aifn.testing.fuzzing.campaign import FuzzOptions
 
-    checked_timeout(bounds[1])
-    raise typer.Exit(int(campaign.fuzz(console, campaign.FuzzOptions([target], 60, *bounds))))
+    options = FuzzOptions(
+        targets or [],
+        seconds,
+        examples,
+        timeout,
+        seed,
+        ignored=ignore or [],
+        skipped=skip or [],
+        allowed=allow or [],
+        is_unconfined=unconfined,
+        yes=yes,
+    )
+    raise typer.Exit(commands.generate(console, options, output))
 
 
 def _prepare_hypothesis() -> None:

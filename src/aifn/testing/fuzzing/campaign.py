@@ -1,18 +1,32 @@
-"""One run of `aifn fuzz`: exploring the tools within a time limit, and confirming what is found."""
+"""One run of `aifn fuzz`: choosing the tools, exploring them, and confirming what is found."""
 
 import contextlib
+import fnmatch
+import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from aifn.common.wording import counted, did_you_mean, join
 from aifn.console.console import CommandConsole
+from aifn.console.failures import Failure
+from aifn.console.stopping import checked_timeout
 from aifn.console.supervisor import Supervisor
+from aifn.console.terminal import as_text, redraw_line
 from aifn.host.settings import Settings
 from aifn.testing.fuzzing.experiments import Experiments
 from aifn.testing.fuzzing.explorer import Explorer
-from aifn.testing.fuzzing.model import Finding, FuzzCall
+from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, Step
 from aifn.testing.fuzzing.rules import judge_call, judge_run
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.sequences import CallSequence, SequenceOverError, Sequences
+from aifn.testing.fuzzing.shrinking import Shrinker, size_of
+from aifn.testing.projects import warn_of_unused_guards
+
+_REPLAYS_PER_FAULT = 6
+_MOST_FOR_SHRINKING = 1 / 3
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_FRAMES = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,59 +38,227 @@ class FuzzOptions:
     examples: int
     timeout: float
     seed: int
+    ignored: list[str]
+    skipped: list[str]
+    allowed: list[str]
+    is_unconfined: bool
+    yes: bool
+    is_strict: bool = False
+
+    def __post_init__(self) -> None:
+        checked_timeout(self.timeout)
+        if not self.seconds > 0:
+            raise Failure("usage", "--time takes a number of seconds above 0")
+
+
+class TimeIsUpError(Exception):
+    """The run has had all of its `--time`."""
 
 
 class Campaign:
     """Explores the tools, and gathers the findings."""
 
-    def __init__(self, sequences: Sequences, options: FuzzOptions) -> None:
+    def __init__(self, console: CommandConsole, sequences: Sequences, options: FuzzOptions) -> None:
+        self.console = console
+        self.sequences = sequences
+        self.options = options
         self.history: list[list[FuzzCall]] = []
-        self.findings: dict[tuple[str, str, str], Finding] = {}
-        self._sequences = sequences
-        self._options = options
-        self._deadline = time.monotonic() + options.seconds
-        self._sequence = sequences.start()
-        self.tools = self._sequence.describe().tools
+        self.findings: list[Finding] = []
+        self.stopped_by: Failure | None = None
+        """What cut the run short, such as Ctrl-C. What was found until then still counts."""
+        self._by_fault: dict[tuple[str, str, str], Finding] = {}
+        self._of_run: list[Finding] = []
+        self._working: set[FuzzedTool] = set()
+        self._calls = 0
+        self._began = self._shown_at = time.monotonic()
+        self._first = sequences.start()
+        self.catalog = self._first.describe()
+        self._restart_seconds = time.monotonic() - self._began
+        self.tools = self._choose()
+        self._began = time.monotonic() - self._restart_seconds  # A question stops the clock.
 
-    def explore(self) -> None:
-        """Run sequences until the time is up, or nothing new turns up."""
-        explorer = Explorer(self.tools, self._options.examples, self._options.seed)
-        experiments, sequence = Experiments(self.tools), self._sequence
+    def _choose(self) -> list[FuzzedTool]:
+        """Decide, before any call, which tools may be called."""
+        tools = self._without_skipped()
+        if not tools and self.catalog.undescribed:
+            raise Failure("definition", "no tool can be described", self.catalog.undescribed)
+        if not tools:
+            hint = "name a target, or list some under `tools` in [tool.aifn]"
+            raise Failure("usage", f"there is no tool to call; {hint}")
+        shortfall = self.sequences.sandbox.shortfall
+        if shortfall is None:
+            return tools
+        self.console.warn(f"the tools are not fully confined: {shortfall}")
+        tests = self.console.folder / "tests"
+        warn_of_unused_guards(self.console, tests, may_go_on=self.options.yes)
+        risky = [tool for tool in tools if tool.requires_approval or not tool.read_only]
+        left_out = [tool for tool in risky if tool.target not in self.catalog.named]
+        if len(left_out) == len(tools):
+            hint = "mark them @aifn.tool(read_only=True), or name them one by one and confirm"
+            raise Failure("approval", f"no tool is marked read-only; {hint}")
+        for tool in risky:
+            if tool not in left_out and not self.options.yes:
+                self._confirm(tool)
+        if left_out:
+            names = join([tool.target for tool in left_out], "and")
+            self.console.note(f"skipped the tools that may change something: {names}")
+        return [tool for tool in tools if tool not in left_out]
+
+    def _without_skipped(self) -> list[FuzzedTool]:
+        """A misspelt `--skip` is refused, since the tool that it meant would be called."""
+        names = {tool.target: tool.name for tool in self.catalog.tools}
+        names |= {each.path: each.path.rpartition(".")[2] for each in self.catalog.undescribed}
+        skipped = set()
+        for pattern in self.options.skipped:
+            found = [t for t, name in names.items() if fnmatch.filter([t, name], pattern)]
+            if not found:
+                hint = did_you_mean(pattern, [*names, *names.values()])
+                raise Failure("usage", f"--skip {pattern} matches no tool{hint}")
+            skipped.update(found)
+        self.catalog.undescribed[:] = [p for p in self.catalog.undescribed if p.path not in skipped]
+        return [tool for tool in self.catalog.tools if tool.target not in skipped]
+
+    def _confirm(self, tool: FuzzedTool) -> None:
+        why = "requires approval" if tool.requires_approval else "is not marked read-only"
+        warning = f"{tool.target} {why}, and fuzzing calls it many times with made-up arguments"
+        if not self.console.terminal.is_interactive:
+            raise Failure("approval", f"{warning}; pass --yes to agree")
+        # The supervisor only takes note of Ctrl-C, which would leave the question waiting.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            if not self.console.terminal.confirm(as_text(f"{warning}. Go on?")):
+                raise Failure("approval", f"{tool.target} was not called")
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    def run(self, share: float = 1) -> None:
+        """Explore, confirm and shrink, within this share of the time."""
+        self._deadline = self._began + self.options.seconds * share
+        with self.stoppable():
+            self._explore()
+        of_run = judge_run(self.tools, self.history)
+        self._of_run = [each for each in of_run if each.remark.rule not in self.options.ignored]
+        self.findings = [*self._by_fault.values(), *self._of_run]
+        if not self.stopped_by:
+            with self.stoppable():
+                self._shrink()
+        self._deadline = self._began + self.options.seconds
+
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """End a stage if the time is up, on Ctrl-C, or if the tools can no longer be loaded."""
+        try:
+            yield
+        except TimeIsUpError:
+            pass
+        except Failure as failure:
+            self.stopped_by = failure
+        finally:
+            self.stopped_by = self.sequences.supervisor.interruption or self.stopped_by
+            if self.console.terminal.err.isatty():
+                redraw_line(self.console.terminal.err, "")
+
+    def _explore(self) -> None:
+        """Run sequences until nothing new turns up."""
+        explorer = Explorer(self.tools, self.options.examples, self.options.seed)
+        experiments, sequence = Experiments(self.tools), self._first
         while True:
             sequence.on_call = self._judge
             self.history.append(sequence.calls)
             with contextlib.suppress(SequenceOverError):
                 explorer.explore(sequence, experiments.follow_up)
-            if explorer.is_finished or time.monotonic() > self._deadline:
-                break
-            sequence = self._sequences.start()
-        for finding in judge_run(self.tools, self.history):
-            self.findings[finding.tool.target, finding.remark.rule, finding.remark.key] = finding
+            if explorer.is_finished:
+                return
+            self._check_time(self._time_to_shrink() + self._restart_seconds)
+            sequence = self.sequences.start()
 
     def _judge(self, sequence: CallSequence) -> None:
-        tool = sequence.calls[-1].tool
+        call = sequence.calls[-1]
+        self._calls += 1
+        if call.has_succeeded:
+            self._working.add(call.tool)
         for remark in judge_call(sequence.calls):
-            if (tool.target, remark.rule, remark.key) not in self.findings:
-                finding = Finding(tool, remark, [*sequence.calls])
-                self.findings[tool.target, remark.rule, remark.key] = finding
-        if time.monotonic() > self._deadline:
-            raise SequenceOverError
+            if remark.rule in self.options.ignored:
+                continue
+            fault = call.tool.target, remark.rule, remark.key
+            known = self._by_fault.get(fault)
+            rank = not remark.is_finding, size_of(call)
+            if known is None or rank < (not known.remark.is_finding, size_of(known.calls[-1])):
+                self._by_fault[fault] = Finding(call.tool, remark, [*sequence.calls])
+        self.show_progress(
+            f"{counted(self._calls, 'call')}, {len(self._working)} of "
+            f"{counted(len(self.tools), 'tool')} worked, {len(self._by_fault)} to confirm"
+        )
+        self._check_time(self._time_to_shrink())
+
+    def _time_to_shrink(self) -> float:
+        """One replay is always kept in hand, for what only the whole run shows."""
+        replays = len(self._by_fault) * _REPLAYS_PER_FAULT + 1
+        hangs = sum(each.calls[-1].answer.ending == "hang" for each in self._by_fault.values())
+        needed = replays * self._restart_seconds + 2 * hangs * self.options.timeout
+        return min(needed, (self._deadline - self._began) * _MOST_FOR_SHRINKING)
+
+    def _shrink(self) -> None:
+        """Do what matters most for all of them first, since the time may not be enough."""
+        groups = by_fault(self.findings)
+        for findings in ([g[0] for g in groups], [each for g in groups for each in g[1:]]):
+            shrinkers = [Shrinker(f, self.replay, is_of_run=f in self._of_run) for f in findings]
+            for stage in (Shrinker.confirm, Shrinker.drop_calls, Shrinker.simplify_arguments):
+                for shrinker in shrinkers:
+                    stage(shrinker)
+
+    def replay(self, steps: list[Step]) -> list[FuzzCall]:
+        """Make some calls from a fresh start, as far as the process lives.
+
+        Raises:
+            TimeIsUpError: There is no time for them.
+        """
+        self._check_time(self._restart_seconds)
+        self.show_progress("repeating calls in a fresh copy")
+        sequence = self.sequences.start()
+        with contextlib.suppress(SequenceOverError):
+            for step in steps:
+                self._check_time()
+                sequence.call(step)
+        return sequence.calls
+
+    def _check_time(self, needed: float = 0) -> None:
+        if self.sequences.supervisor.interruption or time.monotonic() + needed > self._deadline:
+            raise TimeIsUpError
+
+    def show_progress(self, text: str) -> None:
+        """Redraw a line on a terminal. Elsewhere, as in a CI log, add one now and then."""
+        now, terminal = time.monotonic(), self.console.terminal
+        if now - self._shown_at < _SECONDS_BETWEEN_FRAMES:
+            return
+        line = f"{now - self._began:.0f} of {self.options.seconds:g} s: {text}"
+        if terminal.err.isatty():
+            redraw_line(terminal.err, f"{line}\r")
+            self._shown_at = now
+        elif now - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            terminal.note(line)
+            self._shown_at = now
 
 
-def fuzz(console: CommandConsole, options: FuzzOptions) -> int:
-    """Fuzz the targets, report, and return the exit code."""
+def by_fault(findings: list[Finding]) -> list[list[Finding]]:
+    """Group what several tools have in common, such as a crash in one helper. Findings first."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda each: not each.remark.is_finding):
+        remark = finding.remark
+        place = finding.calls[-1].answer.place if finding.calls else ""
+        # A hang has the same message everywhere, and a warning is not worth many examples.
+        same = (place or finding.tool.target, remark.key) if remark.is_finding else None
+        groups.setdefault((remark.rule, finding.is_flaky, same), []).append(finding)
+    return [*groups.values()]
+
+
+@contextlib.contextmanager
+def started(console: CommandConsole, options: FuzzOptions) -> Iterator[Campaign]:
+    """Copy the project, load the tools in the copy, and decide which may be called."""
+    settings = Settings.load(**console.flags)
+    console.prepare_for(settings)
+    console.secrets.learn(settings.env)
     with Supervisor(console) as supervisor:
-        sandbox = Sandbox.create(Settings.load().home, console.folder, supervisor.scratch)
-        campaign = Campaign(
-            Sequences(supervisor, sandbox, options.targets, options.timeout), options
-        )
-        campaign.explore()
-    calls = [call for sequence in campaign.history for call in sequence]
-    for tool in campaign.tools:
-        own = [call for call in calls if call.tool is tool]
-        console.write(
-            f"{tool.target}: {sum(c.has_succeeded for c in own)} of {len(own)} succeeded\n"
-        )
-    for finding in campaign.findings.values():
-        console.write(f"{finding.tool.target} {finding.remark}\n")
-    return any(finding.remark.is_finding for finding in campaign.findings.values())
+        sandbox = Sandbox.create(settings.home, console.folder, supervisor.scratch)
+        sequences = Sequences(supervisor, sandbox, options.targets, options.timeout)
+        yield Campaign(console, sequences, options)

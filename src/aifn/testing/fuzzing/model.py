@@ -138,3 +138,5 @@ class Finding:
     calls: list[FuzzCall]
     is_confirmed: bool = False
     """Whether these calls have shown it again, in a new process and a fresh copy."""
+    is_flaky: bool = False
+    """Whether they were made again, and did not show it."""

@@ -67,8 +67,8 @@ class _Worker:
     def __init__(self, console: CommandConsole, targets: list[str]) -> None:
         self._console = console
         host = console.host
-        found = [host.targets.find(target) for target in targets]
-        tools = [tool for each in found for tool in each.tools] or host.chosen_tools([])
+        tools = host.tools_of(targets or [*host.settings.tools, *host.configured_namespaces()])
+        found = map(host.targets.find, targets)
         self._named = {each.tools[0].target for each in found if each.is_single}
         self._built = {each.tool.target: each for each in host.own_scope.build(tools)}
         self._code: dict[str, ToolCode] = {}

@@ -1,0 +1,273 @@
+"""Telling what a run of fuzzing has found, for people and as JSON, and whether it passes."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from aifn.common.errors import Problem
+from aifn.common.wording import counted, join
+from aifn.console.failures import Failure
+from aifn.console.terminal import as_text
+from aifn.schema import text as json_text
+from aifn.testing.fuzzing.campaign import Campaign, by_fault
+from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.scripts import command_for, steps_for, written_flags
+from aifn.testing.fuzzing.shrinking import leaves, mapped, with_origins
+from aifn.testing.yaml import dump
+
+_LONGEST_LINE = 200
+_MOST_STEPS = 12
+_MOST_TOOLS = 10
+"""With more, the tools that worked get no line of their own."""
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4,}(\S.*))?')
+_PARTICULARS = re.compile(r"""(?s)'.*'|".*"|\S*/\S*|-?\d[\d.]*|(?<=: )[^:]*$(?<!\.)""")
+
+_ADVICE = {
+    "blocked": "Give it what it needs with --provide, --bind or --context.",
+    "denied": "It needs more than the sandbox permits. Give it a fake with --provide, or --allow.",
+    "crash": "Mend the crash, or give it what it needs with --provide, --bind or --context.",
+    "hang": "If it is only slow, raise --timeout.",
+    "untried": "Raise --time, or fuzz it by itself.",
+}
+_NEEDS_A_VALUE = (
+    "If it needs a particular value, save a call that works with `aifn invoke --save`, or use "
+    "--bind NAME=VALUE. If it needs a database or a user, use --provide or --context."
+)
+
+
+def error_of(call: FuzzCall) -> str:
+    """Return the message of a call that failed, also if that came as an ordinary result."""
+    answer = call.answer
+    if answer.failure is None:
+        return max((str(leaf) for _, leaf in leaves(answer.value)), key=len, default="")
+    return answer.failure.text.removeprefix("ToolError: ")
+
+
+def by_error(calls: list[FuzzCall]) -> list[list[FuzzCall]]:
+    """Group calls whose errors differ only in their particulars, the commonest first."""
+    groups: dict[object, list[FuzzCall]] = {}
+    for call in calls:
+        message = error_of(call)
+        for _, given in leaves(call.arguments):
+            if isinstance(given, str) and given.strip():
+                before, found, after = message.rpartition(given)
+                if found and not (before[-1:].isalnum() or after[:1].isalnum()):
+                    message = f"{before}0{after}"
+        # What follows "Error:" is the message itself, and not one of its particulars.
+        message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)
+        kind = call.answer.ending, _PARTICULARS.sub("…", message)[:100]
+        groups.setdefault(kind, []).append(call)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+class Report:
+    """What a campaign has to tell. Its paths are the project's, and its secrets are masked."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign = campaign
+        self._console = campaign.console
+        self._sandbox = campaign.sequences.sandbox
+        self._calls: dict[FuzzedTool, list[FuzzCall]] = {tool: [] for tool in campaign.tools}
+        for call in (call for sequence in campaign.history for call in sequence):
+            self._calls[call.tool].append(call)
+        self._idle = [t for t, own in self._calls.items() if not any(c.has_succeeded for c in own)]
+
+    def show(self) -> None:
+        """Print it for a person."""
+        if not self._console.as_json:
+            faults = map(self._fault, by_fault(self._campaign.findings))
+            parts = ["\n".join(self._summary()), *faults, *self._idle_tools()]
+            self._console.terminal.print_text(as_text(self._clean("\n\n".join(parts))))
+
+    def conclude(self) -> int:
+        """Report why the run fails, and with `--json` all the rest. Return the exit code."""
+        campaign, is_strict = self._campaign, self._campaign.options.is_strict
+        problems = [
+            Problem(each.tool.target, self._clean(each.remark.message))
+            for each in campaign.findings
+            if each.remark.is_finding or is_strict
+        ]
+        failures = [*filter(None, [campaign.stopped_by])]
+        if problems and self._console.as_json:  # A person has been shown each already.
+            failures.append(Failure("check", "fuzzing found faults", problems))
+        failures += self._untested(is_told=bool(problems))
+        if campaign.catalog.undescribed:
+            undescribed = campaign.catalog.undescribed
+            failures.append(Failure("check", "some tools cannot be described", undescribed))
+        rows = [self._row(tool) for tool in campaign.tools] if self._console.as_json else []
+        return self._console.conclude(rows, failures) or int(bool(problems))
+
+    def _untested(self, *, is_told: bool) -> list[Failure]:
+        """A tool that never worked fails the run if it was asked for by name, or if none did."""
+        campaign = self._campaign
+        is_all = len(self._idle) == len(campaign.tools)
+        is_each_needed = is_all or campaign.options.is_strict
+        idle = [
+            t.target for t in self._idle if is_each_needed or t.target in campaign.catalog.named
+        ]
+        if not idle or (is_told and not self._console.as_json):
+            return []
+        if is_all:
+            return [Failure("check", "nothing was tested, since no call succeeded")]
+        return [Failure("check", f"no call to {join(idle)} succeeded")]
+
+    def _clean(self, text: str) -> str:
+        return self._console.conceal(self._in_project(text))
+
+    def _in_project(self, text: str) -> str:
+        return text.replace(str(self._sandbox.copy), str(self._sandbox.project))
+
+    def _relative(self, file: str) -> str:
+        return self._in_project(file).removeprefix(f"{self._console.folder}/")
+
+    def _cleaned(self, value: Any) -> Any:
+        """Made-up arguments are no secrets, whatever their names, but a known secret is."""
+        return mapped(value, lambda _, leaf: self._clean(leaf) if isinstance(leaf, str) else leaf)
+
+    def _summary(self) -> Iterator[str]:
+        tools, groups = self._campaign.tools, by_fault(self._campaign.findings)
+        findings = sum(group[0].remark.is_finding for group in groups)
+        calls = counted(sum(map(len, self._calls.values())), "call")
+        yield (
+            f"{len(tools) - len(self._idle)} of {counted(len(tools), 'tool')} worked, in {calls}; "
+            f"{counted(findings, 'finding')}, {counted(len(groups) - findings, 'warning')}"
+        )
+        for tool in tools if len(tools) <= _MOST_TOOLS else ():
+            own, lines = self._calls[tool], self._unreached(tool)
+            line = f"  {tool.target}: {sum(c.has_succeeded for c in own)} of {len(own)} succeeded"
+            if lines and tool.file and tool not in self._idle:
+                numbers = join([*map(str, lines)], "or")
+                line += f"; none reached line {numbers} of {self._relative(tool.file)}"
+            yield line
+
+    def _unreached(self, tool: FuzzedTool) -> list[int]:
+        return sorted(tool.lines.difference(*(call.answer.lines for call in self._calls[tool])))
+
+    def _fault(self, group: list[Finding]) -> str:
+        finding = group[0]
+        label = "FINDING" if finding.remark.is_finding else "WARNING"
+        lines = [self._line(finding.remark.message), *self._place(finding)]
+        if finding.is_flaky:
+            lines.append("It did not happen again in a fresh copy, so it is only a warning.")
+        elif finding.calls and not finding.is_confirmed:
+            lines.append("The run ended before this could be confirmed in a fresh copy.")
+        lines += self._how_to_repeat(finding)
+        others = [*dict.fromkeys(f.tool.target for f in group if f.tool is not finding.tool)]
+        if others:
+            lines.append(f"Also in {join(others, 'and', most=8)}.")
+        body = textwrap.indent("\n".join(lines), "  ")
+        return f"{label} {finding.remark.rule} in {finding.tool.target}\n{body}"
+
+    def _line(self, text: str) -> str:
+        """Mask before cutting, since half a secret would not be recognised."""
+        line = " ".join(self._clean(text).split())
+        half = _LONGEST_LINE // 2
+        return line if len(line) <= 2 * _LONGEST_LINE else f"{line[: 3 * half]} … {line[-half:]}"
+
+    def _place(self, finding: Finding) -> Iterator[str]:
+        """Of a traceback or a server's log, keep the innermost frame of the project's own."""
+        failure = finding.calls[-1].answer.failure if finding.calls else None
+        if failure is None:
+            return
+        yield from (self._line(str(problem)) for problem in failure.problems[:3])
+        frames = _FRAME.findall(self._in_project(failure.trace))
+        inside = (frame for frame in frames if frame[0].startswith(f"{self._sandbox.project}/"))
+        own = [frame for frame in inside if "site-packages" not in frame[0]]
+        for file, number, name, code in (own or frames)[-1:]:
+            yield f"at {self._relative(file)}:{number}, in {name}: {code}".removesuffix(": ")
+
+    def _how_to_repeat(self, finding: Finding) -> list[str]:
+        calls = shown_calls(finding)
+        if len(calls) <= 1:
+            return [self._command(finding)] if calls else []
+        if len(calls) > _MOST_STEPS:
+            return [f"It takes {len(calls)} calls; --save writes them as a case."]
+        lines = ["- steps:"]
+        for call, step in zip(calls, self._steps(calls), strict=True):
+            lines.append(f"    - {dump.on_one_line(step)}")
+            if call is calls[-1] and not call.answer.failure:
+                lines.append(f"      # gave {self._line(self._result_of(call))}")
+        return lines + (["  approve: true"] if any(c.tool.requires_approval for c in calls) else [])
+
+    def _result_of(self, call: FuzzCall) -> str:
+        return json_text.dumps(self._console.secrets.masked(call.answer.value))
+
+    def _steps(self, calls: list[FuzzCall]) -> list[dict[str, Any]]:
+        return steps_for(calls, [self._cleaned(call.arguments) for call in calls])
+
+    def _command(self, finding: Finding) -> str:
+        calls = shown_calls(finding)
+        last, flags = calls[-1], [*written_flags(self._console.flags, self._console.secrets)]
+        if last.answer.ending == "hang":
+            flags.append(f"--timeout {self._campaign.options.timeout:g}")
+        if len(calls) == 1:
+            flags += ["--raw"] if last.step.breaks_schema and last.tool.is_served else []
+            return " ".join([command_for(last.tool.target, self._cleaned(last.arguments)), *flags])
+        file = dump.members({"version": 1, "cases": [{"steps": self._steps(calls)}]}, 0)
+        return " ".join(["aifn test /dev/stdin", *flags, f"<<'EOF'\n{file}\nEOF"])
+
+    def _idle_tools(self) -> Iterator[str]:
+        """List the tools that never worked, under what would help them."""
+        by_advice: dict[str, dict[str, list[str]]] = {}
+        for tool in self._idle:
+            error, advice = self._obstacle(tool)
+            by_advice.setdefault(advice, {}).setdefault(error, []).append(tool.target)
+        for advice, errors in by_advice.items():
+            lines = [f"  {join(names, 'and')}: {error}" for error, names in errors.items()]
+            yield "\n".join(
+                ["NEVER WORKED", *lines, textwrap.indent(textwrap.fill(advice, 96), "  ")]
+            )
+
+    def _obstacle(self, tool: FuzzedTool) -> tuple[str, str]:
+        """Return a tool's commonest error, and what would help."""
+        valid = [call for call in self._calls[tool] if not call.step.breaks_schema]
+        if not valid:
+            return "it was not called", _ADVICE["untried"]
+        denied = [call for call in valid if call.answer.ending == "denied"]
+        reached = [call for call in valid if call.answer.ending != "refused"]
+        example = by_error(denied or reached or valid)[0][0]
+        error = textwrap.shorten(self._line(error_of(example)), _LONGEST_LINE, placeholder=" …")
+        return error, _ADVICE.get(example.answer.ending, _NEEDS_A_VALUE)
+
+    def _row(self, tool: FuzzedTool) -> dict[str, Any]:
+        calls = self._calls[tool]
+        endings = Counter(call.answer.ending for call in calls)
+        declined = by_error([call for call in calls if call.answer.ending == "declined"])
+        own = [each for each in self._campaign.findings if each.tool is tool]
+        error, advice = self._obstacle(tool) if tool in self._idle else (None, None)
+        return {
+            "tool": tool.target,
+            "calls": len(calls),
+            "reached": len(calls) - endings["refused"] - endings["blocked"],
+            "declined": endings["declined"],
+            "tool_errors": {self._clean(error_of(each[0])): len(each) for each in declined},
+            "unreached_lines": self._unreached(tool),
+            "succeeded": endings["success"],
+            "obstacle": error,
+            "advice": advice,
+            "findings": [self._entry(each) for each in own if each.remark.is_finding],
+            "warnings": [self._entry(each) for each in own if not each.remark.is_finding],
+        }
+
+    def _entry(self, finding: Finding) -> dict[str, Any]:
+        calls, message = shown_calls(finding), finding.remark.message
+        is_crash = calls and calls[-1].answer.ending in ("crash", "hang")
+        failure = (calls[-1].answer.failure if is_crash else None) or Failure("check", message)
+        sequence = [{"tool": call.tool.target, "arguments": call.arguments} for call in calls]
+        return {
+            "rule": finding.remark.rule,
+            "message": self._clean(message),
+            "confirmed": finding.is_confirmed,
+            "arguments": self._cleaned(calls[-1].arguments) if calls else {},
+            "error": self._cleaned(failure.to_json()),
+            "sequence": self._cleaned(sequence),
+            "command": self._command(finding) if calls else None,
+        }
+
+
+def shown_calls(finding: Finding) -> list[FuzzCall]:
+    """Return a finding's calls or, if it could not be shrunk, those that it likely depends on."""
+    is_long = len(finding.calls) > _MOST_STEPS
+    return with_origins(finding.calls) if is_long and not finding.is_confirmed else finding.calls

@@ -1,0 +1,228 @@
+"""Finding the shortest sequence that shows a finding, and confirming it in a fresh copy."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from aifn.common.wording import JsonPath
+from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.model import Finding, FuzzCall, Step
+from aifn.testing.fuzzing.rules import judge_call
+
+Replay = Callable[[list[Step]], list[FuzzCall]]
+"""Makes calls in a new process and a fresh copy."""
+
+_MOST_REPLAYS = 40
+"""For one finding. Each starts a process, and maybe a server."""
+_MOST_SHARED = 12
+_SHORT = 12
+"""A value of so few characters is easy to read as it is."""
+
+
+def leaves(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
+    """Yield each scalar in a JSON value, with its path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def mapped(value: Any, change: Callable[[JsonPath, Any], Any], path: JsonPath = ()) -> Any:
+    """Copy a JSON value, with what `change` makes of each scalar and its path."""
+    if isinstance(value, dict):
+        return {key: mapped(item, change, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mapped(item, change, (*path, index)) for index, item in enumerate(value)]
+    return change(path, value)
+
+
+def size_of(call: FuzzCall) -> int:
+    """Measure how much there is to read in a call's arguments."""
+    return len(ascii(call.arguments))
+
+
+def texts_in(value: Any) -> set[str]:
+    """Return the strings in a JSON value, by which calls may be related."""
+    return {leaf for _, leaf in leaves(value) if isinstance(leaf, str) and leaf}
+
+
+def may_have_written(call: FuzzCall) -> bool:
+    """Return whether a call may have left something for later calls to find."""
+    return call.has_succeeded and not call.tool.read_only
+
+
+def with_sources(calls: list[FuzzCall], wanted: Iterable[FuzzCall]) -> list[FuzzCall]:
+    """Keep the wanted calls of a sequence, and those whose results they refer to."""
+    kept, needed = set(wanted), set[Step]()
+    for call in reversed(calls):
+        if call in kept or call.step in needed:
+            kept.add(call)
+            needed.discard(call.step)
+            needed.update(reference.step for reference in call.step.references.values())
+    return [call for call in calls if call in kept]
+
+
+def with_origins(calls: list[FuzzCall]) -> list[FuzzCall]:
+    """Keep the last call, its sources, and the first writer that was given each of its values."""
+    first: dict[str, FuzzCall] = {}
+    for call in filter(may_have_written, calls[:-1]):
+        first = dict.fromkeys(texts_in(call.arguments), call) | first
+    returned = sorted(texts_in(calls[-1].answer.value) & first.keys())[:1]
+    kept = with_sources(calls, [calls[-1], *(first[text] for text in returned)])
+    given = texts_in([call.arguments for call in kept])
+    return with_sources(calls, [*kept, *(first[text] for text in given & first.keys())])
+
+
+def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
+    """Yield guesses at the calls that the last one depends on, from the fewest to all of them."""
+    last, origins = calls[-1], with_origins(calls)
+    values = texts_in(last.arguments)
+    related = [c for c in calls[:-1] if c.has_succeeded and values & texts_in(c.arguments)]
+    writers = [*filter(may_have_written, calls[:-1])]
+    guesses = (
+        [last],
+        [*origins, *calls[-3:]],
+        [*origins, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]],
+        [*writers, *calls[-_MOST_SHARED:]],
+        calls,
+    )
+    tried: list[list[FuzzCall]] = []
+    for guess in (with_sources(calls, each) for each in guesses):
+        if guess not in tried:
+            tried.append(guess)
+            yield guess
+
+
+class Shrinker:
+    """Replaces a finding's calls with fewer and smaller ones that show the same."""
+
+    def __init__(self, finding: Finding, replay: Replay, *, is_of_run: bool) -> None:
+        """One that `is_of_run` rests on a whole run, and its calls are only an example."""
+        self._finding = finding
+        self._replay = replay
+        self._is_of_run = is_of_run
+        self._replays = 0
+
+    def confirm(self) -> None:
+        """Show it again. If that fails, it is only a warning."""
+        finding = self._finding
+        if self._is_of_run and not finding.calls:
+            return
+        for calls in [finding.calls] if self._is_of_run else slices(finding.calls):
+            if self._shows([call.step for call in calls]):
+                finding.is_confirmed = True
+                return
+        finding.remark = finding.remark._replace(is_finding=False)
+        finding.is_flaky = True
+
+    def drop_calls(self) -> None:
+        """Leave out ever smaller runs of calls, as delta debugging does."""
+        finding = self._finding
+        width = max(len(finding.calls) // 2, 1)
+        while width and self._may_go_on():
+            end = len(finding.calls) - 1
+            while end > 0 and self._may_go_on():
+                calls, start = finding.calls, max(end - width, 0)
+                rest = with_sources(calls, calls[:start] + calls[end:])
+                if len(rest) < len(calls):
+                    self._shows([call.step for call in rest])
+                end = min(start, len(finding.calls) - 1)
+            width = min(width // 2, len(finding.calls))
+
+    def simplify_arguments(self) -> None:
+        """Leave out optional arguments and items, and shorten long values."""
+        tried = set[str]()
+        while self._may_go_on() and self._finding.calls[-1].answer.ending != "hang":
+            for steps in _simpler(self._finding.calls):
+                arguments = ascii([step.arguments for step in steps])
+                if arguments not in tried:
+                    tried.add(arguments)
+                    self._shows(steps)
+                    break
+            else:
+                return
+
+    def _may_go_on(self) -> bool:
+        is_shrinkable = self._finding.is_confirmed and not self._is_of_run
+        return is_shrinkable and self._replays < _MOST_REPLAYS
+
+    def _shows(self, steps: list[Step]) -> bool:
+        """Replay some steps, and keep them if they show the finding."""
+        self._replays += 1
+        finding, calls = self._finding, self._replay(steps)
+        if len(calls) < len(steps):
+            return False
+        if self._is_of_run:
+            is_same = calls[-1].answer.ending == finding.calls[-1].answer.ending
+            remarks = [finding.remark] if is_same else []
+        else:
+            fault = finding.remark.rule, finding.remark.key, finding.remark.is_finding
+            remarks = [r for r in judge_call(calls) if (r.rule, r.key, r.is_finding) == fault]
+        if remarks:
+            finding.calls, finding.remark = calls, remarks[0]
+        return bool(remarks)
+
+
+def _simpler(calls: list[FuzzCall]) -> Iterator[list[Step]]:
+    """Yield the steps with one simplification each. Valid arguments stay valid."""
+    steps = [*dict.fromkeys(call.step for call in calls if not call.step.breaks_schema)]
+    changes = [{step: fewer} for step in steps for fewer in _with_a_part_less(step.arguments)]
+    for _, long in leaves([step.arguments for step in steps]):
+        # A name has to change in all the steps at once, or they would no longer be related.
+        changes += (
+            {step: _replaced(step.arguments, long, short) for step in steps}
+            for short in _shorter(long)
+        )
+    for change in changes:
+        changed = {step: new for step, new in change.items() if new != step.arguments}
+        if changed and all(_suits(step, new) for step, new in changed.items()):
+            yield _with_arguments(calls, changed)
+
+
+def _with_a_part_less(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        yield from ({k: v for k, v in value.items() if k != key} for key in value)
+        for key, item in value.items():
+            yield from (value | {key: less} for less in _with_a_part_less(item))
+    elif isinstance(value, list) and value:
+        half = len(value) // 2
+        yield from (value[:half], value[half:], value[:-1])
+        for index, item in enumerate(value[:3]):
+            for less in _with_a_part_less(item):
+                yield [*value[:index], less, *value[index + 1 :]]
+
+
+def _shorter(value: Any) -> list[Any]:
+    if len(json.dumps(value, default=str)) <= _SHORT:
+        return []
+    if isinstance(value, str):
+        return ["a", value[: len(value) // 2], value[len(value) // 2 :]]
+    return [1, 1000, -1]
+
+
+def _replaced(arguments: Any, old: Any, new: Any) -> Any:
+    return mapped(arguments, lambda _, leaf: new if leaf == old else leaf)
+
+
+def _suits(step: Step, arguments: Any) -> bool:
+    """What a step takes from earlier results has to stay as it is."""
+    before, after = dict(leaves(step.arguments)), dict(leaves(arguments))
+    keeps_references = all(
+        path in after and after[path] == before.get(path) for path in step.references
+    )
+    return keeps_references and JsonValidator(step.tool.json_schema).is_valid(arguments)
+
+
+def _with_arguments(calls: list[FuzzCall], changed: dict[Step, Any]) -> list[Step]:
+    """Copy the steps, so that their references lead to the copies."""
+    copies: dict[Step, Step] = {}
+    for step in dict.fromkeys(call.step for call in calls):
+        references = {
+            path: reference._replace(step=copies.get(reference.step, reference.step))
+            for path, reference in step.references.items()
+        }
+        arguments = changed.get(step, step.arguments)
+        copies[step] = dataclasses.replace(step, arguments=arguments, references=references)
+    return [copies[call.step] for call in calls]
