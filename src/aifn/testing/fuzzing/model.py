@@ -1,5 +1,6 @@
 """What fuzzing knows of tools and calls. It is plain data, since it crosses between processes."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,6 +74,18 @@ class Step:
     """The arguments are invalid on purpose."""
 
 
+class Denial(NamedTuple):
+    """A write or a connection that the sandbox refused."""
+
+    action: str
+    """Such as `write to /var/log/app.log` or `connect to example.com:443`."""
+    allow: str
+    """The value of `--allow` that would permit it."""
+
+    def __str__(self) -> str:
+        return f"it may not {self.action}; to permit that, pass --allow {shlex.quote(self.allow)}"
+
+
 @dataclass(eq=False)
 class Answer:
     """What the process that made a call has to say of it."""
@@ -84,6 +97,14 @@ class Answer:
     """The error, unless the tool returned an ordinary result."""
     place: str = ""
     """Where a crash was raised, as `TYPE at FILE:LINE`."""
+    changed: tuple[str, ...] = ()
+    """The files and folders that it made, altered or removed, relative to the tool's own folder.
+
+    Those in its home folder begin with `~/`. Its temporary folder and bytecode are left out.
+    """
+    outside: tuple[str, ...] = ()
+    """Where it tried to write outside the copy and its home and temporary folders, unallowed."""
+    denials: tuple[Denial, ...] = ()
     lines: frozenset[int] = frozenset()
     remarks: list["Remark"] = field(default_factory=list)
     """What the rules of plugins have noticed."""
