@@ -216,6 +216,7 @@ class McpTool(McpFunction):
         self.name = self._tool.get("name") or f"unnamed-{number}"
         self.description = self._tool.get("description", "")
         self.read_only = hints.get("readOnlyHint") is True
+        self.is_idempotent = hints.get("idempotentHint") is True
         # A tool that says nothing is destructive, by the protocol's default.
         self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
 

@@ -1,24 +1,265 @@
-"""Telling how a call ended: in success, a deliberate error or a crash."""
+"""Telling how a call ended: in success, a refusal, a deliberate error or a crash."""
 
-from aifn.common.errors import ToolError
+import contextlib
+import dataclasses
+import dis
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aifn.common.errors import ToolError, summarize
+from aifn.console.failures import Failure, is_pythons_own
 from aifn.console.outcome import Outcome
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
-from aifn.testing.fuzzing.model import Ending
+from aifn.testing.fuzzing.model import Answer, Arguments
+from aifn.testing.fuzzing.reading import data_of, texts_in
+
+CRASH_TEXT = re.compile(
+    r"Traceback \(most recent call last\)|\n\s+at .*\.[cm]?[jt]s:\d+:\d+"
+    r"|\b(?:Attribute|Name|UnboundLocal|Reference|Index|Key|Recursion)Error\b[:(]"
+    # Python
+    r"|(?:object|module '\S+') has no attribute|object is not (?:subscriptable|iterable|callable)"
+    r"|name '\w+' is not defined|cannot access local variable|cannot import name|No module named"
+    r"|unexpected keyword argument|(?:required )?positional arguments?(?::| but)|unhashable type"
+    r"|unsupported operand type|not supported between instances|can only concatenate"
+    r"|(?:list|tuple|string) ind(?:ex out of range|ices must be)|values to unpack|has no len\(\)"
+    r"|is not JSON serializable|can't be used in 'await'|maximum recursion depth"
+    r"|(?:is an empty sequence|iterable argument is empty)|offset-naive and offset-aware"
+    r"|argument must be .*, not 'NoneType'|changed size during iteration"
+    # JavaScript
+    r"|Cannot (?:read|set) propert|Cannot destructure|\S is not (?:a function|a constructor)"
+    r"|\S is not iterable|Maximum call stack|Cannot convert undefined or null"
+    r"|Assignment to constant variable|Converting circular structure|before initialization"
+)
+"""Messages of the language itself, which no author would write."""
+
+# An error is announced by the first words of a text, or by a short first line.
+_ERROR_START = re.compile(
+    r"(?i)\W{0,4}(?:(?:\w+ ){0,2}\w*(?:error|exception)(?: \d+)?\]?(?::|$)|[❌⛔🚫]"
+    r"|error (?:\w+ing|in|while|during|from)\b.*:"
+    r"|an? (?:\w+ )?(?:error|exception) (?:has )?occurred"
+    r"|(?:\w+ ){0,2}failed(?::| to | with |\.?$)|(?:cannot|can't|could not|couldn't|unable to) \w"
+    r"|(?:invalid|unsupported|unknown|missing required) \w|no such \w|something went wrong"
+    r"|(?:access|permission) denied|unauthori[sz]ed|traceback \(most)"
+)
+_ERROR_SENTENCE = re.compile(
+    r"(?i)\b(?:not found|does(?: not|n't) exist|already exists|(?:is|are) required"
+    r"|must (?:be|provide|specify)|out of (?:range|bounds))\b"
+)
+_SUCCESS_WORD = re.compile(r"(?i)\b(?:success\w*|created|saved|updated|added|skipp\w+)\b")
+_LONGEST_SENTENCE = 300
+_VALIDATION = re.compile(
+    r"\d+ validation errors? for (?:\w+Arguments\b|call\[)|Input validation error"
+    r"|Invalid arguments for tool"
+)
+_SDK_PREFIX = re.compile(r"Error (?:executing|calling) tool [^\s:]+(?:: |$)")
+_LAST_FRAME = re.compile(
+    r'(?m)^ +File "(.+)", line (\d+).*\n +(\S.*)\n(?: .*\n)*([\w.]+)(?:: (.*))?$'
+)
+_ACCIDENTS = re.compile(
+    r"(?:Type|Attribute|Name|UnboundLocal|Key|Index|ZeroDivision|Overflow|Assertion|Recursion"
+    r"|Import|ModuleNotFound|Unicode\w+)Error|StopIteration"
+)
+# What these hold is run, so an error of the language is the caller's.
+_CODE_PARAMETER = re.compile(r"(?i)(?:^|_)(?:code|script|expr|expression|command|cmd)$")
+_SDKS = ("mcp.server.fastmcp.exceptions", "mcp.server.mcpserver.exceptions", "fastmcp.exceptions")
+_MOST_BYTES_READ = 1 << 20
 
 
-def ending_of(outcome: Outcome) -> Ending:
-    """Classify a call that was not stopped."""
-    failure = outcome.failure
-    if failure is None:
-        return "success"
-    if outcome.is_refused:
-        return "refused"
-    if failure.kind not in ("tool", "result"):
-        return "blocked"
-    return "declined" if _is_deliberate(failure.culprit) else "crash"
+class _Thrown(NamedTuple):
+    """The exception behind a server's error."""
+
+    kind: str
+    message: str
+    place: str
+    is_deliberate: bool
+    """It comes from a `raise` in the server's own code."""
+    trace: str = ""
 
 
-def _is_deliberate(error: BaseException | None) -> bool:
-    if isinstance(error, ProtocolError):
-        return error.code == INVALID_PARAMS
-    return isinstance(error, ToolError) and not isinstance(error, CrashError)
+class Endings:
+    """Tells how the calls of one sequence ended, in the process that makes them."""
+
+    def __init__(self) -> None:
+        self._sent: set[str] = set()
+        self._wrappers: list[Exception] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Keep the errors in which an SDK in this process wraps a tool's exception.
+
+        Its client gets only their text.
+        """
+        self._wrappers.clear()
+        classes: list[Any] = [getattr(sys.modules.get(name), "ToolError", None) for name in _SDKS]
+        classes = [cls for cls in classes if cls and "__init__" not in vars(cls)]
+        for cls in classes:
+            cls.__init__ = _also_calling(cls.__init__, self._wrappers.append)
+        try:
+            yield
+        finally:
+            for cls in classes:
+                del cls.__init__
+
+    def answer(self, outcome: Outcome) -> Answer:
+        """Classify a call that was not stopped."""
+        self._sent.update(text for text in texts_in(outcome.arguments) if _is_alarming(text))
+        value, failure = None if outcome.error else outcome.value, outcome.failure
+        if failure is None:
+            return self._of_result(value, outcome.arguments)
+        answer = Answer("crash", value, failure, error=failure.text.removeprefix("ToolError: "))
+        if outcome.is_refused or _is_refused_by_server(outcome):
+            answer.ending = "refused"
+        elif failure.kind not in ("tool", "result"):
+            answer.ending = "blocked"
+        elif isinstance(failure.culprit, ToolError | ProtocolError):
+            self._judge_error(answer, failure, outcome.arguments)
+        elif _is_client_error(failure.culprit):
+            answer.ending = "declined"
+        elif failure.culprit:
+            answer.place = _thrown(failure.culprit).place
+        return answer
+
+    def _of_result(self, value: Any, arguments: Arguments) -> Answer:
+        error = error_in(value)
+        if not error or self._is_quoted(error, arguments):
+            return Answer("success", value)
+        if _is_crash_text(error, arguments):
+            return Answer("crash", value, error=error)
+        return Answer("declined", value, error=error)
+
+    def _is_quoted(self, text: str, arguments: Arguments) -> bool:
+        """Return whether a text is alarming only for what it repeats of an argument or a file."""
+        rest = text
+        for sent in sorted(self._sent, key=len, reverse=True):
+            rest = rest.replace(sent, "it")
+        if rest != text and not _is_alarming(rest):
+            return True
+        line = text.strip().partition("\n")[0].encode(errors="replace")
+        return any(line in _content_of(name) for name in texts_in(arguments))
+
+    def _judge_error(self, answer: Answer, failure: Failure, arguments: Arguments) -> None:
+        """Tell a deliberate error from a crash that an SDK, or the tool, has put into words."""
+        error = failure.culprit
+        told = _SDK_PREFIX.sub("", str(error), count=1)
+        thrown = self._wrapped() or _logged(error)
+        if thrown:
+            is_accident = not told or _ACCIDENTS.fullmatch(thrown.kind)
+            is_crash = bool(is_accident) and not thrown.is_deliberate
+            answer.is_unhandled = not told or not thrown.is_deliberate
+            answer.error = thrown.message or thrown.kind
+            answer.place = thrown.place
+        elif isinstance(error, ProtocolError):
+            is_crash = error.code != INVALID_PARAMS
+        else:  # FastMCP words every exception alike, also one that was raised on purpose.
+            is_worded = told and str(error).startswith("Error calling tool")
+            is_crash = isinstance(error, CrashError) and (not is_worded or "by zero" in told)
+        if not is_crash and not _is_crash_text(answer.error, arguments):
+            answer.ending = "declined"
+        elif thrown:
+            message = f"{thrown.kind}: {thrown.message}"
+            answer.failure = dataclasses.replace(
+                failure, message=message, trace=thrown.trace or failure.trace
+            )
+
+    def _wrapped(self) -> _Thrown | None:
+        causes = [each.__cause__ for each in self._wrappers if _SDK_PREFIX.match(str(each))]
+        return next(map(_thrown, filter(None, causes)), None)
+
+
+def _also_calling(init: Any, keep: Callable[[Exception], None]) -> Callable[..., None]:
+    def initialize(error: Exception, *arguments: object, **keywords: object) -> None:
+        init(error, *arguments, **keywords)
+        keep(error)
+
+    return initialize
+
+
+def error_in(value: Any) -> str:
+    """Return the error that an ordinary result reports, or nothing."""
+    data = data_of(value)
+    if isinstance(data, str):
+        return data if _is_alarming(data) else ""
+    if isinstance(data, list) and len(data) == 1 and isinstance(data[0], dict):
+        data = data[0] if [*data[0]] == ["error"] else None
+    if not isinstance(data, dict):
+        return ""
+    verdicts = [data.get(key) for key in ("success", "ok")]
+    said = [data.get(key) for key in ("error", "errors", "message", "detail", "reason", "result")]
+    text = " ".join(texts_in(said))
+    # A record of something else that failed, such as a job, has an id. A check has its verdict.
+    is_about_call = not any(re.search(r"(?i:^|_)id$|Id$|valid$", key) for key in data)
+    has_failed = any(each is False for each in verdicts) or data.get("isError") is True
+    has_error = data.get("error") or data.get("status") in ("error", "failed", "failure")
+    if has_failed or (has_error and is_about_call and True not in verdicts):
+        return text or "the result says that the call failed"
+    is_message = data.keys() <= {"message", "result", "status"} and _is_alarming(text)
+    return text if is_message or (data.get("error") and CRASH_TEXT.search(text)) else ""
+
+
+def _is_alarming(text: str) -> bool:
+    text = text.strip()
+    if _ERROR_START.match(text.partition("\n")[0]):
+        return True
+    if len(text) > _LONGEST_SENTENCE or "\n" in text:
+        return False
+    return bool(
+        CRASH_TEXT.search(text) or (_ERROR_SENTENCE.search(text) and not _SUCCESS_WORD.search(text))
+    )
+
+
+def _is_crash_text(text: str, arguments: Arguments) -> bool:
+    found = CRASH_TEXT.search(text)
+    if not found or any(map(_CODE_PARAMETER.search, arguments)):
+        return False
+    return not any(found[0] in sent for sent in texts_in(arguments))
+
+
+def _content_of(name: str) -> bytes:
+    with contextlib.suppress(OSError, ValueError):
+        if Path(name).is_file():
+            with Path(name).open("rb") as file:
+                return file.read(_MOST_BYTES_READ)
+    return b""
+
+
+def _is_refused_by_server(outcome: Outcome) -> bool:
+    is_error = isinstance(outcome.error, ToolError | ProtocolError) and outcome.function.is_mcp
+    return is_error and bool(outcome.exchange.ruled_out or _VALIDATION.search(str(outcome.error)))
+
+
+def _is_client_error(error: BaseException | None) -> bool:
+    """Web frameworks have an `HTTPException`, with which a handler declines."""
+    is_http = any(cls.__name__ == "HTTPException" for cls in type(error).__mro__)
+    return is_http and getattr(error, "status_code", 500) < 500
+
+
+def _thrown(error: BaseException) -> _Thrown:
+    kind, last = type(error).__name__, error.__traceback__
+    message = summarize(error).removeprefix(kind).removeprefix(": ")
+    if last is None:
+        return _Thrown(kind, message, "", is_deliberate=False)
+    while last.tb_next:
+        last = last.tb_next
+    frames = traceback.extract_tb(error.__traceback__)
+    is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    is_deliberate = is_raise and kind != "AssertionError" and not is_pythons_own(frames[-1])
+    own = [each for each in frames if not re.search(r"/(?:mcp|fastmcp|anyio)/", each.filename)]
+    trace = "".join(["Traceback (most recent call last):\n", *traceback.format_list(own)])
+    place = f"{kind} at {frames[-1].filename}:{frames[-1].lineno}"
+    return _Thrown(kind, message, place, is_deliberate, trace + summarize(error))
+
+
+def _logged(error: BaseException | None) -> _Thrown | None:
+    """Read the exception from the traceback that a server in another process has logged."""
+    output = error.output if isinstance(error, CrashError) else ""
+    for file, line, code, name, message in reversed(_LAST_FRAME.findall(output)):
+        if not _SDK_PREFIX.match(message):
+            kind = name.rpartition(".")[2]
+            is_pythons = re.search(r"/lib/python[\d.]+/(?!site-packages)", file)
+            is_deliberate = code.startswith("raise ") and not is_pythons
+            return _Thrown(kind, message, f"{kind} at {file}:{line}", is_deliberate)
+    return None

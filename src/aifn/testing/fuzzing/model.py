@@ -46,6 +46,8 @@ class FuzzedTool:
     constants: tuple[Any, ...] = ()
     saved_arguments: tuple[Arguments, ...] = ()
     """Arguments from the project's cases, which are known to make sense."""
+    is_idempotent: bool = False
+    """Its server says that repeating a call changes nothing more."""
 
     @cached_property
     def shape(self) -> Shape:
@@ -108,6 +110,10 @@ class Answer:
     lines: frozenset[int] = frozenset()
     remarks: list["Remark"] = field(default_factory=list)
     """What the rules of plugins have noticed."""
+    error: str = ""
+    """What went wrong, in words, also if an ordinary result said so. A success has none."""
+    is_unhandled: bool = False
+    """A server's SDK caught an exception that the tool did not raise itself, or hid its message."""
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
 """The child process that loads the tools and makes the calls of one sequence."""
 
 import contextlib
-import traceback
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +8,13 @@ from aifn.common.errors import AifnError, Problem
 from aifn.common.secrets import Secrets
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.console.outcome import Outcome
 from aifn.console.supervisor import Link
 from aifn.console.terminal import Printed
 from aifn.functions.declaration import shape_of
 from aifn.host.hosted import HostedFunction
+from aifn.remote.mcp_functions import McpTool
 from aifn.testing.cases.reader import CaseFile
-from aifn.testing.fuzzing.endings import ending_of
+from aifn.testing.fuzzing.endings import Endings
 from aifn.testing.fuzzing.model import Answer, Arguments, FuzzedTool
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.source import ToolCode
@@ -72,6 +71,7 @@ class _Worker:
         self._named = {each.tools[0].target for each in found if each.is_single}
         self._built = {each.tool.target: each for each in host.own_scope.build(tools)}
         self._code: dict[str, ToolCode] = {}
+        self._endings = Endings()
 
     def catalog(self) -> Catalog:
         tools, undescribed = [], []
@@ -93,6 +93,7 @@ class _Worker:
             function.requires_approval,
             checks_own_arguments=function.python_signature is None,
             is_served=function.is_mcp,
+            is_idempotent=getattr(function.find(McpTool), "is_idempotent", False),
             file=code.file,
             lines=frozenset(code.lines()),
             constants=tuple(code.constants()),
@@ -107,18 +108,17 @@ class _Worker:
     def call(self, request: MakeCall) -> Answer:
         console, function = self._console, self._built[request.target].unwrap()
         try:
-            with console.stopper.attempt(), self._code_of(function).tracing() as lines:
+            with (
+                console.stopper.attempt(),
+                self._code_of(function).tracing() as lines,
+                self._endings.watching(),
+            ):
                 outcome = console.call_unattended(function, request.arguments, request.timeout)
         except Failure as failure:
             return Answer("hang", failure=console.failure_of(failure))
-        value = None if outcome.error else outcome.value
-        return Answer(ending_of(outcome), value, outcome.failure, _place(outcome), frozenset(lines))
-
-
-def _place(outcome: Outcome) -> str:
-    culprit = outcome.failure and outcome.failure.culprit
-    frames = traceback.extract_tb(culprit.__traceback__) if culprit else []
-    return "".join(f"{type(culprit).__name__} at {f.filename}:{f.lineno}" for f in frames[-1:])
+        answer = self._endings.answer(outcome)
+        answer.lines = frozenset(lines)
+        return answer
 
 
 def saved_arguments(root: Path, function: HostedFunction, secrets: Secrets) -> list[Arguments]:
