@@ -14,7 +14,11 @@ from aifn.schema.walk import JsonSchema, types_of
 
 Arguments = dict[str, Any]
 
-MAY_BE_REAL = re.compile(r"://|^[/~]|^[A-Za-z]:\\")
+_OUTSIDE = re.compile(
+    r"""(?ix) ^\s*[/~\\] | ^[a-z]:[\\/] | (^|[\\/])\.\.([\\/]|$) | ^\$\{?[a-z] | ^%\w+%  # Paths.
+    | ://(?![\w.-]*\.invalid\b) | ^file: | \blocalhost\b | \b\d+(\.\d+){3}\b | ^\[?[\da-f:]*::
+    | ^[a-z][\w.-]*:\d{2,5}$ | \w(?<!@example)\.(com|org|net|io|dev|ai|co|gov|edu|local|internal)\b"""
+)
 # A tool may well open or fetch what it is given, so no path or host here exists.
 _TEXTS = [
     "", " ", "a", "two words", "a  b", "0", "-1", "1.5", "Hello, World!", " padded ", "UPPER",
@@ -23,8 +27,8 @@ _TEXTS = [
     "$1", "?", "one\ntwo", "\n", "a\tb", "a=b=c", "a:b:c", "a-b-c", "a.b.c", "a/b", "...", "@",
     "#", ";--",
     # Addresses and paths.
-    "https://example.invalid/a?b=c#d", "http://[", "https://a.invalid:b", "/no/such/file",
-    "C:\\no\\such", "../no-such", "ann@example.com",
+    "https://example.invalid/a?b=c#d", "http://[", "https://a.invalid:b", "no/such/file",
+    "no\\such", "no/../such", ".", "ann@example.com",
     # Text that looks like another type.
     "null", "[]", "{}", '{"a": 1}', "<b>&", "true", "NaN", "1e3", "1,000", "007",
     # Unicode, length, dates and times.
@@ -59,6 +63,11 @@ _MOST_VALUES = 400
 _MOST_CHOICES = 16
 _PAIRED_VALUES = 6
 _PAST_BOUND = {"minimum": -1, "maximum": 1, "exclusiveMinimum": 0, "exclusiveMaximum": 0}
+
+
+def may_be_real(text: str) -> bool:
+    """Return whether a text may name a place outside the copy: a path, a host or an address."""
+    return bool(_OUTSIDE.search(text))
 
 
 class Edges:
@@ -166,7 +175,7 @@ def _examples_in(node: JsonSchema) -> list[str]:
     """List the texts that a schema gives as examples, or quotes in its description."""
     quoted = re.findall(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""", str(node.get("description", "")))
     texts = [*node.get("examples", ()), *(text for _, text in quoted)]
-    return [each for each in texts if isinstance(each, str) and not MAY_BE_REAL.search(each)][:10]
+    return [each for each in texts if isinstance(each, str) and not may_be_real(each)][:10]
 
 
 def _varied(base: dict[str, Any], key: str, values: Iterator[Any]) -> Iterator[dict[str, Any]]:
@@ -235,17 +244,17 @@ class Probes:
         count = max(_PAIRED_VALUES, min(len(self._shape.child(key).choices) + 1, _MOST_CHOICES))
         return self._values[key][:count]
 
-    def mistakes(self, base: Arguments) -> Iterator[Mistake]:
-        """Yield arguments that break the schema, as a model's or a client's may."""
+    def mistakes(self) -> Iterator[Mistake]:
+        """Yield changes that break the schema, as a model's may. `...` leaves a key out."""
         for key, (value, *_) in self._values.items():
             shape = self._shape.child(key)
             node = shape.alternatives[0] if shape.alternatives else {}
             if key in self._required and "default" not in node:
-                yield Mistake({k: v for k, v in base.items() if k != key}, is_convertible=False)
+                yield Mistake({key: ...}, is_convertible=False)
             for wrong in _invalid_values(node, shape):
-                yield Mistake(base | {key: wrong}, is_convertible=False)
+                yield Mistake({key: wrong}, is_convertible=False)
             for slip in (None, 7 if isinstance(value, str) else json.dumps(value)):
-                yield Mistake(base | {key: slip}, is_convertible=True)
+                yield Mistake({key: slip}, is_convertible=True)
 
 
 def _invalid_values(node: dict[str, Any], shape: Shape) -> Iterator[Any]:

@@ -1,29 +1,255 @@
 """Choosing the calls, so that every tool gets to do its job and is then tried at its edges."""
 
-import itertools
+import random
+import re
+from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from aifn.testing.fuzzing.edges import Edges, Probes, interleaved
-from aifn.testing.fuzzing.model import FuzzedTool, Step
+from aifn.schema.normalize import normalized
+from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.drafting import Draft, Drafter
+from aifn.testing.fuzzing.edges import Edges, Probes, may_be_real
+from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.offers import Offer, is_empty, leaves, words_in
 from aifn.testing.fuzzing.sequences import CallSequence
+
+_MAKING = words_in("create new add insert write save put store register init open start load set")
+_DESTROYING = words_in("delete remove drop clear reset purge destroy close cancel revoke forget")
+_RETRIES = 4
+_RANDOM_CALLS = 30
+_MOST_STOPS = 5
+"""Each hang takes the whole timeout, and each death a new process."""
+_MOST_CALLS = 2000
+"""In one sequence."""
+# How many calls may bring nothing new before a way of making them is given up.
+_PATIENCE_IF_WORKING, _PATIENCE_IF_NOT, _PATIENCE_WITH_EDGES = 40, 250, 600
+
+
+class _Change(NamedTuple):
+    """Arguments to put in place of those of a working call. `...` leaves one out."""
+
+    arguments: Arguments
+    breaks_schema: bool = False
+    is_convertible: bool = False
+
+
+class _Progress:
+    """How far one tool has been explored."""
+
+    def __init__(self, tool: FuzzedTool, seed: int) -> None:
+        self.tool = tool
+        self.fits = JsonValidator(tool.json_schema).is_valid
+        self.makes = not tool.read_only and bool(words_in(tool.name) & _MAKING)
+        self.destroys = not tool.read_only and bool(words_in(tool.name) & _DESTROYING)
+        self.calls = self.stops = self.idle_drafts = self.idle_changes = self.misses = 0
+        self.has_worked = self.is_blocked = False
+        self.base: Draft | None = None
+        """A call that has worked in this sequence."""
+        self.seen: set[object] = set()
+        self.tried: set[str] = set()
+        self.saved = deque(tool.saved_arguments)
+        self.probes = Probes(tool.shape, Edges(tool.constants))
+        whole = self.probes.bases()[1]
+        self.plans = deque([self.singles({}), self._rest(whole, seed)])
+        if whole != self.probes.bases()[0]:
+            self.plans.append(self.singles(whole))
+
+    def singles(self, start: Arguments) -> Iterator[_Change]:
+        yield _Change(start)
+        for arguments in self.probes.singles(start):
+            yield _Change(dict.fromkeys(start, ...) | arguments)
+
+    def _rest(self, whole: Arguments, seed: int) -> Iterator[_Change]:
+        if self.tool.checks_own_arguments:
+            for arguments, is_convertible in self.probes.mistakes():
+                yield _Change(arguments, breaks_schema=True, is_convertible=is_convertible)
+        yield from map(_Change, self.probes.pairs({}))
+        if whole:
+            from aifn.testing.fuzzing.generating import random_arguments
+
+            for given in random_arguments(normalized(self.tool.json_schema), _RANDOM_CALLS, seed):
+                if not any(isinstance(v, str) and may_be_real(v) for _, v in leaves(given)):
+                    yield _Change(given)
+                    yield _Change(dict([*given.items()][-1:]))
+
+    def next_change(self) -> _Change | None:
+        """Take turns among the plans."""
+        while self.plans:
+            plan = self.plans.popleft()
+            change = next(plan, None)
+            if change is not None:
+                self.plans.append(plan)
+                return change
+        return None
+
+    @property
+    def wants_drafts(self) -> bool:
+        patience = _PATIENCE_IF_WORKING if self.has_worked else _PATIENCE_IF_NOT
+        return self.idle_drafts < (patience if self.tool.shape.properties else 10)
+
+    @property
+    def wants_changes(self) -> bool:
+        return bool(self.plans) and self.idle_changes < _PATIENCE_WITH_EDGES
 
 
 class Explorer:
-    """Learns from one sequence to the next."""
+    """Gives the tools their turns, and learns from one sequence to the next."""
 
-    def __init__(self, tools: list[FuzzedTool], examples: int, seed: int) -> None:
+    def __init__(
+        self, tools: list[FuzzedTool], examples: int, seed: int, folder: Path | None = None
+    ) -> None:
+        """`folder` is where in the copy the tools run."""
         self.is_finished = False
         """Nothing new turns up any more."""
-        plans: list[Iterator[Step]] = []
-        for tool in tools:
-            probes = Probes(tool.shape, Edges(tool.constants))
-            calls = itertools.chain(probes.bases(), probes.singles(probes.bases()[0]))
-            plans.append(map(Step, itertools.repeat(tool, examples), calls))
-        self._steps = interleaved(plans)
+        self._examples = examples
+        self._rng = random.Random(seed)
+        self._drafter = Drafter(tools, folder, self._rng)
+        self._progress = {tool: _Progress(tool, seed) for tool in tools}
+        self._turns = deque[_Progress]()
+        self._most_writes = 40 + 4 * len(tools)
+        self._writes = 0
 
     def explore(self, sequence: CallSequence, follow_up: Callable[[CallSequence], None]) -> None:
         """Make calls until a fresh start would be better. Call `follow_up` after each."""
-        for step in self._steps:
-            sequence.call(step)
-            follow_up(sequence)
-        self.is_finished = True
+        self._sequence, self._follow_up, self._writes = sequence, follow_up, 0
+        self._drafter.forget()
+        for progress in self._progress.values():
+            progress.base = None
+        makers = [each for each in self._progress.values() if each.makes and each.has_worked]
+        for progress in makers[:10]:
+            self._attempt(progress)
+        while self._writes < self._most_writes and len(sequence.calls) < _MOST_CALLS:
+            if not any(map(self._is_open, self._progress.values())):
+                self.is_finished = True
+                return
+            self._turns = self._turns or self._round()
+            if self._turns:
+                self._take_turn(self._turns.popleft())
+        # Early sequences are short, to shrink quickly. Later ones spend less time on starting.
+        self._most_writes += self._most_writes // 2
+
+    def _may_call(self, progress: _Progress) -> bool:
+        has_stopped = progress.is_blocked or progress.stops >= _MOST_STOPS
+        return progress.calls < self._examples and not has_stopped
+
+    def _is_open(self, progress: _Progress) -> bool:
+        return self._may_call(progress) and (progress.wants_drafts or progress.wants_changes)
+
+    def _round(self) -> deque[_Progress]:
+        """Order the next turns: making comes first, and destroying last."""
+        everyone = [each for each in self._progress.values() if self._may_call(each)]
+        is_reaching = any(not each.has_worked and each.calls < 120 for each in everyone)
+
+        def share(each: _Progress) -> float:
+            if not self._is_open(each):  # The others may still need what it makes, or shows.
+                return 0.2 if each.makes else 0.05
+            return 0.3 if each.has_worked and (is_reaching or each.destroys) else 1
+
+        chosen = [each for each in everyone if self._rng.random() < share(each)]
+        self._rng.shuffle(chosen)
+        return deque(sorted(chosen, key=lambda each: each.destroys - each.makes))
+
+    def _take_turn(self, progress: _Progress) -> None:
+        share_of_drafts = 0.4 if progress.base else 0.8
+        if not progress.wants_drafts:
+            share_of_drafts = 0.05 if progress.base or not progress.has_worked else 0.5
+        is_early = progress.calls < (3 if progress.has_worked else 20)
+        if is_early or not progress.wants_changes or self._rng.random() < share_of_drafts:
+            self._attempt(progress)
+        else:
+            self._vary(progress)
+
+    def _attempt(self, progress: _Progress) -> None:
+        """Try to make a tool do its job, and answer its errors."""
+        tool, drafter = progress.tool, self._drafter
+        draft = Draft(tool, progress.saved.popleft()) if progress.saved else drafter.draft(tool)
+        # A first turn is short, so that each of many tools gets one.
+        for _ in range(1 + _RETRIES if progress.calls or len(self._progress) < 100 else 1):
+            if not self._may_call(progress):
+                return
+            progress.idle_drafts += 1
+            if not progress.fits(draft.arguments):
+                draft = drafter.draft(tool)
+                continue
+            call, offers, _ = self._call(progress, draft.step())
+            if call.has_succeeded and not is_empty(call.answer.value):
+                drafter.succeeded(draft, offers, is_destructive=progress.destroys)
+                progress.base, progress.misses = draft, 0
+                self._follow(progress)
+                if progress.makes and self._may_call(progress) and self._rng.random() < 0.15:
+                    self._call(progress, draft.step())  # What it makes exists by now.
+                return
+            drafter.failed(draft, _error_of(call))
+            if call.has_succeeded:
+                progress.base = progress.base or draft
+                self._follow(progress)
+            if call.answer.ending == "hang" or not tool.shape.properties:
+                return
+            draft = drafter.repaired(draft, _error_of(call))
+
+    def _vary(self, progress: _Progress) -> None:
+        """Make the next planned change to a call that works, or else to an ordinary one."""
+        base = progress.base or Draft(progress.tool, progress.probes.bases()[0])
+        for change in iter(progress.next_change, None):
+            draft = self._drafter.renewed(base).changed(change.arguments)
+            text = repr(change)
+            if text not in progress.tried and progress.fits(draft.arguments) != change.breaks_schema:
+                progress.tried.add(text)
+                break
+        else:
+            return
+        step = draft.step()
+        step.breaks_schema, step.is_convertible = change.breaks_schema, change.is_convertible
+        progress.idle_changes += 1
+        call, _, has_new_lines = self._call(progress, step)
+        if change.breaks_schema:
+            return
+        if has_new_lines and change.arguments and call.answer.ending in ("success", "declined"):
+            progress.plans.append(progress.singles(change.arguments))
+        progress.misses = 0 if call.has_succeeded else progress.misses + 1
+        if call.has_succeeded:
+            progress.base = progress.base or draft
+            self._follow(progress)
+        if progress.base and (progress.misses >= 8 or (progress.destroys and call.has_succeeded)):
+            progress.misses = 0  # What the base refers to may have gone.
+            self._attempt(progress)
+
+    def _call(self, progress: _Progress, step: Step) -> tuple[FuzzCall, list[Offer], bool]:
+        """Make a call. Also return what it offers, and whether it ran a line for the first time."""
+        progress.calls += 1
+        call = self._sequence.call(step)
+        answer = call.answer
+        has_died = answer.ending == "crash" and self._sequence.is_over
+        progress.stops += answer.ending == "hang" or has_died
+        progress.is_blocked = answer.ending == "blocked"
+        self._writes += call.has_succeeded and not step.tool.read_only
+        has_new_lines = not answer.lines <= progress.seen
+        marks = {*answer.lines, (answer.ending, answer.place, _gist(_error_of(call)))}
+        if not marks <= progress.seen and len(progress.seen) < len(step.tool.lines) + 40:
+            progress.idle_drafts = progress.idle_changes = 0
+        progress.seen |= marks
+        if call.has_succeeded and not is_empty(answer.value) and not step.breaks_schema:
+            progress.has_worked = True
+        return call, self._drafter.note(call) if call.has_succeeded else [], has_new_lines
+
+    def _follow(self, progress: _Progress) -> None:
+        calls = self._sequence.calls
+        count = len(calls)
+        if self._may_call(progress):
+            self._follow_up(self._sequence)
+        for call in calls[count:]:
+            self._progress[call.tool].calls += 1
+
+
+def _error_of(call: FuzzCall) -> str:
+    answer = call.answer
+    if answer.failure:
+        return answer.failure.text.removeprefix("ToolError: ")[:1000]
+    return "" if call.has_succeeded else str(answer.value)[:1000]
+
+
+def _gist(error: str) -> str:
+    """Leave out the parts of an error that repeat the arguments."""
+    return " ".join(re.sub(r"""(?s)['"].*|\S*(?:\d|zq)\S*""", "", error).split()[:8])

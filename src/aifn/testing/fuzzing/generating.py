@@ -1,9 +1,12 @@
 """Arguments that a schema admits, from hypothesis-jsonschema, which reads only draft 7."""
 
 import base64
+import contextlib
 import datetime
+import warnings
 from typing import Any
 
+import hypothesis
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 
@@ -16,6 +19,31 @@ _MOST_NODES = 1500
 def arguments_for(schema: JsonSchema) -> st.SearchStrategy[Any]:
     """Make a strategy for a function's arguments."""
     return from_schema({"type": "object"} | unrolled(schema), custom_formats=_formats())
+
+
+def random_arguments(schema: JsonSchema, count: int, seed: int) -> list[dict[str, Any]]:
+    """Draw some arguments, or none if the schema is beyond the generator.
+
+    Hypothesis also draws constants from imported modules, so never call this beside a user's code.
+    """
+    drawn: list[dict[str, Any]] = []
+
+    def keep(arguments: dict[str, Any]) -> None:
+        drawn.append(arguments)
+
+    settings = hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate],
+    )
+    with warnings.catch_warnings(), contextlib.suppress(Exception):
+        warnings.simplefilter("ignore", hypothesis.errors.HypothesisWarning)
+        hypothesis.seed(seed)(settings(hypothesis.given(arguments_for(schema))(keep)))()
+    return drawn
 
 
 def unrolled(schema: JsonSchema) -> JsonSchema:
@@ -60,8 +88,10 @@ def _formats() -> dict[str, st.SearchStrategy[str]]:
         "base64": st.binary().map(lambda data: base64.b64encode(data).decode()),
         "base64url": st.binary().map(lambda data: base64.urlsafe_b64encode(data).decode()),
         "base16": st.binary().map(bytes.hex),
-        "ipvanyaddress": st.ip_addresses().map(str),
         # Names that are set aside for examples, since a tool may well fetch what it is given.
+        "ipvanyaddress": st.ip_addresses(network="192.0.2.0/24").map(str),
+        "ipv6": st.ip_addresses(network="2001:db8::/32").map(str),
+        "hostname": st.from_regex(r"[a-z]{1,8}\.invalid", fullmatch=True),
         "uri": st.from_regex(r"https://[a-z]{1,8}\.invalid(/[a-z0-9]{0,8}){0,3}", fullmatch=True),
         "email": st.from_regex(r"[a-z]{1,8}@example\.com", fullmatch=True),
     }

@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from aifn.functions.base import AIFunction
-from aifn.testing.fuzzing.edges import MAY_BE_REAL
+from aifn.testing.fuzzing.edges import may_be_real
 
 _MOST_FUNCTIONS = 50
 _MOST_CONSTANTS = 60
@@ -93,15 +93,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.cache
-def _shortest_match(pattern: Any) -> list[str]:
-    """Such text gets past the pattern, with each of its optional groups absent."""
+def shortest_match(pattern: Any) -> list[str]:
+    """List a text, if one is found, that gets past a pattern with each of its optional groups absent."""
     import hypothesis
 
     settings = hypothesis.settings(database=None, derandomize=True, max_examples=20)
     with contextlib.suppress(re.error, hypothesis.errors.HypothesisException):
         matches = hypothesis.strategies.from_regex(pattern, fullmatch=True)
         found = hypothesis.find(matches, lambda _: True, settings=settings)
-        return [found] if isinstance(found, str) and not MAY_BE_REAL.search(found) else []
+        return [found] if isinstance(found, str) and not may_be_real(found) else []
     return []
 
 
@@ -109,8 +109,8 @@ def _scalars(value: Any, levels: int) -> Iterator[Any]:
     if isinstance(value, enum.Enum):
         value = value.value
     if isinstance(value, re.Pattern) or (type(value) is str and _LOOKS_LIKE_REGEX.search(value)):
-        yield from _shortest_match(value)
-    is_word = type(value) is str and 0 < len(value) < 40 and not MAY_BE_REAL.search(value)
+        yield from shortest_match(value)
+    is_word = type(value) is str and 0 < len(value) < 40 and not may_be_real(value)
     if is_word or (type(value) in (int, float) and abs(value) < 1e12):
         yield value
     elif levels and isinstance(value, Mapping | list | tuple | set | frozenset):

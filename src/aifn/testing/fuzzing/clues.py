@@ -1,0 +1,122 @@
+"""What names, descriptions and errors say about the value that a parameter wants."""
+
+import base64
+import contextlib
+import functools
+import os
+import re
+from pathlib import Path
+
+from aifn.testing.fuzzing.offers import words_in
+
+SAMPLES = {
+    "sample.txt": b"alpha\nbeta\n",
+    "sample.csv": b"name,amount\nalpha,1\nbeta,2\n",
+    "sample.json": b'{"name": "alpha", "items": [1, 2]}\n',
+    "sample.md": b"# alpha\n\nbeta\n",
+    "sample.png": base64.b64decode(
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5Er"
+        "kJggg=="
+    ),
+}
+"""Files that every sequence finds in its folder, so that a tool has something to read."""
+
+_MOST_FILES = 200
+_PATH_WORDS = words_in("path file filename filepath dir directory folder destination dest cwd root")
+# The usual notations, by the words that name them. `<new>` stands for a new name, and `<old>` for
+# one that has been used.
+_NOTATIONS = {
+    "range ref area": ["A1:B3", "A1:B3", "B2:B3", "A1:A3", "D1:E3"],
+    "cell anchor": ["A1", "B2", "B3", "D1", "H9"],
+    "column col": ["A", "B"],
+    "formula": ["=B2*2", "=SUM(B2:B3)"],
+    "expression expr equation": ["1 + 2", "x**2 - 1"],
+    "color colour": ["FF0000", "#00FF00", "red"],
+    "time hh": ["09:30", "23:59", "2024-01-15T09:30:00"],
+    "date day yyyy due deadline since until": ["2024-01-15", "2031-03-09"],
+    "datetime timestamp iso": ["2024-01-15T09:30:00", "2031-03-09T14:30:00Z"],
+    "timezone tz zone iana": ["UTC", "Europe/Paris", "Asia/Tokyo"],
+    "pattern glob regex": ["*", "**/*", ".*", "a"],
+    "revision commit sha": ["HEAD"],
+    "url uri link": ["https://example.invalid/<new>"],
+    "host hostname domain": ["example.invalid"],
+    "email mail recipient": ["<new>@example.com"],
+    "language lang locale": ["en", "fr", "python"],
+    "currency": ["USD", "EUR"],
+    "country": ["US", "FR"],
+    "version": ["1.0.0"],
+    "encoding charset": ["utf-8"],
+    "json": ['{"name": "<new>"}', '["<new>"]'],
+    "csv": ["name,amount\n<new>,1\nbeta,2\n"],
+    "html xml": ["<p><new></p>"],
+    "markdown": ["# <new>\n\nbeta\n"],
+    "base": ["YWxwaGE="],
+    "sql sqlite": [
+        "CREATE TABLE <new> (id INTEGER PRIMARY KEY, note TEXT)",
+        "INSERT INTO <old> (note) VALUES ('<new>')",
+        "REPLACE INTO <old> VALUES (1, '<new>')",
+        "UPDATE <old> SET note = '<new>'",
+        "SELECT * FROM <old>",
+        "SELECT 1",
+    ],
+}
+_QUOTED = re.compile(r"""(?<!\w)(['"`])([^'"`\n]{1,80})\1(?!\w)""")
+_LISTED = re.compile(
+    r"(?i)(?:\b(?:one of|options?|choices|available|allowed|supported|valid|must be|expected|use"
+    r"|such as|like|for example)\b(?:[\w ]{0,20}:)?|\be\.g\.,?|:(?=[^:\n]*(?:,| or |\|))|\()"
+    r"\s*(.+?)(?:\.\s|\.?$|\))",
+    re.MULTILINE,
+)
+
+
+def is_path(key: str) -> bool:
+    """Return whether a parameter of this name takes a file or a folder."""
+    return bool(words_in(key) & _PATH_WORDS)
+
+
+@functools.lru_cache(4096)
+def notations_for(text: str) -> list[str]:
+    """List values in each notation that a name or a sentence mentions."""
+    words = words_in(text)
+    return [v for names, values in _NOTATIONS.items() if words & words_in(names) for v in values]
+
+
+@functools.lru_cache(4096)
+def examples_in(text: str) -> list[str]:
+    """List the values that a description or an error quotes, or lists."""
+    found = [quoted for _, quoted in _QUOTED.findall(text)]
+    for listed in _LISTED.findall(text):
+        items = (each.strip(" '\"`[]{}") for each in re.split(r",|\bor\b|\|", listed))
+        found += (item for item in items if item and " " not in item)
+    return [*dict.fromkeys(found)][:30]
+
+
+@functools.lru_cache(4096)
+def sentences_about(key: str, description: str) -> str:
+    """Return what a tool's description says after it names a parameter."""
+    return "\n".join(re.findall(rf"\b{re.escape(key)}\b`?([^\n]*)", description))
+
+
+def extensions_in(text: str) -> list[str]:
+    """List the endings of file names that a text mentions."""
+    return re.findall(r"(?<![\w/.)\]])\.[a-z][a-z0-9]{1,4}\b", text)
+
+
+def plant_samples(folder: Path) -> None:
+    """Add the sample files to a folder of the copy, leaving any that it has of those names."""
+    for name, content in SAMPLES.items():
+        with contextlib.suppress(OSError), (folder / name).open("xb") as file:
+            file.write(content)
+
+
+def files_in(folder: Path) -> list[str]:
+    """List some files and folders that are not hidden, those nearest to the top first."""
+    found, pending = list[str](), [""]
+    while pending and len(found) < _MOST_FILES:
+        inner = pending.pop(0)
+        with contextlib.suppress(OSError), os.scandir(folder / inner) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if not entry.name.startswith((".", "__")) and not entry.is_symlink():
+                    found.append(inner + entry.name)
+                    pending += [f"{found[-1]}/"] * entry.is_dir()
+    return found

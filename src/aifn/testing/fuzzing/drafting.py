@@ -1,0 +1,385 @@
+"""Making up arguments that are meant to work, and learning from what comes of them."""
+
+import copy
+import functools
+import itertools
+import random
+import re
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aifn.common.wording import JsonPath
+from aifn.schema.shape import Shape
+from aifn.testing.fuzzing import clues
+from aifn.testing.fuzzing.edges import Edges, may_be_real
+from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.offers import Label, Offer, key_of, likeness, offered_by, words_in
+from aifn.testing.fuzzing.source import shortest_match
+
+_DEEPEST = 5
+_NEW_NAME = re.compile(r"zq[a-z]+x")
+_GONE = re.compile(r"(?i)not found|not exist|no such|unknown")
+_TAKEN = re.compile(r"(?i)already|duplicate")
+# How much each source of values is trusted before any has been tried.
+_TRUST = {"together": 12, "related": 3, "told": 2, "notation": 3, "example": 2, "any": 0.3}
+
+
+class Pick(NamedTuple):
+    """The choice of one value."""
+
+    source: str
+    offer: Offer
+
+
+@dataclass
+class Draft:
+    """Arguments, and where each of their values came from."""
+
+    tool: FuzzedTool
+    arguments: Arguments = field(default_factory=dict)
+    picks: dict[JsonPath, Pick] = field(default_factory=dict)
+    context: dict[str, Offer] = field(default_factory=dict)
+    """By key, values that have worked together, such as a file and a sheet in it."""
+
+    def step(self) -> Step:
+        """Return the call to make."""
+        offers = {path: pick.offer for path, pick in self.picks.items()}
+        references = {path: each.reference for path, each in offers.items() if each.reference}
+        return Step(self.tool, self.arguments, references)
+
+    def changed(self, changes: Arguments) -> "Draft":
+        """Return a copy with some other arguments. `...` leaves one out."""
+        arguments = {k: v for k, v in (self.arguments | changes).items() if v is not ...}
+        picks = {path: pick for path, pick in self.picks.items() if path[0] not in changes}
+        return Draft(self.tool, copy.deepcopy(arguments), picks, self.context)
+
+    def put(self, path: JsonPath, value: Any) -> None:
+        """Replace a part of the arguments."""
+        holder: Any = self.arguments
+        for key in path[:-1]:
+            holder = holder[key]
+        holder[path[-1]] = value
+
+
+class Drafter:
+    """Draws each value from one of several sources, and favours those that have worked."""
+
+    def __init__(self, tools: list[FuzzedTool], folder: Path | None, rng: random.Random) -> None:
+        self._folder, self._rng = folder, rng
+        self._scores = defaultdict[object, list[float]](lambda: [1, 2])
+        self._told = defaultdict[tuple[FuzzedTool, str], list[Any]](list)
+        described = " ".join(f"{tool.description} {tool.json_schema}" for tool in tools)
+        self._extensions = [".txt", "", *clues.extensions_in(described)[:3]]
+        self._wants_absolute_paths = False
+        self._count = itertools.count(26)
+        self._offers = deque[Offer](maxlen=300)
+        self._worked = deque[Draft](maxlen=80)
+        self._names = deque[str](maxlen=12)
+
+    def forget(self) -> None:
+        """Begin a sequence, in which nothing that was made before exists."""
+        for each in (self._offers, self._worked, self._names):
+            each.clear()
+
+    def draft(self, tool: FuzzedTool) -> Draft:
+        """Make up a call that builds on a recent one, by preference one of a kindred tool."""
+        draft = Draft(tool)
+        if self._worked:
+            nouns = words_in(tool.name)
+            weights = [
+                (1 + 4 * len(nouns & words_in(each.tool.name)) * (each.tool is not tool)) ** 2
+                * 0.95**age
+                * len(each.context)
+                / (1 + sum(offer.misses for offer in each.context.values())) ** 2
+                for age, each in enumerate(reversed(self._worked))
+            ]
+            draft.context = self._rng.choices([*reversed(self._worked)], weights)[0].context
+        draft.arguments = self._object(draft, (), tool.shape)
+        return draft
+
+    def renewed(self, draft: Draft) -> Draft:
+        """Return a copy with new names for those that were new, which are now taken."""
+        draft = draft.changed({})
+        for path, (source, offer) in draft.picks.items():
+            if source in ("new", "new file"):
+                value = _NEW_NAME.sub(lambda _: self._new_name(), offer.value)
+                draft.picks[path] = Pick(source, Offer(value, offer.label))
+                draft.put(path, value)
+        return draft
+
+    def filled(self, draft: Draft, key: str) -> Draft:
+        """Return a copy with one argument drawn again."""
+        draft = draft.changed({key: ...})
+        draft.arguments[key] = self._value(draft, (key,), draft.tool.shape.child(key))
+        return draft
+
+    def repaired(self, draft: Draft, error: str) -> Draft:
+        """Return a copy that changes what an error complains of, or adds what it asks for."""
+        tool, blamed = draft.tool, _blamed(draft, error)
+        named = [key for key in tool.shape.properties if _mentions(error, key)]
+        missing = [key for key in named if key not in draft.arguments]
+        if missing and (not blamed or self._rng.random() < 0.6):
+            chosen = [key for key in missing if self._rng.random() < 0.7] or missing[:1]
+            return functools.reduce(self.filled, chosen, draft)
+        if not blamed and not named and self._rng.random() < 0.5:
+            return self.draft(tool)
+        keys = [str(path[0]) for path in blamed] or named or [*tool.shape.properties]
+        key = self._rng.choice(keys)
+        if key not in tool.shape.root.get("required", ()) and self._rng.random() < 0.3:
+            return draft.changed({key: ...})
+        if not blamed or self._rng.random() < 0.2:
+            return self.filled(draft, key)
+        draft, path = draft.changed({}), self._rng.choice(blamed)
+        shape = tool.shape.at(path, draft.arguments)
+        draft.put(path, self._scalar(draft, path, shape, unlike=draft.picks[path].offer.value))
+        return draft
+
+    def note(self, call: FuzzCall) -> list[Offer]:
+        """Keep what the result of a successful call offers."""
+        offers = [each for each in offered_by(call) if self._is_safe(each.value, each.label.key)]
+        self._offers += offers
+        return offers
+
+    def succeeded(self, draft: Draft, offers: list[Offer], *, is_destructive: bool) -> None:
+        """Learn from a call that did its job. `offers` are those of its result."""
+        self._score(draft, [*draft.picks], 1, 1)
+        used = [
+            Offer(offer.value, Label.at(path, draft.tool.name), offer.reference)
+            for path, (_, offer) in draft.picks.items()
+            if type(offer.value) in (str, int)
+        ]
+        for _, offer in draft.picks.values():
+            offer.misses = 0
+        if is_destructive:
+            self._drop([offer.value for offer in used[-1:]])
+            return
+        self._offers += used
+        self._names += _NEW_NAME.findall(str(draft.arguments))[:1]
+        context = draft.context | {each.label.key: each for each in (*reversed(offers), *used)}
+        if context:
+            self._worked.append(Draft(draft.tool, context=context))
+
+    def failed(self, draft: Draft, error: str) -> None:
+        """Learn from an error which values are wrong, and which would be right."""
+        blamed = _blamed(draft, error)
+        self._score(draft, blamed or [*draft.picks], 0, 1 if blamed else 0.25)
+        self._wants_absolute_paths |= "absolute" in error.lower()
+        sent = str(draft.arguments)
+        self._extensions += [
+            each for each in clues.extensions_in(error)[:1] if self._extensions.count(each) < 6
+        ]
+        told: list[Any] = [each for each in clues.examples_in(error) if each not in sent]
+        told += clues.notations_for(" ".join(re.findall(r"\b[A-Z]{2,}\b", error)))
+        told += [int(each) for each in re.findall(r"(?<![\w.])\d{1,6}\b", error)[:4]]
+        for path in blamed or draft.picks:
+            offer = draft.picks[path].offer
+            offer.misses += 0.5 if blamed and not _TAKEN.search(error) else 0.1
+            if told and (blamed or len(draft.picks) < 3):
+                known = self._told[draft.tool, key_of(path)]
+                known[:] = [*dict.fromkeys([*told, *known])][:20]
+            if len(blamed) == 1 and _GONE.search(error):
+                offer.misses += 1
+
+    def _drop(self, values: list[Any]) -> None:
+        together = (offer for each in self._worked for offer in each.context.values())
+        for offer in (*self._offers, *together):
+            if offer.value in values:
+                offer.misses = 3
+
+    def _score(self, draft: Draft, paths: list[JsonPath], gain: float, weight: float) -> None:
+        for path in paths:
+            key = key_of(path), draft.picks[path].source
+            for score in (self._scores[key], self._scores[draft.tool, key]):
+                score[0] += gain
+                score[1] += weight
+
+    def _promise(self, tool: FuzzedTool, key: str, source: str) -> float:
+        anywhere, here = self._scores[key, source], self._scores[tool, (key, source)]
+        return _TRUST.get(source, 1) * (anywhere[0] / anywhere[1] + 0.05) * here[0] / here[1]
+
+    def _new_name(self) -> str:
+        """It is easy to spot in a result, and passes for a name almost anywhere."""
+        letters = (chr(ord("a") + int(digit)) for digit in str(next(self._count)))
+        return f"zq{''.join(letters)}x"
+
+    def _is_safe(self, value: Any, key: str) -> bool:
+        if not isinstance(value, str):
+            return True
+        if self._folder and (value + "/").startswith(f"{self._folder}/"):
+            return ".." not in value
+        is_resource = key == "uri" and re.match(r"(?!http|ftp|ws|file)\w+://", value)
+        return bool(is_resource) or not may_be_real(value)
+
+    def _value(self, draft: Draft, path: JsonPath, shape: Shape) -> Any:
+        nodes = [node for node in shape.alternatives if node.get("type") != "null"]
+        if not nodes or len(path) > 2 * _DEEPEST:
+            return None
+        node = self._rng.choice(nodes)
+        shape = shape if len(shape.alternatives) == 1 else Shape([node], shape.root)
+        if shape.properties or shape.kinds - {"null"} == {"object"}:
+            return self._object(draft, path, shape)
+        if shape.kinds - {"null"} != {"array"}:
+            return self._scalar(draft, path, shape)
+        if "array" in shape.child(0).kinds and not shape.child(0).is_untyped:
+            table = [["name", "amount"], [self._new_name(), 1], ["beta", 2]]
+            if self._rng.random() < 0.7 and shape.child(0).child(0).takes_free_text:
+                takes_numbers = shape.child(0).child(0).admits_kind_of(1)
+                return table if takes_numbers else [[*map(str, row)] for row in table]
+        size = self._rng.choice([1, 1, 1, 2, 3]) if len(path) < _DEEPEST else 0
+        size = len(node.get("prefixItems", ())) or max(size, node.get("minItems", 0))
+        indexes = range(min(size, node.get("maxItems", size)))
+        return [self._value(draft, (*path, index), shape.child(index)) for index in indexes]
+
+    def _object(self, draft: Draft, path: JsonPath, shape: Shape) -> Arguments:
+        required = [key for node in shape.alternatives[:1] for key in node.get("required", ())]
+        share = self._rng.choice([0, 0, 0.2, 0.5, 1]) if len(path) < _DEEPEST else 0
+        keys = [
+            key
+            for key in shape.properties
+            if key in required or self._rng.random() < max(share, 0.5 * (key in draft.context))
+        ]
+        if path and not shape.properties:
+            described = clues.sentences_about(key_of(path), draft.tool.description)
+            described += "".join(str(node.get("description", "")) for node in shape.alternatives)
+            known = [*clues.examples_in(described), *self._told[draft.tool, key_of(path)]]
+            keys = [key for key in known if isinstance(key, str) and key.isidentifier()][:6]
+            keys = keys if keys and self._rng.random() < 0.7 else ["name"]
+        return {key: self._value(draft, (*path, key), shape.child(key)) for key in keys}
+
+    def _scalar(self, draft: Draft, path: JsonPath, shape: Shape, unlike: Any = None) -> Any:
+        label = Label.at(path, draft.tool.name)
+        sources = self._sources(draft, label, shape)
+        weights = {name: self._promise(draft.tool, label.key, name) for name in sources}
+        if unlike is not None and "told" in weights:
+            weights["told"] *= 5
+        pick = Pick("ordinary", Offer(_ordinary(shape)))
+        for _ in range(8):
+            source = self._rng.choices([*weights], [*weights.values()])[0]
+            offer = self._completed(self._rng.choice(sources[source]), source, label, shape)
+            is_allowed = offer.value in shape.choices or self._is_safe(offer.value, label.key)
+            if offer.value != unlike and is_allowed and _suits(offer.value, shape):
+                pick = Pick(source, offer)
+                break
+            weights[source] /= 3
+        draft.picks[path] = pick
+        return pick.offer.value
+
+    def _sources(self, draft: Draft, label: Label, shape: Shape) -> dict[str, list[Any]]:
+        """List the values that each source has for a parameter. Some are in an `Offer`."""
+        if shape.kinds - {"null"} == {"boolean"}:
+            return {"false": [False], "true": [True]}
+        found: dict[str, list[Any]] = {f"choice {each}": [each] for each in shape.choices[:40]}
+        if found and not shape.takes_free_text:
+            return found
+        tool, node = draft.tool, next(iter(shape.alternatives), {})
+        about = f"{node.get('description', '')}\n{clues.sentences_about(label.key, tool.description)}"
+        found |= self._remembered(draft, label, shape)
+        found["told"] = self._told[tool, label.key]
+        found["example"] = [*node.get("examples", ()), *clues.examples_in(about)]
+        found["default"] = [node["default"]] if node.get("default") is not None else []
+        found["constant"] = [each for each in tool.constants if shape.admits_kind_of(each)]
+        if "string" not in shape.kinds:
+            found |= {"zero": [0], "one": [1], "few": [2, 2, 3, 10]}
+        elif node.keys() & {"format", "pattern", "contentEncoding"}:
+            found["ordinary"] = [_ordinary(shape)]
+        if "string" in shape.kinds:
+            found |= self._texts(tool, label.key, about)
+        return {source: values for source, values in found.items() if values}
+
+    def _remembered(self, draft: Draft, label: Label, shape: Shape) -> dict[str, list[Any]]:
+        def favourites(offers: list[Offer]) -> list[Offer]:
+            weights = [
+                likeness(label, each.label) / (1 + each.misses) ** 2 / (5 + age)
+                for age, each in enumerate(reversed(offers))
+            ]
+            return self._rng.choices(offers[::-1], weights, k=3) if any(weights) else []
+
+        takes_text = "string" in shape.kinds
+        offers = [each for each in self._offers if takes_text or str(each.value).isdecimal()]
+        same = draft.context.get(label.key)
+        return {
+            "together": [same] if same else [],
+            "nearby": favourites([*draft.context.values()]),
+            "related": favourites(offers),
+            "any": offers[-40:],
+        }
+
+    def _texts(self, tool: FuzzedTool, key: str, about: str) -> dict[str, list[Any]]:
+        first_line = tool.description.partition("\n")[0]
+        found = {
+            "new": ["<new>"],
+            "old": [*self._names],
+            "notation": clues.notations_for(key),
+            "described notation": clues.notations_for(about) or clues.notations_for(first_line),
+            "mentioned": [] if about.strip() else clues.examples_in(tool.description),
+            "sample text": ["alpha", "beta", "name", "amount"],
+        }
+        if clues.is_path(key) or (clues.is_path(f"{about} {first_line}") and "id" not in key):
+            extensions = clues.extensions_in(about) or self._extensions
+            files = clues.files_in(self._folder) if self._folder else []
+            found["new file"] = [f"<new>{extension}" for extension in extensions]
+            found["file"] = [each for each in files if each not in clues.SAMPLES]
+            found |= {name: [name] for name in files if name in clues.SAMPLES and clues.is_path(key)}
+            found["folder"] = ["."]
+        if clues.is_path(key):
+            del found["old"], found["sample text"], found["described notation"]
+        return found
+
+    def _completed(self, given: Any, source: str, label: Label, shape: Shape) -> Offer:
+        """Fill in a value's blanks, and give it the type that is wanted."""
+        if isinstance(given, Offer):
+            if shape.admits_kind_of(given.value) or not str(given.value).isdecimal():
+                return given
+            value = str(given.value) if "string" in shape.kinds else int(given.value)
+            return Offer(value, given.label, given.reference)
+        if isinstance(given, str):
+            old = self._rng.choice(self._names) if self._names else "alpha"
+            given = re.sub("<new>", lambda _: self._new_name(), given).replace("<old>", old)
+            is_file = source in ("new file", "file", "folder", *clues.SAMPLES)
+            if is_file and self._folder and self._wants_absolute_paths:
+                given = str(self._folder / given)
+        return Offer(given, label)
+
+
+def _ordinary(shape: Shape) -> Any:
+    patterns = [node["pattern"] for node in shape.alternatives if "pattern" in node]
+    matches = [text for pattern in patterns for text in shortest_match(pattern)]
+    return matches[0] if matches else Edges().ordinary(shape)
+
+
+def _suits(value: Any, shape: Shape) -> bool:
+    """Check the commonest constraints, so that few drafts need to be thrown away."""
+    if not shape.admits_kind_of(value):
+        return False
+    node: dict[str, Any] = next(iter(shape.alternatives), {})
+    if isinstance(value, str):
+        fits = node.get("minLength", 0) <= len(value) <= node.get("maxLength", len(value))
+        try:
+            return fits and bool(re.search(node.get("pattern", ""), value))
+        except re.error:
+            return fits
+    if type(value) not in (int, float):
+        return True
+    is_excluded = value in (node.get("exclusiveMinimum"), node.get("exclusiveMaximum"))
+    return not is_excluded and bool(node.get("minimum", value) <= value <= node.get("maximum", value))
+
+
+def _mentions(text: str, key: str) -> bool:
+    spelled = "[ _-]?".join(map(re.escape, re.split(r"_|(?<=[a-z])(?=[A-Z])", key)))
+    return bool(re.search(rf"(?i)\b{spelled}\b", text))
+
+
+def _blamed(draft: Draft, error: str) -> list[JsonPath]:
+    """List the values that the start of an error shows or names."""
+    head = error.replace(draft.tool.name, "").split(". ")[0][:400]
+    texts = {path: str(pick.offer.value) for path, pick in draft.picks.items()}
+    shown = [
+        path
+        for path, text in texts.items()
+        if text and text in head and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", head)
+    ]
+    named = [path for path in texts if _mentions(head, key_of(path))]
+    hinted = [path for path in texts if words_in(key_of(path)) & words_in(head)]
+    return [path for path in shown if path in hinted] or shown or named or hinted
