@@ -160,7 +160,8 @@ class Campaign:
 
     def _explore(self) -> None:
         """Run sequences until nothing new turns up."""
-        explorer = Explorer(self.tools, self.options.examples, self.options.seed)
+        folder = self.sequences.sandbox.start
+        explorer = Explorer(self.tools, self.options.examples, self.options.seed, folder)
         experiments, sequence = Experiments(self.tools), self._first
         while True:
             sequence.on_call = self._judge

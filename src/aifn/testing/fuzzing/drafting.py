@@ -23,7 +23,7 @@ _NEW_NAME = re.compile(r"zq[a-z]+x")
 _GONE = re.compile(r"(?i)not found|not exist|no such|unknown")
 _TAKEN = re.compile(r"(?i)already|duplicate")
 # How much each source of values is trusted before any has been tried.
-_TRUST = {"together": 12, "related": 3, "told": 2, "notation": 3, "example": 2, "any": 0.3}
+_TRUST = {"together": 12, "related": 3, "told": 2, "notation": 2, "example": 2, "any": 0.3}
 
 
 class Pick(NamedTuple):
@@ -31,6 +31,8 @@ class Pick(NamedTuple):
 
     source: str
     offer: Offer
+    blank: str | None = None
+    """The text in which a new name was filled in, if one was."""
 
 
 @dataclass
@@ -102,11 +104,10 @@ class Drafter:
     def renewed(self, draft: Draft) -> Draft:
         """Return a copy with new names for those that were new, which are now taken."""
         draft = draft.changed({})
-        for path, (source, offer) in draft.picks.items():
-            if source in ("new", "new file"):
-                value = _NEW_NAME.sub(lambda _: self._new_name(), offer.value)
-                draft.picks[path] = Pick(source, Offer(value, offer.label))
-                draft.put(path, value)
+        for path, (source, _, blank) in draft.picks.items():
+            if blank:
+                draft.picks[path] = self._pick(source, blank, draft.tool.shape.at(path))
+                draft.put(path, draft.picks[path].offer.value)
         return draft
 
     def filled(self, draft: Draft, key: str) -> Draft:
@@ -147,11 +148,11 @@ class Drafter:
         self._score(draft, [*draft.picks], 1, 1)
         used = [
             Offer(offer.value, Label.at(path, draft.tool.name), offer.reference)
-            for path, (_, offer) in draft.picks.items()
+            for path, (_, offer, _) in draft.picks.items()
             if type(offer.value) in (str, int)
         ]
-        for _, offer in draft.picks.values():
-            offer.misses = 0
+        for pick in draft.picks.values():
+            pick.offer.misses = 0
         if is_destructive:
             self._drop([offer.value for offer in used[-1:]])
             return
@@ -197,7 +198,12 @@ class Drafter:
 
     def _promise(self, tool: FuzzedTool, key: str, source: str) -> float:
         anywhere, here = self._scores[key, source], self._scores[tool, (key, source)]
-        return _TRUST.get(source, 1) * (anywhere[0] / anywhere[1] + 0.05) * here[0] / here[1]
+        return (
+            _TRUST.get(source.partition(" ")[0], 1)
+            * (anywhere[0] / anywhere[1] + 0.05)
+            * here[0]
+            / here[1]
+        )
 
     def _new_name(self) -> str:
         """It is easy to spot in a result, and passes for a name almost anywhere."""
@@ -216,14 +222,14 @@ class Drafter:
         nodes = [node for node in shape.alternatives if node.get("type") != "null"]
         if not nodes or len(path) > 2 * _DEEPEST:
             return None
-        node = self._rng.choice(nodes)
+        node: dict[str, Any] = self._rng.choice(nodes)
         shape = shape if len(shape.alternatives) == 1 else Shape([node], shape.root)
         if shape.properties or shape.kinds - {"null"} == {"object"}:
             return self._object(draft, path, shape)
         if shape.kinds - {"null"} != {"array"}:
             return self._scalar(draft, path, shape)
         if "array" in shape.child(0).kinds and not shape.child(0).is_untyped:
-            table = [["name", "amount"], [self._new_name(), 1], ["beta", 2]]
+            table: list[list[Any]] = [["name", "amount"], [self._new_name(), 1], ["beta", 2]]
             if self._rng.random() < 0.7 and shape.child(0).child(0).takes_free_text:
                 takes_numbers = shape.child(0).child(0).admits_kind_of(1)
                 return table if takes_numbers else [[*map(str, row)] for row in table]
@@ -257,10 +263,11 @@ class Drafter:
         pick = Pick("ordinary", Offer(_ordinary(shape)))
         for _ in range(8):
             source = self._rng.choices([*weights], [*weights.values()])[0]
-            offer = self._completed(self._rng.choice(sources[source]), source, label, shape)
-            is_allowed = offer.value in shape.choices or self._is_safe(offer.value, label.key)
-            if offer.value != unlike and is_allowed and _suits(offer.value, shape):
-                pick = Pick(source, offer)
+            drawn = self._pick(source, self._rng.choice(sources[source]), shape)
+            value = drawn.offer.value
+            is_allowed = value in shape.choices or self._is_safe(value, label.key)
+            if value != unlike and is_allowed and _suits(value, shape):
+                pick = drawn
                 break
             weights[source] /= 3
         draft.picks[path] = pick
@@ -274,7 +281,9 @@ class Drafter:
         if found and not shape.takes_free_text:
             return found
         tool, node = draft.tool, next(iter(shape.alternatives), {})
-        about = f"{node.get('description', '')}\n{clues.sentences_about(label.key, tool.description)}"
+        about = (
+            f"{node.get('description', '')}\n{clues.sentences_about(label.key, tool.description)}"
+        )
         found |= self._remembered(draft, label, shape)
         found["told"] = self._told[tool, label.key]
         found["example"] = [*node.get("examples", ()), *clues.examples_in(about)]
@@ -311,36 +320,41 @@ class Drafter:
         found = {
             "new": ["<new>"],
             "old": [*self._names],
-            "notation": clues.notations_for(key),
-            "described notation": clues.notations_for(about) or clues.notations_for(first_line),
             "mentioned": [] if about.strip() else clues.examples_in(tool.description),
             "sample text": ["alpha", "beta", "name", "amount"],
         }
-        if clues.is_path(key) or (clues.is_path(f"{about} {first_line}") and "id" not in key):
+        if clues.is_path(key) or clues.is_path(about if about.strip() else first_line):
             extensions = clues.extensions_in(about) or self._extensions
             files = clues.files_in(self._folder) if self._folder else []
             found["new file"] = [f"<new>{extension}" for extension in extensions]
             found["file"] = [each for each in files if each not in clues.SAMPLES]
-            found |= {name: [name] for name in files if name in clues.SAMPLES and clues.is_path(key)}
-            found["folder"] = ["."]
+            found |= {
+                name: [name] for name in files if name in clues.SAMPLES and clues.is_path(key)
+            }
+            found["folder"] = ["."] * clues.is_path(key)
         if clues.is_path(key):
-            del found["old"], found["sample text"], found["described notation"]
-        return found
+            del found["old"], found["sample text"]
+        named = clues.notations_for(key)
+        if not named and not clues.is_path(key):
+            described = clues.notations_for(about) or clues.notations_for(first_line)
+            found |= {f"described {each}": [each] for each in described}
+        return found | {f"notation {each}": [each] for each in named}
 
-    def _completed(self, given: Any, source: str, label: Label, shape: Shape) -> Offer:
+    def _pick(self, source: str, given: Any, shape: Shape) -> Pick:
         """Fill in a value's blanks, and give it the type that is wanted."""
         if isinstance(given, Offer):
             if shape.admits_kind_of(given.value) or not str(given.value).isdecimal():
-                return given
+                return Pick(source, given)
             value = str(given.value) if "string" in shape.kinds else int(given.value)
-            return Offer(value, given.label, given.reference)
+            return Pick(source, Offer(value, given.label, given.reference))
+        blank = given if isinstance(given, str) and "<new>" in given else None
         if isinstance(given, str):
             old = self._rng.choice(self._names) if self._names else "alpha"
             given = re.sub("<new>", lambda _: self._new_name(), given).replace("<old>", old)
             is_file = source in ("new file", "file", "folder", *clues.SAMPLES)
             if is_file and self._folder and self._wants_absolute_paths:
                 given = str(self._folder / given)
-        return Offer(given, label)
+        return Pick(source, Offer(given), blank)
 
 
 def _ordinary(shape: Shape) -> Any:
@@ -355,7 +369,7 @@ def _suits(value: Any, shape: Shape) -> bool:
         return False
     node: dict[str, Any] = next(iter(shape.alternatives), {})
     if isinstance(value, str):
-        fits = node.get("minLength", 0) <= len(value) <= node.get("maxLength", len(value))
+        fits: bool = node.get("minLength", 0) <= len(value) <= node.get("maxLength", len(value))
         try:
             return fits and bool(re.search(node.get("pattern", ""), value))
         except re.error:
@@ -363,7 +377,8 @@ def _suits(value: Any, shape: Shape) -> bool:
     if type(value) not in (int, float):
         return True
     is_excluded = value in (node.get("exclusiveMinimum"), node.get("exclusiveMaximum"))
-    return not is_excluded and bool(node.get("minimum", value) <= value <= node.get("maximum", value))
+    least, most = node.get("minimum", value), node.get("maximum", value)
+    return bool(least <= value <= most and not is_excluded)
 
 
 def _mentions(text: str, key: str) -> bool:

@@ -15,9 +15,10 @@ from aifn.schema.walk import JsonSchema, types_of
 Arguments = dict[str, Any]
 
 _OUTSIDE = re.compile(
-    r"""(?ix) ^\s*[/~\\] | ^[a-z]:[\\/] | (^|[\\/])\.\.([\\/]|$) | ^\$\{?[a-z] | ^%\w+%  # Paths.
+    r"""(?ix) ^\s*[/~\\] | ^[a-z]:[\\/] | (^|[\\/])\.\.([\\/]|$) | ^\$\{?[a-z] | ^%\w+%
     | ://(?![\w.-]*\.invalid\b) | ^file: | \blocalhost\b | \b\d+(\.\d+){3}\b | ^\[?[\da-f:]*::
-    | ^[a-z][\w.-]*:\d{2,5}$ | \w(?<!@example)\.(com|org|net|io|dev|ai|co|gov|edu|local|internal)\b"""
+    | ^[a-z][\w.-]*:\d{2,5}$
+    | \w(?<!@example)\.(com|org|net|io|dev|ai|co|gov|edu|local|internal)\b"""
 )
 # A tool may well open or fetch what it is given, so no path or host here exists.
 _TEXTS = [

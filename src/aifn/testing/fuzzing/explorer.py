@@ -121,6 +121,8 @@ class Explorer:
         for progress in makers[:10]:
             self._attempt(progress)
         while self._writes < self._most_writes and len(sequence.calls) < _MOST_CALLS:
+            if sequence.is_over:
+                return
             if not any(map(self._is_open, self._progress.values())):
                 self.is_finished = True
                 return
@@ -132,7 +134,7 @@ class Explorer:
 
     def _may_call(self, progress: _Progress) -> bool:
         has_stopped = progress.is_blocked or progress.stops >= _MOST_STOPS
-        return progress.calls < self._examples and not has_stopped
+        return progress.calls < self._examples and not has_stopped and not self._sequence.is_over
 
     def _is_open(self, progress: _Progress) -> bool:
         return self._may_call(progress) and (progress.wants_drafts or progress.wants_changes)
@@ -195,7 +197,10 @@ class Explorer:
         for change in iter(progress.next_change, None):
             draft = self._drafter.renewed(base).changed(change.arguments)
             text = repr(change)
-            if text not in progress.tried and progress.fits(draft.arguments) != change.breaks_schema:
+            if (
+                text not in progress.tried
+                and progress.fits(draft.arguments) != change.breaks_schema
+            ):
                 progress.tried.add(text)
                 break
         else:

@@ -74,6 +74,8 @@ class Step:
     references: dict[JsonPath, Reference] = field(default_factory=dict)
     breaks_schema: bool = False
     """The arguments are invalid on purpose."""
+    is_convertible: bool = False
+    """Though they are invalid, a tool may fairly take them for what was meant, as `"7"` for 7."""
 
 
 class Denial(NamedTuple):

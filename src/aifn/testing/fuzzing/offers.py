@@ -20,7 +20,11 @@ _IN_PROSE = [
     (re.compile(rf"(?m){before}(?P<value>{value}){after}"), value)
     for before, value, after in [
         (r"""(?P<lead>\b[A-Za-z_]+['"]?(?:: |=)['"])""", r"""[^'"\n]+""", ""),
-        (r"""(?P<lead>(?:\b[A-Za-z_]+['"]?[:=]? ?)?[#(\[]?)(?<![\w.-])(?=[\w-]*\d)""", r"[\w-]+", ""),
+        (
+            r"""(?P<lead>(?:\b[A-Za-z_]+['"]?[:=]? ?)?[#(\[]?)(?<![\w.-])(?=[\w-]*\d)""",
+            r"[\w-]+",
+            "",
+        ),
         (r"""(?P<lead>(?:\b[A-Za-z]+ |\B)['"`])""", r"""\w[^'"`\n]*""", r"""['"`]\B"""),
         (r"(?P<lead>\b[A-Za-z_]+(?:: |=))", r"\w[\w./:@-]*\w", ""),
         (r"(?P<lead>^ *(?:[*-]|\[\w+\]) |\b[A-Za-z_]+: )", r"\w[^\n]*", ""),
@@ -59,7 +63,7 @@ class Label:
 def likeness(wanted: Label, offered: Label) -> float:
     """Say how likely two labels are to stand for the same thing. 0 is not at all."""
     one, other = words_in(wanted.key), words_in(offered.key)
-    named = len((one - _GENERIC) & (other | words_in(offered.owner)))
+    named: float = len((one - _GENERIC) & (other | words_in(offered.owner)))
     named += len((other - _GENERIC) & words_in(wanted.owner)) / 2
     is_akin = bool(words_in(wanted.owner) & words_in(offered.owner))
     return (4 * (one == other) + len(one & other) + named) ** 2 * (1 + is_akin)
@@ -132,6 +136,8 @@ def _in_prose(text: str) -> Iterator[tuple[str, str, str]]:
 
 def is_empty(result: Any) -> bool:
     """Return whether a result says that there was nothing to find, or to do."""
+    if isinstance(result, dict) and len(result) == 1:
+        return is_empty(*result.values())
     if not isinstance(result, str):
         lists = [v for v in result.values() if isinstance(v, list)] if type(result) is dict else []
         return result in ([], {}) or (bool(lists) and not any(lists))

@@ -9,6 +9,7 @@ from typing import Any
 from aifn.console.failures import Failure
 from aifn.console.supervisor import Child, Supervisor
 from aifn.testing.cases.model import Capture
+from aifn.testing.fuzzing.clues import plant_samples
 from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, Reference, Step
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.worker import Catalog, Describe, MakeCall, serve
@@ -29,6 +30,11 @@ class CallSequence:
         self._messages = child.messages()
         self._timeout = timeout
         self._made: dict[Step, FuzzCall] = {}
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the process has gone."""
+        return self._child.death is not None
 
     def describe(self) -> Catalog:
         """List the tools."""
@@ -67,7 +73,9 @@ class CallSequence:
             for key in way:
                 holder = holder[key]
             for value in self._referenced(reference):
-                holder[last] = value
+                # An id may be a number to one tool and a text to another.
+                is_number = type(holder[last]) is int and str(value).isdecimal()
+                holder[last] = int(value) if is_number else str(value)
         return arguments
 
     def _referenced(self, reference: Reference) -> list[Any]:
@@ -94,6 +102,7 @@ class Sequences:
         if self._child:
             self._child.kill()
         self.sandbox.reset()
+        plant_samples(self.sandbox.start)
         self._child = self.supervisor.start(functools.partial(serve, self.targets, self.sandbox))
         return CallSequence(self._child, self.timeout)
 

@@ -94,7 +94,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @functools.cache
 def shortest_match(pattern: Any) -> list[str]:
-    """List a text, if one is found, that gets past a pattern with each of its optional groups absent."""
+    """List a text that gets past a pattern, with each of its optional groups absent."""
     import hypothesis
 
     settings = hypothesis.settings(database=None, derandomize=True, max_examples=20)
