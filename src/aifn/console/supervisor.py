@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import faulthandler
 import multiprocessing
+import multiprocessing.reduction
 import os
 import pickle
 import select
@@ -19,6 +20,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
@@ -44,6 +46,10 @@ class _Deadline(NamedTuple):
 
 class _CleaningUp(NamedTuple):
     """The child has heard of an interruption, and is to be given time."""
+
+
+class _Descriptor(NamedTuple):
+    """A file descriptor follows this message."""
 
 
 class _GaveUp(NamedTuple):
@@ -87,6 +93,10 @@ class Supervisor:
             if self._child:
                 self._child.kill()
 
+    def at_exit(self, clean_up: Callable[[], object]) -> None:
+        """Have something done at the end, when the last child has gone."""
+        self._undo.callback(clean_up)
+
     def start(self, job: Job, *, shows_output: bool = False) -> "Child":
         """Run a job in a new child. An earlier child that still runs is killed.
 
@@ -117,6 +127,9 @@ class Child:
     def __init__(self, supervisor: Supervisor, job: Job) -> None:
         self.death: Failure | None = None
         """When its messages have ended: why it did not get to the end of its job."""
+        self.attendant: Callable[[int], Callable[[], None]] | None = None
+        """Gets the descriptor of `Link.hand_over`. Returns what to call when it can be read."""
+        self._attended: dict[int, Callable[[], None]] = {}
         self._supervisor = supervisor
         self._is_running = True
         self._is_cleaning_up = supervisor.interruption is not None
@@ -153,6 +166,10 @@ class Child:
                     self._timeout, self._timed_from = timeout, time.monotonic()
                 case _CleaningUp():
                     self._is_cleaning_up = True
+                case _Descriptor():
+                    assert self.attendant is not None
+                    descriptor = multiprocessing.reduction.recv_handle(self._connection)
+                    self._attended[descriptor] = self.attendant(descriptor)
                 case _GaveUp(failure):
                     self.death = failure
                     self.kill()
@@ -182,7 +199,15 @@ class Child:
         if sys.platform == "win32":
             return bool(self._connection.poll(_POLL_SECONDS))
         # `poll` makes a selector each time, which costs more than the message.
-        return bool(select.select([self._connection], [], [], _POLL_SECONDS)[0])
+        own = self._connection.fileno()
+        ready = select.select([own, *self._attended], [], [], _POLL_SECONDS)[0]
+        for descriptor in self._attended.keys() & ready:
+            self._attended[descriptor]()
+        return own in ready
+
+    def _stop_attending(self) -> None:
+        while self._attended:
+            os.close(self._attended.popitem()[0])
 
     def _overdue(self) -> Failure | None:
         latest = time.monotonic() - KILL_SECONDS
@@ -208,6 +233,7 @@ class Child:
 
     def _wait_for_exit(self) -> None:
         """Give its `atexit` functions their time, unless the user has had enough."""
+        self._stop_attending()
         while self._process.is_alive() and not (self._supervisor.is_aborted or self._overdue()):
             self._process.join(_POLL_SECONDS)
         if self._process.is_alive():
@@ -225,6 +251,7 @@ class Child:
         """End it if it still runs, with all the processes that it has started."""
         if self._is_running:
             self._is_running = False
+            self._stop_attending()
             end_family([self._process.pid])
             self._process.join()
             self._connection.close()
@@ -246,6 +273,7 @@ class Link:
         """A folder that the parent removes at the end."""
         self.crash_log = os.open(setup.crash_log, os.O_WRONLY | os.O_APPEND)
         """The descriptor to which the cause of a sudden death is written."""
+        self.flags = setup.flags
         self.is_interrupted = False
         self._connection = connection
         self._setup = setup
@@ -255,6 +283,17 @@ class Link:
         """Send the parent any message that can be pickled."""
         with self._sending:
             self._connection.send(message)
+
+    def hand_over(self, make: Callable[[], int]) -> None:
+        """Pass the descriptor that `make` returns to `Child.attendant`, and close it here."""
+        # A thread that was started earlier can send it, even if `make` restricts this one.
+        with ThreadPoolExecutor(1) as sender:
+            sender.submit(int).result()
+            descriptor = make()
+            self.send(_Descriptor())
+            send = multiprocessing.reduction.send_handle
+            sender.submit(send, self._connection, descriptor, os.getppid()).result()
+        os.close(descriptor)
 
     def receive(self) -> Any:
         """Wait for a message from `Child.send`."""

@@ -22,6 +22,7 @@ TABLES = ("bind", "provide", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
+FUZZ_TABLE = "fuzz"
 KEYS = ("tools", "env", "secret", "not-secret", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
 
@@ -387,8 +388,8 @@ class _Layer:
 
 def check_plugin_tables(settings: Settings, plugin_names: list[str]) -> None:
     """Refuse a table that belongs to no plugin, since it is most likely a misspelt setting."""
-    for name in settings.plugin_tables.keys() - {CHECK_TABLE, *plugin_names}:
-        hint = did_you_mean(name, [*KEYS, "profiles", CHECK_TABLE, *plugin_names])
+    for name in settings.plugin_tables.keys() - {CHECK_TABLE, FUZZ_TABLE, *plugin_names}:
+        hint = did_you_mean(name, [*KEYS, "profiles", CHECK_TABLE, FUZZ_TABLE, *plugin_names])
         raise ConfigurationError(
             f"{name!r} in [tool.aifn] is neither a setting nor the name of a plugin{hint}"
         )

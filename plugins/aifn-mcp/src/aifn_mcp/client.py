@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
@@ -56,6 +57,7 @@ class _Link:
         from aifn_mcp import remote  # HTTP takes longer to import than a call takes.
 
         assert isinstance(address, Url)
+        sys.audit("aifn.server_url", address.url)  # Fuzzing has to let this connection out.
         keep_secret(address.headers)
         keep_secret({"url": address.url, "client_secret": address.oauth.get("client-secret")})
         return remote.connected(address, session)

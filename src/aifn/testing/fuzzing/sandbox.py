@@ -1,33 +1,287 @@
-"""The disposable copy of the project in which tools are fuzzed."""
+"""The disposable copy of the project in which tools are fuzzed, and their surroundings there."""
 
+import contextlib
+import functools
 import os
-import shutil
-from dataclasses import dataclass
+import re
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+
+from aifn.common.errors import ConfigurationError
+from aifn.common.wording import suggest_or_list
+from aifn.console.supervisor import Link, Supervisor
+from aifn.host.settings import FUZZ_TABLE, Settings, folders_up_from, is_repository
+from aifn.testing.fuzzing import confinement
+from aifn.testing.fuzzing.copying import ProjectCopy, is_no_project, is_within, moved, remove
+from aifn.testing.fuzzing.launchers import launcher_caches, launcher_variables
+from aifn.testing.fuzzing.permissions import Allowed
+
+_DROPPED = (
+    *(f"XDG_{kind}_HOME" for kind in ("CONFIG", "DATA", "STATE", "CACHE")),
+    *("GIT_DIR", "GIT_INDEX_FILE", "PYTHONDONTWRITEBYTECODE"),
+)
+_INSTALLED_AT_HOME = {
+    "PYENV_ROOT": ".pyenv",
+    "ASDF_DATA_DIR": ".asdf",
+    "MISE_DATA_DIR": ".local/share/mise",
+    "VOLTA_HOME": ".volta",
+    "RUSTUP_HOME": ".rustup",
+    "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python",
+    "UV_TOOL_DIR": ".local/share/uv/tools",
+}
+"""Where version managers keep the programs that their shims run."""
+_GIT_IDENTITY = "[user]\nname = aifn\nemail = aifn@example.com\n"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sandbox:
     """Made by the parent, and entered by each child before it imports any of the user's code."""
 
     project: Path
-    copy: Path
-    start: Path
-    """The folder of the copy that stands for the one where the user is."""
-    shortfall: str | None
-    """Why the tools are not fully confined, if they are not."""
+    folder: Path
+    """Where the user is."""
+    scratch: Path
+    settings: Settings
+    allowed: Allowed
+    is_confined: bool = False
+    """Whether children confine themselves. `shortfall` says whether that is enough."""
+    keeps_bytecode: bool = False
+    """Whether bytecode goes to a cache of this run's, since the installed packages have none."""
+    _shortfalls: list[str] = field(default_factory=list)
+    _variables: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def create(cls, project: Path, start: Path, scratch: Path) -> "Sandbox":
-        """Copy a project."""
-        copy = scratch / "project"
-        return cls(project, copy, copy / start.relative_to(project), "confinement is not built yet")
+    def create(
+        cls, supervisor: Supervisor, allow: Iterable[str] = (), unconfined: bool = False
+    ) -> Self:
+        """Check the confinement, and copy the project."""
+        console = supervisor.console
+        settings, folder = Settings.load(**console.flags), console.folder.resolve()
+        allowed = Allowed()
+        for value in _configured_allow(settings):
+            allowed.add(value, settings.home)
+        for value in allow:
+            allowed.add(value, folder)
+        sandbox = cls(_project_of(folder, settings), folder, supervisor.scratch, settings, allowed)
+        can_link = False
+        if unconfined:
+            sandbox._shortfalls.append("--unconfined was given")
+        else:
+            can_link = sandbox._check(supervisor)
+        supervisor.at_exit(functools.partial(remove, supervisor.scratch))
+        sandbox._prepare(can_link)
+        return sandbox
 
-    def reset(self) -> None:
-        """Make the copy as the project is."""
-        shutil.rmtree(self.copy, ignore_errors=True)
-        shutil.copytree(self.project, self.copy, ignore=shutil.ignore_patterns(".venv"))
+    def _check(self, supervisor: Supervisor) -> bool:
+        """Return whether at least the files outside are safe."""
+        escapes, faults = confinement.check(supervisor)
+        self.is_confined = sys.platform != "win32"
+        if escapes:
+            self._shortfalls.append(f"on this system they can still {', and '.join(escapes)}")
+        self._shortfalls += faults
+        if str(self.allowed):
+            self._shortfalls.append(f"they are allowed {self.allowed}")
+        return confinement.WRITING not in escapes
 
-    def enter(self) -> None:
-        """Move this process into the copy, and confine it for good."""
+    def _prepare(self, can_link: bool) -> None:
+        for folder in (self.copy.parent, self.cache):
+            folder.mkdir()
+        self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=can_link)
+        self._files.make()
+        self.start.mkdir(parents=True, exist_ok=True)
+        self._variables = self._own_variables()
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why the tools are not fully confined. A server at a URL is known once they are listed."""
+        return "; ".join(self._shortfalls) or None
+
+    @functools.cached_property
+    def copy(self) -> Path:
+        """The root of the copy."""
+        return self.scratch / "copy" / (self.project.name or "root")
+
+    @functools.cached_property
+    def start(self) -> Path:
+        """The folder of the copy that stands for the one where the user is."""
+        return self.copy / self.folder.relative_to(self.project)
+
+    @functools.cached_property
+    def home(self) -> Path:
+        """The tools' home folder."""
+        return self.scratch / "home"
+
+    @functools.cached_property
+    def temporary(self) -> Path:
+        """The tools' temporary folder."""
+        return self.scratch / "tmp"
+
+    @functools.cached_property
+    def cache(self) -> Path:
+        """Bytecode and launchers' packages, which outlast a sequence."""
+        return self.scratch / "cache"
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """Where the tools may write."""
+        return [self.copy, self.home, self.temporary, self.cache]
+
+    def in_project(self, text: str) -> str:
+        """Rewrite the paths of the copy in a text as those of the project."""
+        return text.replace(str(self.copy.parent), str(self.project.parent).rstrip(os.sep))
+
+    def in_copy(self, value: Any) -> Any:
+        """Rewrite the paths of the project as those of the copy, in text or in a collection."""
+        if isinstance(value, Mapping):
+            return {key: self.in_copy(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [*map(self.in_copy, value)]
+        if isinstance(value, Path):
+            return Path(self.in_copy(str(value)))
+        # The scratch folder may itself lie in the project.
+        if not isinstance(value, str) or str(self.scratch) in value or self._files.is_shallow:
+            return value
+        value = moved(value, self.project, self.copy)
+        for environment in self._files.environments:  # Each knows itself by its real path.
+            value = moved(value, self.copy / environment.relative_to(self.project), environment)
+        return value
+
+    def short_names(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """Name the paths of the copy and of the home folder as a tool would, and drop others."""
+        names = []
+        for path in paths:
+            if is_within(path, self.copy):
+                names.append(os.path.relpath(path, self.start))
+            elif is_within(path, self.home):
+                names.append(f"~{path.removeprefix(str(self.home))}")
+        return tuple(sorted(name.replace(os.sep, "/") for name in names))
+
+    def allow_server(self, host: str, port: int) -> None:
+        """Let later children reach a server that the user has named by its URL."""
+        self.allowed.addresses.append((host, port))
+        self._shortfalls.append(f"the server at {host} runs elsewhere")
+        # A copy of a sign-in would be renewed, and the user's own would then be void.
+        self._sign_ins.mkdir(0o700, parents=True, exist_ok=True)
+        self.allowed.paths.append(self._sign_ins.resolve())
+
+    @property
+    def _sign_ins(self) -> Path:
+        return platformdirs.user_data_path("aifn", appauthor=False) / "oauth"
+
+    def reset(self, written: Iterable[str]) -> None:
+        """Undo the writes of a sequence."""
+        self._files.restore(written)
+        self.start.mkdir(parents=True, exist_ok=True)
+        for folder in (self.home, self.temporary):
+            remove(folder)
+            folder.mkdir(exist_ok=True)
+        (self.home / ".gitconfig").write_text(_GIT_IDENTITY)
+        for file in self.settings.mcp_configs:  # The settings may name one with `~`.
+            if file.is_relative_to(Path.home()):
+                _link(self.home / file.relative_to(Path.home()), file)
+
+    def enter(self, link: Link) -> dict[str, Any]:
+        """Move this process into the copy, and confine it for good. Return the flags to use."""
+        caches, sign_ins = launcher_caches(), self._sign_ins
         os.chdir(self.start)
+        os.environ.clear()
+        os.environ.update(self._variables)
+        tempfile.tempdir, sys.dont_write_bytecode = None, False
+        if self.keeps_bytecode:
+            sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(self.cache / "bytecode")
+        if sign_ins.resolve() in self.allowed.paths:
+            _link(self._sign_ins, sign_ins)
+        sys.path[:] = self.in_copy([*sys.path, *self._editable_folders])
+        self._redirect_programs(caches)
+        with open(os.devnull, "r+b") as nothing:  # No tool is to read or write the terminal.
+            for descriptor in (0, 1, 2):
+                os.dup2(nothing.fileno(), descriptor)
+        if self.is_confined:
+            faults = confinement.confine(self.own_folders, self.allowed, link)
+            for fault in (fault for fault in faults if fault not in self._shortfalls):
+                raise ConfigurationError(f"the tools could not be confined: {fault}")
+        flags: dict[str, Any] = self.in_copy(link.flags)
+        return flags | {"env": self.in_copy(self.settings.env)}
+
+    def _own_variables(self) -> dict[str, str]:
+        """Credentials stay: many servers do not start without, and they can be sent nowhere."""
+        installed = {name: Path.home() / path for name, path in _INSTALLED_AT_HOME.items()}
+        variables = {name: str(path) for name, path in installed.items() if path.is_dir()}
+        variables |= {"PYTHONUSERBASE": site.getuserbase()} | self.in_copy(os.environ)
+        for name in _DROPPED:
+            variables.pop(name, None)
+        paths = [variables.get("PYTHONPATH"), *self.in_copy(self._editable_folders)]
+        if any(paths):
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        variables |= dict.fromkeys(("HOME", "USERPROFILE"), str(self.home))
+        variables |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), str(self.temporary))
+        return variables | {"PWD": str(self.start)}
+
+    @functools.cached_property
+    def _editable_folders(self) -> list[str]:
+        """The folders of the project from which an environment imports it."""
+        sites = [Path(each) for each in sys.path if each.endswith("-packages")]
+        for environment in self._files.environments:
+            sites += [*environment.glob("lib/*/site-packages"), environment / "Lib/site-packages"]
+        found = (folder for each in sites for folder in _installed_from(each))
+        return [*dict.fromkeys(folder for folder in found if self.in_copy(folder) != folder)]
+
+    def _redirect_programs(self, caches: Mapping[str, Path]) -> None:
+        """Have each program that is started work on the copy, wherever its command came from."""
+        begin = subprocess.Popen.__init__
+
+        @functools.wraps(begin)
+        def redirected(process: Any, args: Any, *rest: Any, **options: Any) -> None:
+            args = self.in_copy(args)
+            options |= {key: self.in_copy(options[key]) for key in options.keys() & {"cwd", "env"}}
+            words = args.split() if isinstance(args, str) else args
+            program = str(words[0]) if isinstance(words, list) and words else ""
+            extra = launcher_variables(program, caches, self.cache)
+            if extra:
+                options["env"] = {**(options.get("env") or os.environ), **extra}
+            begin(process, args, *rest, **options)
+
+        subprocess.Popen.__init__ = redirected  # type: ignore[method-assign, assignment]
+
+
+def _project_of(folder: Path, settings: Settings) -> Path:
+    """Choose what to copy: the repository, or else the folder that has the settings."""
+    top = [*folders_up_from(folder)][-1]
+    choices = [top] if is_repository(top) else []
+    choices += [settings.home.resolve(), settings.root.resolve()]
+    return next((each for each in choices if not is_no_project(each)), folder)
+
+
+def _configured_allow(settings: Settings) -> list[str]:
+    table, label = settings.plugin_tables.get(FUZZ_TABLE, {}), f"[tool.aifn.{FUZZ_TABLE}]"
+    for key in table.keys() - {"allow"}:
+        hint = suggest_or_list(key, ["allow"])
+        raise ConfigurationError(f"{key!r} in {label} is not a setting{hint}")
+    given = table.get("allow", [])
+    values = given if isinstance(given, list) else [given]
+    if not all(isinstance(value, str) for value in values):
+        raise ConfigurationError(f"allow in {label} must be a list of folders and HOST:PORTs")
+    return values
+
+
+def _installed_from(site_packages: Path) -> Iterator[str]:
+    """Read the two forms of an editable install: a list of folders, and setuptools' finder."""
+    for file in site_packages.glob("*.pth"):
+        yield from filter(os.path.isabs, file.read_text(errors="replace").splitlines())
+    for file in site_packages.glob("__editable__*finder.py"):
+        for mapping in re.findall(r"(?m)^MAPPING\b.*", file.read_text(errors="replace")):
+            yield from map(os.path.dirname, re.findall(r"'\w+': '([^']+)'", mapping))
+
+
+def _link(path: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(target)

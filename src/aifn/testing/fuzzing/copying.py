@@ -1,0 +1,232 @@
+"""The copy of a project, and which of its files have changed."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_LARGEST_FILE = 100 * 2**20
+_MOST_BYTES = 2**30
+"""Beyond these sizes a file is linked, provided that the link cannot be written through."""
+_LARGEST_HASHED = 2**20
+_LEFT_OUT = {"__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".tox", ".nox"}
+_MOST_NEIGHBOURS = 300
+_MOST_OPEN = 30
+_MOST_SURVEYED = 2000
+
+
+def is_environment(folder: str | Path) -> bool:
+    """Return whether a folder holds installed packages, which are linked and never copied."""
+    marks = (f"{folder}/pyvenv.cfg", f"{folder}/conda-meta")
+    return str(folder).endswith(f"{os.sep}node_modules") or any(map(os.path.exists, marks))
+
+
+def is_no_project(folder: Path) -> bool:
+    """Return whether a folder holds a bit of everything, as the user's home folder does."""
+    places = (Path.home(), Path(tempfile.gettempdir()))
+    return any(place.resolve().is_relative_to(folder) for place in places)
+
+
+def is_within(path: str, folder: str | Path) -> bool:
+    """Do as `Path.is_relative_to`, which is too slow to ask of every write."""
+    return f"{path}{os.sep}".startswith(f"{str(folder).rstrip(os.sep)}{os.sep}")
+
+
+def moved(text: str, old: Path, new: Path) -> str:
+    """Rewrite each mention of a folder, or of a path in it."""
+    if str(old) not in text or old == old.parent:
+        return text
+    return re.sub(rf"(?<![\w.~-]){re.escape(str(old))}(?![\w-]|\.\w)", lambda _: str(new), text)
+
+
+def remove(path: str | Path) -> None:
+    """Remove whatever is at a path, also if a tool has taken its permissions away."""
+    with contextlib.suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            return os.unlink(path)
+        os.chmod(path, 0o700)
+        for name in os.listdir(path):
+            remove(f"{path}/{name}")
+        os.rmdir(path)
+
+
+class ProjectCopy:
+    """Stands for a project. What it leaves out can be read through links, if they are safe."""
+
+    def __init__(self, project: Path, root: Path, scratch: Path, *, can_link: bool) -> None:
+        self.project = project
+        self.root = root
+        self.environments: list[Path] = []
+        self._scratch = str(scratch)
+        self._can_link = can_link
+        self.is_shallow = is_no_project(project)
+        self._bytes = 0
+        self._verdicts: dict[str, bool] = {}
+
+    def make(self) -> None:
+        """Copy the project."""
+        self._copy(str(self.project), str(self.root))
+        if self._can_link and not self.is_shallow:  # For a path such as `../server/main.py`.
+            with contextlib.suppress(OSError):
+                for name in sorted(os.listdir(self.project.parent))[:_MOST_NEIGHBOURS]:
+                    if name != self.root.name:
+                        (self.root.parent / name).symlink_to(self.project.parent / name)
+
+    def restore(self, paths: Iterable[str]) -> None:
+        """Make these paths of the copy as they are in the project."""
+        root, done = str(self.root), "\0"
+        for path in sorted(paths, key=lambda each: each.split(os.sep)):
+            if is_within(path, root) and not is_within(path, done):
+                done = path
+                remove(path)
+                with contextlib.suppress(OSError):
+                    self._copy(f"{self.project}{path.removeprefix(root)}", path)
+
+    def _copy(self, source: str, target: str) -> None:
+        status = os.lstat(source)
+        if stat.S_ISLNK(status.st_mode):
+            self._copy_link(source, target)
+        elif self._is_left_out(source, status):
+            if self._can_link or is_environment(source):
+                os.symlink(source, target)
+        elif stat.S_ISDIR(status.st_mode):
+            os.mkdir(target)
+            for name in os.listdir(source):
+                inner = os.path.join(source, name)
+                if name not in _LEFT_OUT and inner != self._scratch:
+                    with contextlib.suppress(PermissionError, FileNotFoundError):
+                        self._copy(inner, f"{target}{os.sep}{name}")
+        elif stat.S_ISREG(status.st_mode):
+            _copy_file(source, target, status)
+
+    def _is_left_out(self, source: str, status: os.stat_result) -> bool:
+        if source == str(self.project):
+            return False
+        if stat.S_ISDIR(status.st_mode):
+            if is_environment(source):
+                self.environments.append(Path(source))
+                return True
+            return self.is_shallow
+        return self._can_link and self._is_too_large(source, status.st_size)
+
+    def _is_too_large(self, source: str, size: int) -> bool:
+        if size > _LARGEST_HASHED and source not in self._verdicts:
+            self._verdicts[source] = size > _LARGEST_FILE or self._bytes > _MOST_BYTES
+            self._bytes += 0 if self._verdicts[source] else size
+        return self._verdicts.get(source, False)
+
+    def _copy_link(self, source: str, target: str) -> None:
+        """Keep a link into the project inside the copy, and any other pointing where it did."""
+        text, end = os.readlink(source), os.path.realpath(source)
+        if not is_within(end, self.project):
+            text = end
+        elif os.path.isabs(text) or ".." in text:
+            text = os.path.relpath(end, os.path.dirname(source))
+        os.symlink(text, target)
+
+
+def _copy_file(source: str, target: str, status: os.stat_result) -> None:
+    """Do as `shutil.copy2`, with a third of the system calls for a small file."""
+    if status.st_size > _LARGEST_HASHED or os.name == "nt":
+        shutil.copy2(source, target)
+        return
+    with open(source, "rb", buffering=0) as reading:
+        writing = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777)
+        try:
+            os.write(writing, reading.read(status.st_size))
+            os.utime(writing, ns=(status.st_atime_ns, status.st_mtime_ns))
+        finally:
+            os.close(writing)
+
+
+Stamp = tuple[int, ...] | None
+"""Changes when a file is written. It is `None` if there is no file."""
+
+
+def stamp_of(path: str) -> Stamp:
+    """Look at a file without reading it."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def content_of(path: str, stamp: Stamp) -> object:
+    """Return something that stays the same if a small file is written again as it was."""
+    if stamp and stat.S_ISREG(stamp[0]) and stamp[1] <= _LARGEST_HASHED:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            return stamp[0], hashlib.sha1(file.read(), usedforsecurity=False).digest()
+    return stamp
+
+
+def stamps_under(folders: Iterable[Path]) -> Iterator[tuple[str, Stamp]]:
+    """Look at everything in some folders."""
+    for top in folders:
+        yield str(top), stamp_of(str(top))
+        for folder, inner, files in os.walk(top):
+            inner[:] = [name for name in inner if name != "__pycache__"]
+            for path in (f"{folder}{os.sep}{name}" for name in (*inner, *files)):
+                yield path, stamp_of(path)
+
+
+class Journal:
+    """Knows what has changed because it is told of each write, just before it happens."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[Stamp, object]] = {}
+        self._recent: set[str] = set()
+        self._opened: dict[str, None] = {}
+
+    def note(self, path: str, *, stays_open: bool) -> None:
+        """Remember a file as it is, since it is about to be written."""
+        if path not in self._seen:
+            stamp = stamp_of(path)
+            self._seen[path] = stamp, content_of(path, stamp)
+        self._recent.add(path)
+        if stays_open:
+            self._opened[path] = None
+
+    def changes(self) -> list[str]:
+        """List what has changed since the last time."""
+        # A database or a log is written long after it was opened, and that is not announced.
+        opened = [*self._opened]
+        changed = []
+        for path in {*self._recent, *opened[:_MOST_OPEN], *opened[-_MOST_OPEN:]}:
+            stamp, (old_stamp, old_content) = stamp_of(path), self._seen[path]
+            if path in self._recent or stamp != old_stamp:
+                self._seen[path] = stamp, content_of(path, stamp)
+                if self._seen[path][1] != old_content:
+                    changed.append(path)
+        self._recent.clear()
+        return changed
+
+    def written(self) -> Iterable[str]:
+        """List all that may have changed since the journal began."""
+        return self._seen
+
+
+class Survey:
+    """Knows what has changed by looking at every file, where writes cannot be watched."""
+
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+        self._first = self._last = dict(stamps_under(folders))
+
+    def changes(self) -> list[str]:
+        """List what has changed since the last time, unless there is too much to look at."""
+        if len(self._first) > _MOST_SURVEYED:
+            return []
+        before, self._last = self._last, dict(stamps_under(self._folders))
+        return [*{path for path, _ in before.items() ^ self._last.items()}]
+
+    def written(self) -> Iterable[str]:
+        """List all that has changed since the survey began."""
+        return {path for path, _ in self._first.items() ^ set(stamps_under(self._folders))}
