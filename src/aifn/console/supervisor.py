@@ -273,7 +273,6 @@ class Link:
         """A folder that the parent removes at the end."""
         self.crash_log = os.open(setup.crash_log, os.O_WRONLY | os.O_APPEND)
         """The descriptor to which the cause of a sudden death is written."""
-        self.flags = setup.flags
         self.is_interrupted = False
         self._connection = connection
         self._setup = setup

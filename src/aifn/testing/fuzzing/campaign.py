@@ -260,6 +260,6 @@ def started(console: CommandConsole, options: FuzzOptions) -> Iterator[Campaign]
     console.prepare_for(settings)
     console.secrets.learn(settings.env)
     with Supervisor(console) as supervisor:
-        sandbox = Sandbox.create(settings.home, console.folder, supervisor.scratch)
+        sandbox = Sandbox.create(supervisor, options.allowed, options.is_unconfined)
         sequences = Sequences(supervisor, sandbox, options.targets, options.timeout)
         yield Campaign(console, sequences, options)

@@ -46,13 +46,18 @@ def moved(text: str, old: Path, new: Path) -> str:
 
 def remove(path: str | Path) -> None:
     """Remove whatever is at a path, also if a tool has taken its permissions away."""
-    with contextlib.suppress(OSError):
-        if not stat.S_ISDIR(os.lstat(path).st_mode):
-            return os.unlink(path)
-        os.chmod(path, 0o700)
-        for name in os.listdir(path):
-            remove(f"{path}/{name}")
-        os.rmdir(path)
+    paths, folders = [str(path)], []
+    for each in paths:  # No recursion, since a tool may have nested a thousand folders.
+        with contextlib.suppress(OSError):
+            if stat.S_ISDIR(os.lstat(each).st_mode):
+                folders.append(each)
+                os.chmod(each, 0o700)
+                paths += [f"{each}{os.sep}{name}" for name in os.listdir(each)]
+            else:
+                os.unlink(each)
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 class ProjectCopy:

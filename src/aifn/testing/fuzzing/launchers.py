@@ -1,7 +1,6 @@
 """Letting `npx` and `uvx` start a server from the user's cache, without writing to it."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 

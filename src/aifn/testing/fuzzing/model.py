@@ -109,6 +109,8 @@ class Answer:
     outside: tuple[str, ...] = ()
     """Where it tried to write outside the copy and its home and temporary folders, unallowed."""
     denials: tuple[Denial, ...] = ()
+    ports: dict[str, int] = field(default_factory=dict)
+    """The port for each host that Python looked up, with which a denial can be named."""
     lines: frozenset[int] = frozenset()
     remarks: list["Remark"] = field(default_factory=list)
     """What the rules of plugins have noticed."""

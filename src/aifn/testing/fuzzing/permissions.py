@@ -7,14 +7,14 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from aifn.console.failures import Failure
 from aifn.testing.fuzzing.copying import Journal, is_within
 from aifn.testing.fuzzing.model import Denial
-from aifn.testing.fuzzing.syscalls import Contact, Write
+from aifn.testing.fuzzing.syscalls import PRETEND, Attempt, Contact, Question, Write
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 SHARED_MEMORY = "/dev/shm"
@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
 _STREAM = re.compile(r"/proc/\d+/fd/\w+:|.* \(deleted\)$")
 _SYSTEM_SOCKETS = re.compile(r"/dev/log|(/var)?/run/(nscd|systemd|avahi-daemon)/|/var/lib/sss/")
 """The C library tries these unasked, and does without them."""
-_NAME_SERVICE = 53
+_NAME_SERVICE, _HTTPS = 53, 443
 
 
 @dataclass
@@ -66,6 +66,16 @@ def connection_denial(host: str, port: int) -> Denial:
     return Denial(f"connect to {address_text(host, port)}", address_text(host, port))
 
 
+def denials_in(error: str) -> tuple[Denial, ...]:
+    """Read a denial from an error's text, which is all there is where calls cannot be watched."""
+    refusal = re.search(r"(?i)operation not permitted|permission denied|EPERM|EACCES", error)
+    path = re.search(r"['\"](/[^'\"]+)", error)
+    if refusal:
+        return (write_denial(path[1]) if path else Denial("reach the network", "HOST:PORT"),)
+    is_look_up = re.search(r"nodename nor servname|in name resolution|ENOTFOUND|EAI_AGAIN", error)
+    return (LOOK_UP,) if is_look_up else ()
+
+
 LOOK_UP = Denial("look up a host's name", "HOST:PORT")
 
 
@@ -76,6 +86,8 @@ class Warden:
         self.denials: dict[Denial, bool] = {}
         """With each, whether it is certain to matter. A file may be opened only to be read."""
         self.outside: dict[str, None] = {}
+        self.hosts: list[str] = []
+        """Those whose names could not be looked up."""
         self.uncached_modules = 0
         self.shared_memory: set[str] = set()
         self._resolved: dict[str, set[str]] = {}
@@ -84,9 +96,23 @@ class Warden:
         self._allowed = allowed
         self._journal = journal
 
-    def judge(self, attempt: Write | Contact) -> int:
+    def judge(self, attempt: Attempt) -> int:
         """Return the error number with which an attempt fails, or 0 if it may go ahead."""
+        if isinstance(attempt, Question):
+            # Later questions have the same name with the machine's own domains added.
+            if self.denials.pop(LOOK_UP, None) and not any(
+                map(attempt.host.startswith, self.hosts)
+            ):
+                self.hosts.append(attempt.host)
+            return 0
         return self._write(attempt) if isinstance(attempt, Write) else self._contact(attempt)
+
+    def take_denials(self, ports: Mapping[str, int], has_failed: bool) -> tuple[Denial, ...]:
+        """Name what has been denied since the last time. `ports` are the likely ones, by host."""
+        named = [connection_denial(host, ports.get(host, _HTTPS)) for host in self.hosts]
+        named += [each for each, matters in self.denials.items() if matters or has_failed]
+        self.hosts, self.denials = [], {}
+        return tuple(dict.fromkeys(named))
 
     def _write(self, write: Write) -> int:
         path, prefix = write.path, sys.pycache_prefix
@@ -117,7 +143,9 @@ class Warden:
             return errno.ENOENT
         if is_opening and creates and os.path.isdir(path):
             return errno.EISDIR
-        may_only_read = is_opening and exists and write.flags & (os.O_RDWR | os.O_TRUNC) == os.O_RDWR
+        may_only_read = (
+            is_opening and exists and write.flags & (os.O_RDWR | os.O_TRUNC) == os.O_RDWR
+        )
         self.denials[write_denial(path)] = not may_only_read
         if not may_only_read:
             self.outside[path] = None
@@ -140,9 +168,12 @@ class Warden:
             return errno.EACCES
         if self._may_reach(host, port) or (is_local and self._is_own(port)):
             return 0
+        if port == _NAME_SERVICE:
+            self.denials[LOOK_UP] = True
+            return PRETEND if contact.call == "connect" else errno.EACCES  # To hear the question.
         if port:  # With none, the C library is only sorting the addresses of a name.
-            is_look_up = port == _NAME_SERVICE
-            self.denials[LOOK_UP if is_look_up else connection_denial(host, port)] = True
+            names = (name for name, _ in self._allowed.addresses if self._has_address(name, host))
+            self.denials[connection_denial(next(names, host), port)] = True
         return errno.EACCES
 
     def _is_own(self, port: int) -> bool:
@@ -165,15 +196,15 @@ class Warden:
         if port == _NAME_SERVICE and any(_needs_look_up(name) for name, _ in addresses):
             return True
         names = [name for name, allowed_port in addresses if allowed_port == port]
-        return any(host == name or host in self._addresses_of(name, host) for name in names)
+        return any(self._has_address(name, host) for name in names)
 
-    def _addresses_of(self, name: str, wanted: str) -> set[str]:
+    def _has_address(self, name: str, wanted: str) -> bool:
         """Look a name up again if need be, since a large site has ever new addresses."""
-        known = self._resolved.setdefault(name, set())
+        known = self._resolved.setdefault(name, {name})
         if wanted not in known:
             with contextlib.suppress(OSError, UnicodeError):
                 known.update(str(found[4][0]) for found in socket.getaddrinfo(name, None))
-        return known
+        return wanted in known
 
 
 def _needs_look_up(host: str) -> bool:

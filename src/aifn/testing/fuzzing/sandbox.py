@@ -17,10 +17,18 @@ import platformdirs
 
 from aifn.common.errors import ConfigurationError
 from aifn.common.wording import suggest_or_list
+from aifn.console.console import CommandConsole
 from aifn.console.supervisor import Link, Supervisor
 from aifn.host.settings import FUZZ_TABLE, Settings, folders_up_from, is_repository
 from aifn.testing.fuzzing import confinement
-from aifn.testing.fuzzing.copying import ProjectCopy, is_no_project, is_within, moved, remove
+from aifn.testing.fuzzing.copying import (
+    ProjectCopy,
+    is_environment,
+    is_no_project,
+    is_within,
+    moved,
+    remove,
+)
 from aifn.testing.fuzzing.launchers import launcher_caches, launcher_variables
 from aifn.testing.fuzzing.permissions import Allowed
 
@@ -53,6 +61,8 @@ class Sandbox:
     allowed: Allowed
     is_confined: bool = False
     """Whether children confine themselves. `shortfall` says whether that is enough."""
+    is_watched: bool = False
+    """Whether the parent hears of each write and connection."""
     keeps_bytecode: bool = False
     """Whether bytecode goes to a cache of this run's, since the installed packages have none."""
     _shortfalls: list[str] = field(default_factory=list)
@@ -84,6 +94,7 @@ class Sandbox:
         """Return whether at least the files outside are safe."""
         escapes, faults = confinement.check(supervisor)
         self.is_confined = sys.platform != "win32"
+        self.is_watched = sys.platform == "linux" and not escapes
         if escapes:
             self._shortfalls.append(f"on this system they can still {', and '.join(escapes)}")
         self._shortfalls += faults
@@ -188,8 +199,8 @@ class Sandbox:
             if file.is_relative_to(Path.home()):
                 _link(self.home / file.relative_to(Path.home()), file)
 
-    def enter(self, link: Link) -> dict[str, Any]:
-        """Move this process into the copy, and confine it for good. Return the flags to use."""
+    def enter(self, link: Link) -> CommandConsole:
+        """Move this process into the copy, confine it for good, and make a console for there."""
         caches, sign_ins = launcher_caches(), self._sign_ins
         os.chdir(self.start)
         os.environ.clear()
@@ -201,15 +212,17 @@ class Sandbox:
             _link(self._sign_ins, sign_ins)
         sys.path[:] = self.in_copy([*sys.path, *self._editable_folders])
         self._redirect_programs(caches)
-        with open(os.devnull, "r+b") as nothing:  # No tool is to read or write the terminal.
+        with Path(os.devnull).open("r+b") as nothing:  # No tool is to read or write the terminal.
             for descriptor in (0, 1, 2):
                 os.dup2(nothing.fileno(), descriptor)
         if self.is_confined:
             faults = confinement.confine(self.own_folders, self.allowed, link)
             for fault in (fault for fault in faults if fault not in self._shortfalls):
                 raise ConfigurationError(f"the tools could not be confined: {fault}")
-        flags: dict[str, Any] = self.in_copy(link.flags)
-        return flags | {"env": self.in_copy(self.settings.env)}
+        console = link.new_console()
+        console.folder = self.start
+        console.flags = self.in_copy({**console.flags, "env": self.settings.env})
+        return console
 
     def _own_variables(self) -> dict[str, str]:
         """Credentials stay: many servers do not start without, and they can be sent nowhere."""
@@ -222,7 +235,9 @@ class Sandbox:
         if any(paths):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         variables |= dict.fromkeys(("HOME", "USERPROFILE"), str(self.home))
-        variables |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), str(self.temporary))
+        variables |= dict.fromkeys(
+            ("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), str(self.temporary)
+        )
         return variables | {"PWD": str(self.start)}
 
     @functools.cached_property
@@ -257,7 +272,9 @@ def _project_of(folder: Path, settings: Settings) -> Path:
     top = [*folders_up_from(folder)][-1]
     choices = [top] if is_repository(top) else []
     choices += [settings.home.resolve(), settings.root.resolve()]
-    return next((each for each in choices if not is_no_project(each)), folder)
+    project = next((each for each in choices if not is_no_project(each)), folder)
+    way = (each for each in (folder, *folder.parents) if project in each.parents)
+    return folder if any(map(is_environment, way)) else project
 
 
 def _configured_allow(settings: Settings) -> list[str]:

@@ -10,25 +10,66 @@ from aifn.console.failures import Failure
 from aifn.console.supervisor import Child, Supervisor
 from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.clues import plant_samples
-from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, Reference, Step
+from aifn.testing.fuzzing.confinement import watch
+from aifn.testing.fuzzing.copying import Journal, Survey, remove
+from aifn.testing.fuzzing.model import Answer, Arguments, Denial, FuzzCall, Reference, Step
+from aifn.testing.fuzzing.permissions import Warden, denials_in
 from aifn.testing.fuzzing.sandbox import Sandbox
-from aifn.testing.fuzzing.worker import Catalog, Describe, MakeCall, serve
+from aifn.testing.fuzzing.worker import Catalog, Describe, MakeCall, ServerAt, serve
+
+_MANY_MODULES = 30
 
 
 class SequenceOverError(Exception):
     """No further call can be made: the process has gone, or the time is up."""
 
 
+class _Effects:
+    """What the processes of one sequence write, and what they are denied."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        journal = Journal()
+        self.warden = Warden(sandbox.own_folders, sandbox.allowed, journal)
+        self.record = journal if sandbox.is_watched else Survey([sandbox.copy, sandbox.home])
+        self._sandbox = sandbox
+
+    def note(self, answer: Answer) -> None:
+        """Add to an answer what has happened since the last."""
+        answer.changed = self._sandbox.short_names(self.record.changes())
+        answer.outside = tuple(map(self._sandbox.in_project, self.warden.outside))
+        self.warden.outside.clear()
+        failure = answer.failure or Failure("tool", str(answer.value))
+        answer.denials = self.denials(answer.ports, None if answer.ending == "success" else failure)
+        if answer.denials:
+            answer.ending, answer.place, answer.remarks = "denied", "", []
+            answer.failure = Failure("tool", str(answer.denials[0]))
+
+    def denials(self, ports: dict[str, int], failure: Failure | None) -> tuple[Denial, ...]:
+        """Name what has been denied since the last time."""
+        denials = self.warden.take_denials(ports, failure is not None)
+        if failure and self._sandbox.is_confined and not self._sandbox.is_watched:
+            denials += denials_in(failure.message)
+        return tuple(Denial(*map(self._sandbox.in_project, each)) for each in denials)
+
+    def remove_shared_memory(self) -> None:
+        for path in self.warden.shared_memory:
+            remove(path)
+
+
 class CallSequence:
     """The calls that one child process has made so far."""
 
-    def __init__(self, child: Child, timeout: float) -> None:
+    def __init__(
+        self, child: Child, timeout: float, effects: _Effects, denied: tuple[Denial, ...]
+    ) -> None:
         self.calls: list[FuzzCall] = []
         self.on_call: Callable[[CallSequence], object] = lambda _: None
         """Is told of each call, whoever made it. It may raise `SequenceOverError`."""
         self._child = child
         self._messages = child.messages()
         self._timeout = timeout
+        self._effects = effects
+        self._denied_at_start = denied
         self._made: dict[Step, FuzzCall] = {}
 
     @property
@@ -40,7 +81,8 @@ class CallSequence:
         """List the tools."""
         catalog: Catalog | None = self._ask(Describe())
         if catalog is None:
-            raise self._child.death or Failure("loading", "the tools could not be loaded")
+            failure = self._child.death or Failure("loading", "the tools could not be loaded")
+            raise _explained(failure, self._denied_at_start)
         return catalog
 
     def call(self, step: Step) -> FuzzCall:
@@ -49,6 +91,7 @@ class CallSequence:
             raise SequenceOverError
         arguments = self._resolved(step)
         answer = self._ask(MakeCall(step.tool.target, arguments, self._timeout)) or self._death()
+        self._effects.note(answer)
         call = self._made[step] = FuzzCall(step, arguments, answer)
         self.calls.append(call)
         self.on_call(self)
@@ -95,16 +138,39 @@ class Sequences:
     sandbox: Sandbox
     targets: list[str]
     timeout: float
+    denied_at_start: tuple[Denial, ...] = ()
+    """What the tools were denied while they were loaded."""
     _child: Child | None = None
+    _effects: _Effects | None = None
 
     def start(self) -> CallSequence:
         """End the current sequence, and begin another."""
-        if self._child:
+        child, effects = self._start_child()
+        try:
+            message = next(child.messages(), None)
+        except Failure as failure:
+            raise _explained(failure, effects.denials({}, failure)) from None
+        if isinstance(message, ServerAt):
+            self.sandbox.allow_server(*message)
+            return self.start()
+        self.denied_at_start = effects.denials(message.ports if message else {}, child.death)
+        effects.note(Answer("success"))  # What loading has written is no call's doing.
+        if effects.warden.uncached_modules > _MANY_MODULES:
+            self.sandbox.keeps_bytecode = True
+        return CallSequence(child, self.timeout, effects, self.denied_at_start)
+
+    def _start_child(self) -> tuple[Child, _Effects]:
+        if self._child and self._effects:
             self._child.kill()
-        self.sandbox.reset()
+            self._effects.remove_shared_memory()
+        else:
+            self.supervisor.at_exit(lambda: self._effects and self._effects.remove_shared_memory())
+        self.sandbox.reset(self._effects.record.written() if self._effects else ())
         plant_samples(self.sandbox.start)
+        self._effects = _Effects(self.sandbox)
         self._child = self.supervisor.start(functools.partial(serve, self.targets, self.sandbox))
-        return CallSequence(self._child, self.timeout)
+        watch(self._child, self._effects.warden)
+        return self._child, self._effects
 
     def replay(self, steps: Iterable[Step]) -> list[FuzzCall]:
         """Make some calls from a fresh start, as far as the process lives."""
@@ -115,3 +181,8 @@ class Sequences:
             except SequenceOverError:
                 break
         return sequence.calls
+
+
+def _explained(failure: Failure, denials: tuple[Denial, ...]) -> Failure:
+    """Add to a failure to load the denials that may be its cause."""
+    return dataclasses.replace(failure, message="\n".join([failure.message, *map(str, denials)]))

@@ -13,7 +13,7 @@ import select
 import socket
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 Effect = Literal["open", "create", "replace", "remove", "alter"]
@@ -37,6 +37,17 @@ class Contact(NamedTuple):
     place: str
     """An IP address, or the path of a socket file."""
     port: int | None
+
+
+class Question(NamedTuple):
+    """Data on its way to a socket that has the form of a question to a name server."""
+
+    host: str
+
+
+Attempt = Write | Contact | Question
+PRETEND = -1
+"""Instead of an error number: the call is to seem to succeed, and do nothing."""
 
 
 class _Path(NamedTuple):
@@ -144,13 +155,17 @@ def _filter(architecture: int) -> Iterator[tuple[int, int, int, int]]:
     yield from [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), absent, (_LOAD, 0, 0, 0)]
     for number in _ABSENT:
         yield from [(_IF_EQUAL, 0, 1, number), absent]
-    # Opening to read, and sending with no address, are too common to hold.
-    tests = {"open": (1, _WRITING), "openat": (2, _WRITING), "sendto": (5, 0xFFFFFFFF)}
+    # Opening to read and plain sending are too common to hold. Name look-ups use that flag.
+    tests = {
+        "open": {1: _WRITING},
+        "openat": {2: _WRITING},
+        "sendto": {3: socket.MSG_NOSIGNAL, 5: 0xFFFFFFFF},
+    }
     for number, name in _numbers().items():
-        body = [hold]
-        if name in tests:
-            argument, bits = tests[name]
-            body = [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), hold, let_pass]
+        body = []
+        for argument, bits in tests.get(name, {}).items():
+            body += [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), hold]
+        body.append(let_pass if name in tests else hold)
         yield from [(_IF_EQUAL, 0, len(body), number), *body]
     yield let_pass
 
@@ -158,7 +173,7 @@ def _filter(architecture: int) -> Iterator[tuple[int, int, int, int]]:
 class Listener:
     """The parent's end. `judge` returns the error number with which a call fails, or 0."""
 
-    def __init__(self, descriptor: int, judge: Callable[[Write | Contact], int]) -> None:
+    def __init__(self, descriptor: int, judge: Callable[[Attempt], int]) -> None:
         self.descriptor = descriptor
         self._judge = judge
         self._names = _numbers()
@@ -176,7 +191,8 @@ class Listener:
             fcntl.ioctl(self.descriptor, _RECEIVE, notice)
             key, pid, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             error = self._error_for(pid, self._names[number], arguments)
-            fcntl.ioctl(self.descriptor, _RESPOND, struct.pack("QqiI", key, 0, -error, not error))
+            response = struct.pack("QqiI", key, 0, -max(error, 0), not error)
+            fcntl.ioctl(self.descriptor, _RESPOND, response)
 
     def _error_for(self, pid: int, name: str, arguments: list[int]) -> int:
         try:
@@ -195,18 +211,24 @@ class _Caller:
         self._memory = memory
         self._arguments = arguments
 
-    def attempts(self, name: str) -> list[Write] | list[Contact]:
+    def attempts(self, name: str) -> Sequence[Attempt]:
         call, arguments = _CALLS[name], self._arguments
         if call.paths:
             unstated = os.O_CREAT | os.O_TRUNC if name == "creat" else 0
             flags = unstated if call.flags is None else arguments[call.flags]
             return [self._write(path, flags) for path in call.paths]
         address, size = arguments[4:6] if name == "sendto" else arguments[1:3]
+        data, length = arguments[1:3]
         if name in ("sendmsg", "sendmmsg"):
-            address, size = struct.unpack("PI", os.pread(self._memory, 12, address))
-        if not address:
-            return []
-        return self._contacts(name, os.pread(self._memory, min(size, 128), address))
+            address, size, parts, count = self._struct("PIPN", address)
+            data, length = self._struct("PN", parts) if count else (0, 0)
+        if address:
+            return self._contacts(name, os.pread(self._memory, min(size, 128), address))
+        is_sending = name.startswith("send") and length
+        return _questions(os.pread(self._memory, min(length, 512), data)) if is_sending else []
+
+    def _struct(self, form: str, address: int) -> tuple[int, ...]:
+        return struct.unpack(form, os.pread(self._memory, struct.calcsize(form), address))
 
     def _write(self, path: _Path, flags: int) -> Write:
         address = 0 if path.name is None else self._arguments[path.name]
@@ -244,6 +266,17 @@ class _Caller:
         if family in (socket.AF_UNSPEC, _NETLINK):  # Neither leads to another program.
             return []
         raise OSError(errno.EACCES, "")
+
+
+def _questions(data: bytes) -> list[Question]:
+    """Read a DNS query: after its header comes each part of the name, behind its length."""
+    if data[4:10] != b"\0\1\0\0\0\0":
+        return []
+    parts, rest = [], data[12:]
+    while rest and rest[0]:
+        parts.append(rest[1 : 1 + rest[0]].decode("ascii", "replace"))
+        rest = rest[1 + rest[0] :]
+    return [Question(".".join(parts))]
 
 
 _NETLINK = 16

@@ -1,8 +1,10 @@
 """The child process that loads the tools and makes the calls of one sequence."""
 
 import contextlib
+import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from aifn.common.errors import AifnError, Problem
 from aifn.common.secrets import Secrets
@@ -45,11 +47,24 @@ class MakeCall(NamedTuple):
     timeout: float
 
 
+class Loaded(NamedTuple):
+    """Says that requests can be sent."""
+
+    ports: dict[str, int]
+
+
+class ServerAt(NamedTuple):
+    """Says that a target is a server at a URL, which only a new child could be allowed."""
+
+    host: str
+    port: int
+
+
 def serve(targets: list[str], sandbox: Sandbox, link: Link) -> None:
     """Answer the parent's requests until it sends `None`."""
-    sandbox.enter()
-    console, printed = link.new_console(), Printed()
-    console.folder = sandbox.start
+    console, printed = sandbox.enter(link), Printed()
+    hosts = _Hosts(sandbox, link)
+    sys.addaudithook(hosts.hear)
     with (
         console.stopper,
         console.worker,
@@ -57,9 +72,36 @@ def serve(targets: list[str], sandbox: Sandbox, link: Link) -> None:
         printed.capturing(),
     ):
         worker = _Worker(console, targets)
+        hosts.is_loading = False
+        link.send(Loaded(hosts.ports))
         for request in iter(link.receive, None):
-            link.send(worker.catalog() if isinstance(request, Describe) else worker.call(request))
+            hosts.ports = {}
+            reply = worker.catalog() if isinstance(request, Describe) else worker.call(request)
+            if isinstance(reply, Answer):
+                reply.ports = hosts.ports
+            link.send(reply)
             printed.take()
+
+
+class _Hosts:
+    """Hears from Python's audit events which hosts are wanted."""
+
+    def __init__(self, sandbox: Sandbox, link: Link) -> None:
+        self.ports: dict[str, int] = {}
+        self.is_loading = True
+        self._sandbox = sandbox
+        self._link = link
+
+    def hear(self, event: str, details: tuple[Any, ...]) -> None:
+        if event == "socket.getaddrinfo" and str(details[1]).isdecimal():
+            host = details[0].decode() if isinstance(details[0], bytes) else str(details[0])
+            self.ports[host] = int(details[1])
+        elif event == "aifn.server_url" and self.is_loading:
+            url = urlsplit(details[0])
+            server = ServerAt(url.hostname or "", url.port or (80 if url.scheme == "http" else 443))
+            if server not in self._sandbox.allowed.addresses:
+                self._link.send(server)
+                self._link.receive()
 
 
 class _Worker:
