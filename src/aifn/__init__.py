@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from aifn.testing.cases.saving import CaseRecorder as CaseRecorder
     from aifn.testing.evals.evaluation import Evaluation as Evaluation
     from aifn.testing.evals.recording import EvalRecorder as EvalRecorder
+    from aifn.testing.fuzzing.model import FuzzCall as FuzzCall
+    from aifn.testing.fuzzing.model import FuzzRule as FuzzRule
 
 # Each name is imported at its first use, so that a plugin which needs only `hookimpl`, or a module
 # that only marks its tools, does not load pydantic. Type checkers read the imports above instead.
@@ -83,6 +85,7 @@ _EXPORTS = {
     "testing.cases.saving": "CaseRecorder",
     "testing.evals.evaluation": "Evaluation",
     "testing.evals.recording": "EvalRecorder",
+    "testing.fuzzing.model": "FuzzCall FuzzRule",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from aifn.functions.binding.sources import Binder
     from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
     from aifn.host.plugins import SharedResources
+    from aifn.testing.fuzzing.model import FuzzRule
 
 hookspec = pluggy.HookspecMarker("aifn")
 hookimpl = pluggy.HookimplMarker("aifn")
@@ -230,6 +231,16 @@ def aifn_case_context(
     It is entered when the case's `env` is set, before its tools are imported. An exception from
     it fails the case; raise an `AifnError` for a message with no traceback.
     """
+
+
+@hookspec
+def aifn_fuzz_rules(config: Mapping[str, Any]) -> Mapping[str, FuzzRule]:
+    """Return further rules for `aifn fuzz`, by the names that it reports and `--ignore` takes.
+
+    A rule runs after each call, in the process that made it. It should depend only on the calls
+    that it is given, since they are repeated to confirm and shorten what it has found.
+    """
+    raise NotImplementedError
 
 
 @hookspec

@@ -162,7 +162,7 @@ class Campaign:
         """Run sequences until nothing new turns up."""
         folder = self.sequences.sandbox.start
         explorer = Explorer(self.tools, self.options.examples, self.options.seed, folder)
-        experiments, sequence = Experiments(self.tools), self._first
+        experiments, sequence = Experiments(self.tools, self.options.examples), self._first
         while True:
             sequence.on_call = self._judge
             self.history.append(sequence.calls)

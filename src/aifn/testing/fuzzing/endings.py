@@ -56,9 +56,7 @@ _VALIDATION = re.compile(
     r"|Invalid arguments for tool"
 )
 _SDK_PREFIX = re.compile(r"Error (?:executing|calling) tool [^\s:]+(?:: |$)")
-_LAST_FRAME = re.compile(
-    r'(?m)^ +File "(.+)", line (\d+).*\n +(\S.*)\n(?: .*\n)*([\w.]+)(?:: (.*))?$'
-)
+_LAST_EXCEPTION = re.compile(r"(?m)^(?:\w+\.)*(\w+(?:Error|Exception)|Exception)(?:: (.*))?$")
 _ACCIDENTS = re.compile(
     r"(?:Type|Attribute|Name|UnboundLocal|Key|Index|ZeroDivision|Overflow|Assertion|Recursion"
     r"|Import|ModuleNotFound|Unicode\w+)Error|StopIteration"
@@ -150,7 +148,7 @@ class Endings:
             is_accident = not told or _ACCIDENTS.fullmatch(thrown.kind)
             is_crash = bool(is_accident) and not thrown.is_deliberate
             answer.is_unhandled = not told or not thrown.is_deliberate
-            answer.error = thrown.message or thrown.kind
+            answer.error = told or thrown.message or thrown.kind
             answer.place = thrown.place
         elif isinstance(error, ProtocolError):
             is_crash = error.code != INVALID_PARAMS
@@ -254,12 +252,13 @@ def _thrown(error: BaseException) -> _Thrown:
 
 
 def _logged(error: BaseException | None) -> _Thrown | None:
-    """Read the exception from the traceback that a server in another process has logged."""
+    """Read the exception from the end of a server's log, whose lines may be wrapped or boxed."""
     output = error.output if isinstance(error, CrashError) else ""
-    for file, line, code, name, message in reversed(_LAST_FRAME.findall(output)):
-        if not _SDK_PREFIX.match(message):
-            kind = name.rpartition(".")[2]
-            is_pythons = re.search(r"/lib/python[\d.]+/(?!site-packages)", file)
-            is_deliberate = code.startswith("raise ") and not is_pythons
-            return _Thrown(kind, message, f"{kind} at {file}:{line}", is_deliberate)
-    return None
+    found = [*_LAST_EXCEPTION.finditer(output)]
+    if not found or _SDK_PREFIX.match(found[-1][2] or ""):
+        return None
+    kind, message = found[-1][1], output[found[-1].end(1) :].removeprefix(":")
+    frame = re.split(r'File\s+"|❱', output[: found[-1].start()])[-1].partition("│")[0]
+    is_pythons = re.search(r"/lib/python[\d.]+/(?!site-packages)", "".join(frame.split()))
+    is_deliberate = bool(re.search(r"\braise\s", frame)) and not is_pythons
+    return _Thrown(kind, " ".join(message.split()), "", is_deliberate)

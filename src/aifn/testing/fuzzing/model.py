@@ -122,7 +122,11 @@ class Answer:
 
 @dataclass(eq=False)
 class FuzzCall:
-    """A call that fuzzing has made."""
+    """A call that fuzzing has made.
+
+    Its `tool` has a `name`, a `description` and a `json_schema`. Its `answer` has the result as
+    `value`, or else the text of the `error`.
+    """
 
     step: Step
     arguments: Arguments

@@ -4,11 +4,20 @@ import functools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from aifn.testing.fuzzing.edges import may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 
 Action = Literal["read", "search", "create", "write", "update", "append", "delete", "other"]
+
+# Patterns for `parameters_named`.
+LIMIT = r"limit|(?:page size|per page|top k|top n)|(?:max|num) (?:result|item|count|row|entry)"
+POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|next token"
+QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
+CONTENT = r"(?:new )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
+
+NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not find|n't find|404")
 
 _VERBS: dict[Action, str] = {
     "read": "get read list show view describe fetch retrieve load lookup inspect recall",
@@ -23,7 +32,20 @@ _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.s
 _FILLERS = {"all", "a", "an", "the", "by", "id", "or", "my", "detail", "info", "content", "tool"}
 _SELECTORS = ("action", "operation", "op", "mode", "command", "method")
 _IDENTIFIERS = ("id", "uid", "uuid", "key", "slug", "number", "handle")
+_EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
+_QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
+_LONGEST_SHOWN = 120
 _NOTHING = re.compile(r"(?i)\W*(?:no \w[^\n]{0,80}|nothing[^\n]{0,80}|found 0 [^\n]*|none|)\W*")
+
+
+class Fault(NamedTuple):
+    """What a rule has seen."""
+
+    message: str
+    key: str = ""
+    """Tells apart different faults of one tool under one rule."""
+    is_certain: bool = True
+    """If it is not, even a rule for findings gives only a warning."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -118,3 +140,43 @@ def is_empty(value: Any) -> bool:
     if isinstance(data, str):
         return bool(_NOTHING.fullmatch(data))
     return data in (None, {}) or items_of(data) == []
+
+
+def parameters_named(tool: FuzzedTool, pattern: str) -> list[str]:
+    """List the parameters whose words, in the singular and joined by spaces, fit a pattern."""
+    return [key for key in tool.shape.properties if re.fullmatch(pattern, " ".join(words_of(key)))]
+
+
+def required_of(tool: FuzzedTool) -> list[str]:
+    """List the parameters that a call must give."""
+    return [*tool.json_schema.get("required", ())]
+
+
+def choices_of(tool: FuzzedTool, name: str) -> list[Any]:
+    """List the values of a parameter that has only a few, such as a flag."""
+    shape = tool.shape.child(name)
+    flags = [False, True] if shape.kinds - {"null"} == {"boolean"} else []
+    return [choice for choice in shape.choices if choice is not None] or flags
+
+
+def examples_of(tool: FuzzedTool, name: str) -> list[str]:
+    """List the texts that a parameter's schema gives as examples, which a model will copy."""
+    found: list[Any] = []
+    for node in (tool.shape.properties.get(name), *tool.shape.child(name).alternatives):
+        if isinstance(node, dict):
+            found += node.get("examples", ())
+            for sentence in _EXAMPLES.findall(str(node.get("description", ""))):
+                found += (text for _, text in _QUOTED.findall(sentence))
+    texts = (each for each in found if isinstance(each, str) and each not in tool.shape.properties)
+    return [text for text in dict.fromkeys(texts) if not may_be_real(text)]
+
+
+def without(arguments: Arguments, *names: str) -> Arguments:
+    """Copy some arguments, less those with these names."""
+    return {key: value for key, value in arguments.items() if key not in names}
+
+
+def shown(value: Any) -> str:
+    """Write a value for a message."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"

@@ -1,18 +1,132 @@
-"""The rules that judge calls. They only look, so a replay can be judged in the same way."""
+"""The table of rules. They only look at calls, so a replay can be judged in the same way."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, Remark
+from aifn.common.errors import HostError
+from aifn.host.plugins import Plugins
+from aifn.testing.fuzzing import call_rules, run_rules, state_rules
+from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, FuzzRule, Remark
+from aifn.testing.fuzzing.reading import Fault
+
+
+class Rule(NamedTuple):
+    """A check, which has its function's name."""
+
+    check: Callable[[Any], Any]
+    is_finding: bool
+    """Whether what it sees is nearly certain to be a bug. It may still doubt one case."""
+
+    @property
+    def name(self) -> str:
+        """What reports call it, and `--ignore` takes."""
+        return self.check.__name__.replace("_", "-")
+
+    @property
+    def summary(self) -> str:
+        """What it sees, in a sentence."""
+        return inspect.getdoc(self.check) or ""
+
+    def remark(self, fault: Fault) -> Remark:
+        """Put its name and its weight to what it has seen."""
+        return Remark(self.name, self.is_finding and fault.is_certain, fault.message, fault.key)
+
+
+_OF_CALLS = [
+    Rule(call_rules.crash, is_finding=True),
+    Rule(call_rules.crash_text, is_finding=True),
+    Rule(call_rules.hang, is_finding=True),
+    Rule(call_rules.bad_result, is_finding=True),
+    Rule(call_rules.protocol_breach, is_finding=True),
+    Rule(call_rules.leaked_object, is_finding=True),
+    Rule(call_rules.internal_error, is_finding=True),
+    Rule(call_rules.accepts_invalid, is_finding=True),
+    Rule(call_rules.refuses_valid, is_finding=True),
+    Rule(call_rules.refuses_overwrite, is_finding=True),
+    Rule(call_rules.listed_rejected, is_finding=True),
+    Rule(call_rules.over_limit, is_finding=True),
+    Rule(call_rules.against_filter, is_finding=True),
+    Rule(call_rules.out_of_range, is_finding=True),
+    Rule(call_rules.bad_pages, is_finding=True),
+    Rule(call_rules.writes_outside, is_finding=False),
+    Rule(call_rules.not_read_only, is_finding=False),
+    Rule(call_rules.example_rejected, is_finding=False),
+    Rule(call_rules.unhandled_error, is_finding=False),
+    Rule(call_rules.huge_result, is_finding=False),
+]
+_OF_READS = [
+    Rule(state_rules.unreadable, is_finding=True),
+    Rule(state_rules.unlisted, is_finding=True),
+    Rule(state_rules.search_misses, is_finding=True),
+    Rule(state_rules.altered_text, is_finding=True),
+    Rule(state_rules.stale_read, is_finding=True),
+    Rule(state_rules.lost_data, is_finding=True),
+    Rule(state_rules.not_deleted, is_finding=True),
+    Rule(state_rules.not_idempotent, is_finding=True),
+]
+_OF_RUNS = [
+    Rule(run_rules.never_works, is_finding=True),
+    Rule(run_rules.choice_never_works, is_finding=True),
+    Rule(run_rules.dead_parameter, is_finding=False),
+    Rule(run_rules.always_empty, is_finding=False),
+    Rule(run_rules.key_spelling, is_finding=False),
+    Rule(run_rules.unflagged_error, is_finding=False),
+]
+RULES = {rule.name: rule for rule in (*_OF_CALLS, *_OF_READS, *_OF_RUNS)}
 
 
 def judge_call(calls: Sequence[FuzzCall]) -> Iterator[Remark]:
     """Say what is wrong with the last call of a sequence."""
-    answer = calls[-1].answer
-    yield from answer.remarks
-    if answer.ending in ("crash", "hang") and answer.failure:
-        yield Remark(answer.ending, True, answer.failure.message, answer.place)
+    yield from calls[-1].answer.remarks
+    read_back = state_rules.ReadBack.at_end_of(calls)
+    for rules, subject in ((_OF_CALLS, calls), (_OF_READS, read_back)):
+        for rule in rules if subject else ():
+            fault = rule.check(subject)
+            if fault:
+                yield rule.remark(fault)
 
 
 def judge_run(tools: list[FuzzedTool], sequences: list[list[FuzzCall]]) -> Iterator[Finding]:
     """Say what only a whole run shows, such as a parameter that never changes anything."""
-    yield from ()
+    run = run_rules.Run({tool: [] for tool in tools})
+    for sequence in sequences:
+        for call in sequence:
+            if not call.step.breaks_schema:
+                run.calls[call.tool].append(call)
+    for rule in _OF_RUNS:
+        faults = {(call.tool, fault.key): (call, fault) for call, fault in rule.check(run)}
+        for call, fault in faults.values():
+            sequence = next(each for each in sequences if call in each)
+            yield Finding(call.tool, rule.remark(fault), sequence[: sequence.index(call) + 1])
+
+
+class PluginRules:
+    """The rules that plugins add. They run in the process that makes the calls."""
+
+    def __init__(self, plugins: Plugins) -> None:
+        self._plugins = plugins
+        self._calls: list[FuzzCall] = []
+        self.rules = {
+            name: (plugin, rule)
+            for plugin, answer in plugins.answers("aifn_fuzz_rules")
+            for name, rule in plugins.guarded(
+                plugin, "in aifn_fuzz_rules", functools.partial(_checked, answer)
+            )
+        }
+
+    def judge(self, call: FuzzCall) -> Iterator[Remark]:
+        """Say what is wrong with the next call of this process's sequence."""
+        self._calls.append(call)
+        for name, (plugin, rule) in self.rules.items():
+            check = functools.partial(rule.check, self._calls)
+            message = self._plugins.guarded(plugin, f"in its rule {name}", check)
+            if message:
+                yield Remark(name, rule.is_finding, str(message))
+
+
+def _checked(answer: object) -> list[tuple[str, FuzzRule]]:
+    if isinstance(answer, Mapping) and all(isinstance(r, FuzzRule) for r in answer.values()):
+        return [*answer.items()]
+    raise HostError(f"it must return a mapping of names to aifn.FuzzRule, not {answer!r:.60}")

@@ -1,6 +1,7 @@
 """The child process that loads the tools and makes the calls of one sequence."""
 
 import contextlib
+import functools
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from aifn.host.hosted import HostedFunction
 from aifn.remote.mcp_functions import McpTool
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.fuzzing.endings import Endings
-from aifn.testing.fuzzing.model import Answer, Arguments, FuzzedTool
+from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.rules import PluginRules
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.source import ToolCode
 from aifn.testing.matching.values import Values
@@ -114,6 +116,8 @@ class _Worker:
         self._built = {each.tool.target: each for each in host.own_scope.build(tools)}
         self._code: dict[str, ToolCode] = {}
         self._endings = Endings()
+        self._rules = PluginRules(host.plugins)
+        self._described = functools.cache(self._describe)
 
     def catalog(self) -> Catalog:
         tools, undescribed = [], []
@@ -160,6 +164,9 @@ class _Worker:
             return Answer("hang", failure=console.failure_of(failure))
         answer = self._endings.answer(outcome)
         answer.lines = frozenset(lines)
+        if self._rules.rules:
+            step = Step(self._described(function), request.arguments)
+            answer.remarks += self._rules.judge(FuzzCall(step, request.arguments, answer))
         return answer
 
 

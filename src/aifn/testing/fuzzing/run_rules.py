@@ -1,0 +1,244 @@
+"""Rules that need a whole run, since they are about what never happened."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.reading import (
+    LIMIT,
+    POSITION,
+    Fault,
+    choices_of,
+    is_empty,
+    is_identifier,
+    is_read,
+    items_of,
+    record_of,
+    required_of,
+    shown,
+    without,
+    words_of,
+)
+
+Faults = Iterator[tuple[FuzzCall, Fault]]
+"""Each with a call that is an example of it."""
+
+_PARTS = (
+    r"(?:option|flag|(?:sub)?command|method|tool|handler|endpoint|route|column|function|argument"
+    r"|parameter|field|property|action|operation)"
+)
+_BROKEN = re.compile(
+    rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) {_PARTS}\b"
+    rf"|\b{_PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
+    r"|not implemented|deprecated|no longer|been removed|bad request|internal (?:server )?error"
+    r"|(?<![\w.-])(?:400|405|406|410|415|422|500|501)(?![\w-])"
+)
+"""Errors which say that a tool's own request was wrong, whatever the caller had asked for."""
+_SURROUNDINGS = re.compile(
+    r"(?i)connect|network|fetch failed|resolve|api.?key|token|credential|auth|log ?in|permi"
+    r"|forbidden|install|configur|environment|disabled|read.only|not allowed|40[13]\b|ENOENT"
+)
+_CIRCUMSTANCES = re.compile(
+    r"(?i)\b(?:not found|no such|exists?|already|first|yet|nothing|empty|needs?|requires?|required"
+    r"|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+)\b"
+)
+_FEWEST_TRIES = 3
+
+
+@dataclass
+class Run:
+    """The calls of a run whose arguments fitted the schema."""
+
+    calls: dict[FuzzedTool, list[FuzzCall]]
+
+    def successes(self, tool: FuzzedTool) -> list[FuzzCall]:
+        """List the calls in which a tool did its job."""
+        return [call for call in self.calls[tool] if call.has_succeeded]
+
+
+def _says_it_is_broken(call: FuzzCall) -> bool:
+    """An error that quotes made-up text is about that text."""
+    error, tool = call.answer.error, call.tool
+    made_up = [value for name, value in call.arguments.items() if not choices_of(tool, name)]
+    is_quoting = any(str(value) in error for value in made_up if len(str(value)) > 2)
+    return bool(_BROKEN.search(error)) and not is_quoting and not _SURROUNDINGS.search(error)
+
+
+def _has_nothing_made_up(call: FuzzCall) -> bool:
+    issued = {path[0] for path in call.step.references}
+    return all(name in issued or choices_of(call.tool, name) for name in call.arguments)
+
+
+def never_works(run: Run) -> Faults:
+    """A tool fails in every call, and not for want of the right arguments."""
+    has_siblings = any(map(run.successes, run.calls))
+    for tool, calls in run.calls.items():
+        if any(call.answer.ending not in ("declined", "refused") for call in calls):
+            continue
+        declined = [call for call in calls if call.answer.ending == "declined"]
+        fair = [
+            call
+            for call in declined
+            if _has_nothing_made_up(call) and not _SURROUNDINGS.search(call.answer.error)
+        ]
+        wants_more = r"(?i)argument|parameter|is required" if not tool.shape.properties else "$^"
+        broken = [call for call in declined if _says_it_is_broken(call)]
+        if not any(map(_has_nothing_made_up, broken)) and _names_a_part(tool, broken):
+            broken = []
+        broken += (
+            call
+            for call in fair
+            if re.search(wants_more, call.answer.error)
+            or ("404" in call.answer.error and not call.step.references)
+        )
+        doubtful = [c for c in fair if has_siblings and not _is_excused(c, "")]
+        for call in [*broken, *doubtful][:1]:
+            yield call, Fault(f"no call succeeded: {call.answer.error}", is_certain=bool(broken))
+
+
+def _names_a_part(tool: FuzzedTool, calls: list[FuzzCall]) -> bool:
+    """Return whether "unknown command" or the like is about a parameter that has that name."""
+    names = {word for name in tool.shape.properties for word in words_of(name)}
+    found = (_BROKEN.search(call.answer.error) for call in calls)
+    return all(match and names & set(words_of(match[0])) for match in found)
+
+
+def _names_another(call: FuzzCall, name: str) -> bool:
+    others = call.tool.shape.properties.keys() - {name}
+    return any(re.search(rf"(?i)\b{re.escape(other)}\b", call.answer.error) for other in others)
+
+
+def _is_excused(call: FuzzCall, name: str) -> bool:
+    error = call.answer.error
+    is_explained = _CIRCUMSTANCES.search(error) or _SURROUNDINGS.search(error)
+    return bool(is_explained) or _names_another(call, name)
+
+
+def _others(call: FuzzCall, name: str) -> str:
+    return json.dumps(without(call.arguments, name), sort_keys=True, default=str)
+
+
+def choice_never_works(run: Run) -> Faults:
+    """One choice, or any use of an optional parameter, fails where the others succeed."""
+    for tool in filter(run.successes, run.calls):
+        for name in tool.shape.properties:
+            working = {_others(call, name) for call in run.successes(tool)}
+            for choice, calls in _by_choice(run.calls[tool], name).items():
+                if all(call.answer.ending in ("declined", "refused") for call in calls):
+                    twins = [call for call in calls if _others(call, name) in working]
+                    yield from _blame_choice(twins, name, choice)
+
+
+def _by_choice(calls: list[FuzzCall], name: str) -> dict[str, list[FuzzCall]]:
+    choices, groups = choices_of(calls[0].tool, name), defaultdict(list)
+    for call in calls:
+        value = call.arguments.get(name)
+        if value in choices:
+            groups[shown(value)].append(call)
+        elif value and not choices:
+            groups["any value"].append(call)
+    return groups
+
+
+def _blame_choice(calls: list[FuzzCall], name: str, choice: str) -> Faults:
+    is_listed = bool(calls and choices_of(calls[0].tool, name))
+    noun = "".join(words_of(name)[-1:])
+    disowned = rf"(?i)(?:invalid|unknown|unsupported|unhandled) (?:\w+[ _])?{noun}"
+    broken = [
+        call
+        for call in calls
+        if (_says_it_is_broken(call) and not _names_another(call, name))
+        or (is_listed and re.search(disowned, call.answer.error))
+    ]
+    if not is_listed and (len(broken) < _FEWEST_TRIES or _names_a_part(broken[0].tool, broken)):
+        return
+    doubtful = [] if any(_is_excused(call, name) for call in calls) else calls
+    for call in [*broken, *doubtful][:1]:
+        message = f"it never works with {choice} for `{name}`: {call.answer.error}"
+        yield call, Fault(message, name, is_certain=bool(broken))
+
+
+def dead_parameter(run: Run) -> Faults:
+    """A parameter of a reading tool never changes its result."""
+    for tool in run.calls:
+        reads = [call for call in run.successes(tool) if is_read(call)]
+        for name in tool.shape.properties:
+            is_for_speed = re.search(r"(?i)timeout|cache|refresh|force|retr|wait|debug", name)
+            if is_for_speed or (name in required_of(tool) and not choices_of(tool, name)):
+                continue
+            groups = defaultdict(list)
+            for call in reads:
+                groups[_others(call, name)].append(call)
+            pairs = [
+                (one, other)
+                for group in groups.values()
+                for one, other in itertools.pairwise(group)
+                if one.arguments.get(name) != other.arguments.get(name)
+            ]
+            is_dead = all(a.answer.value == b.answer.value for a, b in pairs)
+            telling = [b for a, b in pairs if _would_tell(b, name) or _would_tell(a, name)]
+            tried = {shown(call.arguments.get(name)) for pair in pairs for call in pair}
+            if is_dead and telling and tried >= set(map(shown, choices_of(tool, name))):
+                yield telling[0], Fault(f"`{name}` never changed the result", name)
+
+
+def _would_tell(call: FuzzCall, name: str) -> bool:
+    """Return whether a parameter had anything to work on, such as several items to sort."""
+    value, items = call.arguments.get(name), items_of(call.answer.value)
+    if is_empty(call.answer.value) or value is None:
+        return False
+    if re.fullmatch(f"{LIMIT}|{POSITION}", " ".join(words_of(name))):
+        return type(value) is int and 0 < value < len(items or ())
+    if choices_of(call.tool, name):
+        return items is None or len(items) > 1
+    is_absent = isinstance(value, str) and value.isalnum() and value not in str(call.answer.value)
+    return bool(items) and is_absent
+
+
+def always_empty(run: Run) -> Faults:
+    """A tool that lists or searches never returned anything."""
+    writers = [tool for tool, calls in run.calls.items() if not all(map(is_read, calls))]
+    if not all(map(run.successes, writers)):
+        return
+    for tool in run.calls:
+        reads = run.successes(tool)
+        if tool in writers or not reads or not all(is_empty(c.answer.value) for c in reads):
+            continue
+        # With nothing stored, a made-up query has no reason to match.
+        if writers or any(map(_has_nothing_made_up, reads)):
+            yield reads[0], Fault(f"every result was empty: {shown(reads[0].answer.value)}")
+
+
+def key_spelling(run: Run) -> Faults:
+    """A result spells an id's name differently from the parameter that takes it."""
+    parameters = {name: tool for tool in run.calls for name in tool.shape.properties}
+    wanted = {words_of(name): name for name in parameters if is_identifier(name)}
+    for tool in run.calls:
+        for call in run.successes(tool)[:_FEWEST_TRIES]:
+            records: list[Any] = [
+                record_of(call.answer.value),
+                *(items_of(call.answer.value) or ()),
+            ]
+            keys = [key for record in records[:2] if isinstance(record, dict) for key in record]
+            for key in keys:
+                name = wanted.get(words_of(key), key)
+                is_plural = name.endswith("s") != key.endswith("s")
+                if key not in parameters and name not in keys and not is_plural:
+                    taker = parameters[name].name
+                    yield call, Fault(f"its result has `{key}`, but {taker} takes `{name}`", key)
+
+
+def unflagged_error(run: Run) -> Faults:
+    """An error comes as an ordinary result, so a client takes it for a success."""
+    for tool, calls in run.calls.items():
+        # Most frameworks have no other way to tell the model of an error.
+        if tool.is_served or not tool.checks_own_arguments:
+            told = (c for c in calls if c.answer.ending == "declined" and not c.answer.failure)
+            for call in itertools.islice(told, 1):
+                flag = "without `isError`" if tool.is_served else "and not raised as a ToolError"
+                yield call, Fault(f"an error is returned {flag}: {shown(call.answer.error)}")
