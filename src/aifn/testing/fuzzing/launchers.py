@@ -1,23 +1,75 @@
-"""Letting `npx` and `uvx` start a server from the user's cache, without writing to it."""
+"""Letting `npx` and `uvx` start a server from the user's cache, without writing to it.
 
+Neither runs with a cache that is read-only. So each gets one whose upper folders are its own, with
+links to the user's packages below.
+"""
+
+import contextlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-_FAMILIES = {"npx": "npm", "npm": "npm", "uvx": "uv", "uv": "uv"}
-
-
-def launcher_caches() -> dict[str, Path]:
-    """Find the user's own caches."""
-    variable, home = os.environ.get, Path.home()
-    npm = variable("npm_config_cache") or variable("NPM_CONFIG_CACHE") or home / ".npm"
-    uv = variable("UV_CACHE_DIR") or Path(variable("XDG_CACHE_HOME") or home / ".cache", "uv")
-    return {"npm": Path(npm), "uv": Path(uv)}
+HINT = "nothing is downloaded while fuzzing; to fetch a server, run `aifn list` on it first"
+CONFIGURATIONS = (".npmrc", ".config/uv")
+"""These name the registry, under which the packages are cached."""
 
 
-def launcher_variables(program: str, caches: Mapping[str, Path], scratch: Path) -> dict[str, str]:
-    """If a program is a launcher, give it a cache in `scratch`, and say how it is to run."""
-    family = _FAMILIES.get(Path(program).stem)
-    if family is None:
-        return {}
-    return {}
+class _Launcher(NamedTuple):
+    cache_variable: str
+    variables: dict[str, str]
+    depths: dict[str, int]
+    """For each part of its cache that is needed, how many levels of folders it writes in."""
+
+
+_NPM = _Launcher(
+    "npm_config_cache",
+    {"npm_config_offline": "true", "npm_config_update_notifier": "false"},
+    {"_cacache": 0, "_npx": 2},
+)
+_UV = _Launcher(
+    "UV_CACHE_DIR",
+    {"UV_OFFLINE": "1", "UV_NO_SYNC": "1", "UV_LINK_MODE": "copy"},
+    {"simple-*": 0, "flat-*": 0, "archive-*": 1, "environments-*": 2, "git-*": 2}
+    | {"wheels-*": 4, "sdists-*": 5},
+)
+_LAUNCHERS = {"npx": _NPM, "npm": _NPM, "uvx": _UV, "uv": _UV}
+
+
+class Launchers:
+    """Make it while the home folder is still the user's own."""
+
+    def __init__(self, scratch: Path) -> None:
+        variable, home = os.environ.get, Path.home()
+        npm = variable("npm_config_cache") or variable("NPM_CONFIG_CACHE") or home / ".npm"
+        uv = variable("UV_CACHE_DIR") or Path(variable("XDG_CACHE_HOME") or home / ".cache", "uv")
+        self._caches = {_NPM.cache_variable: Path(npm), _UV.cache_variable: Path(uv)}
+        self._scratch = scratch
+
+    @property
+    def were_used(self) -> bool:
+        """Whether any child has run one."""
+        return any((self._scratch / name).exists() for name in self._caches)
+
+    def variables_for(self, program: str) -> dict[str, str]:
+        """If a program is a launcher, give it its cache, and say how it is to run."""
+        launcher = _LAUNCHERS.get(Path(program).stem)
+        if launcher is None:
+            return {}
+        cache = self._scratch / launcher.cache_variable
+        with contextlib.suppress(FileExistsError):
+            cache.mkdir()
+            for pattern, depth in launcher.depths.items():
+                for part in self._caches[launcher.cache_variable].absolute().glob(pattern):
+                    _mirror(part, cache / part.name, depth)
+        return launcher.variables | {launcher.cache_variable: str(cache)}
+
+
+def _mirror(source: Path, target: Path, depth: int) -> None:
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+    elif depth and source.is_dir():
+        target.mkdir()
+        for inner in source.iterdir():
+            _mirror(inner, target / inner.name, depth - 1)
+    elif not source.name.endswith(".lock"):
+        target.symlink_to(source)

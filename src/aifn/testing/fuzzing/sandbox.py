@@ -29,7 +29,7 @@ from aifn.testing.fuzzing.copying import (
     moved,
     remove,
 )
-from aifn.testing.fuzzing.launchers import launcher_caches, launcher_variables
+from aifn.testing.fuzzing.launchers import CONFIGURATIONS, Launchers
 from aifn.testing.fuzzing.permissions import Allowed
 
 _DROPPED = (
@@ -65,6 +65,8 @@ class Sandbox:
     """Whether the parent hears of each write and connection."""
     keeps_bytecode: bool = False
     """Whether bytecode goes to a cache of this run's, since the installed packages have none."""
+    _can_link: bool = False
+    """Whether the files outside are safe, so that the copy may have links to them."""
     _shortfalls: list[str] = field(default_factory=list)
     _variables: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -81,17 +83,15 @@ class Sandbox:
         for value in allow:
             allowed.add(value, folder)
         sandbox = cls(_project_of(folder, settings), folder, supervisor.scratch, settings, allowed)
-        can_link = False
         if unconfined:
             sandbox._shortfalls.append("--unconfined was given")
         else:
-            can_link = sandbox._check(supervisor)
+            sandbox._check(supervisor)
         supervisor.at_exit(functools.partial(remove, supervisor.scratch))
-        sandbox._prepare(can_link)
+        sandbox._prepare()
         return sandbox
 
-    def _check(self, supervisor: Supervisor) -> bool:
-        """Return whether at least the files outside are safe."""
+    def _check(self, supervisor: Supervisor) -> None:
         escapes, faults = confinement.check(supervisor)
         self.is_confined = sys.platform != "win32"
         self.is_watched = sys.platform == "linux" and not escapes
@@ -100,12 +100,13 @@ class Sandbox:
         self._shortfalls += faults
         if str(self.allowed):
             self._shortfalls.append(f"they are allowed {self.allowed}")
-        return confinement.WRITING not in escapes
+        self._can_link = confinement.WRITING not in escapes
 
-    def _prepare(self, can_link: bool) -> None:
+    def _prepare(self) -> None:
         for folder in (self.copy.parent, self.cache):
             folder.mkdir()
-        self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=can_link)
+        self.launchers = Launchers(self.cache)
+        self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=self._can_link)
         self._files.make()
         self.start.mkdir(parents=True, exist_ok=True)
         self._variables = self._own_variables()
@@ -195,13 +196,14 @@ class Sandbox:
             remove(folder)
             folder.mkdir(exist_ok=True)
         (self.home / ".gitconfig").write_text(_GIT_IDENTITY)
-        for file in self.settings.mcp_configs:  # The settings may name one with `~`.
-            if file.is_relative_to(Path.home()):
+        # The settings may name a client's configuration with `~`.
+        for file in (*self.settings.mcp_configs, *(Path.home() / name for name in CONFIGURATIONS)):
+            if file.is_relative_to(Path.home()) and file.exists():
                 _link(self.home / file.relative_to(Path.home()), file)
 
     def enter(self, link: Link) -> CommandConsole:
         """Move this process into the copy, confine it for good, and make a console for there."""
-        caches, sign_ins = launcher_caches(), self._sign_ins
+        sign_ins = self._sign_ins
         os.chdir(self.start)
         os.environ.clear()
         os.environ.update(self._variables)
@@ -211,7 +213,7 @@ class Sandbox:
         if sign_ins.resolve() in self.allowed.paths:
             _link(self._sign_ins, sign_ins)
         sys.path[:] = self.in_copy([*sys.path, *self._editable_folders])
-        self._redirect_programs(caches)
+        self._redirect_programs()
         with Path(os.devnull).open("r+b") as nothing:  # No tool is to read or write the terminal.
             for descriptor in (0, 1, 2):
                 os.dup2(nothing.fileno(), descriptor)
@@ -249,7 +251,7 @@ class Sandbox:
         found = (folder for each in sites for folder in _installed_from(each))
         return [*dict.fromkeys(folder for folder in found if self.in_copy(folder) != folder)]
 
-    def _redirect_programs(self, caches: Mapping[str, Path]) -> None:
+    def _redirect_programs(self) -> None:
         """Have each program that is started work on the copy, wherever its command came from."""
         begin = subprocess.Popen.__init__
 
@@ -259,7 +261,7 @@ class Sandbox:
             options |= {key: self.in_copy(options[key]) for key in options.keys() & {"cwd", "env"}}
             words = args.split() if isinstance(args, str) else args
             program = str(words[0]) if isinstance(words, list) and words else ""
-            extra = launcher_variables(program, caches, self.cache)
+            extra = self.launchers.variables_for(program) if self._can_link else {}
             if extra:
                 options["env"] = {**(options.get("env") or os.environ), **extra}
             begin(process, args, *rest, **options)

@@ -12,6 +12,7 @@ from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.clues import plant_samples
 from aifn.testing.fuzzing.confinement import watch
 from aifn.testing.fuzzing.copying import Journal, Survey, remove
+from aifn.testing.fuzzing.launchers import HINT
 from aifn.testing.fuzzing.model import Answer, Arguments, Denial, FuzzCall, Reference, Step
 from aifn.testing.fuzzing.permissions import Warden, denials_in
 from aifn.testing.fuzzing.sandbox import Sandbox
@@ -149,7 +150,8 @@ class Sequences:
         try:
             message = next(child.messages(), None)
         except Failure as failure:
-            raise _explained(failure, effects.denials({}, failure)) from None
+            hints = [HINT] if self.sandbox.launchers.were_used else []
+            raise _explained(failure, [*effects.denials({}, failure), *hints]) from None
         if isinstance(message, ServerAt):
             self.sandbox.allow_server(*message)
             return self.start()
@@ -183,6 +185,6 @@ class Sequences:
         return sequence.calls
 
 
-def _explained(failure: Failure, denials: tuple[Denial, ...]) -> Failure:
-    """Add to a failure to load the denials that may be its cause."""
-    return dataclasses.replace(failure, message="\n".join([failure.message, *map(str, denials)]))
+def _explained(failure: Failure, causes: Iterable[object]) -> Failure:
+    """Add to a failure to load what the sandbox may have had to do with it."""
+    return dataclasses.replace(failure, message="\n".join([failure.message, *map(str, causes)]))
