@@ -7,7 +7,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 _LARGEST_FILE = 100 * 2**20
@@ -63,12 +63,15 @@ def remove(path: str | Path) -> None:
 class ProjectCopy:
     """Stands for a project. What it leaves out can be read through links, if they are safe."""
 
-    def __init__(self, project: Path, root: Path, scratch: Path, *, can_link: bool) -> None:
+    def __init__(
+        self, project: Path, root: Path, scratch: Path, *, can_link: bool, is_whole: bool = False
+    ) -> None:
         self.project = project
         self.root = root
         self.environments: list[Path] = []
         self._scratch = str(scratch)
         self._can_link = can_link
+        self._is_whole = is_whole
         self.is_shallow = is_no_project(project)
         self._bytes = 0
         self._verdicts: dict[str, bool] = {}
@@ -110,7 +113,7 @@ class ProjectCopy:
             _copy_file(source, target, status)
 
     def _is_left_out(self, source: str, status: os.stat_result) -> bool:
-        if source == str(self.project):
+        if self._is_whole or source == str(self.project):
             return False
         if stat.S_ISDIR(status.st_mode):
             if is_environment(source):
@@ -213,7 +216,7 @@ class Journal:
         self._recent.clear()
         return changed
 
-    def written(self) -> Iterable[str]:
+    def written(self) -> Collection[str]:
         """List all that may have changed since the journal began."""
         return self._seen
 
@@ -232,6 +235,6 @@ class Survey:
         before, self._last = self._last, dict(stamps_under(self._folders))
         return [*{path for path, _ in before.items() ^ self._last.items()}]
 
-    def written(self) -> Iterable[str]:
+    def written(self) -> Collection[str]:
         """List all that has changed since the survey began."""
         return {path for path, _ in self._first.items() ^ set(stamps_under(self._folders))}

@@ -5,9 +5,14 @@ links to the user's packages below.
 """
 
 import contextlib
+import json
 import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+from aifn.testing.fuzzing.copying import ProjectCopy
 
 HINT = "nothing is downloaded while fuzzing; to fetch a server, run `aifn list` on it first"
 CONFIGURATIONS = (".npmrc", ".config/uv")
@@ -24,7 +29,7 @@ class _Launcher(NamedTuple):
 _NPM = _Launcher(
     "npm_config_cache",
     {"npm_config_offline": "true", "npm_config_update_notifier": "false"},
-    {"_cacache": 0, "_npx": 2},
+    {"_cacache/content-*": 0, "_cacache/index-*": 3},
 )
 _UV = _Launcher(
     "UV_CACHE_DIR",
@@ -44,24 +49,43 @@ class Launchers:
         uv = variable("UV_CACHE_DIR") or Path(variable("XDG_CACHE_HOME") or home / ".cache", "uv")
         self._caches = {_NPM.cache_variable: Path(npm), _UV.cache_variable: Path(uv)}
         self._scratch = scratch
+        own, copied = Path(npm, "_npx").absolute(), scratch / _NPM.cache_variable / "_npx"
+        self._installed = ProjectCopy(own, copied, scratch, can_link=False, is_whole=True)
 
     @property
     def were_used(self) -> bool:
         """Whether any child has run one."""
         return any((self._scratch / name).exists() for name in self._caches)
 
-    def variables_for(self, program: str) -> dict[str, str]:
-        """If a program is a launcher, give it its cache, and say how it is to run."""
-        launcher = _LAUNCHERS.get(Path(program).stem)
+    def variables_for(self, words: list[str]) -> dict[str, str]:
+        """If a command is a launcher's, give it its cache, and say how it is to run."""
+        launcher = _LAUNCHERS.get(Path(words[0]).stem) if words else None
         if launcher is None:
             return {}
         cache = self._scratch / launcher.cache_variable
+        own = self._caches[launcher.cache_variable].absolute()
         with contextlib.suppress(FileExistsError):
             cache.mkdir()
             for pattern, depth in launcher.depths.items():
-                for part in self._caches[launcher.cache_variable].absolute().glob(pattern):
-                    _mirror(part, cache / part.name, depth)
+                for part in own.glob(pattern):
+                    (cache / part.relative_to(own)).parent.mkdir(exist_ok=True)
+                    _mirror(part, cache / part.relative_to(own), depth)
+        if launcher is _NPM:
+            self._copy_installed(words)
         return launcher.variables | {launcher.cache_variable: str(cache)}
+
+    def _copy_installed(self, words: list[str]) -> None:
+        """Copy the packages that a command names. npx would take a link for a broken install."""
+        for file in self._installed.project.glob("*/package.json"):
+            with contextlib.suppress(FileExistsError, ValueError):
+                names = json.loads(file.read_bytes()).get("dependencies", {})
+                if any(name in word for name in names for word in words[1:]):
+                    target = self._installed.root / file.parent.name
+                    shutil.copytree(file.parent, target, symlinks=True)
+
+    def restore(self, written: Iterable[str]) -> None:
+        """Undo what a server has written beside its own code."""
+        self._installed.restore(set(written) - {str(self._installed.root)})
 
 
 def _mirror(source: Path, target: Path, depth: int) -> None:
@@ -71,5 +95,5 @@ def _mirror(source: Path, target: Path, depth: int) -> None:
         target.mkdir()
         for inner in source.iterdir():
             _mirror(inner, target / inner.name, depth - 1)
-    elif not source.name.endswith(".lock"):
+    elif not source.name.startswith(".") and source.suffix != ".lock":
         target.symlink_to(source)

@@ -122,7 +122,8 @@ class Warden:
             return errno.EEXIST
         if any(is_within(path, folder) for folder in self._own_folders):
             # A file with no name is made by opening its folder.
-            if not (is_bytecode or (write.effect == "open" and os.path.isdir(path))):
+            is_unnamed = write.effect == "open" and os.path.isdir(path)
+            if not (is_bytecode or is_unnamed or ".cpython-" in path):
                 self._journal.note(path, stays_open=write.effect == "open")
             return 0
         if path in DEVICES or _STREAM.match(path) or self._is_allowed(path):

@@ -8,7 +8,7 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -34,7 +34,7 @@ from aifn.testing.fuzzing.permissions import Allowed
 
 _DROPPED = (
     *(f"XDG_{kind}_HOME" for kind in ("CONFIG", "DATA", "STATE", "CACHE")),
-    *("GIT_DIR", "GIT_INDEX_FILE", "PYTHONDONTWRITEBYTECODE"),
+    *("GIT_DIR", "GIT_INDEX_FILE", "UV_TOOL_DIR", "PYTHONDONTWRITEBYTECODE"),
 )
 _INSTALLED_AT_HOME = {
     "PYENV_ROOT": ".pyenv",
@@ -43,7 +43,6 @@ _INSTALLED_AT_HOME = {
     "VOLTA_HOME": ".volta",
     "RUSTUP_HOME": ".rustup",
     "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python",
-    "UV_TOOL_DIR": ".local/share/uv/tools",
 }
 """Where version managers keep the programs that their shims run."""
 _GIT_IDENTITY = "[user]\nname = aifn\nemail = aifn@example.com\n"
@@ -188,9 +187,10 @@ class Sandbox:
     def _sign_ins(self) -> Path:
         return platformdirs.user_data_path("aifn", appauthor=False) / "oauth"
 
-    def reset(self, written: Iterable[str]) -> None:
+    def reset(self, written: Collection[str]) -> None:
         """Undo the writes of a sequence."""
         self._files.restore(written)
+        self.launchers.restore(written)
         self.start.mkdir(parents=True, exist_ok=True)
         for folder in (self.home, self.temporary):
             remove(folder)
@@ -260,8 +260,8 @@ class Sandbox:
             args = self.in_copy(args)
             options |= {key: self.in_copy(options[key]) for key in options.keys() & {"cwd", "env"}}
             words = args.split() if isinstance(args, str) else args
-            program = str(words[0]) if isinstance(words, list) and words else ""
-            extra = self.launchers.variables_for(program) if self._can_link else {}
+            words = [*map(str, words)] if isinstance(words, list) and self._can_link else []
+            extra = self.launchers.variables_for(words)
             if extra:
                 options["env"] = {**(options.get("env") or os.environ), **extra}
             begin(process, args, *rest, **options)
