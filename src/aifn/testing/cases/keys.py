@@ -65,6 +65,7 @@ OF_CASE = {
     "each": _key("Variables for each run of the case.", {"type": "array", "items": _TABLE}),
     "env": _key("Environment variables for the case.", _TABLE),
     "files": _key("A folder whose contents are copied into `tmp`.", _TEXT),
+    "cwd": _key("The current folder for Python tools, such as `!var tmp`.", _TEXT),
     "skip": _key("Why the case is not run.", _REASON),
     "xfail": _key("Why the case is expected to fail.", _REASON),
     "marks": _key("pytest marks.", {"type": ["string", "array"]}),

@@ -158,8 +158,8 @@ class Volatile:
         """The name of the variable that holds each text."""
         self._given = json_text.dumps_as_written(given).lower()
         days = {datetime.date.today(), datetime.datetime.now(datetime.UTC).date()}
-        is_given = any(re.search(_spellings(day), self._given, re.IGNORECASE) for day in days)
-        self._today = "(?!)" if is_given else "|".join(map(_spellings, days))
+        is_given = any(re.search(spellings_of(day), self._given, re.IGNORECASE) for day in days)
+        self._today = "(?!)" if is_given else "|".join(map(spellings_of, days))
 
     def replace(self, value: Any, path: JsonPath = ()) -> Any:
         """Return what to expect in place of a result, or of a part of one."""
@@ -261,7 +261,7 @@ class Volatile:
 
 
 @functools.lru_cache(maxsize=2)
-def _spellings(day: datetime.date) -> str:
+def spellings_of(day: datetime.date) -> str:
     """Give a pattern for a date in its usual forms, with or without its weekday and its zeros."""
     texts = (_escaped(day.strftime(each)) for each in _DATE_FORMATS)
     either = "|".join(re.sub(r"(?<!\d)0(?=\d\b)", "0?", text) for text in texts)

@@ -237,6 +237,11 @@ class _CaseRun:
             self._console.folder
         ):  # A fixture has moved, and means the tool to write there.
             os.chdir(here)
+        if "cwd" in case.members:
+            folder = self._values.setting(case.members["cwd"])
+            if not os.path.isdir(folder):  # noqa: PTH112
+                raise MistakeError(case.members["cwd"].line, f"there is no folder {folder}")
+            os.chdir(folder)
         self._opened = opened
 
     def _make_folder(self) -> None:

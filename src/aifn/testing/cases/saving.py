@@ -94,22 +94,18 @@ class Saver:
         outcomes: list[Outcome],
         settings: Settings,
         name: str | None,
-        timeout: float | None,
-        *,
-        is_finding: bool = False,
+        timeout: float | None
     ) -> None:
-        """Add one case, with a step for each outcome, and say what the user has yet to do.
-
-        A finding of the fuzzer is a fault, so it is saved with no expectation, and fails.
-        """
+        """Add one case, with a step for each outcome, and say what the user has yet to do."""
         redactor = Redactor(self._console.secrets)
-        saved_settings = self._settings_to_save(settings, outcomes, redactor)
+        targets = [outcome.function.target for outcome in outcomes]
+        saved_settings = settings_to_save(self._console, self._project, settings, targets, redactor)
         captured = _Captures(outcomes)
         volatile = Volatile(
             [repr([settings.context, settings.overridden_by("bind")]), captured.typed_arguments()]
         )
         steps = [
-            self._step(o, redactor, captured, None if is_finding else volatile) for o in outcomes
+            self._step(o, redactor, captured, volatile) for o in outcomes
         ]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         if timeout:
@@ -118,35 +114,19 @@ class Saver:
             case |= saved_settings | {"steps": steps}
         else:
             case |= {"tool": steps[0]["tool"]} | saved_settings | steps[0]
-        self._append(case)
+        append_case(self._path, case, self._file)
         self._console.terminal.note(f"saved {case['name']!r} to {shown(self._path)}")
         for advice in self._advice(outcomes, redactor, volatile):
             self._console.terminal.tell(advice, "note")
 
-    def _append(self, case: dict[str, Any]) -> None:
-        """Add a case to the file as it is now. Its name gets a number if it is taken."""
-        try:
-            CaseFile(self._path, edit.with_entry(CaseFile(self._path, b""), case))
-        except MistakeError:
-            fault = "YAML cannot hold a key of over 1,000 characters, or half a surrogate pair"
-            raise Failure("output", f"this call was not saved, since {fault}") from None
-        with edit.writing(self._path):
-            file = CaseFile.read(self._path, self._file)
-            case["name"] = dump.unused_name(case["name"], {c.name for c in file.cases}, "{} ({})")
-            write_whole(self._path, edit.with_entry(file, case))
-
     def _step(
-        self, outcome: Outcome, redactor: Redactor, captured: _Captures, volatile: Volatile | None
+        self, outcome: Outcome, redactor: Redactor, captured: _Captures, volatile: Volatile
     ) -> dict[str, Any]:
-        """Without `volatile`, the step is a finding, and is written as it was sent."""
         shape = shape_of(outcome.function)
         step: dict[str, Any] = {"tool": self._project.portable(outcome.function.target)}
         arguments = captured.with_variables(outcome)
         if arguments:
-            given = redactor.arguments(arguments, shape) if volatile else arguments
-            step["args"] = dump.with_type_tags(given, shape)
-        if volatile is None:
-            return step
+            step["args"] = dump.with_type_tags(redactor.arguments(arguments, shape), shape)
         if outcome.answers:
             step["answers"] = redactor.arguments(outcome.answers, ANYTHING)
         step |= self._expectation(outcome, redactor, volatile)
@@ -187,46 +167,6 @@ class Saver:
         parts = re.split(rf"{re.escape(MASK)}|\n", self._console.secrets.conceal(text))
         return max(map(volatile.stable_part, parts), key=len)
 
-    def _settings_to_save(
-        self, settings: Settings, outcomes: list[Outcome], redactor: Redactor
-    ) -> dict[str, Any]:
-        """Give the settings that bear on these tools, the configured ones too: those may change."""
-        with self._console.at_home():
-            scope = self._console.new_host(settings).own_scope
-            with scope.environment:
-                built = [scope.build_one(scope.host.one_tool(o.function.target)) for o in outcomes]
-        taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
-        overrides = {override.key: override for override in taken}.values()  # The one that wins.
-        shapes, portable = _hidden_shapes(outcomes), self._project.portable
-
-        def conceal(name: str, value: Any) -> Any:
-            return redactor.setting(name, any_to_json(value), shapes.get(name, ANYTHING))
-
-        found = {
-            "profile": settings.profile,
-            "binder": settings.binders,
-            "arg-marshaller": settings.arg_marshaller,
-            "result-marshaller": settings.result_marshaller,
-            "plugin": [*map(portable, settings.plugins)],
-            "mcp-config": [*map(self._project.from_root, settings.mcp_configs)],
-            "disable": settings.disabled,
-            "limit": settings.limits,
-            "config": {
-                plugin: {
-                    key: redactor.arguments(text, ANYTHING, key) for key, text in table.items()
-                }
-                for plugin, table in settings.plugin_flags.items()
-            },
-            "message": [
-                {role: self._console.secrets.conceal(text)} for role, text in settings.messages
-            ],
-            "option": redactor.arguments(any_to_json(settings.options), ANYTHING),
-            "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
-            "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
-            "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},
-        }
-        return {key: value for key, value in found.items() if value}
-
     def _advice(
         self, outcomes: list[Outcome], redactor: Redactor, volatile: Volatile
     ) -> Iterable[str]:
@@ -253,11 +193,65 @@ class Saver:
             yield f"only files called *{CASE_SUFFIXES[0]} are found without being named"
 
 
-def _hidden_shapes(outcomes: list[Outcome]) -> dict[str, Shape]:
+def append_case(path: Path, case: dict[str, Any], known: CaseFile | None = None) -> None:
+    """Add a case to the file as it is now. Its name gets a number if it is taken."""
+    try:
+        CaseFile(path, edit.with_entry(CaseFile(path, b""), case))
+    except MistakeError:
+        fault = "YAML cannot hold a key of over 1,000 characters, or half a surrogate pair"
+        raise Failure("output", f"this call was not saved, since {fault}") from None
+    with edit.writing(path):
+        file = CaseFile.read(path, known)
+        case["name"] = dump.unused_name(case["name"], {c.name for c in file.cases}, "{} ({})")
+        write_whole(path, edit.with_entry(file, case))
+
+
+def settings_to_save(
+    console: CommandConsole, project: ProjectPaths, settings: Settings, targets: list[str], redactor: Redactor
+) -> dict[str, Any]:
+    """Give the settings that bear on these tools, the configured ones too: those may change."""
+    with console.at_home():
+        scope = console.new_host(settings).own_scope
+        with scope.environment:
+            built = [scope.build_one(scope.host.one_tool(target)) for target in targets]
+    taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
+    overrides = {override.key: override for override in taken}.values()  # The one that wins.
+    shapes, portable = _hidden_shapes([each.unwrap() for each in built]), project.portable
+
+    def conceal(name: str, value: Any) -> Any:
+        return redactor.setting(name, any_to_json(value), shapes.get(name, ANYTHING))
+
+    found = {
+        "profile": settings.profile,
+        "binder": settings.binders,
+        "arg-marshaller": settings.arg_marshaller,
+        "result-marshaller": settings.result_marshaller,
+        "plugin": [*map(portable, settings.plugins)],
+        "mcp-config": [*map(project.from_root, settings.mcp_configs)],
+        "disable": settings.disabled,
+        "limit": settings.limits,
+        "config": {
+            plugin: {
+                key: redactor.arguments(text, ANYTHING, key) for key, text in table.items()
+            }
+            for plugin, table in settings.plugin_flags.items()
+        },
+        "message": [
+            {role: console.secrets.conceal(text)} for role, text in settings.messages
+        ],
+        "option": redactor.arguments(any_to_json(settings.options), ANYTHING),
+        "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
+        "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
+        "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _hidden_shapes(functions: list[HostedFunction]) -> dict[str, Shape]:
     """Mark the hidden parameters of a secret type, by their names and their context keys."""
     names = []
     for binding in (
-        b for outcome in outcomes for b in outcome.function.injected_parameters.values()
+        b for function in functions for b in function.injected_parameters.values()
     ):
         kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
         if hasattr(kind, "get_secret_value"):

@@ -14,7 +14,7 @@ from aifn.schema import text as json_text
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.scripts import command_for, steps_for, written_flags
-from aifn.testing.fuzzing.shrinking import leaves, mapped, with_origins
+from aifn.testing.fuzzing.shrinking import leaves, mapped, texts_in, with_origins
 from aifn.testing.yaml import dump
 
 _LONGEST_LINE = 200
@@ -45,20 +45,23 @@ def error_of(call: FuzzCall) -> str:
     return answer.failure.text.removeprefix("ToolError: ")
 
 
+def kind_of_error(call: FuzzCall) -> str:
+    """Return a call's error without its particulars, such as the arguments that it repeats."""
+    message = error_of(call)
+    for given in sorted(texts_in(call.arguments), key=lambda text: (-len(text), text)):
+        before, found, after = message.rpartition(given)
+        if found and given.strip() and not (before[-1:].isalnum() or after[:1].isalnum()):
+            message = f"{before}0{after}"
+    # What follows "Error:" is the message itself, and not one of its particulars.
+    message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)
+    return " ".join(_PARTICULARS.sub("", message).split())[:100]
+
+
 def by_error(calls: list[FuzzCall]) -> list[list[FuzzCall]]:
     """Group calls whose errors differ only in their particulars, the commonest first."""
-    groups: dict[object, list[FuzzCall]] = {}
+    groups: dict[str, list[FuzzCall]] = {}
     for call in calls:
-        message = error_of(call)
-        for _, given in leaves(call.arguments):
-            if isinstance(given, str) and given.strip():
-                before, found, after = message.rpartition(given)
-                if found and not (before[-1:].isalnum() or after[:1].isalnum()):
-                    message = f"{before}0{after}"
-        # What follows "Error:" is the message itself, and not one of its particulars.
-        message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)
-        kind = call.answer.ending, _PARTICULARS.sub("…", message)[:100]
-        groups.setdefault(kind, []).append(call)
+        groups.setdefault(kind_of_error(call), []).append(call)
     return sorted(groups.values(), key=len, reverse=True)
 
 
