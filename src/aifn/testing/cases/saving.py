@@ -90,11 +90,7 @@ class Saver:
         warn_of_unused_guards(console, self._path.parent)
 
     def save(
-        self,
-        outcomes: list[Outcome],
-        settings: Settings,
-        name: str | None,
-        timeout: float | None
+        self, outcomes: list[Outcome], settings: Settings, name: str | None, timeout: float | None
     ) -> None:
         """Add one case, with a step for each outcome, and say what the user has yet to do."""
         redactor = Redactor(self._console.secrets)
@@ -104,9 +100,7 @@ class Saver:
         volatile = Volatile(
             [repr([settings.context, settings.overridden_by("bind")]), captured.typed_arguments()]
         )
-        steps = [
-            self._step(o, redactor, captured, volatile) for o in outcomes
-        ]
+        steps = [self._step(o, redactor, captured, volatile) for o in outcomes]
         case: dict[str, Any] = {"name": name or _name_for(outcomes[-1], steps[-1])}
         if timeout:
             saved_settings["timeout"] = Verbatim(f"{timeout:.12g}")
@@ -207,7 +201,11 @@ def append_case(path: Path, case: dict[str, Any], known: CaseFile | None = None)
 
 
 def settings_to_save(
-    console: CommandConsole, project: ProjectPaths, settings: Settings, targets: list[str], redactor: Redactor
+    console: CommandConsole,
+    project: ProjectPaths,
+    settings: Settings,
+    targets: list[str],
+    redactor: Redactor,
 ) -> dict[str, Any]:
     """Give the settings that bear on these tools, the configured ones too: those may change."""
     with console.at_home():
@@ -231,14 +229,10 @@ def settings_to_save(
         "disable": settings.disabled,
         "limit": settings.limits,
         "config": {
-            plugin: {
-                key: redactor.arguments(text, ANYTHING, key) for key, text in table.items()
-            }
+            plugin: {key: redactor.arguments(text, ANYTHING, key) for key, text in table.items()}
             for plugin, table in settings.plugin_flags.items()
         },
-        "message": [
-            {role: console.secrets.conceal(text)} for role, text in settings.messages
-        ],
+        "message": [{role: console.secrets.conceal(text)} for role, text in settings.messages],
         "option": redactor.arguments(any_to_json(settings.options), ANYTHING),
         "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
         "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
@@ -250,9 +244,7 @@ def settings_to_save(
 def _hidden_shapes(functions: list[HostedFunction]) -> dict[str, Shape]:
     """Mark the hidden parameters of a secret type, by their names and their context keys."""
     names = []
-    for binding in (
-        b for function in functions for b in function.injected_parameters.values()
-    ):
+    for binding in (b for function in functions for b in function.injected_parameters.values()):
         kind = typing.get_origin(binding.parameter.value_type) or binding.parameter.value_type
         if hasattr(kind, "get_secret_value"):
             names += [binding.parameter.name, getattr(binding.source, "key", None)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from aifn.testing.projects import warn_of_unused_guards
 
 _REPLAYS_PER_FAULT = 6
 _MOST_FOR_SHRINKING = 1 / 3
+_SECONDS_TO_SPAWN = 0.6
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.1
 
@@ -131,9 +133,10 @@ class Campaign:
         finally:
             signal.signal(signal.SIGINT, handler)
 
-    def run(self, share: float = 1) -> None:
-        """Explore, confirm and shrink, within this share of the time."""
-        self._deadline = self._began + self.options.seconds * share
+    def run(self, later_starts: int) -> None:
+        """Explore, confirm and shrink, and leave the time to start so many more processes."""
+        later = later_starts * (self._restart_seconds + _SECONDS_TO_SPAWN)
+        self._deadline = self._began + max(self.options.seconds - later, self.options.seconds / 2)
         with self.stoppable():
             self._explore()
         of_run = judge_run(self.tools, self.history)
@@ -142,7 +145,7 @@ class Campaign:
         if not self.stopped_by:
             with self.stoppable():
                 self._shrink()
-        self._deadline = self._began + self.options.seconds
+        self._deadline = math.inf
 
     @contextlib.contextmanager
     def stoppable(self) -> Iterator[None]:

@@ -80,7 +80,9 @@ def _regex(parts: list[str]) -> Verbatim:
         return Verbatim("!is text")
     whole = VARIES.join(parts)
     is_long = len(whole) > _LONGEST
-    escaped = re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", whole[: _LONGEST // 5] if is_long else whole)
+    escaped = re.sub(
+        r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", whole[: _LONGEST // 5] if is_long else whole
+    )
     pattern = f"^{escaped.replace(VARIES, '.*')}{'' if is_long else '$'}"
     return Verbatim(f"!regex {quoted(f'(?s){pattern}')}")
 

@@ -12,9 +12,9 @@ from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
 from aifn.schema import text as json_text
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
-from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.model import Denial, Finding, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.scripts import command_for, steps_for, written_flags
-from aifn.testing.fuzzing.shrinking import leaves, mapped, texts_in, with_origins
+from aifn.testing.fuzzing.shrinking import mapped, texts_in, with_origins
 from aifn.testing.yaml import dump
 
 _LONGEST_LINE = 200
@@ -40,9 +40,9 @@ _NEEDS_A_VALUE = (
 def error_of(call: FuzzCall) -> str:
     """Return the message of a call that failed, also if that came as an ordinary result."""
     answer = call.answer
-    if answer.failure is None:
-        return max((str(leaf) for _, leaf in leaves(answer.value)), key=len, default="")
-    return answer.failure.text.removeprefix("ToolError: ")
+    return (answer.error or (answer.failure.text if answer.failure else "")).removeprefix(
+        "ToolError: "
+    )
 
 
 def kind_of_error(call: FuzzCall) -> str:
@@ -76,19 +76,20 @@ class Report:
         for call in (call for sequence in campaign.history for call in sequence):
             self._calls[call.tool].append(call)
         self._idle = [t for t, own in self._calls.items() if not any(c.has_succeeded for c in own)]
+        self.working = [tool for tool in campaign.tools if tool not in self._idle]
 
     def show(self) -> None:
         """Print it for a person."""
         if not self._console.as_json:
             faults = map(self._fault, by_fault(self._campaign.findings))
-            parts = ["\n".join(self._summary()), *faults, *self._idle_tools()]
-            self._console.terminal.print_text(as_text(self._clean("\n\n".join(parts))))
+            parts = ["\n".join(self._summary()), *faults, *self._denials(), *self._idle_tools()]
+            self._console.terminal.print_text(as_text(self.clean("\n\n".join(parts))))
 
     def conclude(self) -> int:
         """Report why the run fails, and with `--json` all the rest. Return the exit code."""
         campaign, is_strict = self._campaign, self._campaign.options.is_strict
         problems = [
-            Problem(each.tool.target, self._clean(each.remark.message))
+            Problem(each.tool.target, self.clean(each.remark.message))
             for each in campaign.findings
             if each.remark.is_finding or is_strict
         ]
@@ -105,7 +106,7 @@ class Report:
     def _untested(self, *, is_told: bool) -> list[Failure]:
         """A tool that never worked fails the run if it was asked for by name, or if none did."""
         campaign = self._campaign
-        is_all = len(self._idle) == len(campaign.tools)
+        is_all = not self.working
         is_each_needed = is_all or campaign.options.is_strict
         idle = [
             t.target for t in self._idle if is_each_needed or t.target in campaign.catalog.named
@@ -116,7 +117,8 @@ class Report:
             return [Failure("check", "nothing was tested, since no call succeeded")]
         return [Failure("check", f"no call to {join(idle)} succeeded")]
 
-    def _clean(self, text: str) -> str:
+    def clean(self, text: str) -> str:
+        """Give a text the project's paths, and mask its secrets."""
         return self._console.conceal(self._in_project(text))
 
     def _in_project(self, text: str) -> str:
@@ -127,14 +129,14 @@ class Report:
 
     def _cleaned(self, value: Any) -> Any:
         """Made-up arguments are no secrets, whatever their names, but a known secret is."""
-        return mapped(value, lambda _, leaf: self._clean(leaf) if isinstance(leaf, str) else leaf)
+        return mapped(value, lambda _, leaf: self.clean(leaf) if isinstance(leaf, str) else leaf)
 
     def _summary(self) -> Iterator[str]:
         tools, groups = self._campaign.tools, by_fault(self._campaign.findings)
         findings = sum(group[0].remark.is_finding for group in groups)
         calls = counted(sum(map(len, self._calls.values())), "call")
         yield (
-            f"{len(tools) - len(self._idle)} of {counted(len(tools), 'tool')} worked, in {calls}; "
+            f"{len(self.working)} of {counted(len(tools), 'tool')} worked, in {calls}; "
             f"{counted(findings, 'finding')}, {counted(len(groups) - findings, 'warning')}"
         )
         for tool in tools if len(tools) <= _MOST_TOOLS else ():
@@ -165,7 +167,7 @@ class Report:
 
     def _line(self, text: str) -> str:
         """Mask before cutting, since half a secret would not be recognised."""
-        line = " ".join(self._clean(text).split())
+        line = " ".join(self.clean(text).split())
         half = _LONGEST_LINE // 2
         return line if len(line) <= 2 * _LONGEST_LINE else f"{line[: 3 * half]} … {line[-half:]}"
 
@@ -211,6 +213,25 @@ class Report:
         file = dump.members({"version": 1, "cases": [{"steps": self._steps(calls)}]}, 0)
         return " ".join(["aifn test /dev/stdin", *flags, f"<<'EOF'\n{file}\nEOF"])
 
+    def _denials(self) -> Iterator[str]:
+        """List what the sandbox refused each tool most often."""
+        tools: dict[Denial, list[str]] = {}
+        for tool in self._campaign.tools:
+            for denial in self._denials_of(tool):
+                tools.setdefault(denial, []).append(tool.target)
+        lines = [f"  {join(own, 'and', most=4)}: {denial}" for denial, own in tools.items()]
+        if lines:
+            yield "\n".join(["DENIED", *lines[:_MOST_TOOLS]])
+
+    def _denials_of(self, tool: FuzzedTool) -> list[Denial]:
+        found = {
+            denial.allow: denial
+            for call in reversed(self._calls[tool])
+            for denial in call.answer.denials
+        }
+        counts = Counter(d.allow for call in self._calls[tool] for d in call.answer.denials)
+        return [found[allow] for allow, _ in counts.most_common(2)]
+
     def _idle_tools(self) -> Iterator[str]:
         """List the tools that never worked, under what would help them."""
         by_advice: dict[str, dict[str, list[str]]] = {}
@@ -245,11 +266,12 @@ class Report:
             "calls": len(calls),
             "reached": len(calls) - endings["refused"] - endings["blocked"],
             "declined": endings["declined"],
-            "tool_errors": {self._clean(error_of(each[0])): len(each) for each in declined},
+            "tool_errors": {self.clean(error_of(each[0])): len(each) for each in declined},
             "unreached_lines": self._unreached(tool),
             "succeeded": endings["success"],
             "obstacle": error,
             "advice": advice,
+            "denials": self._cleaned([each._asdict() for each in self._denials_of(tool)]),
             "findings": [self._entry(each) for each in own if each.remark.is_finding],
             "warnings": [self._entry(each) for each in own if not each.remark.is_finding],
         }
@@ -261,7 +283,7 @@ class Report:
         sequence = [{"tool": call.tool.target, "arguments": call.arguments} for call in calls]
         return {
             "rule": finding.remark.rule,
-            "message": self._clean(message),
+            "message": self.clean(message),
             "confirmed": finding.is_confirmed,
             "arguments": self._cleaned(calls[-1].arguments) if calls else {},
             "error": self._cleaned(failure.to_json()),

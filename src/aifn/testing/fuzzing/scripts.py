@@ -8,7 +8,7 @@ from typing import Any
 
 from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, format_path
-from aifn.testing.fuzzing.model import Arguments, FuzzCall, Reference, Step
+from aifn.testing.fuzzing.model import Arguments, FuzzCall, Step
 from aifn.testing.yaml import dump
 from aifn.testing.yaml.dump import Verbatim
 
@@ -46,33 +46,42 @@ def written_flags(flags: Mapping[str, Any], secrets: Secrets) -> Iterator[str]:
             )
 
 
+Source = tuple[int, JsonPath, str | None]
+"""The position of a call, and the path and pattern of a part of its result."""
+
+
+def _sources(calls: list[FuzzCall]) -> Iterator[tuple[int, JsonPath, Source]]:
+    """Yield the position and path of each argument that one of these calls has provided."""
+    positions: dict[Step, int] = {}
+    for index, call in enumerate(calls):
+        for path, (step, inner, pattern) in call.step.references.items():
+            if step in positions:
+                yield index, path, (positions[step], inner, pattern)
+        positions[call.step] = index
+
+
+def variables_for(calls: list[FuzzCall]) -> dict[Source, str]:
+    """Name each part of a result that a later call is given, after the parameter that takes it."""
+    names: dict[Source, str] = {}
+    for _, path, source in _sources(calls):
+        key = [key for key in path if isinstance(key, str)][-1]
+        stem = re.sub(r"\W+|^(?=\d|$)", "_", key)
+        names.setdefault(source, dump.unused_name(stem, ("tmp", *names.values())))
+    return names
+
+
 def steps_for(calls: list[FuzzCall], arguments: list[Arguments]) -> list[dict[str, Any]]:
     """Write calls as steps with these arguments, and a capture for each reference."""
-    steps: list[dict[str, Any]] = []
-    written: dict[Step, dict[str, Any]] = {}
-    names: dict[tuple[int, JsonPath, str | None], str] = {}
-    for call, given in zip(calls, arguments, strict=True):
-        typed = dump.with_type_tags(given, call.tool.shape)
-        for path, reference in call.step.references.items():
-            source = written.get(reference.step)
-            if source is None:
-                continue
-            part = id(source), reference.path, reference.pattern
-            if part not in names:
-                key = [key for key in path if isinstance(key, str)][-1]
-                stem = re.sub(r"\W+|^(?=\d|$)", "_", key)
-                names[part] = dump.unused_name(stem, ("tmp", *names.values()))
-                source.setdefault("capture", {})[names[part]] = _capture(reference)
-            _put(typed, path, Verbatim(f"!var {names[part]}"))
-        written[call.step] = {"tool": call.tool.target} | ({"args": typed} if typed else {})
-        steps.append(written[call.step])
+    steps: list[dict[str, Any]] = [{"tool": call.tool.target} for call in calls]
+    for step, call, given in zip(steps, calls, arguments, strict=True):
+        step |= {"args": dump.with_type_tags(given, call.tool.shape)} if given else {}
+    names = variables_for(calls)
+    for (index, path, pattern), name in names.items():
+        capture = Verbatim(f"!regex {dump.quoted(pattern)}") if pattern else format_path(path)
+        steps[index].setdefault("capture", {})[name] = capture or "."
+    for index, path, source in _sources(calls):
+        _put(steps[index]["args"], path, Verbatim(f"!var {names[source]}"))
     return steps
-
-
-def _capture(reference: Reference) -> str | Verbatim:
-    if reference.pattern:
-        return Verbatim(f"!regex {dump.quoted(reference.pattern)}")
-    return format_path(reference.path) or "."
 
 
 def _put(holder: Any, path: JsonPath, value: Any) -> None:

@@ -178,7 +178,7 @@ def _simpler(calls: list[FuzzCall]) -> Iterator[list[Step]]:
     for change in changes:
         changed = {step: new for step, new in change.items() if new != step.arguments}
         if changed and all(_suits(step, new) for step, new in changed.items()):
-            yield _with_arguments(calls, changed)
+            yield with_arguments(calls, changed)
 
 
 def _with_a_part_less(value: Any) -> Iterator[Any]:
@@ -215,7 +215,7 @@ def _suits(step: Step, arguments: Any) -> bool:
     return keeps_references and JsonValidator(step.tool.json_schema).is_valid(arguments)
 
 
-def _with_arguments(calls: list[FuzzCall], changed: dict[Step, Any]) -> list[Step]:
+def with_arguments(calls: list[FuzzCall], changed: dict[Step, Any]) -> list[Step]:
     """Copy the steps, so that their references lead to the copies."""
     copies: dict[Step, Step] = {}
     for step in dict.fromkeys(call.step for call in calls):

@@ -1,0 +1,147 @@
+"""Calls as a case that is safe to run unconfined, since its paths are inside `tmp`."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from aifn.common.wording import JsonPath
+from aifn.testing.fuzzing.campaign import Campaign
+from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.scripts import steps_for
+from aifn.testing.fuzzing.shrinking import leaves, mapped, texts_in
+from aifn.testing.yaml.dump import Verbatim, quoted
+
+_LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:[/\\]|file:|\$HOME)|(?:^|[/\\])\.\.(?:$|[/\\])")
+_LARGEST_FILE = 2**20
+
+
+@dataclass(eq=False)
+class Scenario:
+    """The calls of one case."""
+
+    calls: list[FuzzCall]
+    name: str = ""
+    expected: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The expectations of its steps, by their positions."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """Further keys of the case."""
+
+
+class Places:
+    """Knows which arguments are paths, from what the calls did to the files of the copy."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self._sandbox = campaign.sequences.sandbox
+        self._samples = campaign.sequences.supervisor.scratch / "files"
+        self._parameters: set[tuple[FuzzedTool, str]] = set()
+        calls = [call for sequence in campaign.history for call in sequence]
+        for call in (call for call in calls if call.answer.changed):
+            for path, text in self._texts_of(call):
+                if any(_names(text, file) for file in call.answer.changed):
+                    self._parameters.add((call.tool, _parameter(path)))
+        campaign.sequences.start()  # For the files with which each sequence begins.
+        self._samples.mkdir()
+        self._existing: set[str] = set()
+        given = {text for call in calls for _, text in self._texts_of(call)}
+        for name in given.union(*(call.answer.changed for call in calls)):
+            self._keep(name)
+
+    def _keep(self, name: str) -> None:
+        """Put a file aside that a case may need. A hidden one, such as `.env`, is never copied."""
+        source = self._sandbox.start / name
+        if not name or _LEADS_OUT.search(name) or not os.path.exists(source):  # noqa: PTH110
+            return
+        self._existing.add(name)
+        is_hidden = any(part.startswith(".") for part in Path(name).parts)
+        if source.is_file() and source.stat().st_size <= _LARGEST_FILE and not is_hidden:
+            (self._samples / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, self._samples / name)
+        elif source.is_dir() and not is_hidden:
+            (self._samples / name).mkdir(parents=True, exist_ok=True)
+
+    def _texts_of(self, call: FuzzCall) -> list[tuple[JsonPath, str]]:
+        """List a call's strings. An absolute path into the copy is made relative."""
+        texts = ((path, leaf) for path, leaf in leaves(call.arguments) if isinstance(leaf, str))
+        start = re.escape(str(self._sandbox.start))
+        return [(path, re.sub(rf"^{start}(?:/|$)", "./", text)) for path, text in texts]
+
+    def _paths_in(self, calls: list[FuzzCall]) -> set[str]:
+        return {
+            text
+            for call in calls
+            for path, text in self._texts_of(call)
+            if text in self._existing or (call.tool, _parameter(path)) in self._parameters
+        }
+
+    def danger_of(self, call: FuzzCall) -> str | None:
+        """Say why a call must not be repeated outside the sandbox, if that is known already."""
+        answer, texts = call.answer, [text for _, text in self._texts_of(call)]
+        for denial in answer.denials:
+            return f"tries to {denial.action}"
+        for file in (*answer.outside, *filter(_LEADS_OUT.search, answer.changed)):
+            return f"writes to {file}"
+        for text in () if call.tool.read_only else filter(_LEADS_OUT.search, texts):
+            return f"is given {text[:40]!r}, which as a path would lead out of `tmp`"
+        is_named = any(_names(text, file) for text in texts for file in answer.changed)
+        if call.tool.is_served and answer.changed and not is_named:
+            return f"writes to {answer.changed[-1]}"
+        return None
+
+    def case_for(self, scenario: Scenario) -> dict[str, Any]:
+        """Write a case, apart from its settings and its `files`."""
+        calls = scenario.calls
+        paths = self._paths_in(calls)
+        steps = steps_for(calls, [self._in_tmp(call, paths) for call in calls])
+        for index, step in enumerate(steps):
+            captures = {"capture": step.pop("capture")} if "capture" in step else {}
+            step |= scenario.expected.get(index, {}) | captures
+        case: dict[str, Any] = {"name": scenario.name or calls[-1].tool.name}
+        if any(call.tool.requires_approval for call in calls):
+            case["approve"] = True
+        if any(not c.tool.is_served and (paths or c.answer.changed) for c in calls):
+            case["cwd"] = Verbatim("!var tmp")
+        return case | scenario.keys | {"steps": steps}
+
+    def _in_tmp(self, call: FuzzCall, paths: set[str]) -> Any:
+        """A server cannot be moved into `tmp`, so its relative paths are made absolute."""
+        start = str(self._sandbox.start)
+
+        def moved(_: JsonPath, value: Any) -> Any:
+            if not isinstance(value, str):
+                return value
+            if call.tool.is_served and value in paths and not _LEADS_OUT.search(value):
+                value = start if value == "." else f"{start}/{value}"
+            if start not in value:
+                return value
+            text = re.sub(r"\{(\w+)\}", r"{{\1}}", value).replace(start, "{tmp}")
+            return Verbatim(f"!text {quoted(text)}")
+
+        return mapped(call.arguments, moved)
+
+    def copy_files(self, scenario: Scenario, folder: Path) -> bool:
+        """Put the files that a case needs into a folder, and return whether it needs any."""
+        changed = texts_in([[*call.answer.changed] for call in scenario.calls])
+        names = (self._paths_in(scenario.calls) | changed) & self._existing
+        sources = [self._samples / name for name in names if Path(name).parts]
+        for source in filter(Path.exists, sources):
+            target = folder / source.relative_to(self._samples)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                target.mkdir(exist_ok=True)
+                (target / ".gitkeep").touch()
+            else:
+                shutil.copyfile(source, target)
+        return folder.exists()
+
+
+def _parameter(path: JsonPath) -> str:
+    return ".".join(key for key in path if isinstance(key, str))
+
+
+def _names(text: str, file: str) -> bool:
+    """Return whether a text is the path of a file, of its folder, or of the file without suffix."""
+    path = os.path.normpath(text)
+    return bool(text) and path != "." and f"{file}/".startswith((f"{path}/", f"{path}."))

@@ -1,0 +1,211 @@
+"""Running cases that are about to be saved, as `aifn test` would, but confined in a fresh copy."""
+
+import concurrent.futures
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aifn.common.environment import set_variables
+from aifn.console.console import CommandConsole
+from aifn.console.failures import Failure
+from aifn.console.outcome import Outcome
+from aifn.console.supervisor import Job, Link
+from aifn.console.terminal import Printed
+from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
+from aifn.testing.cases.model import RunOptions
+from aifn.testing.cases.reader import CaseFile
+from aifn.testing.cases.redact import Redactor
+from aifn.testing.cases.running import CaseRunner
+from aifn.testing.cases.saving import append_case, settings_to_save
+from aifn.testing.cases.scopes import ProcessEnvironment
+from aifn.testing.fuzzing.campaign import Campaign
+from aifn.testing.fuzzing.endings import Endings
+from aifn.testing.fuzzing.loosening import VARIES
+from aifn.testing.fuzzing.model import Answer, Arguments
+from aifn.testing.fuzzing.sandbox import Sandbox
+from aifn.testing.fuzzing.scenarios import Places, Scenario
+from aifn.testing.fuzzing.shrinking import mapped
+from aifn.testing.projects import ProjectPaths, shown, variables_for
+from aifn.testing.yaml import dump
+
+
+class Observation(NamedTuple):
+    """What one step did."""
+
+    arguments: Arguments
+    answer: Answer
+    key: str | None
+    """The key that would expect it, if one can."""
+    value: Any
+    """The value for that key, with its secrets replaced."""
+
+
+class Trial(NamedTuple):
+    """What came of one run of a case."""
+
+    has_passed: bool
+    observations: list[Observation]
+    touched: list[str]
+    """The files of the project or the home folder that it changed."""
+
+
+class Draft:
+    """Cases that are tried in the sandbox, and then added to the user's file."""
+
+    def __init__(self, campaign: Campaign, file: Path) -> None:
+        self.places = Places(campaign)
+        self._campaign = campaign
+        self._console = campaign.console
+        self._sandbox = campaign.sequences.sandbox
+        self._file = file
+
+    def run(self, scenarios: list[Scenario]) -> list[Trial]:
+        """Run cases in order, in one new process. If one ends it, another takes over."""
+        scratch = Path(tempfile.mkdtemp(dir=self._campaign.sequences.supervisor.scratch))
+        cases = [self._case(each, scratch / str(n)) for n, each in enumerate(scenarios)]
+        trials: list[Trial] = []
+        while len(trials) < len(cases):
+            text = dump.members({"version": 1, "cases": cases[len(trials) :]}, 0)
+            timeout = self._campaign.options.timeout
+            job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout)
+            self._campaign.show_progress("trying the cases in a fresh copy")
+            trials += self._messages_of(job)
+            if len(trials) < len(cases):
+                trials.append(Trial(False, [], []))
+        return trials
+
+    def _case(self, scenario: Scenario, folder: Path) -> dict[str, Any]:
+        case = self.places.case_for(scenario)
+        return case | {"files": str(folder)} if self.places.copy_files(scenario, folder) else case
+
+    def _messages_of(self, job: Job) -> list[Any]:
+        sequences = self._campaign.sequences
+        was_interrupted = sequences.supervisor.interruption
+        sequences.stop()
+        self._sandbox.reset()
+        # Beside a second thread the child is spawned. A fork would keep our order for its sets.
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            child = pool.submit(sequences.supervisor.start, job).result()
+        messages = [*child.messages()]
+        if sequences.supervisor.interruption and not was_interrupted:
+            raise sequences.supervisor.interruption
+        return messages
+
+    def write(self, scenarios: list[Scenario]) -> None:
+        """Add cases to the file, each with its settings, and say what the user should know."""
+        targets = [[call.tool.target for call in each.calls] for each in scenarios]
+        found = self._messages_of(functools.partial(_read_settings, self._sandbox, targets))
+        if not found:
+            raise Failure("output", "no case was saved, since the tools could not be loaded again")
+        settings, unset = found[0]
+        project = ProjectPaths.of(self._file, self._console.folder)
+        for scenario, own in zip(scenarios, settings, strict=True):
+            case, folder = self.places.case_for(scenario), self._unused_folder()
+            steps = [step | {"tool": project.portable(step["tool"])} for step in case.pop("steps")]
+            case |= mapped(own, self._in_project)
+            if self.places.copy_files(scenario, folder):
+                case["files"] = folder.relative_to(self._file.parent).as_posix()
+                self._console.note(f"copied the files of {case['name']!r} to {shown(folder)}")
+            append_case(self._file, case | (steps[0] if len(steps) == 1 else {"steps": steps}))
+        approved = {c.tool.target for s in scenarios for c in s.calls if c.tool.requires_approval}
+        for target in sorted(approved):
+            self._console.warn(f"the cases approve {target}, and run it for real; review them")
+        for name in unset:
+            self._console.warn(f"secrets are never saved; the cases fail until you set {name}")
+
+    def _in_project(self, _: object, value: Any) -> Any:
+        copy, project = str(self._sandbox.copy), str(self._sandbox.project)
+        return value.replace(copy, project) if isinstance(value, str) else value
+
+    def _unused_folder(self) -> Path:
+        top = self._file.with_name(f"{self._file.name.partition('.')[0]}-files")
+        return top / dump.unused_name("case", [each.name for each in top.glob("*")], "{}-{}")
+
+
+class _Witness(CommandConsole):
+    """Observes the calls that cases make."""
+
+    def begin(self, folders: list[Path]) -> None:
+        """`folders` are those that will be elsewhere when the user runs the cases."""
+        self.observations: list[Observation] = []
+        self._endings = Endings()
+        tmp = re.escape(os.path.realpath(tempfile.gettempdir())) + r"[/\\]aifn-\w+"
+        self._folders = re.compile("|".join([*(re.escape(str(each)) for each in folders), tmp]))
+
+    def call_unattended(self, *arguments: Any, **keywords: Any) -> Outcome:
+        with self._endings.watching():
+            outcome = super().call_unattended(*arguments, **keywords)
+        key, value = self._expectation(outcome)
+        answer = self._endings.answer(outcome)
+        self.observations.append(Observation(outcome.arguments, answer, key, value))
+        return outcome
+
+    def _expectation(self, outcome: Outcome) -> tuple[str | None, Any]:
+        failure = outcome.failure
+        if failure is None:
+            value = Redactor(self.secrets).result(mapped(outcome.value, self._without_folders))
+            return "returns", dump.with_type_tags(value, outcome.result_shape)
+        problems = failure.problems if outcome.is_refused else refused_by_server(outcome)
+        if problems:
+            return "refused", problems[0].path
+        if failure.kind != "tool" or failure.culprit is None:
+            return None, None
+        message = self.conceal(self._without_folders((), message_of(failure.culprit)))
+        return "raises", (type_name_of(failure.culprit), message)
+
+    def _without_folders(self, _: object, value: Any) -> Any:
+        return self._folders.sub(VARIES, value) if isinstance(value, str) else value
+
+
+@contextlib.contextmanager
+def _confined(sandbox: Sandbox, link: Link) -> Iterator[_Witness]:
+    sandbox.enter()
+    plain = link.new_console()
+    console = _Witness(plain.terminal, plain.flags, plain.stopper, sandbox.start)
+    with console.worker, contextlib.closing(console.resources), Printed().capturing():
+        yield console
+
+
+def _run_cases(sandbox: Sandbox, text: str, timeout: float, link: Link) -> None:
+    with _confined(sandbox, link) as console:
+        cases = CaseFile(sandbox.start / "draft.aifn.yaml", text.encode()).cases
+        set_variables(variables_for(sandbox.start, console.flags.get("profile")))
+        options = RunOptions(dict(console.flags), timeout)
+        runner = CaseRunner(console, cases, cases, options, ProcessEnvironment(), None)
+        folders = [
+            sandbox.copy,
+            *([Path.home()] if Path.home().is_relative_to(link.scratch) else []),
+        ]
+        before = _stamps(folders)
+        for case in cases:
+            console.begin(folders)
+            verdict, after = runner.run(case), _stamps(folders)
+            touched = sorted({name for name, _ in before.items() ^ after.items()})
+            link.send(Trial(bool(verdict and not verdict.failure), console.observations, touched))
+            before = after
+
+
+def _stamps(folders: list[Path]) -> dict[str, object]:
+    stamps: dict[str, object] = {}
+    for top in folders:
+        for folder, inner, files in os.walk(top):
+            inner[:] = [name for name in inner if name not in ("__pycache__", ".cache", ".npm")]
+            for name in (*inner, *files):
+                status = Path(folder, name).lstat()
+                stamp = (status.st_size, status.st_mtime_ns) if name in files else None
+                stamps[os.path.relpath(Path(folder, name), top)] = stamp
+    return stamps
+
+
+def _read_settings(sandbox: Sandbox, targets: list[list[str]], link: Link) -> None:
+    with _confined(sandbox, link) as console:
+        settings = console.host.settings
+        project = ProjectPaths(settings.root, sandbox.start, sandbox.start)
+        redactor = Redactor(console.secrets)
+        found = [settings_to_save(console, project, settings, own, redactor) for own in targets]
+        link.send((found, redactor.unset))
