@@ -1,7 +1,7 @@
 """Making one expectation of what several runs gave. Only what differed between them is loosened."""
 
 import datetime
-import os
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -94,11 +94,16 @@ def stable_parts(texts: list[str]) -> list[str]:
         words = zip(*runs, strict=True)
         tokens = [each[0] if len({*each}) == 1 else VARIES for each in words]
     else:
-        start = os.path.commonprefix(runs)
-        end = os.path.commonprefix([run[len(start) :][::-1] for run in runs])
+        start = _common_start(runs)
+        end = _common_start([run[len(start) :][::-1] for run in runs])
         tokens = [*start, VARIES, *end[::-1]]
     text = "".join(VARIES if VARIES in token else token for token in tokens)
     return re.split(f"{VARIES}+", text)
+
+
+def _common_start(runs: list[list[str]]) -> list[str]:
+    alike = itertools.takewhile(lambda words: len({*words}) == 1, zip(*runs, strict=False))
+    return [words[0] for words in alike]
 
 
 def _marked(text: str) -> str:
