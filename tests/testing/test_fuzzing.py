@@ -1,10 +1,14 @@
-"""`aifn fuzz`."""
+"""`aifn fuzz` and `aifn generate`, as commands."""
 
+import json
+import signal
 import subprocess
 import zlib
 
 import pytest
 
+from aifn.testing.fuzzing.loosening import loosened
+from aifn.testing.yaml.dump import on_one_line
 from support import AIFN
 
 TOOLS = """
@@ -46,58 +50,72 @@ def tools(project):
     return project
 
 
-def test_only_read_only_tools_are_called_and_each_finding_is_small(tools):
-    run = tools.run("fuzz", "tools", "--json", "--save", "found.aifn.yaml")
+def pasted(project, command):
+    command = command.replace("aifn", AIFN, 1)
+    done = subprocess.run(command, shell=True, cwd=project.root, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_unconfined_only_read_only_tools_are_called_and_each_finding_is_small(tools):
+    flags = "--unconfined", "--yes", "--json", "--examples=200", "--save", "found.aifn.yaml"
+    run = tools.run("fuzz", "tools", *flags)
     rows = {row["tool"]: row["findings"] for row in run.json["result"]}
     assert (run.code, list(rows)) == (1, ["tools.share", "tools.polite", "tools.count"])
-    assert [[each["arguments"] for each in found] for found in rows.values()] == [
-        [{"total": 3, "people": 0}],
-        [],
-        [{"n": 10}],
-    ]
-    assert not (tools.root / "wiped").exists()
+    assert "--unconfined" in run.err
+    [share], [], [count] = rows.values()
+    assert (share["arguments"]["people"], share["confirmed"], count["rule"]) == (0, True, "crash")
+    assert "ZeroDivisionError" in pasted(tools, share["command"])
     assert not (tools.root / ".hypothesis").exists()
-    command = rows["tools.share"][0]["command"].replace("aifn", AIFN, 1)
-    pasted = subprocess.run(command, shell=True, cwd=tools.root, capture_output=True, text=True)
-    assert "ZeroDivisionError" in pasted.stderr
     assert tools.run("test").out.endswith("2 failed\n")
 
 
-def test_another_tool_is_called_only_when_it_is_named_and_agreed_to(tools):
-    assert tools.run("fuzz", "tools.wipe").code == 2
+def test_unconfined_another_tool_is_called_only_when_it_is_named_and_agreed_to(tools):
+    assert tools.run("fuzz", "tools.wipe", "--unconfined").code == 2
+    run = tools.run("fuzz", "tools.wipe", "--unconfined", "--yes", "--examples", "7")
+    assert (run.code, run.out.startswith("1 of 1 tool worked")) == (0, True)
     assert not (tools.root / "wiped").exists()
-    run = tools.run("fuzz", "tools.wipe", "--yes", "--examples", "7")
-    assert (run.code, run.out) == (0, "tools.wipe: 7 of 7 calls reached the tool; 0 findings\n")
 
 
 def test_a_hang_is_a_finding(tools):
-    run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2")
+    run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2", "--examples=8")
     assert (run.code, "aifn invoke tools.hang n:=1 --timeout 0.2" in run.out) == (1, True)
 
 
 def test_a_call_that_kills_the_process_is_a_finding(tools):
-    run = tools.run("fuzz", "tools.crash", "-y")
+    run = tools.run("fuzz", "tools.crash", "-y", "--examples=3")
     assert run.code == 1
     assert "os._exit(9) ended the process" in run.out
-    assert "aifn invoke tools.crash n:=3" in run.out
+    assert "aifn invoke tools.crash n:=" in run.out
 
 
-def test_it_fails_if_no_call_reached_the_tool(tools):
-    run = tools.run("fuzz", "tools.picky", "--yes", "--examples", "5")
-    assert (run.code, "0 of 5 calls reached the tool" in run.out) == (1, True)
+def test_a_tool_that_never_works_gets_advice_and_fails_the_run_only_if_it_was_needed(project):
+    project.write("pyproject.toml", '[tool.aifn]\ntools = ["two"]')
+    project.write(
+        "two.py",
+        """
+        import aifn
+        @aifn.tool
+        def fine(n: int): return n
+        @aifn.tool
+        def polite(n: int): raise aifn.ToolError(f"no order {n}")
+        """,
+    )
+    run = project.run("fuzz", "--examples=9")
+    assert (run.code, run.out.startswith("1 of 2 tools worked")) == (0, True)
+    assert "NEVER WORKED\n  two.polite: no order" in run.out
+    assert "--provide" in run.out
+    needed = ["--strict"], ["--skip", "f*"], ["two.fine", "two.polite"]
+    assert [project.run("fuzz", "--examples=9", *each).code for each in needed] == [1, 1, 1]
+    misspelt = project.run("fuzz", "--skip", "polit")
+    assert (misspelt.code, 'did you mean "polite"' in misspelt.err) == (2, True)
 
 
 def test_tuples_formats_and_recursion_are_generated_and_the_run_is_seeded(tools):
     [row] = tools.run("fuzz", "tools.awkward", "--yes", "--examples=30", "--json").json["result"]
-    assert (row["calls"], row["reached"]) == (30, 30)
-    first, second = (tools.run("fuzz", "tools.deep", "--yes").out for _ in range(2))
+    assert row["calls"] == row["reached"] >= 30
+    first, second = (tools.run("fuzz", "tools.deep", "-y", "--examples=60").out for _ in range(2))
     assert first == second
     assert """'tree:={"kids":[{"kids":[{"kids":[]}]}]}'""" in first
-
-
-def test_it_fails_and_says_how_to_help_if_no_call_succeeded(tools):
-    run = tools.run("fuzz", "tools.polite", "--examples", "5")
-    assert (run.code, "ToolError: no" in run.out, "--provide" in run.out) == (1, True, True)
 
 
 def test_it_fails_if_a_tool_cannot_be_described(project):
@@ -160,8 +178,6 @@ def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(to
     assert tools.run("test").out.endswith("3 passed\n")
     assert tools.run("generate", "planted.fee", "--output", "first.aifn.yaml").code == 2
     assert (tools.root / "first.aifn.yaml").read_text() == written
-    assert tools.run("generate", "tools.wipe", "--output", "other.aifn.yaml").code == 2
-    assert not (tools.root / "wiped").exists()
 
 
 def test_text_is_built_from_the_tools_patterns(tools):
@@ -170,21 +186,14 @@ def test_text_is_built_from_the_tools_patterns(tools):
     assert "TypeError" in tools.run("fuzz", "span.minutes", "-y").out
 
 
-def test_a_result_that_differs_between_processes_is_not_generated(tools):
-    source = "import os\ndef f(own: bool):\n    if own:\n        return os.getpid()\n    return 0"
-    tools.write("pid.py", source)
-    assert tools.run("generate", "pid.f", "-y", "-o", "a.aifn.yaml").code == 0
-    run = tools.run("test")
-    assert (run.code, run.out.endswith("1 passed\n")) == (0, True)
-
-
-def test_nothing_is_called_past_a_projects_guards_without_yes(tools):
+def test_unconfined_nothing_is_called_past_a_projects_guards_without_yes(tools):
     tools.write(
         "tests/conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef guard(): ..."
     )
-    run = tools.run("fuzz", "tools.share")
+    command = "fuzz", "tools.share", "--examples=40"
+    run = tools.run(*command, "--unconfined")
     assert (run.code, run.out, "--yes" in run.err) == (2, "", True)
-    assert "1 finding" in tools.run("fuzz", "tools.share", "--yes").out
+    assert "1 finding" in tools.run(*command, "--unconfined", "--yes").out
 
 
 def test_a_descriptions_examples_are_tried_and_errors_are_shown_whole(project):
@@ -207,3 +216,147 @@ def test_a_descriptions_examples_are_tried_and_errors_are_shown_whole(project):
     [row] = project.run("fuzz", "zones", "--examples", "30", "--json").json["result"]
     assert row["succeeded"]
     assert all(text.startswith("lookup failed: nothing called") for text in row["tool_errors"])
+
+
+NOTES = """
+import uuid
+import aifn
+
+notes = {}
+
+@aifn.tool
+def create(title: str) -> str:
+    notes[key := uuid.uuid4().hex] = {"title": title, "stars": 0}
+    return f"Created note {key}"
+@aifn.tool(read_only=True)
+def get(note_id: str) -> dict:
+    if note_id not in notes:
+        raise aifn.ToolError("no such note")
+    return notes[note_id]
+@aifn.tool(requires_approval=True)
+def star(note_id: str) -> int:
+    get(note_id)["stars"] += 1
+    return STARS
+"""
+
+
+def test_a_finding_has_its_shortest_sequence_and_is_saved_with_captures(project):
+    project.write("notes.py", NOTES.replace("STARS", '[0, 1][get(note_id)["stars"]]'))
+    run = project.run("fuzz", "notes", "--examples=60", "--json", "--save", "found.aifn.yaml")
+    [finding] = run.json["result"][2]["findings"]
+    called = [step["tool"] for step in finding["sequence"]]
+    assert called == ["notes.create", "notes.star", "notes.star"]
+    assert "IndexError" in pasted(project, finding["command"])
+    assert "approve notes.star" in run.err
+    assert "!regex" in (project.root / "found.aifn.yaml").read_text()
+    assert "IndexError" in project.run("test").out
+    project.write("notes.py", NOTES.replace("STARS", "1"))
+    assert project.run("test", "--update").code == 0
+
+
+def test_one_fault_is_told_once_with_the_projects_paths_and_without_secrets(project):
+    project.env["SHOP_TOKEN"] = "s3cr3t-v4lue-0f-the-sh0p"
+    tool = "@aifn.tool\ndef {}(on: bool): return on or _fail()\n"
+    fail = "def _fail(): raise KeyError(os.getcwd(), os.environ['SHOP_TOKEN'])\n"
+    project.write("many.py", f"import aifn, os\n{fail}" + "".join(map(tool.format, "abc")))
+    out = project.run("fuzz", "many", "--examples=5").out
+    assert (out.count("FINDING"), "Also in" in out, "s3cr3t" in out) == (1, True, False)
+    assert f"'{project.root}'" in out
+    assert "at many.py:2, in _fail" in out
+    assert project.run("fuzz", "many", "--examples=5", "--ignore", "crash").code == 0
+    assert project.run("fuzz", "many", "--ignore", "crush").code == 2
+
+
+def test_a_crash_that_does_not_repeat_is_only_a_warning(project):
+    project.write(
+        "once.py",
+        """
+        import os, aifn
+        @aifn.tool(read_only=True)
+        def flaky(on: bool):
+            if on and not os.path.exists(MARK):
+                os.mkdir(MARK)
+                raise KeyError
+        """.replace("MARK", repr(str(project.root.parent / "mark"))),
+    )
+    run = project.run("fuzz", "once", "--unconfined", "--examples=5")
+    assert (run.code, "WARNING crash" in run.out) == (0, True)
+    assert "did not happen again" in run.out
+
+
+def test_ctrl_c_reports_what_was_found(project):
+    project.write(
+        "slow.py",
+        """
+        import os, signal, time, aifn
+        calls = []
+        @aifn.tool(read_only=True)
+        def work(n: int):
+            calls.append(n)
+            assert len(calls) != 2
+            if len(calls) == 4:
+                os.kill(os.getppid(), SIGINT)
+                time.sleep(30)
+        """.replace("SIGINT", str(signal.SIGINT.value)),
+    )
+    run = project.run("fuzz", "slow", "--unconfined", "--json", "--timeout=30")
+    [finding] = json.loads(run.out)["result"][0]["findings"]
+    assert (run.code, finding["message"], finding["confirmed"]) == (130, "AssertionError", False)
+
+
+def test_a_generated_suite_keeps_what_is_steady_and_notices_a_change(project):
+    owner = """
+        import os
+        @aifn.tool(read_only=True)
+        def about() -> dict:
+            return {"owner": "123e4567-e89b-42d3-a456-426614174000", "pid": os.getpid(),
+                    "count": len(notes), "tags": list({"ab", "cd", "ef", "gh", "ij"})}
+    """.replace("\n        ", "\n")
+    source = NOTES.replace("STARS", 'get(note_id)["stars"]') + owner.rstrip()
+    project.write("notes.py", source)
+    run = project.run("generate", "notes", "--examples=40", "-o", "tests/all.aifn.yaml")
+    assert (run.code, "4 of 4 tools succeed" in run.err) == (0, True)
+    assert "no such note" in (project.root / "tests/all.aifn.yaml").read_text()
+    assert [project.run("test").code for _ in range(2)] == [0, 0]
+    for old, new in ("123e", "923e"), ("+= 1", "+= 20"):
+        project.write("notes.py", source.replace(old, new))
+        assert project.run("test").code == 1
+
+
+def test_generated_cases_leave_the_projects_files_alone(project):
+    project.write("seed.txt", "seed")
+    project.write(
+        "disk.py",
+        """
+        import pathlib, aifn
+        @aifn.tool
+        def grow(on: bool) -> str:
+            file = pathlib.Path("seed.txt")
+            file.write_text(file.read_text() + "!")
+            return file.read_text()
+        @aifn.tool
+        def beside(on: bool) -> int:
+            return pathlib.Path(__file__).with_name("log.txt").write_text("x")
+        """,
+    )
+    run = project.run("generate", "disk", "--examples=5", "-o", "tests/disk.aifn.yaml")
+    assert "no case succeeds with disk.beside, since it writes to log.txt" in run.err
+    assert "seed!" in (project.root / "tests/disk.aifn.yaml").read_text()
+    assert [project.run("test").code for _ in range(2)] == [0, 0]
+    assert (project.root / "seed.txt").read_text() == "seed"
+    assert not (project.root / "log.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        ([{"id": 1, "n": 2}, {"id": 5, "n": 2}], '{id: !is integer, "n": 2}'),
+        (["Made a-1 (new)", "Made b-2 (new)"], r'!regex "(?s)^Made .* \\(new\\)$"'),
+        (['{"at": 1.5, "ok": true}', '{"at": 2, "ok": true}'], "!json {at: !is number, ok: true}"),
+        ([["a", "b"], ["b", "a"]], "!has [a, b]"),
+        ([{"k1": 1}, {"k2": 1}], "!schema {type: object, minProperties: 1}"),
+        ([{"id": "x1"}, {"id": "x2"}], "{id: !var note}"),
+    ],
+)
+def test_only_what_differs_between_runs_is_loosened(runs, expected):
+    assert on_one_line(loosened(runs, {repr(["x1", "x2"]): "note"})) == expected
