@@ -14,7 +14,7 @@ from aifn.testing.fuzzing.trials import Draft
 from aifn.testing.projects import shown
 
 _STARTS_TO_SAVE = 4
-_STARTS_TO_GENERATE = 20
+_STARTS_TO_GENERATE = 15
 """About how many processes it takes, for which time has to be left."""
 
 

@@ -119,13 +119,10 @@ class Report:
 
     def clean(self, text: str) -> str:
         """Give a text the project's paths, and mask its secrets."""
-        return self._console.conceal(self._in_project(text))
-
-    def _in_project(self, text: str) -> str:
-        return text.replace(str(self._sandbox.copy), str(self._sandbox.project))
+        return self._console.conceal(self._sandbox.in_project(text))
 
     def _relative(self, file: str) -> str:
-        return self._in_project(file).removeprefix(f"{self._console.folder}/")
+        return self._sandbox.in_project(file).removeprefix(f"{self._console.folder}/")
 
     def _cleaned(self, value: Any) -> Any:
         """Made-up arguments are no secrets, whatever their names, but a known secret is."""
@@ -177,7 +174,7 @@ class Report:
         if failure is None:
             return
         yield from (self._line(str(problem)) for problem in failure.problems[:3])
-        frames = _FRAME.findall(self._in_project(failure.trace))
+        frames = _FRAME.findall(self._sandbox.in_project(failure.trace))
         inside = (frame for frame in frames if frame[0].startswith(f"{self._sandbox.project}/"))
         own = [frame for frame in inside if "site-packages" not in frame[0]]
         for file, number, name, code in (own or frames)[-1:]:
@@ -215,7 +212,7 @@ class Report:
 
     def _denials(self) -> Iterator[str]:
         """List what the sandbox refused each tool most often."""
-        tools: dict[Denial, list[str]] = {}
+        tools = {denial: ["at the start"] for denial in self._campaign.sequences.denied_at_start}
         for tool in self._campaign.tools:
             for denial in self._denials_of(tool):
                 tools.setdefault(denial, []).append(tool.target)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from aifn.console.failures import Failure
-from aifn.console.supervisor import Child, Supervisor
+from aifn.console.supervisor import Child, Job, Supervisor
 from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.clues import plant_samples
 from aifn.testing.fuzzing.confinement import watch
@@ -146,7 +146,7 @@ class Sequences:
 
     def start(self) -> CallSequence:
         """End the current sequence, and begin another."""
-        child, effects = self._start_child()
+        child, effects = self.start_child(functools.partial(serve, self.targets, self.sandbox))
         try:
             message = next(child.messages(), None)
         except Failure as failure:
@@ -161,7 +161,8 @@ class Sequences:
             self.sandbox.keeps_bytecode = True
         return CallSequence(child, self.timeout, effects, self.denied_at_start)
 
-    def _start_child(self) -> tuple[Child, _Effects]:
+    def start_child(self, job: Job) -> tuple[Child, _Effects]:
+        """Start a job that enters the sandbox, in a fresh copy."""
         if self._child and self._effects:
             self._child.kill()
             self._effects.remove_shared_memory()
@@ -170,7 +171,7 @@ class Sequences:
         self.sandbox.reset(self._effects.record.written() if self._effects else ())
         plant_samples(self.sandbox.start)
         self._effects = _Effects(self.sandbox)
-        self._child = self.supervisor.start(functools.partial(serve, self.targets, self.sandbox))
+        self._child = self.supervisor.start(job)
         watch(self._child, self._effects.warden)
         return self._child, self._effects
 

@@ -110,7 +110,10 @@ class Shrinker:
         finding = self._finding
         if self._is_of_run and not finding.calls:
             return
-        for calls in [finding.calls] if self._is_of_run else slices(finding.calls):
+        guesses = slices(finding.calls)
+        if self._is_of_run:  # The example would end alike with no calls before it, and say nothing.
+            guesses = iter([with_origins(finding.calls), finding.calls])
+        for calls in guesses:
             if self._shows([call.step for call in calls]):
                 finding.is_confirmed = True
                 return

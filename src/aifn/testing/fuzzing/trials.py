@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -24,13 +23,15 @@ from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.saving import append_case, settings_to_save
 from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.fuzzing.campaign import Campaign
+from aifn.testing.fuzzing.clues import SAMPLES
+from aifn.testing.fuzzing.copying import stamps_under
 from aifn.testing.fuzzing.endings import Endings
 from aifn.testing.fuzzing.loosening import VARIES
 from aifn.testing.fuzzing.model import Answer, Arguments
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.scenarios import Places, Scenario
 from aifn.testing.fuzzing.shrinking import mapped
-from aifn.testing.projects import ProjectPaths, shown, variables_for
+from aifn.testing.projects import ProjectPaths, shown
 from aifn.testing.yaml import dump
 
 
@@ -50,7 +51,7 @@ class Trial(NamedTuple):
 
     has_passed: bool
     observations: list[Observation]
-    touched: list[str]
+    touched: tuple[str, ...]
     """The files of the project or the home folder that it changed."""
 
 
@@ -76,7 +77,7 @@ class Draft:
             self._campaign.show_progress("trying the cases in a fresh copy")
             trials += self._messages_of(job)
             if len(trials) < len(cases):
-                trials.append(Trial(False, [], []))
+                trials.append(Trial(False, [], ()))
         return trials
 
     def _case(self, scenario: Scenario, folder: Path) -> dict[str, Any]:
@@ -86,11 +87,9 @@ class Draft:
     def _messages_of(self, job: Job) -> list[Any]:
         sequences = self._campaign.sequences
         was_interrupted = sequences.supervisor.interruption
-        sequences.stop()
-        self._sandbox.reset()
         # Beside a second thread the child is spawned. A fork would keep our order for its sets.
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            child = pool.submit(sequences.supervisor.start, job).result()
+            child, _ = pool.submit(sequences.start_child, job).result()
         messages = [*child.messages()]
         if sequences.supervisor.interruption and not was_interrupted:
             raise sequences.supervisor.interruption
@@ -119,8 +118,7 @@ class Draft:
             self._console.warn(f"secrets are never saved; the cases fail until you set {name}")
 
     def _in_project(self, _: object, value: Any) -> Any:
-        copy, project = str(self._sandbox.copy), str(self._sandbox.project)
-        return value.replace(copy, project) if isinstance(value, str) else value
+        return self._sandbox.in_project(value) if isinstance(value, str) else value
 
     def _unused_folder(self) -> Path:
         top = self._file.with_name(f"{self._file.name.partition('.')[0]}-files")
@@ -130,12 +128,13 @@ class Draft:
 class _Witness(CommandConsole):
     """Observes the calls that cases make."""
 
-    def begin(self, folders: list[Path]) -> None:
-        """`folders` are those that will be elsewhere when the user runs the cases."""
+    def begin(self, sandbox: Sandbox) -> None:
+        """Forget the last case."""
         self.observations: list[Observation] = []
         self._endings = Endings()
-        tmp = re.escape(os.path.realpath(tempfile.gettempdir())) + r"[/\\]aifn-\w+"
-        self._folders = re.compile("|".join([*(re.escape(str(each)) for each in folders), tmp]))
+        folders = (sandbox.copy, sandbox.home, sandbox.temporary)
+        either = "|".join(re.escape(str(folder)) for folder in folders)
+        self._folders = re.compile(rf"(?:{either})(?:[/\\]aifn-\w+)?")
 
     def call_unattended(self, *arguments: Any, **keywords: Any) -> Outcome:
         with self._endings.watching():
@@ -164,8 +163,10 @@ class _Witness(CommandConsole):
 
 @contextlib.contextmanager
 def _confined(sandbox: Sandbox, link: Link) -> Iterator[_Witness]:
-    sandbox.enter()
-    plain = link.new_console()
+    plain = sandbox.enter(link)
+    for name in SAMPLES:  # The user's project will not have them.
+        if not (sandbox.folder / name).exists():
+            (sandbox.start / name).unlink(missing_ok=True)
     console = _Witness(plain.terminal, plain.flags, plain.stopper, sandbox.start)
     with console.worker, contextlib.closing(console.resources), Printed().capturing():
         yield console
@@ -174,32 +175,18 @@ def _confined(sandbox: Sandbox, link: Link) -> Iterator[_Witness]:
 def _run_cases(sandbox: Sandbox, text: str, timeout: float, link: Link) -> None:
     with _confined(sandbox, link) as console:
         cases = CaseFile(sandbox.start / "draft.aifn.yaml", text.encode()).cases
-        set_variables(variables_for(sandbox.start, console.flags.get("profile")))
+        set_variables(console.flags["env"])
         options = RunOptions(dict(console.flags), timeout)
         runner = CaseRunner(console, cases, cases, options, ProcessEnvironment(), None)
-        folders = [
-            sandbox.copy,
-            *([Path.home()] if Path.home().is_relative_to(link.scratch) else []),
-        ]
-        before = _stamps(folders)
+        folders = [sandbox.copy, sandbox.home]
+        before = set(stamps_under(folders))
         for case in cases:
-            console.begin(folders)
-            verdict, after = runner.run(case), _stamps(folders)
-            touched = sorted({name for name, _ in before.items() ^ after.items()})
+            console.begin(sandbox)
+            verdict = runner.run(case)
+            after = set(stamps_under(folders))
+            touched = sandbox.short_names({path for path, _ in before ^ after})
             link.send(Trial(bool(verdict and not verdict.failure), console.observations, touched))
             before = after
-
-
-def _stamps(folders: list[Path]) -> dict[str, object]:
-    stamps: dict[str, object] = {}
-    for top in folders:
-        for folder, inner, files in os.walk(top):
-            inner[:] = [name for name in inner if name not in ("__pycache__", ".cache", ".npm")]
-            for name in (*inner, *files):
-                status = Path(folder, name).lstat()
-                stamp = (status.st_size, status.st_mtime_ns) if name in files else None
-                stamps[os.path.relpath(Path(folder, name), top)] = stamp
-    return stamps
 
 
 def _read_settings(sandbox: Sandbox, targets: list[list[str]], link: Link) -> None:
