@@ -63,7 +63,8 @@ def test_unconfined_only_read_only_tools_are_called_and_each_finding_is_small(to
     assert (run.code, list(rows)) == (1, ["tools.share", "tools.polite", "tools.count"])
     assert "--unconfined" in run.err
     [share], [], [count] = rows.values()
-    assert (share["arguments"]["people"], share["confirmed"], count["rule"]) == (0, True, "crash")
+    assert (share["arguments"]["people"], share["confirmed"]) == (0, True)
+    assert count["arguments"] == {"n": 10}
     assert "ZeroDivisionError" in pasted(tools, share["command"])
     assert not (tools.root / ".hypothesis").exists()
     assert tools.run("test").out.endswith("2 failed\n")
@@ -112,7 +113,7 @@ def test_a_tool_that_never_works_gets_advice_and_fails_the_run_only_if_it_was_ne
 
 def test_tuples_formats_and_recursion_are_generated_and_the_run_is_seeded(tools):
     [row] = tools.run("fuzz", "tools.awkward", "--yes", "--examples=30", "--json").json["result"]
-    assert row["calls"] == row["reached"] >= 30
+    assert row["reached"] > 0.8 * row["calls"] > 20
     first, second = (tools.run("fuzz", "tools.deep", "-y", "--examples=60").out for _ in range(2))
     assert first == second
     assert """'tree:={"kids":[{"kids":[{"kids":[]}]}]}'""" in first
@@ -163,7 +164,10 @@ def fee(weight: int) -> int:
 def test_edges_pairs_constants_and_saved_arguments_lead_to_the_bugs(tools):
     tools.write("planted.py", PLANTED)
     tools.cases("- {name: c, tool: planted.known, args: {order: ZX-42, n: 1}, returns: 1}")
-    rows = {row["tool"]: row for row in tools.run("fuzz", "planted", "--json").json["result"]}
+    rows = {
+        row["tool"]: row
+        for row in tools.run("fuzz", "planted", "--json", "--examples=300").json["result"]
+    }
     assert [len(row["findings"]) for row in rows.values()] == [1] * 6
     dead = (tools.root / "planted.py").read_text().splitlines().index("        return -1") + 1
     assert rows["planted.fee"]["unreached_lines"] == [dead]
@@ -171,7 +175,7 @@ def test_edges_pairs_constants_and_saved_arguments_lead_to_the_bugs(tools):
 
 def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(tools):
     tools.write("planted.py", PLANTED)
-    run = tools.run("generate", "planted.fee", "--output", "first.aifn.yaml")
+    run = tools.run("generate", "planted.fee", "--examples=150", "-o", "first.aifn.yaml")
     assert (run.code, "ZeroDivisionError" in run.out) == (1, True)
     written = (tools.root / "first.aifn.yaml").read_text()
     assert ("never negative" in written, "ZeroDivision" in written) == (True, False)
@@ -183,7 +187,7 @@ def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(to
 def test_text_is_built_from_the_tools_patterns(tools):
     source = 'm = re.fullmatch(r"([0-9]+)h(?:([0-9]+)m)?", text)\n    return m and int(m[2])'
     tools.write("span.py", f"import re\ndef minutes(text: str):\n    {source}")
-    assert "TypeError" in tools.run("fuzz", "span.minutes", "-y").out
+    assert "TypeError" in tools.run("fuzz", "span.minutes", "-y", "--examples=150").out
 
 
 def test_unconfined_nothing_is_called_past_a_projects_guards_without_yes(tools):

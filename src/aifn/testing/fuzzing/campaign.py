@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aifn.common.wording import counted, did_you_mean, join
+from aifn.common.wording import counted, did_you_mean, join, suggest_or_list
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
@@ -18,7 +18,7 @@ from aifn.host.settings import Settings
 from aifn.testing.fuzzing.experiments import Experiments
 from aifn.testing.fuzzing.explorer import Explorer
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.rules import judge_call, judge_run
+from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.sequences import CallSequence, SequenceOverError, Sequences
 from aifn.testing.fuzzing.shrinking import Shrinker, size_of
@@ -54,7 +54,7 @@ class FuzzOptions:
 
 
 class TimeIsUpError(Exception):
-    """The run has had all of its `--time`."""
+    """The run has had all of its `--time`, or the user has interrupted it."""
 
 
 class Campaign:
@@ -76,8 +76,15 @@ class Campaign:
         self._first = sequences.start()
         self.catalog = self._first.describe()
         self._restart_seconds = time.monotonic() - self._began
+        self._check_ignored()
         self.tools = self._choose()
         self._began = time.monotonic() - self._restart_seconds  # A question stops the clock.
+
+    def _check_ignored(self) -> None:
+        known = [*RULES, *self.catalog.plugin_rules]
+        for name in self.options.ignored:
+            if name not in known:
+                raise Failure("usage", f"there is no rule {name!r}{suggest_or_list(name, known)}")
 
     def _choose(self) -> list[FuzzedTool]:
         """Decide, before any call, which tools may be called."""
@@ -177,6 +184,9 @@ class Campaign:
             sequence = self.sequences.start()
 
     def _judge(self, sequence: CallSequence) -> None:
+        if self.sequences.supervisor.interruption:
+            sequence.calls.pop()  # How it ended is not the tool's doing.
+            raise TimeIsUpError
         call = sequence.calls[-1]
         self._calls += 1
         if call.has_succeeded:
@@ -224,6 +234,8 @@ class Campaign:
             for step in steps:
                 self._check_time()
                 sequence.call(step)
+        if self.sequences.supervisor.interruption:
+            raise TimeIsUpError
         return sequence.calls
 
     def _check_time(self, needed: float = 0) -> None:

@@ -207,7 +207,8 @@ class Report:
         if len(calls) == 1:
             flags += ["--raw"] if last.step.breaks_schema and last.tool.is_served else []
             return " ".join([command_for(last.tool.target, self._cleaned(last.arguments)), *flags])
-        file = dump.members({"version": 1, "cases": [{"steps": self._steps(calls)}]}, 0)
+        approval = {"approve": True} if any(c.tool.requires_approval for c in calls) else {}
+        file = dump.members({"version": 1, "cases": [approval | {"steps": self._steps(calls)}]}, 0)
         return " ".join(["aifn test /dev/stdin", *flags, f"<<'EOF'\n{file}\nEOF"])
 
     def _denials(self) -> Iterator[str]:

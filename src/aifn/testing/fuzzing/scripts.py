@@ -54,9 +54,9 @@ def _sources(calls: list[FuzzCall]) -> Iterator[tuple[int, JsonPath, Source]]:
     """Yield the position and path of each argument that one of these calls has provided."""
     positions: dict[Step, int] = {}
     for index, call in enumerate(calls):
-        for path, (step, inner, pattern) in call.step.references.items():
-            if step in positions:
-                yield index, path, (positions[step], inner, pattern)
+        for path, reference in call.step.references.items():
+            if reference.step in positions:
+                yield index, path, (positions[reference.step], reference.path, reference.pattern)
         positions[call.step] = index
 
 

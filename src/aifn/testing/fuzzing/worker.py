@@ -35,6 +35,7 @@ class Catalog(NamedTuple):
     named: set[str]
     """The targets of those that the user named one by one."""
     undescribed: list[Problem]
+    plugin_rules: list[str]
 
 
 class Describe(NamedTuple):
@@ -126,7 +127,7 @@ class _Worker:
                 undescribed.append(Problem(target, str(built.outcome)))
             else:
                 tools.append(self._describe(built.outcome))
-        return Catalog(tools, self._named, undescribed)
+        return Catalog(tools, self._named, undescribed, [*self._rules.rules])
 
     def _describe(self, function: HostedFunction) -> FuzzedTool:
         code, root = self._code_of(function), self._console.host.settings.root
