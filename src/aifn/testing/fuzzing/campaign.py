@@ -6,7 +6,7 @@ import math
 import signal
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aifn.common.wording import counted, did_you_mean, join, suggest_or_list
 from aifn.console.console import CommandConsole
@@ -46,6 +46,7 @@ class FuzzOptions:
     is_unconfined: bool
     yes: bool
     is_strict: bool = False
+    began: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         checked_timeout(self.timeout)
@@ -72,13 +73,14 @@ class Campaign:
         self._of_run: list[Finding] = []
         self._working: set[FuzzedTool] = set()
         self._calls = 0
-        self._began = self._shown_at = time.monotonic()
+        self._shown_at = time.monotonic()
         self._first = sequences.start()
         self.catalog = self._first.describe()
-        self._restart_seconds = time.monotonic() - self._began
+        self._restart_seconds = time.monotonic() - self._shown_at
+        spent = time.monotonic() - options.began
         self._check_ignored()
         self.tools = self._choose()
-        self._began = time.monotonic() - self._restart_seconds  # A question stops the clock.
+        self._began = time.monotonic() - spent  # A question stops the clock.
 
     def _check_ignored(self) -> None:
         known = [*RULES, *self.catalog.plugin_rules]

@@ -75,6 +75,8 @@ def steps_for(calls: list[FuzzCall], arguments: list[Arguments]) -> list[dict[st
     steps: list[dict[str, Any]] = [{"tool": call.tool.target} for call in calls]
     for step, call, given in zip(steps, calls, arguments, strict=True):
         step |= {"args": dump.with_type_tags(given, call.tool.shape)} if given else {}
+        if call is not calls[-1]:
+            step |= _expected_error(call)
     names = variables_for(calls)
     for (index, path, pattern), name in names.items():
         capture = Verbatim(f"!regex {dump.quoted(pattern)}") if pattern else format_path(path)
@@ -82,6 +84,14 @@ def steps_for(calls: list[FuzzCall], arguments: list[Arguments]) -> list[dict[st
     for index, path, source in _sources(calls):
         _put(steps[index]["args"], path, Verbatim(f"!var {names[source]}"))
     return steps
+
+
+def _expected_error(call: FuzzCall) -> dict[str, str]:
+    """Let a case get past a call that failed on the way."""
+    failure = call.answer.failure
+    if failure and failure.kind == "arguments" and failure.problems:
+        return {"refused": failure.problems[0].path}
+    return {"raises": failure.message.partition(":")[0]} if failure else {}
 
 
 def _put(holder: Any, path: JsonPath, value: Any) -> None:

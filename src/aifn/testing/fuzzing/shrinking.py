@@ -83,7 +83,8 @@ def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
     writers = [*filter(may_have_written, calls[:-1])]
     guesses = (
         [last],
-        [*origins, *calls[-3:]],
+        [*origins, *related[-2:]],
+        [*origins, *related[-4:], *[call for call in calls[-4:] if call.has_succeeded]],
         [*origins, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]],
         [*writers, *calls[-_MOST_SHARED:]],
         calls,
