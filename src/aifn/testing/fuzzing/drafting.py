@@ -15,10 +15,11 @@ from aifn.schema.shape import Shape
 from aifn.testing.fuzzing import clues
 from aifn.testing.fuzzing.edges import Edges, may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.offers import Label, Offer, key_of, likeness, offered_by, words_in
+from aifn.testing.fuzzing.offers import Label, Offer, key_of, leaves, likeness, offered_by, words_in
 from aifn.testing.fuzzing.source import shortest_match
 
 _DEEPEST = 5
+_TEXT = Shape.of({"type": "string"})
 _NEW_NAME = re.compile(r"zq[a-z]+x")
 _GONE = re.compile(r"(?i)not found|not exist|no such|unknown")
 _TAKEN = re.compile(r"(?i)already|duplicate")
@@ -98,8 +99,29 @@ class Drafter:
                 for age, each in enumerate(reversed(self._worked))
             ]
             draft.context = self._rng.choices([*reversed(self._worked)], weights)[0].context
-        draft.arguments = self._object(draft, (), tool.shape)
+        if tool.templates:
+            draft.arguments = copy.deepcopy(self._rng.choice(tool.templates))
+            for path, text in [*leaves(draft.arguments)]:
+                draft.put(path, self._expanded(draft, path, text))
+        else:
+            draft.arguments = self._object(draft, (), tool.shape)
         return draft
+
+    def _expanded(self, draft: Draft, path: JsonPath, template: str) -> str:
+        """Fill in each `{name}`, now and then with an edge."""
+        parts = re.split(r"\{\W?([^{}]*)\}", template)
+        scratch = Draft(draft.tool, context=draft.context)
+        names = parts[1::2]
+        parts[1::2] = (self._scalar(scratch, (name,), _TEXT) for name in names)
+        for index, name in enumerate(names):
+            place, (source, offer, _) = 2 * index + 1, scratch.picks[name,]
+            if self._rng.random() < 0.2:
+                parts[place] = self._rng.choice([*filter(str.isalnum, Edges().of(_TEXT))])
+            elif offer.reference and index == len(names) - 1:
+                around = "".join([*parts[:place], "{}", *parts[place + 1 :]])
+                reference = offer.reference._replace(template=around)
+                draft.picks[path] = Pick(source, Offer("".join(parts), reference=reference))
+        return "".join(parts)
 
     def renewed(self, draft: Draft) -> Draft:
         """Return a copy with new names for those that were new, which are now taken."""
@@ -119,6 +141,8 @@ class Drafter:
     def repaired(self, draft: Draft, error: str) -> Draft:
         """Return a copy that changes what an error complains of, or adds what it asks for."""
         tool, blamed = draft.tool, _blamed(draft, error)
+        if tool.templates:
+            return self.draft(tool)
         named = [key for key in tool.shape.properties if _mentions(error, key)]
         missing = [key for key in named if key not in draft.arguments]
         if missing and (not blamed or self._rng.random() < 0.6):
@@ -153,6 +177,8 @@ class Drafter:
         ]
         for pick in draft.picks.values():
             pick.offer.misses = 0
+        if draft.tool.templates:
+            return
         if is_destructive:
             self._drop([offer.value for offer in used[-1:]])
             return

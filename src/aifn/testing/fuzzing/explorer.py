@@ -53,7 +53,9 @@ class _Progress:
         self.probes = Probes(tool.shape, Edges(tool.constants))
         whole = self.probes.bases()[1]
         self.plans = deque([self.singles({}), self._rest(whole, seed)])
-        if whole != self.probes.bases()[0]:
+        if tool.templates:
+            self.plans.clear()
+        elif whole != self.probes.bases()[0]:
             self.plans.append(self.singles(whole))
 
     def singles(self, start: Arguments) -> Iterator[_Change]:
@@ -87,6 +89,7 @@ class _Progress:
     @property
     def wants_drafts(self) -> bool:
         patience = _PATIENCE_IF_WORKING if self.has_worked else _PATIENCE_IF_NOT
+        patience += 20 * len(self.tool.templates)
         return self.idle_drafts < (patience if self.tool.shape.properties else 10)
 
     @property
@@ -249,10 +252,9 @@ class Explorer:
 
 
 def _error_of(call: FuzzCall) -> str:
-    answer = call.answer
-    if answer.failure:
-        return answer.failure.text.removeprefix("ToolError: ")[:1000]
-    return "" if call.has_succeeded else str(answer.value)[:1000]
+    failure = call.answer.failure
+    text = failure.text if failure else call.answer.error
+    return re.sub(r"^(?:\w*Error: |Error (?:executing|calling) tool \S+ )+", "", text)[:1000]
 
 
 def _gist(error: str) -> str:

@@ -46,6 +46,8 @@ class FuzzedTool:
     constants: tuple[Any, ...] = ()
     saved_arguments: tuple[Arguments, ...] = ()
     """Arguments from the project's cases, which are known to make sense."""
+    templates: tuple[Arguments, ...] = ()
+    """The only arguments to send, if any are given. Each `{name}` in them is to be filled in."""
     is_idempotent: bool = False
     """Its server says that repeating a call changes nothing more."""
 
@@ -63,6 +65,8 @@ class Reference(NamedTuple):
     """Where it is in the result. The path may continue into a string that holds JSON."""
     pattern: str | None = None
     """If it is a part of the text there, a regular expression whose first group finds it."""
+    template: str = "{}"
+    """The whole argument, with `{}` where the value goes, as in `note://{}`."""
 
 
 @dataclass(eq=False)

@@ -119,7 +119,8 @@ class CallSequence:
             for value in self._referenced(reference):
                 # An id may be a number to one tool and a text to another.
                 is_number = type(holder[last]) is int and str(value).isdecimal()
-                holder[last] = int(value) if is_number else str(value)
+                text = reference.template.replace("{}", str(value))
+                holder[last] = int(value) if is_number else text
         return arguments
 
     def _referenced(self, reference: Reference) -> list[Any]:
