@@ -137,28 +137,22 @@ def measure(server: Server, programs: Path, flags: list[str]) -> Judge:
     """Fuzz a server in an empty project."""
     judge = Judge(server)
     call, init = sequences.CallSequence.call, explorer.Explorer.__init__
-    describe = sequences.CallSequence.describe
 
     def watched_init(self: Any, tools: list[Any], examples: int, seed: int, folder: Path) -> None:
         judge.folder = folder
+        judge.tools = [*(tool.name for tool in tools if not tool.templates), *server.skipped]
         init(self, tools, examples, seed, folder)
-
-    def without_skipped(self: Any) -> Any:
-        catalog = describe(self)
-        judge.tools = [tool.name for tool in catalog.tools if "/" not in tool.name]
-        catalog.tools[:] = [tool for tool in catalog.tools if tool.name not in server.skipped]
-        return catalog
 
     def watched_call(self: Any, step: Any) -> Any:
         return judge.call(lambda step: call(self, step), step)
 
     command = ["aifn", "fuzz", "s", "--mcp", f"s={server.command.format(bin=programs)}", *flags]
+    command += [f"--skip={name}" for name in server.skipped]
     project = tempfile.mkdtemp()  # A `TemporaryDirectory` would go when a forked child exits.
     with (
         contextlib.chdir(project),
         mock.patch.object(explorer.Explorer, "__init__", watched_init),
         mock.patch.object(sequences.CallSequence, "call", watched_call),
-        mock.patch.object(sequences.CallSequence, "describe", without_skipped),
         mock.patch.object(sys, "argv", command),
         contextlib.suppress(SystemExit),
     ):

@@ -14,6 +14,7 @@ from aifn.common.errors import ToolError, summarize
 from aifn.console.failures import Failure, is_pythons_own
 from aifn.console.outcome import Outcome
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
+from aifn.remote.mcp_functions import METHODS
 from aifn.testing.fuzzing.model import Answer, Arguments
 from aifn.testing.fuzzing.reading import data_of, texts_in
 
@@ -113,6 +114,10 @@ class Endings:
             answer.ending = "refused"
         elif failure.kind not in ("tool", "result"):
             answer.ending = "blocked"
+        elif isinstance(failure.culprit, ProtocolError) and outcome.function.name in METHODS:
+            # A resource or a prompt has no other way to decline.
+            if not _is_crash_text(answer.error, outcome.arguments):
+                answer.ending = "declined"
         elif isinstance(failure.culprit, ToolError | ProtocolError):
             self._judge_error(answer, failure, outcome.arguments)
         elif _is_client_error(failure.culprit):

@@ -1,6 +1,7 @@
 """The child process that loads the tools and makes the calls of one sequence."""
 
 import contextlib
+import dataclasses
 import functools
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ from aifn.testing.matching.values import Values
 from aifn.testing.projects import discover
 
 _MOST_SEEDS = 5
+_SECONDS_TO_LIST = 5
 
 
 class Catalog(NamedTuple):
@@ -127,7 +129,42 @@ class _Worker:
                 undescribed.append(Problem(target, str(built.outcome)))
             else:
                 tools.append(self._describe(built.outcome))
+        whole = (tool for tool in tools if tool.is_served and tool.target not in self._named)
+        for server in dict.fromkeys(tool.target.removesuffix(tool.name) for tool in whole):
+            tools += self._resources_and_prompts(server)
         return Catalog(tools, self._named, undescribed, [*self._rules.rules])
+
+    def _resources_and_prompts(self, server: str) -> list[FuzzedTool]:
+        """Describe the requests that read them, if the server lists any."""
+
+        def listed(kind: str, key: str) -> list[Any]:
+            with contextlib.suppress(AifnError):
+                function = self._function(f"{server}{kind}/list")
+                outcome = self._console.call_unattended(function, {}, _SECONDS_TO_LIST)
+                items = [] if outcome.error else outcome.value or []
+                return [each for each in items if isinstance(each, dict) and key in each]
+            return []
+
+        uris = [each["uri"] for each in listed("resources", "uri")]
+        uris += [each["uriTemplate"] for each in listed("resources/templates", "uriTemplate")]
+        prompts = []
+        for prompt in listed("prompts", "name"):
+            given = prompt.get("arguments") or []
+            for some in ([each for each in given if each.get("required")], given):
+                blanks = {each["name"]: f"{{{each['name']}}}" for each in some if "name" in each}
+                prompts.append({"name": prompt["name"], "arguments": blanks})
+        templates = {"resources/read": [{"uri": str(uri)} for uri in uris], "prompts/get": prompts}
+        return [
+            dataclasses.replace(self._describe(self._function(server + name)), templates=(*own,))
+            for name, own in templates.items()
+            if own
+        ]
+
+    def _function(self, target: str) -> HostedFunction:
+        if target not in self._built:
+            host = self._console.host
+            self._built[target] = host.own_scope.build_one(host.one_tool(target))
+        return self._built[target].unwrap()
 
     def _describe(self, function: HostedFunction) -> FuzzedTool:
         code, root = self._code_of(function), self._console.host.settings.root
@@ -153,7 +190,7 @@ class _Worker:
         return self._code[function.target]
 
     def call(self, request: MakeCall) -> Answer:
-        console, function = self._console, self._built[request.target].unwrap()
+        console, function = self._console, self._function(request.target)
         try:
             with (
                 console.stopper.attempt(),
