@@ -124,10 +124,11 @@ class Judge:
         before = self.state() if is_open and not only_reads else None
         call = make(step)
         self.calls += 1
-        value, failure = call.answer.value, call.answer.failure
+        value = call.answer.value
         text = value if isinstance(value, str) else json.dumps(value)
         if not call.has_succeeded or ERROR.match(text):
-            self.errors[name][(failure.message if failure else text)[:200]] += 1
+            error = (call.answer.error or text).replace(f"{self.folder}/", "")
+            self.errors[name][re.sub(r"Error executing tool \S+|zq\w+", "", error)[:120]] += 1
         elif is_open and (has_content(value) if only_reads else self.state() != before):
             self.witnesses[name] = f"{json.dumps(call.arguments)[:200]} -> {text[:150]!r}"
         return call

@@ -21,6 +21,9 @@ SAMPLES = {
 }
 """Files that every sequence finds in its folder, so that a tool has something to read."""
 
+MAKING = words_in("create new add insert write save put store register init open start load set")
+DESTROYING = words_in("delete remove drop clear reset purge destroy close cancel revoke forget")
+
 _MOST_FILES = 200
 _PATH_WORDS = words_in("path file filename filepath dir directory folder destination dest cwd root")
 # The usual notations, by the words that name them. `<new>` stands for a new name, and `<old>` for
@@ -87,7 +90,7 @@ def examples_in(text: str) -> list[str]:
     found = [quoted for _, quoted in _QUOTED.findall(text)]
     for listed in _LISTED.findall(text):
         items = (each.strip(" '\"`[]{}") for each in re.split(r",|\bor\b|\|", listed))
-        found += (item for item in items if item and " " not in item)
+        found += (item for item in items if re.fullmatch(r"\S*[^\s:]", item))
     return [*dict.fromkeys(found)][:30]
 
 
@@ -99,7 +102,7 @@ def sentences_about(key: str, description: str) -> str:
 
 def extensions_in(text: str) -> list[str]:
     """List the endings of file names that a text mentions."""
-    return re.findall(r"(?<![\w/.)\]])\.[a-z][a-z0-9]{1,4}\b", text)
+    return [*dict.fromkeys(re.findall(r"(?<![\w/.)\]])\.[a-z][a-z0-9]{1,4}\b", text))]
 
 
 def plant_samples(folder: Path) -> None:

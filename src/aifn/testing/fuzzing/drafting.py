@@ -74,11 +74,12 @@ class Drafter:
         self._scores = defaultdict[object, list[float]](lambda: [1, 2])
         self._told = defaultdict[tuple[FuzzedTool, str], list[Any]](list)
         described = " ".join(f"{tool.description} {tool.json_schema}" for tool in tools)
-        self._extensions = [".txt", "", *clues.extensions_in(described)[:3]]
+        self._usual_extensions = [".txt", "", *clues.extensions_in(described)[:3]]
+        self._extensions: dict[object, list[str]] = {}
         self._wants_absolute_paths = False
         self._count = itertools.count(26)
         self._offers = deque[Offer](maxlen=300)
-        self._worked = deque[Draft](maxlen=80)
+        self._worked = deque[Draft](maxlen=300)
         self._names = deque[str](maxlen=12)
 
     def forget(self) -> None:
@@ -88,17 +89,7 @@ class Drafter:
 
     def draft(self, tool: FuzzedTool) -> Draft:
         """Make up a call that builds on a recent one, by preference one of a kindred tool."""
-        draft = Draft(tool)
-        if self._worked:
-            nouns = words_in(tool.name)
-            weights = [
-                (1 + 4 * len(nouns & words_in(each.tool.name)) * (each.tool is not tool)) ** 2
-                * 0.95**age
-                * len(each.context)
-                / (1 + sum(offer.misses for offer in each.context.values())) ** 2
-                for age, each in enumerate(reversed(self._worked))
-            ]
-            draft.context = self._rng.choices([*reversed(self._worked)], weights)[0].context
+        draft = Draft(tool, context=self._context_for(tool))
         if tool.templates:
             draft.arguments = copy.deepcopy(self._rng.choice(tool.templates))
             for path, text in [*leaves(draft.arguments)]:
@@ -106,6 +97,20 @@ class Drafter:
         else:
             draft.arguments = self._object(draft, (), tool.shape)
         return draft
+
+    def _context_for(self, tool: FuzzedTool) -> dict[str, Offer]:
+        nouns = words_in(tool.name) - clues.MAKING - clues.DESTROYING
+        others = [each for each in self._worked if each.tool is not tool]
+        kindred = [each for each in others if nouns & words_in(each.tool.name)]
+        recent = (kindred if kindred and self._rng.random() < 0.7 else [*self._worked])[:-40:-1]
+        weights = [
+            (1 + len(nouns & words_in(each.tool.name))) ** 3
+            * (1 if each.tool.read_only else 3)
+            * 0.93**age
+            / (1 + sum(offer.misses for offer in each.context.values())) ** 2
+            for age, each in enumerate(recent)
+        ]
+        return self._rng.choices(recent, weights)[0].context if recent else {}
 
     def _expanded(self, draft: Draft, path: JsonPath, template: str) -> str:
         """Fill in each `{name}`, now and then with an edge."""
@@ -194,16 +199,17 @@ class Drafter:
         self._score(draft, blamed or [*draft.picks], 0, 1 if blamed else 0.25)
         self._wants_absolute_paths |= "absolute" in error.lower()
         sent = str(draft.arguments)
-        self._extensions += [
-            each for each in clues.extensions_in(error)[:1] if self._extensions.count(each) < 6
-        ]
+        extensions = clues.extensions_in(error)
         told: list[Any] = [each for each in clues.examples_in(error) if each not in sent]
         told += clues.notations_for(" ".join(re.findall(r"\b[A-Z]{2,}\b", error)))
         told += [int(each) for each in re.findall(r"(?<![\w.])\d{1,6}\b", error)[:4]]
         for path in blamed or draft.picks:
             offer = draft.picks[path].offer
             offer.misses += 0.5 if blamed and not _TAKEN.search(error) else 0.1
-            if told and (blamed or len(draft.picks) < 3):
+            if extensions and (blamed or clues.is_path(key_of(path))):
+                self._extensions[draft.tool, key_of(path)] = extensions
+                self._extensions.setdefault(key_of(path), extensions)
+            elif told and (blamed or len(draft.picks) < 3):
                 known = self._told[draft.tool, key_of(path)]
                 known[:] = [*dict.fromkeys([*told, *known])][:20]
             if len(blamed) == 1 and _GONE.search(error):
@@ -224,12 +230,8 @@ class Drafter:
 
     def _promise(self, tool: FuzzedTool, key: str, source: str) -> float:
         anywhere, here = self._scores[key, source], self._scores[tool, (key, source)]
-        return (
-            _TRUST.get(source.partition(" ")[0], 1)
-            * (anywhere[0] / anywhere[1] + 0.05)
-            * here[0]
-            / here[1]
-        )
+        trust = _TRUST.get(source.partition(" ")[0], 1)
+        return trust * (anywhere[0] / anywhere[1] + 0.05) * here[0] / here[1]
 
     def _new_name(self) -> str:
         """It is easy to spot in a result, and passes for a name almost anywhere."""
@@ -277,7 +279,11 @@ class Drafter:
             described += "".join(str(node.get("description", "")) for node in shape.alternatives)
             known = [*clues.examples_in(described), *self._told[draft.tool, key_of(path)]]
             keys = [key for key in known if isinstance(key, str) and key.isidentifier()][:6]
-            keys = keys if keys and self._rng.random() < 0.7 else ["name"]
+            keys = (
+                keys
+                if keys and self._rng.random() < 0.7
+                else [self._rng.choice(["name", "A", "1"])]
+            )
         return {key: self._value(draft, (*path, key), shape.child(key)) for key in keys}
 
     def _scalar(self, draft: Draft, path: JsonPath, shape: Shape, unlike: Any = None) -> Any:
@@ -319,7 +325,9 @@ class Drafter:
             found |= {"zero": [0], "one": [1], "few": [2, 2, 3, 10]}
         elif node.keys() & {"format", "pattern", "contentEncoding"}:
             found["ordinary"] = [_ordinary(shape)]
-        if "string" in shape.kinds:
+        if "string" in shape.kinds and clues.is_path(label.key):
+            found |= self._paths(tool, label.key, about) | {"any": []}
+        elif "string" in shape.kinds:
             found |= self._texts(tool, label.key, about)
         return {source: values for source, values in found.items() if values}
 
@@ -342,29 +350,28 @@ class Drafter:
         }
 
     def _texts(self, tool: FuzzedTool, key: str, about: str) -> dict[str, list[Any]]:
-        first_line = tool.description.partition("\n")[0]
-        found = {
+        named = clues.notations_for(key)
+        context = about if about.strip() else tool.description.partition("\n")[0]
+        found = self._paths(tool, key, about) if clues.is_path(context) else {}
+        found |= {f"notation {each}": [each] for each in named}
+        found |= {f"described {each}": [each] for each in clues.notations_for(context) if not named}
+        return found | {
             "new": ["<new>"],
             "old": [*self._names],
             "mentioned": [] if about.strip() else clues.examples_in(tool.description),
             "sample text": ["alpha", "beta", "name", "amount"],
         }
-        if clues.is_path(key) or clues.is_path(about if about.strip() else first_line):
-            extensions = clues.extensions_in(about) or self._extensions
-            files = clues.files_in(self._folder) if self._folder else []
-            found["new file"] = [f"<new>{extension}" for extension in extensions]
-            found["file"] = [each for each in files if each not in clues.SAMPLES]
-            found |= {
-                name: [name] for name in files if name in clues.SAMPLES and clues.is_path(key)
-            }
-            found["folder"] = ["."] * clues.is_path(key)
-        if clues.is_path(key):
-            del found["old"], found["sample text"]
-        named = clues.notations_for(key)
-        if not named and not clues.is_path(key):
-            described = clues.notations_for(about) or clues.notations_for(first_line)
-            found |= {f"described {each}": [each] for each in described}
-        return found | {f"notation {each}": [each] for each in named}
+
+    def _paths(self, tool: FuzzedTool, key: str, about: str) -> dict[str, list[Any]]:
+        """Once an error has named the kinds of file that it wants, offer no others."""
+        wanted = self._extensions.get((tool, key))
+        likely = clues.extensions_in(about) or self._extensions.get(key) or self._usual_extensions
+        files = clues.files_in(self._folder) if self._folder else []
+        files = [each for each in [".", *files] if each.endswith((*(wanted or [""]),))]
+        found = {f"path <new>{each}": [f"<new>{each}"] for each in wanted or likely}
+        found |= {f"path {each}": [each] for each in files if each in (".", *clues.SAMPLES)}
+        found["path of a file"] = [each for each in files if f"path {each}" not in found]
+        return found
 
     def _pick(self, source: str, given: Any, shape: Shape) -> Pick:
         """Fill in a value's blanks, and give it the type that is wanted."""
@@ -373,14 +380,13 @@ class Drafter:
                 return Pick(source, given)
             value = str(given.value) if "string" in shape.kinds else int(given.value)
             return Pick(source, Offer(value, given.label, given.reference))
-        blank = given if isinstance(given, str) and "<new>" in given else None
-        if isinstance(given, str):
-            old = self._rng.choice(self._names) if self._names else "alpha"
-            given = re.sub("<new>", lambda _: self._new_name(), given).replace("<old>", old)
-            is_file = source in ("new file", "file", "folder", *clues.SAMPLES)
-            if is_file and self._folder and self._wants_absolute_paths:
-                given = str(self._folder / given)
-        return Pick(source, Offer(given), blank)
+        if not isinstance(given, str):
+            return Pick(source, Offer(given))
+        old = self._rng.choice(self._names) if self._names else "alpha"
+        text = re.sub("<new>", lambda _: self._new_name(), given).replace("<old>", old)
+        if source.startswith("path") and self._folder and self._wants_absolute_paths:
+            text = str(self._folder / text)
+        return Pick(source, Offer(text), given if "<new>" in given else None)
 
 
 def _ordinary(shape: Shape) -> Any:

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from aifn.schema.normalize import normalized
 from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.clues import DESTROYING, MAKING
 from aifn.testing.fuzzing.drafting import Draft, Drafter
 from aifn.testing.fuzzing.edges import Edges, Probes, may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
 from aifn.testing.fuzzing.offers import Offer, is_empty, leaves, words_in
 from aifn.testing.fuzzing.sequences import CallSequence
 
-_MAKING = words_in("create new add insert write save put store register init open start load set")
-_DESTROYING = words_in("delete remove drop clear reset purge destroy close cancel revoke forget")
-_RETRIES = 4
+_TRIES = 3
 _RANDOM_CALLS = 30
 _MOST_STOPS = 5
 """Each hang takes the whole timeout, and each death a new process."""
@@ -41,8 +40,10 @@ class _Progress:
     def __init__(self, tool: FuzzedTool, seed: int) -> None:
         self.tool = tool
         self.fits = JsonValidator(tool.json_schema).is_valid
-        self.makes = not tool.read_only and bool(words_in(tool.name) & _MAKING)
-        self.destroys = not tool.read_only and bool(words_in(tool.name) & _DESTROYING)
+        self.makes = not tool.read_only and bool(words_in(tool.name) & MAKING)
+        self.destroys = not tool.read_only and bool(words_in(tool.name) & DESTROYING)
+        self.rank = self.destroys - self.makes, len(tool.json_schema.get("required", ()))
+        """What makes something out of little goes first, and what destroys goes last."""
         self.calls = self.stops = self.idle_drafts = self.idle_changes = self.misses = 0
         self.has_worked = self.is_blocked = False
         self.base: Draft | None = None
@@ -121,7 +122,7 @@ class Explorer:
         for progress in self._progress.values():
             progress.base = None
         makers = [each for each in self._progress.values() if each.makes and each.has_worked]
-        for progress in makers[:10]:
+        for progress in sorted(makers, key=lambda each: each.rank)[:10]:
             self._attempt(progress)
         while self._writes < self._most_writes and len(sequence.calls) < _MOST_CALLS:
             if sequence.is_over:
@@ -143,7 +144,7 @@ class Explorer:
         return self._may_call(progress) and (progress.wants_drafts or progress.wants_changes)
 
     def _round(self) -> deque[_Progress]:
-        """Order the next turns: making comes first, and destroying last."""
+        """Choose who has a turn next. Those that have not worked yet are preferred."""
         everyone = [each for each in self._progress.values() if self._may_call(each)]
         is_reaching = any(not each.has_worked and each.calls < 120 for each in everyone)
 
@@ -154,13 +155,13 @@ class Explorer:
 
         chosen = [each for each in everyone if self._rng.random() < share(each)]
         self._rng.shuffle(chosen)
-        return deque(sorted(chosen, key=lambda each: each.destroys - each.makes))
+        return deque(sorted(chosen, key=lambda each: each.rank))
 
     def _take_turn(self, progress: _Progress) -> None:
-        share_of_drafts = 0.4 if progress.base else 0.8
+        share_of_drafts = 0.4 if progress.base else 0.7
         if not progress.wants_drafts:
             share_of_drafts = 0.05 if progress.base or not progress.has_worked else 0.5
-        is_early = progress.calls < (3 if progress.has_worked else 20)
+        is_early = progress.calls < (3 if progress.has_worked else 40)
         if is_early or not progress.wants_changes or self._rng.random() < share_of_drafts:
             self._attempt(progress)
         else:
@@ -171,9 +172,10 @@ class Explorer:
         tool, drafter = progress.tool, self._drafter
         draft = Draft(tool, progress.saved.popleft()) if progress.saved else drafter.draft(tool)
         # A first turn is short, so that each of many tools gets one.
-        for _ in range(1 + _RETRIES if progress.calls or len(self._progress) < 100 else 1):
-            if not self._may_call(progress):
-                return
+        tries = _TRIES if progress.calls or len(self._progress) < 100 else 1
+        errors = set[str]()
+        while tries and self._may_call(progress):
+            tries -= 1
             progress.idle_drafts += 1
             if not progress.fits(draft.arguments):
                 draft = drafter.draft(tool)
@@ -192,6 +194,9 @@ class Explorer:
                 self._follow(progress)
             if call.answer.ending == "hang" or not tool.shape.properties:
                 return
+            # Another complaint than before is progress, and earns another try.
+            tries += 0 < len(errors) < 8 and _gist(_error_of(call)) not in errors
+            errors.add(_gist(_error_of(call)))
             draft = drafter.repaired(draft, _error_of(call))
 
     def _vary(self, progress: _Progress) -> None:
@@ -259,4 +264,4 @@ def _error_of(call: FuzzCall) -> str:
 
 def _gist(error: str) -> str:
     """Leave out the parts of an error that repeat the arguments."""
-    return " ".join(re.sub(r"""(?s)['"].*|\S*(?:\d|zq)\S*""", "", error).split()[:8])
+    return " ".join(re.sub(r"""(?s)'.*?'|".*?"|\S*(?:[\d/]|zq|\.\w)\S*""", "", error).split()[:8])
