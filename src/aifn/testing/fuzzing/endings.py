@@ -15,7 +15,7 @@ from aifn.console.failures import Failure, is_pythons_own
 from aifn.console.outcome import Outcome
 from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
 from aifn.remote.mcp_functions import METHODS
-from aifn.testing.fuzzing.model import Answer, Arguments
+from aifn.testing.fuzzing.model import Answer, Arguments, Ending
 from aifn.testing.fuzzing.reading import data_of, texts_in
 
 CRASH_TEXT = re.compile(
@@ -109,6 +109,8 @@ class Endings:
         value, failure = None if outcome.error else outcome.value, outcome.failure
         if failure is None:
             return self._of_result(value, outcome.arguments)
+        if outcome.exchange.breaches and type(outcome.error) in (type(None), ToolError):
+            return self._despite_breach(outcome)
         answer = Answer("crash", value, failure, error=failure.text.removeprefix("ToolError: "))
         if outcome.is_refused or _is_refused_by_server(outcome):
             answer.ending = "refused"
@@ -125,6 +127,14 @@ class Endings:
         elif failure.culprit:
             answer.place = _thrown(failure.culprit).place
         return answer
+
+    def _despite_breach(self, outcome: Outcome) -> Answer:
+        """A server that prints a banner breaks the protocol in every call, yet its tools work."""
+        if outcome.error is None:
+            answer = self._of_result(outcome.value, outcome.arguments)
+            return dataclasses.replace(answer, failure=outcome.failure)
+        ending: Ending = "refused" if _is_refused_by_server(outcome) else "declined"
+        return Answer(ending, failure=outcome.failure, error=str(outcome.error))
 
     def _of_result(self, value: Any, arguments: Arguments) -> Answer:
         error = error_in(value)

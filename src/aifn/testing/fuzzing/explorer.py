@@ -53,10 +53,10 @@ class _Progress:
         self.saved = deque(tool.saved_arguments)
         self.probes = Probes(tool.shape, Edges(tool.constants))
         whole = self.probes.bases()[1]
-        self.plans = deque([self.singles({}), self._rest(whole, seed)])
-        if tool.templates:
-            self.plans.clear()
-        elif whole != self.probes.bases()[0]:
+        self.plans = deque([self.singles({}), self._rest()])
+        self._last_plan = self._at_random(seed)
+        self._has_changes = not tool.templates
+        if whole != self.probes.bases()[0]:
             self.plans.append(self.singles(whole))
 
     def singles(self, start: Arguments) -> Iterator[_Change]:
@@ -64,12 +64,14 @@ class _Progress:
         for arguments in self.probes.singles(start):
             yield _Change(dict.fromkeys(start, ...) | arguments)
 
-    def _rest(self, whole: Arguments, seed: int) -> Iterator[_Change]:
+    def _rest(self) -> Iterator[_Change]:
         if self.tool.checks_own_arguments:
             for arguments, is_convertible in self.probes.mistakes():
                 yield _Change(arguments, breaks_schema=True, is_convertible=is_convertible)
         yield from map(_Change, self.probes.pairs({}))
-        if whole:
+
+    def _at_random(self, seed: int) -> Iterator[_Change]:
+        if self.tool.shape.properties:
             from aifn.testing.fuzzing.generating import random_arguments
 
             for given in random_arguments(normalized(self.tool.json_schema), _RANDOM_CALLS, seed):
@@ -85,7 +87,9 @@ class _Progress:
             if change is not None:
                 self.plans.append(plan)
                 return change
-        return None
+        change = next(self._last_plan, None)  # It comes last, since drawing is slow.
+        self._has_changes = change is not None
+        return change
 
     @property
     def wants_drafts(self) -> bool:
@@ -95,7 +99,7 @@ class _Progress:
 
     @property
     def wants_changes(self) -> bool:
-        return bool(self.plans) and self.idle_changes < _PATIENCE_WITH_EDGES
+        return self._has_changes and self.idle_changes < _PATIENCE_WITH_EDGES
 
 
 class Explorer:
@@ -257,8 +261,7 @@ class Explorer:
 
 
 def _error_of(call: FuzzCall) -> str:
-    failure = call.answer.failure
-    text = failure.text if failure else call.answer.error
+    text = call.answer.error
     return re.sub(r"^(?:\w*Error: |Error (?:executing|calling) tool \S+ )+", "", text)[:1000]
 
 
