@@ -6,6 +6,7 @@ returned something. The benchmark judges that for itself. It needs uv, npm and g
 
 import argparse
 import contextlib
+import fnmatch
 import hashlib
 import json
 import os
@@ -30,7 +31,7 @@ class Server(NamedTuple):
     skipped: tuple[str, ...] = ()
     """Tools that run other programs or fetch addresses."""
     in_memory: tuple[str, ...] = ()
-    """Tools whose job leaves no trace in a file."""
+    """Tools whose job leaves no trace in a file, so that their word has to be taken."""
 
 
 NPM = "@modelcontextprotocol/server"
@@ -52,7 +53,18 @@ TUNED = {
         "office-word-mcp-server==1.1.11", "{bin}/word_mcp_server", skipped=("convert_to_pdf",)
     ),
 }
-UNSEEN: dict[str, Server] = {}
+# Nothing was tuned to these. Keep it so: read their errors only after adding others.
+UNSEEN = {
+    "mcp-taskmanager": Server(
+        "@kazuph/mcp-taskmanager@1.1.1",
+        "sh -c 'TASK_MANAGER_FILE_PATH=$PWD/tasks.json exec {bin}/mcp-taskmanager'",
+        in_memory=("open_task_details",),
+    ),
+    "mcp-text-editor": Server("mcp-text-editor==1.0.2 mcp==1.30.0", "{bin}/mcp-text-editor"),
+    "office-powerpoint-mcp-server": Server(
+        "office-powerpoint-mcp-server==2.0.7 mcp==1.30.0", "{bin}/ppt_mcp_server", in_memory=("*",)
+    ),
+}
 READS = re.compile(r"(?:^|[_-])(?:get|list|read|describe|find|search|validate|show)")
 NOTHING = re.compile(r"\A(?:\W*\Z|No \w+|[^\n]*:\s*\Z|\s*Total: 0|[^\n]*ENOENT[^\n]*\Z)")
 ERROR = re.compile(r"(?i)\W*(?:\w+ )?(?:error|failed|invalid|cannot|could not|unable)\b")
@@ -119,7 +131,8 @@ class Judge:
 
     def call(self, make: Any, step: Any) -> Any:
         name = step.tool.name
-        only_reads = step.tool.read_only or READS.search(name) or name in self.server.in_memory
+        is_in_memory = any(fnmatch.fnmatch(name, each) for each in self.server.in_memory)
+        only_reads = step.tool.read_only or READS.search(name) or is_in_memory
         is_open = name in self.tools and name not in self.witnesses
         before = self.state() if is_open and not only_reads else None
         call = make(step)

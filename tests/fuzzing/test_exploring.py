@@ -217,7 +217,7 @@ def test_resource_templates_and_prompts_are_tried(project):
         """,
     )
     run = project.run("fuzz", "server.server", "--examples", "30", "--json")
-    rows = {row["tool"].rpartition(".")[2]: row for row in run.result}
+    rows = {row["tool"].rpartition(".")[2]: row for row in run.result["result"]}
     assert rows["resources/read"]["succeeded"]
     assert rows["prompts/get"]["succeeded"]
     assert not any(row["findings"] for row in rows.values())
