@@ -50,7 +50,12 @@ def kind_of_error(call: FuzzCall) -> str:
     message = error_of(call)
     for given in sorted(texts_in(call.arguments), key=lambda text: (-len(text), text)):
         before, found, after = message.rpartition(given)
-        if found and given.strip() and not (before[-1:].isalnum() or after[:1].isalnum()):
+        if (
+            found
+            and given.strip()
+            and (before or after)
+            and not (before[-1:].isalnum() or after[:1].isalnum())
+        ):
             message = f"{before}0{after}"
     # What follows "Error:" is the message itself, and not one of its particulars.
     message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)

@@ -12,7 +12,7 @@ from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
 from aifn.testing.fuzzing.loosening import VARIES, loosened, stable_parts
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.reading import is_empty
+from aifn.testing.fuzzing.reading import is_empty, is_read
 from aifn.testing.fuzzing.report import kind_of_error, shown_calls
 from aifn.testing.fuzzing.scenarios import Scenario
 from aifn.testing.fuzzing.scripts import variables_for
@@ -133,9 +133,11 @@ class SuiteMaker:
             by_tool.setdefault(call.tool, []).append(call)
         candidates = {tool: self._candidates(calls) for tool, calls in by_tool.items()}
         picks = [pick for own in candidates.values() for pick in _covering(own)]
+        on_the_way = {(call.tool, call.answer.lines) for pick in picks for call in pick[:-1]}
+        picks = [p for p in picks if p[1:] or (p[0].tool, p[0].answer.lines) not in on_the_way]
         story: list[FuzzCall] = []
         for attempt in range(1, _MOST_ROUNDS + 1):
-            wanted = {call for pick in picks for call in pick}
+            wanted = {call for pick in picks for call in pick + self._read_back(pick[-1])}
             steps = [c.step for c in story] + [c.step for c in _distinct(self._places, wanted)]
             calls = self._campaign.replay(steps)
             story = _without(calls, {call for call in calls if not call.has_succeeded})
@@ -144,6 +146,17 @@ class SuiteMaker:
             if not picks:
                 break
         return story
+
+    def _read_back(self, call: FuzzCall) -> list[FuzzCall]:
+        """Find a read that shows what a call has written, of which its result may say little."""
+        sequence, index = self._places[call]
+        values = texts_in(call.arguments)
+        for later in sequence[index + 1 : index + _MOST_CANDIDATES] if not is_read(call) else ():
+            is_related = later.has_succeeded and values & texts_in(later.arguments)
+            if is_related and is_read(later) and later not in self._faulty:
+                needed = with_sources(sequence, [later])
+                return [] if any(map(self._draft.places.danger_of, needed)) else needed
+        return []
 
     def _candidates(self, calls: list[FuzzCall]) -> list[list[FuzzCall]]:
         """A result with something in it, of a call that builds on others, tests the most."""
@@ -211,7 +224,8 @@ class SuiteMaker:
         trials: dict[Scenario, list[Trial]] = {each: [] for each in scenarios + ways}
         for number, order in enumerate(orders):
             time.sleep(_CLOCK_TICK if number == 1 else 0)
-            for scenario, trial in zip(order, self._draft.run(order), strict=True):
+            results = self._draft.run(order, spawns=number > 1)
+            for scenario, trial in zip(order, results, strict=True):
                 trials[scenario].append(trial)
         steady = [[w for w in own if all(_is_sound(w, t) for t in trials[w])] for own in errors]
         chosen = [each for each in scenarios if _is_sound(each, trials[each][0])]
@@ -226,7 +240,7 @@ class SuiteMaker:
         """Keep what passes as it is written, twice in a row."""
         passes = 0
         while scenarios and passes < 2:
-            trials = self._draft.run(scenarios)
+            trials = self._draft.run(scenarios, spawns=True)
             kept = [*filter(None, map(self._passing_part, scenarios, trials))]
             passes = passes + 1 if kept == scenarios else 0
             scenarios = kept
@@ -263,10 +277,10 @@ def _covering(candidates: list[list[FuzzCall]]) -> Iterator[list[FuzzCall]]:
 
 
 def _distinct(calls: dict[FuzzCall, Any], wanted: set[FuzzCall]) -> list[FuzzCall]:
-    """Put calls in their first order, without a repetition that no other refers to."""
+    """Put calls in their first order, without a repeated write that no other refers to."""
     ordered = [call for call in calls if call in wanted]
     firsts = {(call.tool, ascii(call.arguments)): call for call in reversed(ordered)}
-    return with_sources(ordered, firsts.values())
+    return with_sources(ordered, [*firsts.values(), *filter(is_read, ordered)])
 
 
 def _without(calls: list[FuzzCall], culprits: set[FuzzCall]) -> list[FuzzCall]:

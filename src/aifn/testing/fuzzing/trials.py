@@ -65,8 +65,11 @@ class Draft:
         self._sandbox = campaign.sequences.sandbox
         self._file = file
 
-    def run(self, scenarios: list[Scenario]) -> list[Trial]:
-        """Run cases in order, in one new process. If one ends it, another takes over."""
+    def run(self, scenarios: list[Scenario], *, spawns: bool = False) -> list[Trial]:
+        """Run cases in order, in one new process. If one ends it, another takes over.
+
+        A fork is quick, but orders its sets as this process does. One that `spawns` has its own way.
+        """
         scratch = Path(tempfile.mkdtemp(dir=self._campaign.sequences.supervisor.scratch))
         cases = [self._case(each, scratch / str(n)) for n, each in enumerate(scenarios)]
         trials: list[Trial] = []
@@ -75,7 +78,7 @@ class Draft:
             timeout = self._campaign.options.timeout
             job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout)
             self._campaign.show_progress("trying the cases in a fresh copy")
-            trials += self._messages_of(job)
+            trials += self._messages_of(job, spawns=spawns)
             if len(trials) < len(cases):
                 trials.append(Trial(False, [], ()))
         return trials
@@ -84,12 +87,13 @@ class Draft:
         case = self.places.case_for(scenario)
         return case | {"files": str(folder)} if self.places.copy_files(scenario, folder) else case
 
-    def _messages_of(self, job: Job) -> list[Any]:
+    def _messages_of(self, job: Job, *, spawns: bool = False) -> list[Any]:
         sequences = self._campaign.sequences
         was_interrupted = sequences.supervisor.interruption
-        # Beside a second thread the child is spawned. A fork would keep our order for its sets.
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            child, _ = pool.submit(sequences.start_child, job).result()
+            if spawns:  # The supervisor never forks beside a second thread.
+                pool.submit(int)
+            child, _ = sequences.start_child(job)
         messages = [*child.messages()]
         if sequences.supervisor.interruption and not was_interrupted:
             raise sequences.supervisor.interruption
