@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 import uuid
 from pathlib import Path
 
@@ -193,10 +194,7 @@ def test_resource_templates_and_prompts_are_tried(project):
         "server.py",
         """
         import uuid
-        try:
-            from mcp.server.mcpserver import MCPServer
-        except ImportError:
-            from mcp.server.fastmcp import FastMCP as MCPServer
+        from mcp.server.mcpserver import MCPServer
         server, notes = MCPServer("notes"), {}
 
         @server.tool()
@@ -214,9 +212,13 @@ def test_resource_templates_and_prompts_are_tried(project):
         @server.prompt()
         def review(topic: str) -> str:
             return f"Review {topic}"
+
+        server.run()
         """,
     )
-    run = project.run("fuzz", "server.server", "--examples", "30", "--json")
+    run = project.run(
+        "fuzz", "s", "--mcp", f"s={sys.executable} server.py", "--examples", "30", "--json"
+    )
     rows = {row["tool"].rpartition(".")[2]: row for row in run.result["result"]}
     assert rows["resources/read"]["succeeded"]
     assert rows["prompts/get"]["succeeded"]

@@ -21,10 +21,9 @@ from aifn.testing.fuzzing.source import shortest_match
 _DEEPEST = 5
 _TEXT = Shape.of({"type": "string"})
 _NEW_NAME = re.compile(r"zq[a-z]+x")
-_GONE = re.compile(r"(?i)not found|not exist|no such|unknown")
 _TAKEN = re.compile(r"(?i)already|duplicate")
 # How much each source of values is trusted before any has been tried.
-_TRUST = {"together": 12, "related": 3, "told": 2, "notation": 2, "example": 2, "any": 0.3}
+_TRUST = {"together": 20, "related": 3, "told": 2, "notation": 2, "example": 2, "any": 0.3}
 
 
 class Pick(NamedTuple):
@@ -81,10 +80,12 @@ class Drafter:
         self._offers = deque[Offer](maxlen=300)
         self._worked = deque[Draft](maxlen=300)
         self._names = deque[str](maxlen=12)
+        self._misses: dict[object, float] = {}
+        """How much each text has been blamed since it last worked."""
 
     def forget(self) -> None:
         """Begin a sequence, in which nothing that was made before exists."""
-        for each in (self._offers, self._worked, self._names):
+        for each in (self._offers, self._worked, self._names, self._misses):
             each.clear()
 
     def draft(self, tool: FuzzedTool) -> Draft:
@@ -107,7 +108,7 @@ class Drafter:
             (1 + len(nouns & words_in(each.tool.name))) ** 3
             * (1 if each.tool.read_only else 3)
             * 0.93**age
-            / (1 + sum(offer.misses for offer in each.context.values())) ** 2
+            / (1 + sum(map(self._misses_of, each.context.values()))) ** 2
             for age, each in enumerate(recent)
         ]
         return self._rng.choices(recent, weights)[0].context if recent else {}
@@ -181,11 +182,11 @@ class Drafter:
             if type(offer.value) in (str, int)
         ]
         for pick in draft.picks.values():
-            pick.offer.misses = 0
+            self._misses.pop(str(pick.offer.value), None)
         if draft.tool.templates:
             return
         if is_destructive:
-            self._drop([offer.value for offer in used[-1:]])
+            self._misses |= {offer.value: 3 for offer in used[-1:]}
             return
         self._offers += used
         self._names += _NEW_NAME.findall(str(draft.arguments))[:1]
@@ -205,21 +206,19 @@ class Drafter:
         told += [int(each) for each in re.findall(r"(?<![\w.])\d{1,6}\b", error)[:4]]
         for path in blamed or draft.picks:
             offer = draft.picks[path].offer
-            offer.misses += 0.5 if blamed and not _TAKEN.search(error) else 0.1
+            if isinstance(offer.value, str) and not _TAKEN.search(error):
+                self._misses[offer.value] = self._misses_of(offer) + (
+                    1 / len(blamed) if blamed else 0.1
+                )
             if extensions and (blamed or clues.is_path(key_of(path))):
                 self._extensions[draft.tool, key_of(path)] = extensions
                 self._extensions.setdefault(key_of(path), extensions)
             elif told and (blamed or len(draft.picks) < 3):
                 known = self._told[draft.tool, key_of(path)]
                 known[:] = [*dict.fromkeys([*told, *known])][:20]
-            if len(blamed) == 1 and _GONE.search(error):
-                offer.misses += 1
 
-    def _drop(self, values: list[Any]) -> None:
-        together = (offer for each in self._worked for offer in each.context.values())
-        for offer in (*self._offers, *together):
-            if offer.value in values:
-                offer.misses = 3
+    def _misses_of(self, offer: Offer) -> float:
+        return self._misses.get(offer.value, 0)
 
     def _score(self, draft: Draft, paths: list[JsonPath], gain: float, weight: float) -> None:
         for path in paths:
@@ -231,6 +230,8 @@ class Drafter:
     def _promise(self, tool: FuzzedTool, key: str, source: str) -> float:
         anywhere, here = self._scores[key, source], self._scores[tool, (key, source)]
         trust = _TRUST.get(source.partition(" ")[0], 1)
+        if "<new>" in source and here[0] > 1 and words_in(tool.name) & clues.MAKING:
+            trust *= 25  # A name that is taken might overwrite what other calls have built.
         return trust * (anywhere[0] / anywhere[1] + 0.05) * here[0] / here[1]
 
     def _new_name(self) -> str:
@@ -334,7 +335,7 @@ class Drafter:
     def _remembered(self, draft: Draft, label: Label, shape: Shape) -> dict[str, list[Any]]:
         def favourites(offers: list[Offer]) -> list[Offer]:
             weights = [
-                likeness(label, each.label) / (1 + each.misses) ** 2 / (5 + age)
+                likeness(label, each.label) / (1 + self._misses_of(each)) ** 2 / (5 + age)
                 for age, each in enumerate(reversed(offers))
             ]
             return self._rng.choices(offers[::-1], weights, k=3) if any(weights) else []
@@ -356,7 +357,7 @@ class Drafter:
         found |= {f"notation {each}": [each] for each in named}
         found |= {f"described {each}": [each] for each in clues.notations_for(context) if not named}
         return found | {
-            "new": ["<new>"],
+            "<new>": ["<new>"],
             "old": [*self._names],
             "mentioned": [] if about.strip() else clues.examples_in(tool.description),
             "sample text": ["alpha", "beta", "name", "amount"],

@@ -199,9 +199,13 @@ class Explorer:
             if call.answer.ending == "hang" or not tool.shape.properties:
                 return
             # Another complaint than before is progress, and earns another try.
-            tries += 0 < len(errors) < 8 and _gist(_error_of(call)) not in errors
-            errors.add(_gist(_error_of(call)))
-            draft = drafter.repaired(draft, _error_of(call))
+            # The same one again suggests that the fault lies in a value that it does not name.
+            error = _error_of(call)
+            is_stuck = _gist(error) in errors
+            tries += 0 < len(errors) < 8 and not is_stuck
+            errors.add(_gist(error))
+            starts_over = is_stuck and self._rng.random() < 0.5
+            draft = drafter.draft(tool) if starts_over else drafter.repaired(draft, error)
 
     def _vary(self, progress: _Progress) -> None:
         """Make the next planned change to a call that works, or else to an ordinary one."""

@@ -76,8 +76,6 @@ class Offer:
     value: Any
     label: Label = Label()
     reference: Reference | None = None
-    misses: float = 0
-    """How much it has been blamed since it last worked."""
 
 
 def leaves(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
