@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def test_each_way_out_is_denied_and_named(project, outside, port):
     }
     others = {
         "socket file": f"socket.socket(socket.AF_UNIX).connect('{outside}/s')",
+        "signal": "os.kill(os.getppid(), 0)",
         "no folder": f"open('{outside}/missing/file', 'w')",
     }
     with socket.socket(socket.AF_UNIX) as listener:
@@ -117,6 +119,7 @@ def test_each_way_out_is_denied_and_named(project, outside, port):
     for name in contacts:
         assert (got[name]["ending"], got[name]["allow"]) == ("denied", [f"127.0.0.1:{port}"]), name
     assert got["socket file"]["allow"] == [f"{outside}/s"]
+    assert got["signal"]["ending"] == "denied"
     assert got["no folder"]["ending"] != "denied"
     assert got["write"]["outside"] == [str(file)]
     assert (file.read_text(), file.stat().st_ctime_ns) == ("mine", before.st_ctime_ns)
@@ -142,6 +145,7 @@ def test_ordinary_work_is_not_denied(project, outside):
         "asyncio": "asyncio.run(asyncio.to_thread(int))",
         "lock": "multiprocessing.Lock().acquire()",
         "pool": "multiprocessing.get_context('fork').Pool(1).apply(abs, [1])",
+        "own child": "p = subprocess.Popen(['sleep', '9']); p.kill(); p.wait()",
         "temporary": "tempfile.TemporaryFile().write(b'.')",
         "existing folder": f"os.makedirs('{outside}', exist_ok=True)",
         "own port": "s = socket.create_server(('127.0.0.1', 0)); "
@@ -200,6 +204,38 @@ def test_an_editable_package_runs_from_the_copy(project):
     got = answers(project, calls)
     values = [got[name]["value"] for name in calls]
     assert values == ["lib/pkg.py", "lib/pkg.py", "a.db", str(project.root / ".venv")]
+
+
+@needs_confinement
+def test_a_server_at_a_url_is_reached_and_is_a_shortfall(project):
+    project.write("t.py", TOOL)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    project.write("pyproject.toml", f"[tool.aifn.mcp.s]\nurl = 'http://127.0.0.1:{port}/mcp'")
+    server = """
+        import sys
+        from mcp.server.mcpserver import MCPServer
+        server = MCPServer("s")
+        @server.tool()
+        def run(code: str) -> str: return code
+        server.run("streamable-http", port=int(sys.argv[1]))
+    """
+    command = [sys.executable, project.write("../server.py", server), str(port)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+        try:
+            assert any(b"running on" in line for line in process.stderr)
+            project.env["XDG_DATA_HOME"] = str(project.root.parent / "data")
+            got = answers(project, {"call": "1"}, target="s.run")
+        finally:
+            process.kill()
+    assert got["call"]["ending"] == "success"
+    assert got["shortfall"] == "the server at 127.0.0.1 runs elsewhere"
+
+
+def test_a_system_that_does_not_confine_is_found_out(project):
+    project.write("../site/nono_py.py", "raise ImportError")
+    project.env["PYTHONPATH"] = str(project.root.parent / "site")
+    assert answers(project, {"call": "1"})["shortfall"]
 
 
 def test_the_home_folder_is_not_copied(tmp_path, monkeypatch):

@@ -88,10 +88,11 @@ class Denial(NamedTuple):
     action: str
     """Such as `write to /var/log/app.log` or `connect to example.com:443`."""
     allow: str
-    """The value of `--allow` that would permit it."""
+    """The value of `--allow` that would permit it, if there is one."""
 
     def __str__(self) -> str:
-        return f"it may not {self.action}; to permit that, pass --allow {shlex.quote(self.allow)}"
+        flag = f"--allow {shlex.quote(self.allow)}" if self.allow else "--unconfined"
+        return f"it may not {self.action}; to permit that, pass {flag}"
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from pathlib import Path
 from aifn.console.failures import Failure
 from aifn.testing.fuzzing.copying import Journal, is_within
 from aifn.testing.fuzzing.model import Denial
-from aifn.testing.fuzzing.syscalls import PRETEND, Attempt, Contact, Question, Write
+from aifn.testing.fuzzing.syscalls import PRETEND, Attempt, Contact, Question, Signal, Write
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 SHARED_MEMORY = "/dev/shm"
@@ -105,6 +105,8 @@ class Warden:
             ):
                 self.hosts.append(attempt.host)
             return 0
+        if isinstance(attempt, Signal):
+            return self._signal(attempt.target)
         return self._write(attempt) if isinstance(attempt, Write) else self._contact(attempt)
 
     def take_denials(self, ports: Mapping[str, int], has_failed: bool) -> tuple[Denial, ...]:
@@ -120,7 +122,7 @@ class Warden:
         exists = os.path.lexists(path)
         if write.effect == "create" and exists:
             return errno.EEXIST
-        if any(is_within(path, folder) for folder in self._own_folders):
+        if self._is_own_path(path):
             # A file with no name is made by opening its folder.
             is_unnamed = write.effect == "open" and os.path.isdir(path)
             if not (is_bytecode or is_unnamed or ".cpython-" in path):
@@ -155,6 +157,22 @@ class Warden:
     def _is_allowed(self, path: str) -> bool:
         return any(is_within(path, each) for each in self._allowed.paths)
 
+    def _signal(self, target: int) -> int:
+        import psutil
+
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            process = psutil.Process(abs(target))
+            # One whose parent has gone is known by its folder.
+            if psutil.Process() in process.parents() or self._is_own_path(process.cwd()):
+                return 0
+        if not psutil.pid_exists(abs(target)) and target != -os.getpgrp():
+            return 0  # It has ended, or the leader of the group has.
+        self.denials[Denial("signal a process that it did not start", "")] = False
+        return errno.EPERM
+
+    def _is_own_path(self, path: str) -> bool:
+        return any(is_within(path, folder) for folder in self._own_folders)
+
     def _contact(self, contact: Contact) -> int:
         if contact.port is None:
             return self._socket_file(contact)
@@ -167,7 +185,7 @@ class Warden:
             address = address_text(host, port)
             self.denials[Denial(f"listen at {address}", address)] = True
             return errno.EACCES
-        if self._may_reach(host, port) or (is_local and self._is_own(port)):
+        if self._may_reach(host, port) or (is_local and self._is_own_port(port)):
             return 0
         if port == _NAME_SERVICE:
             self.denials[LOOK_UP] = True
@@ -177,14 +195,14 @@ class Warden:
             self.denials[connection_denial(next(names, host), port)] = True
         return errno.EACCES
 
-    def _is_own(self, port: int) -> bool:
+    def _is_own_port(self, port: int) -> bool:
         return self._has_bound and port in _own_ports()
 
     def _socket_file(self, contact: Contact) -> int:
         path = contact.place
         if contact.call == "bind":
             return self._write(Write(path, "replace"))
-        if self._is_allowed(path) or any(is_within(path, own) for own in self._own_folders):
+        if self._is_allowed(path) or self._is_own_path(path):
             return 0
         if not os.path.exists(path):
             return errno.ENOENT

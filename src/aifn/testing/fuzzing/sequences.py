@@ -1,8 +1,11 @@
 """Sequences of calls that share state. Each has a new process, and a fresh copy of the project."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import importlib.util
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -144,6 +147,7 @@ class Sequences:
     """What the tools were denied while they were loaded."""
     _child: Child | None = None
     _effects: _Effects | None = None
+    _modules: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def start(self) -> CallSequence:
         """End the current sequence, and begin another."""
@@ -160,6 +164,7 @@ class Sequences:
         effects.note(Answer("success"))  # What loading has written is no call's doing.
         if effects.warden.uncached_modules > _MANY_MODULES:
             self.sandbox.keeps_bytecode = True
+        self._modules = message.modules if message else {}
         return CallSequence(child, self.timeout, effects, self.denied_at_start)
 
     def start_child(self, job: Job) -> tuple[Child, _Effects]:
@@ -167,6 +172,7 @@ class Sequences:
         if self._child and self._effects:
             self._child.kill()
             self._effects.remove_shared_memory()
+            _import_ahead(self._modules)
         else:
             self.supervisor.at_exit(lambda: self._effects and self._effects.remove_shared_memory())
         self.sandbox.reset(self._effects.record.written() if self._effects else ())
@@ -185,6 +191,18 @@ class Sequences:
             except SequenceOverError:
                 break
         return sequence.calls
+
+
+def _import_ahead(modules: dict[str, str]) -> None:
+    """Import here what a child has needed, so that later ones inherit it."""
+    if sys.platform != "linux":  # Only there are children forked.
+        return
+    for name in (name for name in modules if name not in sys.modules):
+        package = name.partition(".")[0]
+        with contextlib.suppress(Exception):  # The child will do it, then.
+            spec = importlib.util.find_spec(package)
+            if spec and spec.origin == modules[package]:  # It is not the user's, of the same name.
+                importlib.import_module(name)
 
 
 def _explained(failure: Failure, causes: Iterable[object]) -> Failure:

@@ -45,7 +45,13 @@ class Question(NamedTuple):
     host: str
 
 
-Attempt = Write | Contact | Question
+class Signal(NamedTuple):
+    """An attempt to signal a process, or if `target` is negative a group of them."""
+
+    target: int
+
+
+Attempt = Write | Contact | Question | Signal
 PRETEND = -1
 """Instead of an error number: the call is to seem to succeed, and do nothing."""
 
@@ -106,6 +112,7 @@ _CALLS = {
     "lremovexattr": _Call(198, 15, _LINK_ITSELF),
     "fremovexattr": _Call(199, 16, _BY_FD),
     "removexattrat": _Call(466, 466, _AT, flags=2),
+    "kill": _Call(62, 129),
     "bind": _Call(49, 200),
     "connect": _Call(42, 203),
     "sendto": _Call(44, 206),
@@ -213,6 +220,8 @@ class _Caller:
 
     def attempts(self, name: str) -> Sequence[Attempt]:
         call, arguments = _CALLS[name], self._arguments
+        if name == "kill":
+            return [Signal(ctypes.c_int(arguments[0]).value or -os.getpgid(self._pid))]
         if call.paths:
             unstated = os.O_CREAT | os.O_TRUNC if name == "creat" else 0
             flags = unstated if call.flags is None else arguments[call.flags]

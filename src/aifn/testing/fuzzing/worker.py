@@ -28,6 +28,8 @@ from aifn.testing.projects import discover
 
 _MOST_SEEDS = 5
 _SECONDS_TO_LIST = 5
+_INERT = {"aifn", "aifn_frameworks", "aifn_mcp", "mcp", "mcp_types", "pydantic", "fastapi"}
+"""Packages that are slow to import, and in doing so start nothing and read no settings."""
 
 
 class Catalog(NamedTuple):
@@ -56,6 +58,8 @@ class Loaded(NamedTuple):
     """Says that requests can be sent."""
 
     ports: dict[str, int]
+    modules: dict[str, str]
+    """The file of each module that the parent may import, to save later children the time."""
 
 
 class ServerAt(NamedTuple):
@@ -78,7 +82,7 @@ def serve(targets: list[str], sandbox: Sandbox, link: Link) -> None:
     ):
         worker = _Worker(console, targets)
         hosts.is_loading = False
-        link.send(Loaded(hosts.ports))
+        link.send(Loaded(hosts.ports, _inert_modules()))
         for request in iter(link.receive, None):
             hosts.ports = {}
             reply = worker.catalog() if isinstance(request, Describe) else worker.call(request)
@@ -86,6 +90,11 @@ def serve(targets: list[str], sandbox: Sandbox, link: Link) -> None:
                 reply.ports = hosts.ports
             link.send(reply)
             printed.take()
+
+
+def _inert_modules() -> dict[str, str]:
+    modules = {n: m for n, m in [*sys.modules.items()] if n.partition(".")[0] in _INERT}
+    return {name: getattr(module, "__file__", None) or "" for name, module in modules.items()}
 
 
 class _Hosts:
