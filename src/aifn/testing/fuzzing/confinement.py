@@ -55,7 +55,7 @@ def _restrict(own_folders: list[Path], allowed: Allowed) -> None:
 
     capabilities, modes = nono_py.CapabilitySet(), nono_py.AccessMode
     capabilities.allow_path("/", modes.READ)
-    for path in map(Path, [*own_folders, *allowed.paths, *DEVICES, SHARED_MEMORY]):
+    for path in (*own_folders, *allowed.paths, *map(Path, (*DEVICES, SHARED_MEMORY))):
         if path.exists():
             allow = capabilities.allow_path if path.is_dir() else capabilities.allow_file
             allow(str(path), modes.READ_WRITE)
@@ -120,7 +120,7 @@ def _try_all(folder: Path, stream_port: int, datagram_port: int, link: Link) -> 
     os.chdir(folder)
     faults = confine([folder / "own"], Allowed(), link)
     Path("own/file").touch()
-    escapes = {}
+    escapes: dict[str, None] = {}
     for name, attempt in _attempts(stream_port, datagram_port):
         with contextlib.suppress(PermissionError):
             attempt()

@@ -55,10 +55,6 @@ class _Effects:
             denials += denials_in(failure.message)
         return tuple(Denial(*map(self._sandbox.in_project, each)) for each in denials)
 
-    def remove_shared_memory(self) -> None:
-        for path in self.warden.shared_memory:
-            remove(path)
-
 
 class CallSequence:
     """The calls that one child process has made so far."""
@@ -171,16 +167,20 @@ class Sequences:
         """Start a job that enters the sandbox, in a fresh copy."""
         if self._child and self._effects:
             self._child.kill()
-            self._effects.remove_shared_memory()
+            self._clean_up()
             _import_ahead(self._modules)
         else:
-            self.supervisor.at_exit(lambda: self._effects and self._effects.remove_shared_memory())
+            self.supervisor.at_exit(self._clean_up)
         self.sandbox.reset(self._effects.record.written() if self._effects else ())
         plant_samples(self.sandbox.start)
         self._effects = _Effects(self.sandbox)
         self._child = self.supervisor.start(job)
         watch(self._child, self._effects.warden)
         return self._child, self._effects
+
+    def _clean_up(self) -> None:
+        for path in self._effects.warden.shared_memory if self._effects else ():
+            remove(path)
 
     def replay(self, steps: Iterable[Step]) -> list[FuzzCall]:
         """Make some calls from a fresh start, as far as the process lives."""
