@@ -232,6 +232,27 @@ def test_a_server_at_a_url_is_reached_and_is_a_shortfall(project):
     assert got["shortfall"] == "the server at 127.0.0.1 runs elsewhere"
 
 
+@needs_confinement
+@pytest.mark.parametrize("is_worktree", [False, True])
+def test_commits_stay_in_the_copy(project, is_worktree):
+    def git(*words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        return subprocess.check_output(["git", *identity, "-C", repository, *words], text=True)
+
+    repository = project.root.parent / "main" if is_worktree else project.root
+    project.write(repository / "a.txt", "a")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        git(*words)
+    if is_worktree:
+        git("worktree", "add", "-q", project.root)
+    commit = "subprocess.check_call('cp a.txt b.txt&&git add b.txt&&git commit -m 2', shell=True)"
+    count = "subprocess.getoutput('git rev-list --count HEAD')"
+    got = answers(project, {"commit": commit, "after": count}, {"fresh": count})
+    assert got["commit"]["ending"] == "success"
+    assert (got["after"]["value"], got["fresh"]["value"]) == ("2", "1")
+    assert git("rev-list", "--count", "--all") == "1\n"
+
+
 def test_a_system_that_does_not_confine_is_found_out(project):
     project.write("../site/nono_py.py", "raise ImportError")
     project.env["PYTHONPATH"] = str(project.root.parent / "site")

@@ -74,6 +74,7 @@ class ProjectCopy:
         self._is_whole = is_whole
         self.is_shallow = is_no_project(project)
         self._bytes = 0
+        self._worktrees: set[str] = set()
         self._verdicts: dict[str, bool] = {}
 
     def make(self) -> None:
@@ -88,6 +89,8 @@ class ProjectCopy:
     def restore(self, paths: Iterable[str]) -> None:
         """Make these paths of the copy as they are in the project."""
         root, done = str(self.root), "\0"
+        paths = [*paths]
+        paths += [git for git in self._worktrees if any(is_within(path, git) for path in paths)]
         for path in sorted(paths, key=lambda each: each.split(os.sep)):
             if is_within(path, root) and not is_within(path, done):
                 done = path
@@ -99,6 +102,10 @@ class ProjectCopy:
         status = os.lstat(source)
         if stat.S_ISLNK(status.st_mode):
             self._copy_link(source, target)
+        elif source.endswith(f".git{os.sep}objects") and stat.S_ISDIR(status.st_mode):
+            _borrow_objects(source, target)
+        elif source.endswith(f"{os.sep}.git") and _worktree_of(source):
+            self._copy_worktree(source, target)
         elif self._is_left_out(source, status):
             if self._can_link or is_environment(source):
                 os.symlink(source, target)
@@ -128,6 +135,16 @@ class ProjectCopy:
             self._bytes += 0 if self._verdicts[source] else size
         return self._verdicts.get(source, False)
 
+    def _copy_worktree(self, source: str, target: str) -> None:
+        """Give a git worktree a repository of its own, or commits would go to the real one."""
+        own = Path(_worktree_of(source))
+        self._copy(os.path.realpath(own / (own / "commondir").read_text().strip()), target)
+        for name in ("worktrees", "HEAD", "index"):
+            remove(f"{target}/{name}")
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(own / name, target)
+        self._worktrees.add(target)
+
     def _copy_link(self, source: str, target: str) -> None:
         """Keep a link into the project inside the copy, and any other pointing where it did."""
         text, end = os.readlink(source), os.path.realpath(source)
@@ -136,6 +153,22 @@ class ProjectCopy:
         elif os.path.isabs(text) or ".." in text:
             text = os.path.relpath(end, os.path.dirname(source))
         os.symlink(text, target)
+
+
+def _worktree_of(file: str) -> str:
+    """Return the folder to which the `.git` of a worktree points, if that is what this is."""
+    with contextlib.suppress(OSError, UnicodeError):
+        folder = Path(file).parent / Path(file).read_text().removeprefix("gitdir:").strip()
+        if (folder / "commondir").is_file():
+            return str(folder)
+    return ""
+
+
+def _borrow_objects(source: str, target: str) -> None:
+    """Have git read the history where it is. It writes new objects in the copy."""
+    os.makedirs(f"{target}/info")
+    os.mkdir(f"{target}/pack")
+    Path(target, "info", "alternates").write_bytes(os.fsencode(f"{source}\n"))
 
 
 def _copy_file(source: str, target: str, status: os.stat_result) -> None:

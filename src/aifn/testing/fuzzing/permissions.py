@@ -134,7 +134,9 @@ class Warden:
             self.shared_memory.add(path)
             return 0
         self.uncached_modules += is_bytecode
-        if is_bytecode or path.startswith(("/dev/tty", "/dev/pts/", "/proc/")):
+        # Git tries to renew the time of an object that it has borrowed, and else writes its own.
+        is_borrowed = write.effect == "alter" and ".git/objects/" in path
+        if is_bytecode or is_borrowed or path.startswith(("/dev/tty", "/dev/pts/", "/proc/")):
             return errno.EACCES
         return self._refuse(write, exists)
 
