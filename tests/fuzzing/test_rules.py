@@ -1,0 +1,211 @@
+"""Each rule sees its own fault in a small tracker, and none blames the sound one."""
+
+import copy
+import inspect
+from typing import Literal
+
+import pytest
+
+import aifn
+from aifn.console.failures import failure_of
+from aifn.testing.fuzzing.experiments import Experiments
+from aifn.testing.fuzzing.explorer import Explorer
+from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
+from aifn.testing.fuzzing.sequences import CallSequence
+
+State = Literal["open", "done"]
+
+
+class Tracker:
+    def __init__(self, bug):
+        self.bug, self.tasks, self.count = bug, {}, 0
+
+    def _task(self, task_id):
+        if task_id not in self.tasks:
+            raise aifn.ToolError("no such task")
+        return self.tasks[task_id]
+
+    def create_task(self, title: str, body: str = "", hours: int = 1) -> dict:
+        self.count += 1
+        body = body.replace("&", "&amp;") if self.bug == "escapes" else body
+        task = {"id": f"t{self.count}", "title": title, "body": body, "hours": hours}
+        if self.bug != "forgets":
+            self.tasks[task["id"]] = task | {"state": "open"}
+        return {"taskId" if self.bug == "spelling" else "id": task["id"]}
+
+    def get_task(self, task_id: str) -> dict:
+        task = self._task(task_id)
+        return task | {"owner": "[object Object]"} if self.bug == "leaks" else task
+
+    def update_task(
+        self,
+        task_id: str,
+        body: str | None = None,
+        hours: int | None = None,
+        state: State | None = None,
+    ) -> str:
+        task = self._task(task_id)
+        if self.bug == "upstream" or (self.bug == "choice" and state == "done"):
+            raise aifn.ToolError("the service answered 422")
+        if body is not None or self.bug == "wipes":
+            task["body"] = body or ""
+        if hours if self.bug == "skips zero" else hours is not None:
+            task["hours"] = hours
+        task["state"] = state or task["state"]
+        return "updated"
+
+    def delete_task(self, task_id: str) -> str:
+        self._task(task_id)
+        if self.bug != "keeps":
+            del self.tasks[task_id]
+        return "deleted"
+
+    def list_tasks(self, state: State | None = None, offset: int = 0, limit: int = 1000) -> list:
+        tasks = [t for t in self.tasks.values() if state in (None, t["state"]) or self.bug == "all"]
+        if self.bug == "renames":
+            tasks = [task | {"id": task["id"].upper()} for task in tasks]
+        start = max(offset + {"overlaps": -1, "skips": bool(offset)}.get(self.bug, 0), 0)
+        end = start + max(limit, 0) + (self.bug == "one more")
+        return [] if self.bug == "lists none" else tasks[start:end]
+
+    def search_tasks(self, query: str) -> list[str]:
+        found = [key for key, task in self.tasks.items() if query in task["title"]]
+        return [] if self.bug == "finds none" else found
+
+
+class InProcess(CallSequence):
+    """Calls an object's functions directly, since the rules need no other process."""
+
+    is_over = False
+
+    def __init__(self, functions):
+        self.calls, self._made, self._functions = [], {}, functions
+
+    def call(self, step):
+        arguments = self._resolved(step)
+        try:
+            value = self._functions[step.tool.name].invoke_sync(copy.deepcopy(arguments))
+            answer = Answer("success", copy.deepcopy(value))
+        except aifn.ToolError as error:
+            answer = Answer("declined", failure=failure_of(error), error=str(error))
+        except aifn.ArgumentError as error:
+            answer = Answer("refused", error=str(error))
+        self._made[step] = FuzzCall(step, arguments, answer)
+        self.calls.append(self._made[step])
+        return self.calls[-1]
+
+
+def functions_of(thing):
+    members = inspect.getmembers(thing, inspect.isroutine)
+    return {name: aifn.create(each) for name, each in members if not name.startswith("_")}
+
+
+def described(name, schema, description="", **hints):
+    hints = {"read_only": False, "checks_own_arguments": False, "is_served": False} | hints
+    return FuzzedTool(f"t.{name}", name, description, schema, requires_approval=False, **hints)
+
+
+def remarks_on(bug):
+    functions = functions_of(Tracker(bug))
+    tools = [described(name, each.json_schema) for name, each in functions.items()]
+    explorer, experiments = Explorer(tools, 25, seed=0), Experiments(tools, 400)
+    calls = InProcess(functions)
+    explorer.explore(calls, experiments.follow_up)
+    remarks = [r for end in range(len(calls.calls)) for r in judge_call(calls.calls[: end + 1])]
+    remarks += (finding.remark for finding in judge_run(tools, [calls.calls]))
+    return {(remark.rule, remark.is_finding) for remark in remarks}
+
+
+def test_a_sound_tracker_gets_no_remark():
+    assert remarks_on(None) == set()
+
+
+@pytest.mark.parametrize(
+    ("bug", "rule"),
+    [
+        ("forgets", "unreadable"),
+        ("escapes", "altered-text"),
+        ("leaks", "leaked-object"),
+        ("upstream", "never-works"),
+        ("choice", "choice-never-works"),
+        ("wipes", "lost-data"),
+        ("skips zero", "stale-read"),
+        ("keeps", "not-deleted"),
+        ("all", "against-filter"),
+        ("renames", "listed-rejected"),
+        ("overlaps", "bad-pages"),
+        ("skips", "bad-pages"),
+        ("one more", "over-limit"),
+        ("lists none", "unlisted"),
+        ("finds none", "search-misses"),
+        ("spelling", "key-spelling"),
+    ],
+)
+def test_a_fault_is_seen_by_its_rule(bug, rule):
+    assert (rule, RULES[rule].is_finding) in remarks_on(bug)
+
+
+def call_of(tool, arguments, value=None, **answer):
+    return FuzzCall(Step(tool, arguments), arguments, Answer("success", value, **answer))
+
+
+def rules_on(*calls):
+    return [remark.rule for remark in judge_call(calls)]
+
+
+def test_a_read_only_tool_may_change_a_cache_but_no_other_file():
+    look = described("look", {}, read_only=True)
+    first = call_of(look, {})
+    assert rules_on(first, call_of(look, {}, changed=(".git/index", "cache/a"))) == []
+    assert rules_on(first, call_of(look, {}, changed=("notes.txt",))) == ["not-read-only"]
+
+
+def test_an_idempotent_tool_may_not_add_the_same_again():
+    schema = {"properties": {"tag": {"type": "string"}}}
+    add, read = described("add_tag", schema, is_idempotent=True), described("list_tags", {})
+    once = [call_of(add, {"tag": "blue"}), call_of(read, {}, ["blue"])]
+    assert rules_on(*once, *once) == []
+    assert rules_on(*once, once[0], call_of(read, {}, ["blue", "blue"])) == ["not-idempotent"]
+
+
+def test_an_item_outside_the_requested_days_is_a_fault():
+    window = {"since": "2030-01-01", "until": "2030-12-31"}
+    events = described("list_events", {"properties": dict.fromkeys(window, True)})
+    assert rules_on(call_of(events, window, [{"from": "2029-06-01", "to": "2030-01-05"}])) == []
+    assert rules_on(call_of(events, window, [{"from": "2029-06-01"}])) == ["out-of-range"]
+
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("s")
+tool = server.tool(annotations={"readOnlyHint": True})
+@tool
+def declines(flag: bool) -> str:
+    if flag: raise ValueError("no such id")
+    return "fine"
+@tool
+def slips(flag: bool) -> str: return {True: "fine"}[flag]
+@tool
+def mutters(flag: bool) -> str: return "Error: it must go badly" if flag else "fine"
+"""
+PLUGIN = """
+import aifn
+@aifn.hookimpl
+def aifn_fuzz_rules():
+    def check(calls): return "it is not fine" if "badly" in str(calls[-1].answer.value) else None
+    return {"gloomy": aifn.FuzzRule(check, is_finding=True)}
+"""
+
+
+def test_an_sdk_hides_no_exception_and_a_plugin_adds_a_rule(project):
+    pytest.importorskip("mcp.server.mcpserver")
+    project.write("s.py", SERVER)
+    project.write("gloom.py", PLUGIN)
+    run = project.run("fuzz", "s", "--plugin", "gloom", "--examples", "4", "--json")
+    rules = [
+        [[each["rule"] for each in tool[key]] for key in ("findings", "warnings")]
+        for tool in run.json["result"]
+    ]
+    assert rules == [[[], ["unhandled-error"]], [["crash"], []], [["gloomy"], ["unflagged-error"]]]
+    assert "KeyError: False" in str(run.json)
