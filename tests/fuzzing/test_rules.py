@@ -29,6 +29,7 @@ class Tracker:
     def create_task(self, title: str, body: str = "", hours: int = 1) -> dict:
         self.count += 1
         body = body.replace("&", "&amp;") if self.bug == "escapes" else body
+        body = "" if self.bug == "drops" else body
         task = {"id": f"t{self.count}", "title": title, "body": body, "hours": hours}
         if self.bug != "forgets":
             self.tasks[task["id"]] = task | {"state": "open"}
@@ -129,7 +130,8 @@ def test_a_sound_tracker_gets_no_remark():
         ("leaks", "leaked-object"),
         ("upstream", "never-works"),
         ("choice", "choice-never-works"),
-        ("wipes", "lost-data"),
+        ("wipes", "lost-field"),
+        ("drops", "dropped-argument"),
         ("skips zero", "stale-read"),
         ("keeps", "not-deleted"),
         ("all", "against-filter"),
@@ -174,6 +176,23 @@ def test_an_item_outside_the_requested_days_is_a_fault():
     events = described("list_events", {"properties": dict.fromkeys(window, True)})
     assert rules_on(call_of(events, window, [{"from": "2029-06-01", "to": "2030-01-05"}])) == []
     assert rules_on(call_of(events, window, [{"from": "2029-06-01"}])) == ["out-of-range"]
+
+
+def test_a_crash_inside_a_result_is_noticed_unless_it_was_stored_there():
+    text, look = "'NoneType' object has no attribute 'get'", described("look", {})
+    shows = call_of(look, {}, [{"file": "a", "outcome": text}])
+    assert rules_on(shows) == ["crash-text"]
+    assert rules_on(call_of(described("save", {}), {"text": text}), shows) == []
+
+
+def test_an_append_may_not_replace_the_old_text():
+    schema = {"properties": {"name": True, "text": True}}
+    write, append = described("write_note", schema), described("append_note", schema)
+    read, key = described("read_note", {"properties": {"name": True}}), {"name": "plan"}
+    calls = [call_of(write, key | {"text": "first"}), call_of(read, key, "first")]
+    calls.append(call_of(append, key | {"text": "second"}))
+    assert rules_on(*calls, call_of(read, key, "first second")) == []
+    assert rules_on(*calls, call_of(read, key, "second")) == ["lost-text"]
 
 
 SERVER = """

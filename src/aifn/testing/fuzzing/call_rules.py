@@ -9,6 +9,7 @@ from typing import Any
 from aifn.common.wording import counted, join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.endings import CRASH_TEXT
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     LIMIT,
@@ -53,6 +54,7 @@ _BY_PRODUCT = re.compile(
     r"(?i)(?:^|/)\.git(?:/index[^/]*)?$|cache|(?:\b|_)logs?\b|-(?:wal|shm)$|^~"
 )
 _MOST_CALLS_BACK = 30
+_LONGEST_MESSAGE = 300
 _LONGEST_RESULT = 100_000
 """About 25,000 tokens, above which some clients refuse a result."""
 
@@ -78,6 +80,11 @@ def crash_text(calls: Calls) -> Fault | None:
     if answer.ending == "crash" and not answer.failure:
         message = f"a crash is returned as a result: {shown(answer.error)}"
         return Fault(message, _without_particulars(answer.error))
+    # Deeper in a result, it may be the subject of a stored record, such as a bug report.
+    for text in texts_in(data_of(answer.value)) if answer.ending == "success" else ():
+        found = len(text) < _LONGEST_MESSAGE and not text.isalnum() and CRASH_TEXT.search(text)
+        if found and not any(found[0] in str(each.arguments) for each in calls):
+            return Fault(f"its result has the text of a crash: {shown(text)}", is_certain=False)
     return None
 
 
@@ -282,15 +289,19 @@ def _records(call: FuzzCall) -> list[dict[str, Any]]:
 def against_filter(calls: Calls) -> Fault | None:
     """A result has an item that a filter rules out."""
     call = calls[-1]
-    for name, wanted in call.arguments.items():
+    for name, wanted in call.arguments.items() if _records(call) else ():
         choices = choices_of(call.tool, name)
-        if wanted not in choices or wanted in (False, "all", "any", "both"):
+        is_word = isinstance(wanted, str) and wanted.isalnum() and len(wanted) > 4
+        is_free = is_word and not (choices or is_identifier(name) or name in required_of(call.tool))
+        if not is_free and (wanted not in choices or wanted in (False, "all", "any", "both")):
             continue
         for record in _records(call):
             for actual in field_named(record, re.sub(r"(?i)_?(?:only|filter)_?", "", name)):
-                if actual in choices and actual != wanted:
+                is_absent = is_free and wanted.lower() not in str(record).lower()
+                # A real word may have a meaning of its own, such as "latest".
+                if (is_absent and not wanted.isalpha()) or (actual in choices and actual != wanted):
                     message = f"for `{name}` {shown(wanted)}, it returned {shown(record)}"
-                    said = f"{call.tool.description} {call.tool.shape.properties[name]}"
+                    said = f"{call.tool.description} {call.tool.shape.properties.get(name)}"
                     is_threshold = re.search(r"(?i)least|above|higher|minimum|includ|level", said)
                     return Fault(message, name, is_certain=not is_threshold)
     return None

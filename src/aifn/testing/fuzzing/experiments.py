@@ -248,6 +248,7 @@ class Experiments:
         """Change one field at a time, with the item read before and after."""
         tool = step.tool
         keys = {name for read in self._reads_of(item) for name in read.arguments}
+        keys |= set(filter(is_identifier, step.arguments))
         keys -= set(parameters_named(tool, CONTENT))
         optional = [k for k in step.arguments if k not in required_of(tool) and k not in keys]
         fields = [name for name in tool.shape.properties if name not in keys]

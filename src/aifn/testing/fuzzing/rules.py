@@ -62,7 +62,9 @@ _OF_READS = [
     Rule(state_rules.search_misses, is_finding=True),
     Rule(state_rules.altered_text, is_finding=True),
     Rule(state_rules.stale_read, is_finding=True),
-    Rule(state_rules.lost_data, is_finding=True),
+    Rule(state_rules.dropped_argument, is_finding=True),
+    Rule(state_rules.lost_text, is_finding=True),
+    Rule(state_rules.lost_field, is_finding=True),
     Rule(state_rules.not_deleted, is_finding=True),
     Rule(state_rules.not_idempotent, is_finding=True),
 ]

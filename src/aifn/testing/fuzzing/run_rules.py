@@ -10,14 +10,17 @@ from typing import Any
 
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
+    CONTENT,
     LIMIT,
     POSITION,
+    QUERY,
     Fault,
     choices_of,
     is_empty,
     is_identifier,
     is_read,
     items_of,
+    parameters_named,
     record_of,
     required_of,
     shown,
@@ -35,17 +38,18 @@ _PARTS = (
 _BROKEN = re.compile(
     rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) {_PARTS}\b"
     rf"|\b{_PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
-    r"|not implemented|deprecated|no longer|been removed|bad request|internal (?:server )?error"
-    r"|(?<![\w.-])(?:400|405|406|410|415|422|500|501)(?![\w-])"
+    r"|not implemented|deprecated|no longer|been removed|internal (?:server )?error"
+    r"|(?<![\w.-])(?:405|406|410|415|500|501)(?![\w-])"
 )
 """Errors which say that a tool's own request was wrong, whatever the caller had asked for."""
+_BAD_REQUEST = re.compile(r"(?i)bad request|(?<![\w.-])(?:400|422)(?![\w-])")
 _SURROUNDINGS = re.compile(
     r"(?i)connect|network|fetch failed|resolve|api.?key|token|credential|auth|log ?in|permi"
     r"|forbidden|install|configur|environment|disabled|read.only|not allowed|40[13]\b|ENOENT"
 )
 _CIRCUMSTANCES = re.compile(
     r"(?i)\b(?:not found|no such|exists?|already|first|yet|nothing|empty|needs?|requires?|required"
-    r"|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+)\b"
+    r"|not valid|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+)\b"
 )
 _FEWEST_TRIES = 3
 
@@ -66,7 +70,16 @@ def _says_it_is_broken(call: FuzzCall) -> bool:
     error, tool = call.answer.error, call.tool
     made_up = [value for name, value in call.arguments.items() if not choices_of(tool, name)]
     is_quoting = any(str(value) in error for value in made_up if len(str(value)) > 2)
-    return bool(_BROKEN.search(error)) and not is_quoting and not _SURROUNDINGS.search(error)
+    is_broken = _BROKEN.search(error) or (_BAD_REQUEST.search(error) and _is_beyond_doubt(call))
+    return bool(is_broken) and not is_quoting and not _SURROUNDINGS.search(error)
+
+
+def _is_beyond_doubt(call: FuzzCall) -> bool:
+    """Return whether a service can have had no quarrel with the values that were made up."""
+    free = parameters_named(call.tool, f"{QUERY}|{CONTENT}|{LIMIT}|title|subject|prompt")
+    rest = without(call.arguments, *(k for k in free if call.arguments.get(k)))
+    is_named = any(name in call.answer.error for name in free)
+    return not is_named and _has_nothing_made_up(FuzzCall(call.step, rest, call.answer))
 
 
 def _has_nothing_made_up(call: FuzzCall) -> bool:
@@ -97,6 +110,7 @@ def never_works(run: Run) -> Faults:
             or ("404" in call.answer.error and not call.step.references)
         )
         doubtful = [c for c in fair if has_siblings and not _is_excused(c, "")]
+        doubtful += (call for call in declined if _BAD_REQUEST.search(call.answer.error))
         for call in [*broken, *doubtful][:1]:
             yield call, Fault(f"no call succeeded: {call.answer.error}", is_certain=bool(broken))
 

@@ -41,6 +41,8 @@ _NOT_DONE = re.compile(
     r"(?i)\b(?:exists|already|skipp|unchanged|ignored|dry.run|preview|would|confirm|no changes?"
     r"|nothing|not |queued|pending approval|scheduled)"
 )
+_PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|(?!stored|saved)\w{3,}ed)\b")
+"""Words by which a listing says that it has only some items, such as those published."""
 _REMOVAL = re.compile(
     r"(?i)delet|remov|archiv|trash|clos|cancel|hid|expir|ttl|renam|move|^new|dest"
 )
@@ -64,7 +66,10 @@ def is_searched_by(reader: FuzzedTool, writer: FuzzedTool) -> bool:
 
 @dataclass
 class ReadBack:
-    """A read, and the successful write that was the last before it."""
+    """A read, and the successful write that was the last before it.
+
+    A write that returns its item is a read of it too.
+    """
 
     before: FuzzCall | None
     """The same read, if it succeeded just before the write."""
@@ -77,14 +82,38 @@ class ReadBack:
     def at_end_of(cls, calls: Sequence[FuzzCall]) -> "ReadBack | None":
         """Find it, if the last call is such a read."""
         after = calls[-1]
-        if not is_read(after) or after.step.breaks_schema:
+        if after.step.breaks_schema:
             return None
+        if not is_read(after):
+            return cls._of_own_result(after, calls[-_MOST_CALLS_BACK:-1][::-1])
         rest = [*itertools.dropwhile(is_read, reversed(calls[-_MOST_CALLS_BACK:]))]
         if not rest or not _claims_a_change(rest[0]):
             return None
         reads = (call for call in itertools.takewhile(is_read, rest[1:]) if call.has_succeeded)
         same = (c for c in reads if c.tool is after.tool and c.arguments == after.arguments)
         return cls(next(same, None), rest[0], after, rest[1:])
+
+    @classmethod
+    def _of_own_result(cls, write: FuzzCall, earlier: Sequence[FuzzCall]) -> "ReadBack | None":
+        item_id = record_of(write.answer.value).get("id")
+        if item_id is None or not _claims_a_change(write):
+            return None
+        last = next((call for call in earlier if not is_read(call)), None)
+        is_same = last and record_of(last.answer.value).get("id") == item_id
+        before = last if last and is_same and is_about(last.tool, write.tool) else None
+        return cls(before, write, write, earlier)
+
+    def fields(self, call: FuzzCall | None) -> dict[str, Any]:
+        """Return what a read shows of the written item, be it alone or in a list."""
+        if call is None:
+            return {}
+        if self.after is self.write or self.is_of_the_item:
+            return record_of(call.answer.value)
+        ids = [value for name, value in self.write.arguments.items() if is_identifier(name)]
+        if self.action == "create":
+            ids = field_named(record_of(self.write.answer.value), "id")
+        items = items_of(call.answer.value) if is_about(call.tool, self.write.tool) else None
+        return next((i for i in items or () if len(ids) == 1 and field_named(i, "id") == ids), {})
 
     @property
     def action(self) -> Action:
@@ -94,8 +123,10 @@ class ReadBack:
     @property
     def written(self) -> dict[str, Any]:
         """The write's arguments, other than those that say which thing it is about."""
-        keys = [*self.after.arguments.values()]
-        return {k: v for k, v in self.write.arguments.items() if v not in keys and v is not None}
+        keys = self.after.arguments if self.after is not self.write else {}
+        given = self.write.arguments.items()
+        # In Python, an id of 1 would equal `true`.
+        return {k: v for k, v in given if shown(v) not in map(shown, [None, *keys.values()])}
 
     def is_linked(self, *ignored: str) -> bool:
         """Return whether the read asks for what was written, and in the same place."""
@@ -124,7 +155,12 @@ class ReadBack:
         has_other_id = any(map(is_identifier, self.written))
         is_keyed = bool(self.after.arguments) or not required_of(self.write.tool)
         is_one = is_single and is_keyed and not has_other_id
-        return is_one and is_about(reader, self.write.tool) and self.is_linked()
+        return (
+            is_one
+            and is_read(self.after)
+            and is_about(reader, self.write.tool)
+            and self.is_linked()
+        )
 
     @property
     def is_unchanged(self) -> bool:
@@ -196,7 +232,7 @@ def _is_simple_creation(seen: ReadBack) -> bool:
 def unlisted(seen: ReadBack) -> Fault | None:
     """An item that was just created is not in the list of its kind."""
     reader, writer, items = seen.after.tool, seen.write.tool, items_of(seen.after.answer.value)
-    if items is None or not seen.is_unchanged or not _is_simple_creation(seen):
+    if items is None or reader is writer or not seen.is_unchanged or not _is_simple_creation(seen):
         return None
     is_paged = parameters_named(reader, f"{LIMIT}|{POSITION}") and items
     if is_paged or len(items) >= _SHORTEST_FULL_PAGE or parameters_named(reader, QUERY):
@@ -206,14 +242,16 @@ def unlisted(seen: ReadBack) -> Fault | None:
     is_repeat = any(call.arguments == seen.write.arguments for call in seen.earlier)
     if is_new and not is_repeat and is_about(reader, writer) and seen.is_linked():
         message = f"it does not list what {writer.name} has just created"
-        return Fault(message, writer.name, is_certain=seen.action == "create" or not items)
+        is_partial = _PARTIAL.search(reader.description)
+        is_stored = seen.action == "create" and bool(seen.write.answer.changed)
+        return Fault(message, writer.name, is_certain=not is_partial and (is_stored or not items))
     return None
 
 
 def search_misses(seen: ReadBack) -> Fault | None:
     """A search finds nothing for a word that was just stored."""
     after, writer = seen.after, seen.write.tool
-    for name in parameters_named(after.tool, QUERY)[:1]:
+    for name in parameters_named(after.tool, QUERY)[:1] if is_read(after) else ():
         word = after.arguments.get(name)
         if not (isinstance(word, str) and _is_plain(word) and is_empty(after.answer.value)):
             return None
@@ -252,21 +290,26 @@ def altered_text(seen: ReadBack) -> Fault | None:
 
 def stale_read(seen: ReadBack) -> Fault | None:
     """After a successful write, a read still gives the old value."""
-    if not seen.after.has_succeeded or not seen.before or not seen.is_of_the_item:
+    if not seen.after.has_succeeded or not seen.before:
         return None
     if seen.action not in ("write", "update", "append"):
         return None
-    old, new = record_of(seen.before.answer.value), record_of(seen.after.answer.value)
+    old, new = seen.fields(seen.before), seen.fields(seen.after)
+    is_adding = seen.action == "append" or "add" in words_of(seen.write.tool.description)
     for name, sent in seen.written.items():
         field = re.sub(r"^new_?", "", name)
         stored = field_named(new, field)
-        if not _is_plain(sent) or (seen.action == "append" and not sent):
+        if not _is_plain(sent) or (is_adding and not sent) or is_identifier(name):
+            continue
+        choices = choices_of(seen.write.tool, name)
+        if stored and choices and stored[0] not in choices:  # It has other names for them.
             continue
         if stored and type(stored[0]) is type(sent):
             is_stale = stored == field_named(old, field) and not _holds(stored[0], sent)
         else:
             is_lost = isinstance(sent, str) and sent.lower() not in text_of(seen.after).lower()
-            is_stale = is_lost and seen.is_unchanged and any(seen.earlier_texts(name))
+            is_same = seen.is_unchanged and seen.is_of_the_item
+            is_stale = is_lost and is_same and any(seen.earlier_texts(name))
         if is_stale:
             writer = seen.write.tool.name
             message = f"it gives the old `{field}`, though {writer} has set it to {shown(sent)}"
@@ -276,29 +319,50 @@ def stale_read(seen: ReadBack) -> Fault | None:
     return None
 
 
+def dropped_argument(seen: ReadBack) -> Fault | None:
+    """A field is empty, though the call that wrote the item gave it a value."""
+    fields, writer = seen.fields(seen.after), seen.write.tool
+    for name, sent in seen.written.items() if seen.action in ("create", "update") else ():
+        is_text = isinstance(sent, str | list) and sent and _is_plain(sent)
+        if is_text and field_named(fields, name) in ([None], [""], [[]]):
+            # A name that was made up may have matched nothing, where free text needs no match.
+            is_free = name in parameters_named(writer, f"{CONTENT}|title")
+            message = f"`{name}` is empty, though {writer.name} was given {shown(sent)}"
+            return Fault(message, name, is_certain=is_free)
+    return None
+
+
 def _holds(stored: Any, sent: Any) -> bool:
     if isinstance(sent, list) and sent:
         return all(item.lower() in str(stored).lower() for item in sent)
     return sent.lower() in stored.lower() if isinstance(sent, str) else bool(stored == sent)
 
 
-def lost_data(seen: ReadBack) -> Fault | None:
-    """An update loses a field that it was not given, or an append loses the old text."""
-    write = seen.write
-    if not seen.after.has_succeeded or not seen.before or not seen.is_of_the_item:
-        return None
-    if seen.action == "append":
-        for name in parameters_named(write.tool, CONTENT):
+def lost_text(seen: ReadBack) -> Fault | None:
+    """A call that was to add text has replaced what was there."""
+    writer = seen.write.tool
+    if seen.action == "append" and seen.after.has_succeeded and seen.is_of_the_item:
+        for name in parameters_named(writer, CONTENT):
             for old in itertools.islice(seen.earlier_texts(name), 1):
                 if old not in text_of(seen.after):
-                    return Fault(f"{write.tool.name} was to add text, but {shown(old)} is gone")
+                    return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
+    return None
+
+
+def lost_field(seen: ReadBack) -> Fault | None:
+    """An update clears or resets a field that it was not given."""
+    write = seen.write
+    if not seen.after.has_succeeded or not seen.before:
+        return None
     if seen.action != "update" or re.search(r"(?i)replac|overwrit", write.tool.description):
         return None
     if not all(map(_is_plain, seen.written.values())):
         return None
     given = {word for name in write.arguments for word in words_of(name)}
-    new = record_of(seen.after.answer.value)
-    for key, old in record_of(seen.before.answer.value).items():
+    new = seen.fields(seen.after)
+    for key, old in seen.fields(seen.before).items():
+        if key not in new and seen.before.tool is not seen.after.tool:
+            continue
         is_omitted = bool(field_named(write.tool.shape.properties, key))
         is_lost = new.get(key) != old if is_omitted else not new.get(key)
         if old and is_lost and new and given.isdisjoint(words_of(key)):
@@ -334,7 +398,8 @@ def not_idempotent(seen: ReadBack) -> Fault | None:
     """Repeating a call changes what is read, though the tool is marked idempotent."""
     write = seen.write
     previous = next((call for call in seen.earlier if not is_read(call)), None)
-    if not (write.tool.is_idempotent and seen.before and previous and previous.has_succeeded):
+    is_marked = write.tool.is_idempotent and seen.after is not write
+    if not (is_marked and seen.before and previous and previous.has_succeeded):
         return None
     is_repeat = previous.tool is write.tool and previous.arguments == write.arguments
     # Times and counters may differ, so only more of what was written counts.
