@@ -67,6 +67,8 @@ class Campaign:
         self.options = options
         self.history: list[list[FuzzCall]] = []
         self.findings: list[Finding] = []
+        self.is_finished = False
+        """Whether exploring ended because nothing new turned up."""
         self.stopped_by: Failure | None = None
         """What cut the run short, such as Ctrl-C. What was found until then still counts."""
         self._by_fault: dict[tuple[str, str, str], Finding] = {}
@@ -181,6 +183,7 @@ class Campaign:
             with contextlib.suppress(SequenceOverError):
                 explorer.explore(sequence, experiments.follow_up)
             if explorer.is_finished:
+                self.is_finished = True
                 return
             self._check_time(self._time_to_shrink() + self._restart_seconds)
             sequence = self.sequences.start()

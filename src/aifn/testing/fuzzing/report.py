@@ -22,6 +22,7 @@ _MOST_STEPS = 12
 _MOST_TOOLS = 10
 """With more, the tools that worked get no line of their own."""
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4,}(\S.*))?')
+_LEAD = re.compile(r"^(?:ToolError: )?(?:Error (?:executing|calling) tool \S+: )?")
 _PARTICULARS = re.compile(r"""(?s)'.*'|".*"|\S*/\S*|-?\d[\d.]*|(?<=: )[^:]*$(?<!\.)""")
 
 _ADVICE = {
@@ -40,9 +41,8 @@ _NEEDS_A_VALUE = (
 def error_of(call: FuzzCall) -> str:
     """Return the message of a call that failed, also if that came as an ordinary result."""
     answer = call.answer
-    return (answer.error or (answer.failure.text if answer.failure else "")).removeprefix(
-        "ToolError: "
-    )
+    message = answer.error or (answer.failure.text if answer.failure else "")
+    return _LEAD.sub("", message)
 
 
 def kind_of_error(call: FuzzCall) -> str:
@@ -237,26 +237,32 @@ class Report:
 
     def _idle_tools(self) -> Iterator[str]:
         """List the tools that never worked, under what would help them."""
-        by_advice: dict[str, dict[str, list[str]]] = {}
+        by_advice: dict[str, dict[str, tuple[str, list[str]]]] = {}
         for tool in self._idle:
             error, advice = self._obstacle(tool)
-            by_advice.setdefault(advice, {}).setdefault(error, []).append(tool.target)
-        for advice, errors in by_advice.items():
-            lines = [f"  {join(names, 'and')}: {error}" for error, names in errors.items()]
-            yield "\n".join(
-                ["NEVER WORKED", *lines, textwrap.indent(textwrap.fill(advice, 96), "  ")]
-            )
+            example = self._commonest_failure(tool)
+            kind = kind_of_error(example) if example else ""
+            by_advice.setdefault(advice, {}).setdefault(kind, (error, []))[1].append(tool.target)
+        for advice, kinds in by_advice.items():
+            lines = [f"{join(names, 'and', most=8)}: {error}" for error, names in kinds.values()]
+            body = "\n".join([*lines, textwrap.fill(advice, 96)])
+            yield f"NEVER WORKED\n{textwrap.indent(body, '  ')}"
+
+    def _commonest_failure(self, tool: FuzzedTool) -> FuzzCall | None:
+        """A denial says the most of why a tool never worked, and a refusal the least."""
+        valid = [call for call in self._calls[tool] if not call.step.breaks_schema]
+        denied = [call for call in valid if call.answer.ending == "denied"]
+        reached = [call for call in valid if call.answer.ending != "refused"]
+        return by_error(denied or reached or valid)[0][0] if valid else None
 
     def _obstacle(self, tool: FuzzedTool) -> tuple[str, str]:
         """Return a tool's commonest error, and what would help."""
-        valid = [call for call in self._calls[tool] if not call.step.breaks_schema]
-        if not valid:
+        example = self._commonest_failure(tool)
+        if example is None:
             return "it was not called", _ADVICE["untried"]
-        denied = [call for call in valid if call.answer.ending == "denied"]
-        reached = [call for call in valid if call.answer.ending != "refused"]
-        example = by_error(denied or reached or valid)[0][0]
         error = textwrap.shorten(self._line(error_of(example)), _LONGEST_LINE, placeholder=" …")
-        return error, _ADVICE.get(example.answer.ending, _NEEDS_A_VALUE)
+        advice = _ADVICE.get(example.answer.ending, _NEEDS_A_VALUE)
+        return error, advice if self._campaign.is_finished else f"{advice} More --time may help."
 
     def _row(self, tool: FuzzedTool) -> dict[str, Any]:
         calls = self._calls[tool]

@@ -8,7 +8,9 @@ from typing import Any
 
 from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, format_path
+from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, Step
+from aifn.testing.fuzzing.shrinking import leaves
 from aifn.testing.yaml import dump
 from aifn.testing.yaml.dump import Verbatim
 
@@ -82,7 +84,13 @@ def steps_for(calls: list[FuzzCall], arguments: list[Arguments]) -> list[dict[st
         capture = Verbatim(f"!regex {dump.quoted(pattern)}") if pattern else format_path(path)
         steps[index].setdefault("capture", {})[name] = capture or "."
     for index, path, source in _sources(calls):
-        _put(steps[index]["args"], path, Verbatim(f"!var {names[source]}"))
+        template, name = calls[index].step.references[path].template, names[source]
+        text = f"!text {dump.quoted(template.replace('{}', f'{{{name}}}'))}"
+        given = dict(leaves(calls[index].arguments)).get(path)
+        found = Capture("", [source[1]]).find(calls[source[0]].answer.value)
+        is_converted = isinstance(given, str) and not all(isinstance(each, str) for each in found)
+        is_whole = template == "{}" and not is_converted
+        _put(steps[index]["args"], path, Verbatim(f"!var {name}" if is_whole else text))
     return steps
 
 

@@ -15,6 +15,7 @@ from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
 from aifn.console.supervisor import Job, Link
 from aifn.console.terminal import Printed
+from aifn.host.hosted import HostedFunction
 from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
 from aifn.testing.cases.model import RunOptions
 from aifn.testing.cases.reader import CaseFile
@@ -24,7 +25,7 @@ from aifn.testing.cases.saving import append_case, settings_to_save
 from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.fuzzing.campaign import Campaign
 from aifn.testing.fuzzing.clues import SAMPLES
-from aifn.testing.fuzzing.copying import stamps_under
+from aifn.testing.fuzzing.copying import Stamp, stamps_under
 from aifn.testing.fuzzing.endings import Endings
 from aifn.testing.fuzzing.loosening import VARIES
 from aifn.testing.fuzzing.model import Answer, Arguments
@@ -68,7 +69,7 @@ class Draft:
     def run(self, scenarios: list[Scenario], *, spawns: bool = False) -> list[Trial]:
         """Run cases in order, in one new process. If one ends it, another takes over.
 
-        A fork is quick, but orders its sets as this process does. One that `spawns` has its own way.
+        A fork is quick, but it orders sets as this process does. If it `spawns`, it does not.
         """
         scratch = Path(tempfile.mkdtemp(dir=self._campaign.sequences.supervisor.scratch))
         cases = [self._case(each, scratch / str(n)) for n, each in enumerate(scenarios)]
@@ -135,14 +136,27 @@ class _Witness(CommandConsole):
     def begin(self, sandbox: Sandbox) -> None:
         """Forget the last case."""
         self.observations: list[Observation] = []
-        self._endings = Endings()
+        self._sandbox, self._endings = sandbox, Endings()
+        self._before: set[tuple[str, Stamp]] = set()
         folders = (sandbox.copy, sandbox.home, sandbox.temporary)
         either = "|".join(re.escape(str(folder)) for folder in folders)
         self._folders = re.compile(rf"(?:{either})(?:[/\\]aifn-\w+)?")
 
-    def call_unattended(self, *arguments: Any, **keywords: Any) -> Outcome:
+    def touched(self) -> tuple[str, ...]:
+        """Name the files that have changed since the case's first call, other than caches."""
+        changed = self._before ^ self._stamps() if self._before else set()
+        names = self._sandbox.short_names({path for path, _ in changed})
+        return tuple(name for name in names if not name.startswith("~/.cache"))
+
+    def _stamps(self) -> set[tuple[str, Stamp]]:
+        return set(stamps_under([self._sandbox.copy, self._sandbox.home]))
+
+    def call_unattended(self, function: HostedFunction, *rest: Any, **keywords: Any) -> Outcome:
+        if not self._before:  # What loading the tools writes, any other command writes too.
+            function.start_server()
+            self._before = self._stamps()
         with self._endings.watching():
-            outcome = super().call_unattended(*arguments, **keywords)
+            outcome = super().call_unattended(function, *rest, **keywords)
         key, value = self._expectation(outcome)
         answer = self._endings.answer(outcome)
         self.observations.append(Observation(outcome.arguments, answer, key, value))
@@ -182,15 +196,11 @@ def _run_cases(sandbox: Sandbox, text: str, timeout: float, link: Link) -> None:
         set_variables(console.flags["env"])
         options = RunOptions(dict(console.flags), timeout)
         runner = CaseRunner(console, cases, cases, options, ProcessEnvironment(), None)
-        folders = [sandbox.copy, sandbox.home]
-        before = set(stamps_under(folders))
         for case in cases:
             console.begin(sandbox)
             verdict = runner.run(case)
-            after = set(stamps_under(folders))
-            touched = sandbox.short_names({path for path, _ in before ^ after})
-            link.send(Trial(bool(verdict and not verdict.failure), console.observations, touched))
-            before = after
+            has_passed = bool(verdict and not verdict.failure)
+            link.send(Trial(has_passed, console.observations, console.touched()))
 
 
 def _read_settings(sandbox: Sandbox, targets: list[list[str]], link: Link) -> None:
