@@ -68,7 +68,8 @@ def with_origins(calls: list[FuzzCall]) -> list[FuzzCall]:
     """Keep the last call, its sources, and the first writer that was given each of its values."""
     first: dict[str, FuzzCall] = {}
     for call in filter(may_have_written, calls[:-1]):
-        first = dict.fromkeys(texts_in(call.arguments), call) | first
+        for text in texts_in(call.arguments):
+            first.setdefault(text, call)
     returned = sorted(texts_in(calls[-1].answer.value) & first.keys())[:1]
     kept = with_sources(calls, [calls[-1], *(first[text] for text in returned)])
     given = texts_in([call.arguments for call in kept])

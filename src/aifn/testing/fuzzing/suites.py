@@ -204,8 +204,9 @@ class SuiteMaker:
         """Modules keep their state from case to case, so such cases had better be one."""
         if len(scenarios) < 2:
             return False
-        forwards, again = self._draft.run(scenarios), self._draft.run(scenarios)
-        backwards = self._draft.run(scenarios[::-1])[::-1]
+        forwards, backwards = self._draft.run(scenarios), self._draft.run(scenarios[::-1])[::-1]
+        is_same = [*map(_said, forwards)] == [*map(_said, backwards)]
+        again = forwards if is_same else self._draft.run(scenarios)
         return any(
             _said(first) == _said(second) != _said(third) or not _is_sound(scenario, third)
             for scenario, first, second, third in zip(
