@@ -195,6 +195,16 @@ def test_an_append_may_not_replace_the_old_text():
     assert rules_on(*calls, call_of(read, key, "second")) == ["lost-text"]
 
 
+def test_a_servers_banner_is_one_finding_and_hides_no_other_breach():
+    banner = "the server broke the protocol: it wrote 'hi; all', which is not a JSON-RPC message"
+    tools = [described("one", {}), described("other", {})]
+    calls = [call_of(tool, {}, "fine", breach=banner) for tool in tools]
+    assert rules_on(*calls) == []
+    assert [finding.remark.rule for finding in judge_run(tools, [calls])] == ["stray-output"]
+    worse = call_of(tools[0], {}, breach=f"{banner}; the result has no `content`")
+    assert rules_on(worse) == ["protocol-breach"]
+
+
 SERVER = """
 from mcp.server.mcpserver import MCPServer
 server = MCPServer("s")

@@ -15,6 +15,7 @@ from aifn.testing.fuzzing.reading import (
     LIMIT,
     NOT_FOUND,
     POSITION,
+    STRAY_OUTPUT,
     Fault,
     choices_of,
     data_of,
@@ -77,7 +78,8 @@ def crash(calls: Calls) -> Fault | None:
 def crash_text(calls: Calls) -> Fault | None:
     """An ordinary result holds the message of an exception that nobody meant to raise."""
     answer = calls[-1].answer
-    if answer.ending == "crash" and not answer.failure:
+    is_result = answer.value is not None and (answer.breach or not answer.failure)
+    if answer.ending == "crash" and is_result:
         message = f"a crash is returned as a result: {shown(answer.error)}"
         return Fault(message, _without_particulars(answer.error))
     # Deeper in a result, it may be the subject of a stored record, such as a bug report.
@@ -105,9 +107,9 @@ def bad_result(calls: Calls) -> Fault | None:
 
 def protocol_breach(calls: Calls) -> Fault | None:
     """The server broke the protocol."""
-    failure = calls[-1].answer.failure
-    if isinstance(failure, Breach):
-        return Fault(failure.message, _without_particulars(failure.message))
+    answer = calls[-1].answer
+    if STRAY_OUTPUT.sub("", answer.breach).partition(": ")[2]:
+        return Fault(answer.breach, _without_particulars(answer.breach))
     return None
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aifn.common.errors import ToolError, summarize
-from aifn.console.failures import Failure, is_pythons_own
+from aifn.console.failures import Breach, Failure, is_pythons_own
 from aifn.console.outcome import Outcome
-from aifn.functions.exchange import INVALID_PARAMS, CrashError, ProtocolError
+from aifn.functions.exchange import INVALID_PARAMS, BreachError, CrashError, ProtocolError
 from aifn.remote.mcp_functions import METHODS
-from aifn.testing.fuzzing.model import Answer, Arguments, Ending
+from aifn.testing.fuzzing.model import Answer, Arguments
 from aifn.testing.fuzzing.reading import data_of, texts_in
 
 CRASH_TEXT = re.compile(
@@ -82,7 +82,8 @@ class _Thrown(NamedTuple):
 class Endings:
     """Tells how the calls of one sequence ended, in the process that makes them."""
 
-    def __init__(self) -> None:
+    def __init__(self, failure_of: Callable[[BaseException], Failure]) -> None:
+        self._failure_of = failure_of
         self._sent: set[str] = set()
         self._wrappers: list[Exception] = []
 
@@ -109,9 +110,10 @@ class Endings:
         value, failure = None if outcome.error else outcome.value, outcome.failure
         if failure is None:
             return self._of_result(value, outcome.arguments)
-        if outcome.exchange.breaches and type(outcome.error) in (type(None), ToolError):
+        if outcome.exchange.breaches and not isinstance(outcome.error, BreachError):
             return self._despite_breach(outcome)
         answer = Answer("crash", value, failure, error=failure.text.removeprefix("ToolError: "))
+        answer.breach = failure.message if isinstance(failure, Breach) else ""
         if outcome.is_refused or _is_refused_by_server(outcome):
             answer.ending = "refused"
         elif failure.kind not in ("tool", "result"):
@@ -130,11 +132,12 @@ class Endings:
 
     def _despite_breach(self, outcome: Outcome) -> Answer:
         """A server that prints a banner breaks the protocol in every call, yet its tools work."""
-        if outcome.error is None:
-            answer = self._of_result(outcome.value, outcome.arguments)
-            return dataclasses.replace(answer, failure=outcome.failure)
-        ending: Ending = "refused" if _is_refused_by_server(outcome) else "declined"
-        return Answer(ending, failure=outcome.failure, error=str(outcome.error))
+        failure = self._failure_of(outcome.error) if outcome.error else None
+        exchange = dataclasses.replace(outcome.exchange, breaches=[])
+        answer = self.answer(dataclasses.replace(outcome, failure=failure, exchange=exchange))
+        answer.failure = answer.failure or outcome.failure
+        answer.breach = str(outcome.failure)
+        return answer
 
     def _of_result(self, value: Any, arguments: Arguments) -> Answer:
         error = error_in(value)

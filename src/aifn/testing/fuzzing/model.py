@@ -121,6 +121,8 @@ class Answer:
     """What the rules of plugins have noticed."""
     error: str = ""
     """What went wrong, in words, also if an ordinary result said so. A success has none."""
+    breach: str = ""
+    """How the server broke the protocol, whatever became of the call."""
     is_unhandled: bool = False
     """A server's SDK caught an exception that the tool did not raise itself, or hid its message."""
 

@@ -17,6 +17,7 @@ POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|
 QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
 CONTENT = r"(?:new )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
 
+STRAY_OUTPUT = re.compile(r"it wrote .*?, which is not a JSON-RPC message(?:; )?")
 NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not find|n't find|404")
 
 _VERBS: dict[Action, str] = {

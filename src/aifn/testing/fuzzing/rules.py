@@ -69,6 +69,7 @@ _OF_READS = [
     Rule(state_rules.not_idempotent, is_finding=True),
 ]
 _OF_RUNS = [
+    Rule(run_rules.stray_output, is_finding=True),
     Rule(run_rules.never_works, is_finding=True),
     Rule(run_rules.choice_never_works, is_finding=True),
     Rule(run_rules.dead_parameter, is_finding=False),

@@ -14,6 +14,7 @@ from aifn.testing.fuzzing.reading import (
     LIMIT,
     POSITION,
     QUERY,
+    STRAY_OUTPUT,
     Fault,
     choices_of,
     is_empty,
@@ -177,6 +178,15 @@ def _blame_choice(calls: list[FuzzCall], name: str, choice: str) -> Faults:
         yield call, Fault(message, name, is_certain=bool(broken))
 
 
+def stray_output(run: Run) -> Faults:
+    """A server prints to the stream that is for the protocol. One example stands for all tools."""
+    examples: dict[str, FuzzCall] = {}
+    for call in itertools.chain.from_iterable(run.calls.values()):
+        if STRAY_OUTPUT.search(call.answer.breach):
+            examples.setdefault(call.tool.target.partition(".")[0], call)
+    yield from ((call, Fault(call.answer.breach)) for call in examples.values())
+
+
 def dead_parameter(run: Run) -> Faults:
     """A parameter of a reading tool never changes its result."""
     for tool in run.calls:
@@ -252,7 +262,7 @@ def unflagged_error(run: Run) -> Faults:
     for tool, calls in run.calls.items():
         # Most frameworks have no other way to tell the model of an error.
         if tool.is_served or not tool.checks_own_arguments:
-            told = (c for c in calls if c.answer.ending == "declined" and not c.answer.failure)
+            told = (c for c in calls if c.answer.ending == "declined" and c.answer.value)
             for call in itertools.islice(told, 1):
                 flag = "without `isError`" if tool.is_served else "and not raised as a ToolError"
                 yield call, Fault(f"an error is returned {flag}: {shown(call.answer.error)}")

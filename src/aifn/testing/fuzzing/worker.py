@@ -127,7 +127,7 @@ class _Worker:
         self._named = {each.tools[0].target for each in found if each.is_single}
         self._built = {each.tool.target: each for each in host.own_scope.build(tools)}
         self._code: dict[str, ToolCode] = {}
-        self._endings = Endings()
+        self._endings = Endings(console.failure_of)
         self._rules = PluginRules(host.plugins)
         self._described = functools.cache(self._describe)
 
