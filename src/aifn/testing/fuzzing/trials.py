@@ -136,7 +136,7 @@ class _Witness(CommandConsole):
     def begin(self, sandbox: Sandbox) -> None:
         """Forget the last case."""
         self.observations: list[Observation] = []
-        self._sandbox, self._endings = sandbox, Endings()
+        self._sandbox, self._endings = sandbox, Endings(self.failure_of)
         self._before: set[tuple[str, Stamp]] = set()
         folders = (sandbox.copy, sandbox.home, sandbox.temporary)
         either = "|".join(re.escape(str(folder)) for folder in folders)
