@@ -19,11 +19,20 @@ from aifn.testing.fuzzing.offers import Label, Offer, key_of, leaves, likeness, 
 from aifn.testing.fuzzing.source import shortest_match
 
 _DEEPEST = 5
+_POSITIONS = words_in("index idx offset start position")
 _TEXT = Shape.of({"type": "string"})
 _NEW_NAME = re.compile(r"zq[a-z]+x")
 _TAKEN = re.compile(r"(?i)already|duplicate")
 # How much each source of values is trusted before any has been tried.
-_TRUST = {"together": 20, "related": 3, "told": 2, "notation": 2, "example": 2, "any": 0.3}
+_TRUST = {
+    "together": 20,
+    "likely": 6,
+    "related": 3,
+    "told": 2,
+    "notation": 2,
+    "example": 2,
+    "any": 0.3,
+}
 
 
 class Pick(NamedTuple):
@@ -323,7 +332,9 @@ class Drafter:
         found["default"] = [node["default"]] if node.get("default") is not None else []
         found["constant"] = [each for each in tool.constants if shape.admits_kind_of(each)]
         if "string" not in shape.kinds:
-            found |= {"zero": [0], "one": [1], "few": [2, 2, 3, 10]}
+            is_position = bool(words_in(label.key) & _POSITIONS)
+            found |= {"zero": [0], "one": [1], "few": [2, 10]}
+            found["likely"] = [0] if is_position else [2, 3]  # A size should leave room.
         elif node.keys() & {"format", "pattern", "contentEncoding"}:
             found["ordinary"] = [_ordinary(shape)]
         if "string" in shape.kinds and clues.is_path(label.key):
