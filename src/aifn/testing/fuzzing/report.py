@@ -182,6 +182,9 @@ class Report:
         frames = _FRAME.findall(self._sandbox.in_project(failure.trace))
         inside = (frame for frame in frames if frame[0].startswith(f"{self._sandbox.project}/"))
         own = [frame for frame in inside if "site-packages" not in frame[0]]
+        place = finding.calls[-1].answer.place.partition(" at ")[2]
+        if place and not frames:
+            yield f"at {self._relative(place)}"
         for file, number, name, code in (own or frames)[-1:]:
             yield f"at {self._relative(file)}:{number}, in {name}: {code}".removesuffix(": ")
 
