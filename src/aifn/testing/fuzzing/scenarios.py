@@ -38,10 +38,14 @@ class Places:
         self._samples = campaign.sequences.supervisor.scratch / "files"
         self._parameters: set[tuple[FuzzedTool, str]] = set()
         calls = [call for sequence in campaign.history for call in sequence]
-        for call in (call for call in calls if call.answer.changed):
-            for path, text in self._texts_of(call):
-                if any(_names(text, file) for file in call.answer.changed):
-                    self._parameters.add((call.tool, _parameter(path)))
+        written = {file for call in calls for file in call.answer.changed if "." in file}
+        for call in (call for call in calls if call.has_succeeded or call.answer.changed):
+            texts = self._texts_of(call)
+            # A call that changes nothing shows a path by succeeding with a file that another wrote.
+            files = call.answer.changed or written
+            exact = [path for path, text in texts if os.path.normpath(text) in files]
+            near = [p for p, text in texts if any(_names(text, f) for f in call.answer.changed)]
+            self._parameters.update((call.tool, _parameter(path)) for path in exact or near)
         campaign.sequences.start()  # For the files with which each sequence begins.
         self._samples.mkdir()
         self._existing: set[str] = set()
