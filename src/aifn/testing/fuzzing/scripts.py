@@ -86,9 +86,9 @@ def steps_for(calls: list[FuzzCall], arguments: list[Arguments]) -> list[dict[st
     for index, path, source in _sources(calls):
         template, name = calls[index].step.references[path].template, names[source]
         text = f"!text {dump.quoted(template.replace('{}', f'{{{name}}}'))}"
-        given = dict(leaves(calls[index].arguments)).get(path)
+        sent = dict(leaves(calls[index].arguments)).get(path)
         found = Capture("", [source[1]]).find(calls[source[0]].answer.value)
-        is_converted = isinstance(given, str) and not all(isinstance(each, str) for each in found)
+        is_converted = isinstance(sent, str) and not all(isinstance(each, str) for each in found)
         is_whole = template == "{}" and not is_converted
         _put(steps[index]["args"], path, Verbatim(f"!var {name}" if is_whole else text))
     return steps
