@@ -118,6 +118,7 @@ class Explorer:
         self._turns = deque[_Progress]()
         self._most_writes = 40 + 4 * len(tools)
         self._writes = 0
+        self._has_writers = not all(tool.read_only for tool in tools)
 
     def explore(self, sequence: CallSequence, follow_up: Callable[[CallSequence], None]) -> None:
         """Make calls until a fresh start would be better. Call `follow_up` after each."""
@@ -163,7 +164,8 @@ class Explorer:
 
     def _take_turn(self, progress: _Progress) -> None:
         share_of_drafts = 0.4 if progress.base else 0.7
-        if not progress.wants_drafts:
+        # Where nothing writes, one working call is as good a base as another.
+        if not progress.wants_drafts or (progress.has_worked and not self._has_writers):
             share_of_drafts = 0.05 if progress.base or not progress.has_worked else 0.5
         is_early = progress.calls < (3 if progress.has_worked else 40)
         if is_early or not progress.wants_changes or self._rng.random() < share_of_drafts:
