@@ -126,8 +126,8 @@ def test_contracts_checks_and_fuzzing(servers):
         in servers.run("diff", "contract.json").out
     )
     assert "[reference]" in servers.run("check", "rough", "--dialect", "openai-strict").out
-    run = servers.run("fuzz", "notes.share", *NOTES, "--examples", "10")
-    assert (run.code, "by zero\n  aifn invoke notes.share" in run.out) == (1, True), run.out
+    run = servers.run("fuzz", "notes.share", *NOTES, "--examples", "40")
+    assert (run.code, "by zero" in run.out, "people:=0" in run.out) == (1, True, True), run.out
 
 
 def test_an_empty_cursor_goes_on_and_a_remote_reference_is_not_fetched(servers):

@@ -380,7 +380,7 @@ def test_a_reply_that_is_stray_or_of_two_kinds_fails_its_case(project):
 def test_fuzzing_finds_invalid_input_that_a_server_accepts(project):
     strict = 'n = params["arguments"].get("amount", 1); n = int(n) if str(n).isdigit() else 0\n'
     serving(project, lax=OK, strict=f"{strict}{OK} if n >= 1 else {ERROR.format('No.')}")
-    rows = project.run("fuzz", "s", "--json").json["result"]
+    rows = project.run("fuzz", "s.lax", "s.strict", "--json").json["result"]
     assert [len(row["findings"]) for row in rows] == [1, 0]
     assert "its own schema rules out" in rows[0]["findings"][0]["error"]["message"]
 
