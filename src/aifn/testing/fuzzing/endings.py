@@ -256,10 +256,11 @@ def _is_client_error(error: BaseException | None) -> bool:
 def _thrown(error: BaseException) -> _Thrown:
     kind, last = type(error).__name__, error.__traceback__
     message = summarize(error).removeprefix(kind).removeprefix(": ")
-    if last is None:
-        return _Thrown(kind, message, "", is_deliberate=False)
-    while last.tb_next:
+    while last and last.tb_next:
         last = last.tb_next
+    # aifn's own code is no place to look: it only reports that a server has gone.
+    if last is None or last.tb_frame.f_globals.get("__package__") == "aifn.remote":
+        return _Thrown(kind, message, "", is_deliberate=False)
     frames = traceback.extract_tb(error.__traceback__)
     is_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     is_deliberate = is_raise and kind != "AssertionError" and not is_pythons_own(frames[-1])
