@@ -10,7 +10,7 @@ from aifn.common.secret_names import GUESSES
 from aifn.common.wording import did_you_mean, join
 from aifn.dialects.dialect import Dialect, Fault, Finding, Known, Rule
 from aifn.functions.base import Forwarding
-from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, AIFunctionDeclaration
+from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, PARSED_TEXT, AIFunctionDeclaration
 from aifn.functions.function import CallableFunction
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.schema import text as json_text
@@ -19,6 +19,8 @@ from aifn.schema.validate import fits_node
 from aifn.schema.walk import ROOT, JsonSchema, walk
 
 _LONGEST_DESCRIPTION = 2048
+_JSON_TEXT = '{"a": 1}'
+_NO_MODELS_CONTEXT = "CallToolResult", "Context", "RequestContext", "RunContext", "ToolContext"
 
 Tools = Mapping[str, AIFunctionDeclaration | AifnError]
 
@@ -86,6 +88,30 @@ def _unwritable_result(function: AIFunctionDeclaration, _: JsonSchema) -> Iterat
         yield "result", function.result_fault
 
 
+def _visible_context(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    for name in schema.get("required", ()):
+        node = schema.get("properties", {}).get(name)
+        # `context` is also a good name for text or data, so there the type must give it away.
+        type_name = str(node.get("$ref", "")).rpartition("/")[2] if isinstance(node, dict) else ""
+        if name.strip("_") == "ctx" or (name == "context" and type_name in _NO_MODELS_CONTEXT):
+            message = "it looks like a framework's context, but a call fails unless it is sent"
+            yield f"{ROOT}.{name}", message
+
+
+def _refused_json_text(function: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    shape = Shape.of(schema)
+    for name in function.additional_properties.get(PARSED_TEXT, ()):
+        child = shape.child(name)
+        takes_text = any(
+            node.get("type") == "string"
+            and node.get("format") in (None, "binary")
+            and fits_node(_JSON_TEXT, node, schema)
+            for node in child.alternatives
+        )
+        if takes_text and "object" not in child.kinds:
+            yield f"{ROOT}.{name}", f"the server parses text such as {_JSON_TEXT}, then refuses it"
+
+
 RULES = (
     Rule(
         "unwritable-result",
@@ -106,6 +132,18 @@ RULES = (
         "warning",
         "Hide the parameter with --bind or aifn.FromContext, or read the secret inside the tool.",
         _secret_defaults,
+    ),
+    Rule(
+        "visible-context",
+        "warning",
+        "Annotate it with the framework's own Context type, or remove it.",
+        _visible_context,
+    ),
+    Rule(
+        "json-text",
+        "warning",
+        "If it may hold JSON, annotate it as plain str, which the MCP SDK leaves as it is.",
+        _refused_json_text,
     ),
 )
 

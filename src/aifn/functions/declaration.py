@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 INVALID_KEYWORDS, MALFORMED = "invalid_keywords", "malformed"
 """The additional properties that list what is wrong in someone else's schema, and definition."""
+PARSED_TEXT = "parsed_text"
+"""The additional property that lists the arguments whose text a server first parses as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -140,6 +140,22 @@ def aifn_adapt_tool(
 
 
 @hookspec
+def aifn_audit(audit: Any) -> None:
+    """Show `pytest --aifn-audit` a framework's tools. It is called before any `conftest.py` loads.
+
+    `audit.after_import(module_name, callback)` gives you the framework's module, once something has
+    imported it. There, `audit.patch(owner, attribute, value)` replaces an attribute for the run.
+    Hold `audit.serving(function, name, argument_keys)` around the framework's own calls of a tool.
+
+    Call `audit.watch(function, name, describe)` for each tool. `describe()` returns an object with:
+    `keys`, the key of each parameter that a model sends, by its name; `receive(sent)`, which
+    returns the arguments that the function would get; `deliver(result)`, which returns the
+    structured result, if any; and `result_schema`, which that must fit. The two methods raise what
+    the framework would, or `NotImplementedError` if they cannot tell, and never call the tool.
+    """
+
+
+@hookspec
 def aifn_dialects(config: Mapping[str, Any]) -> Mapping[str, Callable[..., object]]:
     """Return dialects by the names that `--dialect` takes.
 

@@ -61,6 +61,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--aifn-record", action="store_true", help="Make real HTTP requests, and record them."
     )
+    group.addoption(
+        "--aifn-audit",
+        action="store_true",
+        help="Judge the tests' direct calls of tools as if a model had made them.",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -76,6 +81,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     paths = [path for path in named if os.path.exists(path)]  # noqa: PTH110 - It may be any text.
     folders = [path if path.is_dir() else path.parent for path in paths]
     process_of(early_config).start(folders or [here])
+    if options.aifn_audit:
+        from aifn.testing.audit.session import Audit
+
+        early_config.pluginmanager.register(Audit(early_config))
 
 
 def process_of(config: pytest.Config) -> PytestProcess:

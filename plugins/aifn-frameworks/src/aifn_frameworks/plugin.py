@@ -49,6 +49,11 @@ def aifn_adapt_tool(tool: object, keep: Any) -> object | None:
     return None
 
 
+@aifn.hookimpl
+def aifn_audit(audit: Any) -> None:
+    importlib.import_module("aifn_frameworks.audit").start(audit)
+
+
 def _adapt(tool: object, framework: _Framework, keep: Any) -> object:
     try:
         installed = metadata.version(framework.distribution)

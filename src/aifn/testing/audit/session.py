@@ -1,0 +1,285 @@
+"""The audit of one run of pytest: which tools are watched, and the report."""
+
+import contextlib
+import functools
+import inspect
+import pickle
+import sys
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, Self
+
+import pytest
+
+from aifn.common.errors import summarize
+from aifn.common.secrets import Secrets
+from aifn.common.wording import counted, join
+from aifn.host.plugins import Plugins, installed_plugins
+from aifn.host.settings import secret_names_in
+from aifn.testing.audit.intercepting import ImportHooks, OnResult, inside_tool, intercept
+from aifn.testing.audit.judging import Call, Fault, Framework, Judge
+from aifn.testing.audit.marked import MarkedTools
+
+_MOST_WARNINGS = 20
+_MOST_NAMES = 8
+
+
+@dataclass
+class _Finding:
+    message: str
+    tests: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Tally:
+    """What one process has seen. A tool is known by its module and its name, as `module:name`."""
+
+    offered: dict[str, list[str]] = field(default_factory=dict)
+    used: dict[str, set[str]] = field(default_factory=dict)
+    findings: dict[tuple[bool, str, str], _Finding] = field(default_factory=dict)
+    """By whether it is an error, the tool and the path."""
+    unjudged: dict[str, str] = field(default_factory=dict)
+    """Why, by the tool."""
+    has_tools: bool = False
+    judged_calls: int = 0
+    opaque_results: int = 0
+
+    def merge(self, other: Self) -> None:
+        for tool, offered in other.offered.items():
+            self.offered[tool] = offered or self.offered.get(tool, [])
+        self.unjudged |= other.unjudged
+        self.has_tools |= other.has_tools
+        self.judged_calls += other.judged_calls
+        self.opaque_results += other.opaque_results
+        for tool, keys in other.used.items():
+            self.used.setdefault(tool, set()).update(keys)
+        for place, finding in other.findings.items():
+            self.findings.setdefault(place, finding).tests |= finding.tests
+
+    @property
+    def errors(self) -> int:
+        return sum(is_error for is_error, _, _ in self.findings)
+
+    def lines(self, *, is_verbose: bool) -> Iterator[str]:
+        yield from self._findings("Results that would not reach a model:", True, None)
+        most = None if is_verbose else _MOST_WARNINGS
+        yield from self._findings("Calls that no model could make:", False, most)
+        for tool, reason in sorted(self.unjudged.items()):
+            yield f"Not judged: {_name(tool)}: {reason}"
+        yield from self._unused(sys.maxsize if is_verbose else _MOST_NAMES)
+        yield self._verdict()
+
+    def _findings(self, title: str, is_error: bool, most: int | None) -> Iterator[str]:
+        places = sorted(place for place in self.findings if place[0] is is_error)
+        if places:
+            yield title
+        for place in places[:most]:
+            finding, (_, tool, path) = self.findings[place], place
+            others = len(finding.tests) - 1
+            yield f"  {_name(tool)} {path}: {finding.message}"
+            yield f"    {min(finding.tests)}" + (f" and {others} more" if others else "")
+        if most and len(places) > most:
+            yield f"  and {len(places) - most} more, which -v shows"
+
+    def _unused(self, most: int) -> Iterator[str]:
+        tools = sorted(_name(tool) for tool in self.offered if tool not in self.used)
+        keys = sorted(
+            f"{_name(tool)}({key})"
+            for tool, used in self.used.items()
+            for key in self.offered.get(tool, ())
+            if key not in used
+        )
+        if tools:
+            yield f"No test calls {join(tools, most=most)}."
+        if keys:
+            yield f"No test passes {join(keys, most=most)}."
+
+    def _verdict(self) -> str:
+        if not (self.has_tools or self.unjudged):
+            return (
+                "Nothing was audited: no tool was seen. The audit knows @aifn.tool and, if "
+                "aifn-frameworks is installed, the tools of the MCP SDK and FastMCP."
+            )
+        if not self.judged_calls:
+            return "Nothing was audited: no passing test called a watched tool directly."
+        warned = len(self.findings) - self.errors
+        verdict = f"{counted(self.judged_calls, 'direct call')} judged: "
+        verdict += f"{counted(self.errors, 'error')}, {counted(warned, 'warning')}"
+        if self.opaque_results:
+            opaque = counted(self.opaque_results, "result")
+            verdict += f"; {opaque} not judged, for holding a mock or an iterator"
+        return verdict
+
+
+def _name(tool: str) -> str:
+    return tool.partition(":")[2]
+
+
+@dataclass
+class _Tool:
+    function: Callable[..., Any]
+    identity: str
+    describe: Callable[[], Framework]
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge(self.function, self.describe())
+
+
+class Audit:
+    """A pytest plugin, and the `audit` of the hook `aifn_audit`."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._tally = _Tally()
+        self._tools: dict[str, _Tool] = {}
+        self._watched: dict[FunctionType, dict[object, _Tool]] = {}
+        """The tools that each function is, by their names and adapters."""
+        self._calls: list[tuple[_Tool, Call]] | None = None
+        """The running test's calls that have yet to be judged."""
+        self._test_modules = {"conftest"}
+        self._secrets = Secrets()
+        imports = ImportHooks()
+        self.after_import = imports.add
+        sys.meta_path.insert(0, imports)
+        config.add_cleanup(lambda: sys.meta_path.remove(imports))
+        self._patches = pytest.MonkeyPatch()
+        self.patch = self._patches.setattr
+        config.add_cleanup(self._patches.undo)
+        self._marked = MarkedTools(self, config.rootpath)
+        plugins = Plugins(installed_plugins(), self._note_broken_plugin)
+        plugins.start()
+        list(plugins.answers("aifn_audit", audit=self))
+
+    def _note_broken_plugin(self, message: str) -> None:
+        self._tally.unjudged[f"{message}:a plugin's tools"] = message
+
+    def watch(self, function: Any, name: str, describe: Callable[[], Framework]) -> None:
+        """Watch a tool's function. `describe` is called when the tool is first judged."""
+        if type(function).__module__ == "unittest.mock":
+            return
+        identity = _identity(function, name)
+        plain = function.__func__ if inspect.ismethod(function) else function
+        if not isinstance(plain, FunctionType):
+            reason = f"the calls of a {type(plain).__name__} cannot be watched"
+            self._tally.unjudged[identity] = reason
+            return
+        if plain not in self._watched:
+            tools = self._watched[plain] = {}
+            intercept(plain, functools.partial(self._on_call, tools, inspect.signature(plain)))
+        self._tools[identity] = _Tool(plain, identity, describe)
+        self._watched[plain][name, describe.__module__] = self._tools[identity]
+
+    @contextlib.contextmanager
+    def serving(self, function: Any, name: str, keys: Iterable[str]) -> Iterator[None]:
+        """Mark a framework's own call of a tool, which counts as a use and needs no judging."""
+        self._tally.used.setdefault(_identity(function, name), set()).update(keys)
+        was_inside = inside_tool.get()
+        inside_tool.set(True)
+        try:
+            yield
+        finally:
+            inside_tool.set(was_inside)
+
+    def _on_call(
+        self,
+        tools: dict[object, _Tool],
+        signature: inspect.Signature,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> OnResult | None:
+        calls = self._calls
+        if calls is None:
+            return None
+        call = Call(signature, args, kwargs)
+        calls += [(tool, call) for tool in tools.values()]
+        return call.finish
+
+    def pytest_collection_finish(self) -> None:
+        self._marked.watch_decorators()
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._test_modules.add(item.path.stem)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        self._calls = []
+        try:
+            return (yield)
+        finally:
+            self._calls = None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Judge after the test's body, since a validator may touch a mock that the test checks."""
+        report = yield
+        if self._calls and (report.when != "setup" or not report.passed):
+            calls, self._calls = self._calls, None
+            with warnings.catch_warnings(action="ignore"):
+                for tool, call in calls:
+                    with self._noting_failure(tool):
+                        self._judge(tool, call, item.nodeid if report.passed else None)
+            self._calls = []
+        return report
+
+    @contextlib.contextmanager
+    def _noting_failure(self, tool: _Tool) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, pytest.fail.Exception) as error:
+            self._tally.unjudged[tool.identity] = self._secrets.conceal(summarize(error))
+
+    def _judge(self, tool: _Tool, call: Call, passed_test: str | None) -> None:
+        tally = self._tally
+        used = tally.used.setdefault(tool.identity, set())
+        used.update(filter(None, map(tool.judge.key, call.names)))
+        if passed_test is None:
+            return
+        for fault in tool.judge.faults(call):
+            place = fault.is_error, tool.identity, fault.path
+            if place not in tally.findings:
+                tally.findings[place] = _Finding(self._masked(fault, call))
+            tally.findings[place].tests.add(passed_test)
+        tally.judged_calls += 1
+        tally.opaque_results += call.has_opaque_result
+
+    def _masked(self, fault: Fault, call: Call) -> str:
+        self._secrets.follow(secret_names_in(self._config.rootpath))
+        self._secrets.learn([call.given, *call.results])
+        return self._secrets.conceal(fault.message)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for tool in self._tools.values():
+            module = tool.identity.partition(":")[0].rpartition(".")[2]
+            self._tally.has_tools = True
+            if module in self._test_modules:
+                continue
+            self._tally.offered[tool.identity] = []
+            if tool.identity in self._tally.used:
+                with self._noting_failure(tool), warnings.catch_warnings(action="ignore"):
+                    self._tally.offered[tool.identity] = [*tool.judge.framework.keys.values()]
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["aifn_audit"] = pickle.dumps(self._tally)
+        elif self._tally.errors and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {}).get("aifn_audit")
+        if output:
+            self._tally.merge(pickle.loads(output))
+        else:
+            self._tally.unjudged[f":the tests of {node.gateway.id}"] = "that worker was lost"
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("aifn audit", red=bool(self._tally.errors))
+        for line in self._tally.lines(is_verbose=self._config.option.verbose > 0):
+            terminalreporter.write_line(self._secrets.conceal(line))
+
+
+def _identity(function: object, name: str) -> str:
+    return f"{getattr(function, '__module__', '')}:{name}"
