@@ -10,7 +10,12 @@ from aifn.common.secret_names import GUESSES
 from aifn.common.wording import did_you_mean, join
 from aifn.dialects.dialect import Dialect, Fault, Finding, Known, Rule
 from aifn.functions.base import Forwarding
-from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, PARSED_TEXT, AIFunctionDeclaration
+from aifn.functions.declaration import (
+    INVALID_KEYWORDS,
+    MALFORMED,
+    PARSED_TEXT,
+    AIFunctionDeclaration,
+)
 from aifn.functions.function import CallableFunction
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.schema import text as json_text

@@ -150,8 +150,9 @@ def aifn_audit(audit: Any) -> None:
     Call `audit.watch(function, name, describe)` for each tool. `describe()` returns an object with:
     `keys`, the key of each parameter that a model sends, by its name; `receive(sent)`, which
     returns the arguments that the function would get; `deliver(result)`, which returns the
-    structured result, if any; and `result_schema`, which that must fit. The two methods raise what
-    the framework would, or `NotImplementedError` if they cannot tell, and never call the tool.
+    structured result, or `NotImplemented` if there is none; and `result_schema`, which that must
+    fit. The two methods raise what the framework would, or `NotImplementedError` if they cannot
+    tell, and never call the tool.
     """
 
 

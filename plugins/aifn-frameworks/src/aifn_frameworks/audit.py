@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-import json
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
@@ -47,18 +46,16 @@ def _patch(audit: Any, class_name: str, describe: Callable[..., Any], module: Mo
 
 def note_parsed_text(server: Any, functions: Iterable[Any]) -> None:
     """Tell `aifn check` which arguments a server of the SDK would parse, were they JSON text."""
-    manager = getattr(server, "_tool_manager", None)
-    tools = getattr(manager, "_tools", {})
+    tools = getattr(getattr(server, "_tool_manager", None), "_tools", {})
     for function in functions:
-        tool = tools.get(function.name)
-        if hasattr(tool, "fn_metadata"):
-            texts = dict.fromkeys(tool.parameters.get("properties", ()), "{}")
-            keys = [k for k, v in tool.fn_metadata.pre_parse_json(texts).items() if v == {}]
-            keys = [k for k in keys if '"string"' in json.dumps(tool.parameters["properties"][k])]
-            if keys:
-                function.additional_properties = function.additional_properties | {
-                    "parsed_text": keys
-                }
+        tool: Any = tools.get(function.name)
+        if not hasattr(tool, "fn_metadata"):
+            continue
+        properties = tool.parameters.get("properties", {})
+        texts = {key: "{}" for key, schema in properties.items() if "string" in str(schema)}
+        keys = [key for key, value in tool.fn_metadata.pre_parse_json(texts).items() if value == {}]
+        if keys:
+            function.additional_properties = {**function.additional_properties, "parsed_text": keys}
 
 
 class _SdkTool:
@@ -80,7 +77,7 @@ class _SdkTool:
 
     def deliver(self, result: Any) -> Any:
         converted = self._metadata.convert_result(result)
-        pydantic_core.to_json(converted)
+        pydantic_core.to_json(converted, inf_nan_mode="null")
         return converted[1] if isinstance(converted, tuple) else _structured(converted)
 
 
@@ -120,7 +117,7 @@ class _FastMcpTool:
         self._result = result
         converted = self._complete(self._giver, {})
         structured = _structured(converted)
-        if self.result_schema and structured is None and not _is_exempt(converted):
+        if self.result_schema and structured is NotImplemented and not _is_exempt(converted):
             raise ValueError("the tool has an output schema, but this has no structured content")
         return structured
 
@@ -145,4 +142,6 @@ def _is_exempt(result: Any) -> bool:
 
 def _structured(result: Any) -> Any:
     content = getattr(result, "structured_content", getattr(result, "structuredContent", None))
-    return None if _is_exempt(result) else pydantic_core.to_jsonable_python(content)
+    if content is None or _is_exempt(result):
+        return NotImplemented
+    return pydantic_core.to_jsonable_python(content)

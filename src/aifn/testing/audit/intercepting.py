@@ -67,6 +67,22 @@ class ImportHooks:
         return spec
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Give the signature by which Python binds a call. FastMCP publishes one in another order."""
+    published, inner = inspect.signature(function), inspect.unwrap(function)
+    if not isinstance(inner, FunctionType):
+        return published
+    written = inspect.signature(_copy_of(inner))
+    return written if {*written.parameters} == {*published.parameters} else published
+
+
+def _copy_of(function: FunctionType) -> FunctionType:
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in "name", "qualname", "module", "doc", "annotations", "defaults", "kwdefaults":
+        setattr(twin, f"__{name}__", getattr(function, f"__{name}__"))
+    return twin
+
+
 def _unseen(function: _F) -> _F:
     function.__code__ = function.__code__.replace(co_filename=_UNSEEN_FILE)
     return function
@@ -77,9 +93,7 @@ def intercept(function: FunctionType, on_call: OnCall) -> None:
 
     The function object gets new code, so every name for it is watched, however it was imported.
     """
-    real = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    for name in "name", "qualname", "module", "doc", "annotations", "defaults", "kwdefaults":
-        setattr(real, f"__{name}__", getattr(function, f"__{name}__"))
+    real = _copy_of(function)
 
     @_unseen
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

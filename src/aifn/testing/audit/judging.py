@@ -132,7 +132,7 @@ class Judge:
 
     def _inverted_flags(self, call: Call) -> Iterator[Fault]:
         for name, key in self.framework.keys.items():
-            default = getattr(self._parameters.get(name), "default", None)
+            default: Any = getattr(self._parameters.get(name), "default", None)
             if name not in call.given and _is_a(default, FieldInfo) and default.default is False:
                 message = "left out, it is the Field(...) itself, which is true; a model gets False"
                 yield Fault(f"arguments.{key}", message)
@@ -185,7 +185,7 @@ class Judge:
             path, reason = _reason(error)
             yield Fault(f"result{path.removeprefix('.result')}", reason, is_error=True)
             return
-        if structured is not None and not self._results.is_valid(structured):
+        if structured is not NotImplemented and not self._results.is_valid(structured):
             for problem in self._results.result_problems(structured)[:1]:
                 path = problem.path.replace("result.result", "result", 1)
                 yield Fault(path, problem.message, is_error=True)
@@ -216,7 +216,7 @@ def _reason(error: BaseException) -> tuple[str, str]:
     """Give the path, with its leading dot, and the gist of a framework's complaint."""
     if isinstance(error, ArgumentError) and error.problems:
         path, message = error.problems[0]
-        return path.removeprefix("arguments"), message
+        return f".{path}" if path else "", message
     invalid = error if isinstance(error, pydantic.ValidationError) else error.__cause__
     if not isinstance(invalid, pydantic.ValidationError):
         return "", summarize(error)

@@ -82,8 +82,6 @@ class MarkedTools:
 
 
 class _MarkedTool:
-    result_schema = None
-
     def __init__(self, built: aifn.AIFunction) -> None:
         function = built.find(CallableFunction)
         if function is None:
@@ -91,22 +89,24 @@ class _MarkedTool:
         shown = (each.parameter.name for each in function.plan.bindings if each.visible)
         keys = {name: function.argument_key(name) for name in shown}
         properties = function.json_schema.get("properties", {})
-        self.keys = {name: key for name, key in keys.items() if key in properties}
+        self.keys: Mapping[str, str] = {name: key for name, key in keys.items() if key in properties}
+        self.result_schema = function.return_json_schema
         self._function = function
 
     def receive(self, sent: dict[str, Any]) -> Mapping[str, Any]:
         return self._function.convert(sent)
 
-    def deliver(self, result: Any) -> None:
+    def deliver(self, result: Any) -> Any:
         function = self._function
         marshal = function.options.marshal_result
         if marshal is None:
-            function.result_type.write(result)
-            return
+            written, data = function.result_type.write(result)
+            return NotImplemented if data is None else written
         answer = marshal(result, function.declared_result, aifn.CancellationToken())
         if inspect.iscoroutine(answer):
             answer.close()
             raise NotImplementedError("its result marshaller is async")
+        return NotImplemented
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -13,12 +14,18 @@ from typing import Any, Self
 
 import pytest
 
-from aifn.common.errors import summarize
+from aifn.common.errors import AifnError, summarize
 from aifn.common.secrets import Secrets
 from aifn.common.wording import counted, join
 from aifn.host.plugins import Plugins, installed_plugins
 from aifn.host.settings import secret_names_in
-from aifn.testing.audit.intercepting import ImportHooks, OnResult, inside_tool, intercept
+from aifn.testing.audit.intercepting import (
+    ImportHooks,
+    OnResult,
+    inside_tool,
+    intercept,
+    signature_of,
+)
 from aifn.testing.audit.judging import Call, Fault, Framework, Judge
 from aifn.testing.audit.marked import MarkedTools
 
@@ -63,30 +70,34 @@ class _Tally:
         return sum(is_error for is_error, _, _ in self.findings)
 
     def lines(self, *, is_verbose: bool) -> Iterator[str]:
-        yield from self._findings("Results that would not reach a model:", True, None)
+        yield from self._findings("Results that would not reach a model as declared:", True, None)
         most = None if is_verbose else _MOST_WARNINGS
         yield from self._findings("Calls that no model could make:", False, most)
         for tool, reason in sorted(self.unjudged.items()):
-            yield f"Not judged: {_name(tool)}: {reason}"
+            yield f"Not judged: {self._name(tool)}: {reason}"
         yield from self._unused(sys.maxsize if is_verbose else _MOST_NAMES)
         yield self._verdict()
 
     def _findings(self, title: str, is_error: bool, most: int | None) -> Iterator[str]:
-        places = sorted(place for place in self.findings if place[0] is is_error)
-        if places:
+        """List the findings, with those that several tools share as one."""
+        groups: dict[tuple[str, str], list[tuple[str, set[str]]]] = {}
+        for (kind, tool, path), finding in sorted(self.findings.items()):
+            if kind is is_error:
+                groups.setdefault((path, finding.message), []).append((self._name(tool), finding.tests))
+        if groups:
             yield title
-        for place in places[:most]:
-            finding, (_, tool, path) = self.findings[place], place
-            others = len(finding.tests) - 1
-            yield f"  {_name(tool)} {path}: {finding.message}"
-            yield f"    {min(finding.tests)}" + (f" and {others} more" if others else "")
-        if most and len(places) > most:
-            yield f"  and {len(places) - most} more, which -v shows"
+        for (path, message), found in [*groups.items()][:most]:
+            tools = sorted({tool for tool, _ in found})
+            tests = sorted(test for _, tests in found for test in tests)
+            yield f"  {join(tools, 'and', _MOST_NAMES if most else len(tools))} {path}: {message}"
+            yield f"    {join(tests, 'and', 1 if most or is_error else _MOST_NAMES)}"
+        if most and len(groups) > most:
+            yield f"  and {len(groups) - most} more, which -v shows"
 
     def _unused(self, most: int) -> Iterator[str]:
-        tools = sorted(_name(tool) for tool in self.offered if tool not in self.used)
+        tools = sorted(self._name(tool) for tool in self.offered if tool not in self.used)
         keys = sorted(
-            f"{_name(tool)}({key})"
+            f"{self._name(tool)}({key})"
             for tool, used in self.used.items()
             for key in self.offered.get(tool, ())
             if key not in used
@@ -95,6 +106,15 @@ class _Tally:
             yield f"No test calls {join(tools, most=most)}."
         if keys:
             yield f"No test passes {join(keys, most=most)}."
+
+    def _name(self, tool: str) -> str:
+        """Give a tool's module too, if another has the same name."""
+        name = tool.partition(":")[2]
+        return tool if self._namesakes[name] > 1 else name
+
+    @functools.cached_property
+    def _namesakes(self) -> Counter[str]:
+        return Counter(tool.partition(":")[2] for tool in {*self.offered, *self.used})
 
     def _verdict(self) -> str:
         if not (self.has_tools or self.unjudged):
@@ -113,8 +133,6 @@ class _Tally:
         return verdict
 
 
-def _name(tool: str) -> str:
-    return tool.partition(":")[2]
 
 
 @dataclass
@@ -140,7 +158,6 @@ class Audit:
         self._calls: list[tuple[_Tool, Call]] | None = None
         """The running test's calls that have yet to be judged."""
         self._test_modules = {"conftest"}
-        self._secrets = Secrets()
         imports = ImportHooks()
         self.after_import = imports.add
         sys.meta_path.insert(0, imports)
@@ -152,6 +169,12 @@ class Audit:
         plugins = Plugins(installed_plugins(), self._note_broken_plugin)
         plugins.start()
         list(plugins.answers("aifn_audit", audit=self))
+
+    @functools.cached_property
+    def _secrets(self) -> Secrets:
+        with contextlib.suppress(AifnError):  # Settings that are wrong must not stop the tests.
+            return Secrets(secret_names_in(self._config.rootpath))
+        return Secrets()
 
     def _note_broken_plugin(self, message: str) -> None:
         self._tally.unjudged[f"{message}:a plugin's tools"] = message
@@ -168,7 +191,7 @@ class Audit:
             return
         if plain not in self._watched:
             tools = self._watched[plain] = {}
-            intercept(plain, functools.partial(self._on_call, tools, inspect.signature(plain)))
+            intercept(plain, functools.partial(self._on_call, tools, signature_of(plain)))
         self._tools[identity] = _Tool(plain, identity, describe)
         self._watched[plain][name, describe.__module__] = self._tools[identity]
 
@@ -241,16 +264,17 @@ class Audit:
             return
         for fault in tool.judge.faults(call):
             place = fault.is_error, tool.identity, fault.path
+            self._secrets.learn([call.given, *call.results])
             if place not in tally.findings:
-                tally.findings[place] = _Finding(self._masked(fault, call))
-            tally.findings[place].tests.add(passed_test)
+                tally.findings[place] = _Finding(self._secrets.conceal(fault.message))
+            tally.findings[place].tests.add(self._masked(passed_test))
         tally.judged_calls += 1
         tally.opaque_results += call.has_opaque_result
 
-    def _masked(self, fault: Fault, call: Call) -> str:
-        self._secrets.follow(secret_names_in(self._config.rootpath))
-        self._secrets.learn([call.given, *call.results])
-        return self._secrets.conceal(fault.message)
+    def _masked(self, test: str) -> str:
+        """Only a test's parameters can hold a secret, and `token::name` would pass for one."""
+        name, bracket, parameters = test.partition("[")
+        return name + bracket + (parameters and self._secrets.conceal(parameters))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         for tool in self._tools.values():
@@ -278,7 +302,7 @@ class Audit:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("aifn audit", red=bool(self._tally.errors))
         for line in self._tally.lines(is_verbose=self._config.option.verbose > 0):
-            terminalreporter.write_line(self._secrets.conceal(line))
+            terminalreporter.write_line(line)
 
 
 def _identity(function: object, name: str) -> str:
