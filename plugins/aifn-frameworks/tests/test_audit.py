@@ -95,13 +95,19 @@ def test_missing():
 """
 
 
+def run_audit(project, *flags):
+    """Load only the plugins that matter, since the others take seconds."""
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return project.pytest("-p", "aifn", "-p", "xdist", "--aifn-audit", *flags, env=env)
+
+
 def audit(project, tests, *flags):
     """Run the same tests on the same tools in each framework, and give the audit's section."""
     for name in INSTALLED:
         source = FRAMEWORKS[name] + TOOLS
         project.write(f"{name}_tools.py", source)
         project.write(f"test_{name}.py", tests.format(f"{name}_tools"))
-    done = project.pytest("--aifn-audit", "-v", "-W", "error", *flags)
+    done = run_audit(project, "-v", "-W", "error", *flags)
     assert " failed" not in done.out.splitlines()[-1], done.out
     return done.code, done.out.partition(" aifn audit ")[2]
 
@@ -146,7 +152,7 @@ def test_each_framework_judges_its_calls_and_workers_report_together(project):
 
 def test_an_audit_of_nothing_says_so(project):
     project.write("test_it.py", "def test_it(): assert 1")
-    assert "no tool was seen" in project.pytest("--aifn-audit").out
+    assert "no tool was seen" in run_audit(project).out
     project.write(
         "test_it.py",
         """
@@ -156,16 +162,16 @@ def test_an_audit_of_nothing_says_so(project):
         def test_it(): aifn.create(one, marshal_result=lambda *_: 1).invoke_sync()
         """,
     )
-    assert "no passing test called" in project.pytest("--aifn-audit").out
+    assert "no passing test called" in run_audit(project).out
 
 
-def test_marked_tools_are_judged_with_their_decorators_and_services(project):
+def test_marked_tools_are_judged_with_their_decorators_and_settings(project):
+    project.write("pyproject.toml", '[tool.aifn.provide]\ndb = "app:Db"')
     project.write(
         "app.py",
         """
         import aifn, functools
         class Db: pass
-        def aifn_services(services): services.add_instance(Db, Db())
         def as_number(function):
             @functools.wraps(function)
             def wrapper(): return int(function())
@@ -189,7 +195,7 @@ def test_marked_tools_are_judged_with_their_decorators_and_services(project):
             assert app.Desk().find("k", Mock()) == "k"
         """,
     )
-    done = project.pytest("--aifn-audit")
+    done = run_audit(project)
     assert "2 direct calls judged: 1 error, 0 warnings" in done.out, done.out
     assert "Desk.find result" in done.out
 

@@ -13,6 +13,7 @@ import mcp
 
 import aifn
 from aifn.remote import BreachError, McpSession, McpTools, ProtocolError
+from aifn_frameworks.audit import note_parsed_text
 from aifn_frameworks.common import hints_of, value_of
 from aifn_frameworks.foreign import completed
 
@@ -24,6 +25,7 @@ _RETRY_SECONDS = 0.005
 def adapt(server: Any, keep: Any) -> Any:
     """Give a server's tools. Its lifespan begins now, and ends with the command."""
     tools = keep(("server", id(server)), lambda: McpTools(lambda: _connect(server))).functions()
+    note_parsed_text(server, tools)
     markers = _dependencies_by_tool(server) if _is_fastmcp(server) else {}
     return [
         _WithFakes(tool, markers[tool.name]) if markers.get(tool.name) else tool for tool in tools

@@ -89,7 +89,9 @@ class _MarkedTool:
         shown = (each.parameter.name for each in function.plan.bindings if each.visible)
         keys = {name: function.argument_key(name) for name in shown}
         properties = function.json_schema.get("properties", {})
-        self.keys: Mapping[str, str] = {name: key for name, key in keys.items() if key in properties}
+        self.keys: Mapping[str, str] = {
+            name: key for name, key in keys.items() if key in properties
+        }
         self.result_schema = function.return_json_schema
         self._function = function
 

@@ -26,7 +26,7 @@ from aifn.testing.audit.intercepting import (
     intercept,
     signature_of,
 )
-from aifn.testing.audit.judging import Call, Fault, Framework, Judge
+from aifn.testing.audit.judging import Call, Framework, Judge
 from aifn.testing.audit.marked import MarkedTools
 
 _MOST_WARNINGS = 20
@@ -83,7 +83,9 @@ class _Tally:
         groups: dict[tuple[str, str], list[tuple[str, set[str]]]] = {}
         for (kind, tool, path), finding in sorted(self.findings.items()):
             if kind is is_error:
-                groups.setdefault((path, finding.message), []).append((self._name(tool), finding.tests))
+                groups.setdefault((path, finding.message), []).append(
+                    (self._name(tool), finding.tests)
+                )
         if groups:
             yield title
         for (path, message), found in [*groups.items()][:most]:
@@ -122,6 +124,8 @@ class _Tally:
                 "Nothing was audited: no tool was seen. The audit knows @aifn.tool and, if "
                 "aifn-frameworks is installed, the tools of the MCP SDK and FastMCP."
             )
+        if not self.judged_calls and self.unjudged:
+            return "Nothing was audited."
         if not self.judged_calls:
             return "Nothing was audited: no passing test called a watched tool directly."
         warned = len(self.findings) - self.errors
@@ -130,9 +134,9 @@ class _Tally:
         if self.opaque_results:
             opaque = counted(self.opaque_results, "result")
             verdict += f"; {opaque} not judged, for holding a mock or an iterator"
+        if self.unjudged:
+            verdict += f"; {counted(len(self.unjudged), 'tool')} not judged"
         return verdict
-
-
 
 
 @dataclass
