@@ -122,7 +122,8 @@ def test_the_repl_page_lists_each_command(project):
 
 
 def test_ci_runs_the_readmes_test_command():
-    command = (REPOSITORY / ".ci/run").read_text().splitlines()[-2]
+    lines = (REPOSITORY / ".ci/run").read_text().splitlines()
+    command = next(line for line in lines if line.startswith("python3"))
     assert command in (REPOSITORY / "README.md").read_text(encoding="utf-8").splitlines()
 
 

@@ -159,6 +159,6 @@ def test_the_other_commands_work(project, framework):
     assert "1 passed" in project.run("test").out
     assert project.run("snapshot", "desk", "--output", "contract.json").code == 0
     assert project.run("check", "desk", "--dialect", "anthropic").code == 0
-    fuzzed = project.run("fuzz", "desk.share", "--yes", "--examples", "10", "--timeout", "20")
+    fuzzed = project.run("fuzz", "desk.share", "--examples", "30", "--timeout", "20")
     is_server = framework in ("mcp 1", "claude")  # They word a crash as they word any error.
     assert ("people:=0" in fuzzed.out) or is_server, fuzzed.out + fuzzed.err

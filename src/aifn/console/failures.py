@@ -6,6 +6,7 @@ Its traceback, and the stack of a call that hangs, show only the user's own fram
 import asyncio
 import contextlib
 import importlib
+import os
 import re
 import selectors
 import sys
@@ -43,7 +44,7 @@ from aifn.functions.exchange import BreachError, CrashError, ProtocolError
 
 _HIDDEN_PATHS = (
     *(
-        f"{Path(str(p.__file__)).parent}/"
+        f"{Path(str(p.__file__)).parent}{os.sep}"
         for p in (aifn, asyncio, importlib, pluggy, pydantic, typer)
     ),
     contextlib.__file__,
@@ -197,7 +198,7 @@ def _with_limit_flag(message: str) -> str:
 
 
 def _user_frames(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
-    kept = [f for f in frames if not Path(f.filename).as_posix().startswith(_HIDDEN_PATHS)]
+    kept = [f for f in frames if not f.filename.startswith(_HIDDEN_PATHS)]
     return traceback.StackSummary.from_list(kept)
 
 
