@@ -40,6 +40,12 @@ ANSWERS = [
     ("5", "5.00", NEITHER),
     ('"2031-03-09T10:00:00Z"', "2031-03-09T10:00:00+00:00", NEITHER),
     ("!is text", {}, NO),
+    ("!has {a: !equals [1, 2]}", {"a": [1, 2], "b": 0}, YES),
+    ("!has {a: !equals [1, 2]}", {"a": [2, 1]}, NO),
+    ("!has {a: !equals {b: 1}}", {"a": {"b": 1, "c": 2}}, NO),
+    ("!has [!equals {b: !has [1]}]", [{"b": [2, 1]}], YES),
+    ("!equals admin", ["admin"], NEITHER),
+    ("!equals 5", "5.00", NEITHER),
     ("!regex a", ["a"], NEITHER),
     ("!json {a: 1}", {"a": 1}, NEITHER),
     ("!json {a: 1}", "Traceback", NEITHER),
@@ -90,6 +96,7 @@ def test_a_matcher_and_its_negation_answer(written, value, expected):
 
 def test_a_value_of_another_member_of_a_declared_union_is_a_plain_no():
     assert answer("unknown", 7, shape=Shape.of({"type": ["integer", "string"]})) == NO
+    assert answer("!equals unknown", 7, shape=Shape.of({"type": ["integer", "string"]})) == NO
     assert answer("admin", ["admin"], shape=Shape.of({"type": ["array", "string"]})) == NEITHER
 
 
@@ -119,6 +126,8 @@ LOOKS_AT = {
     "1": int,
     "[a]": list,
     "{a: 1}": dict,
+    "!equals a": str,
+    "!equals [a]": list,
     "!regex a": str,
     "!has a": str | list,
     "!has {a: 1}": dict | list,
@@ -137,6 +146,7 @@ WRAPPERS = [
     ("!all [%s, !is anything]", lambda value: value),
     ("{a: %s}", lambda value: {"a": value}),
     ("!has {a: %s}", lambda value: {"a": value, "b": 1}),
+    ("!equals {a: %s}", lambda value: {"a": value}),
     ("[%s]", lambda value: [value]),
     ("!has [%s]", lambda value: [value]),
     ("!json {a: %s}", lambda value: json.dumps({"a": value})),

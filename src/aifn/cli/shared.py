@@ -44,6 +44,10 @@ _FLAGS = {
         "Inject an object, or a factory's result, into the parameter with this name or type. "
         "Use it for a fake, such as a test database.",
     ),
+    "patch": (
+        "NAME=MODULE:ATTR",
+        "Replace a module's attribute, such as app.db.connect, with a fake.",
+    ),
     "context": (
         "KEY=VALUE",
         "Set a value for parameters marked FromContext. It is converted to their type.",

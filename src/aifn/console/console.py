@@ -1,12 +1,13 @@
 """`CommandConsole`: a command's hosts, its calls, what it shows, and how it ends."""
 
+import asyncio
 import contextlib
 import copy
 import re
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
@@ -31,6 +32,7 @@ from aifn.functions.content import is_content
 from aifn.functions.exchange import Exchange
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.calling_thread import CallingThread
+from aifn.functions.running.workers import settle
 from aifn.host.host import Host, ServerHosts
 from aifn.host.hosted import HostedFunction, target_of
 from aifn.host.plugins import SharedResources
@@ -222,12 +224,35 @@ class CommandConsole(Console):
         outcome = Outcome(function, arguments, exchange=Exchange(is_checked=False))
         with self.calling(function, timeout, spins=False), called_by(client):
             self.run(self.observe(outcome, closing=closing))
-        for note in outcome.exchange.notes:
-            print(f"note: {note}", file=sys.stderr)
-        outcome.check_conformance()
-        if client.faults() and not (outcome.is_refused or outcome.exchange.breaches):
-            outcome.failure = Failure("check", "; ".join(client.faults()))
-        return outcome
+        return _judged_strictly(outcome, client)
+
+    def call_together(
+        self,
+        calls: list[tuple[Outcome, list[Answer]]],
+        timeout: float | None,
+        on_end: Callable[[Outcome], object],
+    ) -> None:
+        """Start calls at once, each as `call_unattended` would, and fill in their outcomes.
+
+        Raises:
+            Failure: The calls were stopped.
+        """
+
+        async def call(outcome: Outcome, answers: list[Answer]) -> None:
+            client = ScriptedClient(answers)
+            outcome.exchange.is_checked = False
+            with called_by(client):
+                await self.observe(outcome)
+            on_end(_judged_strictly(outcome, client))
+
+        async def call_all() -> None:
+            for end in await asyncio.gather(*(settle(call(*each)) for each in calls)):
+                end.unwrap()
+
+        for outcome, _ in calls:
+            outcome.function.start_server()
+        with self.calling(calls[0][0].function, timeout, spins=False):
+            self.run(call_all())
 
     def call_attended(
         self,
@@ -398,3 +423,12 @@ class CommandConsole(Console):
             self.stopper.processes.end_doomed()
         finally:
             exit_at_once(failure.exit_code)
+
+
+def _judged_strictly(outcome: Outcome, client: ScriptedClient) -> Outcome:
+    for note in outcome.exchange.notes:
+        print(f"note: {note}", file=sys.stderr)
+    outcome.check_conformance()
+    if client.faults() and not (outcome.is_refused or outcome.exchange.breaches):
+        outcome.failure = Failure("check", "; ".join(client.faults()))
+    return outcome

@@ -84,11 +84,12 @@ class Host:
     def load(cls, profile: str | None = None, **settings: Any) -> Self:
         """Make a host from the nearest `[tool.aifn]`. Keywords override it, as flags do.
 
-        If `provide` is given an object, sync tools run on the caller's thread, since a connection
-        or a database session may work only there.
+        If `provide` or `patch` is given an object, sync tools run on the caller's thread, since a
+        connection or a database session may work only there.
         """
         loaded = Settings.load(profile, **settings)
-        has_objects = not all(isinstance(v, str) for v in loaded.overridden_by("provide").values())
+        fakes = (each.value for each in loaded.overrides if each.setting != "bind")
+        has_objects = not all(isinstance(fake, str) for fake in fakes)
         return cls(loaded, worker=LoopThread() if has_objects else None)
 
     def _configured(self, installed: list[Plugin]) -> list[Plugin]:
@@ -168,16 +169,18 @@ class Host:
         named = targets or self.settings.tools
         return self.tools_of(named) if named else self.installed_tools()
 
+    def _find(self, target: str) -> Found:
+        self.own_scope.patches.apply()  # Importing a tool's module may call what they replace.
+        return self.targets.find(target)
+
     def tools_of(self, targets: Iterable[str]) -> list[Tool]:
         """Find the tools of these targets, each once."""
-        tools = [
-            tool for target in dict.fromkeys(targets) for tool in self.targets.find(target).tools
-        ]
+        tools = [tool for target in dict.fromkeys(targets) for tool in self._find(target).tools]
         return list({(tool.target, id(tool.subject)): tool for tool in tools}.values())
 
     def one_tool(self, target: str) -> Tool:
         """Find the tool of a target that must name just one."""
-        found = self.targets.find(target)
+        found = self._find(target)
         if not found.is_single:
             names = join([tool.target for tool in found.tools])
             raise TargetError(f"{target} is a group of tools; choose one to call: {names}")
@@ -272,7 +275,7 @@ class ServerHosts:
     def _find(self, target: str) -> tuple[Host, Found]:
         """Import a target on a new thread. Its tools stay with whichever first imported them."""
         host = self._new_host()
-        found = host.worker.call(lambda: host.targets.find(target))
+        found = host.worker.call(lambda: host._find(target))
         return self.hosts.setdefault(id(found.tools[0].home), host), found
 
 

@@ -67,6 +67,9 @@ class HostedFunction(DelegatingAIFunction):
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""
         self._scope.environment.apply()  # A function may be called again after `Host.aclose`.
+        self._scope.patches.apply()
+        if self.is_remote:
+            self._scope.patches.refuse_other_process(self.target)
         own = AIFunctionArguments.of(arguments)
         services = self._services.under(*([] if own.services is None else [own.services]))
         return AIFunctionArguments(
@@ -80,7 +83,7 @@ class HostedFunction(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         supplied = self.supplied(arguments)
-        with pinned_to(self._scope.host.worker_for_call()), self._in_conversation(supplied):
+        with pinned_to(self._scope.worker_for_call()), self._in_conversation(supplied):
             return await self.inner.invoke(supplied, cancellation=cancellation)
 
     def invoke_sync(

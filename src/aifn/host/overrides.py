@@ -37,7 +37,7 @@ from aifn.schema.text import kind_of
 
 @dataclass(frozen=True)
 class FixtureValue:
-    """A pytest fixture's value, which `bind` and `provide` do not convert, look up or call."""
+    """A pytest fixture's value, which is used as it is: not converted, looked up or called."""
 
     value: object
 
@@ -114,7 +114,7 @@ class Fakes:
         if isinstance(override.value, FixtureValue):
             return override.value.value
         if override not in self._loaded:
-            self._loaded[override] = self._load(override)
+            self._loaded[override] = load_fake(override, self._importer)
         loaded = self._loaded[override]
         if not _is_factory(loaded) or _wants_callable(wanted):
             return loaded
@@ -122,25 +122,31 @@ class Fakes:
             self._factories[override] = _ProvidedFactory(loaded, override, self._lasting)
         return self._factories[override]
 
-    def _load(self, override: Override) -> Any:
-        if not isinstance(override.value, str):
-            return override.value
-        if not split_reference(override.value)[1]:
-            raise ConfigurationError(
-                f"{override} must name an object or a factory as MODULE:ATTR; "
-                "for a plain value, use --bind"
-            )
-        try:
-            return self._importer.load(override.value)
-        except TargetError as error:
-            raise ConfigurationError(f"{override}: {error}") from None
+
+def load_fake(override: Override, importer: Importer) -> Any:
+    """Return the object that a `provide` or a `patch` names."""
+    if isinstance(override.value, FixtureValue):
+        return override.value.value
+    if not isinstance(override.value, str):
+        return override.value
+    if not split_reference(override.value)[1]:
+        if override.setting == "patch":
+            raise ConfigurationError(f"{override} must name its replacement as MODULE:ATTR")
+        raise ConfigurationError(
+            f"{override} must name an object or a factory as MODULE:ATTR; "
+            "for a plain value, use --bind"
+        )
+    try:
+        return importer.load(override.value)
+    except TargetError as error:
+        raise ConfigurationError(f"{override}: {error}") from None
 
 
 class Overrides:
     """Fills the parameters and replaces the services that were bound or provided."""
 
     def __init__(self, overrides: list[Override], fakes: Fakes) -> None:
-        self._overrides = overrides
+        self._overrides = [each for each in overrides if each.setting != "patch"]
         self._fakes = fakes
 
     def for_tool(self, matches: Matches, parameter: Parameter) -> ParameterBinding | None:

@@ -12,12 +12,13 @@ from aifn.functions.binding.factories import Binding, Factory
 from aifn.functions.binding.services import Constructed, LastingObjects, LayeredServices, Services
 from aifn.functions.binding.sources import FromBinder, FromCall, FromContext
 from aifn.functions.running.drivers import hand_over, run_on_worker
-from aifn.functions.running.workers import pinned_to
+from aifn.functions.running.workers import Worker, pinned_to
 from aifn.host.building import Builder
 from aifn.host.collecting import Tool, own_hook
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import blamed_on
 from aifn.host.overrides import Fakes, Matches, Overrides, unmatched_error
+from aifn.host.patches import Patches
 from aifn.host.plugins import Plugins, call_hook
 from aifn.host.settings import Override, Settings
 from aifn.host.strategies import strategy
@@ -126,6 +127,11 @@ class Scope:
         self._shared = None if host.is_serving else self._lasting
         self._fakes: Fakes = earlier._fakes if earlier else Fakes(host.importer, self._shared)
         self._instances: dict[type, Constructed] = earlier._live_instances() if earlier else {}
+        self.patches: Patches = (
+            earlier.patches if earlier else Patches(settings.overrides, host.importer)
+        )
+        self.overlaps_calls = False
+        """Whether each call of a blocking tool gets a thread of its own, and not the host's."""
         self.overrides = Overrides(settings.overrides, self._fakes)
         self.services: ToolServices = (
             earlier.services
@@ -137,6 +143,7 @@ class Scope:
 
     def function(self, target: str) -> HostedFunction:
         """Build the one tool that a target names."""
+        self.patches.apply()
         return self.build([self.host.one_tool(target)])[0].unwrap()
 
     def build(self, tools: Iterable[Tool]) -> list[Built]:
@@ -149,8 +156,11 @@ class Scope:
         """Build one of several tools. The caller must give them to `check_overrides`."""
         builder, matches = self._builder, Matches()
         self.host.refuse_to_ignore_fakes(tool, self.settings)
+        self.patches.apply()
         try:
-            return Built(tool, builder.build(tool, matches), matches)
+            function = builder.build(tool, matches)
+            self.patches.check(tool, function)
+            return Built(tool, function, matches)
         except ConfigurationError:
             raise
         except AifnError as error:
@@ -159,6 +169,10 @@ class Scope:
     @cached_property
     def _builder(self) -> Builder:
         return Builder(self)
+
+    def worker_for_call(self) -> Worker | None:
+        """Choose the thread for an awaited call's blocking tool. `None` stands for a new one."""
+        return None if self.overlaps_calls else self.host.worker_for_call()
 
     def instance_of(self, owner: type, factory: Factory) -> Constructed:
         """Return the source of the instance that a class's tools share."""
@@ -173,6 +187,7 @@ class Scope:
         from a file may also match one of the configured `tools`.
         """
         self._builder  # noqa: B018 - Making it checks the names of the marshallers.
+        self.patches.apply()
         unmatched = [o for o in self._required() if only is None or o.key in only]
         tried: list[Built] = []
         unmatched = self._still_unmatched(unmatched, built, tried)
@@ -189,7 +204,7 @@ class Scope:
 
     def _required(self) -> list[Override]:
         """List the overrides, and the parameters that the binders are set to fill."""
-        required = [*self.settings.overrides]
+        required = [each for each in self.settings.overrides if each.setting != "patch"]
         for name in self.settings.binders:
             binder = strategy("binder", name, self.host.plugins).function
             for parameter in getattr(binder, "parameters", ()):
@@ -210,6 +225,8 @@ class Scope:
         """Return whether an override applies to a tool's parameters, or to a service."""
         if override.setting == "parameter":
             return override.key in built.matches.parameters
+        if override.setting == "patch":  # There is no telling which tool will come to use it.
+            return True
         return override in built.matches.overrides or override in self.services.matches.overrides
 
     def with_settings(self, settings: Settings) -> "Scope | None":
@@ -225,7 +242,7 @@ class Scope:
     @property
     def is_stateless(self) -> bool:
         """Whether it has no instance, service, fake or wrapper, and so is as good as a new one."""
-        has_fakes = self.settings.overridden_by("provide")
+        has_fakes = any(each.setting != "bind" for each in self.settings.overrides)
         is_wrapping = self.host.plugins.implementers("aifn_wrap_function")
         return not (self._instances or self.services.has_hooks or has_fakes or is_wrapping)
 
@@ -245,11 +262,16 @@ class Scope:
             self.close()
 
     def close(self) -> None:
-        """Reset the servers' state, and restore the environment."""
+        """Reset the servers' state, and then `restore`."""
         try:
             self.host.resources.reset()
         finally:
-            self.environment.restore()
+            self.restore()
+
+    def restore(self) -> None:
+        """Undo the patches, and restore the environment."""
+        self.patches.restore()
+        self.environment.restore()
 
 
 def _can_keep(made: Iterable[Factory], old: Settings, new: Settings) -> bool:
@@ -267,6 +289,7 @@ def _can_keep(made: Iterable[Factory], old: Settings, new: Settings) -> bool:
 def _foundations(settings: Settings) -> list[object]:
     return [
         settings.overridden_by("provide"),
+        settings.overridden_by("patch"),
         settings.env,
         settings.mcp_configs,
         settings.profile,

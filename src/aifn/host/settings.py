@@ -18,8 +18,9 @@ from aifn.common.wording import did_you_mean, likely_slip, suggest_or_list
 from aifn.schema import text as json_text
 
 LISTS = ("binder", "plugin", "disable", "message", "mcp-config")
-TABLES = ("bind", "provide", "context", "option", "limit")
+TABLES = ("bind", "provide", "patch", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
+_OVERRIDES = ("bind", "provide", "patch")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
 FUZZ_TABLE = "fuzz"
@@ -67,7 +68,7 @@ def read_settings(files: list[Path], keys: Collection[str]) -> tuple[Path, dict[
 
 def has_fakes(table: Mapping[str, Any]) -> bool:
     """Return whether a `[tool.aifn]` table replaces anything that a tool would use."""
-    return any(table.get(key) for key in ("bind", "provide", "binder", "plugin", "profile"))
+    return any(table.get(key) for key in (*_OVERRIDES, "binder", "plugin", "profile"))
 
 
 def _tables(files: list[Path], keys: Collection[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -132,9 +133,9 @@ def _is_like(name: str, other: str) -> bool:
 
 @dataclass(frozen=True)
 class Override:
-    """One `--bind` or `--provide`, its like in a file, or a parameter that a binder expects."""
+    """One `bind`, `provide` or `patch`, or a parameter that a binder expects."""
 
-    setting: Literal["bind", "provide", "parameter"]
+    setting: Literal["bind", "provide", "patch", "parameter"]
     key: str
     value: Any = field(repr=False, compare=False)
     table: str | None
@@ -217,7 +218,7 @@ class Settings:
         return [*(f for root in roots for f in (root / "src", root)), *self.further_folders]
 
     def overridden_by(self, setting: str) -> dict[str, Any]:
-        """Give the values of `bind` or of `provide` that are in force, by key."""
+        """Give the values of `bind`, `provide` or `patch` that are in force, by key."""
         return {o.key: o.value for o in reversed(self.overrides) if o.setting == setting}
 
     def refuse_to_ignore_fakes_of(self, file: Path) -> None:
@@ -226,6 +227,7 @@ class Settings:
         if found is None or found[0].parent == self.home or not has_fakes(found[1]):
             return
         theirs = {*found[1].get("bind", ()), *found[1].get("provide", ())}
+        theirs.update(key for key, _ in _dotted(as_table(found[1].get("patch", {}), "patch")))
         if not theirs or not theirs <= {override.key for override in self.overrides}:
             raise ConfigurationError(
                 f"{found[0]} sets fakes for {file.name}, and they do not apply from this folder; "
@@ -351,18 +353,23 @@ class _Layer:
         return [(role[1], text[role.end() :]) if role else ("user", text) for role, text in turns]
 
     def overrides(self) -> list[Override]:
-        bound, provided = self.members("bind"), self.members("provide")
-        if self._table:
-            provided = dict(_dotted(provided))
+        bound, provided = self.members("bind"), self._fakes("provide")
         for key in bound.keys() & provided.keys():
             raise self._error(repr(key), "is both bound and provided; keep one")
-        for key, value in provided.items():
-            if self._table and not isinstance(value, str):
-                raise self._error(f"provide.{key}", 'must be text, "module:attr"')
         return [
             *(Override("bind", k, v, self._table) for k, v in bound.items()),
-            *(Override("provide", k, self._anchored(v), self._table) for k, v in provided.items()),
+            *(Override("provide", k, v, self._table) for k, v in provided.items()),
+            *(Override("patch", k, v, self._table) for k, v in self._fakes("patch").items()),
         ]
+
+    def _fakes(self, setting: str) -> dict[str, Any]:
+        if not self._table:
+            return self.members(setting)
+        fakes = dict(_dotted(self.members(setting)))
+        for key, value in fakes.items():
+            if not isinstance(value, str):
+                raise self._error(f"{setting}.{key}", 'must be text, "module:attr"')
+        return {key: self._anchored(value) for key, value in fakes.items()}
 
     def secret_names(self, under: SecretNames) -> SecretNames:
         secret, not_secret = self.strings("secret"), self.strings("not-secret")

@@ -269,6 +269,12 @@ def _provide(session: Session, *words: str) -> None:
     _set_pairs(session, "provide", words)
 
 
+@_command(":patch NAME=MODULE:ATTR…")
+def _patch(session: Session, *words: str) -> None:
+    """Replace a module's attribute, such as app.db.connect, with a fake. -NAME undoes that."""
+    _set_pairs(session, "patch", words)
+
+
 @_command(":context KEY=VALUE…", takes_secrets=True)
 def _context(session: Session, *words: str) -> None:
     """Set a trusted value for the parameters marked FromContext. -KEY removes it."""

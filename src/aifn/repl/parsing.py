@@ -15,6 +15,7 @@ from aifn.console.outcome import Outcome, ResultPart
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
 from aifn.schema import text as json_text
+from aifn.testing.matching.comparison import opened
 
 STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 
@@ -135,6 +136,7 @@ class Results(list[Outcome]):
         name, *path = split_path(reference)[0]
         value = self.source_of(reference).outcome.value
         for depth, step in enumerate(path):
+            value = opened(value)
             is_item = isinstance(value, list) and isinstance(step, int) and step < len(value)
             if not is_item and not (isinstance(value, dict) and str(step) in value):
                 raise ArgumentError(

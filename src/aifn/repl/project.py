@@ -170,13 +170,13 @@ class Project:
         try:
             trial.check()
         except BaseException:
-            trial.scope.environment.restore()
+            trial.scope.restore()
             raise
         if trial.settings.env != self.workspace.settings.env:
-            trial.scope.environment.restore()
+            trial.scope.restore()
             self.reload("your modules, since `env` has changed", flags=flags)
         elif self.workspace.apply(trial.settings):
-            trial.scope.environment.restore()
+            trial.scope.restore()
         else:
             self._replace(trial, f"{_RESET}, since it depended on what has changed")
         self.flags = flags
@@ -214,7 +214,7 @@ class Project:
             new = self._open(self.flags if flags is None else flags)
             broken = [e for t, e in new.failures.items() if t not in self.workspace.failures]
             if broken and not is_abandoned and not new.known_as(wanted):
-                new.scope.environment.restore()
+                new.scope.restore()
                 raise broken[0]
             details = [] if is_abandoned else _schema_changes(before, new)
         except BaseException:
@@ -239,7 +239,7 @@ class Project:
         """Close the instances and services, unless an abandoned call holds them."""
         workspace = workspace or self.workspace
         if self._is_abandoned(workspace):
-            workspace.scope.environment.restore()
+            workspace.scope.restore()
         else:
             workspace.close()
 

@@ -18,7 +18,7 @@ from aifn.repl.commands import command_of, execute, is_call
 from aifn.repl.parsing import entries, split_name
 from aifn.repl.session import Session
 
-_OVERRIDES = (":bind", ":provide", ":profile", ":context")
+_OVERRIDES = (":bind", ":provide", ":patch", ":profile", ":context")
 """Commands that may put a fake in place. If one fails, later calls could reach the real thing."""
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 

@@ -14,6 +14,7 @@ from aifn.host.strategies import HOOKS_BY_KIND
 from aifn.repl.commands import COMMANDS, command_of
 from aifn.repl.parsing import START_OF_PATH, STRING, Word, split_name, split_words
 from aifn.schema.shape import Shape
+from aifn.testing.matching.comparison import opened
 
 _TOKEN = re.compile(rf'(?P<string>{STRING})|[{{}}\[\]:,]|(?P<unfinished>".*+|[^\s{{}}\[\]:,"]++)')
 
@@ -229,7 +230,7 @@ def _in_json(text: str, shape: Shape) -> Iterator[Suggestion]:
 
 def _reference(typed: str, source: CompletionSource) -> Iterator[Suggestion]:
     parent = typed.rpartition(".")[0] or "_"
-    value = source.look_up(parent)
+    value = opened(source.look_up(parent))
     keys = value if isinstance(value, dict) else ()
     return _starting(typed, ((format_path((key,), parent), "") for key in keys))
 

@@ -144,8 +144,8 @@ class ProjectPaths:
             changed["plugin"] = [self.portable(each) for each in flags["plugin"]]
         if "mcp_config" in flags:
             changed["mcp_config"] = [self.from_root(each) for each in flags["mcp_config"]]
-        if "provide" in flags:
-            changed["provide"] = {k: self.portable(v) for k, v in flags["provide"].items()}
+        for name in flags.keys() & {"provide", "patch"}:
+            changed[name] = {k: self.portable(v) for k, v in flags[name].items()}
         return changed
 
     def found(self, reference: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aifn.common.errors import AifnError, DefinitionError, LoadError, Problem
-from aifn.common.wording import join
+from aifn.common.wording import counted, join
 from aifn.console.failures import Failure
 from aifn.host.collecting import Tool
 from aifn.host.scope import Scope
@@ -13,6 +13,8 @@ from aifn.testing.cases.model import Case
 from aifn.testing.cases.scopes import CaseScope
 from aifn.testing.projects import discover
 from aifn.testing.verdicts import ToolUse, Verdict
+
+_MOST_NAMED = 5
 
 
 class Survey:
@@ -99,8 +101,15 @@ class Coverage:
         return [Failure("check", message, self._faults)] if self._faults else []
 
     def lines(self) -> Iterator[str]:
-        """Say what is untried."""
+        """Say what is untried, in a few lines however many tools there are."""
         if self.tools:
-            yield f"No case calls {join(self.tools, most=40)}."
-        for tool, names in self.parameters.items():
-            yield f"No case passes {join(names)} to {tool}."
+            yield f"No case calls {join(self.tools, most=_MOST_NAMED)}."
+        parameters = [*self.parameters.items()]
+        for tool, names in parameters[:_MOST_NAMED]:
+            yield f"No case passes {join(names, most=_MOST_NAMED)} to {tool}."
+        if parameters[_MOST_NAMED:]:
+            others = counted(len(parameters) - _MOST_NAMED, "more tool")
+            yield f"No case passes some parameters to {others}."
+        lists = [self.tools, [*self.parameters], *self.parameters.values()]
+        if any(len(each) > _MOST_NAMED for each in lists):
+            yield "`aifn test --json` lists them all."

@@ -135,6 +135,8 @@ def _places_that_expect_nothing(
         is_one_item = isinstance(actual, list) and not isinstance(expected.operand, list)
         inner = [expected.as_item] if is_one_item else expected.operand
         yield from _places_that_expect_nothing(inner, None, path, rules.as_subset)
+    elif isinstance(expected, Matcher) and expected.tag == "equals":
+        yield from _places_that_expect_nothing(expected.operand, actual, path, rules.as_whole)
     elif isinstance(expected, Matcher) and not isinstance(expected, Predicate):
         for each in [expected.operand] if expected.tag == "json" else expected.operand:
             yield from _places_that_expect_nothing(each, actual, path, rules)

@@ -12,7 +12,12 @@ _TEXT: JsonSchema = {"type": ["string", "number"]}
 _TEXTS: JsonSchema = {"type": ["string", "number", "array"], "items": _TEXT}
 _TABLE: JsonSchema = {"type": "object"}
 _REASON: JsonSchema = {"type": ["string", "boolean"]}
-_STEPS: JsonSchema = {"type": "array", "items": {"$ref": "#/$defs/step"}, "minItems": 1}
+_STEP: JsonSchema = {"$ref": "#/$defs/step"}
+_STEPS: JsonSchema = {
+    "type": "array",
+    "items": {"anyOf": [_STEP, {"$ref": "#/$defs/group"}]},
+    "minItems": 1,
+}
 
 
 def _key(description: str, schema: JsonSchema | None = None) -> JsonSchema:
@@ -41,6 +46,11 @@ OF_CALL = {
     **EXPECTATIONS,
 }
 OF_STEP = {"name": _key("A name for reports.", _TEXT), **INHERITED, **OF_CALL}
+OF_GROUP = {
+    "together": _key("Calls that start at once.", {"type": "array", "items": _STEP, "minItems": 1}),
+    "name": OF_STEP["name"],
+    **INHERITED,
+}
 SETTINGS = {
     "profile": _key("A profile of the project's settings.", _TEXT),
     "arg-marshaller": _key("What repairs the arguments.", _TEXT),
@@ -52,6 +62,7 @@ SETTINGS = {
     "message": _key("The turns of a made-up conversation."),
     "bind": _key("Trusted values for parameters.", _TABLE),
     "provide": _key("Fakes, each as `MODULE:ATTR` or `!fixture NAME`.", _TABLE),
+    "patch": _key("Modules' attributes to replace, each as in `provide`.", _TABLE),
     "context": _key("The call's context.", _TABLE),
     "option": _key("The options of a made-up conversation.", _TABLE),
     "limit": _key("Limits on size and depth.", _TABLE),
@@ -70,7 +81,9 @@ OF_CASE = {
     "xfail": _key("Why the case is expected to fail.", _REASON),
     "marks": _key("pytest marks.", {"type": ["string", "array"]}),
     "fixtures": _key("pytest fixtures to request.", _TEXTS),
+    "defaults": _key("With `false`, the case takes none of the file's.", {"type": "boolean"}),
 }
+NO_DEFAULT = ("name", "steps", "defaults")
 
 
 def declared_by(plugins: Plugins) -> dict[str, str]:
@@ -101,11 +114,16 @@ def json_schema() -> JsonSchema:
         }
 
     cases = {"type": ["array", "null"], "items": {"$ref": "#/$defs/case"}}
+    defaults = closed({k: v for k, v in (OF_CASE | added).items() if k not in NO_DEFAULT})
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "aifn case file",
-        **closed({"version": {"const": VERSION}, "cases": cases}),
+        **closed({"version": {"const": VERSION}, "defaults": defaults, "cases": cases}),
         "patternProperties": {"^x-": {}},
         "required": ["version"],
-        "$defs": {"case": closed(OF_CASE | added), "step": closed(OF_STEP)},
+        "$defs": {
+            "case": closed(OF_CASE | added),
+            "step": closed(OF_STEP),
+            "group": closed(OF_GROUP) | {"required": ["together"]},
+        },
     }

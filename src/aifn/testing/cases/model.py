@@ -1,6 +1,7 @@
 """Cases, their steps, and the options of a run. Values stay nodes until their schema is known."""
 
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from aifn.testing.cases import keys
 from aifn.testing.matching.comparison import (
     Comparison,
     Pattern,
-    json_in,
+    opened,
     read_pattern,
     step_matches,
 )
@@ -55,7 +56,7 @@ def _at(path: Pattern, value: Any) -> list[Any]:
     """A step for every item gives the list of what is found in each."""
     if not path:
         return [value]
-    value = next(iter(json_in(value)), value)
+    value = opened(value)
     if not isinstance(value, dict | list):
         return []
     parts = value.items() if isinstance(value, dict) else enumerate(value)
@@ -89,11 +90,18 @@ class Step:
     reply: Node | None
     answers: list[Node]
     max_tokens: int | None
+    group: Node | None = None
+    """The `together` that it is in."""
 
     @property
     def variables(self) -> set[str]:
         """The variables that it uses."""
         return variables_in([self.args, self.expected, self.reply, *self.answers])
+
+
+def in_groups(steps: list[Step]) -> list[list[Step]]:
+    """Group the steps that start at once. Any other step is alone in its group."""
+    return [[*group] for _, group in itertools.groupby(steps, lambda s: id(s.group or s))]
 
 
 @dataclass(eq=False)
@@ -104,6 +112,7 @@ class Case:
     text: str
     """That of the whole file."""
     node: Node
+    """Its members include those that it takes from the file's `defaults`."""
     name: str
     members: dict[str, Node]
     steps: list[Step]

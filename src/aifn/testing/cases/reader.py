@@ -1,6 +1,7 @@
 """Reading a case file: finding its mistakes before anything runs, and naming its cases."""
 
 import contextlib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -24,6 +25,7 @@ from aifn.testing.cases.model import (
     Capture,
     Case,
     Step,
+    in_groups,
     messages_of,
 )
 from aifn.testing.matching.comparison import Comparison, Pattern, read_pattern
@@ -51,7 +53,9 @@ from aifn.testing.yaml.parse import (
 
 _LONGEST_LABEL = 40
 
-_TAKE_FIXTURES = ("provide", "bind", "context")
+_TAKE_FIXTURES = ("provide", "patch", "bind", "context")
+_TABLES = (*TABLES, "env")
+_RIVALS = {"bind": "provide", "provide": "bind"}
 _BOOLEAN = Shape.of({"type": "boolean"})
 
 
@@ -62,17 +66,45 @@ class CaseFile(Document):
 
     def __init__(self, path: Path, data: bytes) -> None:
         super().__init__(path, data)
-        listed = self.top_level().get("cases")
+        top = self.top_level("defaults")
+        self.defaults = _defaults(top["defaults"], path) if "defaults" in top else {}
+        listed = top.get("cases")
         nodes = [] if listed is None or listed.is_empty else items_of(listed, "cases")
-        self.cases = [row for node in nodes for row in _rows(_case(path, self.text, node))]
+        self.cases = [row for node in nodes for row in _rows(_case(self, node))]
         by_name: dict[str, list[Case]] = {}
         for case in self.cases:
             by_name.setdefault(case.name, []).append(case)
             case.file_cases = by_name
 
 
-def _case(file: Path, text: str, node: Node) -> Case:
-    members = members_of(node, "a case", _keys_for(node, file))
+def _defaults(node: Node, file: Path) -> dict[str, Node]:
+    known = [key for key in _keys_for(node, file) if key not in keys.NO_DEFAULT]
+    defaults = {} if node.is_empty else members_of(node, "defaults", known)
+    _check_settings(defaults)
+    return defaults
+
+
+def _with_defaults(own: dict[str, Node], defaults: dict[str, Node]) -> dict[str, Node]:
+    """Tables combine name by name, so that a case that adds one fake keeps the others."""
+    if own.keys() & keys.EXPECTATIONS:
+        defaults = {key: node for key, node in defaults.items() if key not in keys.EXPECTATIONS}
+    members = defaults | own
+    for key in defaults.keys() & _TABLES:
+        taken = _table(own, _RIVALS.get(key, key))
+        kept = {name: node for name, node in _table(defaults, key).items() if name not in taken}
+        members[key] = _holding(members[key], kept | _table(own, key))
+    return members
+
+
+def _table(members: dict[str, Node], key: str) -> dict[str, Node]:
+    return (members[key].members or {}) if key in members else {}
+
+
+def _holding(node: Node, members: dict[str, Node]) -> Node:
+    return replace(node, members=members, has_markers=any(m.has_markers for m in members.values()))
+
+
+def _check_settings(members: dict[str, Node]) -> None:
     for key, value in members.items():
         if key == "message":
             messages_of(value)
@@ -80,19 +112,27 @@ def _case(file: Path, text: str, node: Node) -> Case:
             text_of(value, key)
         elif key in LISTS or key == "fixtures":
             texts_of(value, key)
-        elif (key in TABLES or key == "env") and (value.members is None or value.marker):
+        elif key in _TABLES and (value.members is None or value.marker):
             raise MistakeError(value.line, f"{key} must be a mapping of names to values")
-        if key in keys.OF_CALL and "steps" in members:
-            raise MistakeError(value.line, f"in a case with steps, {key} belongs to a step")
-    steps = _steps(members, "steps") or [_step(node, members)]
+
+
+def _case(document: CaseFile, node: Node) -> Case:
+    file = document.path
+    own = members_of(node, "a case", _keys_for(node, file))
+    _check_settings(own)
+    for key in (key for key in own if key in keys.OF_CALL and "steps" in own):
+        raise MistakeError(own[key].line, f"in a case with steps, {key} belongs to a step")
+    takes_defaults = "defaults" not in own or _boolean(own["defaults"], "defaults")
+    members = _with_defaults(own, document.defaults if takes_defaults else {})
+    steps = _steps(members, "steps", {*keys.INHERITED, *keys.OF_CALL}) or [_step(node, members)]
     return Case(
         file,
-        text,
-        node,
+        document.text,
+        _holding(node, members),
         name=text_of(members["name"], "name") if "name" in members else steps[-1].tool,
         members=members,
         steps=steps,
-        teardown=_steps(members, "teardown"),
+        teardown=_steps(members, "teardown", keys.INHERITED),
         skip=_reason(members, "skip"),
         xfail=_reason(members, "xfail"),
         files=_folder(members["files"], file) if "files" in members else None,
@@ -120,14 +160,23 @@ def _names_plugins(file: Path) -> bool:
     return any(re.search(rb"(?s)tool\.aifn.*\bplugin\b", each.read_bytes()) for each in files)
 
 
-def _steps(case: dict[str, Node], key: str) -> list[Step]:
-    if key not in case:
+def _steps(holder: dict[str, Node], key: str, passed_on: Collection[str]) -> list[Step]:
+    """Read a list of steps, each with those keys of the holder that are `passed_on`."""
+    if key not in holder:
         return []
-    listed = items_of(case[key], key)
+    listed = items_of(holder[key], key)
     if not listed:
-        raise MistakeError(case[key].line, f"{key} is empty")
-    inherited = {key: case[key] for key in keys.INHERITED if key in case}
-    return [_step(node, inherited | members_of(node, "a step", keys.OF_STEP)) for node in listed]
+        raise MistakeError(holder[key].line, f"{key} is empty")
+    inherited = {name: node for name, node in holder.items() if name in passed_on}
+    steps: list[Step] = []
+    for node in listed:
+        if key != "together" and "together" in (node.members or ()):
+            group = inherited | members_of(node, "a step with `together`", keys.OF_GROUP)
+            steps += (replace(step, group=node) for step in _steps(group, "together", passed_on))
+        else:
+            own = members_of(node, "a step", keys.OF_STEP)
+            steps.append(_step(node, _with_defaults(own, inherited)))
+    return steps
 
 
 def _step(node: Node, members: dict[str, Node]) -> Step:
@@ -155,7 +204,7 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
             is_subset="returns" not in members,
         ),
         timeout=_timeout(members["timeout"]) if "timeout" in members else None,
-        approve=_approval(members["approve"]) if "approve" in members else False,
+        approve=_boolean(members["approve"], "approve") if "approve" in members else False,
         captures=_captures(members["capture"]) if "capture" in members else {},
         reply=members.get("reply"),
         answers=items_of(members["answers"], "answers") if "answers" in members else [],
@@ -210,16 +259,18 @@ def _timeout(node: Node) -> float | None:
         raise MistakeError(node.line, failure.message) from None
 
 
-def _approval(node: Node) -> bool:
-    value = typed_text(text_of(node, "approve")[:20], _BOOLEAN)
+def _boolean(node: Node, key: str) -> bool:
+    value = typed_text(text_of(node, key)[:20], _BOOLEAN)
     if not isinstance(value, bool):
-        raise MistakeError(node.line, "approve takes true or false")
+        raise MistakeError(node.line, f"{key} takes true or false")
     return value
 
 
 def _checked(case: Case) -> Case:
     if "xfail" in case.marks:  # pytest's would also cover a tool that cannot be loaded.
         raise MistakeError(case.members["marks"].line, "for xfail, write the key `xfail: REASON`")
+    for group in in_groups(case.all_steps):
+        _refuse_races(group)
     if not case.node.has_markers:
         return case
     defined = {"tmp"}
@@ -236,6 +287,13 @@ def _checked(case: Case) -> Case:
         if tagged.marker == "schema" and len([*tagged_in(tagged)]) == 1:
             Values(Secrets()).of(tagged, ANYTHING)
     return case
+
+
+def _refuse_races(group: list[Step]) -> None:
+    for step, other in itertools.permutations(group, 2):
+        for name in step.captures.keys() & {*other.captures, *other.variables}:
+            fault = f"{name!r} is captured by a call that starts together with this one"
+            raise MistakeError(other.node.line, f"{fault}; use it in a later step, or rename it")
 
 
 def _check_step(step: Step, variables: KnownVariables) -> None:

@@ -27,7 +27,7 @@ from aifn.testing.cases import updating
 from aifn.testing.cases.coverage import Survey
 from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
 from aifn.testing.cases.keys import EXPECTATIONS
-from aifn.testing.cases.model import Case, RunOptions, Step
+from aifn.testing.cases.model import Case, RunOptions, Step, in_groups
 from aifn.testing.cases.reader import learn_row
 from aifn.testing.cases.scopes import (
     CaseScope,
@@ -130,6 +130,8 @@ class _CaseRun:
             runner.console.secrets, dict(resumed.variables if resumed else case.variables), fixtures
         )
         self.variables = self._values.variables
+        self._captured_early: dict[str, Any] = {}
+        """From the calls of a `together` that have ended, for the teardown if another hangs."""
         self._steps_begun = resumed.steps_begun if resumed else 0
         self._expects_something = any(s.expects or s.reply or s.max_tokens for s in case.all_steps)
         self._may_be_expected = self._expects_something and not self.verdict.failure
@@ -154,12 +156,12 @@ class _CaseRun:
         if death and teardown:
             self._attempt(self._set_up)
         self._steps_begun = len(case.all_steps) - len(teardown)
-        for step in teardown if self._opened else ():
+        for group in in_groups(teardown) if self._opened else ():
             # Without a variable that it needs, there is nothing to undo.
-            if step.variables <= self.variables.keys():
-                self._attempt(functools.partial(self._run_step, step))
-            else:
-                self._steps_begun += 1
+            possible = [step for step in group if step.variables <= self.variables.keys()]
+            self._steps_begun += len(group) - len(possible)
+            if possible:
+                self._attempt(functools.partial(self._run_group, possible))
         self._attempt(self._close_scope)
         self._attempt(self._clean_up)
 
@@ -215,8 +217,8 @@ class _CaseRun:
 
     def _run_steps(self) -> None:
         self._set_up()
-        for step in self._case.steps:
-            self._run_step(step)
+        for group in in_groups(self._case.steps):
+            self._run_group(group)
 
     def _set_up(self) -> None:
         case, runner, secrets = self._case, self._runner, self._console.secrets
@@ -287,18 +289,26 @@ class _CaseRun:
                 self.verdict.failure = None  # A plugin knows why, such as a missing recording.
             raise
 
-    def _run_step(self, step: Step) -> None:
+    def _run_group(self, steps: list[Step]) -> None:
+        self._steps_begun += len(steps)
+        try:
+            outcomes = self._outcomes_of(steps) if steps[1:] else [self._outcome_of(steps[0])]
+            for step, outcome in zip(steps, outcomes, strict=True):
+                self._line, self._call = step.node.line, (outcome.arguments, outcome.function.shape)
+                self._check(step, outcome)
+        finally:
+            self.variables.update(self._captured_early)
+            self._captured_early = {}
+
+    def _check(self, step: Step, outcome: Outcome) -> None:
         case, secrets = self._case, self._console.secrets
-        self._line, self._call = step.node.line, None
-        self._steps_begun += 1
-        outcome = self._outcome_of(step)
         failure = judge(step, outcome, self._values, secrets)
         if not failure and step is case.steps[-1] and not self._expects_something:
             failure = Failure("check", _EXPECTS_NOTHING)
         if failure and case.xfail:
             has_typo = any(unknown_keys(outcome).values())
             self._may_be_expected &= not (has_typo or outcome.failed_in_clean_up)
-        missing = self._capture(step, outcome)  # Even after a failure, for the teardown's sake.
+        missing = self._capture(step, outcome, self.variables)  # Even a failure needs its teardown.
         if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)
             self._edits += edits
@@ -309,20 +319,62 @@ class _CaseRun:
         if failure:
             raise failure
 
-    def _outcome_of(self, step: Step) -> Outcome:
+    def _prepare(self, step: Step) -> tuple[HostedFunction, dict[str, Any]]:
         assert self._opened is not None
+        self._line, self._call = step.node.line, None
         function = self._opened[step.tool]
         arguments = self._values.arguments(step.args, function.shape)
         self._call = arguments, function.shape
         self._console.secrets.learn_typed(*self._call)
+        return function, arguments
+
+    def _answers(self, step: Step) -> list[Answer]:
+        return [functools.partial(self._values.of, node) for node in step.answers]
+
+    def _outcome_of(self, step: Step) -> Outcome:
+        assert self._opened is not None
+        function, arguments = self._prepare(step)
         if function.requires_approval and not step.approve:
             return self._unapproved(step, function, arguments)
         closing = self._opened.scope if step is self._case.all_steps[-1] else None
         timeout = step.timeout or self._runner.options.timeout
         if timeout or self._case.teardown:
             self._send_checkpoint()
-        answers: list[Answer] = [functools.partial(self._values.of, node) for node in step.answers]
+        answers = self._answers(step)
         return self._console.call_unattended(function, arguments, timeout, closing, answers)
+
+    def _outcomes_of(self, steps: list[Step]) -> list[Outcome]:
+        """Make calls at once. They are stopped together, when the longest timeout has passed."""
+        assert self._opened is not None
+        assert steps[0].group is not None
+        outcomes, made = [], {}
+        for step in steps:
+            function, arguments = self._prepare(step)
+            if function.requires_approval and not step.approve:
+                outcomes.append(self._unapproved(step, function, arguments))
+            else:
+                outcomes.append(Outcome(function, arguments))
+                made[outcomes[-1]] = step
+        timeouts = {o: step.timeout or self._runner.options.timeout for o, step in made.items()}
+
+        def on_end(outcome: Outcome) -> None:
+            self._capture(made[outcome], outcome, self._captured_early)
+            self._send_checkpoint()
+            timeout = timeouts[outcome]
+            if timeout and outcome.seconds > timeout:
+                outcome.failure = Failure("timeout", f"timed out after {timeout:g} s")
+
+        self._line, self._call = steps[0].group.line, None
+        self._send_checkpoint()
+        calls = [(outcome, self._answers(step)) for outcome, step in made.items()]
+        longest = max(filter(None, timeouts.values()), default=None)
+        self._opened.scope.overlaps_calls = True
+        try:
+            if calls:
+                self._console.call_together(calls, longest, on_end)
+        finally:
+            self._opened.scope.overlaps_calls = False
+        return outcomes
 
     def _unapproved(self, step: Step, function: HostedFunction, arguments: Any) -> Outcome:
         """Make no call, but let arguments be refused, if aifn is the one to refuse them."""
@@ -345,15 +397,16 @@ class _CaseRun:
         if not verdict.failure:
             verdict = dataclasses.replace(verdict, failed_at=self._line, details=self._details())
         has_teardown = bool(self._case.teardown) and self._steps_begun < len(self._case.all_steps)
-        self._runner.link.send(Checkpoint(verdict, self.variables, self._steps_begun, has_teardown))
+        variables = self.variables | self._captured_early
+        self._runner.link.send(Checkpoint(verdict, variables, self._steps_begun, has_teardown))
 
-    def _capture(self, step: Step, outcome: Outcome) -> Failure | None:
+    def _capture(self, step: Step, outcome: Outcome, variables: dict[str, Any]) -> Failure | None:
         missing = None
         has_value = not outcome.failure or outcome.breaks_schema
         for name, capture in step.captures.items():
             found = capture.find(outcome.value) if has_value else None
             if found:
-                self._values.variables[name] = found[0]
+                variables[name] = found[0]
                 self._console.secrets.learn(found[0], name)
             elif not missing:
                 where = f"{capture.written} finds nothing in {self._shown(outcome.value)}"

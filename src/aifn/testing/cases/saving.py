@@ -1,5 +1,6 @@
 """Keeping calls as a case, with all the settings that they were made under."""
 
+import contextlib
 import copy
 import re
 import textwrap
@@ -24,8 +25,10 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings
 from aifn.schema.shape import Shape
 from aifn.testing.cases.expectations import message_of, refused_by_server, type_name_of
+from aifn.testing.cases.model import TABLES
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.redact import SECRET, Redactor, Volatile
+from aifn.testing.matching.comparison import opened
 from aifn.testing.matching.values import ANYTHING
 from aifn.testing.projects import ProjectPaths, shown, warn_of_unused_guards
 from aifn.testing.yaml import dump, edit
@@ -74,6 +77,7 @@ class _Captures:
 def _part_at(path: JsonPath, value: Any) -> Any:
     """Follow a path that is known to lead somewhere."""
     for step in path:
+        value = opened(value)
         value = value[step if isinstance(value, list) else str(step)]
     return value
 
@@ -197,7 +201,15 @@ def append_case(path: Path, case: dict[str, Any], known: CaseFile | None = None)
     with edit.writing(path):
         file = CaseFile.read(path, known)
         case["name"] = dump.unused_name(case["name"], {c.name for c in file.cases}, "{} ({})")
+        if any(_would_change(key, case) for key in file.defaults):
+            case = {"name": case["name"], "defaults": False} | case
         write_whole(path, edit.with_entry(file, case))
+
+
+def _would_change(default: str, case: dict[str, Any]) -> bool:
+    """Return whether a key of `defaults` could make a case test something else than was saved."""
+    is_overruled = default in case and default not in (*TABLES, "env")
+    return not is_overruled and default not in ("tool", "approve", "timeout")
 
 
 def settings_to_save(
@@ -210,7 +222,8 @@ def settings_to_save(
     """Give the settings that bear on these tools, the configured ones too: those may change."""
     with console.at_home():
         scope = console.new_host(settings).own_scope
-        with scope.environment:
+        with contextlib.ExitStack() as undo:
+            undo.callback(scope.restore)
             built = [scope.build_one(scope.host.one_tool(target)) for target in targets]
     taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
     overrides = {override.key: override for override in taken}.values()  # The one that wins.
@@ -236,6 +249,7 @@ def settings_to_save(
         "option": redactor.arguments(any_to_json(settings.options), ANYTHING),
         "bind": {o.key: conceal(o.key, o.value) for o in overrides if o.setting == "bind"},
         "provide": {o.key: portable(o.value) for o in overrides if o.setting == "provide"},
+        "patch": {o.key: portable(o.value) for o in overrides if o.setting == "patch"},
         "context": {k: _unquoted(conceal(k, v)) for k, v in settings.context.items()},
     }
     return {key: value for key, value in found.items() if value}

@@ -31,7 +31,7 @@ from aifn.testing.projects import ProjectImports, ProjectPaths
 from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
 
 _OF_SCOPE = (
-    *("bind", "provide", "context", "option", "limit", "message"),
+    *("bind", "provide", "patch", "context", "option", "limit", "message"),
     *("binder", "arg-marshaller", "result-marshaller"),
 )
 """The settings in which cases may differ and still share a host."""
@@ -160,7 +160,8 @@ class CaseScopes:
         settings = shared.settings.overlaid({k: v for k, v in given.items() if k in _OF_SCOPE})
         undo.enter_context(self._environment_of(case, values, settings))
         if shared.host is None:
-            shared.host = self._console.new_host(dataclasses.replace(shared.settings, env={}))
+            bare = dataclasses.replace(shared.settings, env={}, overrides=[])  # The scope has them.
+            shared.host = self._console.new_host(bare)
         # Without pytest, nothing runs between two cases that could change how a tool is built.
         is_plain = not (own or case.changes_environment) and self._environment.baseline is None
         if is_plain and shared.plain and shared.plain[0].is_stateless:
@@ -171,6 +172,7 @@ class CaseScopes:
             # The environment is not left to the scope, since plugins need it until they let go.
             scope, built = Scope(shared.host, settings, Environment({})), {}
             shared.plain = (scope, built) if is_plain else shared.plain
+        undo.callback(scope.patches.restore)
         fakes = [*own.get("bind", ()), *own.get("provide", ())]
         build = functools.partial(self._build_tools, case, scope, built, fakes, shared)
         return CaseScope(scope, project, build)
@@ -200,6 +202,7 @@ class CaseScopes:
     ) -> dict[str, Built]:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
         project = self._project_of(case.file)
+        scope.patches.apply(after_fixtures=self._environment.baseline is not None)
         for step in case.all_steps:
             if step.tool not in known:
                 known[step.tool] = _build(scope, project, step.tool)
@@ -231,6 +234,7 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
     readers: dict[str, Callable[[Node], object]] = {
         "bind": values.bound,
         "provide": lambda node: project.found(values.setting(node)),
+        "patch": lambda node: project.found(values.setting(node)),
         "context": values.setting,
         "option": lambda node: values.of(node, ANYTHING),
         "config": lambda node: {k: values.setting(v) for k, v in _table(node).items()},

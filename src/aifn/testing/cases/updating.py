@@ -127,7 +127,7 @@ def _can_update(step: Step, outcome: Outcome) -> bool:
     node, failure = step.expected, outcome.failure
     if step.node.is_shared or (node and (step.expects not in step.node.keys or _is_shared(node))):
         return False
-    if node and node.marker:
+    if (node and node.marker) or (step.group and step.group.is_shared):
         return False
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))

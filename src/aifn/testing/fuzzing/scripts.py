@@ -41,7 +41,7 @@ def written_flags(flags: Mapping[str, Any], secrets: Secrets) -> Iterator[str]:
         for key, text in value.items():
             if not isinstance(text, str):
                 key, text = f"{key}:", _compact(text)
-            is_secret = name != "provide" and secrets.is_secret(text, key)
+            is_secret = name not in ("provide", "patch") and secrets.is_secret(text, key)
             variable = re.sub(r"\W", "_", key.upper())
             yield f"{flag} {shlex.quote(key)}=" + (
                 f'"${variable}"' if is_secret else shlex.quote(text)

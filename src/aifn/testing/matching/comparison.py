@@ -100,6 +100,11 @@ class Comparison:
         """The same rules, as `contains` has them."""
         return replace(self, is_subset=True)
 
+    @cached_property
+    def as_whole(self) -> "Comparison":
+        """The same rules, as `returns` has them."""
+        return replace(self, is_subset=False)
+
     def _matchers_alone(self, expected: Any, actual: Any, path: JsonPath) -> Iterator[Difference]:
         """`ignore` leaves out plain values. A matcher was written to be checked, so it is."""
         if not holds_matcher(expected):
@@ -129,6 +134,8 @@ class Comparison:
             yield from _by_predicate(matcher, actual, path)
         elif isinstance(matcher, Not):
             yield from replace(self, is_negated=True)._none_of(matcher, actual, path)
+        elif matcher.tag == "equals":
+            yield from self.as_whole.differences(matcher.operand, actual, path)
         elif matcher.tag == "all":
             for each in matcher.operand:
                 yield from self.differences(each, actual, path)
@@ -282,6 +289,8 @@ def _is_same_in_other_spelling(one: object, other: object) -> bool:
 
 def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
     """Return whether two scalars are of different members of a declared union, as `int | str`."""
+    if isinstance(expected, Matcher) and expected.tag == "equals":
+        expected = expected.operand
     if (
         shape.is_untyped
         or _kind(expected) == _kind(actual)
@@ -296,6 +305,11 @@ def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
 def step_matches(wanted: str | int, step: str | int) -> bool:
     """Return whether a step of a pattern stands for a step of a path."""
     return wanted in ("*", EVERY) or str(wanted) == str(step)
+
+
+def opened(value: object) -> Any:
+    """Return what a text holds as JSON, or else the value itself, for a path to go on into."""
+    return next(iter(json_in(value)), value)
 
 
 def json_in(value: object) -> list[Any]:

@@ -1,4 +1,4 @@
-"""What the tags `!is`, `!regex`, `!has`, `!json`, `!schema`, `!all` and `!not` stand for.
+"""What tags such as `!is`, `!regex`, `!has`, `!schema` and `!not` stand for.
 
 A matcher has three answers: yes, no, and "does not apply". `!not` turns only a no into a yes.
 """

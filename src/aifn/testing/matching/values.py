@@ -34,7 +34,7 @@ PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|\{([^\W\d][\w-]*)\}")
 """In `!text`, `{name}` is a variable and `{{name}}` is the text `{name}`."""
 
 _WHERE = {
-    "fixture": "as a whole value in provide, bind or context",
+    "fixture": "as a whole value in provide, patch, bind or context",
     **dict.fromkeys(MATCHER_TAGS, "in what a step expects, such as returns or contains"),
 }
 
@@ -92,6 +92,8 @@ def _check_operand(tag: str, node: Node) -> None:
         raise ValueError(f"!{tag} takes a list with something in it, as in !{tag} [!has error]")
     if tag == "has" and not (node.text or node.items or node.members):
         raise ValueError("an empty !has expects nothing")
+    if tag == "equals" and node.text == "" and node.tag is None:
+        raise ValueError("!equals takes a value, as in !equals [1, 2]")
     if tag == "is" and node.text not in matchers.KINDS:
         raise ValueError(f"!is takes {join([*matchers.KINDS])}, not {node.text!r}")
     if tag == "regex":
@@ -163,6 +165,8 @@ class Values:
             case "schema":
                 with mistakes_at(operand):
                     return matchers.schema(self.of(operand, ANYTHING), shape)
+            case "equals":
+                return Matcher(tag, self.of(operand, shape))
             case "json":
                 return Matcher(tag, self.of(operand, ANYTHING))
         return self._all_or_not(tag, operand, shape, self.of)
@@ -248,7 +252,7 @@ class _Bound(Untyped):
 
 def _refuse_misspelt_keys(node: Node, shape: Shape) -> None:
     """Under `!not`, a key that no result has would make an expectation that cannot fail."""
-    if node.marker not in (None, "has", "all"):
+    if node.marker not in (None, "has", "equals", "all"):
         return
     for index, item in enumerate(node.items or ()):
         _refuse_misspelt_keys(item, shape if node.marker == "all" else shape.child(index))

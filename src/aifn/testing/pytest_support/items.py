@@ -236,6 +236,18 @@ class _CapturedTerminal(Terminal):
         Terminal.as_it_is().tell(message, label)
 
 
+@dataclasses.dataclass(eq=False)
+class _AfterFixtures:
+    """Undoes a host's patches again, since a test's own patch over one puts the fake back."""
+
+    config: pytest.Config
+    host: Host
+
+    def pytest_runtest_logfinish(self) -> None:
+        self.host.own_scope.patches.restore()
+        self.config.pluginmanager.unregister(self)
+
+
 def host_for_test(
     request: pytest.FixtureRequest, given: dict[str, Any], monkeypatch: pytest.MonkeyPatch
 ) -> Iterator[Host]:
@@ -252,6 +264,9 @@ def host_for_test(
             else:
                 monkeypatch.setenv(name, value)
         host = Host(dataclasses.replace(settings, env={}), worker=LoopThread())
+        host.own_scope.patches.apply(after_fixtures=True)
+    if host.own_scope.patches.patches:
+        request.config.pluginmanager.register(_AfterFixtures(request.config, host))
     yield host
     with CallingThread() as thread:
         thread.run(host.aclose())

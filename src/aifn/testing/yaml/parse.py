@@ -22,7 +22,7 @@ from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
 from aifn.testing.projects import shown
 
-MATCHER_TAGS = ("is", "regex", "has", "json", "schema", "all", "not")
+MATCHER_TAGS = ("is", "regex", "has", "equals", "json", "schema", "all", "not")
 TAGGED_KINDS = {"int": "integer", "float": "number", "bool": "boolean", "null": "null"}
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
 
