@@ -73,6 +73,7 @@ def schema(
         aifn schema billing --dialect openai-strict
     """
     describe = describer(console.host, dialect)
+    console.host.own_scope.patches.apply()
     found = console.host.targets.find(target)
     built = console.host.own_scope.build(found.tools)
     if found.is_single:

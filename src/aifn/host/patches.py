@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -87,22 +88,30 @@ class _Patch:
         """The name of the module in which the fake was written."""
         return getattr(self.fake, "__module__", None)
 
+    @cached_property
+    def _reaches_copies(self) -> bool:
+        """A patch that names one module's copy means only that. A package passes names on."""
+        if not isinstance(self.holder, ModuleType) or self.real is _ABSENT:
+            return False
+        return "__path__" in vars(self.holder) or self.name not in _imports(self.holder)
+
     def _copies(self, modules: set[ModuleType], old: Any, new: Any) -> Iterator[_Setting]:
         """Yield what to set for these modules to use `new` where they have `old`."""
-        if not isinstance(self.holder, ModuleType) or self.real is _ABSENT:
+        if not self._reaches_copies:
             return
-        is_package = "__path__" in vars(self.holder)
-        if not is_package and self.name in _imports(self.holder):
-            return  # The patch names one module's copy, and so means only that.
         # A fake may call the real thing, under a name in its own module.
         under = (patch for each in _applied for patch in each.patches if patch.fake is self.real)
         spared = {patch.home_of_fake for patch in (self, *under)}
         for module in modules - {self.holder}:
             if vars(module).get("__name__") not in spared:
-                yield from self.copies_in(module, old, new)
+                yield from self._copies_in(module, old, new)
 
-    def copies_in(self, module: ModuleType, old: Any, new: Any) -> Iterator[_Setting]:
-        """Do as `_copies` does, for one module."""
+    def spares_copy_in(self, module: ModuleType) -> bool:
+        """Return whether a module still has the real thing, though the patch is meant for it."""
+        copies = self._copies_in(module, self.real, self.fake)
+        return self._reaches_copies and module is not self.holder and any(copies)
+
+    def _copies_in(self, module: ModuleType, old: Any, new: Any) -> Iterator[_Setting]:
         names = [name for name, value in [*vars(module).items()] if value is old]
         if type(old) in _PLAIN:
             imports = _imports(module) if names else {}
@@ -185,12 +194,12 @@ class Patches:
 
     def check(self, tool: Tool, function: AIFunction) -> None:
         """Refuse a tool that would use the real thing all the same, or that is itself replaced."""
-        home = inspect.getmodule(tool.subject) if self.patches else None
         for patch in (each for each in self.patches if each.real is not each.fake):
             if tool.subject is patch.fake:
                 raise BindingError(f"{patch.override} replaces the tool itself")
-            is_spared = home and home is not patch.holder and home.__name__ == patch.home_of_fake
-            if home and is_spared and any(patch.copies_in(home, patch.real, patch.fake)):
+            home = sys.modules.get(patch.home_of_fake or "")
+            is_tools = home in map(inspect.getmodule, (tool.subject, tool.home))
+            if home and is_tools and patch.spares_copy_in(home):
                 raise BindingError(
                     f"{patch.override} does not reach the copy in {home.__name__}, which the fake "
                     "may need; move the fake to a module of its own"
