@@ -32,7 +32,7 @@ def _patch(audit: Any, class_name: str, describe: Callable[..., Any], module: Mo
     @functools.wraps(make)
     def from_function(*args: Any, **kwargs: Any) -> Any:
         tool = make(*args, **kwargs)
-        audit.watch(tool.fn, tool.name, lambda: describe(tool, run))
+        audit.watch(tool.fn, tool.name, functools.partial(describe, tool, run))
         return tool
 
     @functools.wraps(run)

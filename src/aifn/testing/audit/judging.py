@@ -49,6 +49,7 @@ class Call:
     def __init__(
         self, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
+        self.is_counted = False
         self.mismatch = ""
         self.results: list[object] = []
         """Empty if the tool raised."""
@@ -145,7 +146,7 @@ class Judge:
         for name, key in keys.items():
             try:
                 sent[key] = _as_json(call.given[name])
-            except ValueError:
+            except (ValueError, pydantic_core.PydanticSerializationError):
                 kind = type(call.given[name]).__name__
                 yield Fault(f"arguments.{key}", f"this {kind} cannot be sent as JSON")
                 return

@@ -197,7 +197,8 @@ class Audit:
             tools = self._watched[plain] = {}
             intercept(plain, functools.partial(self._on_call, tools, signature_of(plain)))
         self._tools[identity] = _Tool(plain, identity, describe)
-        self._watched[plain][name, describe.__module__] = self._tools[identity]
+        adapter = describe.func if isinstance(describe, functools.partial) else describe
+        self._watched[plain][name, adapter.__qualname__] = self._tools[identity]
 
     @contextlib.contextmanager
     def serving(self, function: Any, name: str, keys: Iterable[str]) -> Iterator[None]:
@@ -272,8 +273,10 @@ class Audit:
             if place not in tally.findings:
                 tally.findings[place] = _Finding(self._secrets.conceal(fault.message))
             tally.findings[place].tests.add(self._masked(passed_test))
-        tally.judged_calls += 1
-        tally.opaque_results += call.has_opaque_result
+        if not call.is_counted:  # A function may be a tool of several frameworks.
+            call.is_counted = True
+            tally.judged_calls += 1
+            tally.opaque_results += call.has_opaque_result
 
     def _masked(self, test: str) -> str:
         """Only a test's parameters can hold a secret, and `token::name` would pass for one."""
