@@ -1,6 +1,7 @@
 """The `AIFunction` that is made from a callable, the steps of its call, and its factory."""
 
 import asyncio
+import importlib.util
 import inspect
 from collections.abc import (
     AsyncIterable,
@@ -405,10 +406,15 @@ class CallableFunction(AIFunction):
 
 def _refuse_foreign_tool(thing: object) -> None:
     if is_foreign_tool(thing) and not recorded_options(thing):
+        advice = (
+            "`aifn.create` uses no plugins: pass it to `Host.function`, which in a test is "
+            "`aifn_host.function`. If no plugin adapts it there, name the function inside it"
+        )
+        if not importlib.util.find_spec("aifn_frameworks"):
+            advice += ", or install aifn-frameworks if that knows it"
         raise DefinitionError(
             f"this {type_name(type(thing))} has its own name, description and schema, so it is "
-            "some framework's tool, and no plugin adapts it. Called as a plain function, it would "
-            "be misread. Install aifn-frameworks if that knows it, or name the function inside it"
+            f"some framework's tool. Called as a plain function, it would be misread. {advice}"
         )
 
 

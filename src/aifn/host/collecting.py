@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -40,9 +40,11 @@ class Tool(NamedTuple):
 class Collector:
     """Finds tools, asking plugins about objects that aifn does not know."""
 
-    def __init__(self, plugins: Plugins, resources: SharedResources) -> None:
+    def __init__(
+        self, plugins: Plugins, resources: SharedResources, *, in_test: bool = False
+    ) -> None:
         self._plugins = plugins
-        self._resources = resources
+        self._hook_arguments = {"keep": resources, "in_test": in_test}
         self._adaptations: dict[int, tuple[object, Any]] = {}
 
     def single(self, subject: Any, target: str, owner: type | None, home: Any) -> Tool | None:
@@ -69,6 +71,26 @@ class Collector:
             _tool(_held_if(subject, held), attribute, owner, home, lambda name: prefix + name)
             for attribute, subject, owner in unique.values()
         ]
+
+    def of_object(self, subject: Any, nearby: Sequence[list[object]], home: Any) -> list[Tool]:
+        """List an object's tools, taking a function as the server that has it would call it."""
+        return self.all_in(self._registered(subject, nearby), "", home)
+
+    def _registered(self, subject: Any, nearby: Sequence[list[object]]) -> Any:
+        if isinstance(subject, list | tuple):
+            return [self._registered(each, nearby) for each in subject]
+        if isinstance(subject, ModuleType | type | AIFunction) or not _is_one_tool(subject):
+            return subject
+        hooks = self._plugins.implementers("aifn_find_tool")
+        if not hooks and any(_is_mcp_server(each) for values in nearby for each in values):
+            raise TargetError(
+                f"{_name_of(subject, '', None)} may be a tool of an MCP server, and only "
+                f"aifn-frameworks can call it through that{self._plugins.note_on_failures()}"
+            )
+        arguments = {"tool": subject, "nearby": nearby, **self._hook_arguments}
+        # A plugin's failure is not tolerated: a test that skipped the server could pass falsely.
+        answers = (call_hook(hook, config=plugin.config, **arguments) for plugin, hook in hooks)
+        return next((answer for answer in answers if answer is not None), subject)
 
     def marked_in(self, module: ModuleType, prefix: str) -> list[Tool]:
         """List only the tools that a module marks with `@aifn.tool`."""
@@ -124,7 +146,7 @@ class Collector:
         if isinstance(value, _KNOWN):
             return None
         if id(value) not in self._adaptations:  # The value is held, so that its id stays its own.
-            label, arguments = type(value).__name__, {"tool": value, "keep": self._resources}
+            label, arguments = type(value).__name__, {"tool": value, **self._hook_arguments}
             answers = (
                 each for _, each in self._plugins.claims("aifn_adapt_tool", label, **arguments)
             )
@@ -145,6 +167,10 @@ class Collector:
 
 def _is_one_tool(thing: object) -> bool:
     return callable(thing) or isinstance(thing, AIFunction) or is_foreign_tool(thing)
+
+
+def _is_mcp_server(thing: object) -> bool:
+    return any(cls.__name__ in ("MCPServer", "FastMCP") for cls in type(thing).__mro__)
 
 
 def _is_unadapted(thing: object) -> bool:

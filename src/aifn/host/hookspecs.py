@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pluggy
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable, Mapping
+    from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
     from contextlib import AbstractContextManager
     from pathlib import Path
 
@@ -128,14 +128,31 @@ def aifn_resolve_target(target: str, config: Mapping[str, Any]) -> object | None
 
 @hookspec
 def aifn_adapt_tool(
-    tool: object, keep: SharedResources, config: Mapping[str, Any]
+    tool: object, keep: SharedResources, in_test: bool, config: Mapping[str, Any]
 ) -> object | None:
     """Turn another framework's tool object into a callable, an `AIFunction` or a list of them.
 
     Return `None` for an object that is not yours. It is asked about each target, and each public
     member of a module, that is not a function, class, module or `AIFunction`. The first answer
     wins. Recognise the object without importing its framework. To say that it is yours but
-    cannot be used, raise an `AifnError`. `keep` is as for `aifn_namespaces`.
+    cannot be used, raise an `AifnError`. `keep` is as for `aifn_namespaces`. `in_test` is true for
+    the `aifn_host` fixture, whose tools should run on the thread and event loop of their caller.
+    """
+
+
+@hookspec
+def aifn_find_tool(
+    tool: object,
+    nearby: Sequence[list[object]],
+    keep: SharedResources,
+    in_test: bool,
+    config: Mapping[str, Any],
+) -> object | None:
+    """Return the `AIFunction` that calls a function through the server or agent that has it.
+
+    It is asked about a function or tool that `Host.function` is given as an object. `nearby` has
+    the values of the variables around the caller and the function, one list for each scope, nearest
+    first. The rest is as for `aifn_adapt_tool`.
     """
 
 

@@ -1,8 +1,11 @@
 """`Host`: the plugins and settings of a project, and the tools that they lead to."""
 
+import itertools
 import logging
+import sys
+import traceback
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,13 +14,13 @@ from aifn.common.environment import Environment
 from aifn.common.errors import ConfigurationError, LoadError, TargetError
 from aifn.common.secrets import Secrets
 from aifn.common.user_code import is_the_users
-from aifn.common.wording import did_you_mean, join
+from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.functions.base import AIFunction
 from aifn.functions.running.calling_thread import LoopThread
 from aifn.functions.running.workers import ThreadWorker, Worker
 from aifn.functions.signature.cache import TypeCache
 from aifn.host import builtin
-from aifn.host.collecting import Tool
+from aifn.host.collecting import Tool, pick
 from aifn.host.hosted import by_unique_name
 from aifn.host.importing import Importer
 from aifn.host.plugins import (
@@ -44,6 +47,8 @@ class Host:
     imports targets and runs sync tools on a thread of its own.
     """
 
+    _in_test = False
+
     def __init__(
         self,
         settings: Settings,
@@ -68,15 +73,16 @@ class Host:
         environment.apply()  # A plugin may import the user's code.
         try:
             # Looked for before the project joins `sys.path`, where stale build metadata may lie.
-            installed = installed_plugins()
+            installed = self._installed_plugins()
             self.importer = Importer(settings.import_folders)
             warn = warn or logging.getLogger("aifn").warning
-            self.plugins = Plugins(self._configured(installed), warn)
-            self.worker.call(self.plugins.start)
+            self.plugins = self._start_plugins(installed, warn)
         except BaseException:
             environment.restore()
             raise
-        self.targets = Targets(self.plugins, self.importer, self.resources, settings)
+        self.targets = Targets(
+            self.plugins, self.importer, self.resources, settings, in_test=self._in_test
+        )
         self.own_scope = Scope(self, settings, environment)
         """The scope of `functions`, which `aclose` closes."""
 
@@ -91,6 +97,14 @@ class Host:
         fakes = (each.value for each in loaded.overrides if each.setting != "bind")
         has_objects = not all(isinstance(fake, str) for fake in fakes)
         return cls(loaded, worker=LoopThread() if has_objects else None)
+
+    def _installed_plugins(self) -> list[Plugin]:
+        return installed_plugins()
+
+    def _start_plugins(self, installed: list[Plugin], warn: Callable[[str], object]) -> Plugins:
+        plugins = Plugins(self._configured(installed), warn)
+        self.worker.call(plugins.start)
+        return plugins
 
     def _configured(self, installed: list[Plugin]) -> list[Plugin]:
         settings = self.settings
@@ -148,19 +162,42 @@ class Host:
 
         return conversation.history_of(self.settings.messages), dict(self.settings.options)
 
-    def functions(self, *targets: str) -> list[AIFunction]:
-        """Build every tool of these targets.
+    def function(self, target: object, name: str | None = None) -> AIFunction:
+        """Build one tool. If the target holds several, as a server does, `name` chooses one.
+
+        A target is text such as `shop.quote`, or an object: a function, or a framework's tool,
+        toolkit, agent or server. A function that is registered on a server is called through it.
+
+        Raises:
+            AifnError: The target, a setting or the tool is at fault. The tool has not run.
+        """
+        nearby = _variables_of_callers()
+        return self._build(lambda: [_choose(self._find(target, nearby), name)])[0]
+
+    def functions(self, *targets: object) -> list[AIFunction]:
+        """Build every tool of these targets, each of which is as for `function`.
 
         With no target, use the setting `tools`, or else all installed and configured tools.
 
         Raises:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
         """
-        self.own_scope.environment.apply()
-        built = self.worker.call(lambda: self.own_scope.build(self.chosen_tools(targets)))
-        return [each.unwrap() for each in built]
+        nearby = _variables_of_callers()
+        return self._build(
+            lambda: self.tools_of(targets, nearby) if targets else self.chosen_tools(())
+        )
 
-    def offered(self, *targets: str) -> dict[str, AIFunction]:
+    def _build(self, find: Callable[[], list[Tool]]) -> list[AIFunction]:
+        self.own_scope.environment.apply()
+        return [each.unwrap() for each in self.worker.call(lambda: self.own_scope.build(find()))]
+
+    def _find(self, target: object, nearby: Sequence[list[object]] = ()) -> Found:
+        self.own_scope.patches.apply()  # Importing a tool's module may call what they replace.
+        if isinstance(target, str):
+            return self.targets.find(target)
+        return self.targets.of_object(target, nearby)
+
+    def offered(self, *targets: object) -> dict[str, AIFunction]:
         """Build tools as `functions` does, keyed by unique names to offer to a model."""
         return by_unique_name(self.functions(*targets))
 
@@ -169,13 +206,12 @@ class Host:
         named = targets or self.settings.tools
         return self.tools_of(named) if named else self.installed_tools()
 
-    def _find(self, target: str) -> Found:
-        self.own_scope.patches.apply()  # Importing a tool's module may call what they replace.
-        return self.targets.find(target)
-
-    def tools_of(self, targets: Iterable[str]) -> list[Tool]:
+    def tools_of(
+        self, targets: Iterable[object], nearby: Sequence[list[object]] = ()
+    ) -> list[Tool]:
         """Find the tools of these targets, each once."""
-        tools = [tool for target in dict.fromkeys(targets) for tool in self._find(target).tools]
+        unique = {each if isinstance(each, str) else id(each): each for each in targets}
+        tools = [tool for target in unique.values() for tool in self._find(target, nearby).tools]
         return list({(tool.target, id(tool.subject)): tool for tool in tools}.values())
 
     def one_tool(self, target: str) -> Tool:
@@ -227,6 +263,27 @@ class Host:
         finally:
             if self._owns_resources:
                 self.resources.close()
+
+
+def _variables_of_callers() -> list[list[object]]:
+    """List the locals, then the globals, of the user's code that is calling, innermost first."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    outside = itertools.dropwhile(lambda f: f.f_globals.get("__name__") == __name__, frames)
+    own = [*itertools.takewhile(lambda f: is_the_users(f.f_code.co_filename), outside)]
+    return [[*f.f_locals.values()] for f in own] + [[*f.f_globals.values()] for f in own]
+
+
+def _choose(found: Found, name: str | None) -> Tool:
+    names = [tool.name for tool in found.tools]
+    if name is None and len(names) > 1:
+        raise TargetError(
+            f"the target is a group of {len(names)} tools: {join(names, 'and')}; choose one by "
+            f"name, as in function(target, {names[0]!r}), or get them all with functions(target)"
+        )
+    tool = found.tools[0] if name is None else pick(found.tools, name, "the target")
+    if tool is None:
+        raise TargetError(f"the target has no tool {name!r}{suggest_or_list(name, names)}")
+    return tool
 
 
 def _needed_for_mcp_configs(plugins: list[Plugin]) -> Plugin:

@@ -1,6 +1,7 @@
 """Loading plugins and calling their hooks, so that one that is broken breaks nothing else."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import re
@@ -161,6 +162,14 @@ class Plugins:
                     self.load(plugin)
                 except LoadError as error:
                     self.tolerate(plugin, error)
+
+    def copy(self) -> "Plugins":
+        """Return the same started plugins with state of their own. It is quicker than a start."""
+        twins = {plugin: copy.copy(plugin) for plugin in self.all}
+        copied = copy.copy(self)
+        copied.all = [*twins.values()]
+        copied._registered = {key: twins[plugin] for key, plugin in self._registered.items()}
+        return copied
 
     def load(self, plugin: Plugin) -> Any:
         """Import a plugin and check its hooks, or raise a `LoadError`."""

@@ -38,12 +38,19 @@ class Targets:
     """Resolves targets: namespaces, modules and files, and then whatever a plugin knows."""
 
     def __init__(
-        self, plugins: Plugins, importer: Importer, resources: SharedResources, settings: Settings
+        self,
+        plugins: Plugins,
+        importer: Importer,
+        resources: SharedResources,
+        settings: Settings,
+        *,
+        in_test: bool = False,
     ) -> None:
         self._settings = settings
         self._plugins = plugins
         self._importer = importer
-        self._collector = Collector(plugins, resources)
+        self._new_collector = functools.partial(Collector, plugins, resources, in_test=in_test)
+        self._collector = self._new_collector()
         self._resources = resources
         self._namespace_tools: dict[Plugin, list[Tool]] = {}
 
@@ -98,6 +105,17 @@ class Targets:
             hint = hint or ". A function that a module only imports counts if it is in `__all__`"
             raise TargetError(f"{target} is not a function, and holds no tools{hint}")
         return found
+
+    def of_object(self, subject: object, nearby: Sequence[list[object]]) -> Found:
+        """Resolve a target that is an object. `nearby` is as for the hook `aifn_find_tool`."""
+        collector = self._new_collector()  # The object may have changed since it was last seen.
+        is_module = isinstance(subject, ModuleType)
+        home = subject if is_module else sys.modules.get(getattr(subject, "__module__", ""))
+        nearby = [*nearby, [*vars(home).values()]] if home else nearby
+        tools = collector.of_object(subject, nearby, home)
+        if not tools:
+            raise TargetError(f"{subject!r:.80} is not a function, and holds no tools")
+        return Found(tools, is_single=False)
 
     def _find_built_in(self, target: str) -> Found:
         if server := self._server_of(target):

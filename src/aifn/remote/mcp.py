@@ -95,11 +95,12 @@ class McpTools:
         self._session: McpSession | None = None
         self._late_breaches: list[str] = []
 
-    def functions(self) -> list[AIFunction]:
-        """List the server's tools, to the last page."""
-        if self._listed is None:
+    def functions(self, listed: list[Any] | None = None) -> list[AIFunction]:
+        """List the server's tools, to the last page. Given their definitions, it is not asked."""
+        if not listed and self._listed is None:
             self._listed = self._wait_for(self._list)
-        return [McpTool(tool, number, self) for number, tool in enumerate(self._listed, 1)]
+        definitions = listed or self._listed or []
+        return [McpTool(tool, number, self) for number, tool in enumerate(definitions, 1)]
 
     def methods(self) -> list[AIFunction]:
         """List `resources/read` and the like, except those whose name a real tool has."""

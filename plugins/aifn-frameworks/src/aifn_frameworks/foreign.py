@@ -3,6 +3,8 @@
 import abc
 import asyncio
 import concurrent.futures
+import contextlib
+import functools
 import inspect
 import json
 import traceback
@@ -101,14 +103,33 @@ def as_parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:
 async def on_tool_thread(job: Callable[[], Any]) -> Any:
     """Run blocking code on the host's thread, where the tool's module was imported."""
     results = []
-    await aifn.create(lambda: results.append(job()), name="job").invoke()
+    context = {"job": lambda: results.append(job())}
+    await _job_runner().invoke(aifn.AIFunctionArguments(context=context))
     return results[0]
+
+
+@functools.cache  # Making a function takes milliseconds.
+def _job_runner() -> aifn.AIFunction:
+    def run(job: Any = aifn.FromContext()) -> None:
+        job()
+
+    return aifn.create(run)
 
 
 def completed(work: Coroutine[Any, Any, Any]) -> Any:
     """Wait for async work from plain code, on another thread since this one may have a loop."""
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, work).result()
+
+
+def completed_soon(read: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """Do as `completed` for work that changes nothing, but first try it without an event loop."""
+    with contextlib.suppress(RuntimeError), contextlib.closing(read()) as work:
+        try:
+            work.send(None)
+        except StopIteration as end:
+            return end.value
+    return completed(read())
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,9 +1,13 @@
-"""The hook. An object is known by the names of its classes, so that no framework is imported."""
+"""The hooks. An object is known by the names of its classes, so that no framework is imported."""
 
+import contextlib
+import functools
 import importlib
 import re
+import sys
+from collections.abc import Iterator
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import aifn
 
@@ -41,12 +45,37 @@ _FRAMEWORKS = {
 
 
 @aifn.hookimpl
-def aifn_adapt_tool(tool: object, keep: Any) -> object | None:
-    for cls in type(tool).__mro__:
-        framework = _FRAMEWORKS.get(str(cls.__module__).partition(".")[0])
-        if framework and cls.__name__ in framework.classes.split():
-            return _adapt(tool, framework, keep)
-    return None
+def aifn_adapt_tool(tool: object, keep: Any, in_test: bool) -> object | None:
+    framework = _framework_of(type(tool))
+    if framework is None:
+        return None
+    with _adapter(framework) as adapter:
+        is_server = framework.adapter == "servers"
+        return (
+            adapter.adapt(tool, keep, in_test=in_test) if is_server else adapter.adapt(tool, keep)
+        )
+
+
+@aifn.hookimpl
+def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> object | None:
+    if _framework_of(type(tool)) or not {"mcp", "pydantic_ai"} & sys.modules.keys():
+        return None
+    from aifn_frameworks.registered import find
+
+    found = find(tool, nearby)
+    if found is None:
+        return None
+    holder, name = found
+    framework = _framework_of(type(holder)) or _FRAMEWORKS["mcp"]
+    with _adapter(framework) as adapter:
+        is_server = framework.adapter == "servers"
+        options = {"in_test": in_test, "only": name} if is_server else {}
+        for function in adapter.adapt(holder, keep, **options):
+            if function.name == name:
+                return cast("object", function)
+    raise aifn.AifnError(
+        f"the function is registered as {name!r}, but no model is offered that tool"
+    )
 
 
 @aifn.hookimpl
@@ -54,11 +83,26 @@ def aifn_audit(audit: Any) -> None:
     importlib.import_module("aifn_frameworks.audit").start(audit)
 
 
-def _adapt(tool: object, framework: _Framework, keep: Any) -> object:
+def _framework_of(kind: type) -> _Framework | None:
+    for cls in kind.__mro__:
+        framework = _FRAMEWORKS.get(str(cls.__module__).partition(".")[0])
+        if framework and cls.__name__ in framework.classes.split():
+            return framework
+    return None
+
+
+@functools.cache  # Reading it takes milliseconds, and what has been imported cannot change.
+def _version(framework: _Framework) -> str:
     try:
-        installed = metadata.version(framework.distribution)
+        return metadata.version(framework.distribution)
     except metadata.PackageNotFoundError:
-        installed = framework.least
+        return framework.least
+
+
+@contextlib.contextmanager
+def _adapter(framework: _Framework) -> Iterator[Any]:
+    """Give a framework's adapter, and blame the version for whatever the framework lacks."""
+    installed = _version(framework)
     mismatch = (
         f"{framework.distribution} {installed} is not supported; aifn-frameworks needs at least "
         f"{framework.least}, and was tried with {framework.tried}"
@@ -66,7 +110,7 @@ def _adapt(tool: object, framework: _Framework, keep: Any) -> object:
     if _numbers(installed) < _numbers(framework.least):
         raise aifn.AifnError(mismatch)
     try:
-        return importlib.import_module(f"aifn_frameworks.{framework.adapter}").adapt(tool, keep)
+        yield importlib.import_module(f"aifn_frameworks.{framework.adapter}")
     except (ImportError, AttributeError) as error:
         raise aifn.AifnError(f"{mismatch} ({type(error).__name__}: {error})") from None
 

@@ -27,6 +27,12 @@ def adapt(thing: Any, keep: object) -> Any:
     return adapted
 
 
+def functions_of(holder: Any) -> dict[str, Any]:
+    """Give the functions of a toolset or an agent, by the names that a model knows."""
+    toolsets = holder.toolsets if isinstance(holder, framework.Agent) else [holder]
+    return {each.name: each.tool.function for toolset in toolsets for each in _members(toolset)}
+
+
 class _Member(NamedTuple):
     """A function tool, with the name and the need for approval that its toolsets give it."""
 

@@ -2,83 +2,43 @@
 
 import asyncio
 import contextlib
-import importlib
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import mcp
-
 import aifn
-from aifn.remote import BreachError, McpSession, McpTools, ProtocolError
+from aifn.remote import McpTools
 from aifn_frameworks.audit import note_parsed_text
 from aifn_frameworks.common import hints_of, value_of
-from aifn_frameworks.foreign import completed
+from aifn_frameworks.registered import is_fastmcp, tools_of
+from aifn_frameworks.sessions import ServerInTest, connect
 
-_RPC_ERROR: Any = getattr(mcp, "MCPError", None) or vars(mcp)["McpError"]
 _REAL = object()
 _RETRY_SECONDS = 0.005
 
 
-def adapt(server: Any, keep: Any) -> Any:
-    """Give a server's tools. Its lifespan begins now, and ends with the command."""
-    tools = keep(("server", id(server)), lambda: McpTools(lambda: _connect(server))).functions()
-    note_parsed_text(server, tools)
-    markers = _dependencies_by_tool(server) if _is_fastmcp(server) else {}
-    return [
-        _WithFakes(tool, markers[tool.name]) if markers.get(tool.name) else tool for tool in tools
-    ]
+def adapt(server: Any, keep: Any, *, in_test: bool, only: str | None = None) -> Any:
+    """Give a server's tools, of which the caller may need `only` one.
 
-
-def _is_fastmcp(server: object) -> bool:
-    return any(cls.__module__.startswith("fastmcp.") for cls in type(server).__mro__)
-
-
-@contextlib.asynccontextmanager
-async def _connect(server: Any) -> AsyncIterator["_Session"]:
-    if _is_fastmcp(server):
-        opening = importlib.import_module("fastmcp").Client(server)
-    elif hasattr(mcp, "Client"):
-        opening = mcp.Client(server)
-    else:  # mcp 1.x
-        memory: Any = importlib.import_module("mcp.shared.memory")
-        opening = memory.create_connected_server_and_client_session(server)
-    async with opening as client:
-        yield _Session(getattr(client, "session", client))
-
-
-class _Session(McpSession):
-    def __init__(self, session: Any) -> None:
-        self._session = session
-
-    async def list_tools(self, cursor: str | None) -> dict[str, Any]:
-        params = None if cursor is None else mcp.types.PaginatedRequestParams(cursor=cursor)
-        return _as_json(await self._session.list_tools(params=params))
-
-    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return _as_json(await self._session.call_tool(name, arguments))
-        except _RPC_ERROR as error:
-            raise ProtocolError(error.error.code, str(error)) from None
-        except RuntimeError as error:  # Its client has held the result to the output schema.
-            raise BreachError(str(error)) from None
-
-
-def _as_json(result: Any) -> dict[str, Any]:
-    return dict(result.model_dump(mode="json", by_alias=True, exclude_unset=True))
+    Outside a test, its lifespan begins now, and ends with the command.
+    """
+    key = "server", id(server)  # What is kept holds the server, so the id stays its own.
+    if in_test:
+        tools = keep(key, lambda: ServerInTest(server)).tools(only)
+    else:
+        tools = keep(key, lambda: McpTools(lambda: connect(server))).functions()
+        note_parsed_text(server, tools)
+    if not is_fastmcp(server) or "uncalled_for" not in sys.modules:  # The home of its `Depends`.
+        return tools
+    registered = tools_of(server)
+    markers = {t.name: [*_dependencies(getattr(registered.get(t.name), "fn", None))] for t in tools}
+    return [_WithFakes(tool, markers[tool.name]) if markers[tool.name] else tool for tool in tools]
 
 
 Marked = list[tuple[aifn.Parameter, Any]]
 """Each name by which a dependency can be replaced, with its `Depends(...)`."""
-
-
-def _dependencies_by_tool(server: Any) -> dict[str, Marked]:
-    if "uncalled_for" not in sys.modules:  # FastMCP has its `Depends` from there.
-        return {}
-    tools = completed(server.list_tools(run_middleware=False))
-    return {tool.name: [*_dependencies(getattr(tool, "fn", None))] for tool in tools}
 
 
 def _dependencies(function: Any) -> Iterator[tuple[aifn.Parameter, Any]]:

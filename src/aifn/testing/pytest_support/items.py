@@ -9,7 +9,6 @@ import sys
 import types
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -20,7 +19,6 @@ from aifn.console.failures import Failure
 from aifn.console.processes import Guard, failing_exit
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, as_text
-from aifn.functions.running.calling_thread import CallingThread, LoopThread
 from aifn.host.host import Host
 from aifn.testing import verdicts as reports
 from aifn.testing.cases.model import Case
@@ -28,14 +26,15 @@ from aifn.testing.cases.reader import CaseFile
 from aifn.testing.cases.running import CaseRunner
 from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.matching.values import ANYTHING, Values
-from aifn.testing.projects import ProjectPaths
 from aifn.testing.pytest_plugin import process_of
+from aifn.testing.pytest_support.host import HostInTest, RunCache
 from aifn.testing.pytest_support.session import encoded, plan_of
 from aifn.testing.verdicts import Verdict
 
 CASE = pytest.StashKey[Case]()
 VERDICT = pytest.StashKey[Verdict]()
 _ENGINE = pytest.StashKey["_Engine"]()
+_CACHE = pytest.StashKey[RunCache]()
 _LAST_RESORT_SECONDS = 10.0
 """With no supervisor, ending the process loses the remaining tests, so C code is given long."""
 
@@ -252,9 +251,9 @@ def host_for_test(
     request: pytest.FixtureRequest, given: dict[str, Any], monkeypatch: pytest.MonkeyPatch
 ) -> Iterator[Host]:
     """Yield a host for the project of a test's file, and close it afterwards."""
-    project = ProjectPaths.of(request.path, Path.cwd())
+    cache = request.config.stash.setdefault(_CACHE, RunCache())
+    project, settings = cache.project_of(request.path, given)
     with contextlib.chdir(project.root):
-        settings = project.settings(given)
         variables = {**_environment_of(request.config).configured(settings)}
         variables |= {name: settings.env[name] for name in given.get("env", ())}
         # Through `monkeypatch`, so that the test's own changes and these are undone in order.
@@ -263,10 +262,9 @@ def host_for_test(
                 monkeypatch.delenv(name, raising=False)
             else:
                 monkeypatch.setenv(name, value)
-        host = Host(dataclasses.replace(settings, env={}), worker=LoopThread())
+        host = HostInTest(dataclasses.replace(settings, env={}), cache)
         host.own_scope.patches.apply(after_fixtures=True)
     if host.own_scope.patches.patches:
         request.config.pluginmanager.register(_AfterFixtures(request.config, host))
     yield host
-    with CallingThread() as thread:
-        thread.run(host.aclose())
+    host.close()

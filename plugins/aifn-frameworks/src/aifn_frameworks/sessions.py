@@ -1,0 +1,265 @@
+"""Talking to a server object: on a thread of its own, or in a test on the test's event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import copy
+import functools
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+import mcp
+
+import aifn
+from aifn.remote import BreachError, McpSession, McpTools, ProtocolError, schema_problems
+from aifn_frameworks.foreign import completed, completed_soon, on_tool_thread
+from aifn_frameworks.registered import ORIGINAL, is_fastmcp, tools_of
+
+_RPC_ERROR: Any = getattr(mcp, "MCPError", None) or vars(mcp)["McpError"]
+_IS_VERSION_1 = not hasattr(mcp, "Client")
+_FOR_ONE_CALL = {"mode": mcp.types.LATEST_PROTOCOL_VERSION, "raise_exceptions": True}
+"""For a client of version 2: no negotiation, and a handler's exception as the error's cause."""
+_raised = contextvars.ContextVar[list[BaseException]]("raised")
+"""What a server has caught during the current call."""
+
+
+@contextlib.asynccontextmanager
+async def connect(server: Any, **options: Any) -> AsyncIterator["_Session"]:
+    """Open a session through the client of the server's own library."""
+    if is_fastmcp(server):
+        opening = importlib.import_module("fastmcp").Client(server)
+    elif not _IS_VERSION_1:
+        opening = mcp.Client(server, **options)
+    else:
+        memory: Any = importlib.import_module("mcp.shared.memory")
+        opening = memory.create_connected_server_and_client_session(server)
+    async with opening as client:
+        yield _Session(getattr(client, "session", client))
+
+
+class _Session(McpSession):
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    async def list_tools(self, cursor: str | None) -> dict[str, Any]:
+        params = None if cursor is None else mcp.types.PaginatedRequestParams(cursor=cursor)
+        return _as_json(await self._session.list_tools(params=params))
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return _as_json(await self._session.call_tool(name, arguments))
+        except _RPC_ERROR as error:
+            _raised.get([]).extend(filter(None, [error.__cause__]))
+            raise ProtocolError(error.error.code, str(error)) from None
+        except RuntimeError as error:  # Its client has held the result to the output schema.
+            raise BreachError(str(error)) from None
+
+    def expect(self, name: str) -> None:
+        """Keep the client from listing every tool to check one result, which the caller will do."""
+        getattr(self._session, "_tool_output_schemas", {})[name] = None
+
+
+def _as_json(result: Any) -> dict[str, Any]:
+    return dict(result.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+
+class ServerInTest(McpTools):
+    """A server whose lifespan lasts from a test's first call to its end, on the caller's loop.
+
+    Each call has a session of its own, whose tasks inherit the caller's context variables.
+    """
+
+    def __init__(self, server: Any) -> None:
+        super().__init__(lambda: connect(server))
+        self._server = server
+        self._core = getattr(server, "_lowlevel_server", getattr(server, "_mcp_server", server))
+        self._output_schemas: dict[str, Any] = {}
+        self._lifespans: dict[asyncio.AbstractEventLoop, _Lifespan] = {}
+        self._undo = contextlib.ExitStack()
+        self._record_exceptions()
+
+    def tools(self, only: str | None) -> list[aifn.AIFunction]:
+        """List the tools, if possible without the lifespan, which the test may have yet to mock."""
+        registered = tools_of(self._server)
+        offered = self._definitions(registered, only) if registered else []
+        listed = [_as_json(tool) for tool in offered if only in (None, tool.name)]
+        self._output_schemas |= {tool["name"]: tool.get("outputSchema") for tool in listed}
+        functions = self.functions(listed)
+        super().close()
+        for function in functions:
+            self._keep_on_callers_thread(registered.get(function.name))
+        return [_WithCause(function) for function in functions]
+
+    def _definitions(self, registered: dict[str, Any], only: str | None) -> Any:
+        if not is_fastmcp(self._server):
+            return completed_soon(self._server.list_tools)
+        if only is not None:
+            return [registered[only].to_mcp_tool(name=only)]
+        try:
+            return [tool.to_mcp_tool() for tool in completed(self._server.list_tools())]
+        except Exception:  # Its middleware needs a session or the lifespan, so it must be asked.
+            return []
+
+    async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any:
+        return await job(self)
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Make one call, in place of a lasting session."""
+        async with connect(await self._started(), **_FOR_ONE_CALL) as session:
+            if name in self._output_schemas:
+                session.expect(name)
+            # Raised in here, an error would be wrapped in the client's exception groups.
+            (reply,) = await asyncio.gather(
+                session.call_tool(name, arguments), return_exceptions=True
+            )
+        if isinstance(reply, BaseException):
+            raise reply
+        schema = self._output_schemas.get(name)
+        if schema and not reply.get("isError"):
+            for problem in schema_problems(reply.get("structuredContent"), schema):
+                raise BreachError(f"the result of {name} breaks its output schema: {problem}")
+        return reply
+
+    async def _started(self) -> Any:
+        """Return the server in a form that a session can connect to without a second lifespan."""
+        loop, server = asyncio.get_running_loop(), self._server
+        if loop not in self._lifespans or self._lifespans[loop].has_ended:
+            is_counted = is_fastmcp(server)  # It starts the lifespan only for the first that asks.
+            manager = server._lifespan_manager() if is_counted else self._core.lifespan(self._core)
+            self._lifespans[loop] = _Lifespan(manager)
+            self._undo.callback(self._lifespans[loop].end)
+        state = await asyncio.shield(self._lifespans[loop].state)
+        if is_fastmcp(server):
+            return server if _IS_VERSION_1 else self._core
+        started = copy.copy(self._core)
+        started.lifespan = lambda _: contextlib.nullcontext(state)
+        if _IS_VERSION_1:  # With no version, it would read its package's metadata for each session.
+            started.version = started.version or "1"
+        return started
+
+    def _record_exceptions(self) -> None:
+        """Wrap the last method that sees a tool's exception before it becomes text."""
+        owner = getattr(self._server, "_tool_manager", self._server)
+
+        async def call_tool(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await original(*args, **kwargs)
+            except Exception as error:
+                _raised.get([]).append(error)
+                raise
+
+        def make_error_result(original: Any, message: str) -> Any:
+            _raised.get([]).extend(filter(None, [sys.exception()]))
+            return original(message)
+
+        if self._server is not self._core:
+            self._replace(owner, call_tool=functools.partial(call_tool, owner.call_tool))
+        elif _IS_VERSION_1:
+            wrapped = functools.partial(make_error_result, owner._make_error_result)
+            self._replace(owner, _make_error_result=wrapped)
+
+    def _keep_on_callers_thread(self, tool: Any) -> None:
+        """A server sends a sync tool to a worker thread, where a test's connection would fail."""
+        is_threaded = getattr(tool, "run_in_thread", not _IS_VERSION_1)
+        function = getattr(tool, "fn", None)
+        if not (is_threaded and inspect.isroutine(function)) or inspect.iscoroutinefunction(
+            function
+        ):
+            return
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        if code and "from_thread" not in code.co_names:  # That works only on a worker thread.
+            flag = {"is_async": True} if hasattr(tool, "is_async") else {}
+            self._replace(tool, fn=_as_async(function), **flag)
+
+    def _replace(self, owner: object, **members: object) -> None:
+        own = vars(owner)
+        for name, value in members.items():
+            if name in own:
+                self._undo.callback(own.update, {name: own[name]})
+            else:
+                self._undo.callback(own.pop, name, None)
+            own[name] = value
+
+    def close(self) -> None:
+        """End the lifespan, and leave the server as it was."""
+        self._undo.close()
+        self._lifespans.clear()
+
+
+@functools.lru_cache(maxsize=256)  # FastMCP builds a validator for each function that is new to it.
+def _as_async(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        result = await on_tool_thread(lambda: function(*args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
+
+    vars(call)[ORIGINAL] = function
+    return call
+
+
+class _Lifespan:
+    """Holds a context manager open in a task, until `end` or the closing of its event loop."""
+
+    def __init__(self, manager: contextlib.AbstractAsyncContextManager[Any]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.state: asyncio.Future[Any] = self._loop.create_future()
+        self._task = self._loop.create_task(self._hold(manager))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
+
+    async def _hold(self, manager: contextlib.AbstractAsyncContextManager[Any]) -> None:
+        try:
+            async with manager as state:
+                self.state.set_result(state)
+                with contextlib.suppress(asyncio.CancelledError):  # So that it ends normally.
+                    await asyncio.Event().wait()
+                self._task.uncancel()
+        except Exception as error:
+            if self.state.done():
+                raise
+            self.state.set_exception(error)
+
+    def end(self) -> None:
+        if not self._task.done() and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._task.cancel)
+            if not self._loop.is_running():
+                self._loop.run_until_complete(asyncio.wait([self._task]))
+        if self._task.done() and not self._task.cancelled():
+            self._task.result()
+
+
+class _WithCause(aifn.DelegatingAIFunction):
+    """Gives the error that a client gets the exception behind it as its `__cause__`."""
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: aifn.CancellationToken | None = None,
+    ) -> Any:
+        raised: list[BaseException] = []
+        token = _raised.set(raised)
+        try:
+            return await self.inner.invoke(arguments, cancellation=cancellation)
+        except aifn.AifnError as error:
+            if not raised:
+                raise
+            raise error from _unwrapped(raised[-1])
+        finally:
+            _raised.reset(token)
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Take off the exceptions that a server's library has raised from the tool's own."""
+    while error.__cause__ and error.__traceback__:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(("mcp.", "fastmcp.")):
+            break
+        error = error.__cause__
+    return error
