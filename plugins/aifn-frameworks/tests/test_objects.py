@@ -223,3 +223,12 @@ def test_a_server_is_not_skipped_for_want_of_the_plugin(aifn_host, server):
 
     with pytest.raises(aifn.AifnError, match="aifn-frameworks"):
         aifn_host.function(ping)
+
+
+def test_a_servers_tool_object_is_a_target_even_on_no_server(aifn_host):
+    def double(n: int) -> int:
+        return 2 * n
+
+    for module in ("fastmcp.tools", "mcp.server.mcpserver.tools"):
+        tool = pytest.importorskip(module).Tool.from_function(double, name="twice")
+        assert aifn_host.function(tool).invoke_sync({"n": True}) == 2

@@ -79,10 +79,14 @@ class Collector:
     def _registered(self, subject: Any, nearby: Sequence[list[object]]) -> Any:
         if isinstance(subject, list | tuple):
             return [self._registered(each, nearby) for each in subject]
-        if isinstance(subject, ModuleType | type | AIFunction) or not _is_one_tool(subject):
+        if isinstance(subject, ModuleType | type | AIFunction):
             return subject
         hooks = self._plugins.implementers("aifn_find_tool")
-        if not hooks and any(_is_mcp_server(each) for values in nearby for each in values):
+        if (
+            not hooks
+            and callable(subject)
+            and any(_is_mcp_server(each) for values in nearby for each in values)
+        ):
             raise TargetError(
                 f"{_name_of(subject, '', None)} may be a tool of an MCP server, and only "
                 f"aifn-frameworks can call it through that{self._plugins.note_on_failures()}"

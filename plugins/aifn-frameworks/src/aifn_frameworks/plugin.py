@@ -49,11 +49,9 @@ def aifn_adapt_tool(tool: object, keep: Any, in_test: bool) -> object | None:
     framework = _framework_of(type(tool))
     if framework is None:
         return None
+    options = {"in_test": in_test} if framework.adapter in ("servers", "claude_agent") else {}
     with _adapter(framework) as adapter:
-        is_server = framework.adapter == "servers"
-        return (
-            adapter.adapt(tool, keep, in_test=in_test) if is_server else adapter.adapt(tool, keep)
-        )
+        return cast("object", adapter.adapt(tool, keep, **options))
 
 
 @aifn.hookimpl

@@ -47,6 +47,8 @@ def find(tool: Any, nearby: Iterable[list[object]]) -> tuple[Any, str] | None:
     """Give the nearest server or agent that has a function or a tool object, and its name there."""
     is_object = type(tool).__module__.startswith(("mcp.", "fastmcp.")) and hasattr(tool, "fn")
     function = tool.fn if is_object else tool
+    if not callable(function):
+        return None
     name = tool.name if is_object else None
     near = (_places(holders, function, name) for holders in _circles([*nearby]))
     found = next(filter(None, near), None) or _anywhere(function, name)

@@ -19,7 +19,7 @@ _REAL = object()
 _RETRY_SECONDS = 0.005
 
 
-def adapt(server: Any, keep: Any, *, in_test: bool, only: str | None = None) -> Any:
+def adapt(server: Any, keep: Any, *, in_test: bool = False, only: str | None = None) -> Any:
     """Give a server's tools, of which the caller may need `only` one.
 
     Outside a test, its lifespan begins now, and ends with the command.
