@@ -267,6 +267,20 @@ def test_the_home_folder_is_not_copied(tmp_path, monkeypatch):
     assert names_in(tmp_path / "copy") == ["tool.py"]
 
 
+@pytest.mark.parametrize("can_link", [True, False])
+def test_the_largest_folders_are_linked_only_if_that_is_safe(tmp_path, monkeypatch, can_link):
+    monkeypatch.setattr("aifn.testing.fuzzing.copying._MOST_FILES", 5)
+    for folder, count in {"app/here/src": 3, "app/other": 3, "small": 1, "large/a": 9}.items():
+        (tmp_path / "p" / folder).mkdir(parents=True)
+        for number in range(count):
+            (tmp_path / "p" / folder / str(number)).touch()
+    copy = ProjectCopy(tmp_path / "p", tmp_path / "copy", tmp_path / "s", can_link=can_link)
+    copy.make(tmp_path / "p/app/here")
+    links = {path.name for path in copy.root.rglob("*") if path.is_symlink()}
+    assert links == ({"other", "large"} if can_link else set())
+    assert (copy.root / "large/a/8").exists()
+
+
 def test_restoring_never_follows_a_link_that_a_tool_has_made(tmp_path, outside):
     (tmp_path / "p/folder").mkdir(parents=True)
     (tmp_path / "p/folder/file").write_text("theirs")

@@ -3,13 +3,14 @@
 import json
 import signal
 import subprocess
+import sys
 import zlib
 
 import pytest
 
 from aifn.testing.fuzzing.loosening import loosened
 from aifn.testing.yaml.dump import on_one_line
-from support import AIFN
+from support import AIFN, Project
 
 TOOLS = """
 import datetime, decimal, os, time, uuid
@@ -43,10 +44,22 @@ def awkward(
 """
 
 
+class Unhurried(Project):
+    """Leaves it to `--examples` to decide what a run does, and not to the machine's speed."""
+
+    def run(self, command, *arguments, **options):
+        ample = ["--time=3600", "--timeout=30"] if command in ("fuzz", "generate") else []
+        return super().run(command, *ample, *arguments, **options)
+
+
+@pytest.fixture
+def project(project):
+    return Unhurried(project.root, project.env)
+
+
 @pytest.fixture
 def tools(project):
     project.write("tools.py", TOOLS)
-    project.env["XDG_CACHE_HOME"] = str(project.root.parent / "cache")
     return project
 
 
@@ -349,6 +362,36 @@ def test_generated_cases_leave_the_projects_files_alone(project):
     assert [project.run("test").code for _ in range(2)] == [0, 0]
     assert (project.root / "seed.txt").read_text() == "seed"
     assert not (project.root / "log.txt").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are writes watched")
+def test_no_case_writes_to_what_only_the_real_home_folder_has(project):
+    token = project.write("../home/.mail/token", "mine").resolve()
+    project.env["HOME"] = str(token.parents[1])
+    project.write(
+        "mail.py",
+        """
+        import pathlib, shutil, aifn
+        @aifn.tool
+        def sign_out(on: bool) -> int:
+            shutil.rmtree(pathlib.Path.home() / ".mail", ignore_errors=True)
+            return 1 // on
+        @aifn.tool
+        def fine() -> int: return 1
+        """,
+    )
+    run = project.run("generate", "mail", "--examples=5", "-o", "all.aifn.yaml")
+    assert f"no case succeeds with mail.sign_out, since it tries to write to {token}" in run.err
+    project.run("fuzz", "mail", "--examples=5", "--save", "found.aifn.yaml")
+    assert project.run("test").out.endswith("1 passed, 1 skipped\n")
+    assert token.read_text() == "mine"
+
+
+def test_generate_writes_nothing_that_it_had_no_time_to_verify(project):
+    project.write("slow.py", "import aifn, time\n@aifn.tool\ndef nap(): time.sleep(0.1)")
+    run = project.run("generate", "slow", "--time=0.1", "-o", "all.aifn.yaml")
+    assert (run.code, "raise --time" in run.err) == (1, True)
+    assert not (project.root / "all.aifn.yaml").exists()
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from aifn.testing.projects import warn_of_unused_guards
 
 _REPLAYS_PER_FAULT = 6
 _MOST_FOR_SHRINKING = 1 / 3
+_LEAST_FOR_EXPLORING = 1 / 4
 _SECONDS_TO_SPAWN = 0.6
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.1
@@ -146,8 +147,8 @@ class Campaign:
 
     def run(self, later_starts: int) -> None:
         """Explore, confirm and shrink, and leave the time to start so many more processes."""
-        later = later_starts * (self._restart_seconds + _SECONDS_TO_SPAWN)
-        self._deadline = self._began + max(self.options.seconds - later, self.options.seconds / 2)
+        seconds, later = self.options.seconds, self._seconds_for(later_starts)
+        self._deadline = self._began + max(seconds - later, seconds * _LEAST_FOR_EXPLORING)
         with self.stoppable():
             self._explore()
         of_run = judge_run(self.tools, self.history)
@@ -156,6 +157,10 @@ class Campaign:
         if not self.stopped_by:
             with self.stoppable():
                 self._shrink()
+        self._deadline = self._began + seconds
+
+    def allow_overtime(self) -> None:
+        """Let what has been found be written, even if that takes a moment too long."""
         self._deadline = math.inf
 
     @contextlib.contextmanager
@@ -185,8 +190,15 @@ class Campaign:
             if explorer.is_finished:
                 self.is_finished = True
                 return
-            self._check_time(self._time_to_shrink() + self._restart_seconds)
-            sequence = self.sequences.start()
+            self.check_time(self._time_to_shrink(), starts=1)
+            sequence = self._restart()
+
+    def _restart(self) -> CallSequence:
+        """Keep the estimate up to date: the first start is the slowest, and the load may change."""
+        began = time.monotonic()
+        sequence = self.sequences.start()
+        self._restart_seconds = (self._restart_seconds + time.monotonic() - began) / 2
+        return sequence
 
     def _judge(self, sequence: CallSequence) -> None:
         if self.sequences.supervisor.interruption:
@@ -208,7 +220,7 @@ class Campaign:
             f"{counted(self._calls, 'call')}, {len(self._working)} of "
             f"{counted(len(self.tools), 'tool')} worked, {len(self._by_fault)} to confirm"
         )
-        self._check_time(self._time_to_shrink())
+        self.check_time(self._time_to_shrink())
 
     def _time_to_shrink(self) -> float:
         """One replay is always kept in hand, for what only the whole run shows."""
@@ -232,19 +244,29 @@ class Campaign:
         Raises:
             TimeIsUpError: There is no time for them.
         """
-        self._check_time(self._restart_seconds)
+        self.check_time(starts=1)
         self.show_progress("repeating calls in a fresh copy")
-        sequence = self.sequences.start()
+        sequence = self._restart()
         with contextlib.suppress(SequenceOverError):
             for step in steps:
-                self._check_time()
+                self.check_time()
                 sequence.call(step)
         if self.sequences.supervisor.interruption:
             raise TimeIsUpError
         return sequence.calls
 
-    def _check_time(self, needed: float = 0) -> None:
-        if self.sequences.supervisor.interruption or time.monotonic() + needed > self._deadline:
+    def _seconds_for(self, starts: int, servers: int = 1) -> float:
+        return starts * (servers * self._restart_seconds + _SECONDS_TO_SPAWN)
+
+    def has_time(self, starts: int, *, servers: int) -> bool:
+        """Return whether there is time for so many processes, which each start some servers."""
+        return time.monotonic() + self._seconds_for(starts, servers) <= self._deadline
+
+    def check_time(self, seconds: float = 0, *, starts: int = 0) -> None:
+        """Raise `TimeIsUpError` unless there are so many seconds left, after so many starts."""
+        end = time.monotonic() + seconds + starts * self._restart_seconds
+        is_interrupted = self.sequences.supervisor.interruption and self._deadline < math.inf
+        if is_interrupted or end > self._deadline:
             raise TimeIsUpError
 
     def show_progress(self, text: str) -> None:

@@ -7,14 +7,14 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES, make_way_for
 from aifn.testing.cases.reader import CaseFile
-from aifn.testing.fuzzing.campaign import Campaign, FuzzOptions, started
+from aifn.testing.fuzzing.campaign import Campaign, FuzzOptions, TimeIsUpError, started
 from aifn.testing.fuzzing.report import Report
 from aifn.testing.fuzzing.suites import SuiteMaker, scenarios_of_findings
 from aifn.testing.fuzzing.trials import Draft
 from aifn.testing.projects import shown
 
-_STARTS_TO_SAVE = 4
-_STARTS_TO_GENERATE = 15
+_STARTS_TO_SAVE = 5
+_STARTS_TO_GENERATE = 25
 """About how many processes it takes, for which time has to be left."""
 
 
@@ -55,6 +55,7 @@ def _checked(console: CommandConsole, file: Path) -> Path:
 
 
 def _save(campaign: Campaign, file: Path) -> None:
+    campaign.allow_overtime()
     draft = Draft(campaign, file)
     scenarios = scenarios_of_findings(campaign, draft)
     if not scenarios:
@@ -70,7 +71,12 @@ def _save(campaign: Campaign, file: Path) -> None:
 def _write_suite(campaign: Campaign, report: Report, file: Path) -> None:
     draft = Draft(campaign, file)
     maker = SuiteMaker(campaign, draft)
-    scenarios = maker.make()
+    try:
+        scenarios = maker.make()
+    except TimeIsUpError:
+        message = "no case was written, since there was no time to verify them; raise --time"
+        raise Failure("check", message) from None
+    campaign.allow_overtime()
     successes = [each for each in scenarios if each.calls[-1].has_succeeded]
     covered = {call.tool for each in successes for call in each.calls}
     left_out: dict[str, list[str]] = {}

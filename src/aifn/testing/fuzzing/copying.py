@@ -13,6 +13,8 @@ from pathlib import Path
 _LARGEST_FILE = 100 * 2**20
 _MOST_BYTES = 2**30
 """Beyond these sizes a file is linked, provided that the link cannot be written through."""
+_MOST_FILES = 5000
+"""Beyond this number the largest folders are linked, on the same condition."""
 _LARGEST_HASHED = 2**20
 _LEFT_OUT = {"__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", ".tox", ".nox"}
 _MOST_NEIGHBOURS = 300
@@ -76,15 +78,31 @@ class ProjectCopy:
         self._bytes = 0
         self._worktrees: set[str] = set()
         self._verdicts: dict[str, bool] = {}
+        self._linked: set[str] = set()
 
-    def make(self) -> None:
-        """Copy the project."""
+    def make(self, start: Path | None = None) -> None:
+        """Copy the project, for tools that `start` in a folder of it."""
+        if self._can_link and not self.is_shallow:
+            self._linked = self._largest_folders(start or self.project)
         self._copy(str(self.project), str(self.root))
         if self._can_link and not self.is_shallow:  # For a path such as `../server/main.py`.
             with contextlib.suppress(OSError):
                 for name in sorted(os.listdir(self.project.parent))[:_MOST_NEIGHBOURS]:
                     if name != self.root.name:
                         (self.root.parent / name).symlink_to(self.project.parent / name)
+
+    def _largest_folders(self, start: Path) -> set[str]:
+        """Choose those for which there is no room. The nearest go in first, then the smallest."""
+        way = [str(each) for each in (start, *start.parents) if each.is_relative_to(self.project)]
+        room, linked = _MOST_FILES, set()
+        for folder in way:
+            inner = [path for path in _folders_in(folder)[0] if path not in way]
+            for size, path in sorted((_size_of(path), path) for path in inner):
+                if size > room:
+                    linked.add(path)
+                else:
+                    room -= size
+        return linked
 
     def restore(self, paths: Iterable[str]) -> None:
         """Make these paths of the copy as they are in the project."""
@@ -126,7 +144,7 @@ class ProjectCopy:
             if is_environment(source):
                 self.environments.append(Path(source))
                 return True
-            return self.is_shallow
+            return self.is_shallow or source in self._linked
         return self._can_link and self._is_too_large(source, status.st_size)
 
     def _is_too_large(self, source: str, size: int) -> bool:
@@ -153,6 +171,25 @@ class ProjectCopy:
         elif os.path.isabs(text) or ".." in text:
             text = os.path.relpath(end, os.path.dirname(source))
         os.symlink(text, target)
+
+
+def _folders_in(folder: str) -> tuple[list[str], int]:
+    """Return a folder's ordinary folders, and how many entries it has in all."""
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        entries = [each for each in listing if each.name not in _LEFT_OUT and each.name != ".git"]
+        folders = (each.path for each in entries if each.is_dir(follow_symlinks=False))
+        return [path for path in folders if not is_environment(path)], len(entries)
+    return [], 0
+
+
+def _size_of(folder: str) -> int:
+    """Count what there is to copy in a folder, until that is known to be too much."""
+    size, pending = 0, [folder]
+    while pending and size <= _MOST_FILES:
+        inner, count = _folders_in(pending.pop())
+        size += count
+        pending += inner
+    return size
 
 
 def _worktree_of(file: str) -> str:

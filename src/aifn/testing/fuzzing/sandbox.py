@@ -32,10 +32,8 @@ from aifn.testing.fuzzing.copying import (
 from aifn.testing.fuzzing.launchers import CONFIGURATIONS, Launchers
 from aifn.testing.fuzzing.permissions import Allowed
 
-_DROPPED = (
-    *(f"XDG_{kind}_HOME" for kind in ("CONFIG", "DATA", "STATE", "CACHE")),
-    *("GIT_DIR", "GIT_INDEX_FILE", "UV_TOOL_DIR", "PYTHONDONTWRITEBYTECODE"),
-)
+_HOMES = ("HOME", *(f"XDG_{kind}_HOME" for kind in ("CONFIG", "DATA", "STATE", "CACHE")))
+_DROPPED = (*_HOMES, "GIT_DIR", "GIT_INDEX_FILE", "UV_TOOL_DIR", "PYTHONDONTWRITEBYTECODE")
 _INSTALLED_AT_HOME = {
     "PYENV_ROOT": ".pyenv",
     "ASDF_DATA_DIR": ".asdf",
@@ -106,7 +104,7 @@ class Sandbox:
             folder.mkdir()
         self.launchers = Launchers(self.cache)
         self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=self._can_link)
-        self._files.make()
+        self._files.make(self.folder)
         self.start.mkdir(parents=True, exist_ok=True)
         self._variables = self._own_variables()
 
@@ -201,12 +199,13 @@ class Sandbox:
             if file.is_relative_to(Path.home()) and file.exists():
                 _link(self.home / file.relative_to(Path.home()), file)
 
-    def enter(self, link: Link) -> CommandConsole:
+    def enter(self, link: Link, *, keeps_home: bool = False) -> CommandConsole:
         """Move this process into the copy, confine it for good, and make a console for there."""
         sign_ins = self._sign_ins
+        homes = {name: value for name, value in os.environ.items() if name in _HOMES}
         os.chdir(self.start)
         os.environ.clear()
-        os.environ.update(self._variables)
+        os.environ.update(self._variables | (homes if keeps_home else {}))
         tempfile.tempdir, sys.dont_write_bytecode = None, False
         if self.keeps_bytecode:
             sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(self.cache / "bytecode")

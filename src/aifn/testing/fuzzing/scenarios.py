@@ -80,6 +80,10 @@ class Places:
             if text in self._existing or (call.tool, _parameter(path)) in self._parameters
         }
 
+    def has_paths(self, call: FuzzCall) -> bool:
+        """Return whether a call is given a file or a folder."""
+        return bool(self._paths_in([call]))
+
     def danger_of(self, call: FuzzCall) -> str | None:
         """Say why a call must not be repeated outside the sandbox, if that is known already."""
         answer, texts = call.answer, [text for _, text in self._texts_of(call)]

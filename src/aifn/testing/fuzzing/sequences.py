@@ -182,16 +182,6 @@ class Sequences:
         for path in self._effects.warden.shared_memory if self._effects else ():
             remove(path)
 
-    def replay(self, steps: Iterable[Step]) -> list[FuzzCall]:
-        """Make some calls from a fresh start, as far as the process lives."""
-        sequence = self.start()
-        for step in steps:
-            try:
-                sequence.call(step)
-            except SequenceOverError:
-                break
-        return sequence.calls
-
 
 def _import_ahead(modules: dict[str, str]) -> None:
     """Import here what a child has needed, so that later ones inherit it."""

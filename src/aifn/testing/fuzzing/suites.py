@@ -4,6 +4,7 @@ import dataclasses
 import textwrap
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from aifn.common.secrets import MASK
@@ -35,6 +36,8 @@ _MOST_SUCCESSES = 5
 _MOST_ERRORS = 4
 """For each tool."""
 _MOST_ROUNDS = 4
+_RUNS_NEEDED = 8
+"""To try the cases at home, learn what to expect, verify that, and write them."""
 _CLOCK_TICK = 1.05
 
 
@@ -44,12 +47,13 @@ def scenarios_of_findings(campaign: Campaign, draft: Draft) -> list[Scenario]:
     findings = [g[0] for g in groups if g[0].remark.is_finding or campaign.options.is_strict]
     scenarios = [_of_finding(each, campaign) for each in findings]
     trials = draft.run(scenarios * 2 if any(map(_shows_in_result, findings)) else scenarios)
+    at_home = draft.run_at_home(scenarios)
     for index, (finding, scenario) in enumerate(zip(findings, scenarios, strict=True)):
         own = trials[index :: len(scenarios)]
         if _shows_in_result(finding) and _got_through(scenario, own[0]):
             scenario.expected[len(scenario.calls) - 1] = _anything_else(scenario, own)
         dangers = [*map(draft.places.danger_of, scenario.calls)]
-        dangers += (f"writes to {name}" for name in own[0].touched)
+        dangers += (*own[0].dangers, *at_home[index].dangers)
         for danger in [*filter(None, dangers)][:1]:
             scenario.keys["skip"] = f"it {danger}; remove this line if that can do no harm"
             campaign.console.warn(f"{scenario.name!r} is saved with `skip`, since it {danger}")
@@ -97,11 +101,39 @@ class SuiteMaker:
     def make(self) -> list[Scenario]:
         """Return the successful scenarios, and then a case for each kind of error."""
         story = self._story()
-        scenarios = self._settled(_related(story))
+        scenarios = _related(story)
+        if len(scenarios) > 1 and not self._has_time(scenarios, runs=3 * _RUNS_NEEDED):
+            scenarios = [Scenario(story)]
+        scenarios = self._settled(scenarios)
         if self._depend_on_order(scenarios):
             kept = {call for scenario in scenarios for call in scenario.calls}
             scenarios = self._settled([Scenario([call for call in story if call in kept])])
-        return self._verified(self._with_expectations(scenarios, [*self._errors()]))
+        if not scenarios:
+            return []
+        errors = [*self._errors()]
+        while errors and not self._has_time([*chain(scenarios, *errors)], runs=_RUNS_NEEDED):
+            errors.pop()
+        return self._verified(self._with_expectations(*self._safe_at_home(scenarios, errors)))
+
+    def _has_time(self, scenarios: list[Scenario], *, runs: int) -> bool:
+        """Return whether cases can run so many times. Each case starts its server anew."""
+        served = sum(any(call.tool.is_served for call in each.calls) for each in scenarios)
+        return self._campaign.has_time(runs, servers=max(served, 1))
+
+    def _safe_at_home(
+        self, scenarios: list[Scenario], errors: list[list[Scenario]]
+    ) -> tuple[list[Scenario], list[list[Scenario]]]:
+        """Return the scenarios and the errors, without what would write to the real home folder."""
+        tried = [*chain(scenarios, *errors)]
+        culprits = set()
+        for scenario, trial in zip(tried, self._draft.run_at_home(tried), strict=True):
+            for call in _to_blame(scenario, trial) if trial.dangers else ():
+                self.reasons[call.tool] = f"it {trial.dangers[-1]}"
+                culprits.add(call.tool)
+        unsafe = {call for each in tried for call in each.calls if call.tool in culprits}
+        rests = (_without(each.calls, unsafe) for each in scenarios)
+        errors = [[way for way in ways if unsafe.isdisjoint(way.calls)] for ways in errors]
+        return [Scenario(rest) for rest in rests if rest], errors
 
     def _with_its_origins(self, calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
         """Yield some of these calls, each after those that it needs, if all that is safe."""
@@ -143,7 +175,7 @@ class SuiteMaker:
             story = _without(calls, {call for call in calls if not call.has_succeeded})
             missing = candidates.keys() - {call.tool for call in story}
             picks = [p for tool in missing for p in candidates[tool][attempt : attempt + 1]]
-            if not picks:
+            if not picks or not self._has_time([], runs=_RUNS_NEEDED + 2):
                 break
         return story
 
@@ -183,21 +215,33 @@ class SuiteMaker:
 
     def _settled(self, scenarios: list[Scenario]) -> list[Scenario]:
         """Take out the steps that fail as part of a case, or that touch the project's files."""
-        for _ in range(_MOST_ROUNDS):
+        while scenarios:
             trials = self._draft.run(scenarios)
             if all(map(_is_sound, scenarios, trials)):
                 break
-            scenarios = [*filter(None, map(self._mended, scenarios, trials))]
+            has_some = any(map(_steps_as_before, scenarios, trials))
+            is_last = has_some and not self._has_time(scenarios, runs=_RUNS_NEEDED + 1)
+            mended = (self._mended(*pair, is_last) for pair in zip(scenarios, trials, strict=True))
+            scenarios = [*filter(None, mended)]
+            if is_last:
+                break
         return scenarios
 
-    def _mended(self, scenario: Scenario, trial: Trial) -> Scenario | None:
+    def _mended(self, scenario: Scenario, trial: Trial, is_last: bool) -> Scenario | None:
+        """If there is no time for another trial, the steps that this one did not reach go too."""
         calls, count = scenario.calls, _steps_as_before(scenario, trial)
         culprits, reason = set(calls[count : count + 1]), "it does not work in a case, inside `tmp`"
-        if trial.touched:
-            culprits = {call for call in calls if call.answer.changed} or set(calls)
-            reason = f"it writes to {trial.touched[-1]}"
+        has_paths = self._draft.places.has_paths
+        if trial.dangers:
+            culprits, reason = _to_blame(scenario, trial), f"it {trial.dangers[-1]}"
+        elif any(c.tool.is_served and has_paths(c) for c in culprits) and not any(
+            map(has_paths, calls[:count])
+        ):  # A server that keeps to its own folder would refuse them all, one in each trial.
+            culprits = {*filter(has_paths, calls)}
+        unreached = set(calls[count:] if is_last else ())
+        self.reasons |= {call.tool: "there was no time to try it" for call in unreached}
         self.reasons |= {call.tool: reason for call in culprits}
-        rest = _without(calls, culprits)
+        rest = _without(calls, culprits | unreached)
         return Scenario(rest) if rest else None
 
     def _depend_on_order(self, scenarios: list[Scenario]) -> bool:
@@ -249,11 +293,11 @@ class SuiteMaker:
 
     def _passing_part(self, scenario: Scenario, trial: Trial) -> Scenario | None:
         """A step whose result is unsteady loses its expectation. If it fails, the case ends."""
-        if trial.has_passed and not trial.touched:
+        if trial.has_passed and not trial.dangers:
             return scenario
         failed = max(len(trial.observations) - 1, 0)
         self.reasons[scenario.calls[failed].tool] = "its results differ from run to run"
-        if trial.touched or not scenario.calls[-1].has_succeeded:
+        if trial.dangers or not scenario.calls[-1].has_succeeded:
             return None
         expected = {index: each for index, each in scenario.expected.items() if index != failed}
         calls = scenario.calls if failed in scenario.expected else scenario.calls[:failed]
@@ -330,6 +374,15 @@ def _renamed(calls: list[FuzzCall], number: int) -> list[FuzzCall]:
     ]
 
 
+def _to_blame(scenario: Scenario, trial: Trial) -> set[FuzzCall]:
+    """Find the calls that have made a case dangerous."""
+    steps = zip(scenario.calls, trial.observations, strict=False)
+    denied = {call for call, seen in steps if seen.answer.denials}
+    changing = {call for call in scenario.calls if call.answer.changed}
+    writing = {call for call in scenario.calls if not is_read(call)}
+    return denied or changing or writing or set(scenario.calls)
+
+
 def _steps_as_before(scenario: Scenario, trial: Trial) -> int:
     """Count the steps, from the first, that ended as their calls did."""
     count = 0
@@ -349,7 +402,7 @@ def _got_through(scenario: Scenario, trial: Trial) -> bool:
 
 
 def _is_sound(scenario: Scenario, trial: Trial) -> bool:
-    return _steps_as_before(scenario, trial) == len(scenario.calls) and not trial.touched
+    return _steps_as_before(scenario, trial) == len(scenario.calls) and not trial.dangers
 
 
 def _said(trial: Trial) -> list[Any]:

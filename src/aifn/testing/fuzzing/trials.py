@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aifn.common.environment import set_variables
+from aifn.common.wording import join
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
@@ -28,7 +29,7 @@ from aifn.testing.fuzzing.clues import SAMPLES
 from aifn.testing.fuzzing.copying import Stamp, stamps_under
 from aifn.testing.fuzzing.endings import Endings
 from aifn.testing.fuzzing.loosening import VARIES
-from aifn.testing.fuzzing.model import Answer, Arguments
+from aifn.testing.fuzzing.model import Answer, Arguments, Denial
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.scenarios import Places, Scenario
 from aifn.testing.fuzzing.shrinking import mapped
@@ -52,8 +53,14 @@ class Trial(NamedTuple):
 
     has_passed: bool
     observations: list[Observation]
-    touched: tuple[str, ...]
-    """The files of the project or the home folder that it changed."""
+    dangers: tuple[str, ...]
+    """What it did that would do harm outside the sandbox, such as "writes to log.txt"."""
+
+
+class _AskForDenials(NamedTuple):
+    """Asks the parent what has been denied since the last time."""
+
+    may_write: bool
 
 
 class Draft:
@@ -66,7 +73,19 @@ class Draft:
         self._sandbox = campaign.sequences.sandbox
         self._file = file
 
-    def run(self, scenarios: list[Scenario], *, spawns: bool = False) -> list[Trial]:
+    def run_at_home(self, scenarios: list[Scenario]) -> list[Trial]:
+        """Try cases with the user's own home folder, where a tool may find something to delete.
+
+        They cannot write there. Use only their dangers, since a result may hold the user's data.
+        """
+        may_write = any(not call.tool.read_only for each in scenarios for call in each.calls)
+        if not (may_write and self._sandbox.is_watched):
+            return [Trial(True, [], ())] * len(scenarios)
+        return self.run(scenarios, keeps_home=True)
+
+    def run(
+        self, scenarios: list[Scenario], *, spawns: bool = False, keeps_home: bool = False
+    ) -> list[Trial]:
         """Run cases in order, in one new process. If one ends it, another takes over.
 
         A fork is quick, but it orders sets as this process does. If it `spawns`, it does not.
@@ -77,7 +96,8 @@ class Draft:
         while len(trials) < len(cases):
             text = dump.members({"version": 1, "cases": cases[len(trials) :]}, 0)
             timeout = self._campaign.options.timeout
-            job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout)
+            job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout, keeps_home)
+            self._campaign.check_time(starts=1)
             self._campaign.show_progress("trying the cases in a fresh copy")
             trials += self._messages_of(job, spawns=spawns)
             if len(trials) < len(cases):
@@ -94,8 +114,14 @@ class Draft:
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             if spawns:  # The supervisor never forks beside a second thread.
                 pool.submit(int)
-            child, _ = sequences.start_child(job)
-        messages = [*child.messages()]
+            child, effects = sequences.start_child(job)
+        messages = []
+        for message in child.messages():
+            if isinstance(message, _AskForDenials):
+                self._campaign.check_time()
+                child.send(effects.warden.take_denials({}, message.may_write))
+            else:
+                messages.append(message)
         if sequences.supervisor.interruption and not was_interrupted:
             raise sequences.supervisor.interruption
         return messages
@@ -117,8 +143,9 @@ class Draft:
                 self._console.note(f"copied the files of {case['name']!r} to {shown(folder)}")
             append_case(self._file, case | (steps[0] if len(steps) == 1 else {"steps": steps}))
         approved = {c.tool.target for s in scenarios for c in s.calls if c.tool.requires_approval}
-        for target in sorted(approved):
-            self._console.warn(f"the cases approve {target}, and run it for real; review them")
+        if approved:
+            names = join(sorted(approved), "and", most=len(approved))
+            self._console.warn(f"the cases approve {names}, to run for real; review them")
         for name in unset:
             self._console.warn(f"secrets are never saved; the cases fail until you set {name}")
 
@@ -133,8 +160,9 @@ class Draft:
 class _Witness(CommandConsole):
     """Observes the calls that cases make."""
 
-    def begin(self, sandbox: Sandbox) -> None:
+    def begin(self, sandbox: Sandbox, link: Link) -> None:
         """Forget the last case."""
+        self._link = link
         self.observations: list[Observation] = []
         self._sandbox, self._endings = sandbox, Endings(self.failure_of)
         self._before: set[tuple[str, Stamp]] = set()
@@ -142,11 +170,19 @@ class _Witness(CommandConsole):
         either = "|".join(re.escape(str(folder)) for folder in folders)
         self._folders = re.compile(rf"(?:{either})(?:[/\\]aifn-\w+)?")
 
-    def touched(self) -> tuple[str, ...]:
-        """Name the files that have changed since the case's first call, other than caches."""
+    def dangers(self) -> tuple[str, ...]:
+        """Tell what was denied, and which files have changed since the case's first call."""
         changed = self._before ^ self._stamps() if self._before else set()
         names = self._sandbox.short_names({path for path, _ in changed})
-        return tuple(name for name in names if not name.startswith("~/.cache"))
+        denials = (denial for each in self.observations for denial in each.answer.denials)
+        return (
+            *(f"writes to {name}" for name in names if not name.startswith("~/.cache")),
+            *(f"tries to {denial.action}" for denial in denials),
+        )
+
+    def _denials(self, *, may_write: bool) -> tuple[Denial, ...]:
+        self._link.send(_AskForDenials(may_write))
+        return tuple(self._link.receive())
 
     def _stamps(self) -> set[tuple[str, Stamp]]:
         return set(stamps_under([self._sandbox.copy, self._sandbox.home]))
@@ -155,10 +191,12 @@ class _Witness(CommandConsole):
         if not self._before:  # What loading the tools writes, any other command writes too.
             function.start_server()
             self._before = self._stamps()
+            self._denials(may_write=False)
         with self._endings.watching():
             outcome = super().call_unattended(function, *rest, **keywords)
         key, value = self._expectation(outcome)
         answer = self._endings.answer(outcome)
+        answer.denials = self._denials(may_write=not function.read_only)
         self.observations.append(Observation(outcome.arguments, answer, key, value))
         return outcome
 
@@ -180,8 +218,8 @@ class _Witness(CommandConsole):
 
 
 @contextlib.contextmanager
-def _confined(sandbox: Sandbox, link: Link) -> Iterator[_Witness]:
-    plain = sandbox.enter(link)
+def _confined(sandbox: Sandbox, link: Link, *, keeps_home: bool = False) -> Iterator[_Witness]:
+    plain = sandbox.enter(link, keeps_home=keeps_home)
     for name in SAMPLES:  # The user's project will not have them.
         if not (sandbox.folder / name).exists():
             (sandbox.start / name).unlink(missing_ok=True)
@@ -190,17 +228,17 @@ def _confined(sandbox: Sandbox, link: Link) -> Iterator[_Witness]:
         yield console
 
 
-def _run_cases(sandbox: Sandbox, text: str, timeout: float, link: Link) -> None:
-    with _confined(sandbox, link) as console:
+def _run_cases(sandbox: Sandbox, text: str, timeout: float, keeps_home: bool, link: Link) -> None:
+    with _confined(sandbox, link, keeps_home=keeps_home) as console:
         cases = CaseFile(sandbox.start / "draft.aifn.yaml", text.encode()).cases
         set_variables(console.flags["env"])
         options = RunOptions(dict(console.flags), timeout)
         runner = CaseRunner(console, cases, cases, options, ProcessEnvironment(), None)
         for case in cases:
-            console.begin(sandbox)
+            console.begin(sandbox, link)
             verdict = runner.run(case)
             has_passed = bool(verdict and not verdict.failure)
-            link.send(Trial(has_passed, console.observations, console.touched()))
+            link.send(Trial(has_passed, console.observations, console.dangers()))
 
 
 def _read_settings(sandbox: Sandbox, targets: list[list[str]], link: Link) -> None:
