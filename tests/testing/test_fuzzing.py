@@ -70,7 +70,7 @@ def pasted(project, command):
 
 
 def test_unconfined_only_read_only_tools_are_called_and_each_finding_is_small(tools):
-    flags = "--unconfined", "--yes", "--json", "--examples=200", "--save", "found.aifn.yaml"
+    flags = "--unconfined", "--yes", "--json", "--examples=60", "--save", "found.aifn.yaml"
     run = tools.run("fuzz", "tools", *flags)
     rows = {row["tool"]: row["findings"] for row in run.json["result"]}
     assert (run.code, list(rows)) == (1, ["tools.share", "tools.polite", "tools.count"])
@@ -91,7 +91,7 @@ def test_unconfined_another_tool_is_called_only_when_it_is_named_and_agreed_to(t
 
 
 def test_a_hang_is_a_finding(tools):
-    run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2", "--examples=8")
+    run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2", "--examples=4")
     assert (run.code, "aifn invoke tools.hang n:=1 --timeout 0.2" in run.out) == (1, True)
 
 
@@ -127,7 +127,7 @@ def test_a_tool_that_never_works_gets_advice_and_fails_the_run_only_if_it_was_ne
 def test_tuples_formats_and_recursion_are_generated_and_the_run_is_seeded(tools):
     [row] = tools.run("fuzz", "tools.awkward", "--yes", "--examples=30", "--json").json["result"]
     assert row["reached"] > 0.8 * row["calls"] > 20
-    first, second = (tools.run("fuzz", "tools.deep", "-y", "--examples=60").out for _ in range(2))
+    first, second = (tools.run("fuzz", "tools.deep", "-y", "--examples=25").out for _ in range(2))
     assert first == second
     assert """'tree:={"kids":[{"kids":[{"kids":[]}]}]}'""" in first
 

@@ -147,7 +147,7 @@ class Campaign:
 
     def run(self, later_starts: int) -> None:
         """Explore, confirm and shrink, and leave the time to start so many more processes."""
-        seconds, later = self.options.seconds, self._seconds_for(later_starts)
+        seconds, later = self.options.seconds, self.seconds_for(later_starts)
         self._deadline = self._began + max(seconds - later, seconds * _LEAST_FOR_EXPLORING)
         with self.stoppable():
             self._explore()
@@ -255,12 +255,13 @@ class Campaign:
             raise TimeIsUpError
         return sequence.calls
 
-    def _seconds_for(self, starts: int, servers: int = 1) -> float:
+    def seconds_for(self, starts: int, servers: int = 1) -> float:
+        """Estimate the time for so many processes, which each start some servers."""
         return starts * (servers * self._restart_seconds + _SECONDS_TO_SPAWN)
 
     def has_time(self, starts: int, *, servers: int) -> bool:
-        """Return whether there is time for so many processes, which each start some servers."""
-        return time.monotonic() + self._seconds_for(starts, servers) <= self._deadline
+        """Return whether there is time for so many processes."""
+        return time.monotonic() + self.seconds_for(starts, servers) <= self._deadline
 
     def check_time(self, seconds: float = 0, *, starts: int = 0) -> None:
         """Raise `TimeIsUpError` unless there are so many seconds left, after so many starts."""
@@ -301,6 +302,7 @@ def started(console: CommandConsole, options: FuzzOptions) -> Iterator[Campaign]
     settings = Settings.load(**console.flags)
     console.prepare_for(settings)
     console.secrets.learn(settings.env)
+    console.secrets.catch_up()  # Compiling its patterns here saves each child half of its start.
     with Supervisor(console) as supervisor:
         sandbox = Sandbox.create(supervisor, options.allowed, options.is_unconfined)
         sequences = Sequences(supervisor, sandbox, options.targets, options.timeout)

@@ -1,5 +1,6 @@
 """`aifn fuzz` and `aifn generate`, from start to finish."""
 
+import math
 from pathlib import Path
 
 from aifn.common.wording import counted, join
@@ -74,8 +75,9 @@ def _write_suite(campaign: Campaign, report: Report, file: Path) -> None:
     try:
         scenarios = maker.make()
     except TimeIsUpError:
-        message = "no case was written, since there was no time to verify them; raise --time"
-        raise Failure("check", message) from None
+        needed = max(campaign.seconds_for(2 * _STARTS_TO_GENERATE), 2 * campaign.options.seconds)
+        fault = "no case was written, since there was no time to verify them"
+        raise Failure("check", f"{fault}; raise --time to {math.ceil(needed)} or more") from None
     campaign.allow_overtime()
     successes = [each for each in scenarios if each.calls[-1].has_succeeded]
     covered = {call.tool for each in successes for call in each.calls}

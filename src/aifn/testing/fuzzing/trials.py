@@ -97,7 +97,7 @@ class Draft:
             text = dump.members({"version": 1, "cases": cases[len(trials) :]}, 0)
             timeout = self._campaign.options.timeout
             job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout, keeps_home)
-            self._campaign.check_time(starts=1)
+            self._campaign.check_time(self._campaign.seconds_for(1))
             self._campaign.show_progress("trying the cases in a fresh copy")
             trials += self._messages_of(job, spawns=spawns)
             if len(trials) < len(cases):
