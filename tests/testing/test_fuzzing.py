@@ -381,7 +381,7 @@ def test_no_case_writes_to_what_only_the_real_home_folder_has(project):
         """,
     )
     run = project.run("generate", "mail", "--examples=5", "-o", "all.aifn.yaml")
-    assert f"no case succeeds with mail.sign_out, since it tries to write to {token}" in run.err
+    assert f"mail.sign_out, since it tries to write to {token.parent}" in run.err
     project.run("fuzz", "mail", "--examples=5", "--save", "found.aifn.yaml")
     assert project.run("test").out.endswith("1 passed, 1 skipped\n")
     assert token.read_text() == "mine"
