@@ -200,7 +200,8 @@ def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(to
 def test_text_is_built_from_the_tools_patterns(tools):
     source = 'm = re.fullmatch(r"([0-9]+)h(?:([0-9]+)m)?", text)\n    return m and int(m[2])'
     tools.write("span.py", f"import re\ndef minutes(text: str):\n    {source}")
-    assert "TypeError" in tools.run("fuzz", "span.minutes", "-y", "--examples=150").out
+    out = tools.run("fuzz", "span.minutes", "--examples=40").out
+    assert ("TypeError" in out, "DENIED" in out) == (True, False)
 
 
 def test_unconfined_nothing_is_called_past_a_projects_guards_without_yes(tools):

@@ -239,6 +239,8 @@ class Sandbox:
         variables |= dict.fromkeys(
             ("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), str(self.temporary)
         )
+        # Describing a tool may use Hypothesis, whose denied writes would be taken for the tool's.
+        variables["HYPOTHESIS_STORAGE_DIRECTORY"] = str(self.cache / "hypothesis")
         return variables | {"PWD": str(self.start)}
 
     @functools.cached_property
