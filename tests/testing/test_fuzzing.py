@@ -53,7 +53,9 @@ class Unhurried(Project):
 
 
 @pytest.fixture
-def project(project):
+def project(project, tmp_path_factory):
+    # Shared, since Hypothesis takes seconds to fill it.
+    project.env["HYPOTHESIS_STORAGE_DIRECTORY"] = str(tmp_path_factory.getbasetemp() / "hypothesis")
     return Unhurried(project.root, project.env)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -43,6 +44,8 @@ _INSTALLED_AT_HOME = {
     "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python",
 }
 """Where version managers keep the programs that their shims run."""
+_HYPOTHESIS = "HYPOTHESIS_STORAGE_DIRECTORY"
+"""Describing a tool may use Hypothesis, whose denied writes would be taken for the tool's."""
 _GIT_IDENTITY = "[user]\nname = aifn\nemail = aifn@example.com\n"
 
 
@@ -102,6 +105,8 @@ class Sandbox:
     def _prepare(self) -> None:
         for folder in (self.copy.parent, self.cache):
             folder.mkdir()
+        with contextlib.suppress(KeyError, OSError):  # Its tables take seconds to compute.
+            shutil.copytree(os.environ[_HYPOTHESIS], self.cache / "hypothesis")
         self.launchers = Launchers(self.cache)
         self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=self._can_link)
         self._files.make(self.folder)
@@ -239,9 +244,7 @@ class Sandbox:
         variables |= dict.fromkeys(
             ("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), str(self.temporary)
         )
-        # Describing a tool may use Hypothesis, whose denied writes would be taken for the tool's.
-        variables["HYPOTHESIS_STORAGE_DIRECTORY"] = str(self.cache / "hypothesis")
-        return variables | {"PWD": str(self.start)}
+        return variables | {"PWD": str(self.start), _HYPOTHESIS: str(self.cache / "hypothesis")}
 
     @functools.cached_property
     def _editable_folders(self) -> list[str]:
