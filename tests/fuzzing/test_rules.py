@@ -10,7 +10,7 @@ import aifn
 from aifn.console.failures import failure_of
 from aifn.testing.fuzzing.experiments import Experiments
 from aifn.testing.fuzzing.explorer import Explorer
-from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Reference, Step
 from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
 from aifn.testing.fuzzing.sequences import CallSequence
 
@@ -31,8 +31,12 @@ class Tracker:
         body = body.replace("&", "&amp;") if self.bug == "escapes" else body
         body = "" if self.bug == "drops" else body
         task = {"id": f"t{self.count}", "title": title, "body": body, "hours": hours}
+        if self.bug == "hides":
+            del task["body"]
         if self.bug != "forgets":
             self.tasks[task["id"]] = task | {"state": "open"}
+        if self.bug == "returns first":
+            return next(iter(self.tasks.values()))
         return {"taskId" if self.bug == "spelling" else "id": task["id"]}
 
     def get_task(self, task_id: str) -> dict:
@@ -46,7 +50,12 @@ class Tracker:
         hours: int | None = None,
         state: State | None = None,
     ) -> str:
+        if self.bug == "swallows" and task_id not in self.tasks:
+            return "updated"
         task = self._task(task_id)
+        body = body and body.replace("$$", "$") if self.bug == "dollars" else body
+        for other in self.tasks.values() if self.bug == "spills" and body else ():
+            other["body"] = body
         if self.bug == "upstream" or (self.bug == "choice" and state == "done"):
             raise aifn.ToolError("the service answered 422")
         if body is not None or self.bug == "wipes":
@@ -66,6 +75,7 @@ class Tracker:
         tasks = [t for t in self.tasks.values() if state in (None, t["state"]) or self.bug == "all"]
         if self.bug == "renames":
             tasks = [task | {"id": task["id"].upper()} for task in tasks]
+        tasks += tasks[:1] if self.bug == "twice" else []
         start = max(offset + {"overlaps": -1, "skips": bool(offset)}.get(self.bug, 0), 0)
         end = start + max(limit, 0) + (self.bug == "one more")
         return [] if self.bug == "lists none" else tasks[start:end]
@@ -142,6 +152,10 @@ def test_a_sound_tracker_gets_no_remark():
         ("lists none", "unlisted"),
         ("finds none", "search-misses"),
         ("spelling", "key-spelling"),
+        ("returns first", "wrong-item"),
+        ("twice", "repeated-item"),
+        ("dollars", "garbled-text"),
+        ("spills", "harms-others"),
     ],
 )
 def test_a_fault_is_seen_by_its_rule(bug, rule):
@@ -154,6 +168,50 @@ def call_of(tool, arguments, value=None, **answer):
 
 def rules_on(*calls):
     return [remark.rule for remark in judge_call(calls)]
+
+
+def declined(tool, arguments, error):
+    return FuzzCall(Step(tool, arguments), arguments, Answer("declined", error=error))
+
+
+def rules_on_run(*calls):
+    tools = [*dict.fromkeys(call.tool for call in calls)]
+    return [(each.remark.rule, each.remark.is_finding) for each in judge_run(tools, [[*calls]])]
+
+
+def test_a_value_that_no_read_shows_is_a_warning():
+    assert ("lost-value", False) in remarks_on("hides")
+
+
+def test_success_for_a_made_up_id_is_a_warning():
+    ring = described("ring", {"properties": {"bell_id": True}, "required": ["bell_id"]})
+    real, made_up = (call_of(ring, {"bell_id": each}, "rung") for each in ("b1", "zqabx"))
+    real.step.references["bell_id",] = Reference(real.step, ())
+    assert rules_on_run(real, made_up) == [("accepts-unknown", False)]
+    assert rules_on_run(made_up) == []
+
+
+def test_a_tool_may_not_disown_an_id_that_a_sibling_finds():
+    schema, key = {"properties": {"order_id": True}}, {"order_id": 7}
+    read, ship = call_of(described("get_order", schema), key, key), described("ship", schema)
+    assert rules_on_run(read, declined(ship, key, "no such order")) == [("known-rejected", True)]
+    assert rules_on_run(read, declined(ship, key, "no address found for the order")) == []
+
+
+def test_a_404_is_a_fault_of_a_tool_that_names_nothing_to_find():
+    schema = {"properties": {"title": True, "board": True}}
+    works, create = call_of(described("ping", {}), {}, "pong"), described("create_card", schema)
+    error = "HTTP 404: not found"
+    assert rules_on_run(works, declined(create, {"title": "a"}, error)) == [("never-works", True)]
+    assert rules_on_run(works, declined(create, {"title": "a", "board": "b"}, error)) == []
+
+
+def test_a_choice_that_only_the_description_lists_must_work():
+    schema = {"properties": {"unit": {"type": "string"}}}
+    measure = described("measure", schema, "Measure it. `unit` is mm, cm or inch.")
+    works = call_of(measure, {"unit": "mm"}, 3)
+    assert rules_on(works, declined(measure, {"unit": "inch"}, "unknown")) == ["example-rejected"]
+    assert rules_on(works, declined(measure, {"unit": "mile"}, "unknown")) == []
 
 
 def test_a_read_only_tool_may_change_a_cache_but_no_other_file():

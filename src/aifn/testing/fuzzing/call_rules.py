@@ -1,6 +1,7 @@
 """Rules that judge a call by its own arguments and result, or by the reads just before it."""
 
 import datetime
+import html
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,20 @@ from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.endings import CRASH_TEXT
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.offers import key_of, leaves
 from aifn.testing.fuzzing.reading import (
+    CONTENT,
     LIMIT,
+    MADE_UP,
     NOT_FOUND,
     POSITION,
+    SIGNS,
     STRAY_OUTPUT,
     Fault,
+    action_of,
     choices_of,
     data_of,
+    documented_choices,
     examples_of,
     field_named,
     is_identifier,
@@ -26,6 +33,7 @@ from aifn.testing.fuzzing.reading import (
     items_of,
     nouns_of,
     parameters_named,
+    record_of,
     required_of,
     shown,
     texts_in,
@@ -186,21 +194,85 @@ def refuses_valid(calls: Calls) -> Fault | None:
 
 
 def example_rejected(calls: Calls) -> Fault | None:
-    """The tool rejects an example from its own schema as invalid."""
+    """The tool rejects as invalid a value that its own description or schema gives."""
     call = calls[-1]
     error = call.answer.error
     is_of_form = re.search(
-        r"(?i)invalid|unsupported|not (?:a )?valid|malformed|parse|format", error
+        r"(?i)invalid|unsupported|unknown|not (?:a )?valid|one of|malformed|parse|format", error
     )
     if call.answer.ending not in ("declined", "refused") or not is_of_form:
         return None
     for name, value in call.arguments.items():
-        if isinstance(value, str) and value in examples_of(call.tool, name):
+        choices = documented_choices(call.tool, name)
+        if value in [*choices, *examples_of(call.tool, name)] and not is_identifier(name):
             twins = (c for c in _recent(calls) if c.tool is call.tool and c.has_succeeded)
             others = without(call.arguments, name)
-            is_cause = any(without(twin.arguments, name) == others for twin in twins)
-            if is_cause and not is_identifier(name):
-                return Fault(f"it rejects {shown(value)}, its example of `{name}`: {error}", name)
+            worked = [c.arguments.get(name) for c in twins if without(c.arguments, name) == others]
+            if worked and value not in worked:
+                message = f"it rejects {shown(value)}, which it documents for `{name}`: {error}"
+                # That another of them works shows that the list is of values, and not of kinds.
+                is_choice = value in choices and any(each in choices for each in worked)
+                return Fault(message, name, is_certain=is_choice)
+    return None
+
+
+def wrong_item(calls: Calls) -> Fault | None:
+    """A result describes another item than the one that was asked for, or just created."""
+    call = calls[-1]
+    if not call.has_succeeded or call.step.breaks_schema:
+        return None
+    record, action = record_of(call.answer.value), action_of(call.tool, call.arguments)
+    for name, sent in call.arguments.items():
+        given = field_named(record, name)
+        if not given or not given[0] or str(sent).lower() in str(call.answer.value).lower():
+            continue
+        message = f"for `{name}` {shown(sent)}, it returned {shown(record)}"
+        is_new = action == "create" and MADE_UP.fullmatch(str(sent)) and isinstance(given[0], str)
+        if is_new and name in required_of(call.tool) and not is_identifier(name):
+            # It may have rewritten the text, but hardly into that of an item that was there.
+            results = (each.answer.value for each in _recent(calls))
+            if any(given[0] in texts_in(data_of(each)) for each in results):
+                is_label = name in parameters_named(call.tool, f"{CONTENT}|title|summary|subject")
+                return Fault(message, name, is_certain=is_label)
+        # An id that was made up may be an alias, or another spelling.
+        if action == "read" and is_identifier(name) and isinstance(sent, str | int):
+            listed = (i for read in _reads_before(calls) for i in _records(read))
+            if any(field_named(item, name) == [sent] for item in listed):
+                return Fault(message, name, is_certain=False)
+    return None
+
+
+def repeated_item(calls: Calls) -> Fault | None:
+    """A listing has the very same item, with its id, more than once."""
+    call = calls[-1]
+    records = [each for each in _records(call)[:100] if field_named(each, "id")]
+    # A caller who names an item twice, or has stored it twice, may well get it twice.
+    if any(isinstance(value, list) for value in call.arguments.values()):
+        return None
+    for record in (each for each in records if records.count(each) > 1):
+        writes = (each.arguments for each in calls if not is_read(each))
+        sent = {str(value) for arguments in writes for _, value in leaves(arguments)}
+        if str(field_named(record, "id")[0]) not in sent:
+            return Fault(f"it lists {shown(record)} more than once")
+    return None
+
+
+def garbled_text(calls: Calls) -> Fault | None:
+    """Signs such as `$` or `é` are lost from the middle of a text that any tool shows again."""
+    signs = SIGNS.split()
+    for text in texts_in(data_of(calls[-1].answer.value)) if calls[-1].has_succeeded else ():
+        for word, inner in re.findall(rf"({MADE_UP.pattern}) ([^\n]{{1,80}}?) \1", text):
+            # Escapes are a way of showing text, and a search index drops all signs alike.
+            parts = html.unescape(inner).replace("\\", "").lower().split()
+            lost = [each for each in signs if each not in parts]
+            if not 0 < len(lost) <= 2 or re.search(r"\\[ux]", inner):
+                continue
+            for write in (each for each in calls[-_MOST_CALLS_BACK:] if not is_read(each)):
+                for path, sent in leaves(write.arguments):
+                    if sent == f"{word} {SIGNS} {word}":
+                        message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
+                        is_prose = re.fullmatch(CONTENT, " ".join(words_of(key_of(path))))
+                        return Fault(f"{message} comes back", write.tool.name, bool(is_prose))
     return None
 
 

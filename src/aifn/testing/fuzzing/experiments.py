@@ -1,6 +1,7 @@
 """Extra calls that give the rules something to judge, such as reading back what was written."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 import re
@@ -17,16 +18,21 @@ from aifn.testing.fuzzing.call_rules import (
     listed_keys,
     next_cursor,
 )
+from aifn.testing.fuzzing.clues import is_path
+from aifn.testing.fuzzing.drafting import Draft
 from aifn.testing.fuzzing.edges import Edges
 from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, FuzzedTool, Reference, Step
+from aifn.testing.fuzzing.offers import key_of, leaves
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
     POSITION,
     QUERY,
+    SIGNS,
     action_of,
     choices_of,
     data_of,
+    documented_choices,
     examples_of,
     is_empty,
     is_identifier,
@@ -110,6 +116,10 @@ class Experiments:
         tool = call.tool
         for name in tool.shape.properties:
             values = [*choices_of(tool, name), *examples_of(tool, name)]
+            values += documented_choices(tool, name) * 2  # So that each follows one that works.
+            query = call.arguments.get(name)
+            if name in parameters_named(tool, QUERY) and is_read(call) and isinstance(query, str):
+                values.append(f"{query} {query[:-1]}")  # Both words match the same items.
             if is_read(call) and name not in required_of(tool) and not choices_of(tool, name):
                 values += [1] if name in parameters_named(tool, LIMIT) else [next(self._words)]
             for value in values[: 2 * _MOST_VALUES]:
@@ -158,6 +168,8 @@ class Experiments:
 
     def _study_write(self, call: FuzzCall) -> None:
         action = action_of(call.tool, call.arguments)
+        if action != "delete":
+            self._write_signs(call)
         if action in ("create", "write"):
             self._live_a_life(call)
         elif action in ("update", "append"):
@@ -167,6 +179,28 @@ class Experiments:
         if action != "delete":
             self._vary_options(call)
 
+    def _write_signs(self, call: FuzzCall) -> None:
+        """Put signs that are easily spoilt into each text of a call, and read them back."""
+        texts = {
+            path: value
+            for path, value in leaves(call.arguments)
+            if isinstance(value, str) and call.tool.shape.at(path, call.arguments).takes_free_text
+            if not is_identifier(key_of(path)) and not is_path(key_of(path))
+        }
+        for path in [*texts][::-1][:_MOST_READERS]:
+            word = next(self._words)
+            draft = Draft(call.tool, copy.deepcopy(call.arguments))
+            draft.put(path, f"{word} {SIGNS} {word}")
+            kept = {p: each for p, each in call.step.references.items() if p not in texts}
+            made = self._call(Step(call.tool, copy.deepcopy(draft.arguments), kept))
+            # A tool that replaces text can only find what the last call has put there.
+            others = [each for each in texts if each != path and each[:-1] == path[:-1]]
+            if not made and len(others) == 1:
+                draft.put(others[0], texts[path])
+                made = self._call(Step(call.tool, draft.arguments, kept))
+            for read in self._reads_of(made) if made else ():
+                self._call(read)
+
     def _live_a_life(self, model: FuzzCall) -> None:
         """Create an item as a call did, and then read, find, update and delete it."""
         item = self._create(model, is_bare=True)
@@ -175,6 +209,9 @@ class Experiments:
         self._call(item.step)  # It may be refused as a duplicate, but must not crash.
         for name in parameters_named(model.tool, CONTENT):
             self._create(model, {name: f"{next(self._words)} {_AWKWARD_TEXT}"})
+        choices = {k: v for k in model.tool.shape.properties for v in choices_of(model.tool, k)[:1]}
+        if choices.keys() - required_of(model.tool):
+            self._create(model, without(choices, *required_of(model.tool)))
         related = [tool for tool in self._tools if is_about(model.tool, tool)]
         if any(parameters_named(tool, f"{POSITION}|{LIMIT}") for tool in related):
             for _ in range(_ITEMS_TO_PAGE):
@@ -224,7 +261,8 @@ class Experiments:
         word, texts = next(self._words), {}
         for name, value in step.arguments.items():
             is_free = step.tool.shape.child(name).takes_free_text and (name,) not in step.references
-            if is_free and isinstance(value, str) and not day_of(value):
+            is_label = name in parameters_named(step.tool, f"{CONTENT}|title|summary|name")
+            if is_free and isinstance(value, str) and (is_label or not day_of(value)):
                 found = re.fullmatch(r"(.*/)?[^/]*(\.[a-z]{1,4})", value)
                 folder, ending = found.groups("") if found else ("", "")
                 texts[name] = f"{folder}{word if is_uniform else next(self._words)}{ending}"
@@ -233,10 +271,10 @@ class Experiments:
     def _values(self, tool: FuzzedTool, name: str) -> list[Any]:
         """List values for a field. The last are those that code tends to take for none at all."""
         shape = tool.shape.child(name)
-        if is_identifier(name):
-            return []
         if choices_of(tool, name):
             return choices_of(tool, name)[::-1][:_MOST_VALUES]
+        if is_identifier(name):
+            return []
         if shape.takes_free_text:
             is_date = any("format" in node for node in shape.alternatives)
             return [Edges().ordinary(shape) if is_date else next(self._words)]
@@ -279,6 +317,12 @@ class Experiments:
                 given = dict.fromkeys(queries, words[-1]) if words else None
                 steps.append(self._step_for(reader, item, given))
             elif is_about(reader, item.tool):
+                steps.append(self._step_for(reader, item))
+        # Where the names do not pair up, a description or a shared argument may.
+        for reader in (each for each in self._readers if not is_about(each, item.tool)):
+            needs = set(required_of(reader))
+            is_akin = needs <= item.arguments.keys() if needs else is_searched_by(reader, item.tool)
+            if is_akin and not parameters_named(reader, QUERY):
                 steps.append(self._step_for(reader, item))
         return [*filter(None, steps)][:_MOST_READERS]
 

@@ -17,6 +17,11 @@ POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|
 QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
 CONTENT = r"(?:new )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
 
+MADE_UP = re.compile(r"zebra\d+q|zq[a-z]+x")
+"""The words that fuzzing coins. Where a result has one, it can only have come from a call."""
+SIGNS = "$$5 $& 100% a+b #1 café 日本語"
+"""Text that a replacement pattern, a URL or a narrow encoding would spoil."""
+
 STRAY_OUTPUT = re.compile(r"it wrote .*?, which is not a JSON-RPC message(?:; )?")
 NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not find|n't find|404")
 
@@ -35,6 +40,7 @@ _SELECTORS = ("action", "operation", "op", "mode", "command", "method")
 _IDENTIFIERS = ("id", "uid", "uuid", "key", "slug", "number", "handle")
 _EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
+_ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"
 _LONGEST_SHOWN = 120
 _NOTHING = re.compile(r"(?i)\W*(?:no \w[^\n]{0,80}|nothing[^\n]{0,80}|found 0 [^\n]*|none|)\W*")
 
@@ -120,6 +126,15 @@ def record_of(value: Any) -> dict[str, Any]:
     return data | inner[0] if is_envelope else data
 
 
+def records_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield every object in some JSON, however deep it lies."""
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from records_in(part)
+
+
 def items_of(value: Any) -> list[Any] | None:
     """Return the items of a result that is a list, or an object around one list."""
     data = data_of(value)
@@ -170,6 +185,19 @@ def examples_of(tool: FuzzedTool, name: str) -> list[str]:
                 found += (text for _, text in _QUOTED.findall(sentence))
     texts = (each for each in found if isinstance(each, str) and each not in tool.shape.properties)
     return [text for text in dict.fromkeys(texts) if not may_be_real(text)]
+
+
+def documented_choices(tool: FuzzedTool, name: str) -> list[str]:
+    """List the values that only prose gives for a text, as in "`unit` is mm, cm or inch"."""
+    shape = tool.shape.child(name)
+    if not shape.takes_free_text:
+        return []
+    own = [tool.shape.properties.get(name), *shape.alternatives]
+    said = [f"{name}: {node.get('description')}" for node in own if isinstance(node, dict)]
+    lead = rf"(?m)\b{re.escape(name)}(?:[^.\n]*?(?::|one of)| is| can be| may be| must be| \() ?"
+    text = re.sub(r"""['"`]""", "", "\n".join([*said, tool.description]))
+    found = re.search(lead + _ENUMERATION, text)
+    return re.split(r",? or |, ", found[1]) if found else []
 
 
 def without(arguments: Arguments, *names: str) -> Arguments:

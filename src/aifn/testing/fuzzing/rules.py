@@ -46,13 +46,16 @@ _OF_CALLS = [
     Rule(call_rules.refuses_valid, is_finding=True),
     Rule(call_rules.refuses_overwrite, is_finding=True),
     Rule(call_rules.listed_rejected, is_finding=True),
+    Rule(call_rules.example_rejected, is_finding=True),
+    Rule(call_rules.wrong_item, is_finding=True),
+    Rule(call_rules.repeated_item, is_finding=True),
+    Rule(call_rules.garbled_text, is_finding=True),
     Rule(call_rules.over_limit, is_finding=True),
     Rule(call_rules.against_filter, is_finding=True),
     Rule(call_rules.out_of_range, is_finding=True),
     Rule(call_rules.bad_pages, is_finding=True),
     Rule(call_rules.writes_outside, is_finding=False),
     Rule(call_rules.not_read_only, is_finding=False),
-    Rule(call_rules.example_rejected, is_finding=False),
     Rule(call_rules.unhandled_error, is_finding=False),
     Rule(call_rules.huge_result, is_finding=False),
 ]
@@ -65,6 +68,7 @@ _OF_READS = [
     Rule(state_rules.dropped_argument, is_finding=True),
     Rule(state_rules.lost_text, is_finding=True),
     Rule(state_rules.lost_field, is_finding=True),
+    Rule(state_rules.harms_others, is_finding=True),
     Rule(state_rules.not_deleted, is_finding=True),
     Rule(state_rules.not_idempotent, is_finding=True),
 ]
@@ -72,6 +76,9 @@ _OF_RUNS = [
     Rule(run_rules.stray_output, is_finding=True),
     Rule(run_rules.never_works, is_finding=True),
     Rule(run_rules.choice_never_works, is_finding=True),
+    Rule(run_rules.known_rejected, is_finding=True),
+    Rule(run_rules.lost_value, is_finding=True),
+    Rule(run_rules.accepts_unknown, is_finding=False),
     Rule(run_rules.dead_parameter, is_finding=False),
     Rule(run_rules.always_empty, is_finding=False),
     Rule(run_rules.key_spelling, is_finding=False),
@@ -93,7 +100,7 @@ def judge_call(calls: Sequence[FuzzCall]) -> Iterator[Remark]:
 
 def judge_run(tools: list[FuzzedTool], sequences: list[list[FuzzCall]]) -> Iterator[Finding]:
     """Say what only a whole run shows, such as a parameter that never changes anything."""
-    run = run_rules.Run({tool: [] for tool in tools})
+    run = run_rules.Run({tool: [] for tool in tools}, sequences)
     for sequence in sequences:
         for call in sequence:
             if not call.step.breaks_schema:

@@ -12,17 +12,24 @@ from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
+    MADE_UP,
+    NOT_FOUND,
     POSITION,
     QUERY,
     STRAY_OUTPUT,
     Fault,
+    action_of,
     choices_of,
+    data_of,
+    field_named,
     is_empty,
     is_identifier,
     is_read,
     items_of,
+    nouns_of,
     parameters_named,
     record_of,
+    records_in,
     required_of,
     shown,
     without,
@@ -40,6 +47,7 @@ _BROKEN = re.compile(
     rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) {_PARTS}\b"
     rf"|\b{_PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
     r"|not implemented|deprecated|no longer|been removed|internal (?:server )?error"
+    r"|\b(?:body|payload|request)\.\w.*\bundefined\b"
     r"|(?<![\w.-])(?:405|406|410|415|500|501)(?![\w-])"
 )
 """Errors which say that a tool's own request was wrong, whatever the caller had asked for."""
@@ -52,6 +60,10 @@ _CIRCUMSTANCES = re.compile(
     r"(?i)\b(?:not found|no such|exists?|already|first|yet|nothing|empty|needs?|requires?|required"
     r"|not valid|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+)\b"
 )
+_STATUS = re.compile(r"(?i)\b(?:HTTP|status|error|answered|returned|code)\W{1,3}([45]\d\d)\b")
+_DISOWNING = set(
+    words_of("error: invalid, unknown, no such id, was not found, does not exist with")
+)
 _FEWEST_TRIES = 3
 
 
@@ -60,6 +72,7 @@ class Run:
     """The calls of a run whose arguments fitted the schema."""
 
     calls: dict[FuzzedTool, list[FuzzCall]]
+    sequences: list[list[FuzzCall]]
 
     def successes(self, tool: FuzzedTool) -> list[FuzzCall]:
         """List the calls in which a tool did its job."""
@@ -85,6 +98,8 @@ def _is_beyond_doubt(call: FuzzCall) -> bool:
 
 def _has_nothing_made_up(call: FuzzCall) -> bool:
     issued = {path[0] for path in call.step.references}
+    # The keys of an object may be made up, wherever its values came from.
+    issued -= {name for name, value in call.arguments.items() if any(records_in(value))}
     return all(name in issued or choices_of(call.tool, name) for name in call.arguments)
 
 
@@ -112,8 +127,48 @@ def never_works(run: Run) -> Faults:
         )
         doubtful = [c for c in fair if has_siblings and not _is_excused(c, "")]
         doubtful += (call for call in declined if _BAD_REQUEST.search(call.answer.error))
+        if has_siblings:
+            broken += _lost_requests(declined)
+            doubtful += _unexplained(run, declined)
         for call in [*broken, *doubtful][:1]:
             yield call, Fault(f"no call succeeded: {call.answer.error}", is_certain=bool(broken))
+
+
+def _lost_requests(calls: list[FuzzCall]) -> Iterator[FuzzCall]:
+    """Yield the calls that a service answers with 404, though they name nothing to be found."""
+    for call in calls:
+        status = _STATUS.search(call.answer.error)
+        needs_no_item = action_of(call.tool, call.arguments) in ("create", "search")
+        is_lost = status and status[1] == "404" and not call.step.references
+        if is_lost and needs_no_item and _is_beyond_doubt(call):
+            yield call
+
+
+def _unexplained(run: Run, calls: list[FuzzCall]) -> Iterator[FuzzCall]:
+    """Yield the failures that better arguments would hardly have mended."""
+    ids = [name for call in calls[:1] for name in required_of(call.tool) if is_identifier(name)]
+    lacks_ids = any(_is_shown_without_id(run, name) for name in ids)
+    for call in calls:
+        error = call.answer.error
+        status = _STATUS.search(error)
+        if status and status[1] not in ("401", "404", "429"):
+            yield call
+        elif ids and not _SURROUNDINGS.search(error):
+            issued = {path[0] for path in call.step.references}
+            has_everything = call.arguments.keys() >= call.tool.shape.properties.keys()
+            is_of_form = re.search(r"(?i)invalid|validation", error)
+            is_fair = issued >= set(ids) and has_everything and is_of_form
+            if is_fair or (lacks_ids and NOT_FOUND.search(error)):
+                yield call
+
+
+def _is_shown_without_id(run: Run, name: str) -> bool:
+    """Return whether a tool shows the kind of thing that an id names, yet no call got one right."""
+    kind = set(words_of(name)[:-1])
+    worked = [call for tool in run.calls for call in run.successes(tool)]
+    shows = (c for c in worked if kind and kind <= set(words_of(c.tool.name)) and is_read(c))
+    is_shown = any(not is_empty(call.answer.value) for call in shows)
+    return is_shown and not any(name in call.arguments for call in worked)
 
 
 def _names_a_part(tool: FuzzedTool, calls: list[FuzzCall]) -> bool:
@@ -222,6 +277,107 @@ def _would_tell(call: FuzzCall, name: str) -> bool:
         return items is None or len(items) > 1
     is_absent = isinstance(value, str) and value.isalnum() and value not in str(call.answer.value)
     return bool(items) and is_absent
+
+
+def _new_words(sequence: list[FuzzCall]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the place of each successful write, and its arguments that no call had before."""
+    used: set[str] = set()
+    for index, call in enumerate(sequence):
+        words = MADE_UP.findall(str(call.arguments))
+        new = [word for word in words if word not in used and words.count(word) == 1]
+        used.update(words if call.has_succeeded and not is_read(call) else ())
+        if call.has_succeeded and not is_read(call) and not call.step.breaks_schema:
+            yield index, {name: value for name, value in call.arguments.items() if value in new}
+
+
+def _sightings(run: Run) -> Iterator[tuple[FuzzCall, str, FuzzCall, bool]]:
+    """Yield a write, a parameter, a read that shows the item, and whether it shows that value."""
+    for sequence in run.sequences:
+        for index, words in _new_words(sequence):
+            for read in itertools.takewhile(is_read, sequence[index + 1 : index + 10]):
+                data = data_of(read.answer.value) if read.has_succeeded else None
+                values = [value for record in records_in(data) for value in record.values()]
+                is_by_word = len(words) > 1 and any(word in values for word in words.values())
+                if is_by_word or _is_by_id(sequence[index], read):
+                    for name, word in words.items():
+                        yield sequence[index], name, read, word in str(data).lower()
+
+
+def _is_by_id(write: FuzzCall, read: FuzzCall) -> bool:
+    """Return whether a read is of the item that a call has made, by the id that it issued."""
+    issued = field_named(record_of(write.answer.value), "id")
+    is_same = bool(issued) and issued == field_named(record_of(read.answer.value), "id")
+    is_new = action_of(write.tool, write.arguments) == "create"
+    return is_same and is_new and nouns_of(read.tool) == nouns_of(write.tool)
+
+
+def lost_value(run: Run) -> Faults:
+    """An item is read back with one value that a write gave it, but without another."""
+    sightings = [*_sightings(run)]
+    showing = {(write.tool, name, read.tool) for write, name, read, found in sightings if found}
+    ever_shown = {(tool, name) for tool, name, _ in showing}
+    for write, name, read, is_found in sightings:
+        is_hidden = re.search(r"(?i)pass|secret|token|key|reason|comment|message", name)
+        # A list may sum its items up, and an option may ask for less.
+        is_whole = items_of(read.answer.value) is None and all(
+            is_identifier(key) or write.arguments.get(key) == value
+            for key, value in read.arguments.items()
+        )
+        if is_found or is_hidden or is_identifier(name) or not is_whole:
+            continue
+        is_usual = (write.tool, name, read.tool) in showing
+        # A choice that the reader does not share may say which of the fields apply.
+        others = write.tool.shape.properties.keys() - read.tool.shape.properties.keys()
+        has_kinds = any(choices_of(write.tool, key) for key in others)
+        if (is_usual and not has_kinds) or (write.tool, name) not in ever_shown:
+            message = f"it leaves out the `{name}` that {write.tool.name} has just been given"
+            # A name that was made up may have matched nothing, but then the field is there.
+            is_absent = not field_named(record_of(read.answer.value), name)
+            yield read, Fault(message, f"{write.tool.name} {name}", is_usual and is_absent)
+
+
+def _ids_of(call: FuzzCall) -> frozenset[tuple[str, str]]:
+    return frozenset((k, str(v)) for k, v in call.arguments.items() if is_identifier(k))
+
+
+def known_rejected(run: Run) -> Faults:
+    """A tool calls an id unknown, though a sibling has just read an untouched item by it."""
+    for sequence in run.sequences:
+        found: dict[object, FuzzCall] = {}
+        touched: set[str] = set()
+        for call in (each for each in sequence if not each.step.breaks_schema):
+            ids, result = _ids_of(call), record_of(call.answer.value)
+            if call.has_succeeded and not is_read(call):
+                found.clear()
+                # What a write has archived may be there for some tools only.
+                if action_of(call.tool, call.arguments) not in ("create", "append"):
+                    touched.update(value for _, value in ids)
+            elif call.has_succeeded and len(ids) == len(call.arguments) == 1 and result:
+                found[ids] = call
+            elif ids in found and found[ids].tool is not call.tool:
+                ((name, value),) = ids
+                said, kind = set(words_of(call.answer.error)), set(words_of(name)) - {"id"}
+                rest = said - kind - set(words_of(f"{value} {call.tool.name}"))
+                is_disowned = kind and kind <= said and rest and rest <= _DISOWNING
+                if is_disowned and value not in touched:
+                    message = f"it rejects {shown(value)}, which {found[ids].tool.name} finds"
+                    yield call, Fault(f"{message}: {call.answer.error}", name)
+
+
+def accepts_unknown(run: Run) -> Faults:
+    """A tool that acts on an existing item reports success for an id that nothing has."""
+    for sequence in run.sequences:
+        for index, words in _new_words(sequence):
+            call = sequence[index]
+            # To create may be to choose an id, and to delete what is not there is no failure.
+            if action_of(call.tool, call.arguments) in ("create", "write", "delete"):
+                continue
+            for name in (key for key in words if words_of(key)[-1:] == ("id",)):
+                takes_issued = any((name,) in c.step.references for c in run.successes(call.tool))
+                is_done = not is_empty(call.answer.value) and call.answer.value is not False
+                if takes_issued and is_done and name in required_of(call.tool):
+                    message = f"it reports success for {shown(words[name])}, a made-up `{name}`"
+                    yield call, Fault(message, name)
 
 
 def always_empty(run: Run) -> Faults:

@@ -10,6 +10,7 @@ from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
+    MADE_UP,
     NOT_FOUND,
     POSITION,
     QUERY,
@@ -240,9 +241,9 @@ def unlisted(seen: ReadBack) -> Fault | None:
     texts, listed = [*texts_in(seen.written)], text_of(seen.after).lower()
     is_new = texts and all(_is_plain(t) and t.lower().split(".")[0] not in listed for t in texts)
     is_repeat = any(call.arguments == seen.write.arguments for call in seen.earlier)
-    if is_new and not is_repeat and is_about(reader, writer) and seen.is_linked():
+    if is_new and not is_repeat and is_searched_by(reader, writer) and seen.is_linked():
         message = f"it does not list what {writer.name} has just created"
-        is_partial = _PARTIAL.search(reader.description)
+        is_partial = _PARTIAL.search(reader.description) or not is_about(reader, writer)
         is_stored = seen.action == "create" and bool(seen.write.answer.changed)
         return Fault(message, writer.name, is_certain=not is_partial and (is_stored or not items))
     return None
@@ -375,6 +376,37 @@ def lost_field(seen: ReadBack) -> Fault | None:
             was_given = any(old in call.arguments.values() for call in seen.earlier)
             return Fault(message, write.tool.name, is_certain=was_given and not is_of_state)
     return None
+
+
+def harms_others(seen: ReadBack) -> Fault | None:
+    """A write to one item removes another from a list, or takes text from it."""
+    write = seen.write
+    ids = [value for name, value in write.arguments.items() if is_identifier(name)]
+    if not seen.before or not is_read(seen.after) or not seen.after.has_succeeded or len(ids) != 1:
+        return None
+    old, new = _by_id(seen.before), _by_id(seen.after)
+    if (
+        str(ids[0]) not in old
+        or seen.action == "other"
+        or not is_about(seen.after.tool, write.tool)
+    ):
+        return None
+    for key, item in old.items():
+        # It may be a part of the written item, or quote it.
+        if key == str(ids[0]) or str(ids[0]) in str(item) or key in str(old[str(ids[0])]):
+            continue
+        is_gone = key not in new and len(new) < len(old) - 1
+        words = set(MADE_UP.findall(str(item))) - set(MADE_UP.findall(str(old[str(ids[0])])))
+        if is_gone or (key in new and any(word not in str(new[key]) for word in words)):
+            harm = "removed" if is_gone else "changed"
+            message = f"{write.tool.name} was given {shown(ids[0])}, but {harm} {shown(item)}"
+            return Fault(message, write.tool.name, is_certain=seen.action != "delete")
+    return None
+
+
+def _by_id(listing: FuzzCall) -> dict[str, Any]:
+    items = items_of(listing.answer.value) or ()
+    return {str(key): item for item in items for key in field_named(item, "id")}
 
 
 def not_deleted(seen: ReadBack) -> Fault | None:
