@@ -241,7 +241,9 @@ def unlisted(seen: ReadBack) -> Fault | None:
     texts, listed = [*texts_in(seen.written)], text_of(seen.after).lower()
     is_new = texts and all(_is_plain(t) and t.lower().split(".")[0] not in listed for t in texts)
     is_repeat = any(call.arguments == seen.write.arguments for call in seen.earlier)
-    if is_new and not is_repeat and is_searched_by(reader, writer) and seen.is_linked():
+    # A word that both names have, with another beside it, is most often only a prefix.
+    is_described = is_searched_by(reader, writer) and nouns_of(reader).isdisjoint(nouns_of(writer))
+    if is_new and not is_repeat and (is_about(reader, writer) or is_described) and seen.is_linked():
         message = f"it does not list what {writer.name} has just created"
         is_partial = _PARTIAL.search(reader.description) or not is_about(reader, writer)
         is_stored = seen.action == "create" and bool(seen.write.answer.changed)
