@@ -20,6 +20,7 @@ from aifn.testing.fuzzing.source import shortest_match
 
 _DEEPEST = 5
 _POSITIONS = words_in("index idx offset start position")
+_FORMATS_WITH_DIGITS = ("date", "time", "date-time", "duration", "uuid")
 _TEXT = Shape.of({"type": "string"})
 _NEW_NAME = re.compile(r"zq[a-z]+x")
 _TAKEN = re.compile(r"(?i)already|duplicate")
@@ -413,6 +414,8 @@ def _suits(value: Any, shape: Shape) -> bool:
         return False
     node: dict[str, Any] = next(iter(shape.alternatives), {})
     if isinstance(value, str):
+        if node.get("format") in _FORMATS_WITH_DIGITS and not re.search(r"\d", value):
+            return False
         fits: bool = node.get("minLength", 0) <= len(value) <= node.get("maxLength", len(value))
         try:
             return fits and bool(re.search(node.get("pattern", ""), value))

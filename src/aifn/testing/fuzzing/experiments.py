@@ -184,8 +184,7 @@ class Experiments:
         texts = {
             path: value
             for path, value in leaves(call.arguments)
-            if isinstance(value, str) and call.tool.shape.at(path, call.arguments).takes_free_text
-            if not is_identifier(key_of(path)) and not is_path(key_of(path))
+            if isinstance(value, str) and _takes_prose(call, path) and not day_of(value)
         }
         for path in [*texts][::-1][:_MOST_READERS]:
             word = next(self._words)
@@ -354,6 +353,12 @@ class Experiments:
 
 _NO_ANSWER = Answer("success")
 """That of a call which is only planned."""
+
+
+def _takes_prose(call: FuzzCall, path: JsonPath) -> bool:
+    shape, key = call.tool.shape.at(path, call.arguments), key_of(path)
+    has_form = shape.is_binary or any(n.keys() & {"format", "pattern"} for n in shape.alternatives)
+    return shape.takes_free_text and not (has_form or is_identifier(key) or is_path(key))
 
 
 def _alike(one: str, other: str) -> bool:
