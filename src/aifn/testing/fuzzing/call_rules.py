@@ -331,6 +331,7 @@ def listed_rejected(calls: Calls) -> Fault | None:
     for listing in _reads_before(calls):
         # With an argument, the listing may be of another place, and its names relative to that.
         is_local = any(not choices_of(listing.tool, name) for name in listing.arguments)
+        is_local |= bool(listing.arguments.keys() & call.tool.shape.properties.keys())
         for _, field, value in () if is_local else listed_keys(listing, call.tool):
             if value in call.arguments.values() and value:
                 message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
