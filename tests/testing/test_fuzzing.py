@@ -9,6 +9,7 @@ import zlib
 import pytest
 
 from aifn.testing.fuzzing.loosening import loosened
+from aifn.testing.fuzzing.source import shortest_match
 from aifn.testing.yaml.dump import on_one_line
 from support import AIFN, Project
 
@@ -204,6 +205,19 @@ def test_text_is_built_from_the_tools_patterns(tools):
     tools.write("span.py", f"import re\ndef minutes(text: str):\n    {source}")
     out = tools.run("fuzz", "span.minutes", "--examples=40").out
     assert ("TypeError" in out, "DENIED" in out) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "texts"),
+    [
+        (r"^[A-Z]{2}-\d{3,}(?:\.\w+)?$", ["AA-111"]),
+        (r"(?P<unit>kg|lb)\s[^,]+", ["kg a"]),
+        (r"(?=x)y", []),
+        (r"[", []),
+    ],
+)
+def test_a_patterns_shortest_match_fits_it(pattern, texts):
+    assert shortest_match(pattern) == texts
 
 
 def test_unconfined_nothing_is_called_past_a_projects_guards_without_yes(tools):

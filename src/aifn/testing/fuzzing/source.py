@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from re import _parser  # type: ignore[attr-defined]
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +17,7 @@ from aifn.testing.fuzzing.edges import may_be_real
 
 _MOST_FUNCTIONS = 50
 _MOST_CONSTANTS = 60
+_MOST_REPEATS = 200
 _MOST_TRACED_LINES = 20_000
 """Tracing slows a loop down, which must not pass for a hang."""
 _LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
@@ -95,14 +97,35 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 @functools.cache
 def shortest_match(pattern: Any) -> list[str]:
     """List a text that gets past a pattern, with each of its optional groups absent."""
-    import hypothesis
-
-    settings = hypothesis.settings(database=None, derandomize=True, max_examples=20)
-    with contextlib.suppress(re.error, hypothesis.errors.HypothesisException):
-        matches = hypothesis.strategies.from_regex(pattern, fullmatch=True)
-        found = hypothesis.find(matches, lambda _: True, settings=settings)
-        return [found] if isinstance(found, str) and not may_be_real(found) else []
+    # Hypothesis could find one, but takes seconds to index Unicode in a child that has no cache.
+    with contextlib.suppress(re.error, RecursionError, OverflowError, TypeError):
+        text = "".join(_shortest(_parser.parse(getattr(pattern, "pattern", pattern))))
+        return [text] if re.fullmatch(pattern, text) and not may_be_real(text) else []
     return []
+
+
+def _shortest(parts: Any) -> Iterator[str]:
+    """Spell a parsed pattern, with each repeat at its least and the first of each choice."""
+    for operator, operand in parts:
+        match operator.name:
+            case "LITERAL":
+                yield chr(operand)
+            case "ANY" | "NOT_LITERAL":
+                yield "a"
+            case "IN" if operand[0][0].name == "NEGATE":
+                yield "a"
+            case "IN":
+                yield from _shortest(operand[:1])
+            case "RANGE":
+                yield chr(operand[0])
+            case "CATEGORY":
+                yield {"CATEGORY_DIGIT": "1", "CATEGORY_SPACE": " "}.get(operand.name, "a")
+            case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+                yield "".join(_shortest(operand[2])) * min(operand[0], _MOST_REPEATS)
+            case "SUBPATTERN":
+                yield from _shortest(operand[-1])
+            case "BRANCH":
+                yield from _shortest(operand[1][0])
 
 
 def _scalars(value: Any, levels: int) -> Iterator[Any]:
