@@ -110,9 +110,7 @@ def _shortest(parts: Any) -> Iterator[str]:
         match operator.name:
             case "LITERAL":
                 yield chr(operand)
-            case "ANY" | "NOT_LITERAL":
-                yield "a"
-            case "IN" if operand[0][0].name == "NEGATE":
+            case "ANY" | "NOT_LITERAL" | "NEGATE":
                 yield "a"
             case "IN":
                 yield from _shortest(operand[:1])
