@@ -31,9 +31,17 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests of aifn and its plugins, and check the shop's cases and contract."""
+    """Run the tests of aifn itself."""
     install(session, "test")
-    session.run("pytest", "-q", "-n", "auto", "-m", "not docs and not install", *session.posargs)
+    quick = ["-m", "not docs and not install"]
+    session.run("pytest", "-q", "-n", "auto", "-o", "testpaths=tests", *quick, *session.posargs)
+
+
+@nox.session
+def plugins(session: nox.Session) -> None:
+    """Run the tests of the plugins, and check the shop's cases and contract."""
+    install(session, "test")
+    session.run("pytest", "-q", "-n", "auto", "plugins", *session.posargs)
     session.run("aifn", "test", "plugins")
     session.run("aifn", "diff", "plugins/aifn-shop/tests/contract.json")
 

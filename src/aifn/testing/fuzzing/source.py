@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from re import _parser  # type: ignore[attr-defined]
+from re import _parser
 from types import CodeType, FrameType
 from typing import Any
 
