@@ -291,6 +291,13 @@ def altered_text(seen: ReadBack) -> Fault | None:
     return None
 
 
+def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
+    """Return whether a text field never showed what was written, and so means something else."""
+    was_written = any(call.arguments.get(name) for call in seen.earlier if not is_read(call))
+    is_text = isinstance(stored, str) and bool(stored)
+    return is_text and was_written and not any(seen.earlier_texts(name))
+
+
 def stale_read(seen: ReadBack) -> Fault | None:
     """After a successful write, a read still gives the old value."""
     if not seen.after.has_succeeded or not seen.before:
@@ -308,7 +315,8 @@ def stale_read(seen: ReadBack) -> Fault | None:
         if stored and choices and stored[0] not in choices:  # It has other names for them.
             continue
         if stored and type(stored[0]) is type(sent):
-            is_stale = stored == field_named(old, field) and not _holds(stored[0], sent)
+            is_same = stored == field_named(old, field) and not _holds(stored[0], sent)
+            is_stale = is_same and not _is_namesake(seen, name, stored[0])
         else:
             is_lost = isinstance(sent, str) and sent.lower() not in text_of(seen.after).lower()
             is_same = seen.is_unchanged and seen.is_of_the_item
