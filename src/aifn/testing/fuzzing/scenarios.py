@@ -10,8 +10,9 @@ from typing import Any
 from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.campaign import Campaign
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.offers import leaves
 from aifn.testing.fuzzing.scripts import steps_for
-from aifn.testing.fuzzing.shrinking import leaves, mapped, texts_in
+from aifn.testing.fuzzing.shrinking import mapped, texts_in
 from aifn.testing.yaml.dump import Verbatim, quoted
 
 _LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:[/\\]|file:|\$HOME)|(?:^|[/\\])\.\.(?:$|[/\\])")

@@ -10,7 +10,7 @@ from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, format_path
 from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, Step
-from aifn.testing.fuzzing.shrinking import leaves
+from aifn.testing.fuzzing.offers import leaves
 from aifn.testing.yaml import dump
 from aifn.testing.yaml.dump import Verbatim
 

@@ -8,6 +8,7 @@ from typing import Any
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.model import Finding, FuzzCall, Step
+from aifn.testing.fuzzing.offers import leaves
 from aifn.testing.fuzzing.rules import judge_call
 
 Replay = Callable[[list[Step]], list[FuzzCall]]
@@ -18,15 +19,6 @@ _MOST_REPLAYS = 40
 _MOST_SHARED = 12
 _SHORT = 12
 """A value of so few characters is easy to read as it is."""
-
-
-def leaves(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
-    """Yield each scalar in a JSON value, with its path."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*path, key))
-    else:
-        yield path, value
 
 
 def mapped(value: Any, change: Callable[[JsonPath, Any], Any], path: JsonPath = ()) -> Any:
