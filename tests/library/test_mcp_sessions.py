@@ -41,7 +41,7 @@ def test_a_session_needs_only_to_list_and_call_tools(session):
     with tools_of(session) as tools:
         (echo,) = tools.functions()
         assert echo.invoke_sync({"text": "hello"}) == "hello"
-        assert tools.methods() == []
+        assert tools.aifn_tool("prompts/list") == []
         with pytest.raises(ToolError) as crash:
             echo.invoke_sync({"text": "division by zero"})
     assert crash.value.output == ""
@@ -49,8 +49,8 @@ def test_a_session_needs_only_to_list_and_call_tools(session):
 
 def test_the_optional_methods_are_used_where_a_session_has_them(caplog):
     with tools_of(Complete()) as tools:
-        methods = {method.name: method for method in tools.methods()}
-        assert methods["prompts/list"].invoke_sync() == [{"name": "greet"}]
+        (prompts,) = tools.aifn_tool("prompts/list")
+        assert prompts.invoke_sync() == [{"name": "greet"}]
         with pytest.raises(ToolError) as crash:
             tools.functions()[0].invoke_sync({"text": "division by zero"})
     assert crash.value.output == "a traceback"

@@ -48,6 +48,9 @@ def aifn_namespaces(
     object for each key, however many hosts the command makes: a connection, say. Its `close()` is
     called at the end, and its `reset()`, if it has one, whenever state is to be new. `home` is the
     folder of the project's settings, and `mcp_configs` lists the files of the setting `mcp-config`.
+
+    If the tools may change, give an object with the methods `aifn_tools()` and `aifn_tool(name)`.
+    The second lists the tools of that name, which need not be among the first's. Neither is cached.
     """
     raise NotImplementedError
 

@@ -80,19 +80,22 @@ class Targets:
 
     def tools_of(self, namespace: Plugin) -> list[Tool]:
         """Load a namespace and list its tools."""
-        return [t for t in self._targets_of(namespace) if getattr(t.subject, "is_listed", True)]
-
-    def _targets_of(self, namespace: Plugin) -> list[Tool]:
-        if namespace not in self._namespace_tools:
-            holder = self._plugins.load(namespace)
-            is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
-            prefix = f"{_qualified(namespace) if is_shared else namespace.name}."
-            self._namespace_tools[namespace] = self._plugins.guarded(
-                namespace,
-                "to list its tools",
-                lambda: self._collector.all_in(holder, prefix, holder),
-            )
+        if namespace not in self._namespace_tools or self._finder_of(namespace):
+            self._namespace_tools[namespace] = self._collected(namespace, lambda: namespace.holder)
         return self._namespace_tools[namespace]
+
+    def _finder_of(self, namespace: Plugin) -> Callable[[str], object] | None:
+        """Return the `aifn_tool` of a namespace whose tools may change, as a server's do."""
+        holder = self._plugins.load(namespace)
+        return own_hook(holder.tools, "aifn_tool") if isinstance(holder, _Offered) else None
+
+    def _collected(self, namespace: Plugin, source: Callable[[], object]) -> list[Tool]:
+        holder = self._plugins.load(namespace)
+        is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
+        prefix = f"{_qualified(namespace) if is_shared else namespace.name}."
+        return self._plugins.guarded(
+            namespace, "to list its tools", lambda: self._collector.all_in(source(), prefix, holder)
+        )
 
     def find(self, target: str) -> Found:
         """Resolve a target, importing no more than it takes."""
@@ -160,13 +163,13 @@ class Targets:
         return matches[0] if matches else None
 
     def _in_namespace(self, namespace: Plugin, target: str) -> Found:
-        tools = self.tools_of(namespace)
         if target == namespace.name:
-            return Found(tools, is_single=False)
-        name = target.removeprefix(f"{namespace.name}.")
-        if tool := pick(self._targets_of(namespace), name, namespace.name):
+            return Found(self.tools_of(namespace), is_single=False)
+        name, find = target.removeprefix(f"{namespace.name}."), self._finder_of(namespace)
+        tools = self._collected(namespace, lambda: find(name)) if find else self.tools_of(namespace)
+        if tool := pick(tools, name, namespace.name):
             return Found([tool], is_single=True)
-        hint = suggest_or_list(name, [tool.name for tool in tools])
+        hint = suggest_or_list(name, [tool.name for tool in self.tools_of(namespace)])
         raise TargetError(f"{namespace.name} has no tool {name!r}{hint}")
 
     def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
@@ -290,10 +293,10 @@ class Targets:
 
 class _Offered:
     def __init__(self, tools: object) -> None:
-        self._tools = tools
+        self.tools = tools
 
     def aifn_tools(self) -> list[object]:
-        return [self._tools]
+        return [self.tools]
 
 
 def _holder_of(load: Callable[[], object]) -> Callable[[], _Offered]:

@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aifn.common.errors import AifnError, ToolError
+from aifn.common.wording import did_you_mean
 from aifn.functions.base import AIFunction
 from aifn.functions.exchange import BreachError, ProtocolError, current_exchange
 from aifn.remote.mcp_functions import (
-    METHODS,
+    READING,
     McpMethod,
     McpSession,
     McpTool,
@@ -102,12 +103,19 @@ class McpTools:
         definitions = listed or self._listed or []
         return [McpTool(tool, number, self) for number, tool in enumerate(definitions, 1)]
 
-    def methods(self) -> list[AIFunction]:
-        """List `resources/read` and the like, except those whose name a real tool has."""
-        taken = {function.name for function in self.functions()}
-        return [
-            McpMethod(name, self) for name in METHODS if self._has_methods and name not in taken
-        ]
+    def aifn_tools(self) -> list[AIFunction]:
+        """List the tools, as a namespace does."""
+        return self.functions()
+
+    def aifn_tool(self, name: str) -> list[AIFunction]:
+        """List the tools of this name. If there is none, a name with a slash is that request."""
+        functions = self.functions()
+        named = [function for function in functions if function.name == name]
+        if named or "/" not in name or not self._has_methods:
+            return named
+        lookalikes = [function.name for function in functions if "/" in function.name]
+        is_misspelt = name not in READING and did_you_mean(name, lookalikes)
+        return [] if is_misspelt else [McpMethod(name, self)]
 
     async def _list(self, session: McpSession) -> list[Any]:
         self._has_methods = hasattr(session, "request")

@@ -50,6 +50,15 @@ METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
     "prompts/get": ("messages", {"name": _TEXT, "arguments": _TEXTS}),
 }
 """For each, the key of the list in its result, and its parameters. The first is required."""
+READING = (
+    *METHODS,
+    *("server/discover", "tools/list", "completion/complete", "logging/setLevel"),
+    *("resources/subscribe", "resources/unsubscribe", "subscriptions/listen"),
+    *("tasks/get", "tasks/list", "tasks/result"),
+)
+"""The protocol's requests that change nothing but the connection."""
+_ENVELOPE = ("resultType", "ttlMs", "cacheScope", "_meta")
+"""What only some revisions add to a result."""
 _SEE_ALL = "`--raw`, or `reply` in a case, has the whole result"
 _FIELD_TYPES = {"name": str, "description": str, "annotations": dict, "outputSchema": dict}
 
@@ -58,7 +67,7 @@ class McpSession(Protocol):
     """An open connection to an MCP server. A request returns the reply's `result`, as JSON.
 
     Only `list_tools` and `call_tool` must be written. Add `async request(method, params)` to make
-    resources and prompts available.
+    every other request a target.
     """
 
     start_seconds: float = 60
@@ -174,30 +183,31 @@ def _is_about(path: str, exchange: Exchange) -> bool:
 
 
 class McpMethod(McpFunction):
-    """A request for resources or prompts. It is a target, but not among the server's tools."""
-
-    read_only = True
-    is_listed = False
+    """Any request, such as `resources/read`. It is a target, but not among the server's tools."""
 
     def __init__(self, name: str, server: Server) -> None:
         super().__init__(server)
         self.name, self.description = name, f"MCP's request {name}."
-        self._key, self._parameters = METHODS[name]
+        self.read_only = name in READING
+        self.requires_approval = not self.read_only
+        self._key, self._parameters = METHODS.get(name, ("", {}))
 
     @cached_property
     def json_schema(self) -> JsonSchema:
         own = {"properties": self._parameters, "required": [*self._parameters][:1]}
-        return {"type": "object", **own, "additionalProperties": False}
+        return {"type": "object", **own, "additionalProperties": not self._key}
 
     async def _request(self, session: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         async def page(cursor: str | None) -> Any:
             rest = {} if cursor is None else {"cursor": cursor}
             return await session.request(self.name, arguments | rest)
 
-        is_listing = self.name.endswith("/list")
+        is_listing = self._key and self.name.endswith("/list")
         return {self._key: await all_pages(page, self._key)} if is_listing else await page(None)
 
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
+        if not self._key:
+            return {key: value for key, value in reply.items() if key not in _ENVELOPE}
         items = _list_in(reply, self._key)
         if self._key == "contents" and not all(isinstance(i, dict) and "uri" in i for i in items):
             exchange.breaches.append("a resource's contents have no `uri`")

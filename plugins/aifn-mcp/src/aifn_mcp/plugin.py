@@ -33,7 +33,7 @@ def _tools(name: str, read: Callable[[], Any], keep: Any) -> object:
 
     server = keep(("mcp", repr(read)), lambda: connection_to(read))
     keep(("mcp", name), _Latest).replace(server)
-    return [*server.functions(), *server.methods()]
+    return server
 
 
 class _Latest:

@@ -52,6 +52,8 @@ class Session(McpSession):
         self.read_log: Callable[[], str] = str
         """Returns what the server has logged since the last call began, if that is known."""
         self._address = address
+        self._greeting: Message = {}
+        """The result of `initialize` or `server/discover`."""
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._cancelled: set[int] = set()
@@ -80,7 +82,7 @@ class Session(McpSession):
     async def _initialize(self, wanted: str | None) -> None:
         offer = {"protocolVersion": wanted or HANDSHAKE_REVISIONS[-1], "clientInfo": _INFO}
         answer = await self._request("initialize", offer | {"capabilities": _CAPABILITIES})
-        self.revision = answer.get("protocolVersion")
+        self.revision, self._greeting = answer.get("protocolVersion"), answer
         if self.revision not in ([wanted] if wanted else HANDSHAKE_REVISIONS):
             raise BreachError(f"it speaks revision {self.revision}, not {offer['protocolVersion']}")
         await self.transport.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
@@ -112,6 +114,8 @@ class Session(McpSession):
     async def request(self, method: str, params: Message) -> Message:
         """Make a request, and make it again with the answers for as long as it asks for some."""
         self._breaches[:0] = self._breaches_at_start  # They count against every call.
+        if method == "server/discover":
+            return await self._description(params)
         more: Message = {}
         for _ in range(_MOST_ROUNDS):
             result = await self._request(method, params | more)
@@ -124,13 +128,24 @@ class Session(McpSession):
             await asyncio.sleep(0 if answers else 0.1)
         raise BreachError(f"it still asked for input after {_MOST_ROUNDS} rounds")
 
+    async def _description(self, params: Message) -> Message:
+        """Give the server's name, capabilities and instructions in one form for all revisions."""
+        if self.revision != STATELESS_REVISION:
+            return self._greeting | {"supportedVersions": [self.revision]}
+        result = await self._request("server/discover", params)
+        match result.get("_meta"):
+            case {"io.modelcontextprotocol/serverInfo": info}:
+                result = result | {"serverInfo": info}
+        return result | {"protocolVersion": self.revision}
+
     async def _request(self, method: str, params: Message) -> Message:
         if self._loss:
             raise self._loss
         key, answer = next(self._ids), asyncio.get_running_loop().create_future()
         self._pending[key] = _Pending(answer, contextvars.copy_context())
         if meta := self._meta(method, key):
-            params = params | {"_meta": meta}
+            given = params.get("_meta", {})
+            params = params | {"_meta": meta | given if isinstance(given, dict) else given}
         try:
             await self.transport.send(
                 {"jsonrpc": "2.0", "id": key, "method": method, "params": params}
