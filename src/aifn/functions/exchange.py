@@ -24,6 +24,14 @@ class ProtocolError(AifnError):
         self.code = code
 
 
+class HTTPError(AifnError):
+    """A server would not let the client in. The message begins with the status, 401 or 403."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{status} {message}")
+        self.status = status
+
+
 class BreachError(AifnError):
     """A server broke the protocol, so that the call has no result."""
 

@@ -6,7 +6,7 @@ that a plugin supplies. `CheckedFunction` is the base for any other tool of that
 
 from aifn.common.environment import case_environment
 from aifn.common.secrets import keep_secret
-from aifn.functions.exchange import BreachError, ProtocolError
+from aifn.functions.exchange import BreachError, HTTPError, ProtocolError
 from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
 from aifn.remote.mcp import McpTools
 from aifn.remote.mcp_functions import McpSession
@@ -16,6 +16,7 @@ from aifn.schema.text import parse as read_json
 __all__ = [
     "BreachError",
     "CheckedFunction",
+    "HTTPError",
     "McpSession",
     "McpTools",
     "ProtocolError",

@@ -4,8 +4,8 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,14 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("command", "cwd", "url", "type"), (str,)),
     **dict.fromkeys(("args", "include", "exclude"), (list,)),
-    **dict.fromkeys(("env", "headers", "oauth"), (dict,)),
+    **dict.fromkeys(("env", "headers"), (dict,)),
+    "oauth": (dict, bool),
     "revision": (object,),  # Without quotes, it is a date in TOML.
     "start-timeout": (int, float),
 }
 _NAMES = {str: "text", list: "a list", dict: "a table", int: "a number"}
 _KINDS = {"stdio": None, "sse": "sse", "http": "http", "streamablehttp": "http"}
-_OAUTH_KEYS = ("grant", "client-id", "client-secret", "scope", "port")
+_OAUTH_KEYS = ("grant", "client-id", "client-secret", "scope", "port", "redirect-uri")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,10 @@ class Address:
     start_seconds: float
     include: list[str] | None
     exclude: list[str]
+    name: str = ""
+    """Each name is one identity, with its own sign-in."""
+    servers: Mapping[str, Callable[[], "Address"]] = field(default_factory=dict, repr=False)
+    """All that are configured, this one among them."""
 
     def offers(self, tool: str) -> bool:
         """Return whether a tool is to be listed."""
@@ -60,6 +65,19 @@ class Url(Address):
     oauth: dict[str, str] = field(repr=False)
     kind: str | None = None
     """`http` or `sse`. With neither, both are tried."""
+    signs_in: bool = True
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One of the configured servers. Calling it reads its address."""
+
+    name: str
+    read: Callable[[], Address]
+    servers: Mapping[str, Callable[[], Address]] = field(repr=False)
+
+    def __call__(self) -> Address:
+        return replace(self.read(), name=self.name, servers=self.servers)
 
 
 def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:
@@ -89,9 +107,10 @@ def from_table(table: Any, label: str, folder: Path, fill: Callable[[str], str])
     if "url" in table:
         # A secret that was pasted into a variable often ends with a line break.
         headers, oauth = (
-            {k: text(v).strip() for k, v in table.get(key, {}).items()}
-            for key in ("headers", "oauth")
+            {k: text(v).strip() for k, v in given.items()}
+            for given in (table.get("headers", {}), _oauth(table))
         )
+        shared["signs_in"] = table.get("oauth") is not False
         return Url(text(table["url"]).strip(), headers, oauth, _KINDS[_kind(table)], **shared)
     words = [*map(text, [table["command"], *table.get("args", ())])]
     env = {key: None if v is None else text(v) for key, v in table.get("env", {}).items()}
@@ -108,8 +127,13 @@ def _check(table: Any, label: str) -> None:
             raise aifn.AifnError(f"{key} in {label} must be {_NAMES[_TYPES[key][0]]}")
     if _kind(table) not in _KINDS:
         raise aifn.AifnError(f"type in {label} must be stdio, http or sse")
-    for key in table.get("oauth", {}).keys() - _OAUTH_KEYS:
+    for key in _oauth(table).keys() - _OAUTH_KEYS:
         raise aifn.AifnError(f"oauth in {label} has no {key!r}; it takes {', '.join(_OAUTH_KEYS)}")
+
+
+def _oauth(table: dict[str, Any]) -> dict[str, Any]:
+    given = table.get("oauth")
+    return given if isinstance(given, dict) else {}
 
 
 def _kind(table: dict[str, Any]) -> str:

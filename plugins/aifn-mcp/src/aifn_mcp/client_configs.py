@@ -27,6 +27,7 @@ _RENAMED = {
 }
 """aifn's key for each of the clients'. The later one wins, and any other is of no concern here."""
 _OAUTH = {"clientId": "client-id", "clientSecret": "client-secret", "callbackPort": "port"}
+_OAUTH["redirectUri"] = "redirect-uri"
 _BRACED, _BARE = r"\$\{(?P<inside>[^}]*)\}", r"\$(?P<bare>[A-Za-z_]\w*)"
 
 
@@ -91,15 +92,28 @@ def _address(label: str, entry: Any, file: Path) -> Address:
     workspace = Path.cwd() if is_users_own else workspace
     fill = functools.partial(_filled, file=file, workspace=workspace)
     table = {ours: entry[key] for key, ours in _RENAMED.items() if entry.get(key) is not None}
-    table["oauth"] = {_OAUTH[k]: v for k, v in _table(entry, "oauth").items() if k in _OAUTH}
+    table["oauth"] = _oauth(entry)
     if "httpUrl" in entry:
         table["type"] = "http"
     address = from_table(table, label, workspace, fill)
     if hasattr(address, "headers"):
         address.headers.update(_headers_from_variables(entry, label))
+    scopes = _table(entry, "oauth").get("scopes") or entry.get("scopes")
+    if hasattr(address, "oauth") and scopes:
+        address.oauth["scopes"] = fill(" ".join(scopes) if isinstance(scopes, list) else scopes)
     if hasattr(address, "env") and (name := entry.get("envFile")):
         address.env.update(_env_file(workspace / fill(str(name))) | address.env)
     return address
+
+
+def _oauth(entry: dict[str, Any]) -> dict[str, Any] | bool:
+    given = _table(entry, "oauth")
+    if entry.get("oauth") is False or given.get("enabled") is False:
+        return False
+    table = {ours: given[key] for key, ours in _OAUTH.items() if given.get(key) is not None}
+    if "port" in table:  # The key is Claude Code's, and so is the address that was registered.
+        table.setdefault("redirect-uri", f"http://localhost:{table['port']}/callback")
+    return table
 
 
 def _headers_from_variables(entry: dict[str, Any], label: str) -> dict[str, str]:

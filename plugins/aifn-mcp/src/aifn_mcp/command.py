@@ -1,4 +1,4 @@
-"""`aifn serve`."""
+"""`aifn serve` and `aifn logout`."""
 
 import re
 from importlib import metadata
@@ -54,3 +54,31 @@ def serve(
     transport = transports.Http(host, port, console) if http else transports.Stdio(console)
     functions = console.functions_to_serve(targets or [], threads, yes)
     console.run(transport.serve(server.build(functions, console, transport.text_of)))
+
+
+def logout(
+    console: aifn.Console,
+    name: Annotated[
+        str | None, typer.Argument(help="A server's name. By default, all.", show_default=False)
+    ] = None,
+) -> None:
+    """Forget the tokens from signing in to MCP servers.
+
+    Examples:
+        aifn logout
+        aifn logout tracker
+    """
+    from aifn_mcp import oauth_store
+    from aifn_mcp.plugin import configured_servers
+
+    settings = console.host.settings
+    tables = settings.plugin_tables.get("mcp", {})
+    servers = configured_servers(tables, settings.home, settings.mcp_configs)
+    if name in servers:
+        count = oauth_store.forget_at(servers[name]())
+    else:
+        count = oauth_store.forget(name)
+        if name is not None and not count:
+            known = f"; the servers here are {', '.join(servers)}" if servers else ""
+            raise aifn.AifnError(f"no server is named {name!r}{known}")
+    console.note(f"forgot {count} sign-in{'' if count == 1 else 's'}")

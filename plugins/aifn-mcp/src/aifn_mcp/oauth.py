@@ -2,24 +2,20 @@
 
 import asyncio
 import contextlib
-import hashlib
-import json
 import os
 import re
 import secrets
 import sys
-import tempfile
 import webbrowser
 from collections.abc import AsyncGenerator, AsyncIterator
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
-import platformdirs
 
 import aifn
 from aifn.remote import keep_secret
+from aifn_mcp import oauth_store
 from aifn_mcp.addresses import Url
 from aifn_mcp.oauth_metadata import Metadata, discover
 from aifn_mcp.session import Session
@@ -37,13 +33,10 @@ class OAuth(httpx2.Auth):
         self._session = session
         self._given = address.oauth
         self._lock = asyncio.Lock()
-        name = hashlib.sha256(repr([address.url, sorted(self._given.items())]).encode()).hexdigest()
-        self._file = platformdirs.user_data_path("aifn", appauthor=False) / "oauth" / name[:32]
-        self._stored: dict[str, Any] = {}
-        with contextlib.suppress(OSError, ValueError):
-            self._stored = json.loads(self._file.read_bytes())
-            _keep_secret(self._stored)
-            _keep_secret(self._stored.get("client", {}))
+        self._may_sign_in = oauth_store.may_sign_in(address)
+        self._stored = oauth_store.load(address) if self._may_sign_in else {}
+        _keep_secret(self._stored)
+        _keep_secret(self._stored.get("client", {}))
 
     async def async_auth_flow(
         self, request: httpx2.Request
@@ -52,6 +45,8 @@ class OAuth(httpx2.Auth):
             if token := self._stored.get("access_token"):
                 request.headers["Authorization"] = f"Bearer {token}"
             response = yield request
+            if not self._may_sign_in:
+                return
             header = response.headers.get("WWW-Authenticate", "")
             challenge = {
                 k: a or b for k, a, b in re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', header)
@@ -79,7 +74,7 @@ class OAuth(httpx2.Auth):
                 return  # It is cheap to get again, so it is not written down.
             tokens = await grants.by_refresh(self._stored) if may_refresh else None
             self._stored = tokens or await self._sign_in(grants)
-        _write_privately(self._file, self._stored)
+        oauth_store.save(self._address, self._stored)
 
     async def _sign_in(self, grants: "_Grants") -> dict[str, Any]:
         if not (os.environ.get("BROWSER") or os.isatty(0)):
@@ -218,10 +213,3 @@ async def _listening(
 
     with contextlib.closing(await asyncio.start_server(serve, "127.0.0.1", port)) as server:
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/callback", arrival
-
-
-def _write_privately(file: Path, value: object) -> None:
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as new:  # Mode 600.
-        json.dump(value, new)
-    Path(new.name).replace(file)

@@ -30,10 +30,9 @@ async def connected(address: Url, session: Session) -> AsyncIterator["_Http"]:
         if request.url.origin != origin:  # Its headers may hold a key.
             raise aifn.AifnError(f"it sends aifn on to another host, {request.url.host}")
 
-    has_own_key = any(name.lower() == "authorization" for name in address.headers)
     async with httpx2.AsyncClient(
         headers=address.headers,
-        auth=None if has_own_key else OAuth(address, session),
+        auth=OAuth(address, session),
         timeout=httpx2.Timeout(30, read=None),
         follow_redirects=True,
         event_hooks={"request": [stay_at_origin]},
