@@ -5,6 +5,7 @@ import http.server
 import json
 import socket
 import socketserver
+import struct
 import sys
 import threading
 
@@ -267,6 +268,18 @@ def test_another_machine_is_out_of_reach_in_any_protocol(monkeypatch):
             with pytest.raises(ConnectionRefusedError):
                 attempt()
     assert (guard.refused, through) == (["192.0.2.1:5432", "192.0.2.1:8125", "db.invalid:25"], [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="all of 127.0.0.0/8 is loopback only there")
+def test_a_connection_that_c_code_opens_is_noticed(monkeypatch):
+    monkeypatch.setattr(network, "_is_local", lambda address: address[:1] != ("127.0.0.2",))
+    guard = network.Guard(blocks=True)
+    with socket.create_server(("127.0.0.2", 0)) as server, socket.socket() as channel:
+        host, port = server.getsockname()
+        address = struct.pack("=H2s4s8x", socket.AF_INET, port.to_bytes(2), socket.inet_aton(host))
+        with guard.standing():
+            assert ctypes.CDLL(None).connect(channel.fileno(), address, len(address)) == 0
+    assert guard.refused == [f"127.0.0.2:{port}"]
 
 
 def test_version_1_replays_with_each_mask_as_one_value(project, web):

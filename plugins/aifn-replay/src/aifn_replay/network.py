@@ -1,7 +1,8 @@
 """Keeping a case off the network, whichever client it uses.
 
 Python's sockets are guarded directly. C libraries and child processes are given a proxy that
-refuses them, and on Linux the kernel denies a child process any other TCP connection.
+refuses them, and on Linux the kernel denies a child process any other TCP connection. A C library
+that ignores the proxy cannot be stopped from inside its process, so its connections fail the case.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import os
 import re
 import socket
 import ssl
+import stat
 import struct
 import subprocess
 import sys
@@ -19,6 +21,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -28,6 +31,10 @@ _REQUEST_LINE = re.compile(
     rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) (?:/|https?:)|[A-Z]+ \S+ HTTP/\d"
 )
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_WATCH_EVERY = 0.005
+"""Seconds. A request to another machine keeps its connection open for longer."""
+_AS_IT_IS = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+"""The type with which Python wraps a descriptor without giving it the default timeout."""
 _SENDERS = {
     socket.socket: ("send", "sendall", "sendto", "sendmsg", "sendfile"),
     ssl.SSLSocket: ("send", "write"),
@@ -65,6 +72,7 @@ class Guard:
             stack.enter_context(_confined_children(proxies, port))
             if self.blocks:
                 stack.enter_context(_c_environment(proxies))
+                stack.enter_context(_noting_connections(self.refused))
             yield
 
 
@@ -197,6 +205,40 @@ def _refusing_proxy(refused: list[str]) -> Iterator[int]:
             with socket.socket() as last:
                 last.connect(listener.getsockname())
             thread.join()
+
+
+@contextlib.contextmanager
+def _noting_connections(noted: list[str]) -> Iterator[None]:
+    """Note each connection to another machine that this process opens, by whatever means."""
+
+    def watch() -> None:
+        has_ended = False
+        while not has_ended:
+            has_ended = ending.wait(_WATCH_EVERY)
+            new = _remote_connections() - known
+            noted.extend(_shown(peer) for _, peer in new)
+            known.update(new)
+
+    known, ending = _remote_connections(), threading.Event()
+    thread = threading.Thread(target=watch, name="aifn-connections", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        thread.join()
+
+
+def _remote_connections() -> set[tuple[Any, Any]]:
+    """Return both ends of each. psutil would take a hundred times as long, on Linux."""
+    found = set()
+    for descriptor in (int(each.name) for each in Path("/dev/fd").glob("*")):
+        with contextlib.suppress(OSError):  # It has been closed, or is not connected.
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with socket.socket(type=_AS_IT_IS, fileno=os.dup(descriptor)) as channel:
+                    if channel.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM:
+                        found.add((channel.getsockname(), channel.getpeername()))
+    return {(own, peer) for own, peer in found if not _is_local(peer)}
 
 
 @contextlib.contextmanager
