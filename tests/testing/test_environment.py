@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import textwrap
 
 import pytest
 
@@ -166,7 +167,15 @@ def _lazily():
         return kept
     return get
 
-_store, _table, _get = _Store(), {}, _lazily()
+_store, _table, _get, _url = _Store(), {}, _lazily(), None
+
+def _connect():
+    global _url
+    if _url is None:
+        _url = os.getenv("LAZY", "real")
+    return _url
+
+def lazy(): return _connect()
 
 def singleton(): return _Store.get()
 def property(): return _store.url
@@ -176,13 +185,52 @@ def closure(): return _get()
 """
 
 
+KEPT = ("lazy", "singleton", "property", "method", "table", "closure")
+
+
+def twice_each(names):
+    return "".join(
+        f"- {{tool: keep.{name}, returns: real}}\n"
+        f"- {{tool: keep.{name}, env: {{{name.upper()}: fake}}, returns: fake}}\n"
+        for name in names
+    )
+
+
 def test_a_value_that_a_call_has_stored_does_not_beat_a_later_env(project):
     project.write("keep.py", KEEPERS)
-    project.cases(
-        "".join(
-            f"- {{tool: keep.{name}, returns: real}}\n"
-            f"- {{tool: keep.{name}, env: {{{name.upper()}: fake}}, returns: fake}}\n"
-            for name in ("singleton", "property", "method", "table", "closure")
-        )
+    project.cases(twice_each(KEPT))
+    assert project.run("test").out.splitlines()[-1] == "12 passed"
+    out = project.pytest("--tb=line").out
+    assert "6 failed, 6 passed" in out
+    assert all(f"keep read {name.upper()} in" in out for name in KEPT)
+
+
+def test_plain_pytest_runs_a_case_if_nothing_is_kept_any_more(project):
+    more = """
+        class Client:
+            url = None
+            def get(self):
+                self.url = self.url or os.getenv("FRESH", "real")
+                return self.url
+
+        def fresh(): return Client().get()
+
+        def logged():
+            _store.last = value = os.getenv("LOGGED", "real")
+            return value
+    """
+    project.write("keep.py", KEEPERS + textwrap.dedent(more))
+    project.write(
+        "conftest.py",
+        """
+        import keep, pytest
+
+        @pytest.fixture(autouse=True)
+        def reset():
+            keep._url = keep._Store.one = None
+            keep._table.clear()
+            vars(keep._store).pop("url", None)
+        """,
     )
-    assert project.run("test").out.splitlines()[-1] == "10 passed"
+    project.cases(twice_each(("lazy", "singleton", "property", "table", "fresh", "logged")))
+    assert "12 passed" in project.pytest().out

@@ -225,6 +225,7 @@ class _CaseRun:
         if case.needs_folder and "tmp" not in self.variables:
             self._make_folder()
         if case.variables:
+            self.verdict.name = case.numbered_name or case.name  # Until its tools are known.
             secrets.note(self._values.plain_variables())
         here = os.getcwd()  # noqa: PTH109 - A `Path` costs ten times as much.
         self._undo.callback(os.chdir, here)

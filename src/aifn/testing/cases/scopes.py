@@ -74,13 +74,15 @@ class ProcessEnvironment:
                 is_stale = value != os.environ.get(name)
                 is_ours = name in changed or (name, value) in self._given
                 is_the_tools = reader.is_the_users or reader.module.partition(".")[0] in packages
-                is_certain = is_the_tools and not reader.may_forget
-                if is_stale and is_ours and (is_certain or self.can_restart):
+                if not (is_stale and is_ours):
+                    continue
+                if self.can_restart or (is_the_tools and self.reads.is_kept_by(reader)):
                     error = StaleProcessError(
                         "configuration",
                         f"{reader.module} read {name} {reader.when}, so it would not see the value "
                         "that this case needs; run the case with `aifn test` and without -n, which "
-                        "gives it a new process, or read the variable in each call",
+                        "gives it a new process, read the variable in each call, or have a "
+                        "fixture reset what was kept",
                     )
                     error.variables = changed
                     raise error
