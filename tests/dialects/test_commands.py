@@ -198,6 +198,10 @@ def test_check_counts_over_the_request_and_rules_can_be_switched_off(project):
     project.write("many.py", "\n".join([*lines, "def quote(): 'Do.'"]))
     command = ["check", "many", "shop.quote", "--json"]
     rules = ["name-clash", "optional-count", "tool-count", "union-count"]
+    run = project.run(*command)
+    assert [rule for _, rule, _ in findings(run, "error")] == rules[:1]
+    assert sorted(rule for _, rule, _ in findings(run, "warning")) == rules[1:]
+    command += ["--dialect", "anthropic-strict"]
     assert sorted(rule for _, rule, _ in findings(project.run(*command), "error")) == rules
     project.write("pyproject.toml", f"[tool.aifn.check]\nignore = {rules}")
     assert project.run(*command).code == 0

@@ -106,6 +106,30 @@ def test_what_a_client_sends_unchanged_is_an_error_for_another_makers_tool():
     assert errors == {("openai", "array-items")}
 
 
+@pytest.mark.parametrize(
+    ("node", "is_wrong"),
+    [
+        ({"anyOf": [TEXT | {"enum": ["x"]}, {"type": "null", "enum": ["x"]}]}, True),
+        ({"type": "array", "items": WHOLE, "enum": [3, 4]}, True),
+        (TEXT | {"enum": ["1", 2]}, True),
+        (TEXT | {"const": None}, True),
+        (WHOLE | {"enum": [True]}, True),
+        (WHOLE | {"enum": [1.5]}, True),
+        (WHOLE | {"enum": [1, 2.0]}, False),
+        ({"type": "number", "enum": [1, 2.5]}, False),
+        ({"type": ["string", "null"], "enum": ["x", None]}, False),
+        ({"enum": ["x", 1, None]}, False),
+        (TEXT | {"enum": ["x"]}, False),
+    ],
+)
+def test_a_choice_that_contradicts_its_type_is_reported(node, is_wrong):
+    tools = {"t": aifn.AIFunctionDeclaration("t", "A tool.", record(v=node))}
+    found = check(tools, [dialects.get("anthropic"), dialects.get("openai-strict")])
+    told = {(p.dialect, *p.finding[1:3]) for p in found if p.finding.rule == "enum-type"}
+    expected = {(None, "warning", "arguments.v"), ("openai-strict", "error", "arguments.v")}
+    assert told == (expected if is_wrong else set())
+
+
 def test_each_item_of_an_older_drafts_tuple_is_repaired_by_its_own_schema():
     row = {"type": "array", "items": [WHOLE, TEXT], "additionalItems": {"type": "boolean"}}
     function = aifn.AIFunctionDeclaration("tool", json_schema=record(row=row))

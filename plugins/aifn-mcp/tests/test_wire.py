@@ -220,6 +220,13 @@ def test_a_malformed_tool_spoils_no_other_and_any_name_can_be_called(project):
     assert (run.code, "s.odd" in run.out, "it has no name" in run.out) == (1, True, True)
 
 
+def test_what_aifn_would_rewrite_in_a_servers_tool_is_listed_for_a_chosen_dialect(project):
+    serving(project, t=OK)
+    run = project.run("check", "s")
+    assert (run.code, "[closed]" in run.out, "name a --dialect" in run.out) == (0, False, True)
+    assert "[closed]" in project.run("check", "s", "--dialect", "openai-strict").out
+
+
 def test_resources_and_prompts_are_targets_but_not_tools(project):
     serving(project, t=OK)
     assert project.run("invoke", "s.resources/read", "uri=note://1").result == "a note"

@@ -64,12 +64,19 @@ def check(
     found = checking.check(tools, dialects, host.dialects.ignored(ignore))
     states = _states(list(tools), [each.name for each in dialects], found)
     errors = [each for each in found if each.finding.severity == "error"]
+    summary = _summary(found)
+    if not host.dialects.chosen(dialect or []):
+        # Clients send a server's schemas, so what aifn would do with them is rarely of use.
+        served = {target for target, each in tools.items() if getattr(each, "is_mcp", False)}
+        listed = [p for p in found if p.finding.severity != "rewritten" or p.tool not in served]
+        summary += " (name a --dialect to list a server's)" if listed != found else ""
+        found = listed
     if as_json:
         problems = [Problem(_place(each), each.finding.message) for each in errors]
-        failures = [Failure("check", _summary(found), [*dict.fromkeys(problems)])] if errors else []
+        failures = [Failure("check", summary, [*dict.fromkeys(problems)])] if errors else []
         console.conclude({"tools": states, "findings": [*map(_as_json, found)]}, failures)
     else:
-        console.terminal.print_rich(*_details(found), *_tables(states), cell(_summary(found)))
+        console.terminal.print_rich(*_details(found), *_tables(states), cell(summary))
     raise typer.Exit(1 if errors else 0)
 
 

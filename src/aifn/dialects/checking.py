@@ -3,12 +3,14 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from aifn.common.errors import AifnError
 from aifn.common.secret_names import GUESSES
 from aifn.common.wording import did_you_mean, join
 from aifn.dialects.dialect import Dialect, Fault, Finding, Known, Rule
+from aifn.dialects.shared import choices_of_the_type
 from aifn.functions.base import Forwarding
 from aifn.functions.declaration import (
     INVALID_KEYWORDS,
@@ -132,6 +134,7 @@ RULES = (
     Rule("untyped", "warning", "Annotate the parameter.", _untyped),
     Rule("stray-documentation", "warning", "Correct the docstring.", _stray_documentation),
     Rule("bad-default", "warning", "Change the default, or widen the type.", _bad_defaults),
+    choices_of_the_type("warning"),
     Rule(
         "secret-default",
         "warning",
@@ -194,6 +197,16 @@ def _in_dialect(
         yield from (Placed(target, dialect.name, finding) for finding in findings)
     for quota in dialect.quotas:
         yield from (Placed(None, dialect.name, finding) for finding in quota.findings(schemas))
+
+
+def with_lenient_quotas(dialect: Dialect) -> Dialect:
+    """Make a strict mode's limits on a request warnings, for one who has not chosen that mode.
+
+    Strict mode is asked for tool by tool, so a larger set of tools can still be sent.
+    """
+    if not dialect.name.endswith("-strict"):
+        return dialect
+    return replace(dialect, quotas=[replace(each, severity="warning") for each in dialect.quotas])
 
 
 def _as_error(finding: Finding) -> Finding:

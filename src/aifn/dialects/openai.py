@@ -151,6 +151,7 @@ _STRICT_RULES = (
     Rule("depth", "error", "Flatten it.", _too_deep),
     Rule("size", "error", "Accept a plain string, and check it in the tool.", _too_large),
     shared.LOCAL_REFERENCES,
+    shared.choices_of_the_type("error"),
 )
 _ROOT_PROPERTIES = Rewrite(
     "root-properties",

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from aifn.common.wording import join
 from aifn.dialects import reshaping, transforms
 from aifn.dialects.dialect import Fault, Rewrite, Rule, Severity
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema import normalize
-from aifn.schema.walk import ROOT, JsonSchema, cycles, target_of, walk
+from aifn.schema import text as json_text
+from aifn.schema.walk import ROOT, JsonSchema, cycles, listed_values, target_of, types_of, walk
 
 STRING_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid",
@@ -146,6 +148,27 @@ def _unresolved_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iter
     for path, node in walk(schema):
         if "$ref" in node and target_of(node, schema) is None:
             yield path, f"{node['$ref']} is not in the schema"
+
+
+def _choices_of_another_type(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
+    for path, node in walk(schema):
+        types = types_of(node)
+        strays = [each for each in listed_values(node) if not _kinds_of(each) & {*types}]
+        if types and strays:
+            value = json_text.dumps(strays[0])[:60]
+            yield path, f"it lists the value {value}, but its type is {join(types)}"
+
+
+def _kinds_of(value: Any) -> set[str | None]:
+    kind = json_text.kind_of(value)
+    is_whole = kind == "integer" or (kind == "number" and value.is_integer())
+    return {"integer", "number"} if is_whole else {kind}
+
+
+def choices_of_the_type(severity: Severity) -> Rule:
+    """Make the rule that each value of an `enum` or `const` has the type that is stated."""
+    fix = "Correct the type or the values. The choices for an array's items go under `items`."
+    return Rule("enum-type", severity, fix, _choices_of_another_type)
 
 
 NO_RECURSION = Rule(

@@ -7,7 +7,7 @@ from typing import Any
 from aifn.common.errors import ConfigurationError
 from aifn.common.wording import suggest_or_list
 from aifn.dialects import Dialect, Wire
-from aifn.dialects.checking import rule_names
+from aifn.dialects.checking import rule_names, with_lenient_quotas
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.host.plugins import Plugins
 from aifn.host.settings import CHECK_TABLE, Settings
@@ -37,12 +37,17 @@ class Dialects:
         ordered = sorted(self._offers, key=lambda offer: offer.plugin.name != "aifn")
         return [_as_dialect(offer, offer.name) for offer in ordered]
 
+    def chosen(self, named: list[str]) -> list[str]:
+        """List the names that were given, or else those that are configured."""
+        return named or self._strings("dialects")
+
     def to_check(self, named: list[str]) -> list[Dialect]:
-        """List those that were named, or else configured, or else built in."""
-        names = named or self._strings("dialects")
+        """List those that were chosen, or else the built-in ones."""
+        names = self.chosen(named)
         built_in = [offer.qualified_name for offer in self._offers if offer.plugin.name == "aifn"]
         found = [self.get(name) for name in dict.fromkeys(names or built_in)]
-        return [replace(each, name=each.name.removeprefix("aifn:")) for each in found]
+        found = [replace(each, name=each.name.removeprefix("aifn:")) for each in found]
+        return found if names else [*map(with_lenient_quotas, found)]
 
     def ignored(self, named: list[str] | None = None) -> list[str]:
         """List the rules that are switched off, refusing a name that is no rule's."""
