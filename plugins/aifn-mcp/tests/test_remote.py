@@ -94,7 +94,8 @@ class Guarded(http.server.BaseHTTPRequestHandler):
             self.answer(200, {"resource": f"{base}/mcp", "authorization_servers": [base]})
         elif path == "/.well-known/oauth-authorization-server":
             names = ("authorization", "token", "registration")
-            self.answer(200, {f"{name}_endpoint": f"{base}/{name}" for name in names})
+            own = {"issuer": base, "code_challenge_methods_supported": ["S256"]}
+            self.answer(200, own | {f"{name}_endpoint": f"{base}/{name}" for name in names})
         elif path == "/authorization":
             server.challenge = query["code_challenge"]
             self.answer(302, Location=f"{query['redirect_uri']}?code=c&state={query['state']}")

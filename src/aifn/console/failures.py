@@ -40,7 +40,7 @@ from aifn.common.errors import (
     what_the_tool_raised,
 )
 from aifn.console.terminal import Terminal
-from aifn.functions.exchange import BreachError, CrashError, ProtocolError
+from aifn.functions.exchange import BreachError, CrashError, HTTPError, ProtocolError
 
 _HIDDEN_PATHS = (
     *(
@@ -152,8 +152,8 @@ def failure_of(error: BaseException) -> Failure:
         output = error.output if isinstance(error, CrashError) else ""
         trace = output and f"The server's standard error ends with:\n{output}"
         return Failure("tool", f"ToolError: {error}", trace=trace, culprit=error)
-    if isinstance(error, ProtocolError):
-        return Failure("tool", f"ProtocolError: {error}", culprit=error)
+    if isinstance(error, ProtocolError | HTTPError):
+        return Failure("tool", f"{type(error).__name__}: {error}", culprit=error)
     if isinstance(error, BreachError):
         return breach([str(error)])
     if isinstance(error, AifnError) and not raised_by_tool(error):

@@ -10,12 +10,13 @@ from typing import Any
 from aifn.common.errors import AifnError, ToolError
 from aifn.common.wording import did_you_mean
 from aifn.functions.base import AIFunction
-from aifn.functions.exchange import BreachError, ProtocolError, current_exchange
+from aifn.functions.exchange import BreachError, HTTPError, ProtocolError, current_exchange
 from aifn.remote.mcp_functions import (
     READING,
     McpMethod,
     McpSession,
     McpTool,
+    UnlistedTool,
     WithDefaults,
     all_pages,
 )
@@ -67,6 +68,20 @@ class _Connection:
         """Leave the context manager, and wait for that."""
         self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join(_CLOSING_SECONDS)
+
+
+class ShutOutError(AifnError):
+    """A server answered 401 or 403 before any call, so its tools are not known."""
+
+    def __init__(self, message: str, server: "McpTools") -> None:
+        super().__init__(message)
+        self._server = server
+
+    def stand_in(self, name: str, *, is_approved: bool) -> AIFunction:
+        """Make a function that tries a tool or a method all the same, to test the refusal."""
+        if name in READING or (is_approved and "/" in name):
+            return McpMethod(name, self._server)
+        return UnlistedTool(name, self._server, is_approved=is_approved)
 
 
 class McpTools:
@@ -130,13 +145,15 @@ class McpTools:
     def start(self) -> None:
         """Start the server now, so that its start does not count towards a call's timeout."""
         if self._current is None or self._surroundings_at_start != self._surroundings():
-            self._wait_for(lambda _: asyncio.sleep(0))
+            with contextlib.suppress(ShutOutError):  # That is the call's outcome.
+                self._wait_for(lambda _: asyncio.sleep(0))
 
     def _wait_for(self, job: _Job) -> Any:
         try:
             return self._connection().submit(job).result()
         except Exception as error:
-            raise AifnError(self._disconnect(error)) from None
+            message, is_refusal = self._disconnect(error), isinstance(error, HTTPError)
+        raise ShutOutError(message, self) if is_refusal else AifnError(message)
 
     async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any:
         """Make a request on the connection's own thread."""
@@ -150,6 +167,10 @@ class McpTools:
         try:
             return await asyncio.wrap_future(connection.submit(remembering_session))
         except (ToolError, ProtocolError):
+            raise
+        except HTTPError:
+            if self._session is None:  # It never opened, and the next call may be let in.
+                await asyncio.to_thread(self.close)
             raise
         except (BreachError, asyncio.CancelledError):
             self._may_have_changed = True  # It may be stuck.

@@ -287,6 +287,21 @@ class McpTool(McpFunction):
         return structured
 
 
+class UnlistedTool(McpTool):
+    """A tool of a server that refuses its listing. It may do harm, so a call needs approval."""
+
+    def __init__(self, name: str, server: Server, *, is_approved: bool) -> None:
+        super().__init__({"name": name, "inputSchema": {"type": "object"}}, 1, server)
+        self.requires_approval = False  # Without it, the listing's refusal stands for the call's.
+        self._is_approved = is_approved
+
+    async def _request(self, session: McpSession, arguments: dict[str, Any]) -> dict[str, Any]:
+        if not self._is_approved:
+            await session.list_tools(None)
+            raise ToolError("the server now lists its tools; add `approve: true` to call this one")
+        return await super()._request(session, arguments)
+
+
 def _faults_of(tool: dict[str, Any]) -> Iterator[str]:
     if not tool.get("name"):
         yield "it has no name"

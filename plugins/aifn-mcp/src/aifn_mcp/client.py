@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
-from aifn.remote import McpTools, case_environment, keep_secret
+from aifn.remote import HTTPError, McpTools, case_environment, keep_secret
 from aifn_mcp.addresses import Address, Command, Url
 from aifn_mcp.session import Session
 
@@ -66,6 +66,8 @@ class _Link:
         address, reason = self._address, str(error) or type(error).__name__
         if address and isinstance(error, TimeoutError):
             reason = f"it did not start within {address.start_seconds:g} s (start-timeout)"
+        if isinstance(error, HTTPError):
+            reason = f"it answered {error}"
         if isinstance(address, Command):
             words = _masked(self._last_words, filter(None, address.env.values()))
             said = f"; its standard error ends with:\n{words}" if words else ""

@@ -8,83 +8,128 @@ import secrets
 import sys
 import webbrowser
 from collections.abc import AsyncGenerator, AsyncIterator
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
 
 import aifn
-from aifn.remote import keep_secret
+from aifn.remote import HTTPError, keep_secret
 from aifn_mcp import oauth_store
 from aifn_mcp.addresses import Url
-from aifn_mcp.oauth_metadata import Metadata, discover
+from aifn_mcp.oauth_metadata import LOOPBACK, Metadata, discover
 from aifn_mcp.session import Session
 
 _SIGN_IN_SECONDS = 300
-_MOST_ATTEMPTS = 3
+_MOST_RENEWALS = 2
 _PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\nYou can go back to aifn."
+_BASIC, _POST = "client_secret_basic", "client_secret_post"
+_GRANTS = ("authorization_code", "client_credentials")
+# Providers add these by themselves, and they permit nothing at an MCP server.
+_OPENID_SCOPES = ("openid", "profile", "email", "offline_access")
 
 
 class OAuth(httpx2.Auth):
-    """Sends the stored token, and gets a new one when the server asks for that."""
+    """Sends a name's token, and gets a new one when the server asks for that.
+
+    If the server still refuses, it raises `HTTPError`. A failure to sign in is any other error.
+    """
 
     def __init__(self, address: Url, session: Session) -> None:
+        _check_settings(address.oauth)
         self._address = address
         self._session = session
-        self._given = address.oauth
         self._lock = asyncio.Lock()
         self._may_sign_in = oauth_store.may_sign_in(address)
-        self._stored = oauth_store.load(address) if self._may_sign_in else {}
-        _keep_secret(self._stored)
-        _keep_secret(self._stored.get("client", {}))
+        self._set_scopes = (address.oauth.get("scope") or address.oauth.get("scopes", "")).split()
+        self._is_connected = False
+        self._stored = self._load()
+
+    def _load(self) -> dict[str, Any]:
+        stored = oauth_store.load(self._address) if self._may_sign_in else {}
+        _keep_secret(stored)
+        _keep_secret(stored.get("client", {}))
+        return {} if self._excess(stored.get("scope")) else stored
+
+    def _excess(self, scope: object) -> list[str]:
+        """List what a token has beyond the scope that is set."""
+        allowed = (*self._set_scopes, *_OPENID_SCOPES)
+        words = scope if isinstance(scope, list) else str(scope or "").split()
+        return [str(word) for word in words if self._set_scopes and word not in allowed]
 
     async def async_auth_flow(
         self, request: httpx2.Request
     ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        for attempt in range(_MOST_ATTEMPTS):
-            if token := self._stored.get("access_token"):
+        # Nobody waits for the answer to a later GET or DELETE, so none is worth a sign-in.
+        is_awaited = request.method == "POST" or not self._is_connected
+        for renewals in range(_MOST_RENEWALS + 1):
+            token = self._stored.get("access_token")
+            if token:
                 request.headers["Authorization"] = f"Bearer {token}"
             response = yield request
-            if not self._may_sign_in:
+            self._is_connected |= response.is_success
+            status, challenge = response.status_code, _challenge_of(response)
+            if status not in (401, 403) or not is_awaited:
                 return
-            header = response.headers.get("WWW-Authenticate", "")
-            challenge = {
-                k: a or b for k, a, b in re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', header)
-            }
-            needs_scope = response.status_code == 403 and "insufficient_scope" in header
-            is_unasked = request.method != "POST" and self._address.kind != "sse"
-            if is_unasked or not (needs_scope or (response.status_code == 401 and not attempt)):
-                return
+            lacks_scope = status == 403 and challenge.get("error") == "insufficient_scope"
+            can_help = renewals < _MOST_RENEWALS if lacks_scope else status == 401 and not renewals
+            if not (self._may_sign_in and can_help):
+                break
             async with self._lock:
                 is_stale = token == self._stored.get("access_token")
-                if is_stale and attempt + 1 < _MOST_ATTEMPTS:
-                    await self._renew(challenge, may_refresh=not needs_scope)
+                if is_stale and not await self._renew(challenge, lacks_scope=lacks_scope):
+                    break
+        needs = f"; it needs the scope {challenge['scope']:.100}" if "scope" in challenge else ""
+        raise HTTPError(status, HTTPStatus(status).phrase + (needs if lacks_scope else ""))
 
-    async def _renew(self, challenge: dict[str, str], *, may_refresh: bool) -> None:
+    async def _renew(self, challenge: dict[str, str], *, lacks_scope: bool) -> bool:
+        """Get another token. Return false if it could be no better than this one."""
+        if not lacks_scope:  # A refresh token may work only once, and other processes share it.
+            self._stored = self._load() or self._stored
+        held = self._stored.get("scope", "").split() if lacks_scope else []
+        scopes = self._set_scopes or [*dict.fromkeys(held + challenge.get("scope", "").split())]
+        if lacks_scope and self._stored and {*scopes} <= {*held}:
+            return False
         async with httpx2.AsyncClient(timeout=30) as http:
-            found = await discover(http, self._address.url, challenge, must_exist=not self._given)
-            if self._stored.get("token_endpoint") != found.token_endpoint:
-                self._stored = {}  # Those were issued by someone else.
-            earlier = "" if may_refresh else self._stored.get("scope", "")
-            wanted = self._given.get("scope") or challenge.get("scope") or found.scope
-            scopes = f"{earlier} {wanted} {challenge.get('scope', '')}".split()
-            grants = _Grants(http, found, self._given, [*dict.fromkeys(scopes)])
-            if self._given.get("grant") == "client_credentials":
-                self._stored = await grants.by_client_credentials()
-                return  # It is cheap to get again, so it is not written down.
+            is_expected = bool(self._address.oauth or self._stored)
+            found = await discover(http, self._address.url, challenge, is_expected=is_expected)
+            if found is None and lacks_scope:
+                return False
+            if found is None:
+                raise HTTPError(401, "Unauthorized; it offers no OAuth, so put a key in `headers`")
+            is_same_issuer = self._stored.get("token_endpoint") == found.token_endpoint
+            grants = _Grants(http, found, self._address, scopes or found.scopes)
+            if self._address.oauth.get("grant") == "client_credentials":
+                self._accept(await grants.by_client_credentials())
+                return True  # It is cheap to get again, so it is not written down.
+            may_refresh = is_same_issuer and not lacks_scope
             tokens = await grants.by_refresh(self._stored) if may_refresh else None
-            self._stored = tokens or await self._sign_in(grants)
+            if tokens is None or self._excess(tokens["granted"]):
+                tokens = await self._sign_in(grants)
+            self._accept(tokens)
         oauth_store.save(self._address, self._stored)
+        return True
+
+    def _accept(self, tokens: dict[str, Any]) -> None:
+        excess = " ".join(self._excess(tokens.pop("granted")))
+        if excess:
+            raise aifn.AifnError(
+                f"its authorization server granted {excess:.100}, beyond the scope that is set; "
+                "add that to oauth.scope, or use an account or a client that gets less"
+            )
+        self._stored = tokens
 
     async def _sign_in(self, grants: "_Grants") -> dict[str, Any]:
         if not (os.environ.get("BROWSER") or os.isatty(0)):
             raise aifn.AifnError(
-                "it needs you to sign in, and there is no terminal; do that once with `aifn list`, "
-                "or give it client credentials under `oauth`"
+                "it needs you to sign in, and there is no terminal; do that once with "
+                f"`aifn list {self._address.name}`, or give it client credentials under `oauth`. "
+                "To test a refusal, set `oauth = false` or a `scope`"
             )
         with contextlib.suppress(RuntimeError):  # The start is over.
             now = asyncio.get_running_loop().time()
-            self._session.start_deadline.reschedule(now + _SIGN_IN_SECONDS)
+            self._session.start_deadline.reschedule(now + 2 * _SIGN_IN_SECONDS)
         return await grants.by_browser()
 
 
@@ -92,91 +137,142 @@ class _Grants:
     """The three ways to get a token from one authorization server."""
 
     def __init__(
-        self, http: httpx2.AsyncClient, found: Metadata, given: dict[str, str], scopes: list[str]
+        self, http: httpx2.AsyncClient, found: Metadata, address: Url, scopes: list[str]
     ) -> None:
         from oauthlib import oauth2  # Most servers never ask.
 
         self._oauth2: Any = oauth2
-        self._http, self._found, self._scopes = http, found, scopes
-        self._port = int(given.get("port", 0))
+        self._http, self._found, self._address = http, found, address
+        self._scope = {"scope": " ".join(scopes)} if scopes else {}
+        given = address.oauth
         self._client = {
-            "client_id": given.get("client-id"),
+            "client_id": given.get("client-id", ""),
             "client_secret": given.get("client-secret"),
         }
 
     async def by_client_credentials(self) -> dict[str, Any]:
-        client = self._oauth2.BackendApplicationClient(self._client["client_id"] or "")
-        return await self._token(client.prepare_request_body(scope=self._scopes or None))
+        return await self._token(self._client, {"grant_type": "client_credentials"} | self._scope)
 
     async def by_refresh(self, stored: dict[str, Any]) -> dict[str, Any] | None:
-        if not (token := stored.get("refresh_token")):
-            return None
-        given, self._client = self._client, stored["client"]
-        with contextlib.suppress(aifn.AifnError):
-            body = self._oauth2.Client("").prepare_refresh_body(refresh_token=token)
-            return stored | await self._token(body)
-        self._client = given
+        if stored.get("refresh_token"):
+            form = {"grant_type": "refresh_token", "refresh_token": stored["refresh_token"]}
+            with contextlib.suppress(aifn.AifnError):
+                tokens = await self._token(stored["client"], form)
+                return stored | tokens | {"scope": stored.get("scope", "")}
         return None
 
     async def by_browser(self) -> dict[str, Any]:
-        state = secrets.token_urlsafe()
-        async with _listening(self._port, state) as (redirect, arrival):
-            if not self._client["client_id"]:
-                self._client = await self._register(redirect)
-            client = self._oauth2.WebApplicationClient(str(self._client["client_id"]))
-            verifier = client.create_code_verifier(64)
+        if not self._found.authorization_endpoint:
+            raise aifn.AifnError("its authorization server has no authorization_endpoint")
+        if not self._found.has_pkce:
+            raise aifn.AifnError(
+                "its authorization server does not offer PKCE, so no client may sign in; "
+                "it must list S256 in code_challenge_methods_supported"
+            )
+        pkce, state = self._oauth2.WebApplicationClient(""), secrets.token_urlsafe()
+        verifier = pkce.create_code_verifier(64)
+        async with _listening(self._address.oauth, state) as (redirect, arrival):
+            client = self._client if self._client["client_id"] else await self._register(redirect)
             query = {
                 "response_type": "code",
-                "client_id": client.client_id,
+                "client_id": client["client_id"],
                 "redirect_uri": redirect,
                 "state": state,
-                "code_challenge": client.create_code_challenge(verifier, "S256"),
+                "code_challenge": pkce.create_code_challenge(verifier, "S256"),
                 "code_challenge_method": "S256",
                 "resource": self._found.resource,
-            } | ({"scope": " ".join(self._scopes)} if self._scopes else {})
+            } | self._scope
             url = str(httpx2.URL(self._found.authorization_endpoint).copy_merge_params(query))
-            print(f"To sign in, open {url}", file=sys.__stderr__, flush=True)
+            print(f"To sign in to {self._address.name}, open {url}", file=sys.__stderr__)
             await asyncio.to_thread(webbrowser.open, url)
-            answer = await asyncio.wait_for(arrival, _SIGN_IN_SECONDS)
-        if "code" not in answer or answer.get("iss", self._found.issuer) != self._found.issuer:
-            raise aifn.AifnError(
-                f"signing in failed: {answer.get('error', 'another issuer answered')}"
-            )
-        options = {"code_verifier": verifier, "include_client_id": False}
-        return await self._token(client.prepare_request_body(answer["code"], redirect, **options))
+            await asyncio.wait([arrival], timeout=_SIGN_IN_SECONDS)
+        if not arrival.done():
+            raise aifn.AifnError(f"nobody signed in within {_SIGN_IN_SECONDS} s")
+        form = {"grant_type": "authorization_code", "code": self._code_in(arrival.result())}
+        form |= {"redirect_uri": redirect, "code_verifier": verifier}
+        return await self._token(client, form)
+
+    def _code_in(self, answer: dict[str, str]) -> str:
+        """Check the issuer first, by RFC 9207: not even an error is believed from another."""
+        if "iss" not in answer and self._found.promises_iss:
+            fault = "the answer lacks the `iss` that the authorization server's metadata promises"
+        elif answer.get("iss", self._found.issuer) != self._found.issuer:
+            fault = f"the answer's `iss` is {answer['iss']!r:.100}, not {self._found.issuer!r:.100}"
+        elif "error" in answer or not answer.get("code"):
+            fault = answer.get("error", "the answer has no code")[:40]
+        else:
+            return answer["code"]
+        raise aifn.AifnError(f"signing in failed: {fault}")
 
     async def _register(self, redirect: str) -> dict[str, Any]:
         if not self._found.registration_endpoint:
             raise aifn.AifnError(
                 "its authorization server registers no clients; set oauth.client-id"
             )
-        methods = self._found.auth_methods
+        usable = [each for each in ("none", _BASIC, _POST) if each in self._found.auth_methods]
         wish = {
             "client_name": "aifn",
             "application_type": "native",
             "redirect_uris": [redirect],
             "grant_types": ["authorization_code", "refresh_token"],
             "response_types": ["code"],
-            "token_endpoint_auth_method": "none" if "none" in methods else methods[0],
-        }
+            "token_endpoint_auth_method": (usable or ["none"])[0],
+        } | self._scope
         response = await self._http.post(self._found.registration_endpoint, json=wish)
         return wish | _answer_with("client_id", response, "register aifn")
 
-    async def _token(self, body: str) -> dict[str, Any]:
-        name, secret = self._client["client_id"] or "", self._client.get("client_secret")
-        methods = [self._client.get("token_endpoint_auth_method"), *self._found.auth_methods]
-        method = next((m for m in methods if m and m.startswith(("client_secret", "none"))), None)
-        form = dict(parse_qsl(body), resource=self._found.resource)
-        auth: Any = None
-        if secret and method != "client_secret_post":
-            auth = httpx2.BasicAuth(quote(name, safe=""), quote(secret, safe=""))
-        else:
-            form |= {"client_id": name} | ({"client_secret": secret} if secret else {})
-        headers = {"Accept": "application/json"}
-        endpoint = self._found.token_endpoint
-        response = await self._http.post(endpoint, data=form, auth=auth, headers=headers)
-        own = {"client": self._client, "token_endpoint": endpoint, "scope": " ".join(self._scopes)}
-        return _answer_with("access_token", response, "give a token") | own
+    async def _token(self, client: dict[str, Any], form: dict[str, str]) -> dict[str, Any]:
+        """Return the tokens, with the `scope` that was asked for and the one that was `granted`."""
+        endpoint, headers = self._found.token_endpoint, {"Accept": "application/json"}
+        for fields, auth in _credentials(client, self._found.auth_methods):
+            data = form | fields | {"resource": self._found.resource}
+            response = await self._http.post(endpoint, data=data, auth=auth, headers=headers)
+            is_unknown = response.is_client_error and "invalid_client" in response.text
+            if response.status_code != 401 and not is_unknown:
+                break
+        tokens = _answer_with("access_token", response, "give a token")
+        own = {"client": client, "token_endpoint": endpoint, "granted": tokens.get("scope")}
+        return tokens | own | {"scope": self._scope.get("scope", "")}
+
+
+def _credentials(client: dict[str, Any], listed: list[str]) -> list[tuple[dict[str, str], Any]]:
+    """List the ways to name a client, as a form's fields and a header, to try in this order.
+
+    The metadata lists the server's methods, but not the one that a configured client has.
+    """
+    name, secret = str(client["client_id"]), str(client.get("client_secret") or "")
+    named = {"client_id": name}
+    basic = httpx2.BasicAuth(quote(name, safe=""), quote(secret, safe=""))
+    ways: dict[str, list[tuple[dict[str, str], Any]]] = {
+        _BASIC: [({}, basic), (named, basic)],  # Some servers forbid the field, and some need it.
+        _POST: [(named | {"client_secret": secret}, None)],
+    }
+    registered = client.get("token_endpoint_auth_method")
+    methods = [registered] if registered else listed
+    found = [way for method in methods for way in ways.get(method, ())]
+    if not secret or (not found and "none" in methods):
+        return [(named, None)]
+    if not found:
+        raise aifn.AifnError(
+            f"its authorization server takes only {', '.join(map(str, methods)):.100}, "
+            f"and aifn sends a secret by {_BASIC} or {_POST}"
+        )
+    return found
+
+
+def _check_settings(given: dict[str, str]) -> None:
+    if given.get("grant", _GRANTS[0]) not in _GRANTS:
+        raise aifn.AifnError(f"oauth.grant must be {' or '.join(_GRANTS)}")
+    if given.get("grant") == "client_credentials" and not given.get("client-id"):
+        raise aifn.AifnError("the grant client_credentials needs oauth.client-id")
+    if given.get("scope") == "":  # From an empty variable, it would lift the limit unseen.
+        raise aifn.AifnError("oauth.scope is empty; name a scope, or leave the key out")
+
+
+def _challenge_of(response: httpx2.Response) -> dict[str, str]:
+    header = response.headers.get("WWW-Authenticate", "")
+    pairs = re.findall(r'(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]+))', header)
+    return {key.lower(): quoted or bare for key, quoted, bare in pairs}
 
 
 def _keep_secret(issued: dict[str, Any]) -> None:
@@ -198,7 +294,7 @@ def _answer_with(key: str, response: httpx2.Response, doing: str) -> dict[str, A
 
 @contextlib.asynccontextmanager
 async def _listening(
-    port: int, state: str
+    given: dict[str, str], state: str
 ) -> AsyncIterator[tuple[str, "asyncio.Future[dict[str, str]]"]]:
     """Wait on loopback for the browser to come back with this state."""
     arrival: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
@@ -206,10 +302,27 @@ async def _listening(
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(Exception):
             target = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
-            query = dict(parse_qsl(urlsplit(target).query))
+            query = dict(parse_qsl(urlsplit(target).query, keep_blank_values=True))
             if secrets.compare_digest(query.get("state", ""), state):
                 writer.write(_PAGE)
                 arrival.set_result(query)
 
-    with contextlib.closing(await asyncio.start_server(serve, "127.0.0.1", port)) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/callback", arrival
+    host, port = _callback_address(given)
+    try:
+        server = await asyncio.start_server(serve, host, port)
+    except OSError:
+        raise aifn.AifnError(f"signing in needs port {port}, which is not free") from None
+    with contextlib.closing(server):
+        usual = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/callback"
+        yield given.get("redirect-uri") or usual, arrival
+
+
+def _callback_address(given: dict[str, str]) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(given.get("redirect-uri") or f"http://127.0.0.1:{given.get('port', 0)}")
+        if parts.scheme == "http" and parts.hostname in LOOPBACK and parts.port is not None:
+            return "::1" if parts.hostname == "::1" else "127.0.0.1", parts.port
+    raise aifn.AifnError(
+        "oauth.port must be a port's number, and oauth.redirect-uri on loopback with a port, "
+        "as in http://localhost:8080/callback"
+    )

@@ -1,5 +1,6 @@
 """Judging a call's outcome by what its step expects."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from aifn.console.failures import Failure
 from aifn.console.items import split_path
 from aifn.console.outcome import Outcome
 from aifn.functions.declaration import shape_of
-from aifn.functions.exchange import CrashError
+from aifn.functions.exchange import CrashError, HTTPError
 from aifn.schema.shape import Shape
 from aifn.testing import tokens
 from aifn.testing.cases.model import Step
@@ -236,10 +237,29 @@ class ExpectedException(NamedTuple):
             return cls(None, " ".join(text.split()))
         return cls(name.rpartition(".")[2], " ".join(part.split()))
 
+    @property
+    def status(self) -> str:
+        """The digits with which the part begins."""
+        return "".join(itertools.takewhile(str.isdigit, self.part))
+
     def is_met_by(self, error: BaseException) -> bool:
         """Return whether an exception is of the type or a subclass, and has the text."""
+        if isinstance(error, HTTPError):  # The tool may never have run, so it must be named.
+            return (
+                self.type_name == "HTTPError"
+                and self.status in ("", str(error.status))
+                and self.part in message_of(error)
+            )
         types = [cls.__name__ for cls in type(error).__mro__]
         return self.type_name in (None, *types) and self.part in message_of(error)
+
+
+def expects_http_error(step: Step, values: Values) -> bool:
+    """Return whether a step expects that a server will not let it in."""
+    with contextlib.suppress(MistakeError, KeyError):  # A variable has yet to be captured.
+        if step.expected and step.expects == "raises":
+            return ExpectedException.read(_text(step.expected, values)).type_name == "HTTPError"
+    return False
 
 
 def type_name_of(error: BaseException | None) -> str:

@@ -19,7 +19,7 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Breach, Failure, breach
 from aifn.console.outcome import Outcome
 from aifn.console.supervisor import Link
-from aifn.functions.exchange import Exchange
+from aifn.functions.exchange import Exchange, HTTPError
 from aifn.host.hosted import HostedFunction
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
@@ -308,7 +308,8 @@ class _CaseRun:
             failure = Failure("check", _EXPECTS_NOTHING)
         if failure and case.xfail:
             has_typo = any(unknown_keys(outcome).values())
-            self._may_be_expected &= not (has_typo or outcome.failed_in_clean_up)
+            is_signed_out = isinstance(outcome.error, HTTPError) and outcome.error.status == 401
+            self._may_be_expected &= not (has_typo or is_signed_out or outcome.failed_in_clean_up)
         missing = self._capture(step, outcome, self.variables)  # Even a failure needs its teardown.
         if failure and self._runner.options.updates and not (case.xfail or step.reply):
             edits = updating.edits_for(step, outcome, case.text, self._values, secrets)

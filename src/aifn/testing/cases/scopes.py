@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from aifn.common.environment import Environment, Variables
-from aifn.common.errors import AifnError
+from aifn.common.errors import AifnError, LoadError
 from aifn.common.secrets import Secrets
 from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
+from aifn.host.collecting import Tool
 from aifn.host.hookspecs import CaseContext
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
@@ -24,6 +25,7 @@ from aifn.host.plugins import Plugins, call_hook
 from aifn.host.scope import Built, Scope
 from aifn.host.settings import Settings
 from aifn.testing.cases import keys
+from aifn.testing.cases.expectations import expects_http_error
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of
 from aifn.testing.environment_reads import EnvironmentReads
 from aifn.testing.matching.values import ANYTHING, Values
@@ -176,7 +178,7 @@ class CaseScopes:
             shared.plain = (scope, built) if is_plain else shared.plain
         undo.callback(scope.patches.restore)
         fakes = [*own.get("bind", ()), *own.get("provide", ())]
-        build = functools.partial(self._build_tools, case, scope, built, fakes, shared)
+        build = functools.partial(self._build_tools, case, values, scope, built, fakes, shared)
         return CaseScope(scope, project, build)
 
     def _shared_by(self, project: ProjectPaths, given: dict[str, Any]) -> _Shared:
@@ -197,6 +199,7 @@ class CaseScopes:
     def _build_tools(
         self,
         case: Case,
+        values: Values,
         scope: Scope,
         known: dict[str, Built],
         own_fakes: list[str],
@@ -205,10 +208,12 @@ class CaseScopes:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
         project = self._project_of(case.file)
         scope.patches.apply(after_fixtures=self._environment.baseline is not None)
-        for step in case.all_steps:
-            if step.tool not in known:
-                known[step.tool] = _build(scope, project, step.tool)
-        built = {step.tool: known[step.tool] for step in case.all_steps}
+        built = {}
+        for target in dict.fromkeys(step.tool for step in case.all_steps):
+            try:
+                built[target] = known[target] = known.get(target) or _build(scope, project, target)
+            except LoadError as error:
+                built[target] = _stand_in(scope, target, error, case, values)
         if own_fakes:
             scope.check_overrides(built.values(), only=own_fakes)
         key = (*scope.settings.overrides, *scope.settings.binders)
@@ -226,6 +231,25 @@ class CaseScopes:
 
 def _build(scope: Scope, project: ProjectPaths, target: str) -> Built:
     return scope.build_one(scope.host.one_tool(project.found(target)))
+
+
+def _stand_in(scope: Scope, target: str, error: LoadError, case: Case, values: Values) -> Built:
+    """Stand in for a tool of a server that lets nobody list them, if the case expects just that."""
+    from aifn.remote.mcp import ShutOutError
+
+    cause: BaseException | None = error
+    while isinstance(cause, LoadError):
+        cause = cause.__cause__
+    steps = [step for step in case.all_steps if step.tool == target]
+    if not isinstance(cause, ShutOutError) or not all(expects_http_error(s, values) for s in steps):
+        raise error
+    target = target.removeprefix("@")
+    prefixes = [f"{each.name}." for each in scope.host.targets.namespaces()]
+    name = min(map(target.removeprefix, prefixes), key=len)
+    if name == target:  # It names the server, and none of its tools.
+        raise error
+    function = cause.stand_in(name, is_approved=all(step.approve for step in steps))
+    return scope.build_one(Tool(name, function, target))
 
 
 def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from aifn.common.wording import JsonPath, join
 from aifn.console.failures import Failure
 from aifn.console.outcome import Outcome
 from aifn.console.output import write_whole
+from aifn.functions.exchange import HTTPError
 from aifn.schema.shape import Shape
 from aifn.testing.cases.expectations import ExpectedException, message_of, type_name_of
 from aifn.testing.cases.model import Step
@@ -131,7 +132,10 @@ def _can_update(step: Step, outcome: Outcome) -> bool:
         return False
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))
-        return failure is not None and expected.type_name == type_name_of(failure.culprit)
+        culprit = failure.culprit if failure else None
+        if isinstance(culprit, HTTPError) and expected.status != str(culprit.status):
+            return False
+        return failure is not None and expected.type_name == type_name_of(culprit)
     if failure or step.expects == "refused":
         return False
     return step.expects != "contains" or _still_there(node, outcome.value)

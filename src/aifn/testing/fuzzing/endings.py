@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 from aifn.common.errors import ToolError, summarize
 from aifn.console.failures import Breach, Failure, is_pythons_own
 from aifn.console.outcome import Outcome
-from aifn.functions.exchange import INVALID_PARAMS, BreachError, CrashError, ProtocolError
+from aifn.functions.exchange import (
+    INVALID_PARAMS,
+    BreachError,
+    CrashError,
+    HTTPError,
+    ProtocolError,
+)
 from aifn.remote.mcp_functions import METHODS
 from aifn.testing.fuzzing.model import Answer, Arguments
 from aifn.testing.fuzzing.reading import data_of, texts_in
@@ -124,7 +130,7 @@ class Endings:
                 answer.ending = "declined"
         elif isinstance(failure.culprit, ToolError | ProtocolError):
             self._judge_error(answer, failure, outcome.arguments)
-        elif _is_client_error(failure.culprit):
+        elif isinstance(failure.culprit, HTTPError) or _is_client_error(failure.culprit):
             answer.ending = "declined"
         elif failure.culprit:
             answer.place = _thrown(failure.culprit).place
