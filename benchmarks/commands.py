@@ -127,7 +127,7 @@ TABLES = {
         ("`repl`, to its first prompt", write_tools, "aifn repl orders"),
         ("`list`", write_tools, "aifn list orders"),
         ("`schema`", write_tools, "aifn schema orders"),
-        ("`check`, all nine dialects", write_tools, "aifn check orders"),
+        ("`check`, all dialects", write_tools, "aifn check orders"),
         ("`tokens`", write_tools, "aifn tokens orders"),
         ("`snapshot`", write_tools, "aifn snapshot orders"),
         ("`diff`, every tool changed", write_contract, "aifn diff contract.json"),

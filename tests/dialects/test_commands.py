@@ -4,11 +4,13 @@ import json
 import warnings
 
 import pytest
+from provider_types import bedrock_accepts, survives
 from pydantic import TypeAdapter
 
 import aifn
 from aifn import dialects
 from aifn.dialects.checking import rule_names
+from aifn.dialects.wire import calls_in
 from support import REPOSITORY
 
 TOOLS = '''
@@ -33,6 +35,7 @@ def sloppy(anything, name: str = None):
     """
 def silent(): raise KeyError("inner secret")
 '''
+WIRES = [each.wire for each in dialects.BUILT_IN.values()]
 ARGUMENTS = {"sku": "A1", "quantity": 2}
 CALLS = {
     "openai": lambda name, arguments: {
@@ -69,6 +72,20 @@ CALLS = {
     "gemini": lambda name, arguments: {
         "parts": [{"functionCall": {"id": "c1", "name": name, "args": arguments}}]
     },
+    "gemini-interactions": lambda name, arguments: {
+        "id": "i1",
+        "status": "requires_action",
+        "steps": [{"type": "function_call", "id": "c1", "name": name, "arguments": arguments}],
+    },
+    "bedrock": lambda name, arguments: {
+        "output": {
+            "message": {
+                "role": "assistant",
+                "content": [{"toolUse": {"toolUseId": "c1", "name": name, "input": arguments}}],
+            }
+        },
+        "stopReason": "tool_use",
+    },
     "mcp": lambda name, arguments: {
         "jsonrpc": "2.0",
         "id": "c1",
@@ -91,6 +108,7 @@ def reply_types():
         import anthropic.types
         import mcp.types
         import openai.types.chat
+        from google.genai import interactions
         from google.genai import types as gemini
         from openai.types.responses.response_input_item_param import FunctionCallOutput
 
@@ -101,6 +119,8 @@ def reply_types():
         "openai-responses": TypeAdapter(FunctionCallOutput).validate_python,
         "anthropic": lambda m: list(block.validate_python(m["content"][0])["content"]),
         "gemini": lambda m: gemini.Content.model_validate_json(json.dumps(m)),
+        "gemini-interactions": lambda m: survives(interactions.FunctionResultStep, m),
+        "bedrock": lambda m: bedrock_accepts("Message", m),
         "mcp": lambda m: mcp.types.CallToolResult.model_validate(m["result"]),
     }
 
@@ -116,6 +136,52 @@ def test_a_pasted_call_is_run_and_answered_in_its_providers_form(project, provid
         run = project.run("invoke", "shop", "--call", "-", "--reply", stdin=pasted)
         assert (run.code, text in run.out, '"c1"' in run.out) == (code, True, True)
         reply_types[provider](run.json)
+
+
+@pytest.mark.parametrize("provider", CALLS)
+def test_a_pdf_reaches_the_model_as_a_document(provider, reply_types):
+    [(wire, call)] = calls_in(CALLS[provider]("read", {}), WIRES)
+    pdf = aifn.DataContent(b"%PDF-1.4", "application/pdf")
+    reply = wire.reply(
+        call, [aifn.TextContent("Here."), pdf], aifn.create(lambda: None, name="read")
+    )
+    reply_types[provider](reply)
+    assert (pdf.base64 in json.dumps(reply), "image" in json.dumps(reply)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("provider", "ending"),
+    [
+        ("anthropic", {"stop_reason": "model_context_window_exceeded"}),
+        ("bedrock", {"stopReason": "model_context_window_exceeded"}),
+        ("bedrock", {"stopReason": "max_tokens"}),
+        ("gemini-interactions", {"status": "incomplete"}),
+        ("openai-responses", {"status": "incomplete"}),
+    ],
+)
+def test_a_reply_that_was_cut_off_is_refused(provider, ending):
+    with pytest.raises(aifn.ArgumentError, match="is not whole"):
+        list(calls_in(CALLS[provider]("quote", {}) | ending, WIRES))
+
+
+@pytest.mark.parametrize(
+    ("pasted", "dialect"),
+    [
+        ({"name": "f", "input": {}}, "anthropic"),
+        ({"name": "f", "args": {}}, "gemini"),
+        ({"name": "f", "arguments": {}}, "mcp"),
+        ({"name": "f", "arguments": "{}"}, "openai"),
+        ({"role": "assistant", "function_call": {"name": "f", "arguments": "{}"}}, "openai"),
+        ({"type": "tool_call", "id": "c", "name": "f", "args": {}}, None),
+        ({"type": "mcp_call", "id": "c", "name": "f", "arguments": "{}"}, None),
+        ({"type": "other_call", "call_id": "c", "name": "f", "arguments": "{}"}, None),
+        ({"callId": "c", "name": "f", "arguments": {}}, None),
+        ({"invocation": {"name": "f", "input": {}}}, None),
+    ],
+)
+def test_a_call_in_an_unknown_format_is_not_taken_for_another_providers(pasted, dialect):
+    found = [type(wire) for wire, _ in calls_in(pasted, WIRES)]
+    assert found == ([type(dialects.get(dialect).wire)] if dialect else [])
 
 
 def test_an_exceptions_text_is_not_sent_to_the_model(tools):

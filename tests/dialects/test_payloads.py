@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from provider_types import bedrock_accepts, survives
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, create_model
 from spelling import plain_json_schema, written
 
@@ -128,6 +129,7 @@ def sdk():
         import mcp.types
         import openai.types.chat
         import openai.types.responses
+        from google.genai import interactions
         from google.genai import types as gemini
 
     def typed(cls):
@@ -140,6 +142,8 @@ def sdk():
         "anthropic": TypeAdapter(anthropic.types.ToolParam).validate_python,
         "gemini": gemini.FunctionDeclaration.model_validate,
         "gemini-openapi": gemini.FunctionDeclaration.model_validate,
+        "gemini-interactions": lambda payload: survives(interactions.Function, payload),
+        "bedrock": lambda payload: bedrock_accepts("Tool", payload),
         "mcp": mcp.types.Tool.model_validate,
     }
 

@@ -83,7 +83,10 @@ def _read_calls(source: str, host: Host, dialect: Dialect | None) -> list[tuple[
         pasted = json_text.parse(json_text.decode(data), refuse_duplicates=True)
         calls = list(calls_in(pasted, wires))
         if not calls:
-            raise ArgumentError("there is no tool call in it; for bare arguments, use --args")
+            raise ArgumentError(
+                "there is no tool call in it, in the format of any dialect; "
+                "give just the arguments with --args"
+            )
     return calls
 
 

@@ -5,14 +5,15 @@ from types import MappingProxyType
 
 from aifn.common.errors import DefinitionError
 from aifn.common.wording import suggest_or_list
-from aifn.dialects import anthropic, gemini, mcp, openai
+from aifn.dialects import anthropic, bedrock, gemini, mcp, openai
 from aifn.dialects.dialect import Dialect, Finding, Rewrite, Rule
 from aifn.dialects.wire import ToolCall, Wire
 
 __all__ = ["Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
 
+_PROVIDERS = (openai, anthropic, gemini, bedrock, mcp)
 BUILT_IN: Mapping[str, Dialect] = MappingProxyType(
-    {each.name: each for module in (openai, anthropic, gemini, mcp) for each in module.DIALECTS}
+    {each.name: each for module in _PROVIDERS for each in module.DIALECTS}
 )
 
 

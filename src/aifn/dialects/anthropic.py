@@ -7,7 +7,15 @@ from typing import Any
 
 from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Quota, Rewrite
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
+from aifn.dialects.wire import (
+    PDF,
+    ToolCall,
+    Wire,
+    contents_of,
+    is_media,
+    name_and_description,
+    text_of,
+)
 from aifn.functions.content import AIContent
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, JsonSchema, map_schema, parts
@@ -23,15 +31,13 @@ class _Messages(Wire):
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
         match node:
-            case {"name": str(name), "input": arguments} if (
-                node.get("type", "tool_use") == "tool_use"
-            ):
+            case {"type": "tool_use", "name": str(name), "input": arguments}:
                 return ToolCall(node.get("id"), name, arguments)
         return None
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
         contents = contents_of(result)
-        if any(map(is_image, contents)):
+        if any(map(is_media, contents)):
             return self._message(call, content=[*map(_block, contents)])
         return self._message(call, content="\n".join(map(text_of, contents)))
 
@@ -44,10 +50,10 @@ class _Messages(Wire):
 
 
 def _block(content: AIContent) -> dict[str, Any]:
-    if not is_image(content):
+    if not is_media(content):
         return {"type": "text", "text": text_of(content)}
     source = {"type": "base64", "media_type": content.media_type, "data": content.base64}
-    return {"type": "image", "source": source}
+    return {"type": "document" if content.media_type == PDF else "image", "source": source}
 
 
 _STRICT_KEYWORDS = (

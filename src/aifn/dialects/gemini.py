@@ -1,13 +1,21 @@
-"""Gemini's function declarations, in JSON Schema and in its subset of OpenAPI."""
+"""Gemini's function declarations, in JSON Schema or its subset of OpenAPI, and its Interactions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
-from aifn.functions.content import is_content
+from aifn.dialects.wire import (
+    PDF,
+    ToolCall,
+    Wire,
+    contents_of,
+    is_media,
+    name_and_description,
+    text_of,
+)
+from aifn.functions.content import AIContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, JsonSchema, cycles, map_schema, without
 
@@ -21,8 +29,7 @@ class _Declarations(Wire):
         return name_and_description(function) | ({} if is_empty else {self.key: parameters})
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
-        bare = node if "args" in node else None
-        call = node.get("functionCall") or node.get("function_call") or bare
+        call = node.get("functionCall") or node.get("function_call")
         if isinstance(call, dict) and isinstance(call.get("name"), str) and "arguments" not in call:
             return ToolCall(call.get("id"), call["name"], call.get("args"))
         return None
@@ -30,10 +37,10 @@ class _Declarations(Wire):
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
         contents = contents_of(result)
         output = "\n".join(map(text_of, contents)) if is_content(result) else result
-        blobs = ({"mimeType": c.media_type, "data": c.base64} for c in contents if is_image(c))
-        images = [{"inlineData": blob} for blob in blobs]
+        blobs = ({"mimeType": c.media_type, "data": c.base64} for c in contents if is_media(c))
+        media = [{"inlineData": blob} for blob in blobs]
         return self._message(
-            call, {"response": {"output": output}} | ({"parts": images} if images else {})
+            call, {"response": {"output": output}} | ({"parts": media} if media else {})
         )
 
     def error_reply(self, call: ToolCall, message: str) -> Any:
@@ -42,6 +49,34 @@ class _Declarations(Wire):
     def _message(self, call: ToolCall, members: dict[str, Any]) -> dict[str, Any]:
         response = ({"id": call.id} if call.id else {}) | {"name": call.name} | members
         return {"role": "user", "parts": [{"functionResponse": response}]}
+
+
+class _Interactions(Wire):
+    def definition(self, function: AIFunctionDeclaration, parameters: JsonSchema) -> Any:
+        return {"type": "function", **name_and_description(function), "parameters": parameters}
+
+    def read_call(self, node: dict[str, Any]) -> ToolCall | None:
+        match node:
+            case {"type": "function_call", "id": call_id, "name": str(name), "arguments": dict()}:
+                return ToolCall(call_id, name, node["arguments"])
+        return None
+
+    def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
+        return self._step(call, contents_of(result))
+
+    def error_reply(self, call: ToolCall, message: str) -> Any:
+        return self._step(call, contents_of(message)) | {"is_error": True}
+
+    def _step(self, call: ToolCall, contents: list[AIContent]) -> dict[str, Any]:
+        result = [*map(_content, contents)]
+        return {"type": "function_result", "call_id": call.id, "name": call.name, "result": result}
+
+
+def _content(content: AIContent) -> dict[str, Any]:
+    if not is_media(content):
+        return {"type": "text", "text": text_of(content)}
+    kind = "document" if content.media_type == PDF else "image"
+    return {"type": kind, "mime_type": content.media_type, "data": content.base64}
 
 
 _SHARED_KEYWORDS = (
@@ -79,30 +114,34 @@ _CHOICES_AND_BOUNDS = (
         "It is written as the inclusive bound that means the same.",
     ),
 )
+_JSON_FORM = (
+    *shared.NORMAL_FORM,
+    shared.OBJECT_ROOT,
+    Rewrite("all-of", transforms.unwrap_all_of),
+    shared.ONE_OF,
+    *_CHOICES_AND_BOUNDS,
+)
 _RULES = (shared.tool_name("[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"), shared.plain_root())
 _QUOTAS = (Quota("tool-count", "error", 512, "tools"), Quota("tool-count", "warning", 128, "tools"))
 
+
+def _json_schema_dialect(name: str, summary: str, wire: Wire, keywords: Collection[str]) -> Dialect:
+    beside_references = ("description", "default")
+    rewrites = [
+        *_JSON_FORM,
+        shared.only_keywords(keywords),
+        Rewrite("reference", lambda s: transforms.isolate_references(s, beside_references)),
+    ]
+    recursion = Rule("recursion", "warning", "Make one of them optional.", _required_cycles)
+    return Dialect(name, summary, wire, rewrites, [*_RULES, recursion], _QUOTAS)
+
+
 DIALECTS = (
-    Dialect(
+    _json_schema_dialect(
         "gemini",
         "Gemini, by parametersJsonSchema.",
         _Declarations("parametersJsonSchema"),
-        rewrites=[
-            *shared.NORMAL_FORM,
-            shared.OBJECT_ROOT,
-            Rewrite("all-of", transforms.unwrap_all_of),
-            shared.ONE_OF,
-            *_CHOICES_AND_BOUNDS,
-            shared.only_keywords(_JSON_KEYWORDS),
-            Rewrite(
-                "reference", lambda s: transforms.isolate_references(s, ("description", "default"))
-            ),
-        ],
-        rules=[
-            *_RULES,
-            Rule("recursion", "warning", "Make one of them optional.", _required_cycles),
-        ],
-        quotas=_QUOTAS,
+        _JSON_KEYWORDS,
     ),
     Dialect(
         "gemini-openapi",
@@ -133,5 +172,11 @@ DIALECTS = (
             shared.LOCAL_REFERENCES,
         ],
         quotas=_QUOTAS,
+    ),
+    _json_schema_dialect(
+        "gemini-interactions",
+        "Gemini's Interactions.",
+        _Interactions(),
+        {*_JSON_KEYWORDS} - {"minLength", "maxLength"},  # It ignores them.
     ),
 )

@@ -32,8 +32,6 @@ class _Tools(Wire):
         match node:
             case {"method": "tools/call", "params": {"name": str(name)} as params}:
                 return ToolCall(node.get("id"), name, params.get("arguments"))
-            case {"name": str(name), "arguments": dict(arguments)}:
-                return ToolCall(None, name, arguments)
         return None
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:

@@ -8,10 +8,20 @@ from typing import Any
 
 from aifn.dialects import reshaping, shared, transforms
 from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire, contents_of, is_image, name_and_description, text_of
-from aifn.functions.content import DataContent
+from aifn.dialects.wire import (
+    PDF,
+    ToolCall,
+    Wire,
+    contents_of,
+    is_media,
+    name_and_description,
+    text_of,
+)
+from aifn.functions.content import AIContent, DataContent
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema.walk import DEFINITIONS, ROOT, JsonSchema, parts, walk
+
+_RESPONSES_CALLS = ("function_call", "response.function_call_arguments.done")
 
 
 @dataclass(frozen=True)
@@ -29,17 +39,16 @@ class _Chat(Wire):
         match node:
             case {"function": {"name": str(name), "arguments": arguments}}:
                 return ToolCall(node.get("id"), name, arguments)
-            case {"name": str(name), "arguments": str(text)} if "call_id" not in node:
+            case {"function_call": {"name": str(name), "arguments": str(text)}}:
                 return ToolCall(None, name, text)
         return None
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
-        """A tool's message holds no image, so images follow it in one of the user's."""
+        """A tool's message holds only text, so media follow it in one of the user's."""
         contents = contents_of(result)
         message = self._message(call, "\n".join(map(text_of, contents)))
-        urls = (_data_url(each) for each in contents if is_image(each))
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        return [message, {"role": "user", "content": images}] if images else message
+        media = [_chat_part(each) for each in contents if is_media(each)]
+        return [message, {"role": "user", "content": media}] if media else message
 
     def error_reply(self, call: ToolCall, message: str) -> Any:
         return self._message(call, f"Error: {message}")
@@ -59,20 +68,17 @@ class _Responses(Wire):
 
     def read_call(self, node: dict[str, Any]) -> ToolCall | None:
         match node:
-            case {"call_id": call_id, "name": str(name), "arguments": arguments}:
+            case {"call_id": call_id, "name": str(name), "arguments": arguments} if (
+                node.get("type", "function_call") in _RESPONSES_CALLS
+            ):
                 return ToolCall(call_id, name, arguments)
         return None
 
     def reply(self, call: ToolCall, result: Any, function: AIFunctionDeclaration) -> Any:
         contents = contents_of(result)
-        if not any(map(is_image, contents)):
+        if not any(map(is_media, contents)):
             return self._item(call, "\n".join(map(text_of, contents)))
-        return self._item(call, [
-            {"type": "input_image", "image_url": _data_url(each)}
-            if is_image(each)
-            else {"type": "input_text", "text": text_of(each)}
-            for each in contents
-        ])  # fmt: skip
+        return self._item(call, [*map(_responses_part, contents)])
 
     def error_reply(self, call: ToolCall, message: str) -> Any:
         return self._item(call, f"Error: {message}")
@@ -81,8 +87,26 @@ class _Responses(Wire):
         return {"type": "function_call_output", "call_id": call.id, "output": output}
 
 
-def _data_url(image: DataContent) -> str:
-    return f"data:{image.media_type};base64,{image.base64}"
+def _chat_part(media: DataContent) -> dict[str, Any]:
+    if media.media_type == PDF:
+        return {"type": "file", "file": _file(media)}
+    return {"type": "image_url", "image_url": {"url": _data_url(media)}}
+
+
+def _responses_part(content: AIContent) -> dict[str, Any]:
+    if not is_media(content):
+        return {"type": "input_text", "text": text_of(content)}
+    if content.media_type == PDF:
+        return {"type": "input_file", **_file(content)}
+    return {"type": "input_image", "image_url": _data_url(content)}
+
+
+def _file(document: DataContent) -> dict[str, Any]:
+    return {"filename": "result.pdf", "file_data": _data_url(document)}
+
+
+def _data_url(media: DataContent) -> str:
+    return f"data:{media.media_type};base64,{media.base64}"
 
 
 _STRICT_KEYWORDS = (

@@ -13,9 +13,14 @@ from aifn.functions.results.result_type import any_to_json
 from aifn.schema import text as json_text
 from aifn.schema.walk import JsonSchema
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "reason")
-_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "schema_enforcement_failed")
+PDF = "application/pdf"
+_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
+_REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "stopReason", "reason")
+_CUT_OFF = (
+    "length", "model_length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "incomplete",
+    "model_context_window_exceeded", "budget_exceeded", "requires_continuation",
+    "schema_enforcement_failed", "malformed_tool_use",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -88,9 +93,9 @@ def text_of(content: AIContent) -> str:
     return content.as_text() if is_known else json_text.dumps(any_to_json(content))
 
 
-def is_image(content: AIContent) -> TypeGuard[DataContent]:
-    """Recognise the images that providers take."""
-    return isinstance(content, DataContent) and content.media_type in _IMAGE_TYPES
+def is_media(content: AIContent) -> TypeGuard[DataContent]:
+    """Recognise the data that every provider takes: images and PDF documents."""
+    return isinstance(content, DataContent) and content.media_type in _MEDIA_TYPES
 
 
 def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolCall]]:
@@ -99,7 +104,7 @@ def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolC
     Raises:
         ArgumentError: The reply was cut off, so that arguments which look whole may not be.
     """
-    pending = [document]
+    pending = [*map(_in_full, reversed(document if isinstance(document, list) else [document]))]
     while pending:
         node = pending.pop()
         if isinstance(node, list):
@@ -115,7 +120,28 @@ def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolC
                 pending += reversed(node.values())
 
 
+def _in_full(pasted: Any) -> Any:
+    """Give a bare name and arguments the marks of the provider that spells them so.
+
+    With other keys, or inside another object, they are in some format that aifn does not know.
+    """
+    match pasted:
+        case {"name": _, "input": _, **rest} if rest.keys() <= {"id"}:
+            return {"type": "tool_use", **pasted}
+        case {"name": _, "args": _, **rest} if rest.keys() <= {"id"}:
+            return {"functionCall": pasted}
+        case {"name": _, "arguments": str(), **rest} if not rest:
+            return {"function": pasted}
+        case {"name": _, "arguments": dict(), **rest} if rest.keys() <= {"_meta"}:
+            return {"method": "tools/call", "params": pasted}
+    return pasted
+
+
 def _refuse_if_cut_off(node: dict[str, Any]) -> None:
-    for reason in map(node.get, _REASON_KEYS):
+    reasons = [*map(node.get, _REASON_KEYS)]
+    # A tool's result in the same conversation may have a `status` too.
+    if "id" in node and node.keys() & {"output", "steps", "outputs", "arguments"}:
+        reasons.append(node.get("status"))
+    for reason in reasons:
         if reason in _CUT_OFF:
             raise ArgumentError(f"the model's reply ended with {reason}, so its call is not whole")

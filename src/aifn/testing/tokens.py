@@ -6,7 +6,7 @@ from typing import Any
 
 from aifn.common.limits import Limits
 from aifn.console.failures import Failure
-from aifn.dialects.wire import contents_of, is_image, text_of
+from aifn.dialects.wire import contents_of, is_media, text_of
 from aifn.schema import text as json_text
 
 ENCODING = "o200k_base"
@@ -36,7 +36,7 @@ def count(values: Iterable[Any]) -> list[int]:
 
 def text_of_result(result: Any, limits: Limits) -> str:
     """Return the text that a model is sent for a result. Images are left out."""
-    return "\n".join(text_of(each) for each in contents_of(result, limits) if not is_image(each))
+    return "\n".join(text_of(each) for each in contents_of(result, limits) if not is_media(each))
 
 
 def truncation(result: Any, limits: Limits) -> str | None:
