@@ -18,7 +18,7 @@ from aifn.functions.running.calling_thread import CallingThread
 from aifn.host.host import Host
 from aifn.host.settings import Settings
 
-SETTINGS = "Settings (also keys of [tool.aifn] in pyproject.toml)"
+SETTINGS = "Settings (also keys of [tool.aifn] in pyproject.toml, or of aifn.toml)"
 MORE_SETTINGS = "Less common settings"
 _WIDEST_NAME = 26
 

@@ -214,6 +214,7 @@ def run() -> NoReturn:
     processes.open_missing_streams()
     processes.watch_for_death()
     arguments = sys.argv[1:]
+    del sys.argv[1:]  # The user's code may parse them as its own.
     wants_json = "--json" in arguments
     if arguments and arguments[0] in BUILT_IN and arguments[0] != "repl":
         # These commands end soon, so full garbage collections can be rare. On a large input they

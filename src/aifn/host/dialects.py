@@ -10,7 +10,7 @@ from aifn.dialects import Dialect, Wire
 from aifn.dialects.checking import rule_names, with_lenient_quotas
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.host.plugins import Plugins
-from aifn.host.settings import CHECK_TABLE, Settings
+from aifn.host.settings import CHECK_TABLE, Settings, table_name
 from aifn.host.strategies import Offer, choose, offers_of
 from aifn.schema.walk import JsonSchema
 
@@ -24,9 +24,10 @@ class Dialects:
         self._plugins = plugins
         self._offers = offers_of(plugins, "aifn_dialects")
         self._table = settings.plugin_tables.get(CHECK_TABLE, {})
+        self._label = table_name(settings.file, CHECK_TABLE)
         for key in self._table.keys() - set(_KEYS):
             hint = suggest_or_list(key, _KEYS)
-            raise ConfigurationError(f"{key!r} in [tool.aifn.{CHECK_TABLE}] is not a setting{hint}")
+            raise ConfigurationError(f"{key!r} in {self._label} is not a setting{hint}")
 
     def get(self, name: str) -> Dialect:
         """Give the dialect that `NAME` or `PLUGIN:NAME` means."""
@@ -61,7 +62,7 @@ class Dialects:
         value = self._table.get(key, [])
         values = value if isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in values):
-            raise ConfigurationError(f"{key} in [tool.aifn.{CHECK_TABLE}] must be a list of names")
+            raise ConfigurationError(f"{key} in {self._label} must be a list of names")
         return values
 
 

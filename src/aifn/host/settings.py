@@ -1,12 +1,13 @@
-"""Settings from `pyproject.toml`, a profile and flags, checked and laid over one another."""
+"""Settings from a file, a profile and flags, checked and laid over one another."""
 
 import copy
 import dataclasses
 import datetime
+import itertools
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +27,9 @@ CHECK_TABLE = "check"
 FUZZ_TABLE = "fuzz"
 KEYS = ("tools", "env", "secret", "not-secret", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
+OWN_FILE, PYPROJECT = "aifn.toml", "pyproject.toml"
+FILE_NAMES = (OWN_FILE, PYPROJECT)
+_MISNAMED = ("aifn.toml.txt", ".aifn.toml")
 
 
 def folders_up_from(folder: Path) -> Iterator[Path]:
@@ -42,46 +46,90 @@ def is_repository(folder: Path) -> bool:
 
 
 def project_files(folder: Path) -> list[Path]:
-    """List the `pyproject.toml` files in and above a folder, the nearest first."""
-    files = (each / "pyproject.toml" for each in folders_up_from(folder))
+    """List the `aifn.toml` and `pyproject.toml` files in and above a folder, the nearest first."""
+    files = (each / name for each in folders_up_from(folder) for name in FILE_NAMES)
     return [file for file in files if file.is_file()]
 
 
-def read_settings(files: list[Path], keys: Collection[str]) -> tuple[Path, dict[str, Any]] | None:
-    """Return the first of these files that has `[tool.aifn]`, and that table.
+def table_name(file: Path | None, *keys: str) -> str:
+    """Name the settings, or a table within them, as the user has to write it in this file."""
+    if file is None or file.name != OWN_FILE:
+        return f"[{'.'.join(['tool.aifn', *keys])}]"
+    return f"[{'.'.join(keys)}] of {OWN_FILE}" if keys else OWN_FILE
+
+
+def read_settings(files: list[Path]) -> tuple[Path, dict[str, Any]] | None:
+    """Return the first of these files that has settings, and those.
 
     Raises:
-        ConfigurationError: A file is unreadable, or has a table that was meant as `[tool.aifn]`.
+        ConfigurationError: A file is unreadable, or has a table that was meant as the settings.
     """
-    tables = _tables(files, keys)
+    tables = _tables(files)
     found = next(tables, None)
+    if found is None:
+        return None
+    file, table = found
     # `[tool.aifn.check]` alone makes a `[tool.aifn]` that its author may not know of.
-    is_implied = found and found[1] and not any(k.replace("_", "-") in keys for k in found[1])
+    is_implied = table and not any(key.replace("_", "-") in _ALL_KEYS for key in table)
     outer = next(tables, None) if is_implied else None
-    if found and outer and has_fakes(outer[1]):
+    if outer and has_fakes(outer[1]):
         raise ConfigurationError(
-            f"[tool.aifn.{next(iter(found[1]))}] in {found[0]} would hide the fakes that "
-            f"{outer[0]} sets; move it there, or give it a [tool.aifn] with its own `provide`"
+            f"{table_name(file, next(iter(table)))} in {file} would hide the fakes that "
+            f"{outer[0]} sets; move it there, or give it a {table_name(file)} with its own "
+            "`provide`"
         )
     return found
 
 
 def has_fakes(table: Mapping[str, Any]) -> bool:
-    """Return whether a `[tool.aifn]` table replaces anything that a tool would use."""
+    """Return whether some settings replace anything that a tool would use."""
     return any(table.get(key) for key in (*_OVERRIDES, "binder", "plugin", "profile"))
 
 
-def _tables(files: list[Path], keys: Collection[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def may_set(file: Path, key: str) -> bool:
+    """Guess, without parsing it, whether a file has a setting. It errs towards yes."""
+    text = file.read_bytes().replace(b"\0", b"") if file.is_file() else b""  # It may be UTF-16.
+    start = b"" if file.name == OWN_FILE else rb"aifn\b.*"
+    return bool(re.search(rb"(?s)%b\b%b\b" % (start, key.encode()), text))
+
+
+def _tables(files: list[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
     for file in files:
-        document = _read(file)
-        for name in _near_misses(document, keys):
-            raise ConfigurationError(
-                f"{file} has [{name}], which aifn does not read; its settings go in [tool.aifn], "
-                "and a plugin's in [tool.aifn.PLUGIN]"
-            )
-        tools = as_table(document.get("tool", {}), "[tool]")
-        if "aifn" in tools:
-            yield file, as_table(tools["aifn"], "[tool.aifn]")
+        table = _own_table(file) if file.name == OWN_FILE else _table_in_pyproject(file)
+        if table is not None:
+            yield file, table
+
+
+def _own_table(file: Path) -> dict[str, Any]:
+    table, other = read_toml(file), file.with_name(PYPROJECT)
+    if other.is_file() and _table_in_pyproject(other) is not None:
+        raise ConfigurationError(
+            f"both {file} and [tool.aifn] in {other} hold settings; move them into one of the two"
+        )
+    if isinstance(table.get("tool"), dict) or "aifn" in table:
+        raise ConfigurationError(
+            f"{file} has its settings at the top level; remove the line [tool.aifn], and write "
+            "[NAME] for [tool.aifn.NAME]"
+        )
+    return table
+
+
+def _table_in_pyproject(file: Path) -> dict[str, Any] | None:
+    document = read_toml(file)
+    for name in _near_misses(document):
+        raise ConfigurationError(
+            f"{file} has [{name}], which aifn does not read; its settings go in [tool.aifn], "
+            "and a plugin's in [tool.aifn.PLUGIN]"
+        )
+    tools = as_table(document.get("tool", {}), "[tool]")
+    return as_table(tools["aifn"], "[tool.aifn]") if "aifn" in tools else None
+
+
+def _refuse_misnamed(folder: Path, home: Path | None) -> None:
+    """Refuse a file that was meant as nearer settings than those in `home`."""
+    for each in itertools.takewhile(lambda each: each != home, folders_up_from(folder)):
+        for file in filter(Path.is_file, (each / name for name in _MISNAMED)):
+            raise ConfigurationError(f"aifn does not read {file}; rename it to {OWN_FILE}")
 
 
 def as_table(value: object, label: str) -> dict[str, Any]:
@@ -91,7 +139,8 @@ def as_table(value: object, label: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
+    """Read a TOML file in any Unicode encoding, or raise a `ConfigurationError`."""
     try:
         text = json_text.decode(file.read_bytes())
         return tomllib.loads(text, parse_float=_read_float)
@@ -107,21 +156,21 @@ def _read_float(text: str) -> float:
     return json_text.read_float(text.replace("_", "").removeprefix("+"))
 
 
-def _near_misses(document: dict[str, Any], keys: Collection[str]) -> Iterator[str]:
+def _near_misses(document: dict[str, Any]) -> Iterator[str]:
     for outer, table in document.items():
-        if _is_like_aifn(re.sub(r"(?i)^tools?", "", outer), table, keys):
+        if _is_like_aifn(re.sub(r"(?i)^tools?", "", outer), table):
             yield f'"{outer}"' if "." in outer else outer
         if isinstance(table, dict) and (outer == "tool" or _is_like(outer, "tool")):
             for inner in table.keys() - ({"aifn"} if outer == "tool" else set()):
-                if _is_like_aifn(inner, table[inner], keys):
+                if _is_like_aifn(inner, table[inner]):
                     yield f"{outer}.{inner}"
 
 
-def _is_like_aifn(name: str, table: object, keys: Collection[str]) -> bool:
+def _is_like_aifn(name: str, table: object) -> bool:
     """Another tool may have a similar name by chance, so a typing slip must hold a setting too."""
     if re.sub(r"[\W_]", "", name).lower().startswith("aifn"):
         return True
-    has_setting = isinstance(table, dict) and any(key.replace("_", "-") in keys for key in table)
+    has_setting = isinstance(table, dict) and any(k.replace("_", "-") in _ALL_KEYS for k in table)
     return has_setting and _is_like(name, "aifn")
 
 
@@ -154,9 +203,11 @@ class Settings:
     """Everything that decides which functions a host builds, and how."""
 
     root: Path
-    """The folder of the nearest `pyproject.toml`."""
+    """The folder of the nearest `aifn.toml` or `pyproject.toml`."""
     home: Path
-    """The folder of the one that has `[tool.aifn]`. In a monorepo, that may be above `root`."""
+    """The folder of the one that has settings. In a monorepo, that may be above `root`."""
+    file: Path | None = None
+    """The one that has settings."""
     further_folders: list[Path] = field(default_factory=list)
     """Where else the user's modules may be."""
     tools: list[str] = field(default_factory=list)
@@ -187,16 +238,17 @@ class Settings:
 
     @classmethod
     def load(cls, profile: str | None = None, **given: Any) -> "Settings":
-        """Read the nearest `[tool.aifn]`, and lay the given settings over it."""
+        """Read the nearest settings, and lay the given ones over them."""
         here = Path.cwd()
         files = project_files(here)
         root = files[0].parent if files else here
-        file, table = read_settings(files, _ALL_KEYS) or (root / "-", {})
-        settings = cls(root, file.parent)
-        profiles = as_table(table.pop("profiles", {}), "[tool.aifn.profiles]")
+        file, table = read_settings(files) or (None, {})
+        _refuse_misnamed(here, file.parent if file else None)
+        settings = cls(root, file.parent if file else root, file)
+        profiles = as_table(table.pop("profiles", {}), table_name(file, "profiles"))
         default = table.pop("profile", None)
         settings.profile, settings.profiles = default if profile is None else profile, [*profiles]
-        for label, values in _layers(table, profiles, settings.profile):
+        for label, values in _layers(file, table, profiles, settings.profile):
             settings._apply(_Layer(values, label, settings.home))
         flags = _Layer({k: v for k, v in given.items() if v is not None}, None, here)
         settings._apply(flags)
@@ -223,7 +275,7 @@ class Settings:
 
     def refuse_to_ignore_fakes_of(self, file: Path) -> None:
         """Refuse a Python file whose own project sets fakes that are not in force here."""
-        found = read_settings(project_files(file.parent), _ALL_KEYS)
+        found = read_settings(project_files(file.parent))
         if found is None or found[0].parent == self.home or not has_fakes(found[1]):
             return
         theirs = {*found[1].get("bind", ()), *found[1].get("provide", ())}
@@ -257,7 +309,7 @@ def secret_names_in(folder: Path) -> SecretNames:
     """Read what a folder's project declares. A name that any profile calls secret is so."""
     try:
         files = project_files(folder.absolute()) or project_files(Path.cwd())
-        _, table = read_settings(files, _ALL_KEYS) or (None, {})
+        _, table = read_settings(files) or (None, {})
         profiles = as_table(table.pop("profiles", {}), "profiles")
         table.pop("profile", None)
         names = _Layer(table, None, folder).secret_names(GUESSES)
@@ -277,15 +329,16 @@ def _merged(under: Any, over: Any) -> Any:
 
 
 def _layers(
-    table: dict[str, Any], profiles: dict[str, Any], profile: str | None
+    file: Path | None, table: dict[str, Any], profiles: dict[str, Any], profile: str | None
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield "[tool.aifn]", table
+    yield table_name(file), table
     if profile is None:
         return
     if not isinstance(profile, str) or profile not in profiles:
-        hint = suggest_or_list(profile, list(profiles)) or "; pyproject.toml defines none"
+        source = file.name if file else PYPROJECT
+        hint = suggest_or_list(profile, list(profiles)) or f"; {source} defines none"
         raise ConfigurationError(f"there is no profile {profile!r}{hint}")
-    label = f"[tool.aifn.profiles.{profile}]"
+    label = table_name(file, "profiles", profile)
     yield label, as_table(profiles[profile], label)
 
 
@@ -398,7 +451,8 @@ def check_plugin_tables(settings: Settings, plugin_names: list[str]) -> None:
     for name in settings.plugin_tables.keys() - {CHECK_TABLE, FUZZ_TABLE, *plugin_names}:
         hint = did_you_mean(name, [*KEYS, "profiles", CHECK_TABLE, FUZZ_TABLE, *plugin_names])
         raise ConfigurationError(
-            f"{name!r} in [tool.aifn] is neither a setting nor the name of a plugin{hint}"
+            f"{name!r} in {table_name(settings.file)} is neither a setting nor the name of a "
+            f"plugin{hint}"
         )
 
 

@@ -337,7 +337,7 @@ def _without(name: str, named: dict[str, Any]) -> dict[str, Any]:
 
 @_command(":profile [NAME]")
 def _profile(session: Session, name: str | None = None) -> None:
-    """Switch to a profile in pyproject.toml. - goes back to the default."""
+    """Switch to a profile of the settings. - goes back to the default."""
     if name is not None:
         session.configure(profile=None if name == "-" else name)
     name = session.workspace.settings.profile

@@ -17,7 +17,7 @@ from aifn.console.console import CommandConsole
 from aifn.host.collecting import Tool
 from aifn.host.hosted import HostedFunction
 from aifn.host.scope import Built
-from aifn.host.settings import Settings, folders_up_from
+from aifn.host.settings import FILE_NAMES, Settings, folders_up_from
 from aifn.repl.swapping import swap_bodies
 from aifn.testing.contracts.changes import Terms, changes_between, terms_of
 
@@ -142,8 +142,8 @@ class Project:
         os.chdir(self._console.folder)
         settings = Settings.load(**flags)
         for folder in folders_up_from(self._console.folder):  # A nearer one may yet be written.
-            file = str(folder / "pyproject.toml")
-            self._recorder.sources.setdefault(file, user_code.SourceFile(user_code.read(file)))
+            for file in (str(folder / name) for name in FILE_NAMES):
+                self._recorder.sources.setdefault(file, user_code.SourceFile(user_code.read(file)))
         return Workspace(self._console, settings, self._targets)
 
     def function(self, name: str) -> HostedFunction:

@@ -18,7 +18,7 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 from aifn.host.importing import put_on_path, split_reference
-from aifn.host.settings import Settings, folders_up_from, is_repository, project_files
+from aifn.host.settings import FILE_NAMES, Settings, folders_up_from, is_repository, project_files
 
 _NEVER_THE_USERS = {".git", ".hg", ".jj", "__pycache__", "node_modules", "site-packages"}
 
@@ -54,7 +54,7 @@ def discover(paths: list[Path], suffixes: tuple[str, ...] = CASE_SUFFIXES) -> Di
 def holds_copies(folder: Path) -> bool:
     """Return whether a folder is hidden, or is the `build` or `dist` of a package."""
     if folder.name in ("build", "dist"):
-        return any((folder.parent / name).exists() for name in ("pyproject.toml", "setup.py"))
+        return any((folder.parent / name).exists() for name in (*FILE_NAMES, "setup.py"))
     return folder.name.startswith(".")
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from aifn.testing.cases.dispatch import Plan
     from aifn.testing.pytest_support.session import CaseSession
 
-_MAY_SET_ENV = re.compile(rb"(?s)tool\.aifn.*\benv\b")
+_MAY_SET_ENV = {"aifn.toml": rb"\benv\b", "pyproject.toml": rb"(?s)tool\.aifn.*\benv\b"}
 _SUFFIXES = (".aifn.yaml", ".aifn.yml")
 
 PROCESS = pytest.StashKey["PytestProcess"]()
@@ -156,9 +156,11 @@ class PytestProcess:
 
     def _sets_env(self, folder: Path) -> bool:
         if folder not in self._may_set_env:
-            file = folder / "pyproject.toml"
-            found = file.is_file() and _MAY_SET_ENV.search(file.read_bytes())
-            self._may_set_env[folder] = bool(found)
+            files = filter(Path.is_file, (folder / name for name in _MAY_SET_ENV))
+            self._may_set_env[folder] = any(
+                re.search(_MAY_SET_ENV[file.name], file.read_bytes().replace(b"\0", b""))  # UTF-16
+                for file in files
+            )
         return self._may_set_env[folder]
 
     def _refuse_conflict(self, name: str, folder: Path) -> None:

@@ -23,7 +23,8 @@ def run_on_changes(console: CommandConsole, paths: list[Path], *, records: bool)
     """Run this same command, each time in a new process so that every module is new."""
     if records:
         raise Failure("usage", "--watch cannot go with --record, whose cassettes would set it off")
-    command = [sys.executable, "-P", "-m", "aifn", *(a for a in sys.argv[1:] if a != "--watch")]
+    typed = sys.orig_argv[sys.orig_argv.index("test") :]
+    command = [sys.executable, "-P", "-m", "aifn", *(word for word in typed if word != "--watch")]
     root = next((file.parent for file in project_files(console.folder)), console.folder)
     folders = {root, *(p if p.is_dir() else p.parent for p in paths if p.exists())}
     is_watched = watchfiles.PythonFilter(extra_extensions=_SUFFIXES)

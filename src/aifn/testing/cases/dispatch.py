@@ -20,7 +20,7 @@ from aifn.common.errors import ConfigurationError
 from aifn.console.failures import Failure
 from aifn.console.supervisor import Job, Link, Supervisor
 from aifn.console.terminal import Printed, reopen_closed_streams
-from aifn.host.settings import project_files, read_settings
+from aifn.host.settings import PYPROJECT, project_files, read_settings
 from aifn.testing.cases.model import Case, RunOptions
 from aifn.testing.cases.running import CaseRunner, Checkpoint
 from aifn.testing.cases.scopes import ProcessEnvironment
@@ -205,10 +205,11 @@ def _fault_in_settings(folder: Path) -> str:
     """pytest says only where it cannot read `pyproject.toml`. Say why, as the end of a sentence."""
     files = project_files(folder)
     try:
-        read_settings(files, ())
+        read_settings(files)
     except ConfigurationError as error:
         return f"; {error}"
-    if files and json.detect_encoding(files[0].read_bytes()) != "utf-8":
+    shared = [file for file in files if file.name == PYPROJECT]
+    if shared and json.detect_encoding(shared[0].read_bytes()) != "utf-8":
         return "; it needs pyproject.toml saved as UTF-8, without a byte-order mark"
     return ""
 
@@ -271,5 +272,5 @@ def _run_pytest(arguments: list[str], output: Path | None, link: Link) -> None:
 
     terminal = _divert_descriptors(output) if output else None
     sys.stdout = sys.__stdout__
-    sys.argv[:] = ["pytest", *arguments]
+    sys.argv[:] = ["pytest"]  # A tool's module may parse it.
     link.send(_PytestEnded(int(pytest.main(arguments, plugins=[Supervised(link, terminal)]))))

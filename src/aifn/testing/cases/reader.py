@@ -15,7 +15,7 @@ from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.host.settings import project_files, secret_names_in
+from aifn.host.settings import may_set, project_files, secret_names_in
 from aifn.schema.shape import Shape
 from aifn.testing.cases import keys
 from aifn.testing.cases.model import (
@@ -156,8 +156,7 @@ def _keys_for(case: Node, file: Path) -> Collection[str]:
 
 
 def _names_plugins(file: Path) -> bool:
-    files = project_files(file.absolute().parent)
-    return any(re.search(rb"(?s)tool\.aifn.*\bplugin\b", each.read_bytes()) for each in files)
+    return any(may_set(each, "plugin") for each in project_files(file.absolute().parent))
 
 
 def _steps(holder: dict[str, Node], key: str, passed_on: Collection[str]) -> list[Step]:

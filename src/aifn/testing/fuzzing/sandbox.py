@@ -20,7 +20,7 @@ from aifn.common.errors import ConfigurationError
 from aifn.common.wording import suggest_or_list
 from aifn.console.console import CommandConsole
 from aifn.console.supervisor import Link, Supervisor
-from aifn.host.settings import FUZZ_TABLE, Settings, folders_up_from, is_repository
+from aifn.host.settings import FUZZ_TABLE, Settings, folders_up_from, is_repository, table_name
 from aifn.testing.fuzzing import confinement
 from aifn.testing.fuzzing.copying import (
     ProjectCopy,
@@ -284,7 +284,7 @@ def _project_of(folder: Path, settings: Settings) -> Path:
 
 
 def _configured_allow(settings: Settings) -> list[str]:
-    table, label = settings.plugin_tables.get(FUZZ_TABLE, {}), f"[tool.aifn.{FUZZ_TABLE}]"
+    table, label = settings.plugin_tables.get(FUZZ_TABLE, {}), table_name(settings.file, FUZZ_TABLE)
     for key in table.keys() - {"allow"}:
         hint = suggest_or_list(key, ["allow"])
         raise ConfigurationError(f"{key!r} in {label} is not a setting{hint}")
