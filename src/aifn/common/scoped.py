@@ -1,7 +1,7 @@
-"""Setting a context variable for the length of a block."""
+"""Setting a context variable for the length of a block, and the one that has a scope's state."""
 
 import contextvars
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 
@@ -20,3 +20,15 @@ class Scoped(Generic[_T]):
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self._variable.reset(self._token)
+
+
+state_in_force = contextvars.ContextVar[dict[Any, Any]]("state")
+
+
+def scope_state() -> dict[Any, Any]:
+    """Return a dictionary that the running call shares with the rest of its case or REPL session.
+
+    Under `aifn serve` it lasts for one call, since the next may be another client's. Outside a
+    host's call it is always a new one.
+    """
+    return state_in_force.get({})

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import AifnError
+from aifn.common.scoped import Scoped, state_in_force
 from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.binding.services import LayeredServices
 from aifn.functions.call_arguments import AIFunctionArguments
@@ -83,7 +84,8 @@ class HostedFunction(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         supplied = self.supplied(arguments)
-        with pinned_to(self._scope.worker_for_call()), self._in_conversation(supplied):
+        worker = self._scope.worker_for_call()
+        with pinned_to(worker), self._with_state(), self._in_conversation(supplied):
             return await self.inner.invoke(supplied, cancellation=cancellation)
 
     def invoke_sync(
@@ -93,10 +95,13 @@ class HostedFunction(DelegatingAIFunction):
         cancellation: CancellationToken | None = None,
     ) -> Any:
         supplied = self.supplied(arguments)
-        with self._in_conversation(supplied):
+        with self._with_state(), self._in_conversation(supplied):
             return self._scope.host.worker_for_call().call(
                 lambda: self.inner.invoke_sync(supplied, cancellation=cancellation)
             )
+
+    def _with_state(self) -> AbstractContextManager[None]:
+        return Scoped(state_in_force, {} if self._scope.host.is_serving else self._scope.state)
 
     def _in_conversation(self, arguments: AIFunctionArguments) -> AbstractContextManager[None]:
         settings = self._settings

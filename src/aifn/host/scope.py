@@ -130,6 +130,8 @@ class Scope:
         self.patches: Patches = (
             earlier.patches if earlier else Patches(settings.overrides, host.importer)
         )
+        self.state: dict[Any, Any] = earlier.state if earlier else {}
+        """What plugins keep from call to call, through `scope_state`."""
         self.overlaps_calls = False
         """Whether each call of a blocking tool gets a thread of its own, and not the host's."""
         self.overrides = Overrides(settings.overrides, self._fakes)
@@ -262,7 +264,8 @@ class Scope:
             self.close()
 
     def close(self) -> None:
-        """Reset the servers' state, and then `restore`."""
+        """Reset the plugins' and the servers' state, and then `restore`."""
+        self.state.clear()
         try:
             self.host.resources.reset()
         finally:

@@ -5,6 +5,7 @@ that a plugin supplies. `CheckedFunction` is the base for any other tool of that
 """
 
 from aifn.common.environment import case_environment
+from aifn.common.scoped import scope_state
 from aifn.common.secrets import keep_secret
 from aifn.functions.exchange import BreachError, HTTPError, ProtocolError
 from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
@@ -25,5 +26,6 @@ __all__ = [
     "read_json",
     "schema_check",
     "schema_problems",
+    "scope_state",
     "write_json",
 ]
