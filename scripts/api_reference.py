@@ -29,7 +29,7 @@ SUPPORTED_MEMBERS = {
     "as_declaration",
     "AIFunctionDeclaration": "description return_json_schema additional_properties is_remote "
     "read_only requires_approval name json_schema __init__ find",
-    "Host": "dialects load functions offered chat_client conversation aclose",
+    "Host": "dialects load function functions offered chat_client conversation aclose",
     "Console": "host as_json cancellation is_stopping run approve calling invoke show write note "
     "warn report conceal read_line functions_to_serve claim_streams",
     "FromContext": "key",

@@ -116,6 +116,8 @@ def test(
         console.terminal.print_json(keys.json_schema())
         return
     named, names = _files_and_names(paths or ["."], console.folder)
+    if watch and not importlib.util.find_spec("watchfiles"):
+        raise Failure("usage", "for --watch, install aifn-kit with its extra `watch`")
     if watch:
         from aifn.testing.watching import run_on_changes
 

@@ -32,10 +32,13 @@ class AIFunctionFactoryOptions:
     """The options for making an `AIFunction`. A field that is `None` is not set."""
 
     name: str | None = None
+    """Replaces the callable's own name."""
     description: str | None = None
+    """Replaces the description from its docstring."""
     additional_properties: Mapping[str, Any] | None = None
+    """Metadata of your own."""
     read_only: bool | None = None
-    """Declares that the tool changes nothing, so that `aifn fuzz` may call it."""
+    """Declares that the tool changes nothing, so that it may be fuzzed unconfined."""
     requires_approval: bool | None = None
     """A person must approve each call. Once this is set, no other option can turn it off."""
     target: object = None
@@ -54,6 +57,7 @@ class AIFunctionFactoryOptions:
     serializer_options: SerializerOptions | None = None
     schema_options: SchemaOptions | None = None
     exclude_result_schema: bool | None = None
+    """Publishes no return schema."""
     limits: Limits | None = None
 
 
