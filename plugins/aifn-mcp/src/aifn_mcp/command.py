@@ -74,7 +74,7 @@ def logout(
     settings = console.host.settings
     tables = settings.plugin_tables.get("mcp", {})
     servers = configured_servers(tables, settings.home, settings.mcp_configs)
-    if name in servers:
+    if name is not None and name in servers:
         count = oauth_store.forget_at(servers[name]())
     else:
         count = oauth_store.forget(name)
