@@ -244,14 +244,10 @@ class ExpectedException(NamedTuple):
 
     def is_met_by(self, error: BaseException) -> bool:
         """Return whether an exception is of the type or a subclass, and has the text."""
-        if isinstance(error, HTTPError):  # The tool may never have run, so it must be named.
-            return (
-                self.type_name == "HTTPError"
-                and self.status in ("", str(error.status))
-                and self.part in message_of(error)
-            )
-        types = [cls.__name__ for cls in type(error).__mro__]
-        return self.type_name in (None, *types) and self.part in message_of(error)
+        types = [None, *(cls.__name__ for cls in type(error).__mro__)]
+        if isinstance(error, HTTPError):  # The tool never ran, so nothing vaguer will do.
+            types = ["HTTPError"] if self.status in ("", str(error.status)) else []
+        return self.type_name in types and self.part in message_of(error)
 
 
 def expects_http_error(step: Step, values: Values) -> bool:
