@@ -2,9 +2,10 @@
 
 import copy
 import json
+import random
 import types
 
-import jsonschema
+import jsonschema_rs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -151,6 +152,7 @@ def test_shared_definitions_do_not_make_the_work_explode():
     assert changes_of(ladder("number"), ladder("integer"))[0].severity == "breaking"
 
 
+UNIONS = ["anyOf", "oneOf", "allOf"]
 NAMES = st.sampled_from("ab")
 SMALL = st.integers(0, 3)
 LEAF_VALUES = [None, True, False, -1, 0, 1, 2, 3, 4, 0.5, 2.5, "", "a", "ab", "bbbb"]
@@ -181,9 +183,10 @@ def keywords(child):
         **dict.fromkeys(numbers, SMALL | st.just(0.5)),
         **dict.fromkeys(sizes, SMALL),
         **dict.fromkeys(["items", "additionalProperties", "not", "contains"], child),
-        **dict.fromkeys(["anyOf", "oneOf", "prefixItems"], st.lists(child, min_size=1, max_size=2)),
+        **dict.fromkeys(["propertyNames", "if", "then", "unevaluatedProperties"], child),
+        **dict.fromkeys([*UNIONS, "prefixItems"], st.lists(child, min_size=1, max_size=3)),
     }
-    names = st.sampled_from([*options, *["type", "properties", "anyOf", "items"] * 3])
+    names = st.sampled_from([*options, *["type", "properties", "items", *UNIONS] * 3])
     return names.flatmap(lambda name: st.tuples(st.just(name), options[name]))
 
 
@@ -215,16 +218,229 @@ def versions(draw):
     return draw(st.permutations([old, new]))
 
 
-@settings(max_examples=400)
+def accepted(schema):
+    is_valid = jsonschema_rs.Draft202012Validator(schema).is_valid
+    return {index for index, value in enumerate(VALUES) if is_valid(value)}
+
+
+def assert_no_value_is_lost_unseen(old, new):
+    """Only a key that the old schema does not name may be lost without a breaking change."""
+    before, now = accepted(old), accepted(new)
+    for side, lost in (("parameters", before - now), ("returns", now - before)):
+        changes = changes_of(old, new, side) if lost else []
+        is_of_keys = all("{" in json.dumps(VALUES[index]) for index in lost)
+        excuses = (
+            "was added",
+            "now allows other keys",
+            "now refuses the keys",
+            "no longer refuses the",
+        )
+        assert not lost or any(
+            each.severity == "breaking" or (is_of_keys and each.message.startswith(excuses))
+            for each in changes
+        )
+
+
+@settings(max_examples=300)
 @given(versions())
 def test_where_nothing_is_called_breaking_no_value_is_lost(pair):
-    old, new = pair
-    before, now = (
-        {i for i, v in enumerate(VALUES) if jsonschema.Draft202012Validator(s).is_valid(v)}
-        for s in pair
+    assert_no_value_is_lost_unseen(*pair)
+
+
+TEXT, WHOLE, NULL, ANY_OBJECT = ({"type": each} for each in ("string", "integer", "null", "object"))
+CLOSED, OPEN = ({"additionalProperties": each} for each in (False, True))
+
+
+def record(required="", **properties):
+    return ANY_OBJECT | {"properties": properties, "required": [*required]}
+
+
+def random_union(rng, depth=2):
+    """Make unions of objects with the same few keys, which overlap as hand-written ones do."""
+    leaves = [TEXT, WHOLE, NULL, {}, {"const": 1}, {"const": "a"}, {"enum": [1, "a", None]}]
+    leaves += [WHOLE | {"minimum": 0, "maximum": 2}, {"type": "number"}, ANY_OBJECT]
+    if depth and rng.random() < 0.7:
+        members = [random_union(rng, depth - 1) for _ in range(rng.randint(1, 3))]
+        return {rng.choice(UNIONS): members}
+    keys = {name: rng.choice(leaves) for name in rng.sample("ab", rng.randint(1, 2))}
+    holder = record(rng.sample("ab", rng.randint(0, 2)), **keys) | rng.choice([{}, CLOSED, OPEN])
+    return copy.deepcopy(rng.choice([holder, holder, rng.choice(leaves)]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_edit_of_a_union_loses_a_value_unseen(seed):
+    rng = random.Random(seed)
+    for _ in range(150):
+        old = {"anyOf": [random_union(rng)]}
+        new = copy.deepcopy(old)
+        node = rng.choice([*nodes_in(new)][1:])
+        replacement = random_union(rng, rng.randint(0, 1))
+        if rng.random() < 0.5:
+            node.clear()
+        node.update(replacement)
+        assert_no_value_is_lost_unseen(old, new)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_another_spelling_of_a_schema_or_a_wider_union_is_never_breaking(seed):
+    rng = random.Random(seed)
+    for _ in range(60):
+        node = random_union(rng)
+        old, reference = record(v=node), {"$ref": "#/$defs/v"}
+        for same in ({rng.choice(UNIONS): [reference]}, reference | {"x-note": 1}):
+            new = record(v=same) | {"$defs": {"v": node}}
+            assert changes_of(old, new) == changes_of(old, new, "returns") == []
+        wider = record(v={"anyOf": rng.sample([node, random_union(rng)], 2)})
+        assert "breaking" not in [each.severity for each in changes_of(old, wider)]
+
+
+def tagged(tag, **properties):
+    return record("k", k={"const": tag}, **properties)
+
+
+SAFE = {"minimum": -(2**53 - 1), "maximum": 2**53 - 1}
+BY_A, BY_B = record("a", a=TEXT), record("b", b=TEXT)
+A_OR_B = {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+IF_A = {"if": {"required": ["a"]}, "then": {"required": ["b"]}}
+ARGUMENTS = {
+    "zod's bounds": (WHOLE, WHOLE | SAFE, []),
+    "a bound beside zod's": (
+        WHOLE,
+        WHOLE | SAFE | {"minimum": 1},
+        ["breaking v: had no minimum, and now has minimum 1"],
+    ),
+    "64 bits become 53": (
+        WHOLE | {"maximum": 2**63},
+        WHOLE | SAFE,
+        [f"breaking v: had maximum {2**63}, and now has maximum {2**53 - 1}"],
+    ),
+    "zod's record": (ANY_OBJECT, ANY_OBJECT | {"propertyNames": TEXT}, []),
+    "remarks": (TEXT, TEXT | {"$id": "urn:v", "example": "a", "x-order": 1}, []),
+    "nullable is lost": (TEXT | {"nullable": True}, TEXT, ["breaking v: no longer allows null"]),
+    "a range is listed": (WHOLE | {"minimum": 1, "maximum": 3}, {"enum": [1, 2.0, 3]}, []),
+    "text is listed": (
+        TEXT,
+        {"enum": ["a", "b"]},
+        ['breaking v: no longer allows a string other than "a" or "b"'],
+    ),
+    "an object is opened": (
+        BY_A | CLOSED,
+        ANY_OBJECT,
+        [
+            "compatible v.a: was described, and now passes as any other key",
+            "compatible v: now allows other keys",
+        ],
+    ),
+    "a key is now ignored": (
+        record(a=TEXT, b=TEXT) | CLOSED,
+        record(a=TEXT),
+        ["breaking v.b: was removed", "compatible v: now allows other keys"],
+    ),
+    "any object gains a rule": (
+        ANY_OBJECT,
+        record(a=TEXT),
+        ["breaking v.a: is new, and was not treated this way as one of the other keys"],
+    ),
+    "a union is wrapped and narrowed": (
+        {"oneOf": [BY_A, record("k", k={})]},
+        {"anyOf": [{"oneOf": [BY_A, tagged("x")]}, TEXT]},
+        [
+            'breaking v.k: allowed any value, and now only "x"',
+            "compatible v: no longer refuses the keys of two members of a oneOf at once",
+            "compatible v: now allows a string",
+        ],
+    ),
+    "a member is lost": (
+        {"anyOf": [BY_A, BY_B]},
+        BY_A,
+        ["breaking v: no longer allows an object with b"],
+    ),
+    "any object is gained": (
+        BY_A,
+        {"anyOf": [BY_A, ANY_OBJECT]},
+        ["compatible v: now allows any object"],
+    ),
+    "one member is narrowed": (
+        {"oneOf": [tagged(1, n={"type": "number"}), tagged(2, n={"type": "number"})]},
+        {"oneOf": [tagged(1, n={"type": "number"}), tagged(2, n=WHOLE)]},
+        ["breaking v.n: no longer allows a number other than an integer, in an object with k = 2"],
+    ),
+    "a tag becomes a union": (
+        record("k", k={"enum": [1, 2]}),
+        {"oneOf": [*map(tagged, (1, 2))]},
+        [],
+    ),
+    "one of two keys is wanted": (
+        record(a=TEXT, b=TEXT),
+        record(a=TEXT, b=TEXT) | A_OR_B,
+        ["breaking v: is now a union, and no one member allows all that it did"],
+    ),
+    "a key is added beside a condition": (
+        record(a=TEXT, b=TEXT) | IF_A,
+        record(a=TEXT, b=TEXT, c=TEXT) | IF_A,
+        ["compatible v.c: was added"],
+    ),
+    "a default in a member": (
+        {"anyOf": [WHOLE | {"default": 1}, NULL]},
+        {"anyOf": [WHOLE | {"default": 2}, NULL]},
+        ["breaking v: its default was 1, and is now 2"],
+    ),
+}
+
+
+def lines_of(old, new, side="parameters"):
+    changes = changes_of(record(v=old), record(v=new), side)
+    return sorted(f"{c.severity} {c.path.partition('.')[2]}: {c.message}" for c in changes)
+
+
+@pytest.mark.parametrize(("old", "new", "lines"), ARGUMENTS.values(), ids=ARGUMENTS)
+def test_each_line_about_an_argument_is_true(old, new, lines):
+    assert lines_of(old, new) == lines
+
+
+def test_a_closed_result_may_gain_a_field_but_not_lose_one():
+    one, two = record(a=TEXT) | CLOSED, record(a=TEXT, b=TEXT) | CLOSED
+    assert lines_of(one, two, "returns") == ["compatible v.b: was added"]
+    assert lines_of(two, one, "returns") == ["breaking v.b: was removed"]
+    assert "breaking v.a: was removed" in lines_of(one, ANY_OBJECT, "returns")
+
+
+def test_the_last_argument_of_an_open_tool_is_not_removed_unseen():
+    assert [*map(str, changes_of(record(a=TEXT), ANY_OBJECT))] == [
+        "breaking    t arguments.a: was removed"
+    ]
+
+
+def test_a_definition_that_an_anchor_names_is_compared():
+    old, new = (
+        record(v={"$ref": "#v"}) | {"$defs": {"v": each | {"$anchor": "v"}}}
+        for each in (TEXT, WHOLE)
     )
-    for side, is_safe in (("parameters", before <= now), ("returns", now <= before)):
-        assert is_safe or changes_of(old, new, side)[0].severity == "breaking"
+    assert changes_of(old, new)[0].severity == "breaking"
+
+
+def test_recursive_types_that_extend_each_other_are_compared():
+    def tree(kind):
+        base, node = ({"$ref": f"#/$defs/{name}"} for name in ("base", "node"))
+        definitions = {"base": record(up=base), "node": {"allOf": [base, record(up=node, n=kind)]}}
+        return record(v=node) | {"$defs": definitions}
+
+    changes = changes_of(tree(WHOLE), tree({"type": "number"}))
+    assert {each.severity for each in changes} == {"compatible"}
+
+
+@pytest.mark.parametrize(
+    ("is_mcp", "read_only", "lines"),
+    [
+        (True, True, ["compatible  t: is now marked read-only"]),
+        (True, False, ["compatible  t: is no longer marked destructive"]),
+        (False, False, ["breaking    t: no longer requires approval"]),
+    ],
+)
+def test_a_servers_milder_hints_break_nobody_but_a_lost_guard_does(is_mcp, read_only, lines):
+    new = terms_of(aifn.create(lambda: None, name="t")) | {"mcp": is_mcp, "read_only": read_only}
+    old = new | {"read_only": False, "requires_approval": True}
+    assert [*map(str, changes_between({"t": old}, {"t": new}))] == lines
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from aifn.console.describing import declaration, origin
 from aifn.functions.base import AIFunction
 from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import FromContext, FromServices
-from aifn.schema.normalize import normalized
 from aifn.schema.walk import JsonSchema
-from aifn.testing.contracts.inclusion import Inclusion, as_text
+from aifn.testing.contracts.inclusion import Inclusion
+from aifn.testing.contracts.options import Document, as_text
 
 Severity = Literal["breaking", "compatible", "wording"]
 Terms = dict[str, Any]
@@ -21,6 +21,7 @@ _SEVERITIES: dict[str, Severity] = {
     "refused": "breaking",
     "removed": "breaking",
     "added": "compatible",
+    "tolerated": "compatible",
     "default": "compatible",
     "meaning": "breaking",
     "wording": "wording",
@@ -49,6 +50,7 @@ def terms_of(function: AIFunction) -> Terms:
     """Return all that a function promises to its callers."""
     hidden = function.injected_parameters
     return declaration(function) | {
+        **({"mcp": True} if function.is_mcp else {}),
         "read_only": function.read_only,
         "requires_approval": function.requires_approval,
         "hidden": sorted(hidden),
@@ -75,9 +77,7 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
         yield "breaking", "", f"was called {old['name']}, and is now called {new['name']}"
     if old["description"] != new["description"]:
         yield "wording", "", "its description changed"
-    for (mark, value), (severity, message) in _MARKS.items():
-        if new[mark] == value != old[mark]:
-            yield severity, "", message
+    yield from _of_marks(old, new)
     # A contract that was taken before these were kept says nothing of them.
     needed = {*new["trusted"]} - {*old["trusted"]} if "trusted" in old else set()
     for source in sorted(needed):
@@ -93,14 +93,23 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
         yield "compatible", "result", "now has a schema"
 
 
+def _of_marks(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
+    for (mark, value), (severity, message) in _MARKS.items():
+        if new[mark] != value or old[mark] == value:
+            continue
+        if mark != "requires_approval" or value or not new.get("mcp"):
+            yield severity, "", message
+        elif not new["read_only"]:  # A server's hints describe a tool, and guard nothing.
+            yield "compatible", "", "is no longer marked destructive"
+
+
 def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Severity, str, str]]:
     """Old arguments must fit the new schema, and new results must fit the old one."""
     if as_text(old) == as_text(new):
         return
     try:
-        old, new = normalized(old), normalized(new)
-        narrowed = Inclusion(old, new, inner_is_old=True).findings()
-        widened = Inclusion(new, old, inner_is_old=False).findings()
+        inclusion = Inclusion(Document(old), Document(new))
+        narrowed, widened = inclusion.findings(), inclusion.reverse.findings()
     except (AttributeError, TypeError, ValueError, ArithmeticError, RecursionError):
         # A keyword has a form that draft 2020-12 does not give it, or the schema is very deep.
         yield "breaking", root, "changed in a way that cannot be classified"
@@ -112,7 +121,8 @@ def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Se
     told = {each[:2] for each in harmful}
     settled = {each.path for each in harmful if each.message.startswith(("was ", "is new"))}
     for each in harmless:
-        if each.nature == "refused" and each.path not in settled and each[:2] not in told:
+        is_news = each.path not in settled and each[:2] not in told
+        if each.nature in ("refused", "tolerated") and is_news:
             yield "compatible", root + each.path, each.message
 
 

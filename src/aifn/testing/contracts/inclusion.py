@@ -4,35 +4,27 @@ The answer errs on one side only: what cannot be shown to be allowed is a findin
 """
 
 import itertools
-import json
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from aifn.common.wording import join
-from aifn.schema.normalize import of_one_kind
 from aifn.schema.shape import Shape
-from aifn.schema.text import kind_of
-from aifn.schema.validate import fits_node
-from aifn.schema.walk import (
-    NO_CONSTRAINT,
-    SUBSCHEMA_LISTS,
-    SUBSCHEMA_MAPS,
-    SUBSCHEMAS,
-    WORDING,
-    JsonSchema,
-    Subschema,
-    alternatives,
-    follow,
-    item_schema,
-    target_of,
-    types_of,
+from aifn.schema.walk import NO_CONSTRAINT, WORDING, JsonSchema, Subschema, item_schema
+from aifn.testing.contracts.options import (
+    GROUPS,
+    UNEVALUATED,
+    Document,
+    Option,
+    allows_anything,
+    are_same,
+    as_text,
+    key_schema,
+    listed,
+    names_in,
 )
-
-_ALL_KINDS = ("null", "boolean", "number", "string", "array", "object")
-_FEW_VALUES: dict[str, list[Any]] = {"null": [None], "boolean": [False, True]}
 
 _NUMERIC = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "multipleOf")
 _SIZES = {
@@ -43,149 +35,16 @@ _SIZES = {
 _BOUNDS = {*_NUMERIC, *(keyword for pair in _SIZES.values() for keyword in pair), "uniqueItems"}
 _UNDERSTOOD = {
     *NO_CONSTRAINT, *_BOUNDS, "type", "required", "properties", "additionalProperties",
-    "patternProperties", "prefixItems", "items",
+    "patternProperties", "propertyNames", "prefixItems", "items", *itertools.chain(*GROUPS),
 }  # fmt: skip
-_DEPENDENT_KEYWORDS = (
-    "unevaluatedItems", "unevaluatedProperties", "if", "then", "else", "minContains", "maxContains",
-)  # fmt: skip
+_SAFE = 2**53 - 1
+"""The largest integer that JavaScript holds exactly. zod 4 writes it as every integer's bound."""
+_MOST_PIECES = 100
 _MOST_FINDINGS = 100
 """For each node. Shared definitions can make the number of paths grow exponentially."""
 
-
-@dataclass(frozen=True, eq=False)
-class Option:
-    """One type with its constraints, or one listed value."""
-
-    kind: str
-    node: JsonSchema
-    value: tuple[Any, ...] = ()
-    """Holds the value, if it is a listed one."""
-
-    def describe(self) -> str:
-        """Return what it allows, in words."""
-        if self.value:
-            return json.dumps(self.value[0], ensure_ascii=False)
-        if self.kind == "object" and self.tags:
-            return "an object with " + ", ".join(f"{k} = {v}" for k, v in self.tags.items())
-        return Shape.of({"type": self.kind}).describe()
-
-    def excludes(self, other: "Option") -> bool:
-        """Return whether it is plain that no value is of both options."""
-        if self.value and other.value:
-            return as_text(self.value) != as_text(other.value)
-        if self.kind != other.kind:
-            return {self.kind, other.kind} != {"integer", "number"}
-        required = self.node.get("required", ())
-        if any(other.tags.get(k, v) != v and k in required for k, v in self.tags.items()):
-            return True
-        is_closed = other.node.get("additionalProperties") is False
-        return is_closed and not {*required} <= {*other.node.get("properties", ())}
-
-    @property
-    def tags(self) -> dict[str, str]:
-        """The keys that have one value only, which tell the members of a union apart."""
-        members = self.node.get("properties", {}).items()
-        return {k: as_text(v["const"]) for k, v in members if isinstance(v, dict) and "const" in v}
-
-
-class Document:
-    """A whole schema, against which references are resolved."""
-
-    def __init__(self, root: JsonSchema) -> None:
-        self.root = root
-        self._options: dict[int, tuple[Subschema, list[Option]]] = {}
-
-    def options(self, node: Subschema) -> list[Option]:
-        """List what a node allows. What cannot be taken apart stays as a keyword of each option."""
-        if id(node) not in self._options:  # The node is held, so that its id stays its own.
-            self._options[id(node)] = node, []  # For a `oneOf` that is a member of itself.
-            found: list[Option] = []
-            for each in alternatives([node], self.root, self._split_by):
-                # Each alternative keeps the same options, since comparisons are cached by them.
-                found += self._by_type(each) if each is node else self.options(each)
-            self._options[id(node)] = node, list(dict.fromkeys(found))
-        return self._options[id(node)][1]
-
-    def _split_by(self, node: JsonSchema) -> str | None:
-        """Name a node's reference or union, if splitting it by that loses no constraint."""
-        match list(node.keys() - NO_CONSTRAINT):
-            case ["$ref"] if target_of(node, self.root) is not None:
-                return "$ref"
-            case ["anyOf"]:
-                return "anyOf"
-            case ["oneOf"] if self._are_exclusive(node):
-                return "oneOf"
-        return None
-
-    def _by_type(self, node: JsonSchema) -> Iterator[Option]:
-        if "const" in node or "enum" in node:
-            values = [node["const"]] if "const" in node else node["enum"]
-            kept = (value for value in values if fits_node(value, node, self.root))
-            yield from (Option(kind_of(value) or "", node, (value,)) for value in kept)
-            return
-        for kind in types_of(node, _ALL_KINDS):
-            own = of_one_kind(node, kind)
-            few = _FEW_VALUES.get(kind) if own.keys() <= {"type", *NO_CONSTRAINT} else None
-            yield from [Option(kind, own, (v,)) for v in few] if few else [Option(kind, own)]
-
-    def _are_exclusive(self, node: JsonSchema) -> bool:
-        """Return whether no value fits two members of a `oneOf`, which is then an `anyOf`."""
-        pairs = itertools.combinations(map(self.options, node["oneOf"]), 2)
-        rivals = (pair for one, other in pairs for pair in itertools.product(one, other))
-        return "discriminator" in node or all(a.excludes(b) or b.excludes(a) for a, b in rivals)
-
-    def allows(self, option: Option, value: object) -> bool:
-        """Return whether an option is known to allow a value."""
-        if option.value:
-            return as_text(option.value[0]) == as_text(value)
-        return fits_node(value, option.node | {"type": option.kind}, self.root)
-
-    def annotation(self, node: Subschema, keyword: str) -> Any:
-        """List a keyword's value in a node and in what it refers to, or return `None`."""
-        if not isinstance(node, dict):
-            return None
-        nodes = node, target_of(node, self.root)
-        said = [each[keyword] for each in nodes if isinstance(each, dict) and keyword in each]
-        return said or None
-
-
-def are_same(one: Subschema, one_in: Document, other: Subschema, other_in: Document) -> bool:
-    """Return whether two nodes have the same constraints, wherever their references lead."""
-    pending: list[tuple[Any, Any]] = [(one, other)]
-    seen: set[tuple[int, int]] = set()
-    while pending:
-        left, right = pending.pop()
-        if not (isinstance(left, dict) and isinstance(right, dict)):
-            if as_text(left) != as_text(right):
-                return False
-        elif (id(left), id(right)) not in seen:
-            seen.add((id(left), id(right)))
-            if left.keys() - NO_CONSTRAINT != right.keys() - NO_CONSTRAINT:
-                return False
-            for keyword in left.keys() - NO_CONSTRAINT:
-                pending += _parts(keyword, left[keyword], one_in, right[keyword], other_in)
-    return True
-
-
-def _parts(
-    keyword: str, left: Any, one_in: Document, right: Any, other_in: Document
-) -> list[tuple[Any, Any]]:
-    """Pair up what must be the same for a keyword to be."""
-    if keyword == "$ref":
-        targets = follow(left, one_in.root), follow(right, other_in.root)
-        return [(left, right) if None in targets else targets]
-    if keyword in SUBSCHEMAS:
-        return [(left, right)]
-    if keyword in SUBSCHEMA_LISTS and len(left) == len(right):
-        return list(zip(left, right, strict=True))
-    if keyword in SUBSCHEMA_MAPS and left.keys() == right.keys():
-        return [(left[name], right[name]) for name in left]
-    return [(as_text(left), as_text(right))]
-
-
-def as_text(value: object) -> str:
-    """Write a value so that only the same JSON compares equal: in Python, `True == 1`."""
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+Nature = Literal["refused", "tolerated", "removed", "added", "default", "meaning", "wording"]
+_HARMFUL = "refused", "removed", "meaning"
 
 
 class Finding(NamedTuple):
@@ -193,73 +52,208 @@ class Finding(NamedTuple):
 
     path: str
     message: str
-    nature: Literal["refused", "removed", "added", "default", "meaning", "wording"] = "refused"
-    """Only `refused` says that a value of the inner schema may not fit the outer."""
+    nature: Nature = "refused"
+    """`refused` says that a value of the inner schema may not fit the outer. So does `tolerated`,
+    but only because of a key that the old schema did not name, which no caller sends or reads."""
 
 
 class Inclusion:
     """Compares an inner schema with an outer one, of which either may be the older."""
 
-    def __init__(self, inner: JsonSchema, outer: JsonSchema, *, inner_is_old: bool) -> None:
-        self._inner, self._outer = Document(inner), Document(outer)
-        self._inner_is_old = inner_is_old
-        self._known: dict[tuple[int, int], list[Finding]] = {}
+    def __init__(self, inner: Document, outer: Document, reverse: Self | None = None) -> None:
+        """The inner schema is the old one, unless this is the `reverse` of another comparison."""
+        self._inner, self._outer = inner, outer
+        self._inner_is_old = reverse is None
+        self._known: dict[tuple[Option, Option], list[Finding]] = {}
+        self.reverse: Inclusion = reverse or Inclusion(outer, inner, self)
 
     def findings(self) -> list[Finding]:
         """List the differences between the two roots."""
         return self._compare(self._inner.root, self._outer.root)
 
     def _compare(self, inner: Subschema, outer: Subschema, step: str = "") -> list[Finding]:
-        found = [*self._annotations(inner, outer), *self._options(inner, outer)]
+        found = [*dict.fromkeys([*self._options(inner, outer), *self._annotations(inner, outer)])]
+        found.sort(key=lambda each: each.nature not in _HARMFUL)
         return [each._replace(path=step + each.path) for each in found[:_MOST_FINDINGS]]
 
     def _options(self, inner: Subschema, outer: Subschema) -> Iterator[Finding]:
-        if _allows_anything(outer):
+        if allows_anything(outer):
             return
-        outer_options, unmatched = self._outer.options(outer), []
-        for option in self._inner.options(inner):
-            if option.value and any(
-                self._outer.allows(each, *option.value) for each in outer_options
-            ):
-                continue
-            candidates = (
-                []
-                if option.value
-                else [each for each in outer_options if _is_counterpart(each, option)]
-            )
-            if candidates:
-                yield from min((self._cached(option, each) for each in candidates), key=_weight)
-            else:
-                unmatched.append(option.describe())
-        if unmatched:
+        theirs = self._outer.options(outer)
+        own = [piece for each in self._inner.options(inner) for piece in self._pieces(each, theirs)]
+        outcomes = {option: self._placed(option, own, theirs) for option in own}
+        matched = {option: found for option, found in outcomes.items() if found is not None}
+        for option, found in matched.items():
+            yield from (self._located(each, option, matched) for each in found)
+        lost = [self._describe(option, theirs) for option in own if option not in matched]
+        if lost and allows_anything(inner) and theirs:
+            kept = _cut(join([*dict.fromkeys(map(_in_words, theirs))]))
+            old, new = self._old_and_new("any value", f"only {kept}")
+            yield Finding("", f"allowed {old}, and now {new}")
+        elif lost:
             lead = "no longer allows" if self._inner_is_old else "now allows"
-            yield Finding("", f"{lead} {join(unmatched)}")
+            yield Finding("", f"{lead} {join([*dict.fromkeys(lost)])}")
+
+    def _located(
+        self, finding: Finding, option: Option, matched: dict[Option, list[Finding]]
+    ) -> Finding:
+        """Name the member of a union, if a finding is not true of all that have its key."""
+        key = _first_key(finding)
+        if all(finding in found for each, found in matched.items() if key in names_in(each.node)):
+            return finding
+        return finding._replace(message=f"{finding.message}, in {self._outline(option)}")
+
+    def _pieces(self, option: Option, theirs: list[Option]) -> list[Option]:
+        """Cut an option up where the outer schema does: by a tag, or into a few integers."""
+        alike = [each for each in theirs if each.shares_kind(option)]
+        if len(alike) < 2 or option.value is not None:
+            return [option]
+        if option.kind == "integer":
+            least = _lower_bound(option.node, _NUMERIC[:2], 1, "integer")[0]
+            most = -_lower_bound(option.node, _NUMERIC[2:4], -1, "integer")[0]
+            if most - least < _MOST_PIECES:
+                numbers = range(least, most + 1)
+                return [listed(n) for n in numbers if self._inner.allows(option, str(n))]
+        tags = {name for each in alike for name in self._outer.tags(each)}
+        for name in (each for each in option.node.get("required", ()) if each in tags):
+            values = [each.value for each in self._inner.of_key(option, name)]
+            if len(values) > 1 and None not in values:
+                return [self._inner.tagged(option, name, value) for value in values if value]
+        return [option]
+
+    def _placed(
+        self, option: Option, own: list[Option], theirs: list[Option]
+    ) -> list[Finding] | None:
+        """Compare an option with the nearest outer one, or return `None` if none is like it."""
+        if option.value is not None:
+            return [] if any(self._outer.allows(each, option.value) for each in theirs) else None
+        siblings = [each for each in own if each.shares_kind(option) and each.value is None]
+        kinds = {option.kind, "number"} if option.kind == "integer" else {option.kind}
+        candidates = [each for each in theirs if each.kind in kinds and each.value is None]
+        if len(siblings) > 1 or len(candidates) > 1:
+            candidates = [each for each in candidates if self._tags_agree(option, each)]
+        if not candidates:
+            return None
+        nearest = min(candidates, key=lambda each: self._distance(option, each))
+        found = self._cached(option, nearest)
+        if not _refusals(found):
+            return found
+        names = {*names_in(nearest.node)}
+        if {*names_in(option.node)} != names and any(
+            {*names_in(each.node)} == names and not _refusals(self._cached(each, nearest))
+            for each in siblings
+        ):
+            return None  # The nearest is another member's counterpart.
+        return self._of_a_split(option, found, candidates) if len(siblings) == 1 else found
+
+    def _tags_agree(self, inner: Option, outer: Option) -> bool:
+        own, theirs = self._inner.tags(inner), self._outer.tags(outer)
+        return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
+
+    def _distance(self, inner: Option, outer: Option) -> tuple[int, ...]:
+        """Put first a member that fits, and then one with the same keys."""
+        found = self._cached(inner, outer)
+        harms = sum(each.nature in _HARMFUL for each in found)
+        unshared = {*names_in(inner.node)} ^ {*names_in(outer.node)}
+        return bool(harms), len(unshared), len(_refusals(found)), len(found)
+
+    def _of_a_split(
+        self, option: Option, found: list[Finding], members: list[Option]
+    ) -> list[Finding]:
+        """Leave out what is true of the nearest member of a union, but not of another."""
+
+        def is_elsewhere(finding: Finding, member: Option) -> bool:
+            has_a_say = member.kind != "object" or _first_key(finding) in names_in(member.node)
+            return has_a_say and finding not in self._cached(option, member)
+
+        doubtful = [f for f in _refusals(found) if any(is_elsewhere(f, each) for each in members)]
+        if not doubtful:
+            return found
+        message = "is now a union, and no one member allows all that it did"
+        if not self._inner_is_old:
+            message = "was a union, and now allows more than any one member did"
+        return [Finding("", message), *(each for each in found if each not in doubtful)]
+
+    def _describe(self, option: Option, theirs: list[Option]) -> str:
+        """Say what an option allows that the outer options do not."""
+        alike = [*dict.fromkeys(_in_words(each) for each in theirs if each.shares_kind(option))]
+        if option.value is not None or not alike:
+            return _in_words(option)
+        if option.kind == "object":
+            return self._outline(option)
+        return f"{_in_words(option)} other than {_cut(join(alike))}"
+
+    def _outline(self, option: Option) -> str:
+        """Tell an object from the other members of its union."""
+        tags = [f"{name} = {value}" for name, value in self._inner.tags(option).items()]
+        marks = tags or names_in(option.node)
+        return f"an object with {_cut(join(marks, 'and'))}" if marks else "any object"
 
     def _cached(self, inner: Option, outer: Option) -> list[Finding]:
         """Compare two options once. A pair in progress is assumed to fit, which ends recursion."""
-        key = id(inner), id(outer)
+        key = inner, outer
         if key not in self._known:
             count = len(self._known)
             self._known[key] = []
-            found = list(itertools.islice(self._constraints(inner, outer.node), _MOST_FINDINGS))
-            if any(each.nature == "refused" for each in found):
+            found = list(self._constraints(inner, outer.node))
+            if not _refusals(found):
+                found += self._overlaps(inner, outer)
+            if _refusals(found):
                 for later in list(self._known)[count + 1 :]:  # They may have assumed that it fits.
-                    if not any(each.nature == "refused" for each in self._known[later]):
+                    if not _refusals(self._known[later]):
                         del self._known[later]
             self._known[key] = found
         return self._known[key]
 
+    def _overlaps(self, inner: Option, outer: Option) -> Iterator[Finding]:
+        """Find the other members of a `oneOf` that an inner value may fit as well."""
+        when = "now refuses" if self._inner_is_old else "no longer refuses"
+        for rival in outer.rivals:
+            if self._are_apart(inner, rival) or any(self._covers(e, rival) for e in inner.rivals):
+                continue
+            is_silent = "properties" in inner.node and "additionalProperties" not in inner.node
+            known = {*names_in(inner.node), *inner.node.get("required", ())}
+            if is_silent and not known.issuperset(rival.node.get("required", ())):
+                yield Finding("", f"{when} the keys of two members of a oneOf at once", "tolerated")
+            else:
+                yield Finding("", f"{when} a value that fits two members of a oneOf")
+
+    def _covers(self, inner: Option, outer: Option) -> bool:
+        """Return whether an inner option allows all that an outer one does."""
+        if outer.value is not None:
+            return self._inner.allows(inner, outer.value)
+        if inner.value is not None or inner.kind not in (outer.kind, "number"):
+            return False
+        found = self.reverse._cached(outer, inner)
+        return not any(each.nature in ("refused", "tolerated") for each in found)
+
+    def _are_apart(self, inner: Option, outer: Option, *, looks_inside: bool = True) -> bool:
+        """Return whether it is plain that no value is of both options."""
+        if not inner.shares_kind(outer):
+            return True
+        if inner.value is not None:
+            return not self._outer.allows(outer, inner.value)
+        if outer.value is not None:
+            return not self._inner.allows(inner, outer.value)
+        if not (looks_inside and inner.kind == "object"):
+            return False
+        for name in {*inner.node.get("required", ()), *outer.node.get("required", ())}:
+            values = self._inner.of_key(inner, name), self._outer.of_key(outer, name)
+            if all(self._are_apart(*p, looks_inside=False) for p in itertools.product(*values)):
+                return True
+        return False
+
     def _constraints(self, inner: Option, outer: JsonSchema) -> Iterator[Finding]:
-        if any(keyword in outer for keyword in _DEPENDENT_KEYWORDS):
+        if UNEVALUATED & outer.keys():
             if not are_same(inner.node, self._inner, outer, self._outer):
                 yield Finding("", "changed in a way that cannot be classified")
             return
         for keywords in _tighter_bounds(inner, outer):
             yield self._changed(keywords, inner.node, outer)
-        for keyword in sorted(k for k in outer.keys() - _UNDERSTOOD if not k.startswith("x-")):
-            own = {keyword: inner.node[keyword]} if keyword in inner.node else {}
-            if not are_same(own, self._inner, {keyword: outer[keyword]}, self._outer):
-                yield self._changed((keyword,), inner.node, outer)
+        for keywords in (*GROUPS, *((each,) for each in sorted(outer.keys() - _UNDERSTOOD))):
+            own, theirs = ({k: n[k] for k in keywords if k in n} for n in (inner.node, outer))
+            if theirs and not are_same(own, self._inner, theirs, self._outer):
+                yield self._changed(keywords, inner.node, outer)
         if inner.node.get("contentEncoding") and not outer.get("contentEncoding"):
             yield self._changed(("contentEncoding",), inner.node, outer)._replace(nature="meaning")
         if inner.kind == "array":
@@ -280,9 +274,9 @@ class Inclusion:
         return (inner, outer) if self._inner_is_old else (outer, inner)
 
     def _items(self, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
-        listed = max(len(node.get("prefixItems", ())) for node in (inner, outer))
-        for index in range(min(listed + 1, inner.get("maxItems", listed + 1))):
-            step = f"[{index}]" if index < listed else "[]"
+        count = max(len(node.get("prefixItems", ())) for node in (inner, outer))
+        for index in range(min(count + 1, inner.get("maxItems", count + 1))):
+            step = f"[{index}]" if index < count else "[]"
             yield from self._compare(item_schema(inner, index), item_schema(outer, index), step)
 
     def _members(self, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
@@ -296,44 +290,50 @@ class Inclusion:
             yield from self._member(name, inner, outer)
         for pattern, node in patterns[0].items():
             yield from self._compare(node, patterns[1][pattern], ".*")
-        others = _key_schema(inner, None), _key_schema(outer, None)
-        if others[1] is False and others[0] is not False:
-            yield Finding("", f"{'no longer' if self._inner_is_old else 'now'} allows other keys")
-        else:
+        others = key_schema(inner, None), key_schema(outer, None)
+        if others[1] is not False or others[0] is False:
             yield from self._compare(*others, ".*")
+        elif self._inner_is_old:
+            yield Finding("", "no longer allows other keys")
+        else:
+            yield Finding("", "now allows other keys", "tolerated")
+        text = {"type": "string"}
+        names = [text | {"allOf": [each.get("propertyNames", True)]} for each in (inner, outer)]
+        if "propertyNames" in outer and _refusals(self._compare(names[0], names[1])):
+            yield self._changed(("propertyNames",), inner, outer)
 
     def _member(self, name: str, inner: JsonSchema, outer: JsonSchema) -> Iterator[Finding]:
         step = f".{name}"
-        found = self._compare(_key_schema(inner, name), _key_schema(outer, name), step)
+        found = self._compare(key_schema(inner, name), key_schema(outer, name), step)
         is_wanted = name in outer.get("required", ()) and name not in inner.get("required", ())
-        was, is_now = (name in n.get("properties", ()) for n in self._old_and_new(inner, outer))
-        is_refused = is_wanted or any(each.nature == "refused" for each in found)
-        if was and not is_now:
-            yield Finding(step, "was removed", "refused" if is_refused else "removed")
-        elif is_now and not was and is_wanted:
-            yield Finding(step, "is new, and required")
-        elif is_now and not was and is_refused and not self._allowed_any_key(inner):
-            yield Finding(step, "is new, and was not treated this way as one of the other keys")
-        elif is_now and not was:
-            yield Finding(step, "was added", "added")
-        else:
+        old, new = self._old_and_new(inner, outer)
+        was, is_now = name in names_in(old), name in names_in(new)
+        is_refused = is_wanted or bool(_refusals(found))
+        if was == is_now:
             if is_wanted:
                 yield Finding(step, f"is {'now' if self._inner_is_old else 'no longer'} required")
             yield from found
-
-    def _allowed_any_key(self, inner: JsonSchema) -> bool:
-        """Return whether the old object said nothing of other keys, so that none had a meaning."""
-        return self._inner_is_old and _allows_anything(_key_schema(inner, None))
+        elif was and self._inner_is_old and not is_refused and _is_opened(old, new):
+            yield Finding(step, "was described, and now passes as any other key", "added")
+        elif was:
+            yield Finding(step, "was removed", "refused" if is_refused else "removed")
+        elif is_wanted:
+            yield Finding(step, "is new, and required")
+        elif not is_refused:
+            yield Finding(step, "was added", "added")
+        elif _gives_other_keys_a_meaning(old):
+            yield Finding(step, "is new, and was not treated this way as one of the other keys")
+        else:
+            yield Finding(step, "was added", "tolerated")
 
     def _annotations(self, inner: Subschema, outer: Subschema) -> Iterator[Finding]:
         for keyword in (*WORDING, "default"):
             said = self._inner.annotation(inner, keyword), self._outer.annotation(outer, keyword)
             old, new = self._old_and_new(*said)
-            if as_text(old) == as_text(new):
-                continue
             if keyword in WORDING:
-                yield Finding("", f"its {keyword} changed", "wording")
-            else:
+                if {*map(as_text, old)} != {*map(as_text, new)}:
+                    yield Finding("", f"its {keyword} changed", "wording")
+            elif as_text(old[:1]) != as_text(new[:1]):
                 # One that comes or goes may only have been written down, or left unsaid.
                 is_other = old and new and old[0] != new[0]
                 old, new = (_briefly(each[0]) if each else "none" for each in (old, new))
@@ -341,14 +341,25 @@ class Inclusion:
                 yield Finding("", message, "meaning" if is_other else "default")
 
 
+def _is_opened(old: JsonSchema, new: JsonSchema) -> bool:
+    """Return whether an object now takes other keys on purpose, and does not just ignore them."""
+    was_closed = key_schema(old, None) is False
+    return "properties" not in new or (was_closed and "additionalProperties" in new)
+
+
+def _gives_other_keys_a_meaning(holder: JsonSchema) -> bool:
+    others = key_schema(holder, None)
+    return others is not False and ("properties" not in holder or not allows_anything(others))
+
+
 def _tighter_bounds(inner: Option, outer: JsonSchema) -> Iterator[tuple[str, ...]]:
     """Yield the keywords of each bound of `outer` that a value of `inner` may break."""
     node = inner.node
     if inner.kind in ("integer", "number"):
         for sign, keywords in ((1, _NUMERIC[:2]), (-1, _NUMERIC[2:4])):
-            if _lower_bound(node, keywords, sign, inner.kind) < _lower_bound(
-                outer, keywords, sign, inner.kind
-            ):
+            own, theirs = (_lower_bound(n, keywords, sign, inner.kind) for n in (node, outer))
+            is_implied = inner.kind == "integer" and (own[0], theirs[0]) == (-math.inf, -_SAFE)
+            if own < theirs and not is_implied:
                 yield keywords
         step = node.get("multipleOf", 1 if inner.kind == "integer" else None)
         if "multipleOf" in outer and not _is_multiple(step, outer["multipleOf"]):
@@ -377,28 +388,21 @@ def _is_multiple(step: float | None, of: float) -> bool:
     return step is not None and Fraction(str(step)) % Fraction(str(of)) == 0
 
 
-def _allows_anything(node: Subschema) -> bool:
-    return node is True or (isinstance(node, dict) and not node.keys() - NO_CONSTRAINT)
+def _refusals(findings: list[Finding]) -> list[Finding]:
+    return [each for each in findings if each.nature == "refused"]
 
 
-def _is_counterpart(outer: Option, inner: Option) -> bool:
-    """Return whether two options are of one type, and have no tag that differs."""
-    is_kind = outer.kind == inner.kind or (outer.kind, inner.kind) == ("number", "integer")
-    tags = outer.tags
-    return is_kind and not outer.value and all(tags.get(k, v) == v for k, v in inner.tags.items())
+def _first_key(finding: Finding) -> str:
+    return re.split(r"[.\[]", finding.path.removeprefix("."))[0]
 
 
-def _weight(findings: list[Finding]) -> tuple[int, int]:
-    return sum(each.nature == "refused" for each in findings), len(findings)
-
-
-def _key_schema(holder: JsonSchema, name: str | None) -> Subschema:
-    node: Subschema = holder.get("properties", {}).get(
-        name, holder.get("additionalProperties", True)
-    )
-    return node
+def _in_words(option: Option) -> str:
+    return option.value or Shape.of({"type": option.kind}).describe()
 
 
 def _briefly(value: object) -> str:
-    text = as_text(value)
+    return _cut(as_text(value))
+
+
+def _cut(text: str) -> str:
     return text if len(text) <= 60 else f"{text[:60]}…"
