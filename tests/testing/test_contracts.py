@@ -375,6 +375,22 @@ ARGUMENTS = {
         record(a=TEXT, b=TEXT) | A_OR_B,
         ["breaking v: is now a union, and no one member allows all that it did"],
     ),
+    "any object becomes one of two": (
+        ANY_OBJECT,
+        {"anyOf": [record("ac", a=TEXT, c={}), record("bc", b=TEXT, c={})]},
+        [
+            "breaking v.c: is new, and required",
+            "breaking v: is now a union, and no one member allows all that it did",
+        ],
+    ),
+    "a tag is lost": (
+        record("k", k={"enum": [1, 2, 3]}),
+        {"anyOf": [record("k", k={"enum": [1, 2]}), tagged(4)]},
+        [
+            "breaking v: no longer allows an object with k = 3",
+            "compatible v: now allows an object with k = 4",
+        ],
+    ),
     "a key is added beside a condition": (
         record(a=TEXT, b=TEXT) | IF_A,
         record(a=TEXT, b=TEXT, c=TEXT) | IF_A,

@@ -134,7 +134,7 @@ class Inclusion:
             candidates = [each for each in candidates if self._tags_agree(option, each)]
         if not candidates:
             return None
-        nearest = min(candidates, key=lambda each: self._distance(option, each))
+        nearest = self._nearest(option, candidates)
         found = self._cached(option, nearest)
         if not _refusals(found):
             return found
@@ -147,15 +147,27 @@ class Inclusion:
         return self._of_a_split(option, found, candidates) if len(siblings) == 1 else found
 
     def _tags_agree(self, inner: Option, outer: Option) -> bool:
-        own, theirs = self._inner.tags(inner), self._outer.tags(outer)
-        return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
+        for name in self._inner.tags(inner).keys() | self._outer.tags(outer).keys():
+            own = {each.value for each in self._inner.of_key(inner, name)}
+            theirs = {each.value for each in self._outer.of_key(outer, name)}
+            if own and theirs and None not in own | theirs and own.isdisjoint(theirs):
+                return False
+        return True
 
-    def _distance(self, inner: Option, outer: Option) -> tuple[int, ...]:
-        """Put first a member that fits, and then one with the same keys."""
-        found = self._cached(inner, outer)
-        harms = sum(each.nature in _HARMFUL for each in found)
-        unshared = {*names_in(inner.node)} ^ {*names_in(outer.node)}
-        return bool(harms), len(unshared), len(_refusals(found)), len(found)
+    def _nearest(self, option: Option, candidates: list[Option]) -> Option:
+        """Choose a member that allows the option, or else the one with the most similar keys."""
+
+        def unshared(other: Option) -> int:
+            return len({*names_in(option.node)} ^ {*names_in(other.node)})
+
+        distances = {}
+        for each in sorted(candidates, key=unshared):
+            found = self._cached(option, each)
+            if not found:
+                return each
+            is_harmed = any(finding.nature in _HARMFUL for finding in found)
+            distances[each] = is_harmed, unshared(each), len(_refusals(found)), len(found)
+        return min(distances, key=distances.__getitem__)
 
     def _of_a_split(
         self, option: Option, found: list[Finding], members: list[Option]
@@ -163,7 +175,8 @@ class Inclusion:
         """Leave out what is true of the nearest member of a union, but not of another."""
 
         def is_elsewhere(finding: Finding, member: Option) -> bool:
-            has_a_say = member.kind != "object" or _first_key(finding) in names_in(member.node)
+            is_of_a_value = member.kind == "object" and not finding.message.endswith("required")
+            has_a_say = not is_of_a_value or _first_key(finding) in names_in(member.node)
             return has_a_say and finding not in self._cached(option, member)
 
         doubtful = [f for f in _refusals(found) if any(is_elsewhere(f, each) for each in members)]
@@ -224,6 +237,8 @@ class Inclusion:
             return self._inner.allows(inner, outer.value)
         if inner.value is not None or inner.kind not in (outer.kind, "number"):
             return False
+        if not {*inner.node.get("required", ())} <= {*outer.node.get("required", ())}:
+            return False  # This spares most comparisons in a large union.
         found = self.reverse._cached(outer, inner)
         return not any(each.nature in ("refused", "tolerated") for each in found)
 

@@ -110,7 +110,8 @@ class Document:
         return found
 
     def _listed(self, values: list[Any], node: JsonSchema) -> list[Option]:
-        return [listed(value) for value in values if fits_node(value, node, self.root)]
+        do_all_fit = fits_node(values, {"items": node}, self.root)  # Each call compiles the schema.
+        return [listed(each) for each in values if do_all_fit or fits_node(each, node, self.root)]
 
     def _unrivalled(self, members: list[list[Option]], index: int) -> list[Option]:
         """List the options of one member of a `oneOf`, less what the other members allow."""
