@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import aifn
 from aifn.testing.contracts.changes import changes_between, terms_of
+from aifn.testing.contracts.servers import server_changes
 
 TOOLS = """
 import enum
@@ -522,3 +523,46 @@ def test_a_saved_profile_does_not_win_over_another_that_is_configured(project):
     run = project.run("diff", "c.json")
     assert (run.code, "say with --profile" in run.err) == (2, True)
     assert project.run("diff", "c.json", "--profile", "one").code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "severities"),
+    [
+        ("a://{id}/b", "a://{key}/b", ["compatible"]),
+        ("a://{id}{?x}", "a://{id}{?y,x}", ["compatible"]),
+        ("a://{id}", "a://{id}{?x}", ["compatible"]),
+        ("a://{id}{?x}", "a://{id}{?y}", ["breaking", "compatible"]),
+        ("a://{+path}", "a://{path}", ["breaking", "compatible"]),
+        ("a://{id}/b", "a://{id}/c", ["breaking", "compatible"]),
+        ("a://{id}", "a://{id}/{page}", ["breaking", "compatible"]),
+    ],
+)
+def test_a_resource_template_is_judged_by_the_addresses_that_it_matches(old, new, severities):
+    servers = ({"s": {"instructions": "", "prompts": {}, "templates": {t: {}}}} for t in (old, new))
+    assert [change.severity for change in server_changes(*servers)] == severities
+
+
+SERVER_OBJECT = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("s", instructions="Be brief.")
+@server.tool()
+def ping() -> str: ...
+@server.prompt()
+def greet(who: str, tone: str = "") -> str: ...
+@server.resource("note://{id}", mime_type="text/plain")
+def note(id: str) -> str: ...
+"""
+
+
+def test_a_server_objects_prompts_templates_and_instructions_are_held_too(project):
+    pytest.importorskip("mcp.server.mcpserver")
+    project.write("app.py", SERVER_OBJECT)
+    project.run("snapshot", "app", "-o", "c.json")
+    edited = SERVER_OBJECT.replace("tone", "mood").replace("plain", "html")
+    project.write("app.py", edited.replace("brief", "kind"))
+    assert project.run("diff", "c.json").out.splitlines()[:-1] == [
+        "breaking    app prompt greet arguments.tone: was removed",
+        "breaking    app template note://{id}: its media type was text/plain, and is now text/html",
+        "compatible  app prompt greet arguments.mood: was added",
+        "wording     app: its instructions changed",
+    ]

@@ -238,4 +238,8 @@ def diff(
 
 def _write_contract(console: CommandConsole, contract: dict[str, Any], output: Path) -> None:
     files.write_or_fail(output, f"{as_text(json_text.dumps(contract, indent=2))}\n".encode())
-    console.terminal.note(f"wrote {counted(len(contract['tools']), 'tool')} to {output}")
+    held = [counted(len(contract["tools"]), "tool")]
+    for kind in ("prompt", "template"):
+        count = sum(len(each[f"{kind}s"]) for each in contract.get("servers", {}).values())
+        held += [counted(count, kind)] if count else []
+    console.terminal.note(f"wrote {join(held, 'and')} to {output}")

@@ -23,6 +23,11 @@ _RPC_ERROR: Any = getattr(mcp, "MCPError", None) or vars(mcp)["McpError"]
 _IS_VERSION_1 = not hasattr(mcp, "Client")
 _FOR_ONE_CALL = {"mode": mcp.types.LATEST_PROTOCOL_VERSION, "raise_exceptions": True}
 """For a client of version 2: no negotiation, and a handler's exception as the error's cause."""
+_LISTINGS = {
+    "tools/list": "list_tools",
+    "prompts/list": "list_prompts",
+    "resources/templates/list": "list_resource_templates",
+}
 _raised = contextvars.ContextVar[list[BaseException]]("raised")
 """What a server has caught during the current call."""
 
@@ -38,16 +43,29 @@ async def connect(server: Any, **options: Any) -> AsyncIterator["_Session"]:
         memory: Any = importlib.import_module("mcp.shared.memory")
         opening = memory.create_connected_server_and_client_session(server)
     async with opening as client:
-        yield _Session(getattr(client, "session", client))
+        yield _Session(getattr(client, "session", client), getattr(server, "instructions", None))
 
 
 class _Session(McpSession):
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: Any, instructions: str | None) -> None:
         self._session = session
+        self._instructions = instructions
 
     async def list_tools(self, cursor: str | None) -> dict[str, Any]:
-        params = None if cursor is None else mcp.types.PaginatedRequestParams(cursor=cursor)
-        return _as_json(await self._session.list_tools(params=params))
+        return await self.request("tools/list", {} if cursor is None else {"cursor": cursor})
+
+    async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Make one of the requests that describe the server."""
+        own = self._session
+        if method == "server/discover":
+            offered = own.get_server_capabilities() if _IS_VERSION_1 else own.server_capabilities
+            kinds = {kind: each for kind, each in _as_json(offered).items() if each is not None}
+            return {"capabilities": kinds, "instructions": self._instructions}
+        page = mcp.types.PaginatedRequestParams(**params) if params else None
+        try:
+            return _as_json(await getattr(own, _LISTINGS[method])(params=page))
+        except _RPC_ERROR as error:
+            raise ProtocolError(error.error.code, str(error)) from None
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:

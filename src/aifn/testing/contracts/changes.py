@@ -84,9 +84,9 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
         yield "breaking", "", f"now needs a value from {source}, which the application must supply"
     for name in sorted({*old.get("hidden", ())} & {*new["parameters"].get("properties", ())}):
         yield "breaking", f"arguments.{name}", "was hidden, and now a model can set it"
-    yield from _of_schema("arguments", old["parameters"], new["parameters"])
+    yield from schema_changes("arguments", old["parameters"], new["parameters"])
     if None not in (old["returns"], new["returns"]):
-        yield from _of_schema("result", old["returns"], new["returns"])
+        yield from schema_changes("result", old["returns"], new["returns"])
     elif old["returns"] is not None:
         yield "breaking", "result", "has no schema any more"
     elif new["returns"] is not None:
@@ -103,7 +103,9 @@ def _of_marks(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
             yield "compatible", "", "is no longer marked destructive"
 
 
-def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> Iterator[tuple[Severity, str, str]]:
+def schema_changes(
+    root: str, old: JsonSchema, new: JsonSchema
+) -> Iterator[tuple[Severity, str, str]]:
     """Old arguments must fit the new schema, and new results must fit the old one."""
     if as_text(old) == as_text(new):
         return

@@ -105,8 +105,12 @@ class Document:
         found = []
         for kind in types_of(node, _ALL_KINDS):
             own = of_one_kind(node, kind) | {"type": kind}
-            few = _FEW_VALUES.get(kind)
-            found += self._listed(few, own) if few else [Option(kind, own)]
+            if kind not in _FEW_VALUES:
+                found.append(Option(kind, own))
+            elif allows_anything(without(own, "type")):
+                found += map(listed, _FEW_VALUES[kind])
+            else:
+                found += self._listed(_FEW_VALUES[kind], own)
         return found
 
     def _listed(self, values: list[Any], node: JsonSchema) -> list[Option]:
@@ -184,7 +188,8 @@ class Document:
         """Return whether an option is known to allow a value, which is given as JSON."""
         if option.value is not None:
             return option.value == value
-        fits = fits_node(json.loads(value), option.node, self.root)
+        data = json.loads(value)
+        fits = option.shares_kind(listed(data)) and fits_node(data, option.node, self.root)
         return fits and not any(self.allows(rival, value) for rival in option.rivals)
 
     def of_key(self, option: Option, name: str) -> list[Option]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,19 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.items import read_document
 from aifn.functions.signature.json_schema import without_secret_defaults
+from aifn.host.collecting import Tool
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
+from aifn.remote.mcp_functions import Server
 from aifn.schema import text as json_text
 from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
+from aifn.testing.contracts.servers import (
+    are_server_terms,
+    server_changes,
+    server_terms,
+    tools_and_servers,
+)
 from aifn.testing.projects import ProjectPaths
 
 VERSION = 1
@@ -40,16 +48,37 @@ def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None
         named = [project.portable(target) for target in targets or host.settings.tools]
         if not named:
             raise Failure("usage", "give a target, or set `tools` in [tool.aifn]")
+        found, servers = _find(host, named)
         tools = {
             each.tool.target: _redacted(terms_of(each.unwrap()), console)
-            for each in host.own_scope.build(host.tools_of(named))
+            for each in host.own_scope.build(found)
         }
+        offers = {name: server_terms(name, each, console) for name, each in servers.items()}
     return {
         "version": VERSION,
         "targets": sorted(set(named)),
         "settings": _settings_to_save(flags, host, console),
         "tools": dict(sorted(tools.items())),
+        **({"servers": _concealed(offers, console)} if offers else {}),
     }
+
+
+def _find(
+    host: Host, targets: list[str], on_missing: Callable[[str], None] | None = None
+) -> tuple[list[Tool], dict[str, list[Server]]]:
+    tools: dict[str, Tool] = {}
+    servers: dict[str, list[Server]] = {}
+    for target in targets:
+        try:
+            its_tools, its_servers = tools_and_servers(host, target)
+        except TargetError as error:
+            if on_missing is None:
+                raise
+            on_missing(str(error))
+        else:
+            tools |= {tool.target: tool for tool in its_tools}
+            servers |= its_servers
+    return [*tools.values()], dict(sorted(servers.items()))
 
 
 def _settings_to_save(
@@ -98,7 +127,8 @@ def _is_contract(snapshot: Any) -> bool:
             hidden = settings.get("hidden", [])
             names = [*targets, *hidden] if isinstance(hidden, list) else [None]
             are_names = all(isinstance(name, str) for name in names)
-            return are_names and all(map(_are_terms, tools.values()))
+            are_servers = are_server_terms(snapshot.get("servers", {}))
+            return are_names and are_servers and all(map(_are_terms, tools.values()))
     return False
 
 
@@ -134,18 +164,28 @@ def changes_since(
             present = project.settings(flags).mcp_configs
             settings.mcp_configs = settings.mcp_configs[len(present) :] + present
         host = console.new_host(settings)
-        today, faults = _current_terms(
-            host, [*map(project.found, snapshot["targets"])], flags, console
-        )
+        # The tools of a missing target are gone, and will be reported so.
+        tools, servers = _find(host, [*map(project.found, snapshot["targets"])], console.warn)
+        today, faults = _current_terms(host, tools, flags, console)
+        offers = {}
+        if "servers" in snapshot or updates:
+            offers = _current_offers(servers, faults, console)
+        elif servers:
+            console.note("the contract holds only tools; --update adds prompts and the like")
     old = {
         t: _redacted(terms, console) for t, terms in snapshot["tools"].items() if t not in faults
     }
     broken = [Change("breaking", t, "", f"cannot be described: {e}") for t, e in faults.items()]
     changes = broken + changes_between(old, json.loads(json_text.dumps(today)))
-    if faults or not today:
+    if "servers" in snapshot:
+        known = {name: each for name, each in snapshot["servers"].items() if name not in faults}
+        changes += server_changes(_concealed(known, console), offers)
+    changes.sort(key=lambda change: change.severity)
+    if faults or not (today or offers):
         return changes, None
     kept = _settings_to_save(given, host, console) if updates else snapshot["settings"]
-    return changes, snapshot | {"settings": kept, "tools": dict(sorted(today.items()))}
+    current = snapshot | {"settings": kept, "tools": dict(sorted(today.items()))}
+    return changes, current | ({"servers": offers} if offers or "servers" in snapshot else {})
 
 
 def _with_saved_flags(
@@ -209,15 +249,28 @@ def _redacted(terms: Terms, console: CommandConsole) -> Terms:
     return terms
 
 
-def _current_terms(
-    host: Host, targets: list[str], flags: Mapping[str, Any], console: CommandConsole
-) -> tuple[dict[str, Terms], dict[str, AifnError]]:
-    tools = []
-    for target in targets:
+def _concealed(value: Any, console: CommandConsole) -> Any:
+    if isinstance(value, dict):
+        return {console.conceal(str(k)): _concealed(v, console) for k, v in value.items()}
+    return console.conceal(value) if isinstance(value, str) else value
+
+
+def _current_offers(
+    servers: dict[str, list[Server]], faults: dict[str, AifnError], console: CommandConsole
+) -> dict[str, Terms]:
+    """Describe the servers, and add to `faults` those that cannot be described."""
+    offers = {}
+    for name, each in servers.items():
         try:
-            tools += host.tools_of([target])
-        except TargetError as error:  # Its tools are gone, and will be reported so.
-            console.warn(str(error))
+            offers[name] = _concealed(server_terms(name, each, console), console)
+        except AifnError as error:
+            faults[name] = error
+    return offers
+
+
+def _current_terms(
+    host: Host, tools: list[Tool], flags: Mapping[str, Any], console: CommandConsole
+) -> tuple[dict[str, Terms], dict[str, AifnError]]:
     built = [*map(host.own_scope.build_one, tools)]
     host.own_scope.check_overrides(built, only=[*flags.get("bind", ()), *flags.get("provide", ())])
     outcomes = {each.tool.target: each.outcome for each in built}
