@@ -428,6 +428,14 @@ def test_the_last_argument_of_an_open_tool_is_not_removed_unseen():
     ]
 
 
+def test_a_root_that_is_a_reference_is_compared_key_by_key():
+    old, new = (
+        {"$ref": "#/$defs/v", "$defs": {"v": each | IF_A}}
+        for each in (record(a=TEXT), record(a=TEXT, b=TEXT))
+    )
+    assert [*map(str, changes_of(old, new))] == ["compatible  t arguments.b: was added"]
+
+
 def test_a_definition_that_an_anchor_names_is_compared():
     old, new = (
         record(v={"$ref": "#v"}) | {"$defs": {"v": each | {"$anchor": "v"}}}

@@ -147,7 +147,8 @@ class Document:
 
     def _merged(self, one: JsonSchema, other: JsonSchema) -> JsonSchema:
         merged = one | other
-        is_exact = not _NOT_MERGED & merged.keys() or allows_anything(without(one, "type"))
+        is_bare = allows_anything(without(one, "type", "properties")) and not names_in(one)
+        is_exact = is_bare or not _NOT_MERGED & merged.keys()
         for keyword in one.keys() & other.keys() - {*NO_CONSTRAINT, *_PARTS}:
             pair = one[keyword], other[keyword]
             if keyword == "required":
