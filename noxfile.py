@@ -106,8 +106,8 @@ def wheel(session: nox.Session) -> None:
 def frameworks(session: nox.Session) -> None:
     """Test the adapters whose frameworks are heavy, or need `mcp` 1.x."""
     install(session, "frameworks")
-    tests = "plugins/aifn-frameworks/tests/more_frameworks.py"
-    session.run("pytest", "-q", "-n", "auto", tests, *session.posargs)
+    tests = sorted(Path("plugins/aifn-frameworks/tests").glob("more_*.py"))
+    session.run("pytest", "-q", "-n", "auto", *map(str, tests), *session.posargs)
 
 
 @nox.session(name="local-model")

@@ -6,7 +6,7 @@ import typer
 
 from aifn.cli.help import complete_target
 from aifn.cli.shared import AsJson, Targets
-from aifn.common.errors import AifnError, Problem
+from aifn.common.errors import AifnError, LoadError, Problem
 from aifn.common.wording import counted
 from aifn.console.console import CommandConsole
 from aifn.console.describing import describer, entry_of, row_of
@@ -34,21 +34,24 @@ def list_tools(console: CommandConsole, targets: Targets = None, as_json: AsJson
     """
     host = console.host
     tools = host.tools_of(targets or host.settings.tools)
+    errors: list[LoadError] = []
     if not targets:
         listed = {tool.target for tool in tools}
-        tools += [tool for tool in host.installed_tools() if tool.target not in listed]
+        tools += [t for t in host.installed_tools(failures=errors) if t.target not in listed]
     rows = [row_of(built) for built in host.own_scope.build(tools)]
-    if as_json:
+    if as_json and not errors:
         console.show(rows)
         return
-    if rows:
+    if rows and not as_json:
         console.terminal.print_rich(*map(entry_of, rows))
-    else:
-        console.terminal.tell("No tools are installed or configured. Try: aifn list FILE.py")
+    elif not errors:
+        console.terminal.tell("No tools are installed or configured. Try: aifn init")
     for target in targets or ():
-        classes = host.targets.find(target).classes
-        if classes:
-            console.note(f"these classes can be targets too: {', '.join(classes)}")
+        others = host.targets.find(target).others
+        if others:
+            console.note(f"these can be targets too: {', '.join(others)}")
+    if errors:
+        raise typer.Exit(console.conclude(rows, [*map(console.failure_of, errors)]))
 
 
 def schema(

@@ -115,6 +115,8 @@ def entry_of(row: dict[str, Any]) -> "RenderableType":
 def _signature(row: dict[str, Any]) -> "Text":
     seen = [name if name in row["required"] else f"{name}?" for name in row["parameters"]]
     parts = [cell(row["target"], "bold"), cell(f"({', '.join(seen)})", "cyan")]
+    if not row["target"].endswith((f".{row['name']}", f":{row['name']}")):
+        parts.append(cell(f"  named {row['name']}"))
     if row["injected"]:
         parts.append(cell(f"  injected: {', '.join(row['injected'])}", "magenta"))
     if row["requires_approval"]:

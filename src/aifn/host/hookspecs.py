@@ -136,10 +136,12 @@ def aifn_adapt_tool(
     """Turn another framework's tool object into a callable, an `AIFunction` or a list of them.
 
     Return `None` for an object that is not yours. It is asked about each target, and each public
-    member of a module, that is not a function, class, module or `AIFunction`. The first answer
-    wins. Recognise the object without importing its framework. To say that it is yours but
-    cannot be used, raise an `AifnError`. `keep` is as for `aifn_namespaces`. `in_test` is true for
-    the `aifn_host` fixture, whose tools should run on the thread and event loop of their caller.
+    member of a module, that is not a function, class or `AIFunction`, and about a module only if it
+    has a `TOOL_SPEC`. What you return is asked about in turn, so a toolkit can give its own tools.
+    The first answer wins. Recognise the object without importing its framework. To say that it is
+    yours but cannot be used, raise an `AifnError`. `keep` is as for `aifn_namespaces`. `in_test` is
+    true for the `aifn_host` fixture, whose tools should run on the thread and event loop of their
+    caller.
     """
 
 

@@ -81,7 +81,12 @@ class Host:
             environment.restore()
             raise
         self.targets = Targets(
-            self.plugins, self.importer, self.resources, settings, in_test=self._in_test
+            self.plugins,
+            self.importer,
+            self.resources,
+            settings,
+            lambda maker: self.own_scope.make(maker),
+            in_test=self._in_test,
         )
         self.own_scope = Scope(self, settings, environment)
         """The scope of `functions`, which `aclose` closes."""
@@ -191,10 +196,12 @@ class Host:
         self.own_scope.environment.apply()
         return [each.unwrap() for each in self.worker.call(lambda: self.own_scope.build(find()))]
 
-    def _find(self, target: object, nearby: Sequence[list[object]] = ()) -> Found:
+    def _find(
+        self, target: object, nearby: Sequence[list[object]] = (), scope: Scope | None = None
+    ) -> Found:
         self.own_scope.patches.apply()  # Importing a tool's module may call what they replace.
         if isinstance(target, str):
-            return self.targets.find(target)
+            return self.targets.find(target, scope.make if scope else None)
         return self.targets.of_object(target, nearby)
 
     def offered(self, *targets: object) -> dict[str, AIFunction]:
@@ -207,16 +214,19 @@ class Host:
         return self.tools_of(named) if named else self.installed_tools()
 
     def tools_of(
-        self, targets: Iterable[object], nearby: Sequence[list[object]] = ()
+        self,
+        targets: Iterable[object],
+        nearby: Sequence[list[object]] = (),
+        scope: Scope | None = None,
     ) -> list[Tool]:
-        """Find the tools of these targets, each once."""
+        """Find the tools of these targets, each once. A maker is called by the `scope`."""
         unique = {each if isinstance(each, str) else id(each): each for each in targets}
-        tools = [tool for target in unique.values() for tool in self._find(target, nearby).tools]
+        tools = [t for each in unique.values() for t in self._find(each, nearby, scope).tools]
         return list({(tool.target, id(tool.subject)): tool for tool in tools}.values())
 
-    def one_tool(self, target: str) -> Tool:
+    def one_tool(self, target: str, scope: Scope | None = None) -> Tool:
         """Find the tool of a target that must name just one."""
-        found = self._find(target)
+        found = self._find(target, scope=scope)
         if not found.is_single:
             names = join([tool.target for tool in found.tools])
             raise TargetError(f"{target} is a group of tools; choose one to call: {names}")
@@ -230,8 +240,13 @@ class Host:
                 raise LoadError(f"plugin {plugin} is configured, but {plugin.error}")
         return [f"@{each.name}" for each in namespaces if each.kind == "namespace"]
 
-    def installed_tools(self, *, strictly: bool = False) -> list[Tool]:
-        """Find the tools of every namespace. One that fails is a warning, unless `strictly`."""
+    def installed_tools(
+        self, *, strictly: bool = False, failures: list[LoadError] | None = None
+    ) -> list[Tool]:
+        """Find the tools of every namespace. One that fails is a warning, unless `strictly`.
+
+        Given `failures`, that of a configured server is added there instead.
+        """
         tools = []
         for namespace in self.targets.namespaces():
             try:
@@ -239,7 +254,10 @@ class Host:
             except LoadError as error:
                 if strictly:
                     raise
-                self.plugins.tolerate(namespace, error)
+                if failures is not None and namespace.kind == "namespace":
+                    failures.append(error)
+                else:
+                    self.plugins.tolerate(namespace, error)
         return tools
 
     def refuse_to_ignore_fakes(self, tool: Tool, settings: Settings) -> None:

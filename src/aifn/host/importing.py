@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +20,8 @@ from typing import Any
 from aifn.common.errors import LoadError, TargetError, TargetNotFoundError, summarize
 from aifn.common.user_code import loader_for
 from aifn.common.wording import did_you_mean
-from aifn.host.settings import folders_up_from
+from aifn.host.frameworks import package_of
+from aifn.host.settings import FILE_NAMES, folders_up_from
 
 _MARK = re.compile(rb"@(?:aifn\.)?tool\b|\baifn\.tool\b|(?:from|import) aifn\b")
 _NOT_TOOLS = re.compile(r"__main__|conftest|tests?|test_.*|venv")
@@ -115,11 +117,19 @@ class Importer:
         base = next(f for f in module.parents if not (f / "__init__.py").is_file())
         if base == module.parent or base not in self._folders:
             put_on_path([base], first=False)  # A script imports the files beside it.
-        for folder in (*sorted(self._folders, key=lambda f: -len(f.parts)), base):
+        # A package of a monorepo imports itself by its own name, and not by its path from the top.
+        own = [base] if base != module.parent and is_source_root(base) else []
+        for folder in (*own, *sorted(self._folders, key=lambda f: -len(f.parts)), base):
             if module.is_relative_to(folder) and base.is_relative_to(folder):
                 parts = module.relative_to(folder).parts
                 if parts and all(part.isidentifier() for part in parts):
                     yield ".".join(parts)
+
+
+def is_source_root(folder: Path) -> bool:
+    """Say whether a folder is plainly one that packages are imported from."""
+    signs = (*FILE_NAMES, "setup.py", "requirements.txt")
+    return folder.name == "src" or any((folder / name).is_file() for name in signs)
 
 
 def split_reference(reference: str) -> tuple[str, list[str]]:
@@ -164,13 +174,30 @@ def module_exists(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def blamed_on(what: str) -> Iterator[None]:
+def blamed_on(what: str, *, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Turn a failure of the user's code, `sys.exit` included, into a `LoadError`."""
     try:
         yield
+    except unless:
+        raise
     except (Exception, SystemExit) as error:
-        hint = hint_to_install() if isinstance(error, ImportError) else ""
+        hint = ""
+        if isinstance(error, ImportError):
+            hint = _version_at_fault(error) + hint_to_install()
         raise LoadError(f"loading {what} failed: {summarize(error)}{hint}") from error
+
+
+def _version_at_fault(error: ImportError) -> str:
+    """Name an installed framework that lacks what was imported, or cannot import what it needs."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    package = package_of(error.name or "") or package_of(frame.f_globals.get("__name__", ""))
+    names = metadata.packages_distributions().get(package, ()) if package else ()
+    if not names:
+        return ""
+    return (
+        f". The installed {names[0]} {metadata.version(names[0])} may be too old or too new. A "
+        "server that needs other versions than aifn can run in an environment of its own, by --mcp"
+    )
 
 
 def _existing_file(name: str) -> Path:

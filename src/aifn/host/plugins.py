@@ -198,7 +198,7 @@ class Plugins:
         except (Exception, SystemExit) as error:
             cause = error.__cause__ if isinstance(error, HostError) else error
             plugin.state, plugin.error = "failed", f"failed {doing}: {summarize(cause or error)}"
-            told = f"failed {doing}: {error}" if is_message(error) else plugin.error
+            told = f"failed {doing}: {cause}" if is_message(cause) else plugin.error
             raise LoadError(f"{plugin.kind} {plugin} {told}") from cause
 
     def tolerate(self, plugin: Plugin, error: LoadError) -> None:

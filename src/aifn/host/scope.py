@@ -1,5 +1,6 @@
 """`Scope`: the state that calls share, from a case's first step to its last."""
 
+import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
@@ -7,16 +8,29 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aifn.common.environment import Environment
-from aifn.common.errors import AifnError, BindingError, ConfigurationError, HostError
+from aifn.common.errors import (
+    AifnError,
+    BindingError,
+    ConfigurationError,
+    HostError,
+    LoadError,
+    TargetError,
+    summarize,
+)
 from aifn.functions.binding.factories import Binding, Factory
 from aifn.functions.binding.services import Constructed, LastingObjects, LayeredServices, Services
-from aifn.functions.binding.sources import FromBinder, FromCall, FromContext
-from aifn.functions.running.drivers import hand_over, run_on_worker
+from aifn.functions.binding.sources import (
+    FromBinder,
+    FromCall,
+    FromContext,
+)
+from aifn.functions.running.drivers import hand_over, run_here, run_on_worker
 from aifn.functions.running.workers import Worker, pinned_to
 from aifn.host.building import Builder
 from aifn.host.collecting import Tool, own_hook
 from aifn.host.hosted import HostedFunction
 from aifn.host.importing import blamed_on
+from aifn.host.makers import factory_of
 from aifn.host.overrides import Fakes, Matches, Overrides, unmatched_error
 from aifn.host.patches import Patches
 from aifn.host.plugins import Plugins, call_hook
@@ -126,7 +140,8 @@ class Scope:
         self._lasting.context = settings.context
         self._shared = None if host.is_serving else self._lasting
         self._fakes: Fakes = earlier._fakes if earlier else Fakes(host.importer, self._shared)
-        self._instances: dict[type, Constructed] = earlier._live_instances() if earlier else {}
+        self._instances: dict[Any, Constructed] = earlier._live_instances() if earlier else {}
+        self._makers_matches: Matches = earlier._makers_matches if earlier else Matches()
         self.patches: Patches = (
             earlier.patches if earlier else Patches(settings.overrides, host.importer)
         )
@@ -146,7 +161,7 @@ class Scope:
     def function(self, target: str) -> HostedFunction:
         """Build the one tool that a target names."""
         self.patches.apply()
-        return self.build([self.host.one_tool(target)])[0].unwrap()
+        return self.build([self.host.one_tool(target, self)])[0].unwrap()
 
     def build(self, tools: Iterable[Tool]) -> list[Built]:
         """Build tools, each failing by itself, and refuse an override that none of them takes."""
@@ -182,6 +197,22 @@ class Scope:
             return Constructed(factory)
         return self._instances.setdefault(owner, Constructed(factory, self._shared))
 
+    def make(self, maker: Any) -> object:
+        """Return what a class or function of tools makes. `bind` and `provide` fill it in."""
+        binder = partial(self.overrides.for_tool, self._makers_matches)
+        name = getattr(maker, "__qualname__", repr(maker))
+        self.patches.apply()
+        services = self.services.for_tool(Tool(name, maker, name, home=inspect.getmodule(maker)))
+        call = self._lasting.as_call(services, hand_over)
+        try:
+            if maker not in self._instances:
+                self._instances[maker] = Constructed(factory_of(maker, binder))
+            return run_here(self._instances[maker].factory.make_once(call), call)
+        except AifnError as error:
+            raise TargetError(f"cannot call {name}: {error}") from None
+        except (Exception, SystemExit) as error:
+            raise LoadError(f"{name}() failed: {summarize(error)}") from error
+
     def check_overrides(self, built: Iterable[Built], only: Collection[str] | None = None) -> None:
         """Refuse an override, or one with `only` these keys, that none of these tools takes.
 
@@ -198,7 +229,7 @@ class Scope:
             if isinstance(each.outcome, HostError | BindingError):
                 raise each.outcome
         if unmatched and only is None and all(override.table for override in unmatched):
-            configured = map(self.build_one, self.host.tools_of(self.settings.tools))
+            configured = map(self.build_one, self.host.tools_of(self.settings.tools, (), self))
             unmatched = self._still_unmatched(unmatched, configured, tried)
         if unmatched:
             parameters = {name for each in tried for name in each.matches.parameters}
@@ -229,7 +260,8 @@ class Scope:
             return override.key in built.matches.parameters
         if override.setting == "patch":  # There is no telling which tool will come to use it.
             return True
-        return override in built.matches.overrides or override in self.services.matches.overrides
+        places = built.matches, self.services.matches, self._makers_matches
+        return any(override in each.overrides for each in places)
 
     def with_settings(self, settings: Settings) -> "Scope | None":
         """Return a scope that keeps this one's objects, or `None` if they have to be made again."""
@@ -237,7 +269,7 @@ class Scope:
             return None
         return Scope(self.host, settings, self.environment, self)
 
-    def _live_instances(self) -> dict[type, Constructed]:
+    def _live_instances(self) -> dict[Any, Constructed]:
         made = self._lasting.made
         return {owner: each for owner, each in self._instances.items() if each.factory in made}
 

@@ -1,27 +1,41 @@
 """From a target, as it is typed, to the tools that it means."""
 
+import contextlib
 import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from aifn.common.errors import TargetError, TargetNotFoundError
+from aifn.common.errors import AifnError, TargetError, TargetNotFoundError
 from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.functions.signature.parameter import static_attribute
-from aifn.host.collecting import Collector, Tool, own_hook, pick, tool_classes
+from aifn.host.collecting import Collector, Tool, own_hook, pick, public_members, tool_classes
+from aifn.host.frameworks import Kind, kind_of_class
 from aifn.host.importing import (
     Importer,
     attribute,
+    blamed_on,
     hint_to_install,
     is_file_reference,
     module_exists,
     split_reference,
     submodules_with_marks,
 )
+from aifn.host.makers import Make, Makers, chosen
 from aifn.host.plugins import TOOLS_GROUP, Plugin, Plugins, SharedResources
 from aifn.host.settings import Settings
+
+_NONE_IN_MODULE = (
+    ". A function that a module only imports counts if it is in `__all__`. `aifn init` finds a "
+    "project's tools"
+)
+_NONE_IN: dict[Kind | None, str] = {
+    Kind.SERVER: ". If they are added elsewhere, name that module, or run the server with --mcp",
+    Kind.AGENT: ". Only the agent's own function tools count, and not those of its sub-agents",
+}
 
 
 class Found(NamedTuple):
@@ -30,8 +44,10 @@ class Found(NamedTuple):
     tools: list[Tool]
     is_single: bool
     """It named one tool, rather than something that happens to hold one."""
-    classes: Sequence[str] = ()
-    """The targets of a module's classes whose methods are not among its tools."""
+    others: Sequence[str] = ()
+    """The targets of a module's classes and makers whose tools are not among these."""
+    advice: str = ""
+    """What to do if there are no tools, as the end of a sentence."""
 
 
 class Targets:
@@ -43,13 +59,18 @@ class Targets:
         importer: Importer,
         resources: SharedResources,
         settings: Settings,
+        make: Make,
         *,
         in_test: bool = False,
     ) -> None:
         self._settings = settings
         self._plugins = plugins
         self._importer = importer
-        self._new_collector = functools.partial(Collector, plugins, resources, in_test=in_test)
+        self._make = make
+        self._makers = Makers([Path.cwd(), *settings.import_folders])
+        self._new_collector = functools.partial(
+            Collector, plugins, resources, self._makers, make, in_test=in_test
+        )
         self._collector = self._new_collector()
         self._resources = resources
         self._namespace_tools: dict[Plugin, list[Tool]] = {}
@@ -93,20 +114,20 @@ class Targets:
         holder = self._plugins.load(namespace)
         is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
         prefix = f"{_qualified(namespace) if is_shared else namespace.name}."
-        return self._plugins.guarded(
+        tools: list[Tool] = self._plugins.guarded(
             namespace, "to list its tools", lambda: self._collector.all_in(source(), prefix, holder)
         )
+        return tools
 
-    def find(self, target: str) -> Found:
-        """Resolve a target, importing no more than it takes."""
+    def find(self, target: str, make: Make | None = None) -> Found:
+        """Resolve a target, importing no more than it takes. `make` is another scope's."""
+        self._collector.make = make or self._make
         try:
             found = self._find_built_in(target)
         except TargetNotFoundError as error:
             found = self._ask_plugins(target) or self._give_up(target, error)
         if not found.tools:
-            hint = f"; name one of its classes: {join(found.classes)}" if found.classes else ""
-            hint = hint or ". A function that a module only imports counts if it is in `__all__`"
-            raise TargetError(f"{target} is not a function, and holds no tools{hint}")
+            raise TargetError(f"{target} is not a function, and holds no tools{found.advice}")
         return found
 
     def of_object(self, subject: object, nearby: Sequence[list[object]]) -> Found:
@@ -227,37 +248,79 @@ class Targets:
     def _in_object(self, module: ModuleType, attributes: list[str], prefix: str) -> Found:
         subject: Any = module
         owner, label = None, prefix[:-1]
-        for name in attributes:
-            is_shadowed = name is attributes[-1] and self._collector.has_adapted(subject, name)
+        for written in attributes:
+            name, is_last = written.removesuffix("()"), written is attributes[-1]
+            if not isinstance(static_attribute(subject, name), classmethod | staticmethod):
+                subject = self._collector.made(subject)
+            suggestions = []
+            is_shadowed = is_last and self._collector.has_adapted(subject, written)
             if is_shadowed or static_attribute(subject, name) is None:
-                tools = self._collector.all_in(subject, prefix, module)
-                if name is attributes[-1] and (tool := pick(tools, name, label)):
+                tools = self._all_in(subject, prefix, module)
+                if is_last and (tool := pick(tools, name, label)):
                     return Found([tool], is_single=True)
                 suggestions = [tool.name for tool in tools]
-            else:
-                suggestions = []
             owner = subject if isinstance(subject, type) else None
             subject = attribute(subject, name, label, suggestions)
-            label, prefix = prefix + name, f"{prefix}{name}."
+            if written != name:
+                subject, owner = self._collector.make(subject), None
+            label, prefix = prefix + written, f"{prefix}{written}."
         if not attributes:
             return self._in_module(module, prefix)
         return self._found(subject, label, owner, module)
 
+    def _all_in(self, holder: object, prefix: str, module: ModuleType) -> list[Tool]:
+        """List the tools that a name may mean, where it is no attribute or may be shadowed."""
+        makers = self._makers_for(module) if holder is module else {}
+        if makers:
+            with contextlib.suppress(AifnError):  # The name may be a mere slip.
+                return self._made_in(module, makers, prefix)
+        return self._collector.all_in(holder, prefix, module)
+
+    def _makers_for(self, module: ModuleType) -> dict[str, Kind]:
+        """Give a module's makers, if it has no finished tools to stand for it."""
+        if own_hook(module, "aifn_tools") or self._collector.has_chosen(module):
+            return {}
+        return self._makers.in_module(module, public_members(module))
+
+    def _made_in(self, module: ModuleType, makers: dict[str, Kind], prefix: str) -> list[Tool]:
+        tools: dict[str, Tool] = {}
+        for name in chosen(makers, prefix):
+            for tool in self._found(getattr(module, name), prefix + name, None, module).tools:
+                tools.setdefault(tool.name, tool)
+        return [*tools.values()]
+
     def _in_module(self, module: ModuleType, prefix: str) -> Found:
         """List a module's tools, and a package's with those that its submodules mark."""
-        tools = self._collector.all_in(module, prefix, module)
+        with blamed_on(prefix[:-1], unless=(TargetError,)):
+            makers = self._makers_for(module)
+        if makers:
+            tools = self._made_in(module, makers, prefix)
+        else:
+            tools = self._collector.all_in(module, prefix, module)
         for name in [] if own_hook(module, "aifn_tools") else submodules_with_marks(module):
             submodule, known = self._importer.module(name), [tool.subject for tool in tools]
             marked = self._collector.marked_in(submodule, f"{name}.")
             tools += [tool for tool in marked if not any(tool.subject is s for s in known)]
-        owners = {tool.owner for tool in tools}
-        classes = [prefix + name for name, cls in tool_classes(module) if cls not in owners]
-        return Found(tools, is_single=False, classes=classes)
+        if not (makers or own_hook(module, "aifn_tools") or self._collector.has_chosen(module)):
+            self._makers.refuse_hidden_server(module, public_members(module))
+        others = [prefix + name for name in self._unused_in(module, tools)] if not makers else []
+        advice = f"; name one of its classes: {join(others)}" if others else _NONE_IN_MODULE
+        return Found(tools, is_single=False, others=others, advice=advice)
+
+    def _unused_in(self, module: ModuleType, tools: list[Tool]) -> list[str]:
+        used = {tool.owner for tool in tools}
+        used |= {type(getattr(tool.subject, "underlying", None)) for tool in tools}
+        classes = [name for name, cls in tool_classes(module)]
+        makers = self._makers.in_module(module, public_members(module))
+        return [n for n in dict.fromkeys([*classes, *makers]) if getattr(module, n) not in used]
 
     def _found(self, subject: object, target: str, owner: type | None, home: object) -> Found:
+        subject = self._collector.made(subject)
         if tool := self._collector.single(subject, target, owner, home):
             return Found([tool], is_single=True)
-        return Found(self._collector.all_in(subject, f"{target}.", home), is_single=False)
+        tools = self._collector.all_in(subject, f"{target}.", home)
+        advice = _NONE_IN.get(kind_of_class(type(subject)), "")
+        return Found(tools, is_single=False, advice=advice)
 
     def _ask_plugins(self, target: str) -> Found | None:
         answers = list(self._plugin_answers(target))

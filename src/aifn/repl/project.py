@@ -55,7 +55,8 @@ class Workspace:
 
     def load(self, target: str) -> list[Tool]:
         """Add the tools of a target."""
-        tools = self.host.installed_tools() if target == ALL else self.host.tools_of([target])
+        host = self.host
+        tools = host.installed_tools() if target == ALL else host.tools_of([target], (), self.scope)
         for tool in tools:
             if tool.target not in self.tools:
                 self.tools[tool.target] = tool
@@ -150,7 +151,7 @@ class Project:
         """Return the function that a name means. A whole target need not have been loaded."""
         self.refresh(name)
         if not self.workspace.known_as(name) and ("." in name or ":" in name):
-            self.workspace.host.one_tool(name)
+            self.workspace.host.one_tool(name, self.workspace.scope)
             name = self.load(name)[0].target
         return self.workspace.function(self.workspace.find(name))
 

@@ -2,28 +2,26 @@
 
 import contextlib
 import copy
-import inspect
 from collections.abc import AsyncIterator
 from typing import Any
 
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import FunctionTool
 from google.genai import types
 
 import aifn
 from aifn.remote import schema_problems
 from aifn_frameworks.common import CALL_ID, structured
 from aifn_frameworks.foreign import ForeignFunction, as_parsed
+from aifn_frameworks.toolkits import of_adk
 
 
 def adapt(thing: Any, keep: object) -> Any:
     """Adapt a tool, or the function tools of an agent, whose callbacks then apply."""
     if not isinstance(thing, LlmAgent):
-        return _Adapted(thing, LlmAgent(name="aifn"))
-    tools = (FunctionTool(each) if inspect.isroutine(each) else each for each in thing.tools)
-    return [_Adapted(tool, thing) for tool in tools if isinstance(tool, FunctionTool)]
+        return _Adapted(thing, LlmAgent(name="aifn")) if of_adk([thing]) else []
+    return [_Adapted(tool, thing) for tool in of_adk(thing.tools)]
 
 
 class _Model(BaseLlm):  # type: ignore[misc]
@@ -43,7 +41,7 @@ class _Adapted(ForeignFunction):
             older and older.model_dump(mode="json", by_alias=True, exclude_none=True)
         )
         super().__init__(tool, tool.name, declared.description, schema)
-        self.requires_approval = bool(tool._require_confirmation)
+        self.requires_approval = bool(getattr(tool, "_require_confirmation", False))
         self._agent = agent
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
@@ -55,7 +53,7 @@ class _Adapted(ForeignFunction):
         try:
             response = await _first_response(self._agent.clone(changes), state)
         except Exception as error:
-            raise self.blamed(error, arguments, tool.func) from None
+            raise self.blamed(error, arguments, getattr(tool, "func", tool.run_async)) from None
         if [*response] == ["error"] and "Invoking `" in str(response["error"])[:200]:
             problems = schema_problems(dict(arguments), self.json_schema)
             raise aifn.ArgumentError(problems or str(response["error"]))

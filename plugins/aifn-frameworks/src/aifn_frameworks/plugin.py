@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from types import ModuleType
 from typing import Any, NamedTuple, cast
 
 import aifn
@@ -30,7 +31,7 @@ _FRAMEWORKS = {
     "crewai": _Framework("crewai", "crewai", "BaseTool", "1.9", "1.15"),
     "dspy": _Framework("dspy", "dspy", "Tool", "3", "3.5"),
     "fastmcp": _Framework("servers", "fastmcp", "FastMCP", "2", "4.2"),
-    "google": _Framework("google_adk", "google-adk", "FunctionTool LlmAgent", "2", "2.17"),
+    "google": _Framework("google_adk", "google-adk", "BaseTool LlmAgent", "2", "2.17"),
     "langchain_core": _Framework("langchain", "langchain-core", "BaseTool", "1", "1.9"),
     "langgraph": _Framework("langchain", "langchain-core", "CompiledStateGraph", "1", "1.9"),
     "llama_index": _Framework("llama_index", "llama-index-core", "BaseTool", "0.12", "0.14"),
@@ -47,8 +48,13 @@ _FRAMEWORKS = {
 @aifn.hookimpl
 def aifn_adapt_tool(tool: object, keep: Any, in_test: bool) -> object | None:
     framework = _framework_of(type(tool))
-    if framework is None:
+    if framework is None and not _may_hold_tools(tool):
         return None
+    from aifn_frameworks import toolkits
+
+    toolkits.warn_of_servers(tool)
+    if framework is None:
+        return cast("object", toolkits.unpack(tool))
     options = {"in_test": in_test} if framework.adapter in ("servers", "claude_agent") else {}
     with _adapter(framework) as adapter:
         return cast("object", adapter.adapt(tool, keep, **options))
@@ -79,6 +85,13 @@ def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> object |
 @aifn.hookimpl
 def aifn_audit(audit: Any) -> None:
     importlib.import_module("aifn_frameworks.audit").start(audit)
+
+
+def _may_hold_tools(thing: object) -> bool:
+    if type(thing) is dict:
+        return "claude_agent_sdk" in sys.modules
+    packages = {str(cls.__module__).partition(".")[0] for cls in type(thing).__mro__}
+    return isinstance(thing, ModuleType) or bool(packages & {*_FRAMEWORKS, "langchain_classic"})
 
 
 def _framework_of(kind: type) -> _Framework | None:

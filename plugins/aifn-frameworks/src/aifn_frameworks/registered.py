@@ -39,6 +39,11 @@ def tools_of(server: Any) -> dict[str, Any]:
     return {tool.name: tool for tool in completed(server.list_tools(run_middleware=False))}
 
 
+def own_tools(server: Any) -> dict[str, Any]:
+    """Do as `tools_of`, but leave out what is mounted on it, which may take a network to list."""
+    return _local_tools(server) if hasattr(server, "local_provider") else tools_of(server)
+
+
 def _local_tools(server: Any) -> dict[str, Any]:
     return {tool.name: tool for tool in completed_soon(server.local_provider.list_tools)}
 

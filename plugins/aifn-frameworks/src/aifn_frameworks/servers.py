@@ -2,21 +2,28 @@
 
 import asyncio
 import contextlib
+import functools
 import sys
+import sysconfig
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import traceback
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import mcp
 
 import aifn
 from aifn.remote import McpTools
 from aifn_frameworks.audit import note_parsed_text
 from aifn_frameworks.common import hints_of, value_of
-from aifn_frameworks.registered import is_fastmcp, tools_of
+from aifn_frameworks.registered import is_fastmcp, own_tools, tools_of
 from aifn_frameworks.sessions import ServerInTest, connect
 
 _REAL = object()
 _RETRY_SECONDS = 0.005
+_OWN_FOLDERS = (str(Path(__file__).parent), str(Path(aifn.__file__).parent))
 
 
 def adapt(server: Any, keep: Any, *, in_test: bool = False, only: str | None = None) -> Any:
@@ -24,17 +31,82 @@ def adapt(server: Any, keep: Any, *, in_test: bool = False, only: str | None = N
 
     Outside a test, its lifespan begins now, and ends with the command.
     """
-    key = "server", id(server)  # What is kept holds the server, so the id stays its own.
+    key: tuple[object, ...] = "server", id(server)  # What is kept holds the server, and so its id.
     if in_test:
         tools = keep(key, lambda: ServerInTest(server)).tools(only)
-    else:
-        tools = keep(key, lambda: McpTools(lambda: connect(server))).functions()
+    else:  # A module that has been imported since the last listing may have added tools.
+        key += (*own_tools(server),)
+        tools = keep(key, lambda: McpTools(lambda: _connect(server), _explain)).functions()
         note_parsed_text(server, tools)
-    if not is_fastmcp(server) or "uncalled_for" not in sys.modules:  # The home of its `Depends`.
-        return tools
-    registered = tools_of(server)
-    markers = {t.name: [*_dependencies(getattr(registered.get(t.name), "fn", None))] for t in tools}
-    return [_WithFakes(tool, markers[tool.name]) if markers[tool.name] else tool for tool in tools]
+    has_depends = is_fastmcp(server) and "uncalled_for" in sys.modules  # The home of `Depends`.
+    registered = tools_of(server) if has_depends else own_tools(server)
+    return [_finished(t, getattr(registered.get(t.name), "fn", None), has_depends) for t in tools]
+
+
+def _finished(tool: aifn.AIFunction, code: Any, has_depends: bool) -> aifn.AIFunction:
+    markers = [*_dependencies(code)] if has_depends else []
+    tool = _WithFakes(tool, markers) if markers else tool
+    tool.__module__ = getattr(code, "__module__", tool.__module__)  # As `functools.wraps` would.
+    return tool
+
+
+class _ExitError(Exception):
+    """A tool called `sys.exit`. In a process of its own, that would have ended the server."""
+
+
+@contextlib.asynccontextmanager
+async def _connect(server: Any) -> AsyncIterator[Any]:
+    """Connect, and keep a tool's `sys.exit` from ending the event loop in the midst of a call."""
+    exits: list[SystemExit] = []
+
+    async def handle(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await handler(*args, **kwargs)
+        except SystemExit as error:
+            exits.append(error)
+            return mcp.types.CallToolResult.model_validate({"content": [], "isError": True})
+
+    async def call_tool(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await call(*args, **kwargs)
+        finally:
+            if exits:
+                place = traceback.extract_tb(exits[0].__traceback__)[-1]
+                where = f"{place.filename}, line {place.lineno}"
+                raise _ExitError(f"the tool called sys.exit({exits[0].code!r}) in {where}")
+
+    with _around_calls(server, handle):
+        async with connect(server) as session:
+            vars(session)["call_tool"] = functools.partial(call_tool, session.call_tool)
+            yield session
+
+
+@contextlib.contextmanager
+def _around_calls(server: Any, wrapper: Any) -> Iterator[None]:
+    """Wrap a low-level server's handler of `tools/call`, which all servers are built on."""
+    core = getattr(server, "_lowlevel_server", getattr(server, "_mcp_server", server))
+    handlers = vars(core).get("_request_handlers", vars(core).get("request_handlers", {}))
+    before = {k: v for k, v in handlers.items() if k in ("tools/call", mcp.types.CallToolRequest)}
+    for key, entry in before.items():
+        wrapped = functools.partial(wrapper, getattr(entry, "handler", entry))
+        handlers[key] = replace(entry, handler=wrapped) if hasattr(entry, "handler") else wrapped
+    try:
+        yield
+    finally:
+        handlers.update(before)
+
+
+def _explain(error: BaseException) -> str:
+    """Describe a server's failure, such as its lifespan's, with the frames of the user's code."""
+    if isinstance(error, _ExitError):
+        return str(error)
+    while error.__cause__:
+        error = error.__cause__
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *_OWN_FOLDERS)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    lines = ["the server failed:\n", *traceback.format_list(own or frames[-1:])]
+    return "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
 
 
 Marked = list[tuple[aifn.Parameter, Any]]

@@ -41,7 +41,9 @@ async def connect(server: Any, **options: Any) -> AsyncIterator["_Session"]:
         opening = mcp.Client(server, **options)
     else:
         memory: Any = importlib.import_module("mcp.shared.memory")
-        opening = memory.create_connected_server_and_client_session(server)
+        opening = memory.create_connected_server_and_client_session(
+            getattr(server, "_mcp_server", server)
+        )
     async with opening as client:
         yield _Session(getattr(client, "session", client), getattr(server, "instructions", None))
 
@@ -61,9 +63,9 @@ class _Session(McpSession):
             offered = own.get_server_capabilities() if _IS_VERSION_1 else own.server_capabilities
             kinds = {kind: each for kind, each in _as_json(offered).items() if each is not None}
             return {"capabilities": kinds, "instructions": self._instructions}
-        page = mcp.types.PaginatedRequestParams(**params) if params else None
+        page = {"params": mcp.types.PaginatedRequestParams(**params)} if params else {}
         try:
-            return _as_json(await getattr(own, _LISTINGS[method])(params=page))
+            return _as_json(await getattr(own, _LISTINGS[method])(**page))
         except _RPC_ERROR as error:
             raise ProtocolError(error.error.code, str(error)) from None
 

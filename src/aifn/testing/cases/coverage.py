@@ -36,7 +36,8 @@ class Survey:
             holder = target[: max(target.rfind("."), target.rfind(":"))]
             if self._is_new(root, holder):
                 with contextlib.suppress(AifnError):
-                    yield from (ToolUse(_identity(t), t.target) for t in host.tools_of([holder]))
+                    tools = host.tools_of([holder], scope=opened.scope)
+                    yield from (ToolUse(_identity(each), each.target) for each in tools)
             parameters = [*built.unwrap().json_schema.get("properties", ())]
             args = case.variables.get(str(step.args.text), step.args) if step.args else None
             given = [*((args and args.members) or ())]
@@ -56,7 +57,7 @@ class Survey:
         is_whole = self._whole_files.issuperset(discover([root]).files)
         for target in [*targets, *(host.configured_namespaces() if is_whole else ())]:
             try:
-                tools = host.tools_of([target])
+                tools = host.tools_of([target], scope=scope)
             except AifnError as error:
                 yield ToolUse(target, target.removeprefix("@"), fault=str(error))
                 continue

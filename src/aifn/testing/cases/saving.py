@@ -224,7 +224,7 @@ def settings_to_save(
         scope = console.new_host(settings).own_scope
         with contextlib.ExitStack() as undo:
             undo.callback(scope.restore)
-            built = [scope.build_one(scope.host.one_tool(target)) for target in targets]
+            built = [scope.build_one(scope.host.one_tool(target, scope)) for target in targets]
     taken = (o for o in settings.overrides[::-1] if any(scope.takes(b, o) for b in built))
     overrides = {override.key: override for override in taken}.values()  # The one that wins.
     shapes, portable = _hidden_shapes([each.unwrap() for each in built]), project.portable

@@ -230,7 +230,7 @@ class CaseScopes:
 
 
 def _build(scope: Scope, project: ProjectPaths, target: str) -> Built:
-    return scope.build_one(scope.host.one_tool(project.found(target)))
+    return scope.build_one(scope.host.one_tool(project.found(target), scope))
 
 
 def _stand_in(scope: Scope, target: str, error: LoadError, case: Case, values: Values) -> Built:

@@ -1,0 +1,341 @@
+"""Telling from source code, without running it, what a name holds and what a call would return.
+
+It follows assignments, imports and `return` statements as far as a name in `frameworks.py`.
+Whatever it cannot follow is of no kind.
+"""
+
+import ast
+import contextlib
+import functools
+import inspect
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from aifn.common.user_code import is_the_users, read
+from aifn.host.frameworks import Kind, kind_of_name, package_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_TOPICS = (b"tool", b"mcp", b"agent", b"server")
+_COLLECTIONS = ("list", "tuple", "set", "sequence", "iterable", "collection")
+_GIVES_TOOLS = ("get_tools", "to_tool_list", "tools")
+
+
+class Meaning(NamedTuple):
+    """What an expression stands for."""
+
+    kind: Kind
+    is_maker: bool = False
+    """It is a class or a function that makes one, and not the thing itself."""
+
+
+class Definition(NamedTuple):
+    """A name in the block that binds it."""
+
+    block: "Block"
+    name: str
+
+    @property
+    def values(self) -> list[tuple[ast.AST, "Block"]]:
+        """All that the name is bound to, each with the block in which that is written."""
+        return self.block.names.get(self.name, [])
+
+
+class Block:
+    """The body of a module, class or function, and the names that it binds."""
+
+    def __init__(self, node: ast.AST, package: str, parent: "Block | None" = None) -> None:
+        self.node, self.package, self.parent = node, package, parent
+        self.names: dict[str, list[tuple[ast.AST, Block]]] = defaultdict(list)
+        self.imports: dict[str, str] = {}
+        self.imported: list[str] = []
+        """The dotted name of all that it imports. That of a whole module's names ends with `*`."""
+        self.inner: dict[ast.AST, Block] = {}
+        self.nodes = [*_own_nodes(node)]
+        for each in self.nodes:
+            self._note(each)
+        for each in self.nodes:
+            if isinstance(each, Function | ast.ClassDef) or _is_main_guard(each):
+                self.inner[each] = Block(each, package, self)
+
+    def _note(self, node: ast.AST) -> None:
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                self._note_import(node)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self.names[node.name].append((node, self))
+            case ast.Assign(targets, value):
+                for target in targets:
+                    self._bind(target, value)
+            case ast.AnnAssign(target, annotation, value) if value:
+                self._bind(target, ast.AnnAssign(target, annotation, value, 1))
+            case ast.AugAssign(target, _, value):
+                self._bind(target, value)
+            case ast.Call(ast.Attribute(target, "append" | "extend"), [value]):
+                if isinstance(target, ast.Name) and target.id not in self.names:
+                    return  # It is an outer block's list.
+                self._bind(target, ast.List([value]))
+            case ast.arg(name) | ast.Name(name, ast.Store()):
+                self.names.setdefault(name, [])
+
+    def _bind(self, target: ast.expr, value: ast.AST) -> None:
+        match target:
+            case ast.Name(name):
+                self.names[name].append((value, self))
+            case ast.Attribute(ast.Name("self"), name) if self.owner:
+                self.owner.names[name].append((value, self))
+
+    def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        source: list[str] = []
+        if isinstance(node, ast.ImportFrom):
+            packages = self.package.split(".")
+            source = packages[: len(packages) + 1 - node.level] if node.level else []
+            source = [*filter(None, [*source, node.module])]
+        for alias in node.names:
+            dotted, top = ".".join([*source, alias.name]), alias.name.partition(".")[0]
+            self.imported.append(dotted)
+            self.imports[alias.asname or top] = dotted if source or alias.asname else top
+
+    @property
+    def owner(self) -> "Block | None":
+        """The class that this is, or is in."""
+        return next((b for b in self.outwards() if isinstance(b.node, ast.ClassDef)), None)
+
+    def outwards(self) -> Iterator["Block"]:
+        """Yield this block, and those around it."""
+        yield self
+        yield from self.parent.outwards() if self.parent else ()
+
+    def inwards(self) -> Iterator["Block"]:
+        """Yield this block, and all those in it."""
+        yield self
+        for block in self.inner.values():
+            yield from block.inwards()
+
+
+def _own_nodes(block: ast.AST) -> Iterator[ast.AST]:
+    """Walk a block in the order of its text. Of a block within it, only the head is its own."""
+    pending: list[ast.AST] = [*reversed(getattr(block, "body", []))]
+    pending += [block.args] if isinstance(block, Function) else []
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, Function | ast.ClassDef):
+            pending += [*node.decorator_list, *getattr(node, "bases", ())]
+        elif not _is_main_guard(node):
+            pending += reversed([*ast.iter_child_nodes(node)])
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    match node:
+        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
+            return True
+    return False
+
+
+def is_on_topic(source: bytes) -> bool:
+    """Say whether a file could have to do with tools. Most do not, and need not be parsed."""
+    lowered = source.lower()
+    return any(word in lowered for word in _TOPICS)
+
+
+@functools.lru_cache(maxsize=64)  # Each test has a host of its own, and they read the same files.
+def _parsed(source: bytes, package: str) -> Block | None:
+    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")
+        return Block(ast.parse(source), package)
+    return None
+
+
+def base_of(file: Path) -> Path:
+    """Give the folder that a file's outermost package is in."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
+
+
+class Reader:
+    """Reads the modules in some folders, each when it is first needed."""
+
+    def __init__(self, folders: Iterable[Path]) -> None:
+        self.folders = [*dict.fromkeys(folders)]
+        self._modules: dict[Path, Block | None] = {}
+        self._files: dict[str, Path | None] = {}
+        self._meanings: dict[ast.AST, Meaning | None] = {}
+
+    def module(self, file: Path, name: str) -> Block | None:
+        """Parse a module. Give `None` if it is not valid Python."""
+        if file not in self._modules:
+            package = name if file.stem == "__init__" else name.rpartition(".")[0]
+            self._modules[file] = _parsed(read(str(file)) or b"", package)
+        return self._modules[file]
+
+    def module_named(self, name: str) -> Block | None:
+        """Parse a module that is in one of the folders, and is no framework's."""
+        if name not in self._files:
+            places = (folder.joinpath(*name.split(".")) for folder in self.folders)
+            files = (f for p in places for f in (p / "__init__.py", Path(f"{p}.py")))
+            file = next(filter(Path.is_file, files), None)
+            is_frameworks = package_of(name) and not is_the_users(str(file))
+            self._files[name] = None if is_frameworks else file
+        file = self._files[name]
+        return self.module(file, name) if file else None
+
+    def block_of(self, thing: object) -> Block | None:
+        """Find the source of a module, class or function, unless it is off the topic of tools."""
+        module = inspect.getmodule(thing)
+        file = Path(getattr(module, "__file__", None) or "")
+        if module is None or file.suffix != ".py":
+            return None
+        if file not in self._modules:
+            if not is_on_topic(read(str(file)) or b""):
+                self._modules[file] = None
+            elif base_of(file) not in self.folders:
+                self.folders.append(base_of(file))
+                self._files.clear()
+        block = self.module(file, module.__name__)
+        path = getattr(thing, "__qualname__", "?").replace(".<locals>", "").split(".")
+        for name in [] if thing is module else path:
+            inner = block.inner.items() if block else ()
+            block = next((b for n, b in reversed(inner) if getattr(n, "name", "") == name), None)
+        return block
+
+    def resolve(self, node: ast.AST, block: Block) -> Definition | str | None:
+        """Find where a name or an attribute is defined. Text is a module, or is in no folder."""
+        match node:
+            case ast.Attribute(ast.Name("self" | "cls"), name) if block.owner:
+                return Definition(block.owner, name)
+            case ast.Attribute(value, name):
+                base = self.resolve(value, block)
+                return self.imported(f"{base}.{name}") if isinstance(base, str) else None
+            case ast.Name("cls") if block.owner and block.owner.parent:
+                return Definition(block.owner.parent, getattr(block.owner.node, "name", ""))
+            case ast.Name(name):
+                seen = (b for b in block.outwards() if b is block or b is not b.owner)
+                return next(filter(None, (self._in_block(b, name, ()) for b in seen)), None)
+        return None
+
+    def imported(self, dotted: str, way: tuple[str, ...] = ()) -> Definition | str:
+        """Follow a dotted name through the modules that only pass it on."""
+        module, _, name = dotted.rpartition(".")
+        block = self.module_named(module) if module and dotted not in way else None
+        return (block and self._in_block(block, name, (*way, dotted))) or dotted
+
+    def _in_block(self, block: Block, name: str, way: tuple[str, ...]) -> Definition | str | None:
+        if name in block.imports:
+            return self.imported(block.imports[name], way)
+        if name in block.names:
+            return Definition(block, name)
+        starred = (self.imported(d[:-1] + name, way) for d in block.imported if d.endswith("*"))
+        return next((d for d in starred if isinstance(d, Definition) or kind_of_name(d)), None)
+
+    def meaning_of(self, found: Definition | str | None) -> Meaning | None:
+        """Say what the result of `resolve` stands for."""
+        if isinstance(found, Definition):
+            return _greatest(self.meaning(value, block) for value, block in found.values)
+        kind = kind_of_name(found or "")
+        return Meaning(kind, is_maker=True) if kind else None
+
+    def meaning(self, node: ast.AST, block: Block) -> Meaning | None:
+        """Say what an expression or a definition stands for."""
+        if node not in self._meanings:
+            self._meanings[node] = None  # It may refer to itself.
+            with contextlib.suppress(RecursionError):
+                self._meanings[node] = self._meaning(node, block)
+        return self._meanings[node]
+
+    def _meaning(self, node: ast.AST, block: Block) -> Meaning | None:
+        match node:
+            case ast.Name() | ast.Attribute():
+                return self._of_reference(node, block)
+            case ast.Call(function):
+                maker = self.meaning(function, block)
+                return Meaning(maker.kind) if maker and maker.is_maker else None
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                return self._of_function(node, block)
+            case ast.ClassDef():
+                return self._of_class(node, block)
+            case ast.AnnAssign(_, annotation, value) if value:
+                is_built = isinstance(value, ast.Call)
+                declared = self._declared(annotation, block) if is_built else None
+                return self.meaning(value, block) or declared
+            case ast.List(items) | ast.Tuple(items):
+                return _listed(_greatest(self.meaning(item, block) for item in items))
+            case ast.ListComp(item):
+                return _listed(self.meaning(item, block))
+            case ast.Await() | ast.Starred() | ast.BinOp() | ast.BoolOp():
+                return _greatest(self.meaning(each, block) for each in ast.iter_child_nodes(node))
+            case ast.IfExp(_, one, other):
+                return _greatest(self.meaning(each, block) for each in (one, other))
+        return None
+
+    def _of_reference(self, node: ast.Name | ast.Attribute, block: Block) -> Meaning | None:
+        own = self.meaning_of(self.resolve(node, block))
+        base = self.meaning(node.value, block) if isinstance(node, ast.Attribute) else None
+        if own or not base or not isinstance(node, ast.Attribute):
+            return own
+        if base.is_maker:
+            return base if node.attr.startswith("from_") else None
+        is_kit = base.kind is Kind.TOOLKIT and node.attr in _GIVES_TOOLS
+        return Meaning(Kind.TOOLKIT, is_maker=node.attr != "tools") if is_kit else None
+
+    def _of_function(self, node: Function, block: Block) -> Meaning | None:
+        marks = (self.meaning(getattr(d, "func", d), block) for d in node.decorator_list)
+        if Meaning(Kind.TOOL, is_maker=True) in marks:
+            return Meaning(Kind.TOOL)
+        body = block.inner[node]
+        values = (each.value for each in body.nodes if isinstance(each, ast.Return | ast.Yield))
+        returned = _greatest(self.meaning(value, body) for value in values if value)
+        made = returned or (self._declared(node.returns, block) if node.returns else None)
+        return Meaning(made.kind, is_maker=True) if made and not made.is_maker else None
+
+    def _of_class(self, node: ast.ClassDef, block: Block) -> Meaning | None:
+        """Instances hold tools by descent, by a method that is or lists some, or by a server."""
+        inherited = _greatest(self._declared(base, block) for base in node.bases)
+        if inherited:
+            return Meaning(inherited.kind, is_maker=True)
+        body = block.inner[node]
+        for name in [*body.names]:
+            own = self.meaning_of(Definition(body, name))
+            if own == Meaning(Kind.SERVER):
+                return Meaning(Kind.SERVER, is_maker=True)
+            is_method = any(each in body.inner for each, _ in body.names[name])
+            is_tool = is_method and own == Meaning(Kind.TOOL)
+            if own and (is_tool or own.kind is Kind.TOOLKIT) and not name.startswith("_"):
+                return Meaning(Kind.TOOLKIT, is_maker=True)
+        return None
+
+    def _declared(self, annotation: ast.expr, block: Block) -> Meaning | None:
+        """Say what a value of this type is."""
+        match annotation:
+            case ast.Constant(str(text)):
+                with contextlib.suppress(SyntaxError, ValueError):
+                    return self._declared(ast.parse(text, mode="eval").body, block)
+            case ast.BinOp(one, _, other):
+                return self._declared(one, block) or self._declared(other, block)
+            case ast.Subscript(generic, argument):
+                name = ast.unparse(generic).rpartition(".")[2].lower()
+                if name in _COLLECTIONS:
+                    return _listed(self._declared(argument, block))
+                return self._declared(argument if name == "optional" else generic, block)
+        cls = self.meaning(annotation, block)
+        return Meaning(cls.kind) if cls and cls.is_maker else None
+
+    def sets_up_server(self, body: Block) -> bool:
+        """Say whether a function makes a server, or puts tools on one that it is given."""
+        calls = [node for node in body.nodes if isinstance(node, ast.Call)]
+        marks = [mark for node in body.inner for mark in getattr(node, "decorator_list", ())]
+        for called in (*marks, *(call.func for call in calls)):
+            match called:
+                case ast.Attribute(ast.Name(name), "tool" | "add_tool") if name in body.names:
+                    return True
+        return any(self.meaning(call, body) == Meaning(Kind.SERVER) for call in calls)
+
+
+def _greatest(meanings: Iterable[Meaning | None]) -> Meaning | None:
+    return max(filter(None, meanings), default=None)
+
+
+def _listed(item: Meaning | None) -> Meaning | None:
+    is_tools = item and not item.is_maker and item.kind <= Kind.TOOLKIT
+    return Meaning(Kind.TOOLKIT) if is_tools else None
