@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +16,16 @@ import pytest
 import aifn
 
 REPOSITORY = Path(__file__).parent.parent
-AIFN = str(Path(sys.executable).with_name("aifn"))
-PYTEST = str(Path(sys.executable).with_name("pytest"))
+WINDOWS = sys.platform == "win32"
+AIFN, PYTEST = (
+    str(Path(sysconfig.get_path("scripts"), f"{name}.exe" if WINDOWS else name))
+    for name in ("aifn", "pytest")
+)
+
+
+def needs_posix(subject):
+    """Mark a test whose subject, such as signals, does not exist on Windows."""
+    return pytest.mark.skipif(WINDOWS, reason=f"needs POSIX: {subject}")
 
 
 def receiver(annotation, **options):
@@ -128,13 +137,18 @@ class Project:
 
     def environment(self, **extra):
         own = {"NO_COLOR": "", "TERM": "xterm", "XDG_CACHE_HOME": str(self.root.parent / "cache")}
-        return {**os.environ, **own, **self.env, **extra}
+        own |= self.env | extra
+        if WINDOWS:  # It has other names for these folders, and one for both data and caches.
+            own["WIN_PD_OVERRIDE_LOCAL_APPDATA"] = own.get("XDG_DATA_HOME", own["XDG_CACHE_HOME"])
+            own |= {"USERPROFILE": own["HOME"]} if "HOME" in own else {}
+        return {**os.environ, **own}
 
     def cases(self, text, name="my.aifn.yaml"):
         return self.write(name, "version: 1\ncases:\n" + textwrap.dedent(text))
 
-    def pytest(self, *arguments, **options):
-        return self.run("-p", "no:cacheprovider", *arguments, command=PYTEST, **options)
+    def pytest(self, *arguments, env=None, **options):
+        env = {"PYTHONIOENCODING": "utf-8", **(env or {})}  # aifn's own output always is.
+        return self.run("-p", "no:cacheprovider", *arguments, command=PYTEST, env=env, **options)
 
     def run(self, *arguments, stdin=b"", cwd=".", env=None, command=None):
         done = subprocess.run(
@@ -145,4 +159,5 @@ class Project:
             capture_output=True,
             timeout=60,
         )
-        return Run(done.returncode, done.stdout.decode(), done.stderr.decode())
+        out, err = (each.decode().replace(os.linesep, "\n") for each in (done.stdout, done.stderr))
+        return Run(done.returncode, out, err)

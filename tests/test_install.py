@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import REPOSITORY, Project
+from support import AIFN, REPOSITORY, WINDOWS, Project
 
 pytestmark = pytest.mark.install
 
@@ -56,9 +56,10 @@ class Environment(Project):
     """A project with a new environment of its own."""
 
     def __init__(self, folder):
-        super().__init__(folder / "project", command=str(folder / "env/bin/aifn"))
+        programs = folder / "env" / ("Scripts" if WINDOWS else "bin")
+        super().__init__(folder / "project", command=str(programs / Path(AIFN).name))
         self.root.mkdir(exist_ok=True)
-        self.python = folder / "env/bin/python"
+        self.python = programs / ("python.exe" if WINDOWS else "python")
         uv("venv", "--python", sys.executable, folder / "env")
 
     def add(self, *requirements):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import aifn
 from aifn.remote import schema_problems
-from support import AIFN, Run
+from support import AIFN, Run, needs_posix
 
 TOOLS = """
 import ctypes, itertools, multiprocessing, os, signal
@@ -58,6 +58,7 @@ def shell(project):
     return run
 
 
+@needs_posix("a shell, ulimit and devices")
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [
@@ -85,6 +86,7 @@ def test_it_ends_with_the_cause(shell, line, code, words):
     assert (run.code, words in run.err) == (code, True), run.err
 
 
+@needs_posix("a shell, ulimit and devices")
 @pytest.mark.parametrize(
     ("line", "out"),
     [
@@ -99,6 +101,7 @@ def test_it_takes_these_in_silence(shell, line, out):
     assert shell(line) == Run(0, out, "")
 
 
+@needs_posix("a shell, ulimit and devices")
 @pytest.mark.parametrize(
     ("command", "tool", "code"),
     [

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import AIFN
+from support import AIFN, needs_posix
 
 TOOLS = '''
 import asyncio, atexit, ctypes, sqlite3, subprocess, sys
@@ -27,8 +27,8 @@ def refund(amount: Decimal) -> str:
 def noisy() -> str:
     print("from Python")
     print("from the old stream", file=sys.__stdout__)
-    ctypes.CDLL(None).printf(b"from C\\n")
-    subprocess.run(["echo", "from a child"])
+    ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).puts(b"from C")
+    subprocess.run("echo from a child", shell=True)
     atexit.register(print, "at exit")
     return "\\x1b[31m\\x9b[bold]é"
 
@@ -217,6 +217,10 @@ def test_no_part_of_a_result_is_lost_to_output(project):
     result = project.run("invoke", "tools.album", "--output", "p.png").result
     assert [part.get("text") or part["file"] for part in result] == ["two", "p.png", "p-2.png"]
     assert (project.root / "p-2.png").read_bytes() == b"2"
+
+
+@needs_posix("/dev/full")
+def test_a_result_that_cannot_be_written_is_printed(project):
     full = project.run("invoke", "tools.query", "--output", "/dev/full")
     assert (full.code, full.json) == (1, 1)
     full = project.run("invoke", "tools.query", "--output", "/dev/full", "--json")
@@ -231,15 +235,34 @@ def test_output_is_checked_before_the_call_and_untouched_by_a_failure(project):
     assert kept.read_text() == "old"
 
 
-@pytest.mark.parametrize(
-    ("ending", "code", "message"),
-    [("| head -c1 >/dev/null", 0, ""), (">/dev/full", 1, "error: cannot write to standard output")],
-)
-def test_a_closed_pipe_is_no_error_and_a_full_disk_is(project, ending, code, message):
-    command = ["bash", "-o", "pipefail", "-c", f"{AIFN} invoke tools.long {ending}"]
-    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
-    assert done.returncode == code
-    assert done.stderr.removeprefix("printed at import\n").partition(": No space")[0] == message
+def test_a_closed_pipe_is_no_error(project):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([AIFN, "invoke", "tools.long"], cwd=project.root, **pipes) as process:
+        process.stdout.read(1)
+        process.stdout.close()
+        assert process.stderr.read() == "printed at import\n"
+    assert process.returncode == 0
+
+
+@needs_posix("/dev/full")
+def test_a_full_disk_is_an_error(project):
+    run = project.run("-c", f"{AIFN} invoke tools.long >/dev/full", command="sh")
+    assert run.code == 1
+    assert run.err.startswith("printed at import\nerror: cannot write to standard output: No space")
+
+
+@pytest.mark.parametrize("command", ["check", "repl"])
+def test_the_null_device_is_not_taken_for_a_terminal(project, command):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    done = subprocess.run([AIFN, command, "tools.add"], cwd=project.root, timeout=60, **streams)
+    assert done.returncode == 0, done.stderr
+
+
+def test_what_a_tool_prints_to_a_pipe_is_utf_8_whatever_the_code_page(project):
+    project.write("polish.py", "def city(): print('Łódź'); raise ValueError('Kraków')")
+    run = project.run("invoke", "polish.city", env={"PYTHONIOENCODING": "cp1252"})
+    assert run.err.startswith("Łódź\n")
+    assert run.err.endswith("ValueError: Kraków\n")
 
 
 def test_pdb_opens_where_the_tool_failed(project):

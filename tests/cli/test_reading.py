@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 import aifn
 from aifn.console.items import apply_items, read_arguments
+from support import needs_posix
 
 LIMITS = aifn.Limits()
 CLEAN = '{\n  "name": "Zoë 😀",\n  "n": [1, 2.5]\n}\n'
@@ -51,11 +52,16 @@ def test_a_faulty_file_is_refused_with_its_name_and_place(project, data, message
         read(project, data)
 
 
-def test_endless_input_is_refused_at_the_limit_which_can_be_moved(project):
+@needs_posix("/dev/zero")
+def test_endless_input_is_refused_at_the_limit(project):
     project.write("tools.py", "def echo(x): return x")
     endless = project.run("invoke", "tools.echo", "--args", "/dev/zero")
     assert endless.code == 3
     assert "64 MiB (max_bytes); raise it with --limit max_bytes=N" in endless.err
+
+
+def test_a_limit_can_be_moved(project):
+    project.write("tools.py", "def echo(x): return x")
     deep = "x:=" + "[" * 200 + "]" * 200
     assert project.run("invoke", "tools.echo", deep).code == 3
     assert project.run("invoke", "tools.echo", deep, "--limit", "max_depth=201").code == 0

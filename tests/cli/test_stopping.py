@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from support import AIFN, strict_json
+from support import AIFN, needs_posix, strict_json
 
 TOOLS = """
 import asyncio, multiprocessing, re, sqlite3, sys, threading, time
@@ -76,7 +76,8 @@ def forks():
 """
 STOPPABLE = [
     *("sleeps", "awaits", "streams", "blocks_the_loop", "waits_for_a_thread"),
-    *("queries", "matches", "refuses", "leaves_a_thread"),
+    *("queries", "refuses", "leaves_a_thread"),
+    pytest.param("matches", marks=needs_posix("only a signal gets into C code")),
 ]
 
 
@@ -107,6 +108,7 @@ def test_a_timeout_ends_the_call_and_says_where_the_tool_was(project, tool):
     assert f"in {tool} at " in run.json["error"]["message"]
 
 
+@needs_posix("signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("tool", ["sleeps", "awaits", "queries", "matches", "refuses"])
 def test_a_signal_ends_the_call(project, tool, number):
@@ -118,6 +120,10 @@ def test_c_code_that_holds_off_everything_is_ended_by_the_last_resorts(project):
     run = project.run("invoke", "tools.holds_everything", "--timeout", "0.2")
     assert run.code == 1
     assert "in holds_everything" in run.err
+
+
+@needs_posix("signals")
+def test_c_code_that_holds_off_a_signal_is_killed(project):
     assert signalled(project, "holds_everything", signal.SIGINT) == (-signal.SIGKILL, "")
 
 
@@ -127,7 +133,13 @@ def test_a_tool_that_stops_when_asked_has_still_timed_out(project):
     assert "saw the token" in run.err
 
 
-@pytest.mark.parametrize("tool", ["cleans_up", "cooperates_with_db"])
+@pytest.mark.parametrize(
+    "tool",
+    [
+        pytest.param("cleans_up", marks=needs_posix("only a signal ends a wait")),
+        "cooperates_with_db",
+    ],
+)
 def test_a_stopped_tool_cleans_up_and_its_services_see_the_failure(project, tool):
     project.write(
         "more.py",
@@ -141,17 +153,21 @@ def test_a_stopped_tool_cleans_up_and_its_services_see_the_failure(project, tool
     assert run.err.splitlines()[:2] == ["finally", "rolled back"]
 
 
+@needs_posix("signals")
 def test_a_slow_import_can_be_interrupted(project):
     project.write("tools.py", "import time\nprint('started', flush=True)\ntime.sleep(600)")
     assert signalled(project, "any", signal.SIGTERM)[0] == 130
 
 
+@needs_posix("signals")
 def test_a_signal_to_a_forked_worker_is_not_taken_for_ours(project):
     assert project.run("invoke", "tools.forks").result == -signal.SIGTERM
 
 
 SPAWNERS = """
-import asyncio, multiprocessing, os, subprocess, time
+import asyncio, multiprocessing, os, subprocess, sys, time
+
+SLEEP = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
 
 def note(pid):
     with open("pids", "a") as file: print(pid, file=file)
@@ -167,7 +183,7 @@ def detaches():
     time.sleep(600)
 
 async def awaits():
-    child = await asyncio.create_subprocess_exec("sleep", "600")
+    child = await asyncio.create_subprocess_exec(*SLEEP)
     note(child.pid); await child.wait()
 
 def forks():
@@ -175,11 +191,11 @@ def forks():
     child.start(); note(child.pid); child.join()
 
 def holds_everything():
-    note(subprocess.Popen(["sleep", "600"]).pid); sum(range(10**14))
+    note(subprocess.Popen(SLEEP).pid); sum(range(10**14))
 
 def starts_a_server():
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    server = subprocess.Popen(["sleep", "600"], **quiet)
+    server = subprocess.Popen(SLEEP, **quiet)
     with open("server", "w") as file: print(server.pid, file=file)
     return "started"
 """
@@ -200,7 +216,14 @@ def assert_children_end(project):
 
 
 @pytest.mark.parametrize(
-    "tool", ["waits", "without_environment", "detaches", "awaits", "forks", "holds_everything"]
+    "tool",
+    [
+        *("awaits", "holds_everything"),
+        *(
+            pytest.param(tool, marks=needs_posix("a shell's jobs, and fork"))
+            for tool in ("waits", "without_environment", "detaches", "forks")
+        ),
+    ],
 )
 def test_a_timed_out_tools_children_end_with_the_command(project, tool):
     project.write("spawners.py", SPAWNERS)
@@ -208,6 +231,7 @@ def test_a_timed_out_tools_children_end_with_the_command(project, tool):
     assert_children_end(project)
 
 
+@needs_posix("a shell's jobs")
 @pytest.mark.parametrize("runner", ["aifn", "pytest"])
 def test_only_the_children_of_the_case_that_timed_out_are_ended(project, runner):
     project.write("spawners.py", SPAWNERS)
@@ -223,6 +247,7 @@ def test_only_the_children_of_the_case_that_timed_out_are_ended(project, runner)
     psutil.Process(server).kill()
 
 
+@needs_posix("a shell's jobs")
 def test_a_child_that_the_command_inherited_from_its_shell_is_left_alone(project):
     project.write("spawners.py", SPAWNERS)
     job = "while [ ! -s pids ]; do sleep 0.05; done; sleep 600 & echo $! > job; wait"

@@ -5,7 +5,9 @@ import re
 import pexpect
 import pytest
 
-from support import AIFN
+from support import AIFN, needs_posix
+
+pytestmark = needs_posix("pseudo-terminals")
 
 REFUND = ["invoke", "shop.refund", "order_id=1", "amount=1.10", "--context", "user_id=7"]
 

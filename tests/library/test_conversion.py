@@ -23,7 +23,7 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 import aifn
-from support import arrives, arrives_from_python, problems, receiver
+from support import WINDOWS, arrives, arrives_from_python, problems, receiver
 
 
 class Colour(enum.Enum):
@@ -422,7 +422,8 @@ def test_a_recursive_model_works_up_to_the_limit():
     class Link(BaseModel):
         next: typing.Optional["Link"] = None
 
-    assert arrives(Link, '{"next": ' * 126 + "{}" + "}" * 126).next.next
+    depth = 90 if WINDOWS else 126  # There, pydantic itself stops at 99 levels.
+    assert arrives(Link, '{"next": ' * depth + "{}" + "}" * depth).next.next
 
 
 def test_arguments_that_contain_themselves_are_refused():

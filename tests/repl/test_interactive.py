@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
+from support import needs_posix
 from terminal import Seat
+
+pytestmark = needs_posix("pseudo-terminals")
 
 TOOLS = """
 import asyncio, re, sqlite3, sys, time

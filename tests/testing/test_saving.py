@@ -1,6 +1,7 @@
 """`--save`, `:save` and `--update`."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -16,7 +17,7 @@ from aifn.testing.cases.updating import Patcher
 from aifn.testing.matching.comparison import Comparison
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.yaml import dump, edit
-from support import AIFN
+from support import AIFN, WINDOWS
 
 FILE = "my.aifn.yaml"
 TOOLS = """
@@ -289,8 +290,8 @@ def test_the_draft_of_a_killed_save_is_removed_by_the_next(project):
     project.write("tools.py", "def one(): return 1")
     project.write("dies.py", "import os\nos.fsync = lambda _: os.kill(os.getpid(), 9)")
     save = "invoke", "tools.one", "--save", "my.aifn.yaml"
-    assert project.run(*save, "--plugin", "dies.py").code == -9
+    assert project.run(*save, "--plugin", "dies.py").code == (9 if WINDOWS else -9)
     assert len([*project.root.glob(".my.aifn.yaml.*")]) == 1
-    of_a_living_process = project.write(".my.aifn.yaml.1.tmp", "")
+    of_a_living_process = project.write(f".my.aifn.yaml.{os.getpid()}.tmp", "")
     assert project.run(*save).result == 1
     assert [*project.root.glob(".my.aifn.yaml.*")] == [of_a_living_process]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from aifn.testing.cases import keys
 from aifn.testing.matching import pairing
-from support import REPOSITORY
+from support import REPOSITORY, WINDOWS
 
 DESK = """
 import datetime, decimal, json, os, pathlib, time, uuid
@@ -375,10 +375,8 @@ def test_a_package_includes_its_submodules_marked_tools(desk):
 def test_a_failed_import_points_to_the_projects_own_environment(desk):
     desk.write("needy.py", "import not_installed_here")
     desk.write(".venv/pyvenv.cfg", "")
-    assert (
-        "uv pip install --python .venv/bin/python 'aifn-kit @ file://"
-        in desk.run("list", "needy").err
-    )
+    python = ".venv/Scripts/python" if WINDOWS else ".venv/bin/python"
+    assert f"uv pip install --python {python} 'aifn-kit @ file://" in desk.run("list", "needy").err
 
 
 def test_a_run_that_skips_every_case_is_not_green(project):

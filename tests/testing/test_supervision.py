@@ -8,15 +8,15 @@ import pexpect
 import psutil
 import pytest
 
-from support import AIFN, junit_failures
+from support import AIFN, WINDOWS, junit_failures, needs_posix
 
 TOOLS = """
-import ctypes, os, pathlib, sqlite3, subprocess, time
+import ctypes, faulthandler, os, pathlib, sqlite3, subprocess, sys, time
 
 def fine(): return 1
 def leave(): os._exit(0)
-def leave_from_c(): ctypes.CDLL(None).exit(0)
-def crash(): ctypes.string_at(0)
+def leave_from_c(): ctypes.CDLL('ucrtbase' if os.name == 'nt' else None).exit(0)
+def crash(): faulthandler._sigsegv()
 def hold_the_lock(): sum(range(10**14))
 def query():
     endless = "with recursive n(i) as (select 1 union all select i from n) select max(i) from n"
@@ -27,7 +27,8 @@ def add(name: str): pathlib.Path(name).touch(); return name
 def remove(name: str): pathlib.Path(name).unlink()
 def fail(): raise OSError("left behind")
 def spawn():
-    pathlib.Path("pids").write_text(f"{subprocess.Popen(['sleep', '600']).pid} {os.getpid()}")
+    child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
+    pathlib.Path("pids").write_text(f"{child.pid} {os.getpid()}")
 """
 
 
@@ -56,7 +57,7 @@ def test_each_fatal_case_fails_with_its_cause_and_the_rest_still_run(suite):
     causes = {
         "leave": "os._exit(0) ended the process",
         "leave_from_c": "ended with exit code 0",
-        "crash": "(Segmentation fault), in crash at ",
+        "crash": ", in crash at " if WINDOWS else "(Segmentation fault), in crash at ",
         "hold_the_lock": "timed out after 0.2 s, in hold_the_lock at ",
         "query": "timed out after 0.2 s, in query at ",
     }
@@ -95,6 +96,7 @@ def test_the_teardown_runs_with_its_variables_after_the_process_has_gone(suite, 
     assert have_ended(suite)
 
 
+@needs_posix("signals")
 @pytest.mark.parametrize(
     ("tool", "number"),
     [("sleep", signal.SIGINT), ("hold_the_lock", signal.SIGINT), ("sleep", signal.SIGTERM)],
@@ -114,6 +116,7 @@ def test_an_interruption_runs_the_teardown_and_no_further_case(suite, tool, numb
     assert junit_failures(suite.root / "out.xml")[f"t.{tool}"]
 
 
+@needs_posix("signals")
 def test_a_second_ctrl_c_skips_a_teardown_that_hangs(suite):
     suite.cases("""
         - steps: [{tool: t.add, args: {name: row}}, {tool: t.sleep, returns: null}]
@@ -156,7 +159,7 @@ def test_what_subprocesses_and_warnings_print_is_masked_and_kept_for_failures_on
         """
         import os, warnings
         def say(word: str, key: str):
-            os.system(f"echo {word} {key}; echo {word} again {key} >&2")
+            os.system(f"echo {word} {key}&& echo {word} again {key} >&2")
             warnings.warn(f"weak: {key}")
         """,
     )
@@ -189,6 +192,7 @@ def in_terminal(project, *arguments):
     return pexpect.spawn(AIFN, [*arguments], timeout=30, **options)
 
 
+@needs_posix("pseudo-terminals")
 def test_a_breakpoint_in_a_tool_opens_a_debugger_that_can_be_seen(suite):
     suite.write("stops.py", "def f():\n    n = 6\n    breakpoint()\n    return n")
     suite.cases("- {tool: stops.f, returns: 6}")
@@ -199,6 +203,7 @@ def test_a_breakpoint_in_a_tool_opens_a_debugger_that_can_be_seen(suite):
         terminal.expect_exact("1 passed")
 
 
+@needs_posix("pseudo-terminals")
 def test_leaving_the_debugger_ends_the_run_and_keeps_the_failure(suite):
     suite.cases("""
         - {tool: t.fail, returns: 1, teardown: [{tool: t.fine}]}

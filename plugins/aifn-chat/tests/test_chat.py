@@ -12,7 +12,7 @@ from providers import KINDS, REASONING, completions, messages, pieces, reply, re
 
 import aifn
 from aifn import chat
-from support import AIFN
+from support import AIFN, needs_posix
 
 
 def converse(server, kind, script, *tools, **options):
@@ -132,6 +132,7 @@ def test_calls_that_share_state_are_saved_as_steps(server, project):
     assert project.run("test").out.endswith("\n1 passed\n")
 
 
+@needs_posix("pseudo-terminals")
 def test_a_person_is_asked_before_a_refund(server, project):
     server.script += [reply("", REFUND), reply("Refunded.")]
     words = command(server, "openai-chat", "--context", "user_id=7", "--prompt", "Go")

@@ -8,7 +8,7 @@ import pytest
 from providers import KINDS, reply
 
 from aifn.testing.evals.report import Tally
-from support import AIFN
+from support import AIFN, needs_posix
 
 TOOLS = '''
 from datetime import datetime
@@ -167,6 +167,7 @@ def test_a_failed_request_is_an_error_and_finished_results_are_kept(server, proj
     assert (run.code, [row["runs"] for row in run.json["result"]["evals"]]) == (2, [1, 0, 0])
 
 
+@needs_posix("signals")
 def test_ctrl_c_keeps_the_finished_results(server, project):
     evals(project, "[]", "[]")
     server.script += [says(), None]

@@ -212,6 +212,7 @@ def _with_flags_in_use(
 def run() -> NoReturn:
     """Run the command line."""
     processes.open_missing_streams()
+    processes.write_utf8()
     processes.watch_for_death()
     arguments = sys.argv[1:]
     del sys.argv[1:]  # The user's code may parse them as its own.

@@ -1,8 +1,10 @@
 """The phrases that messages share: paths, type names and suggestions."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 JsonPath = tuple[str | int, ...]
 
@@ -25,6 +27,14 @@ def format_path(path: JsonPath, root: str = "") -> str:
 def is_within(path: str, other: str) -> bool:
     """Say whether a written path is the other one, or leads into it."""
     return f"{path}.".startswith((f"{other}.", f"{other}["))
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """Write a file's path from a folder, with slashes. One on another drive stays absolute."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:
+        return path.as_posix()
 
 
 def type_name(annotation: object) -> str:

@@ -5,6 +5,7 @@ A process whose parent has gone is recognised by a variable that it has inherite
 
 import contextlib
 import faulthandler
+import io
 import os
 import signal
 import sys
@@ -36,6 +37,13 @@ def open_missing_streams() -> None:
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
             setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
+
+
+def write_utf8() -> None:
+    """Have files and pipes get UTF-8. On Windows, Python would give them a legacy code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def watch_for_death(descriptor: int = 2) -> None:
@@ -171,7 +179,9 @@ class Guard:
     """Starts and informs `guard.py`, which cleans up if this process ends without dismissing it."""
 
     def __init__(self) -> None:
-        command = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), *sys.path]
+        # On Windows a virtual environment's Python is only a launcher of the process to end.
+        python = vars(sys)["_base_executable"] if sys.platform == "win32" else sys.executable
+        command = [python, "-I", "-S", guard.__file__, str(os.getpid()), *sys.path]
         self._process = Popen(
             command,
             bufsize=0,

@@ -28,7 +28,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure, read_stack
 from aifn.console.guard import KILL_SECONDS
-from aifn.console.processes import end_family, exit_at_once, watch_for_death
+from aifn.console.processes import end_family, exit_at_once, watch_for_death, write_utf8
 from aifn.console.stopping import INTERRUPTIONS, Stopper, add_place
 from aifn.console.terminal import Terminal
 
@@ -356,5 +356,6 @@ def _become_an_ordinary_process() -> None:
     multiprocessing.current_process().name = "MainProcess"
     sys.stdin = os.fdopen(0, closefd=False)  # A debugger needs it.
     sys.stdout = sys.stderr
+    write_utf8()
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))

@@ -1,6 +1,7 @@
 """The two output streams: results on one, and everything else on the other."""
 
 import contextlib
+import errno
 import io
 import os
 import re
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {"error": "1;31", "warning": "1;33"}
 _LONGEST_TO_COLOUR = 200_000
+_PIPE_CLOSED = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
 def as_text(text: str) -> str:
@@ -31,6 +33,19 @@ def redraw_line(stream: TextIO, text: str) -> None:
     """Put text in place of a terminal's current line."""
     stream.write(f"\r\x1b[K{text}")
     stream.flush()
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """Do as `isatty`, which on Windows is also true of the null device."""
+    if stream is None or not stream.isatty():
+        return False
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+        return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())))
+    return True
 
 
 class Terminal:
@@ -70,7 +85,7 @@ class Terminal:
     @property
     def is_interactive(self) -> bool:
         """Whether there is a person to ask."""
-        return sys.stdin is not None and sys.stdin.isatty() and self.err.isatty()
+        return is_terminal(sys.stdin) and is_terminal(self.err)
 
     def confirm(self, question: str) -> bool:
         """Ask for a yes. Anything else is a no."""
@@ -108,11 +123,11 @@ class Terminal:
         """Write tables or the like to standard output. No string in them is read as markup."""
         from rich.console import Console
 
-        is_terminal = self.out.isatty()
+        is_seen = is_terminal(self.out)
         console = Console(
             file=io.StringIO(),
-            force_terminal=is_terminal,
-            width=os.get_terminal_size(self.out.fileno()).columns or 80 if is_terminal else 10_000,
+            force_terminal=is_seen,
+            width=os.get_terminal_size(self.out.fileno()).columns or 80 if is_seen else 10_000,
             color_system="standard" if _wants_colour(self.out) else None,
             markup=False,
             emoji=False,
@@ -131,7 +146,7 @@ class Terminal:
             # What is still buffered must go somewhere, or Python complains again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.out.fileno())
             self.is_output_open = False
-            if not isinstance(error, BrokenPipeError):  # `| head` has simply seen enough.
+            if error.errno not in _PIPE_CLOSED:  # `| head` has simply seen enough.
                 self.tell(f"cannot write to standard output: {error.strerror}", "error")
                 self.has_lost_output = True
 

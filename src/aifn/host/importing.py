@@ -19,7 +19,7 @@ from typing import Any
 
 from aifn.common.errors import LoadError, TargetError, TargetNotFoundError, summarize
 from aifn.common.user_code import loader_for
-from aifn.common.wording import did_you_mean
+from aifn.common.wording import did_you_mean, relative_path
 from aifn.host.frameworks import package_of
 from aifn.host.settings import FILE_NAMES, folders_up_from
 
@@ -34,7 +34,7 @@ def hint_to_install() -> str:
     found = next((each for each in (*beside, *active) if (each / "pyvenv.cfg").is_file()), None)
     if found is None or found.resolve() == Path(sys.prefix).resolve():
         return ""
-    programs = Path(os.path.relpath(found), "Scripts" if os.name == "nt" else "bin")
+    programs = Path(relative_path(found, Path.cwd()), "Scripts" if os.name == "nt" else "bin")
     python, aifn = (shlex.quote((programs / name).as_posix()) for name in ("python", "aifn"))
     has_pip = any((found / programs.name).glob("pip*"))
     install = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"

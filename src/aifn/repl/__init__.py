@@ -5,6 +5,7 @@ import sys
 from aifn.common.environment import set_variables
 from aifn.common.errors import LoadError
 from aifn.console.console import CommandConsole
+from aifn.console.terminal import is_terminal
 from aifn.repl.project import Project
 from aifn.repl.script import Script
 from aifn.repl.session import Session
@@ -15,7 +16,7 @@ def run_session(
     console: CommandConsole, targets: list[str], timeout: float | None, yes: bool
 ) -> int:
     """Run an interactive session, or a script from standard input, and return the exit code."""
-    is_interactive = sys.stdin is not None and sys.stdin.isatty()
+    is_interactive = is_terminal(sys.stdin)
     thread = ToolThread(console, survives_ctrl_c=is_interactive)
 
     def run() -> int:

@@ -167,12 +167,16 @@ def _edit(session: Session) -> None:
 
 
 def _run_editor(text: str) -> bytes:
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    default = "notepad" if os.name == "nt" else "vi"
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or default
     with tempfile.TemporaryDirectory(prefix="aifn-") as folder:
         file = Path(folder, "arguments.json")
         file.write_text(text, encoding="utf-8")
         try:
-            subprocess.run([*shlex.split(editor), str(file)], check=True)
+            if os.name == "nt":  # Its backslashes are no escapes, and `code` is a batch file.
+                subprocess.run(f'{editor} "{file}"', shell=True, check=True)
+            else:
+                subprocess.run([*shlex.split(editor), str(file)], check=True)
             return file.read_bytes()
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             reason = getattr(error, "strerror", None) or "it ended with an error"

@@ -14,10 +14,11 @@ from typing import Any, Self
 
 from aifn.common.errors import ConfigurationError
 from aifn.common.user_code import is_the_users
+from aifn.common.wording import relative_path
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
-from aifn.host.importing import put_on_path, split_reference
+from aifn.host.importing import is_file_reference, put_on_path, split_reference
 from aifn.host.settings import FILE_NAMES, Settings, folders_up_from, is_repository, project_files
 
 _NEVER_THE_USERS = {".git", ".hg", ".jj", "__pycache__", "node_modules", "site-packages"}
@@ -121,21 +122,19 @@ class ProjectPaths:
     def portable(self, reference: str) -> str:
         """Write a target that was typed in the starting folder as it is from the root."""
         file = split_reference(reference)[0]
-        if (not file.endswith(".py") and "/" not in file) or file.startswith("@"):
+        if not is_file_reference(file) or file.startswith("@"):
             return reference
         path = self.start / Path(file).expanduser()
-        return (
-            Path(os.path.relpath(path, self.root)).as_posix() + reference[len(file) :]
-            if path.exists()
-            else reference
-        )
+        if not path.exists():
+            return reference
+        return relative_path(path, self.root) + reference[len(file) :]
 
     def from_root(self, file: Path | str) -> str:
         """Write the path of a file that was named in the starting folder as it is from the root."""
         path = self.start / Path(file).expanduser()
         if not path.is_relative_to(self.root) and path.is_relative_to(Path.home()):
             return (Path("~") / path.relative_to(Path.home())).as_posix()
-        return Path(os.path.relpath(path, self.root)).as_posix()
+        return relative_path(path, self.root)
 
     def portable_flags(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Do the same for the files that flags name."""
@@ -157,7 +156,7 @@ class ProjectPaths:
             and (self.beside / file).exists()
         )
         return (
-            os.path.relpath(self.beside / file, self.root) + reference[len(file) :]
+            relative_path(self.beside / file, self.root) + reference[len(file) :]
             if is_beside
             else reference
         )

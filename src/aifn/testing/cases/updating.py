@@ -190,7 +190,7 @@ def _exception(error: BaseException, tmp: str | None, secrets: Secrets) -> str:
     message = message_of(error)
     if secrets.conceal(message) != message:
         raise _cannot_write("the error's message", "a part of the message")
-    differs = r"\n|(?<= at )0x[0-9a-f]{6,}" + (f"|{re.escape(tmp)}" if tmp else "")
+    differs = r"\n|(?<= at )0x[0-9A-Fa-f]{6,}" + (f"|{re.escape(tmp)}" if tmp else "")
     part = max(re.split(differs, message), key=len).strip()
     if not part:
         fault = "the error has no message to expect; to accept any, write its type alone"
