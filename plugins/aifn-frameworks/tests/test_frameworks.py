@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import json
 import sys
-import time
 from decimal import Decimal
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import pytest
@@ -369,6 +368,13 @@ def test_the_result_is_what_the_model_would_see_in_production(project, framework
     assert found[1] in ("binding", "target")
 
 
+@pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
+def test_a_call_gives_what_the_real_agent_shows_its_model(project, framework):
+    compare = Path(__file__).with_name("parity") / "compare.py"
+    run = project.run(compare, framework, command=sys.executable)
+    assert run.out.endswith("they agree\n"), run.out + run.err
+
+
 def test_a_langchain_tool_has_its_graph_around_it(project):
     source = """
         from langchain.tools import ToolRuntime, tool
@@ -445,20 +451,6 @@ def test_overlapping_calls_of_a_langchain_tool_keep_their_own_context_and_errors
     ann, bob, refused = overlapping_calls(function, (1, "ann"), (2, "bob"), ("x", "eve"))
     assert (ann, bob, type(refused)) == ([1, "ann"], [2, "bob"], aifn.ArgumentError)
     assert "_run" not in vars(original)
-
-
-def test_overlapping_calls_of_a_llama_index_tool_keep_their_own_context():
-    from aifn_frameworks.llama_index import adapt
-
-    def who(n, user):
-        time.sleep(0.01)
-        return SimpleNamespace(is_error=False, raw_output=None, content=f"{n} {user}")
-
-    definition = {"function": {"name": "who"}}
-    who.metadata = SimpleNamespace(to_openai_tool=lambda **_: definition)
-    who.requires_context, who.ctx_param_name = True, "user"
-    calls = [(n, f"user{n}") for n in range(20)]
-    assert overlapping_calls(adapt(who, None), *calls) == [f"{n} {user}" for n, user in calls]
 
 
 def test_overlapping_calls_of_a_server_object_keep_their_own_fakes():

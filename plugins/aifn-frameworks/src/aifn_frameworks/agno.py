@@ -1,64 +1,161 @@
-"""Agno."""
+"""Agno. A call goes through the code with which its models read and run a tool call."""
 
 import contextlib
+import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+from agno.agent import Agent
 from agno.exceptions import AgentRunException
+from agno.models.base import Model
 from agno.run import RunContext
-from agno.tools.function import Function, FunctionCall
+from agno.tools import Toolkit
+from agno.utils.functions import get_function_call
 
 import aifn
-from aifn_frameworks.common import CALL_ID
-from aifn_frameworks.foreign import ForeignFunction, as_parsed, on_tool_thread
+from aifn_frameworks import common, results
+from aifn_frameworks.foreign import ForeignFunction, on_tool_thread
+from aifn_frameworks.toolkits import unpack
 
 
-def adapt(thing: Any, keep: object) -> Any:
-    """Adapt a tool, or those of a toolkit. The call's context is the run's `dependencies`."""
-    if not isinstance(thing, Function):
-        tools = getattr(thing, "async_functions", {}) | thing.functions
-        return [adapt(tool, keep) for tool in tools.values()]
-    tool = thing.model_copy(deep=True)
-    tool.process_entrypoint()
-    adapted = _Adapted(thing, tool.name, tool.description, tool.parameters)
-    adapted.prepared, adapted.requires_approval = tool, bool(tool.requires_confirmation)
-    return adapted
+def adapt(thing: Any, keep: object, agent: Any = None) -> Any:
+    """Adapt a tool, or those of a toolkit or an agent."""
+    if isinstance(thing, Agent):
+        return [adapt(tool, keep, thing) for tool in unpack(thing)]
+    if not isinstance(thing, Toolkit):
+        return _Adapted(thing, None, agent)
+    plain, awaited = thing.functions, getattr(thing, "async_functions", {})
+    return [
+        _Adapted(tool, awaited.get(name) if name in plain else None, agent)
+        for name, tool in (awaited | plain).items()
+    ]
+
+
+class _NoModel(Model):  # type: ignore[misc]
+    """Lends its methods for running a tool call. It is asked nothing."""
+
+    invoke = ainvoke = invoke_stream = ainvoke_stream = None
+    _parse_provider_response = _parse_provider_response_delta = None
 
 
 class _Adapted(ForeignFunction):
-    prepared: Any
+    def __init__(self, tool: Any, async_twin: Any, agent: Any) -> None:
+        self._prepared = prepared = _prepared(tool)
+        super().__init__(tool, prepared.name, prepared.description, prepared.parameters)
+        self.requires_approval = bool(prepared.requires_confirmation)
+        self._async_twin = async_twin and _prepared(async_twin)
+        self._agent = agent
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        tool, errors = self.prepared.model_copy(), list[Exception]()
-        code, known = tool.entrypoint, dict(arguments.context)
-        tool._run_context = RunContext(CALL_ID, CALL_ID, dependencies=known, session_state={})
-        is_async = inspect.iscoroutinefunction(inspect.unwrap(code))
+        is_twin = self._async_twin and self.runs_async_body(arguments.context)
+        tool = (self._async_twin if is_twin else self._prepared).model_copy()
+        tool._agent = copy.copy(self._agent) or Agent(telemetry=False)
+        tool._run_context = _run_context(tool._agent, arguments.context)
+        call = get_function_call(
+            self.name, common.as_text(arguments), common.CALL_ID, {self.name: tool}
+        )
+        for key, value in call.arguments.items():
+            if isinstance(arguments[key], str) and not isinstance(value, str):
+                aifn.log(f"Agno reads the text {arguments[key]!r} of {key} as {value}")
+        errors: list[Exception] = []
+        message = await _answer(call, errors)
+        if not message.tool_call_error:
+            text, media = str(message.content or ""), [*_media_in(message)]
+            return results.of_parts([text, *media]) if media else results.as_seen(call.result, text)
+        if errors and not isinstance(errors[0], AgentRunException):
+            raise self.blamed(errors[0], arguments, tool.entrypoint)
+        raise aifn.ToolError(str(message.content))
 
-        # Agno keeps only the text of an exception, so the innermost hook keeps the rest.
-        def keeping(function_call: Any, arguments: dict[str, Any]) -> Any:
-            with _kept_in(errors):
-                return function_call(**arguments)
 
-        async def keeping_async(function_call: Any, arguments: dict[str, Any]) -> Any:
-            with _kept_in(errors):
-                return await function_call(**arguments)
+def _prepared(tool: Any) -> Any:
+    tool = tool.model_copy(deep=True)
+    tool.process_entrypoint()
+    return tool
 
-        tool.tool_hooks = [*(tool.tool_hooks or ()), keeping_async if is_async else keeping]
-        call = FunctionCall(function=tool, arguments=as_parsed(arguments), call_id=CALL_ID)
+
+def _run_context(agent: Any, known: dict[Any, Any]) -> Any:
+    """Make the context of a run, whose `dependencies` are the agent's and the call's context."""
+    given = common.object_in(known, "session_state")
+    state = common.lasting_state("agno", given, agent.session_state)
+    names = {
+        "run_id": "aifn",
+        "session_id": known.get("session_id", agent.session_id or "aifn"),
+        "user_id": known.get("user_id", agent.user_id),
+    }
+    state |= {f"current_{key}": value for key, value in names.items() if value}
+    context = RunContext(**names, session_state=state, metadata=copy.copy(agent.metadata))
+    context.dependencies = {k: v for k, v in (agent.dependencies or {}).items() if k not in known}
+    if context.dependencies:
+        from agno.agent._run import resolve_run_dependencies  # Version 2 has it elsewhere.
+
+        resolve_run_dependencies(agent, context)
+    context.dependencies |= known
+    return context
+
+
+async def _answer(call: Any, errors: list[Exception]) -> Any:
+    """Run a call, and return the message for the model. Agno keeps only the text of `errors`."""
+    tool, model, messages = call.function, _NoModel(id="aifn"), list[Any]()
+    hooks = tool._agent.tool_hooks or tool.tool_hooks or []
+    code = inspect.unwrap(tool.entrypoint)
+    is_async = inspect.isasyncgenfunction(code) or any(
+        map(inspect.iscoroutinefunction, [code, *hooks])
+    )
+    tool.tool_hooks = [*hooks, _keeping_hook(errors, is_async=is_async)]
+    if is_async:
+        async for _ in model.arun_function_calls([call], messages, skip_pause_check=True):
+            pass
+    else:
+        await on_tool_thread(lambda: [*model.run_function_call(call, messages)])
+    return messages[0]
+
+
+def _keeping_hook(errors: list[Exception], *, is_async: bool) -> Callable[..., Any]:
+    """Make the innermost hook, which keeps what the tool raises, or the generator that it gives."""
+
+    @contextlib.contextmanager
+    def keeping() -> Iterator[None]:
         try:
-            done = await (call.aexecute() if is_async else on_tool_thread(call.execute))
-        except AgentRunException as error:
-            raise aifn.ToolError(str(error)) from None
-        if done.status == "failure":
-            raise self.blamed(errors[0], arguments, code) if errors else aifn.ToolError(done.error)
-        return "".join(map(str, done.result)) if inspect.isgenerator(done.result) else done.result
+            yield
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    def items_of(generator: Any) -> Iterator[Any]:
+        with keeping():
+            yield from generator
+
+    async def async_items_of(generator: Any) -> AsyncIterator[Any]:
+        with keeping():
+            async for item in generator:
+                yield item
+
+    def watched(result: Any) -> Any:
+        if inspect.isasyncgen(result):
+            return async_items_of(result)
+        return items_of(result) if inspect.isgenerator(result) else result
+
+    def hook(function_call: Any, arguments: dict[str, Any]) -> Any:
+        with keeping():
+            return watched(function_call(**arguments))
+
+    async def async_hook(function_call: Any, arguments: dict[str, Any]) -> Any:
+        with keeping():
+            return watched(await function_call(**arguments))
+
+    return async_hook if is_async else hook
 
 
-@contextlib.contextmanager
-def _kept_in(errors: list[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        errors.append(error)
-        raise
+def _media_in(message: Any) -> Iterator[aifn.AIContent]:
+    kinds = {"image": message.images, "audio": message.audio, "video": message.videos}
+    for kind, items in (kinds | {"application": message.files}).items():
+        for each in items or ():
+            media_type = each.mime_type or (each.format and f"{kind}/{each.format}")
+            if each.content is not None:
+                data = each.content.encode() if isinstance(each.content, str) else each.content
+                yield results.media(data, media_type or ("image/jpeg" if kind == "image" else None))
+            else:
+                source = Path(each.filepath) if each.filepath else str(each.url or each.id)
+                yield results.media(source, media_type)

@@ -4,36 +4,92 @@ import contextlib
 import inspect
 import json
 import typing
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import typing_extensions
 
 import aifn
 from aifn.chat import FunctionCallContent
 from aifn.dialects import ToolCall
+from aifn.remote import scope_state
 
 CALL_ID = "call_1"
 _ABSENT = object()
+_T = TypeVar("_T")
+
+
+def lasting(key: object, make: Callable[[], _T]) -> _T:
+    """Return the object that the calls of one case or REPL session share under this key."""
+    kept = scope_state()
+    if (__package__, key) not in kept:
+        kept[__package__, key] = make()
+    thing: _T = kept[__package__, key]
+    return thing
+
+
+def lasting_state(
+    framework: str, given: Mapping[str, Any], initial: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return a framework's state as earlier calls have left it, for this call to change.
+
+    `initial` is what the agent starts with. A value that the user has `given` is put in once, and
+    again only if the user changes it.
+    """
+    state: dict[str, Any] = lasting((framework, "state"), dict)
+    applied: dict[str, Any] = lasting((framework, "given"), dict)
+    for key, value in (initial or {}).items():
+        state.setdefault(key, _copied(value))
+    for key, value in given.items():
+        if key not in applied or not _is_same(applied[key], value):
+            applied[key], state[key] = value, _copied(value)
+    return state
+
+
+def _copied(value: Any) -> Any:
+    """Copy lists and dictionaries, which the next case may be given too, but not a fake."""
+    if type(value) is dict:
+        return {key: _copied(each) for key, each in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and (one == other) is True)
+
+
+def object_in(context: Mapping[Any, Any], name: str) -> Mapping[str, Any]:
+    """Take the object that is given for a framework's state from the context."""
+    state = structured(context.get(name, {}))
+    if not isinstance(state, Mapping):
+        raise aifn.BindingError(f"{name} must be an object, as in --context '{name}:={{...}}'")
+    return state
 
 
 class RunContextValue:
     """A framework's `deps` or `context`: given whole under its name, or else field by field."""
 
     def __init__(self, name: str, annotation: Any) -> None:
-        is_known = annotation is not None and not isinstance(annotation, typing.TypeVar)
+        is_known = annotation is not None and not isinstance(annotation, TypeVar)
         self._whole = aifn.Parameter(name, annotation if is_known else Any, default=None)
         self._fields = _fields_of(self._whole.value_type)
         self.parameters = [self._whole, *(each for each in self._fields if each.name != name)]
 
     def build(self, context: Mapping[Any, Any], *, is_needed: bool = True) -> Any:
-        """Make the value from a call's context. One that is not needed is `None` if that fails."""
+        """Make the value from a call's context. One that is not needed is `None` if that fails.
+
+        As in an agent's run, later calls get the same object, unless they are given other values.
+        """
+        names = [each.name for each in self.parameters] if self._fields else [*context]
+        given = {name: context[name] for name in names if name in context}
+        last: dict[str, Any] = lasting((self._whole.name, self._whole.value_type), dict)
         try:
-            return self._build(context)
+            if not _is_same(last.get("given"), given):
+                last.update(value=self._build(context), given=given)
         except aifn.BindingError:
             if is_needed:
                 raise
             return None
+        return last["value"]
 
     def _build(self, context: Mapping[Any, Any]) -> Any:
         whole = self._whole
@@ -147,6 +203,11 @@ def shown(value: Any) -> str:
         return text_of(aifn.to_json_value(value))
     except aifn.ResultError:
         return repr(value)
+
+
+async def asked(question: Any) -> Any:
+    """Put a tool's question to the user, or in a saved case take the next answer."""
+    return (await aifn.ask_client("aifn/input", {"message": shown(question)}))["value"]
 
 
 def structured(value: Any) -> Any:

@@ -17,6 +17,9 @@ import aifn
 from aifn.remote import schema_problems
 from aifn_frameworks import common
 
+BODY = "aifn_body"
+"""The key of the context that chooses a tool's sync or async body."""
+
 
 class ForeignFunction(aifn.AIFunction):
     """Another framework's tool. Its arguments are checked by that framework alone, not by aifn."""
@@ -47,6 +50,20 @@ class ForeignFunction(aifn.AIFunction):
         except SystemExit as error:  # Out of a task, it would end the event loop.
             raise RuntimeError(f"the tool called sys.exit({error.code!r})") from error
 
+    def say_once(self, text: str) -> None:
+        """Tell the user something at the tool's first call in a case or a session."""
+        common.lasting((self.name, text), lambda: aifn.log(text))
+
+    def runs_async_body(self, context: Mapping[Any, Any]) -> bool:
+        """Choose between two bodies, where it depends on how the application runs its agent."""
+        body = context.get(BODY, "sync")
+        if body not in ("sync", "async"):
+            raise aifn.BindingError(f"{BODY} is sync or async, not {body!r}")
+        if BODY not in context:
+            hint = f"for the async one, pass --context {BODY}=async"
+            self.say_once(f"{self.name} has two bodies, and this runs the sync one; {hint}")
+        return bool(body == "async")
+
     def blamed(
         self, error: BaseException, arguments: Mapping[str, Any], code: object
     ) -> BaseException:
@@ -68,31 +85,36 @@ class ForeignFunction(aifn.AIFunction):
 class CalledDirectly(ForeignFunction):
     """A tool whose framework has one method that validates the arguments and calls it."""
 
-    def __init__(
-        self,
-        tool: object,
-        definition: Mapping[str, Any],
-        call: Callable[..., Any],
-        code: object,
-    ) -> None:
-        """`definition` has `name`, `description` and `parameters`.
-
-        `call` takes the arguments as a dictionary, and each trusted parameter by keyword. `code` is
-        the function that the user wrote.
-        """
+    def __init__(self, tool: object, definition: Mapping[str, Any], code: object) -> None:
+        """`definition` has `name`, `description` and `parameters`. `code` is the user's own."""
         super().__init__(tool, *map(definition.get, ("name", "description", "parameters")))  # type: ignore[arg-type]
-        self._call, self._code = call, code
+        self._code = code
+
+    @abc.abstractmethod
+    def call(self, tool: Any, given: dict[str, Any]) -> Any:
+        """Call that method, on the host's thread. What it returns is awaited if it can be."""
+
+    @abc.abstractmethod
+    def result_of(self, value: Any) -> Any:
+        """Return what the model would get for the method's value."""
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        trusted = {p.name: common.value_of(p, arguments.context) for p in self.trusted_parameters}
         try:
-            result = await on_tool_thread(lambda: self._call(as_parsed(arguments), **trusted))
-            return await result if inspect.isawaitable(result) else result
+            value = await on_tool_thread(lambda: self.call(self.underlying, as_parsed(arguments)))
+            value = await value if inspect.isawaitable(value) else value
         except aifn.ToolError:
             raise
         except Exception as error:
             failure = self.blamed(error, arguments, self._code)
+        else:
+            return self.result_of(value)
         raise failure
+
+
+def is_written(method: Any) -> bool:
+    """Tell a method that does something from one that only raises `NotImplementedError`."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return code is None or code.co_names != ("NotImplementedError",)
 
 
 def as_parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,16 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from google.adk.agents import LlmAgent
+from google.adk.artifacts import InMemoryArtifactService
+from google.adk.memory import InMemoryMemoryService
 from google.adk.models import BaseLlm, LlmResponse
-from google.adk.runners import InMemoryRunner
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService
 from google.genai import types
 
 import aifn
 from aifn.remote import schema_problems
-from aifn_frameworks.common import CALL_ID, structured
+from aifn_frameworks import common, results
 from aifn_frameworks.foreign import ForeignFunction, as_parsed
 from aifn_frameworks.toolkits import of_adk
 
@@ -28,9 +31,9 @@ class _Model(BaseLlm):  # type: ignore[misc]
     call: Any
 
     async def generate_content_async(self, *_: Any, **__: Any) -> AsyncIterator[Any]:
-        yield LlmResponse(
-            content=types.Content(role="model", parts=[types.Part(function_call=self.call)])
-        )
+        content = types.Content(role="model", parts=[types.Part(function_call=self.call)])
+        usage = types.GenerateContentResponseUsageMetadata()  # Without it, ADK logs a warning.
+        yield LlmResponse(content=content, usage_metadata=usage)
 
 
 class _Adapted(ForeignFunction):
@@ -47,28 +50,52 @@ class _Adapted(ForeignFunction):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         tool: Any = copy.copy(self.underlying)
         tool._require_confirmation = False  # The caller has got approval.
-        call = types.FunctionCall(id=CALL_ID, name=self.name, args=as_parsed(arguments))
+        call = types.FunctionCall(id=common.CALL_ID, name=self.name, args=as_parsed(arguments))
         changes = {"model": _Model(model="aifn", call=call), "tools": [tool], "sub_agents": []}
-        state = {key: structured(value) for key, value in arguments.context.items()}
+        given = {key: common.structured(value) for key, value in arguments.context.items()}
+        if isinstance(given.get("state"), dict):
+            given |= given["state"]
+        state = common.lasting_state("adk", given)
         try:
-            response = await _first_response(self._agent.clone(changes), state)
+            answer = await _first_answer(self._agent.clone(changes), state)
         except Exception as error:
             raise self.blamed(error, arguments, getattr(tool, "func", tool.run_async)) from None
+        if answer is None and tool.is_long_running:
+            return self.say_once("the tool runs on, and the model gets no answer yet")
+        if answer is None:
+            raise aifn.AifnError("the agent's run ended before it called the tool")
+        response = dict(answer.response or {})
         if [*response] == ["error"] and "Invoking `" in str(response["error"])[:200]:
             problems = schema_problems(dict(arguments), self.json_schema)
             raise aifn.ArgumentError(problems or str(response["error"]))
-        return response["result"] if [*response] == ["result"] else response
+        value = response["result"] if [*response] == ["result"] else response
+        if not answer.parts:
+            return value
+        text = common.text_of(aifn.to_json_value(value)) if response else ""
+        return results.of_parts([text, *map(_part_in, answer.parts)])
 
 
-async def _first_response(agent: Any, state: dict[str, Any]) -> dict[str, Any]:
-    runner = InMemoryRunner(agent, app_name="aifn")
-    session = await runner.session_service.create_session(
-        app_name="aifn", user_id="aifn", state=state
+def _part_in(part: Any) -> aifn.AIContent:
+    if part.inline_data:
+        return results.media(part.inline_data.data, part.inline_data.mime_type)
+    return results.media(part.file_data.file_uri, part.file_data.mime_type)
+
+
+async def _first_answer(agent: Any, state: dict[str, Any]) -> Any:
+    """Run the agent until it has a function's response, writing its changes to `state`."""
+    runner = Runner(
+        app_name="aifn",
+        agent=agent,
+        session_service=InMemorySessionService(),
+        artifact_service=common.lasting("artifacts", InMemoryArtifactService),
+        memory_service=common.lasting("memory", InMemoryMemoryService),
     )
+    names = {"user_id": str(state.get("user_id", "aifn")), "session_id": "aifn"}
+    await runner.session_service.create_session(app_name="aifn", state=dict(state), **names)
     message = types.Content(role="user", parts=[types.Part(text="Go.")])
-    events = runner.run_async(user_id="aifn", session_id=session.id, new_message=message)
-    async with contextlib.aclosing(events):
+    async with contextlib.aclosing(runner.run_async(new_message=message, **names)) as events:
         async for event in events:
+            state |= event.actions.state_delta
             for answer in event.get_function_responses():
-                return dict(answer.response or {})
-    raise aifn.AifnError("the agent's run ended before it called the tool")
+                return answer
+    return None

@@ -10,7 +10,7 @@ import sys
 import threading
 import typing
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pydantic
@@ -20,8 +20,8 @@ from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 import aifn
-from aifn_frameworks import common
-from aifn_frameworks.foreign import ForeignFunction, as_parsed, on_tool_thread
+from aifn_frameworks import common, results
+from aifn_frameworks.foreign import ForeignFunction, as_parsed, is_written, on_tool_thread
 
 _FILLED_BY_THE_GRAPH = ("InjectedToolCallId", "InjectedState", "InjectedStore")
 
@@ -48,9 +48,10 @@ class _Adapted(ForeignFunction):
         hidden = _hidden_fields(tool, self.json_schema)
         self._injected: list[aifn.Parameter] = []
         declared, self._needs_context = agent and agent.builder.context_schema, False
+        self._state_type: Any = None
         for name, field in hidden.items():
             if _is_named(typing.get_origin(field.annotation) or field.annotation, "ToolRuntime"):
-                own = next(iter(typing.get_args(field.annotation)), None)
+                own, self._state_type = typing.get_args(field.annotation) or (None, None)
                 declared, self._needs_context = own or declared, True
             elif not any(_is_named(mark, *_FILLED_BY_THE_GRAPH) for mark in field.metadata):
                 default = inspect.Parameter.empty if field.is_required() else None
@@ -82,31 +83,42 @@ class _Adapted(ForeignFunction):
     async def _answer(self, call: dict[str, Any], known: dict[Any, Any], watch: "_Watch") -> Any:
         tool: Any = self.underlying
         config = {"configurable": dict(known)}
+        has_sync, has_async = _bodies_of(tool)
+        is_async = self.runs_async_body(known) if has_sync and has_async else not has_sync
         if not importlib.util.find_spec("langgraph"):  # Then nothing else stands around a tool.
-            return await tool.ainvoke(call, config)
+            if is_async:
+                return await tool.ainvoke(call, config)
+            return await asyncio.to_thread(tool.invoke, call, config)
         from aifn_frameworks.langgraph_run import Run
 
-        run = Run(call, self._state_in(known), known.get("store"))
-        graph = run.graph_for(tool, self._agent, self._node)
+        state = common.lasting_state("langgraph", self._state_in(known))
+        run = Run(call, state, known.get("store"))
+        graph = run.graph_for(tool, self._agent, self._node, self._state_type)
         context = self._context.build(known, is_needed=self._needs_context)
-        is_async = getattr(tool, "func", None) is None
         try:
-            return await run.answer(graph, config, context, is_async=is_async)
+            answer = await run.answer(graph, config, context, is_async=is_async)
         except NotImplementedError:  # Some middleware has only the other kind of hook.
             if watch.has_started:
                 raise
-        graph = run.graph_for(tool, self._agent, self._node)
-        return await run.answer(graph, config, context, is_async=not is_async)
+            answer = await run.answer(graph, config, context, is_async=not is_async)
+        if self._agent is None:
+            run.keep_undeclared(graph, watch.results)
+        return answer
 
     def _state_in(self, known: dict[Any, Any]) -> dict[str, Any]:
         """An `InjectedState` parameter can be given by its own name too."""
-        state = common.structured(known.get("state", {}))
-        if not isinstance(state, Mapping):
-            raise aifn.BindingError("state must be an object, as in --context 'state:={...}'")
         marks = ((name, mark) for name, marks in self._fields.items() for mark in marks)
         keys = {name: mark.field for name, mark in marks if getattr(mark, "field", None)}
         own = {key: common.structured(known[name]) for name, key in keys.items() if name in known}
-        return own | dict(state)
+        return own | dict(common.object_in(known, "state"))
+
+
+def _bodies_of(tool: Any) -> tuple[bool, bool]:
+    """Say whether a tool has a sync body, and whether it has an async one."""
+    cls = type(tool)
+    if cls._run.__module__.startswith("langchain_core.") and hasattr(tool, "coroutine"):
+        return tool.func is not None, tool.coroutine is not None
+    return is_written(cls._run), cls._arun is not BaseTool._arun and is_written(cls._arun)
 
 
 def _is_named(thing: object, *names: str) -> bool:
@@ -193,7 +205,7 @@ def _watched(tool: Any, name: str) -> Callable[..., Any]:
     return wrapper
 
 
-def _result_in(answer: Any, results: list[Any]) -> Any:
+def _result_in(answer: Any, returned: list[Any]) -> Any:
     """Return the tool's own value if the message is just its text, and otherwise the message's."""
     if not isinstance(answer, ToolMessage):
         return answer
@@ -201,12 +213,22 @@ def _result_in(answer: Any, results: list[Any]) -> Any:
         raise aifn.ToolError(answer.text)
     if answer.artifact is not None:
         aifn.log(f"its artifact is {common.shown(answer.artifact)}")
-    for result in results:
+    if not isinstance(answer.content, str):
+        parts = [*map(_part_in, answer.content_blocks)]
+        has_media = any(isinstance(part, aifn.AIContent) for part in parts)
+        return results.of_parts(parts) if has_media else answer.content
+    for result in returned:
         value = result[0] if answer.artifact is not None and isinstance(result, tuple) else result
-        with contextlib.suppress(TypeError, ValueError):
-            if answer.content == str(value) or answer.content == common.text_of(value):
-                return value
+        return results.as_seen(value, answer.content)
     return answer.content
+
+
+def _part_in(block: Any) -> str | aifn.AIContent:
+    if "base64" in block:
+        return results.decoded(block["base64"], block.get("mime_type"))
+    if "url" in block:
+        return results.media(block["url"], block.get("mime_type"))
+    return str(block["text"]) if block["type"] == "text" else common.shown(block)
 
 
 def _hidden_fields(tool: BaseTool, schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,29 +1,99 @@
 """LlamaIndex."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
+from llama_index.core.tools import BaseTool, adapt_to_async_tool
+from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
+
 import aifn
-from aifn_frameworks.foreign import CalledDirectly, ForeignFunction
+from aifn_frameworks import common, results
+from aifn_frameworks.foreign import ForeignFunction, as_parsed
+from aifn_frameworks.toolkits import unpack
 
 
-def adapt(tool: Any, keep: object) -> ForeignFunction:
-    """Adapt a tool. LlamaIndex validates no arguments."""
-    code = getattr(tool, "real_fn", None)
-    call = tool.acall if inspect.iscoroutinefunction(code) else tool
-    definition = tool.metadata.to_openai_tool(skip_length_check=True)["function"]
-    adapted = _Adapted(tool, definition, lambda given, /, **trusted: call(**given, **trusted), code)
-    if getattr(tool, "requires_context", False):
-        adapted.trusted_parameters = [aifn.Parameter(tool.ctx_param_name)]
-    return adapted
+def adapt(thing: Any, keep: object) -> Any:
+    """Adapt a tool, or the tools of an agent. LlamaIndex validates no arguments."""
+    if isinstance(thing, BaseTool):
+        return _Adapted(thing, {})
+    return [_Adapted(tool, thing.initial_state) for tool in unpack(thing)]
 
 
-class _Adapted(CalledDirectly):
+class _Adapted(ForeignFunction):
+    """Calls the tool as agents do, which is always by `acall`."""
+
+    def __init__(self, tool: Any, initial_state: dict[str, Any]) -> None:
+        definition = tool.metadata.to_openai_tool(skip_length_check=True)["function"]
+        super().__init__(tool, *map(definition.get, ("name", "description", "parameters")))
+        self._initial_state = initial_state
+        self._context_name = getattr(tool, "ctx_param_name", None)
+        if self._context_name:
+            self.trusted_parameters = [aifn.Parameter(self._context_name, default=None)]
+        self._code = getattr(tool, "real_fn", None)
+        async_body = getattr(tool, "async_fn", None)
+        is_users = async_body and not async_body.__module__.startswith("llama_index.core.")
+        self._has_two_bodies = is_users and not inspect.iscoroutinefunction(self._code)
+        if is_users:
+            self._code = async_body
+
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        output = await super().run(arguments)
+        if self._has_two_bodies:
+            self.say_once(f"{self.name} has two bodies, and this runs the async one, as agents do")
+        try:
+            output = await self._output(as_parsed(arguments), arguments.context)
+        except aifn.AifnError:
+            raise
+        except Exception as error:
+            raise self.blamed(error, arguments, self._code) from None
         if output.is_error:
             raise aifn.ToolError(output.content)
-        is_plain = isinstance(output.raw_output, str | int | float | list | dict | None)
-        if is_plain and output.content == str(output.raw_output):
-            return output.raw_output
-        return output.content
+        if all(block.block_type == "text" for block in output.blocks):
+            is_empty = not output.blocks and output.raw_output == []
+            return [] if is_empty else results.as_seen(output.raw_output, output.content)
+        return results.of_parts(map(_part_in, output.blocks))
+
+    async def _output(self, given: dict[str, Any], known: dict[Any, Any]) -> Any:
+        tool, name = adapt_to_async_tool(self.underlying), self._context_name
+        if not name or name in known:
+            return await tool.acall(**given | ({name: known[name]} if name else {}))
+        store: dict[str, Any] = common.lasting("llama_index", dict)
+        state = common.object_in(known, "state")
+        store["state"] = common.lasting_state("llama_index", state, self._initial_state)
+        return await _in_a_workflow(lambda context: tool.acall(**given | {name: context}), store)
+
+
+async def _in_a_workflow(call: Any, store: dict[str, Any]) -> Any:
+    """Give `call` the `Context` of a running workflow, and write its changes to `store`."""
+    outputs, errors = [], []
+
+    class OneCall(Workflow):  # type: ignore[misc]
+        @step  # type: ignore[untyped-decorator]
+        async def make(self, context: Context, event: StartEvent) -> StopEvent:
+            for key, value in store.items():
+                await context.store.set(key, value)
+            try:
+                outputs.append(await call(context))
+            except Exception as error:  # The workflow would wrap it, or wait for an event.
+                errors.append(error)
+            changed = dict((await context.store.get_state()).items())
+            state = dict(changed.pop("state", {}))
+            store["state"].clear()
+            store["state"].update(state)
+            store.update(changed)
+            return StopEvent()
+
+    await OneCall(timeout=None).run()
+    if errors:
+        raise errors[0]
+    return outputs[0]
+
+
+def _part_in(block: Any) -> str | aifn.AIContent:
+    kind = block.block_type
+    if not hasattr(block, f"resolve_{kind}"):
+        return str(block.text) if kind == "text" else common.shown(block)
+    media_type = f"audio/{block.format}" if kind == "audio" else getattr(block, f"{kind}_mimetype")
+    if block.path or block.url:
+        return results.media(Path(block.path) if block.path else str(block.url), media_type)
+    return results.media(getattr(block, f"resolve_{kind}")().read(), media_type)

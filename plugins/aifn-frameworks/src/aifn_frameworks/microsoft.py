@@ -1,11 +1,11 @@
 """Microsoft Agent Framework."""
 
-import json
 from typing import Any
 
-from agent_framework import FunctionInvocationContext
+from agent_framework import AgentSession, FunctionInvocationContext
 
 import aifn
+from aifn_frameworks import common, results
 from aifn_frameworks.foreign import ForeignFunction, as_parsed
 
 
@@ -19,16 +19,24 @@ def adapt(tool: Any, keep: object) -> ForeignFunction:
 class _Adapted(ForeignFunction):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         tool: Any = self.underlying
-        given = as_parsed(arguments)
-        context = FunctionInvocationContext(tool, given, kwargs=dict(arguments.context))
-        has_parser = tool.result_parser is not None
+        counts = {"invocation_count": 0, "invocation_exception_count": 0}  # Its limits heed them.
+        common.lasting(("usage", id(tool)), lambda: vars(tool).update(counts))
+        given, known = as_parsed(arguments), arguments.context
+        session = AgentSession(session_id="aifn")
+        session.state = common.lasting_state("microsoft", common.object_in(known, "session_state"))
+        context = FunctionInvocationContext(tool, given, session=session, kwargs=dict(known))
+        has_parser = callable(tool.result_parser)
         try:
-            result = await tool.invoke(
-                arguments=given, context=context, skip_parsing=not has_parser
-            )
+            value = await tool.invoke(arguments=given, context=context, skip_parsing=not has_parser)
         except Exception as error:
             raise self.blamed(error, arguments, tool.func) from None
-        parts = result if isinstance(result, list) else [result]
-        if parts and all(type(each).__name__ == "Content" for each in parts):
-            return "\n".join(each.text or json.dumps(each.to_dict()) for each in parts)
-        return result
+        if value is None:
+            return None
+        sent = results.of_parts(map(_part_in, tool.parse_result(value)))
+        return results.as_seen(value, sent) if isinstance(sent, str) else sent
+
+
+def _part_in(content: Any) -> str | aifn.AIContent:
+    if content.type in ("data", "uri"):
+        return results.media(content.uri, content.media_type)
+    return str(content.text) if content.type == "text" else common.shown(content.to_dict())

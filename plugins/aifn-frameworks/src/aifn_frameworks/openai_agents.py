@@ -13,7 +13,7 @@ from agents.tool_context import ToolContext
 import aifn
 from aifn import dialects
 from aifn.remote import schema_problems
-from aifn_frameworks import common
+from aifn_frameworks import common, results
 from aifn_frameworks.foreign import ForeignFunction
 
 
@@ -59,13 +59,25 @@ class _Adapted(ForeignFunction):
         for guard in guards:
             if (verdict := guard.output.behavior)["type"] == "reject_content":
                 raise aifn.ToolError(verdict["message"])
-        return next(i.output for i in run.new_items if isinstance(i, agents.ToolCallOutputItem))
+        item: Any = next(i for i in run.new_items if isinstance(i, agents.ToolCallOutputItem))
+        sent = item.raw_item["output"]
+        if isinstance(sent, str):
+            return results.as_seen(item.output, sent)
+        return results.of_parts(map(_part_in, sent))
 
     def _refusal(self, error: Exception, arguments: dict[str, Any]) -> aifn.ArgumentError:
         """The SDK keeps its reasons to itself by default, so the schema is asked for them."""
         if isinstance(error.__cause__, pydantic.ValidationError):
             return common.refusal(error.__cause__.errors())
         return aifn.ArgumentError(schema_problems(dict(arguments), self.json_schema) or str(error))
+
+
+def _part_in(block: dict[str, Any]) -> str | aifn.AIContent:
+    if block["type"] == "input_text":
+        return str(block["text"])
+    source = next(filter(None, map(block.get, ("image_url", "file_url", "file_data", "file_id"))))
+    is_bare = "file_data" in block and not source.startswith("data:")
+    return results.decoded(source, None) if is_bare else results.media(source)
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> Any:

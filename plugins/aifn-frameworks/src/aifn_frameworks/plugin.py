@@ -25,7 +25,7 @@ class _Framework(NamedTuple):
 _FRAMEWORKS = {
     "agent_framework": _Framework("microsoft", "agent-framework-core", "FunctionTool", "1", "1.26"),
     "agents": _Framework("openai_agents", "openai-agents", "FunctionTool Agent", "0.20", "0.30"),
-    "agno": _Framework("agno", "agno", "Function Toolkit", "2", "3.1"),
+    "agno": _Framework("agno", "agno", "Function Toolkit Agent", "2", "3.1"),
     "anthropic": _Framework("anthropic", "anthropic", "BaseFunctionTool", "0", "2.25"),
     "claude_agent_sdk": _Framework("claude_agent", "claude-agent-sdk", "SdkMcpTool", "0", "0.2"),
     "crewai": _Framework("crewai", "crewai", "BaseTool", "1.9", "1.15"),
@@ -34,13 +34,15 @@ _FRAMEWORKS = {
     "google": _Framework("google_adk", "google-adk", "BaseTool LlmAgent", "2", "2.17"),
     "langchain_core": _Framework("langchain", "langchain-core", "BaseTool", "1", "1.9"),
     "langgraph": _Framework("langchain", "langchain-core", "CompiledStateGraph", "1", "1.9"),
-    "llama_index": _Framework("llama_index", "llama-index-core", "BaseTool", "0.12", "0.14"),
+    "llama_index": _Framework(
+        "llama_index", "llama-index-core", "BaseTool BaseWorkflowAgent", "0.12", "0.14"
+    ),
     "mcp": _Framework("servers", "mcp", "MCPServer Server FastMCP", "1", "1.30 and 2.4"),
     "pydantic_ai": _Framework(
         "pydantic_ai", "pydantic-ai-slim", "Tool AbstractToolset Agent", "2", "2.85"
     ),
     "smolagents": _Framework("smolagents", "smolagents", "Tool", "1", "1.26"),
-    "strands": _Framework("strands", "strands-agents", "AgentTool", "1", "1.70"),
+    "strands": _Framework("strands", "strands-agents", "AgentTool Agent", "1", "1.70"),
 }
 """By the top-level package that defines the classes."""
 

@@ -11,7 +11,7 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.test import TestModel
 
 import aifn
-from aifn_frameworks import common
+from aifn_frameworks import common, results
 from aifn_frameworks.foreign import ForeignFunction, completed
 
 
@@ -91,7 +91,7 @@ class _Adapted(ForeignFunction):
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         try:
-            answer = await self._answer(arguments)
+            answer, *others = await self._answer(arguments)
         except framework.UnexpectedModelBehavior as error:  # The tool allows no retry.
             if isinstance(cause := error.__cause__, pydantic.ValidationError):
                 raise common.refusal(cause.errors()) from None
@@ -100,11 +100,22 @@ class _Adapted(ForeignFunction):
         if isinstance(answer, framework.RetryPromptPart) or answer.outcome != "success":
             is_refusal = isinstance(result, list) and all("loc" in each for each in result)
             raise common.refusal(result) if is_refusal else aifn.ToolError(common.shown(result))
-        if isinstance(result, framework.BinaryContent):
-            return aifn.DataContent(result.data, result.media_type)
-        return result
+        try:
+            answer.model_response_str()  # The agent reads it first, which uses up a generator.
+            text = answer.model_response_str()
+        except ValueError as error:
+            raise aifn.ResultError(f"cannot be sent by pydantic-ai: {error}") from None
+        attached = [each.content for each in others if isinstance(each, framework.UserPromptPart)]
+        if not (answer.files or attached):
+            return None if result is None else results.as_seen(result, text)
+        items = answer.content_items(mode="str")
+        for content in attached:  # That of a `ToolReturn`.
+            items += [content] if isinstance(content, str) else content
+        return results.of_parts(map(_part_in, items))
 
     async def _answer(self, arguments: aifn.AIFunctionArguments) -> Any:
+        """Return the part of the next request that answers the call, and those after it."""
+
         def call(messages: object, info: Any) -> Any:
             if all(each.name != self.name for each in info.function_tools):
                 raise aifn.BindingError(f"the agent does not offer {self.name} with these deps")
@@ -122,11 +133,19 @@ class _Adapted(ForeignFunction):
                 node = run.next_node
                 while not self._agent.is_end_node(node):
                     if self._agent.is_model_request_node(node):
-                        for part in node.request.parts:
+                        for index, part in enumerate(node.request.parts):
                             if getattr(part, "tool_call_id", None) == common.CALL_ID:
-                                return part
+                                return node.request.parts[index:]
                     node = await run.next(node)
         raise aifn.ToolError("the agent's run ended with no answer to the call")
+
+
+def _part_in(item: Any) -> str | aifn.AIContent:
+    if isinstance(item, framework.BinaryContent):
+        return results.media(item.data, item.media_type)
+    if isinstance(item, framework.FileUrl):
+        return results.media(item.url)
+    return common.shown(getattr(item, "content", item))
 
 
 class _Approving(AbstractCapability[Any]):

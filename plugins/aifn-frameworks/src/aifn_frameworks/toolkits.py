@@ -15,7 +15,8 @@ def unpack(thing: Any) -> Any:
     if isinstance(thing, ModuleType):
         return _of_strands_module(thing)
     if type(thing) is dict:  # As the Claude Agent SDK's `create_sdk_mcp_server` returns.
-        return thing.get("instance") if thing.get("type") == "sdk" else None
+        is_server = thing.get("type") == "sdk" and "instance" in thing
+        return _of_claude_server(thing["instance"]) if is_server else None
     for cls in type(thing).__mro__:
         parts = _PARTS.get((str(cls.__module__).partition(".")[0], cls.__name__))
         if parts:
@@ -36,6 +37,18 @@ def warn_of_servers(agent: object) -> None:
 def _is_mcp(thing: object) -> bool:
     names = (cls.__name__.lower() for cls in type(thing).__mro__)
     return any(name.startswith(("mcptools", "multimcptools", "mcpserver")) for name in names)
+
+
+def _of_claude_server(server: Any) -> Any:
+    """Give its tools, whose adapter can tell a crash. Only its handlers' closures have them."""
+    handlers = vars(server).get("_request_handlers", vars(server).get("request_handlers", {}))
+    pending = [getattr(entry, "handler", entry) for entry in handlers.values()]
+    for function in filter(inspect.isfunction, pending):
+        variables = inspect.getclosurevars(function).nonlocals
+        if "tools_by_name" in variables:
+            return _named(variables["tools_by_name"])
+        pending += [each for each in variables.values() if all(each is not p for p in pending)]
+    return server
 
 
 def _of_strands_module(module: ModuleType) -> Any:
