@@ -3,6 +3,7 @@
 Words on the command line choose the rows that have one of them in their label.
 """
 
+import http.server
 import json
 import os
 import shlex
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -47,6 +49,13 @@ def order_{}(lines: list[Line], speed: typing.Literal["slow", "fast"] = "slow") 
     """
     return Receipt(total=sum(line.quantity for line in lines), lines=lines)
 '''
+RATES = """
+import httpx
+client = httpx.Client(base_url="http://127.0.0.1:{}")
+
+def fetch(first: int, count: int) -> int:
+    return sum(client.get(f"/rates/{{first + n}}").is_success for n in range(count))
+"""
 CASE = """\
   - name: an order of {0}
     tool: orders.order_0
@@ -110,6 +119,44 @@ def write_arguments(lines):
     Path("args.json").write_text(json.dumps({"lines": [line] * lines}))
 
 
+def write_repository(files):
+    write_tools(1)
+    Path("pyproject.toml").write_text('[project]\nname = "orders"\n')
+    for number in range(files):
+        folder = Path("app", str(number // 100))
+        folder.mkdir(parents=True, exist_ok=True)
+        suffix = ("py", "ts", "md", "json")[number % 4]
+        Path(folder, f"part_{number}.{suffix}").write_text(f"value = {number}\n" * 100)
+
+
+def write_server(count):
+    tools = "".join(map(TOOL.format, range(count)))
+    tools = tools.replace("aifn.tool(read_only=True)", "server.tool()")
+    start = "from mcp.server.mcpserver import MCPServer\nserver = MCPServer('orders')\n"
+    Path("server.py").write_text(f"{start}{MODELS}{tools}server.run()")
+    Path("aifn.toml").write_text('[mcp.orders]\ncommand = "python server.py"')
+
+
+class Rates(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"path": self.path, "rates": [1.5] * 50}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def write_cassette(requests, cases=1):
+    server = http.server.HTTPServer(("127.0.0.1", 0), Rates)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    Path("rates.py").write_text(RATES.format(server.server_port))
+    case = "  - {{name: n{0}, http: tape.yaml, tool: rates.fetch, args: {1}, returns: {2}}}\n"
+    rows = (case.format(n, {"first": n, "count": requests}, requests) for n in range(cases))
+    Path("my.aifn.yaml").write_text(f"version: 1\ncases:\n{''.join(rows)}")
+    run("aifn test --record")
+
+
 CALL = "aifn invoke orders.order_0 lines:=[]"
 TABLES = {
     (("Command", "Time"), (1,)): [
@@ -140,6 +187,24 @@ TABLES = {
         ("`pytest` of the cases", write_cases, "pytest -q"),
         ("`aifn test`, each with a fixture", write_cases_with_a_fixture, "aifn test"),
         ("For comparison, plain pytest tests", write_plain_tests, "pytest -q"),
+    ],
+    (("In a repository of", "50 files", "50,000 files"), (50, 50_000)): [
+        ("`init`", write_repository, "aifn init"),
+        ("`fuzz`, with 10 calls", write_repository, "aifn fuzz orders --examples 10"),
+    ],
+    (("On an MCP SDK server with", "5 tools", "500 tools"), (5, 500)): [
+        ("`list` the server", write_server, "aifn list"),
+        ("`invoke` on the server", write_server, f"{CALL} --yes"),
+        ("`check` the server", write_server, "aifn check"),
+        ("`snapshot` the server", write_server, "aifn snapshot -o contract.json"),
+    ],
+    (("Command", "5 tests", "5,000 tests"), (5, 5000)): [
+        ("`pytest --aifn-audit`", write_plain_tests, "python -m pytest -q --aifn-audit"),
+        ("The same tests, with no audit", write_plain_tests, "python -m pytest -q"),
+    ],
+    (("Replaying a cassette of", "2 requests", "2,000 requests"), (2, 2000)): [
+        ("Made by one case", write_cassette, "aifn test"),
+        ("Made by a case each", lambda count: write_cassette(1, count), "aifn test"),
     ],
     (("`aifn invoke` with", "100 bytes", "5 MB", "50 MB"), (1, 50_000, 500_000)): [
         ("Arguments", write_arguments, "aifn invoke orders.count --args args.json"),

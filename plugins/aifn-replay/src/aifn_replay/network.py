@@ -21,7 +21,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -232,7 +231,8 @@ def _noting_connections(noted: list[str]) -> Iterator[None]:
 def _remote_connections() -> set[tuple[Any, Any]]:
     """Return both ends of each. psutil would take a hundred times as long, on Linux."""
     found = set()
-    for descriptor in (int(each.name) for each in Path("/dev/fd").glob("*")):
+    names = [] if sys.platform == "win32" else os.listdir("/dev/fd")  # noqa: PTH208 - For speed.
+    for descriptor in map(int, names):
         with contextlib.suppress(OSError):  # It has been closed, or is not connected.
             if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 with socket.socket(type=_AS_IT_IS, fileno=os.dup(descriptor)) as channel:
