@@ -8,8 +8,9 @@ import pytest
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 TOOL = {"name": "t", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
+INFO = {"name": "s", "version": "1"}
 RESULTS = {
-    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {}},
+    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": INFO},
     "tools/list": {"tools": [TOOL]},
 }
 

@@ -13,6 +13,7 @@ SERVER = """
 import json, os, sys, time
 
 TOOLS = json.load(open("tools.json"))
+INFO = {"name": "s", "version": "1"}
 open("starts", "a").write("x")
 time.sleep(float(os.environ.get("SLOW", 0)))
 
@@ -31,7 +32,9 @@ for line in sys.stdin:
     key, method, params = request.get("id"), request["method"], request.get("params", {})
     if method == "initialize":
         revision = os.environ.get("REVISION", params["protocolVersion"])
-        send(id=key, result={"protocolVersion": revision, "capabilities": {}})
+        send(id=key, result={"protocolVersion": revision, "capabilities": {}, "serverInfo": INFO})
+    elif method == "server/discover":
+        send(id=key, error={"code": -32601, "message": "Method not found"})
     elif method == "tools/list":
         send(id=key, result={"tools": TOOLS})
     elif method == "tools/call":
@@ -179,7 +182,7 @@ def test_each_breach_is_named_and_fails_its_case(project):
         "no structuredContent": {"does": OK, "outputSchema": {"type": "object"}},
         "no `content`": "send(id=key, result={})",
         "no request had": 'send(id=str(key), result=text("ok"))',
-        "no text, base64 data or URI": 'send(id=key, result={"content": [{"type": "text"}]})',
+        "has no `text`": 'send(id=key, result={"content": [{"type": "text"}]})',
     }
     serving(project, **{f"t{number}": tool for number, tool in enumerate(tools.values())})
     project.cases(
@@ -241,7 +244,7 @@ def test_answers_must_fit_the_questions(project):
     form = {"type": "object", "properties": {"zip": {"type": "string"}}}
     asks = (
         f'one = ask("elicitation/create", message="Where?", requestedSchema={form})\n'
-        'two = ask("sampling/createMessage", messages=[])\n'
+        'two = ask("sampling/createMessage", messages=[], maxTokens=9)\n'
         'send(method="notifications/message", params={"level": "info", "data": "asked"})\n'
         'send(id=key, result=text(json.dumps([one, two and two["content"]["text"]])))'
     )

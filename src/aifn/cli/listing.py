@@ -12,6 +12,7 @@ from aifn.console.console import CommandConsole
 from aifn.console.describing import describer, entry_of, row_of
 from aifn.console.failures import Failure
 from aifn.console.terminal import cell, table
+from aifn.host.collecting import for_model
 from aifn.host.hosted import HostedFunction
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def schema(
     describe = describer(console.host, dialect)
     console.host.own_scope.patches.apply()
     found = console.host.targets.find(target)
-    built = console.host.own_scope.build(found.tools)
+    built = console.host.own_scope.build(found.tools if found.is_single else for_model(found.tools))
     if found.is_single:
         console.show(describe(built[0].unwrap()))
         return
@@ -113,7 +114,7 @@ def tokens(
     from aifn.testing.tokens import ACCURACY, ENCODING
 
     host = console.host
-    built = host.own_scope.build(host.chosen_tools(targets or []))
+    built = host.own_scope.build(for_model(host.chosen_tools(targets or []), targets or []))
     if not built:
         raise Failure("usage", "there are no tools to count; name a target")
     form = host.dialects.get(dialect)

@@ -66,6 +66,12 @@ _FLAGS = {
     "disable": ("NAME", "Do not load this plugin."),
     "limit": ("NAME=N", "Change a size limit: max_bytes, max_depth or max_items."),
 }
+_TRACE = typer.Option(
+    "--trace",
+    help="Show each message to or from an MCP server, with secrets masked.",
+    rich_help_panel=SETTINGS,
+    show_default=False,
+)
 _LESS_COMMON = ("message", "option", "binder", *NAMES, "plugin", "disable", "limit")
 _FOR_CALLS = ("context", "message", "option", "arg-marshaller", "limit")
 """Every command accepts these, but the help of one that calls no tool leaves them out."""
@@ -89,6 +95,8 @@ def as_command(
     flags = {**_FLAGS, **plugin_flags}
     names = [name for name in flags if slot and (only is None or name in only)]
     shared = [_flag(name, *flags[name], makes_calls=makes_calls) for name in names]
+    if slot and only is None and "trace" not in (*hints, *plugin_flags):
+        shared.append(_parameter("trace", bool, _TRACE))
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
@@ -97,6 +105,8 @@ def as_command(
         settings: dict[str, Any] = {}
         console = CommandConsole(terminal, settings)
         console.as_json, console.warned = bool(given.get("as_json")), warned
+        if "trace" not in plugin_flags and values.pop("trace", None):
+            console.trace_to(terminal)
         try:
             with console.as_command():
                 settings |= _settings(values, plugin_flags)
@@ -127,6 +137,10 @@ def _flag(name: str, metavar: str, text: str, *, makes_calls: bool) -> inspect.P
         show_default=False,
         hidden=name in _FOR_CALLS and not makes_calls,
     )
+    return _parameter(name, kind, option)
+
+
+def _parameter(name: str, kind: Any, option: object) -> inspect.Parameter:
     return inspect.Parameter(
         f"aifn_{name.replace('-', '_')}",
         inspect.Parameter.KEYWORD_ONLY,

@@ -122,6 +122,8 @@ def test(
         from aifn.testing.watching import run_on_changes
 
         run_on_changes(console, named, records=record)
+    if workers and console.is_tracing:
+        raise Failure("usage", "--trace cannot follow several processes; leave out -n")
     valued = {"-m": marks, "-n": workers}
     switches = {"-v": verbose, "-s": prints, "--pdb": debugs}
     for_pytest = [word for flag, value in valued.items() if value for word in (flag, value)]

@@ -47,9 +47,13 @@ class Environment:
         self.restore()
 
 
-def case_environment() -> dict[str, str | None]:
-    """Return the variables that the running case has set, with `None` for those it removed."""
-    return {name: value for each in _applied for name, value in each.own.items()}
+def case_environment(*, with_settings: bool = False) -> dict[str, str | None]:
+    """Return the variables that the running case has set, with `None` for those it removed.
+
+    `with_settings` adds those of the setting `env`.
+    """
+    tables = (each.variables if with_settings else each.own for each in _applied)
+    return {name: value for table in tables for name, value in table.items()}
 
 
 def set_variables(variables: Variables) -> None:

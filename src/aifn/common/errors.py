@@ -96,6 +96,10 @@ class TargetNotFoundError(TargetError):
     """Nothing at all goes by that name, so a plugin may yet know it."""
 
 
+class NotListedError(TargetError):
+    """A server has no such tool now, but a call may make it offer one."""
+
+
 class LoadError(HostError):
     """A module, or a plugin that was needed, failed."""
 

@@ -29,7 +29,7 @@ from aifn.functions.base import AIFunction
 from aifn.functions.cancellation import CancellationToken
 from aifn.functions.client import called_by, watching_progress
 from aifn.functions.content import is_content
-from aifn.functions.exchange import Exchange
+from aifn.functions.exchange import Entry, Exchange
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running.calling_thread import CallingThread
 from aifn.functions.running.workers import settle
@@ -133,6 +133,21 @@ class CommandConsole(Console):
 
     def run(self, awaitable: Awaitable[_T]) -> _T:
         return self.worker.run(awaitable)
+
+    @property
+    def is_tracing(self) -> bool:
+        """Whether each message to or from a server is shown."""
+        return self.resources.transcript.listener is not None
+
+    def trace_to(self, terminal: Terminal | None) -> None:
+        """Show those messages on this terminal's standard error, or with `None` no longer."""
+
+        def show(entry: Entry) -> None:
+            assert terminal is not None
+            self.stop_spinner()
+            terminal.note(entry.shown(self.secrets))
+
+        self.resources.transcript.listener = show if terminal else None
 
     def at_home(self) -> contextlib.AbstractContextManager[None]:
         """Enter the folder that the command started in, since a tool may have changed it."""
@@ -430,5 +445,8 @@ def _judged_strictly(outcome: Outcome, client: ScriptedClient) -> Outcome:
         print(f"note: {note}", file=sys.stderr)
     outcome.check_conformance()
     if client.faults() and not (outcome.is_refused or outcome.exchange.breaches):
-        outcome.failure = Failure("check", "; ".join(client.faults()))
+        own = outcome.failure or Failure("check", "")
+        lead = [f"the call failed with {own.message}"] if own.message else []
+        message = "; ".join([*lead, *client.faults()])
+        outcome.failure = Failure("check", message, own.problems, own.trace)
     return outcome

@@ -138,7 +138,13 @@ class Child:
         self._crash_log = supervisor.scratch / "crash.txt"
         self._crash_log.write_bytes(b"")
         console = supervisor.console
-        setup = _Setup(console.folder, dict(console.flags), supervisor.scratch, self._crash_log)
+        setup = _Setup(
+            console.folder,
+            dict(console.flags),
+            supervisor.scratch,
+            self._crash_log,
+            console.is_tracing,
+        )
         # A fork saves importing aifn again. Only on Linux is it safe, and only with no threads.
         can_fork = sys.platform == "linux" and threading.active_count() == 1
         context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
@@ -263,6 +269,7 @@ class _Setup:
     flags: Mapping[str, Any]
     scratch: Path
     crash_log: Path
+    is_tracing: bool
 
 
 class Link:
@@ -276,6 +283,7 @@ class Link:
         self.is_interrupted = False
         self._connection = connection
         self._setup = setup
+        self._tracing = Terminal.of_standard_error() if setup.is_tracing else None
         self._sending = threading.Lock()
 
     def send(self, message: object) -> None:
@@ -314,6 +322,7 @@ class Link:
             Stopper(give_up, self._set_deadline, guard=None),
             self._setup.folder,
         )
+        console.trace_to(self._tracing)
         return console
 
     def _set_deadline(self, timeout: float | None) -> None:

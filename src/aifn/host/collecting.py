@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -443,6 +443,11 @@ def _name_of(subject: Any, attribute: str, owner: type | None) -> str:
         return own
     inner = getattr(getattr(subject, "func", None), "__name__", None)
     return attribute or inner or own or type(subject).__name__
+
+
+def for_model(tools: Iterable[Tool], named: Container[object] = ()) -> list[Tool]:
+    """Leave out the tools that a server keeps for its app, unless their own targets are `named`."""
+    return [t for t in tools if t.target in named or not getattr(t.subject, "is_app_only", False)]
 
 
 def pick(tools: Iterable[Tool], name: str, label: str) -> Tool | None:

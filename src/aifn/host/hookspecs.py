@@ -51,6 +51,8 @@ def aifn_namespaces(
 
     If the tools may change, give an object with the methods `aifn_tools()` and `aifn_tool(name)`.
     The second lists the tools of that name, which need not be among the first's. Neither is cached.
+    `keep.transcript.add(name, sign, content)` feeds `--trace`. The sign is `>` for a message that
+    is sent, `<` for one that comes, and `!` for text from standard error.
     """
     raise NotImplementedError
 

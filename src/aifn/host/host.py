@@ -20,7 +20,7 @@ from aifn.functions.running.calling_thread import LoopThread
 from aifn.functions.running.workers import ThreadWorker, Worker
 from aifn.functions.signature.cache import TypeCache
 from aifn.host import builtin
-from aifn.host.collecting import Tool, pick
+from aifn.host.collecting import Tool, for_model, pick
 from aifn.host.hosted import by_unique_name
 from aifn.host.importing import Importer
 from aifn.host.plugins import (
@@ -182,15 +182,20 @@ class Host:
     def functions(self, *targets: object) -> list[AIFunction]:
         """Build every tool of these targets, each of which is as for `function`.
 
-        With no target, use the setting `tools`, or else all installed and configured tools.
+        With no target, use the setting `tools`, or else all installed and configured tools. A
+        tool that a server keeps for its app is left out, unless it is named.
 
         Raises:
             AifnError: A target, a setting or one of the tools is at fault. No tool has run.
         """
         nearby = _variables_of_callers()
-        return self._build(
-            lambda: self.tools_of(targets, nearby) if targets else self.chosen_tools(())
-        )
+        named = [each for each in targets or self.settings.tools if isinstance(each, str)]
+
+        def find() -> list[Tool]:
+            tools = self.tools_of(targets, nearby) if targets else self.chosen_tools(())
+            return for_model(tools, named)
+
+        return self._build(find)
 
     def _build(self, find: Callable[[], list[Tool]]) -> list[AIFunction]:
         self.own_scope.environment.apply()
@@ -342,7 +347,11 @@ class ServerHosts:
         scope = self._first.own_scope
         scope.check_overrides(scope.build_one(tool) for _, each in found for tool in each.tools)
         named = {_identity(each.tools[0]) for _, each in found if each.is_single}
-        tools = {_identity(tool): (host, tool) for host, each in found for tool in each.tools}
+        tools = {
+            _identity(tool): (host, tool)
+            for host, each in found
+            for tool in (each.tools if each.is_single else for_model(each.tools))
+        }
         for identity, (host, tool) in tools.items():
             built = host.worker.call(partial(host.own_scope.build_one, tool))
             yield built.unwrap(), identity in named

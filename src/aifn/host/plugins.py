@@ -15,6 +15,7 @@ import pluggy
 
 from aifn.common.errors import AifnError, HostError, LoadError, TargetError, is_message, summarize
 from aifn.common.wording import did_you_mean
+from aifn.functions.exchange import Transcript
 from aifn.host import hookspecs
 from aifn.host.importing import Importer, is_file_reference, split_reference
 
@@ -29,6 +30,9 @@ class SharedResources:
     """Holds one object for each key until the command ends. Each has `close`, and may `reset`."""
 
     def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.turn = 0
+        """Which of its revisions a server is to speak, while a case runs under each in turn."""
         self._kept: dict[Hashable, Any] = {}
 
     def __call__(self, key: Hashable, make: Callable[[], _T]) -> _T:
@@ -45,6 +49,13 @@ class SharedResources:
         """Tell each object to forget the state that calls have left in it."""
         for thing in self._kept.values():
             getattr(thing, "reset", lambda: None)()
+
+    def restart(self) -> bool:
+        """Have each server start anew. Return false if one runs elsewhere, and so cannot."""
+        servers = [thing for thing in self._kept.values() if hasattr(thing, "restart")]
+        for server in servers:
+            server.restart()
+        return all(getattr(server, "has_process", True) for server in servers)
 
     def close(self) -> None:
         """Close each."""

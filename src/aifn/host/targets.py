@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from aifn.common.errors import AifnError, TargetError, TargetNotFoundError
+from aifn.common.errors import AifnError, NotListedError, TargetError, TargetNotFoundError
 from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.functions.signature.parameter import static_attribute
 from aifn.host.collecting import Collector, Tool, own_hook, pick, public_members, tool_classes
@@ -191,7 +191,9 @@ class Targets:
         if tool := pick(tools, name, namespace.name):
             return Found([tool], is_single=True)
         hint = suggest_or_list(name, [tool.name for tool in self.tools_of(namespace)])
-        raise TargetError(f"{namespace.name} has no tool {name!r}{hint}")
+        raise (NotListedError if find else TargetError)(
+            f"{namespace.name} has no tool {name!r}{hint}"
+        )
 
     def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
         top = target.partition(".")[0]

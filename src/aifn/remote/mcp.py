@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from aifn.functions.base import AIFunction
 from aifn.functions.exchange import BreachError, HTTPError, ProtocolError, current_exchange
 from aifn.remote.mcp_functions import (
     READING,
+    McpFunction,
     McpMethod,
     McpSession,
     McpTool,
@@ -100,23 +102,40 @@ class McpTools:
         server depends on, such as the environment. When its value changes, the server is restarted.
         """
         self.is_remote = surroundings is not None
+        self.revision: str | None = None
+        """That of the protocol when the tools were last listed, if it is known."""
+        self.turns = 1
+        """The number of revisions under which each case is to run."""
         self._connect = connect
         self._explain = explain
         self._surroundings = surroundings or (lambda: None)
         self._surroundings_at_start: object = None
         self._current: _Connection | None = None
         self._listed: list[Any] | None = None
+        self._faults: list[list[str]] = []
+        self._lister: McpSession | None = None
+        """The session that has listed them, while it is open."""
         self._has_methods = False
         self._may_have_changed = False
         self._session: McpSession | None = None
         self._late_breaches: list[str] = []
 
+    @property
+    def has_process(self) -> bool:
+        """Whether closing the connection ends the server, and so gives it new state."""
+        return True
+
     def functions(self, listed: list[Any] | None = None) -> list[AIFunction]:
         """List the server's tools, to the last page. Given their definitions, it is not asked."""
-        if not listed and self._listed is None:
-            self._listed = self._wait_for(self._list)
-        definitions = listed or self._listed or []
-        return [McpTool(tool, number, self) for number, tool in enumerate(definitions, 1)]
+        if listed:
+            return [McpTool(tool, number, self) for number, tool in enumerate(listed, 1)]
+        if self._listed is None or (self.is_remote and not self._is_ready()):
+            self._wait_for(self._list)
+        tools: list[McpTool] = []
+        for tool, faults in zip(self._listed or (), self._faults, strict=True):
+            tools.append(McpTool(tool, len(tools) + 1, self, faults))
+            tools[-1].listing = self._listed
+        return [*tools]
 
     def aifn_tools(self) -> list[AIFunction]:
         """List the tools, as a namespace does."""
@@ -125,6 +144,10 @@ class McpTools:
     def aifn_tool(self, name: str) -> list[AIFunction]:
         """List the tools of this name. If there is none, a name with a slash is that request."""
         functions = self.functions()
+        is_missing = name not in READING and all(each.name != name for each in functions)
+        if is_missing and self._session and self._await_new_tools(0 if "/" in name else 1):
+            self._wait_for(self._list)
+            functions = self.functions()
         named = [function for function in functions if function.name == name]
         if named or "/" not in name or not self._has_methods:
             return named
@@ -132,27 +155,71 @@ class McpTools:
         is_misspelt = name not in READING and did_you_mean(name, lookalikes)
         return [] if is_misspelt else [McpMethod(name, self)]
 
-    async def _list(self, session: McpSession) -> list[Any]:
+    def _await_new_tools(self, seconds: float) -> bool:
+        """The news of a change may come after the reply to the call that has made it."""
+        deadline = time.monotonic() + seconds
+        while not (self._lister and self._lister.has_new_tools(is_one_missing=True)):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.01)
+        return True
+
+    async def _list(self, session: McpSession) -> None:
         self._has_methods = hasattr(session, "request")
+        lister: McpSession = WithDefaults(session)
         try:
-            async with asyncio.timeout(WithDefaults(session).start_seconds):
-                return await all_pages(session.list_tools, "tools")
+            async with asyncio.timeout(lister.start_seconds):
+                listed = await all_pages(session.list_tools, "tools")
         except ProtocolError as error:
             if error.code != _METHOD_NOT_FOUND:
                 raise
-        return []
+            listed = []
+        self.revision, self.turns = lister.revision, len(lister.revisions) or 1
+        self._lister, self._faults = lister, [*map(lister.faults_of, listed)]
+        if listed != self._listed:
+            self._listed = listed
+
+    def _must_list_again(self) -> bool:
+        """Each connection has its own listing, as a real client's has."""
+        is_current = self._lister is not None and not self._lister.has_new_tools()
+        return self.is_remote and self._listed is not None and not is_current
+
+    def _is_ready(self) -> bool:
+        is_open = self._current is not None and self._surroundings_at_start == self._surroundings()
+        return is_open and not self._must_list_again()
+
+    def has_replaced(self, listing: object) -> bool:
+        """Return whether the tools have changed since this listing, as far as is known."""
+        has_news = self._lister is not None and self._must_list_again()
+        return has_news or listing is not self._listed
 
     def start(self) -> None:
         """Start the server now, so that its start does not count towards a call's timeout."""
-        if self._current is None or self._surroundings_at_start != self._surroundings():
+        if not self._is_ready():
             with contextlib.suppress(ShutOutError):  # That is the call's outcome.
-                self._wait_for(lambda _: asyncio.sleep(0))
+                self._wait_for(self._catch_up)
+
+    async def _catch_up(self, session: McpSession) -> None:
+        if self._must_list_again():
+            await self._list(session)
+
+    def watch(self, *, from_start: bool = False) -> Callable[[], dict[str, Any]]:
+        """Start the server, and return what its session's `watch` does."""
+
+        async def watch(session: McpSession) -> Any:
+            return WithDefaults(session).watch(from_start=from_start)
+
+        self.start()
+        read: Callable[[], dict[str, Any]] = self._wait_for(watch)
+        return read
 
     def _wait_for(self, job: _Job) -> Any:
         try:
             return self._connection().submit(job).result()
         except Exception as error:
             message, is_refusal = self._disconnect(error), isinstance(error, HTTPError)
+        if is_refusal:
+            self._listed = self.revision = None
         raise ShutOutError(message, self) if is_refusal else AifnError(message)
 
     async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any:
@@ -160,9 +227,10 @@ class McpTools:
         connection = self._connection()
         self._may_have_changed |= not is_read_only
 
-        def remembering_session(session: McpSession) -> Awaitable[Any]:
+        async def remembering_session(session: McpSession) -> Any:
             self._session = session
-            return job(session)
+            await self._catch_up(session)
+            return await job(session)
 
         try:
             return await asyncio.wrap_future(connection.submit(remembering_session))
@@ -198,12 +266,18 @@ class McpTools:
     def reset(self) -> None:
         """Have the next call start a new server, unless only read-only tools were called."""
         if self._may_have_changed:
-            self.close()
+            self.restart()
+
+    def restart(self) -> None:
+        """Have the next call start a new server."""
+        self.close()
+        self._may_have_changed = False
+        if not self.is_remote:
             self._listed = None
 
     def close(self) -> None:
         """End the connection, and report what the server did wrong after its last reply."""
-        held, self._current, self._may_have_changed = self._current, None, False
+        held, self._current, self._lister = self._current, None, None
         session, self._session = self._session, None
         if held:
             held.close()
@@ -214,3 +288,10 @@ class McpTools:
         if exchange:
             exchange.breaches += self._late_breaches
             self._late_breaches = []
+
+
+def server_of(function: AIFunction) -> McpTools | None:
+    """Return the MCP server that a function calls, if there is one."""
+    inner = function.find(McpFunction)  # type: ignore[type-abstract]
+    server = inner.server if inner else None
+    return server if isinstance(server, McpTools) else None

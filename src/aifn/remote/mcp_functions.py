@@ -5,7 +5,7 @@ import base64
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -50,10 +50,12 @@ METHODS: dict[str, tuple[str, dict[str, JsonSchema]]] = {
     "prompts/get": ("messages", {"name": _TEXT, "arguments": _TEXTS}),
 }
 """For each, the key of the list in its result, and its parameters. The first is required."""
+_OF_CONNECTION = ("logging/setLevel", "resources/subscribe", "subscriptions/listen")
+"""These change what a server sends, so the next case must not have the same connection."""
 READING = (
     *METHODS,
-    *("server/discover", "tools/list", "completion/complete", "logging/setLevel"),
-    *("resources/subscribe", "resources/unsubscribe", "subscriptions/listen"),
+    *_OF_CONNECTION,
+    *("server/discover", "tools/list", "completion/complete", "resources/unsubscribe"),
     *("tasks/get", "tasks/list", "tasks/result"),
 )
 """The protocol's requests that change nothing but the connection."""
@@ -72,6 +74,10 @@ class McpSession(Protocol):
 
     start_seconds: float = 60
     """How long the server may take to list its tools."""
+    revision: str | None = None
+    """The revision of the protocol, for reports."""
+    revisions: Sequence[str] = ()
+    """Those under which each case is to run. For each run, `keep.turn` is the index of one."""
 
     async def list_tools(self, cursor: str | None) -> dict[str, Any]:
         """Return one page of `tools/list`."""
@@ -89,6 +95,18 @@ class McpSession(Protocol):
     def error_output(self) -> str:
         """Return what the server logged during the last call, to explain a crash."""
         return ""
+
+    def faults_of(self, tool: Any) -> list[str]:
+        """List what a client would reject in a tool's definition."""
+        return []
+
+    def has_new_tools(self, *, is_one_missing: bool = False) -> bool:
+        """Return whether the tools have to be listed again."""
+        return False
+
+    def watch(self, *, from_start: bool) -> Callable[[], dict[str, Any]]:
+        """Return a function that gives `notified` and `stderr` from now on, if it knows them."""
+        return dict
 
 
 class WithDefaults:
@@ -110,6 +128,7 @@ class Server(Protocol):
     is_remote: bool
 
     def start(self) -> None: ...
+    def has_replaced(self, listing: object) -> bool: ...
     async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any: ...
 
 
@@ -145,7 +164,8 @@ class McpFunction(CheckedFunction):
                 exchange.breaches += session.take_breaches()
 
         try:
-            exchange.reply = await self.server.run(job, is_read_only=self.read_only)
+            leaves_no_state = self.read_only and self.name not in _OF_CONNECTION
+            exchange.reply = await self.server.run(job, is_read_only=leaves_no_state)
             return self._result(exchange.reply, exchange)
         except CrashError as crash:
             crash.output = session.error_output() if session else ""
@@ -209,18 +229,22 @@ class McpMethod(McpFunction):
         if not self._key:
             return {key: value for key, value in reply.items() if key not in _ENVELOPE}
         items = _list_in(reply, self._key)
-        if self._key == "contents" and not all(isinstance(i, dict) and "uri" in i for i in items):
-            exchange.breaches.append("a resource's contents have no `uri`")
         return _as_result([*map(_content, items)]) if self._key == "contents" else items
 
 
 class McpTool(McpFunction):
     """A listed tool. What is malformed in its definition is left out, for `aifn check` to name."""
 
-    def __init__(self, listed: Any, number: int, server: Server) -> None:
+    is_app_only = False
+    listing: object = None
+    """The server's listing that it came from."""
+
+    def __init__(
+        self, listed: Any, number: int, server: Server, faults: Sequence[str] = ()
+    ) -> None:
         super().__init__(server)
         given = listed if isinstance(listed, dict) else {}
-        self._faults = [*_faults_of(given)]
+        self._faults = [*_faults_of(given)] or [*faults]
         self._tool = {k: v for k, v in given.items() if isinstance(v, _FIELD_TYPES.get(k, dict))}
         hints = self._tool.get("annotations", {})
         self.name = self._tool.get("name") or f"unnamed-{number}"
@@ -229,6 +253,16 @@ class McpTool(McpFunction):
         self.is_idempotent = hints.get("idempotentHint") is True
         # A tool that says nothing is destructive, by the protocol's default.
         self.requires_approval = not self.read_only and hints.get("destructiveHint") is not False
+        match self._tool.get("_meta"):
+            case {"ui": {"visibility": list(viewers)}}:
+                self.is_app_only = "model" not in viewers
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the server has changed its tools, so that this definition may be out of date."""
+        return (
+            self.is_remote and self.listing is not None and self.server.has_replaced(self.listing)
+        )
 
     # Checking a schema takes milliseconds, and a call needs those of one tool only.
     @cached_property
@@ -259,8 +293,6 @@ class McpTool(McpFunction):
         return await session.call_tool(self.name, arguments)
 
     def _result(self, reply: dict[str, Any], exchange: Exchange) -> Any:
-        if "content" not in reply:
-            exchange.breaches.append("the result has no `content`")
         contents = [*map(_content, _list_in({"content": []} | reply, "content"))]
         if reply.get("isError"):
             texts = [each.text for each in contents if isinstance(each, TextContent)]
@@ -268,7 +300,7 @@ class McpTool(McpFunction):
             is_crash = _CRASH.fullmatch(text) or _LANGUAGE_ERROR.search(text)
             raise CrashError(text) if is_crash else ToolError(text)
         structured = reply.get("structuredContent")
-        if structured is None:
+        if structured is None and (self._output is None or "structuredContent" not in reply):
             if self._output is not None:
                 exchange.breaches.append(
                     "the tool has an outputSchema, but no structuredContent came"

@@ -356,15 +356,25 @@ def _timeout(session: Session, seconds: str | None = None) -> None:
     session.terminal.note(f"timeout {session.timeout:g} s" if session.timeout else "no timeout")
 
 
+@_command(":trace [on|off]")
+def _trace(session: Session, word: str | None = None) -> None:
+    """Show each message to or from an MCP server, or stop showing them."""
+    if word not in ("on", "off", None):
+        raise _UsageError
+    is_on = word == "on" if word else not session.console.is_tracing
+    session.console.trace_to(session.terminal if is_on else None)
+    session.terminal.note(f"trace {'on' if is_on else 'off'}")
+
+
 @_command(":reload")
 def _reload(session: Session) -> None:
-    """Import your modules again. After an edit, the next call does this automatically."""
+    """Import your modules again, and restart the servers. Editing a module does this too."""
     session.tool_thread.run(lambda: session.project.reload("your modules"))
 
 
 @_command(":reset")
 def _reset(session: Session) -> None:
-    """Reset instances, services, module variables and earlier results. Settings are kept."""
+    """Reset instances, services, modules, servers and earlier results. Settings are kept."""
     execute(session, ":reload")
     session.results.clear()
 

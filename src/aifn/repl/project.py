@@ -25,6 +25,7 @@ ALL = ""
 """The target of a session that was given none: the configured and the installed tools."""
 
 _RESET = "state was reset"
+_NOT_RESTARTED = "a server at a URL was only reconnected; give it a `command` to restart it"
 _NO_CHANGES = "no schema changed"
 _MOST_CHANGES_SHOWN = 20
 
@@ -41,6 +42,7 @@ class Workspace:
         self._by_name: dict[str, list[Tool]] = defaultdict(list)
         self._built: dict[str, Built] = {}
         self._is_checked = False
+        self._loaded: dict[str, list[Tool]] = {}
         for target in targets:
             for each in (*settings.tools, ALL) if target == ALL else (target,):
                 try:
@@ -62,7 +64,23 @@ class Workspace:
                 self.tools[tool.target] = tool
                 self._by_name[tool.name].append(tool)
         self.failures.pop(target, None)
+        self._loaded[target] = tools
         return tools
+
+    def follow_servers(self) -> None:
+        """Load those targets again whose server has changed its tools."""
+        for target, tools in [*self._loaded.items()]:
+            if any(getattr(tool.subject, "is_replaced", False) for tool in tools):
+                for tool in tools:
+                    self._built.pop(tool.target, None)
+                    self.tools.pop(tool.target, None)
+                    named = self._by_name[tool.name]
+                    named[:] = [each for each in named if each.target != tool.target]
+                del self._loaded[target]
+                try:
+                    self.load(target)
+                except AifnError as error:
+                    self.failures[target] = error
 
     def names(self) -> list[str]:
         """List the shortest name by which each tool can be called."""
@@ -187,6 +205,7 @@ class Project:
         if self._is_abandoned(self.workspace):
             self.reload("after a call was abandoned")
             return
+        self.workspace.follow_servers()
         files = self._recorder.changed()
         if files:
             names = join([self._short(file) for file in files], "and", most=3)
@@ -212,6 +231,7 @@ class Project:
         old_environment = self.workspace.scope.environment
         old_environment.restore()  # The modules must not see a variable that is no longer set.
         try:
+            stale = [] if self._console.resources.restart() else [_NOT_RESTARTED]
             new = self._open(self.flags if flags is None else flags)
             broken = [e for t, e in new.failures.items() if t not in self.workspace.failures]
             if broken and not is_abandoned and not new.known_as(wanted):
@@ -225,7 +245,7 @@ class Project:
             raise
         finally:
             old_environment.apply()  # The old state goes on, or is closed, under its own variables.
-        lines = [f"reloaded {cause}; {_RESET}", *details, *broken]
+        lines = [f"reloaded {cause}; {_RESET}", *stale, *details, *broken]
         self._replace(new, "\n  ".join(map(str, lines)))
 
     def _replace(self, new: Workspace, message: str) -> None:

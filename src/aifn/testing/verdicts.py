@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
 from aifn.common.secrets import Secrets
+from aifn.common.wording import join
 from aifn.console.failures import Failure
 from aifn.console.output import write_or_fail
 from aifn.console.terminal import as_text
@@ -65,6 +66,22 @@ class Verdict:
     """For a failure: the step's `arguments`, the `variables`, and what was `printed`."""
     recording: tuple[str, str] | None = None
     """Under `--record`, the case's key and what a plugin recorded, which has yet to be replayed."""
+    revisions: dict[str, list[str]] = field(default_factory=dict)
+    """For each server that it called, the revisions of MCP that were spoken."""
+    turns: int = 1
+    """How often it has to run, to be tested under each revision that is set."""
+
+    def joined_with(self, later: "Verdict") -> "Verdict":
+        """Add a run under other revisions to this one, which has not failed."""
+        if not later.failure and (later.status, later.update) != (self.status, self.update):
+            later.fail(Failure("check", "it ends differently under an earlier revision"))
+        later.seconds += self.seconds
+        if later.failure:
+            later.details["earlier runs"] = " ".join(revisions_spoken([self]))
+            return later
+        for server, earlier in self.revisions.items():
+            later.revisions[server] = [*dict.fromkeys(earlier + later.revisions.get(server, []))]
+        return later
 
     def fail(self, failure: Failure) -> None:
         """Record a failure. The first one stands."""
@@ -92,9 +109,11 @@ def explanation(failure: Failure) -> str:
 
 def with_details(verdict: Verdict, failure: Failure) -> str:
     """Return a failure's explanation, and under it what the step was given and printed."""
+    revisions = ", ".join(f"{own[-1]} ({name})" for name, own in verdict.revisions.items())
+    labelled = ({"revision": revisions} if revisions else {}) | verdict.details
     details = (
         f"{label}:\n{textwrap.indent(text, '  ')}" if "\n" in text else f"{label}: {text}"
-        for label, text in verdict.details.items()
+        for label, text in labelled.items()
     )
     return "\n".join([explanation(failure), *details])
 
@@ -117,6 +136,7 @@ def as_json(verdict: Verdict) -> dict[str, Any]:
         "status": verdict.status,
         "seconds": round(verdict.seconds, 6),
         "error": verdict.failure.to_json() if verdict.failure else None,
+        **({"revisions": verdict.revisions} if verdict.revisions else {}),
         **(verdict.details if verdict.failure else {}),
     }
 
@@ -130,6 +150,15 @@ def counts(verdicts: Iterable[Verdict]) -> dict[str, int]:
 def tally(verdicts: Iterable[Verdict]) -> str:
     """Write a line such as `1 failed, 3 passed`."""
     return ", ".join(f"{count} {status}" for status, count in counts(verdicts).items() if count)
+
+
+def revisions_spoken(verdicts: Iterable[Verdict]) -> list[str]:
+    """Write a line for each server, which says under what it was tested."""
+    spoken: dict[str, set[str]] = {}
+    for verdict in verdicts:
+        for server, revisions in verdict.revisions.items():
+            spoken.setdefault(server, set()).update(revisions)
+    return [f"{name} spoke MCP {join(sorted(own), 'and')}." for name, own in spoken.items()]
 
 
 def write_junit(path: Path, verdicts: list[Verdict], errors: list[Failure]) -> None:
@@ -154,6 +183,11 @@ def _case(verdict: Verdict) -> ElementTree.Element:
     case = _element(
         "testcase", name=verdict.name, classname=file, file=file, line=verdict.line, time=time
     )
+    if verdict.revisions:
+        case.append(_element("properties"))
+        for server, revisions in verdict.revisions.items():
+            name, value = f"MCP revision of {server}", " ".join(revisions)
+            case[0].append(_element("property", name=name, value=value))
     if verdict.failure:
         case.append(_failure("failure", verdict.failure, with_details(verdict, verdict.failure)))
     elif verdict.status in ("skipped", "xfailed"):

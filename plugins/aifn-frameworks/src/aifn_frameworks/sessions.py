@@ -52,6 +52,7 @@ class _Session(McpSession):
     def __init__(self, session: Any, instructions: str | None) -> None:
         self._session = session
         self._instructions = instructions
+        self.revision = getattr(session, "protocol_version", None)
 
     async def list_tools(self, cursor: str | None) -> dict[str, Any]:
         return await self.request("tools/list", {} if cursor is None else {"cursor": cursor})

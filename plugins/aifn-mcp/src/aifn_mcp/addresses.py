@@ -1,5 +1,6 @@
 """Where a server is, from `--mcp`, `[tool.aifn.mcp.NAME]` or a client's configuration."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -13,12 +14,13 @@ import aifn
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
+PORT = "{port}"
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("command", "cwd", "url", "type"), (str,)),
-    **dict.fromkeys(("args", "include", "exclude"), (list,)),
+    **dict.fromkeys(("args", "include", "exclude", "roots"), (list,)),
     **dict.fromkeys(("env", "headers"), (dict,)),
     "oauth": (dict, bool),
     "revision": (object,),  # Without quotes, it is a date in TOML.
@@ -33,7 +35,9 @@ _OAUTH_KEYS = ("grant", "client-id", "client-secret", "scope", "port", "redirect
 class Address:
     """What holds for a server however it is reached."""
 
-    revision: str | None
+    revisions: tuple[str, ...]
+    """With none, it is negotiated. With several, each case runs under each."""
+    roots: list[Path] | None
     start_seconds: float
     include: list[str] | None
     exclude: list[str]
@@ -41,6 +45,10 @@ class Address:
     """Each name is one identity, with its own sign-in."""
     servers: Mapping[str, Callable[[], "Address"]] = field(default_factory=dict, repr=False)
     """All that are configured, this one among them."""
+
+    def revision_in(self, turn: int) -> str | None:
+        """Return the revision for one of a case's runs."""
+        return self.revisions[turn % len(self.revisions)] if self.revisions else None
 
     def offers(self, tool: str) -> bool:
         """Return whether a tool is to be listed."""
@@ -54,11 +62,18 @@ class Command(Address):
     words: list[str]
     folder: Path
     env: dict[str, str | None] = field(repr=False)
+    inherits: str = ""
+    """A pattern for the names of the variables that it gets from aifn's own environment."""
+
+    @property
+    def identity(self) -> str:
+        """The same for two commands that start the same process."""
+        return repr([self.words, self.folder, self.env])
 
 
 @dataclass(frozen=True)
 class Url(Address):
-    """A server that is running."""
+    """A server that listens, or will once its `command` is run."""
 
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
@@ -66,6 +81,7 @@ class Url(Address):
     kind: str | None = None
     """`http` or `sse`. With neither, both are tried."""
     signs_in: bool = True
+    command: Command | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +93,25 @@ class Entry:
     servers: Mapping[str, Callable[[], Address]] = field(repr=False)
 
     def __call__(self) -> Address:
-        return replace(self.read(), name=self.name, servers=self.servers)
+        address = replace(self.read(), name=self.name, servers=self.servers)
+        if isinstance(address, Url) and address.command is None:
+            return replace(address, command=self._command_behind(address.url))
+        return address
+
+    def _command_behind(self, url: str) -> Command | None:
+        """Find what another name starts at this URL, so that two users can share one server."""
+        found: list[Command] = []
+        for read in self.servers.values():
+            with contextlib.suppress(aifn.AifnError):  # That is for the other name to report.
+                other = read()
+                if isinstance(other, Url) and other.url == url and other.command:
+                    found += [other.command]
+        count = len({command.identity for command in found})
+        if PORT in url and count != 1:
+            how_many = "several other servers have" if count else "no other server has"
+            fault = f"its url has {PORT}, and {how_many} that url and a command"
+            raise aifn.AifnError(f"{self.name} needs a command: {fault}")
+        return found[0] if count == 1 else None
 
 
 def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:
@@ -98,28 +132,43 @@ def from_table(table: Any, label: str, folder: Path, fill: Callable[[str], str])
             raise aifn.AifnError(f"a path in {label} has an escape such as \\t or \\n; {fix}")
         return fill(str(value).lower() if isinstance(value, bool) else str(value))
 
+    def path(value: object) -> Path:
+        return folder / Path(text(value)).expanduser()
+
     shared: dict[str, Any] = {
-        "revision": _revision(table.get("revision") or os.environ.get("AIFN_MCP_REVISION"), label),
+        "revisions": _revisions(table.get("revision"), label),
+        "roots": [_root(path(each), label) for each in table["roots"]]
+        if "roots" in table
+        else None,
         "start_seconds": table.get("start-timeout", 60),
         "include": table.get("include"),
         "exclude": table.get("exclude", []),
     }
-    if "url" in table:
-        # A secret that was pasted into a variable often ends with a line break.
-        headers, oauth = (
-            {k: text(v).strip() for k, v in given.items()}
-            for given in (table.get("headers", {}), _oauth(table))
-        )
-        shared["signs_in"] = table.get("oauth") is not False
-        return Url(text(table["url"]).strip(), headers, oauth, _KINDS[_kind(table)], **shared)
-    words = [*map(text, [table["command"], *table.get("args", ())])]
-    env = {key: None if v is None else text(v) for key, v in table.get("env", {}).items()}
-    return Command(words, folder / Path(text(table.get("cwd", ""))).expanduser(), env, **shared)
+    command = None
+    if "command" in table:
+        words = [*map(text, [table["command"], *table.get("args", ())])]
+        env = {key: None if v is None else text(v) for key, v in table.get("env", {}).items()}
+        command = Command(words, path(table.get("cwd", "")), env, **shared)
+    if command and "url" not in table:
+        return command
+    # A secret that was pasted into a variable often ends with a line break.
+    headers, oauth = (
+        {k: text(v).strip() for k, v in given.items()}
+        for given in (table.get("headers", {}), _oauth(table))
+    )
+    shared |= {"signs_in": table.get("oauth") is not False, "command": command}
+    return Url(text(table["url"]).strip(), headers, oauth, _KINDS[_kind(table)], **shared)
+
+
+def _root(folder: Path, label: str) -> Path:
+    if not folder.is_dir():
+        raise aifn.AifnError(f"roots in {label} has {folder}, which is not a folder")
+    return folder.resolve()
 
 
 def _check(table: Any, label: str) -> None:
-    if not isinstance(table, dict) or ("command" in table) == ("url" in table):
-        raise aifn.AifnError(f"{label} needs either command or url")
+    if not isinstance(table, dict) or table.keys().isdisjoint(("command", "url")):
+        raise aifn.AifnError(f"{label} needs a command, a url or both")
     for key, value in table.items():
         if key not in _TYPES:
             raise aifn.AifnError(f"{label} has no setting {key!r}; it takes {', '.join(_TYPES)}")
@@ -140,11 +189,14 @@ def _kind(table: dict[str, Any]) -> str:
     return re.sub(r"[-_]", "", table.get("type", "stdio")).lower()
 
 
-def _revision(given: object, label: str) -> str | None:
-    known = (*HANDSHAKE_REVISIONS, STATELESS_REVISION)
-    if given and str(given) not in known:
+def _revisions(given: object, label: str) -> tuple[str, ...]:
+    """`AIFN_MCP_REVISION` stands in for a missing setting, and chooses from a list."""
+    known, chosen = (*HANDSHAKE_REVISIONS, STATELESS_REVISION), os.environ.get("AIFN_MCP_REVISION")
+    listed = given if isinstance(given, list) else filter(None, [given or chosen])
+    revisions = tuple(dict.fromkeys(map(str, listed)))
+    if given == [] or not set(revisions) <= set(known):
         raise aifn.AifnError(f"the revision for {label} must be one of {', '.join(known)}")
-    return str(given) if given else None
+    return (chosen,) if chosen and chosen in revisions else revisions
 
 
 def _as_table(name: str, text: str) -> dict[str, Any]:

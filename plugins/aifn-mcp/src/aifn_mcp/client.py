@@ -1,87 +1,133 @@
 """Connecting to a server, and saying what went wrong with that without giving away a key."""
 
+import asyncio
 import contextlib
-import os
+import functools
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from aifn.remote import HTTPError, McpTools, case_environment, keep_secret
+import aifn
+from aifn.remote import HTTPError, McpTools, keep_secret
+from aifn_mcp import stdio
 from aifn_mcp.addresses import Address, Command, Url
-from aifn_mcp.session import Session
+from aifn_mcp.processes import Listener, Log, environment_now, masked
+from aifn_mcp.rpc import Transport
+from aifn_mcp.session import Session, StartAgainError
 
-_SHORTEST_KEY = 8
-
-
-def connection_to(read: Callable[[], Address]) -> McpTools:
-    """Give a server's tools. Its address is read anew for each start, with that case's `env`."""
-    link = _Link(read)
-    return McpTools(link.connect, link.explain, surroundings=_environment)
+_PATIENCE_OF_STDIO, _PATIENCE_OF_HTTP = 0.2, 1.0
 
 
-def _environment() -> object:
-    varying = ("PYTEST_CURRENT_TEST", "AIFN_CALL")
-    inherited = {name: value for name, value in os.environ.items() if name not in varying}
-    return inherited, case_environment()
+class Server(McpTools):
+    """A configured server. Its address is read anew for each start, with that case's `env`."""
 
-
-class _Link:
-    def __init__(self, read: Callable[[], Address]) -> None:
+    def __init__(self, name: str, read: Callable[[], Address], keep: Any) -> None:
+        super().__init__(self._open, self._describe, surroundings=self._depends_on)
         self._read = read
+        self._keep = keep
+        self._record = functools.partial(keep.transcript.add, name)
         self._address: Address | None = None
-        self._last_words = ""
+        self._log: Log | None = None
+        self._listener: Listener | None = None
+        self._patience: float | None = None
+        """What the last start has taught about finding its revision."""
+        self._taught_in: object = None
+
+    @property
+    def has_process(self) -> bool:
+        return not isinstance(self._address, Url) or self._address.command is not None
+
+    def _depends_on(self) -> object:
+        shared = environment_now(), self._keep.turn
+        return shared, self._listener.generation(shared) if self._listener else 0
 
     @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Session]:
-        self._address = None
-        session = Session(address := self._read())
-        self._address = address
-        async with self._transport(address, session) as transport:
-            session.transport = transport
-            if isinstance(address, Command):
-                read: Callable[[], str] = transport.error_output
-                session.read_log = lambda: _masked(read(), filter(None, address.env.values()))
-            async with session.start_deadline:
-                await session.open()
-            yield session
+    async def _open(self) -> AsyncIterator[Session]:
+        self._address = self._log = None
+        self._address = address = self._read()
+        patience = self._first_patience(address)
+        while True:
+            async with contextlib.AsyncExitStack() as stack:
+                session = Session(address, self._record_message)
+                session.patience = patience
+                session.transport = await self._transport(address, session, stack)
+                try:
+                    async with session.start_deadline:
+                        await session.open(address.revision_in(self._keep.turn))
+                except StartAgainError:
+                    patience = session.patience
+                    continue
+                self._patience, self._taught_in = session.patience, environment_now()
+                yield session
+                return
 
-    def _transport(
-        self, address: Address, session: Session
-    ) -> contextlib.AbstractAsyncContextManager[Any]:
+    def _first_patience(self, address: Address) -> float:
+        """Leave out the probe only for the very server that has ignored it, or died of it."""
+        if isinstance(address, Url) and address.kind == "sse":
+            return 0  # No revision has both.
+        if self._patience == 0 and self._taught_in == environment_now():
+            return 0
+        return self._patience or (
+            _PATIENCE_OF_HTTP if isinstance(address, Url) else _PATIENCE_OF_STDIO
+        )
+
+    def _record_message(self, sign: str, message: object) -> None:
+        if self._log:
+            self._log.catch_up()
+        self._record(sign, message)
+
+    async def _transport(
+        self, address: Address, session: Session, stack: contextlib.AsyncExitStack
+    ) -> Transport:
+        record_log = functools.partial(self._record, "!")
         if isinstance(address, Command):
-            from aifn_mcp import stdio
-
-            keep_secret(address.env)
-            return stdio.started(address, session, lambda text: setattr(self, "_last_words", text))
+            session.log = self._log = Log(address, record_log)
+            return await stack.enter_async_context(stdio.started(address, session, self._log))
         from aifn_mcp import remote  # HTTP takes longer to import than a call takes.
 
         assert isinstance(address, Url)
+        if address.command:
+            key = "mcp listener", address.url, address.command.identity
+            self._listener = listener = self._keep(key, Listener)
+            shared = environment_now(), self._keep.turn
+            try:
+                address = await asyncio.to_thread(listener.start, address, shared, record_log)
+            finally:
+                session.log = self._log = listener.log
         sys.audit("aifn.server_url", address.url)  # Fuzzing has to let this connection out.
         keep_secret(address.headers)
         keep_secret({"url": address.url, "client_secret": address.oauth.get("client-secret")})
-        return remote.connected(address, session)
+        return await stack.enter_async_context(remote.connected(address, session))
 
-    def explain(self, error: BaseException) -> str:
+    def restart(self) -> None:
+        super().restart()
+        if self._listener:
+            self._listener.close()
+
+    def _describe(self, error: BaseException) -> str:
         address, reason = self._address, str(error) or type(error).__name__
         if address and isinstance(error, TimeoutError):
             reason = f"it did not start within {address.start_seconds:g} s (start-timeout)"
         if isinstance(error, HTTPError):
             reason = f"it answered {error}"
-        if isinstance(address, Command):
-            words = _masked(self._last_words, filter(None, address.env.values()))
-            said = f"; its standard error ends with:\n{words}" if words else ""
-            return f"the server {address.words[0]} failed: {reason}{said}"
-        if isinstance(address, Url):  # The host alone, since the rest of a URL may hold a key.
-            host = re.split("[/?#]", address.url.partition("://")[2])[0].rpartition("@")[2]
-            reason = _masked(reason.replace(address.url, host), address.headers.values())
-            is_status = reason.startswith("it answered")
-            return f"the server at {host} {reason[3:] if is_status else f'failed: {reason}'}"
-        return reason
+        if isinstance(address, Url):
+            reason = masked(reason.replace(address.url, _host(address)), address.headers.values())
+            if address.command is None:
+                is_status = reason.startswith("it answered")
+                told = reason[3:] if is_status else f"failed: {reason}"
+                return f"the server at {_host(address)} {told}"
+        command = address.command if isinstance(address, Url) else address
+        if not isinstance(command, Command):
+            return reason
+        is_lost = not isinstance(error, aifn.AifnError) and not reason.startswith("it answered")
+        if self._listener and is_lost:
+            reason = self._listener.give_up() or reason
+        words = self._log.end() if self._log else ""
+        said = f"; its standard error ends with:\n{words}" if words else ""
+        return f"the server {command.words[0]} failed: {reason}{said}"
 
 
-def _masked(text: str, values: Iterable[str]) -> str:
-    """Hide each word of these values that is long enough to be a key."""
-    for word in (word for value in values for word in value.split() if len(word) >= _SHORTEST_KEY):
-        text = re.sub(r"[\s│]*".join(map(re.escape, word)), "**********", text)  # Logs wrap.
-    return text
+def _host(address: Url) -> str:
+    """Give the host alone, since the rest of a URL may hold a key."""
+    return re.split("[/?#]", address.url.partition("://")[2])[0].rpartition("@")[2]

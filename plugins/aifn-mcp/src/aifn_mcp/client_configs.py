@@ -1,5 +1,6 @@
 """The files in which Claude, Cursor, VS Code, Codex and Gemini CLI keep their servers."""
 
+import dataclasses
 import functools
 import io
 import json
@@ -12,7 +13,7 @@ from typing import Any
 
 import aifn
 from aifn.remote import read_json
-from aifn_mcp.addresses import Address, from_table, variable
+from aifn_mcp.addresses import Address, Command, from_table, variable
 
 _FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
 _TABLES = ("mcpServers", "servers", "mcp_servers")
@@ -28,6 +29,16 @@ _RENAMED = {
 """aifn's key for each of the clients'. The later one wins, and any other is of no concern here."""
 _OAUTH = {"clientId": "client-id", "clientSecret": "client-secret", "callbackPort": "port"}
 _OAUTH["redirectUri"] = "redirect-uri"
+_ALWAYS_INHERITED = (
+    "APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATH PATHEXT PROCESSOR_ARCHITECTURE "
+    "PROGRAMDATA PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE WINDIR"
+    if os.name == "nt"
+    else "HOME LOGNAME PATH SHELL TERM USER"
+).split()
+_KEPT_BY_GEMINI = (
+    r"(?i)GEMINI_CLI_|(?!.*(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY|AUTH|CREDENTIAL|CREDS|PRIVATE|CERT)"
+    r"|(?:CLIENT_ID|DB_URI|CONNECTION_STRING|DATABASE_URL)$)"
+)
 _BRACED, _BARE = r"\$\{(?P<inside>[^}]*)\}", r"\$(?P<bare>[A-Za-z_]\w*)"
 
 
@@ -93,6 +104,8 @@ def _address(label: str, entry: Any, file: Path) -> Address:
     fill = functools.partial(_filled, file=file, workspace=workspace)
     table = {ours: entry[key] for key, ours in _RENAMED.items() if entry.get(key) is not None}
     table["oauth"] = _oauth(entry)
+    if {"command", "url"} <= table.keys():
+        raise aifn.AifnError(f"{label} has both a command and a URL; no client takes that")
     if "httpUrl" in entry:
         table["type"] = "http"
     address = from_table(table, label, workspace, fill)
@@ -101,9 +114,30 @@ def _address(label: str, entry: Any, file: Path) -> Address:
     scopes = _table(entry, "oauth").get("scopes") or entry.get("scopes")
     if hasattr(address, "oauth") and scopes:
         address.oauth["scopes"] = fill(" ".join(scopes) if isinstance(scopes, list) else scopes)
-    if hasattr(address, "env") and (name := entry.get("envFile")):
-        address.env.update(_env_file(workspace / fill(str(name))) | address.env)
-    return address
+    if not isinstance(address, Command):
+        return address
+    if entry.get("envFile"):
+        address.env.update(_env_file(workspace / fill(str(entry["envFile"]))) | address.env)
+    return dataclasses.replace(address, inherits=_inherited(entry, file))
+
+
+def _inherited(entry: dict[str, Any], file: Path) -> str:
+    """Give a pattern for the variables that this client passes on. The others pass on all."""
+    if _is_geminis(file):
+        return _KEPT_BY_GEMINI
+    if file.name == "claude_desktop_config.json":
+        names = [*_ALWAYS_INHERITED]
+    elif file.suffix == ".toml":
+        listed = entry.get("env_vars")
+        own = (_table(e).get("name", e) for e in (listed if isinstance(listed, list) else ()))
+        names = [*_ALWAYS_INHERITED, "LANG", "LC_ALL", "TMPDIR", "TZ", *map(str, own)]
+    else:
+        return ""
+    return f"(?:{'|'.join(map(re.escape, names))})$"
+
+
+def _is_geminis(file: Path) -> bool:
+    return file.name == "settings.json" and file.parent.name not in (".vscode", "User")
 
 
 def _oauth(entry: dict[str, Any]) -> dict[str, Any] | bool:
@@ -160,5 +194,4 @@ def _filled(text: str, *, file: Path, workspace: Path) -> str:
             return variable(named[1], named[2])
         raise aifn.AifnError(f"aifn cannot resolve the variable {match[0]} in {file.name}")
 
-    is_gemini = file.name == "settings.json" and file.parent.name not in (".vscode", "User")
-    return re.sub(f"{_BRACED}|{_BARE}" if is_gemini else _BRACED, value, text)
+    return re.sub(f"{_BRACED}|{_BARE}" if _is_geminis(file) else _BRACED, value, text)

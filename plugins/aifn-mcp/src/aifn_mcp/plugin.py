@@ -37,9 +37,9 @@ def configured_servers(
 
 
 def _tools(name: str, read: Callable[[], Any], keep: Any) -> object:
-    from aifn_mcp.client import connection_to
+    from aifn_mcp.client import Server
 
-    server = keep(("mcp", repr(read)), lambda: connection_to(read))
+    server = keep(("mcp", repr(read)), lambda: Server(name, read, keep))
     keep(("mcp", name), _Latest).replace(server)
     return server
 

@@ -12,12 +12,14 @@ import httpx2
 import aifn
 from aifn.remote import BreachError, read_json, write_json
 from aifn_mcp.addresses import STATELESS_REVISION, Url
+from aifn_mcp.messages import Message
 from aifn_mcp.oauth import OAuth
-from aifn_mcp.session import Message, Session
+from aifn_mcp.session import META, Session
 
 _STREAM = "text/event-stream"
 _MOST_BYTES = aifn.Limits().max_bytes
 _MOST_RESUMPTIONS = 100
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _SENT_AS_IT_IS = re.compile(r"(?!=\?base64\?)[!-~](?:[ -~]*[!-~])?")
 
 
@@ -51,26 +53,59 @@ class _Http:
         self._address = address
         self._session = session
         self._session_id: str | None = None
+        self._renewing = asyncio.Lock()
         self._retry_seconds = 1.0
         self._endpoint: httpx2.URL | None = None
         """Where the SSE transport takes messages."""
 
     async def send(self, message: Message) -> None:
         method = message.get("method")
-        is_first = method == "initialize"
-        if is_first and self._address.kind == "sse":
-            await self._open_old_stream()
         if method == "notifications/cancelled" and self._session.revision == STATELESS_REVISION:
             return  # There, hanging up says it.
-        status = await self._post(message)
-        if status in (400, 404, 405) and is_first and self._address.kind is None:
-            with contextlib.suppress(ConnectionError):
-                await self._open_old_stream()
-                status = await self._post(message)
+        if method == "initialize":
+            status = await self._post_first(message)
+        elif method == "server/discover" and self._session.revision is None:
+            status = await self._post_probe(message)
+        elif method and "id" in message:
+            status = await self._post_request(message)
+        else:
+            status = await self._post(message)
         if status:
             raise ConnectionError(f"it answered {status}")
         if method == "notifications/initialized" and not self._endpoint:
             await self._listen()
+
+    async def _post_first(self, message: Message) -> int | None:
+        self._session_id = None
+        if self._address.kind == "sse":
+            await self._open_old_stream()
+        status = await self._post(message)
+        if status in (400, 404, 405) and self._address.kind is None:
+            with contextlib.suppress(ConnectionError):
+                await self._open_old_stream()
+                status = await self._post(message)
+        return status
+
+    async def _post_probe(self, message: Message) -> int | None:
+        """An old server may hang up on it, or take it for a notification."""
+        try:
+            status = await self._post(message)
+        except (httpx2.ReadError, httpx2.RemoteProtocolError):
+            raise ConnectionError("it hung up") from None
+        return status or (202 if self._session.awaits(message["id"]) else None)
+
+    async def _post_request(self, message: Message) -> int | None:
+        """If the session has expired, the request was not run, so it goes again in a new one."""
+        async with self._renewing:
+            session_id = self._session_id
+        status = await self._post(message)
+        if status != 404 or session_id is None or message["method"] == "logging/setLevel":
+            return status
+        async with self._renewing:
+            if self._session_id == session_id:
+                await self._session.shake_hands(self._session.revision)
+        self._session.record(">", message)
+        return await self._post(message)
 
     def _headers(self) -> dict[str, str]:
         known = {"Mcp-Session-Id": self._session_id, "MCP-Protocol-Version": self._session.revision}
@@ -78,16 +113,20 @@ class _Http:
 
     async def _post(self, message: Message) -> int | None:
         """Send a message and read what comes of it. Return the status if that is a failure."""
-        headers = self._headers() | {"Accept": f"application/json, {_STREAM}"}
-        headers["Content-Type"] = "application/json"
-        if self._session.revision == STATELESS_REVISION:
-            headers |= {k: _header(v) for k, v in _routing(message, self._session.schemas)}
+        match message:
+            case {"params": {"_meta": dict(meta)}} if f"{META}protocolVersion" in meta:
+                headers = {k: _header(v) for k, v in _routing(message, self._session.tools)}
+            case _:
+                headers = {} if message.get("method") == "initialize" else self._headers()
+        headers |= {"Accept": f"application/json, {_STREAM}", "Content-Type": "application/json"}
         key = message.get("id") if "method" in message else None
         url, body = self._endpoint or self._address.url, write_json(message)
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
-            self._session_id = response.headers.get("Mcp-Session-Id", self._session_id)
             if response.is_error:
+                self._session.record("<", f"HTTP {response.status_code}")
                 return await self._take_error(response, key)
+            if message.get("method") == "initialize":
+                self._session_id = response.headers.get("Mcp-Session-Id")
             if key is None or self._endpoint or response.status_code == 202:
                 return None
             if not _is_stream(response):
@@ -100,7 +139,9 @@ class _Http:
 
     async def _take_error(self, response: httpx2.Response, key: object) -> int | None:
         """A JSON-RPC error may come with a status that says so too."""
-        has_lost_session = response.status_code == 404 and self._session_id
+        has_lost_session = (
+            response.status_code == 404 and "Mcp-Session-Id" in response.request.headers
+        )
         is_shut_out = response.status_code in (401, 403) or has_lost_session
         with contextlib.suppress(aifn.ArgumentError):
             match read_json((await _body_of(response)).decode(errors="replace")):
@@ -134,7 +175,8 @@ class _Http:
                     await self._read_events(response, key) or last if _is_stream(response) else None
                 )
         if self._session.awaits(key):
-            raise BreachError("its HTTP response ended without an answer to the request")
+            kind = ConnectionError if self._address.command else BreachError  # It may have died.
+            raise kind("its HTTP response ended without an answer to the request")
 
     def _get(self, more: dict[str, str]) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
         headers = self._headers() | {"Accept": _STREAM} | more
@@ -198,13 +240,16 @@ async def _body_of(response: httpx2.Response) -> bytes:
     return bytes(body)
 
 
-def _routing(message: Message, schemas: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _routing(message: Message, tools: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield the parts of a request that the stateless revision repeats in headers, for proxies."""
-    params = message.get("params", {})
-    yield "Mcp-Method", message.get("method")
-    if isinstance(name := params.get("name", params.get("uri")), str):
+    method, params = message["method"], message["params"]
+    yield "MCP-Protocol-Version", params["_meta"][f"{META}protocolVersion"]
+    yield "Mcp-Method", method
+    name = params.get(_NAMED_BY.get(method, "taskId" if method.startswith("tasks/") else None))
+    if isinstance(name, str):
         yield "Mcp-Name", name
-        yield from _marked(schemas.get(name), params.get("arguments"))
+    if method == "tools/call" and isinstance(name, str) and name in tools:
+        yield from _marked(tools[name].get("inputSchema"), params.get("arguments"))
 
 
 def _marked(schema: Any, value: Any) -> Iterator[tuple[str, Any]]:

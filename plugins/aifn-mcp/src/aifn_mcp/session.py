@@ -8,289 +8,417 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
-from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple, Protocol
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import aifn
-from aifn.remote import BreachError, McpSession, ProtocolError, read_json
+from aifn.remote import BreachError, HTTPError, McpSession, ProtocolError
+from aifn_mcp import messages
 from aifn_mcp.addresses import HANDSHAKE_REVISIONS, STATELESS_REVISION, Address
+from aifn_mcp.messages import Message
+from aifn_mcp.processes import Log
+from aifn_mcp.rpc import Peer, result_of
 
-Message = dict[str, Any]
-
-_META = "io.modelcontextprotocol/"
+META = "io.modelcontextprotocol/"
+_TASKS = f"{META}tasks"
 _INFO = {"name": "aifn", "version": "0.1.0"}
-_CAPABILITIES: Message = {"elicitation": {}, "sampling": {}}
 _QUESTIONS = ("elicitation/create", "sampling/createMessage")
+_METHOD_NOT_FOUND, _UNSUPPORTED_REVISION = -32601, -32022
 _MOST_ROUNDS = 100
-_MOST_BREACHES = 5
-_MOST_SHOWN = 200
+_MOST_UNWATCHED = 1000
+_GRACE_SECONDS = 0.2
+_ACKNOWLEDGEMENT_SECONDS = 2
 
 
-class Transport(Protocol):
-    """Carries messages to a server, and gives what comes back to the session's `receive`."""
-
-    async def send(self, message: Message) -> None: ...
+class StartAgainError(Exception):
+    """Finding the revision has spoilt the connection. The session's `patience` suits a new one."""
 
 
-class _Pending(NamedTuple):
-    answer: "asyncio.Future[Message]"
-    context: contextvars.Context
+@dataclass
+class _Call:
+    """A request that a caller is waiting for, with the task that it may have become."""
+
+    token: object
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """The caller's, which knows where progress, logs and questions are to go."""
+    progress: float = -math.inf
 
 
-class Session(McpSession):
-    """One connection. All of it runs on one event loop."""
+class Session(Peer, McpSession):
+    """Speaks one revision of MCP to one server."""
 
-    transport: Transport
+    log: Log | None = None
+    """The server's standard error, if aifn has started it."""
+    patience: float = 0
+    """Seconds to wait for `server/discover` before trying `initialize`. With 0, it is not sent."""
 
-    def __init__(self, address: Address) -> None:
-        self.revision: str | None = None
+    def __init__(
+        self, address: Address, record: Callable[[str, Any], object] = lambda *_: None
+    ) -> None:
+        super().__init__(record)
+        self.revisions = address.revisions
         self.start_seconds = address.start_seconds
         self.start_deadline = asyncio.timeout(address.start_seconds)
-        self.schemas: dict[str, Any] = {}
-        """Each listed tool's input schema."""
-        self.read_log: Callable[[], str] = str
-        """Returns what the server has logged since the last call began, if that is known."""
+        self.tools: dict[str, Message] = {}
+        """The listed definitions, by name."""
         self._address = address
         self._greeting: Message = {}
         """The result of `initialize` or `server/discover`."""
-        self._ids = itertools.count(1)
-        self._pending: dict[int, _Pending] = {}
-        self._cancelled: set[int] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._loss: Exception | None = None
-        self._breaches: list[str] = []
-        self._breaches_at_start: list[str] = []
+        self._faults_at_start: list[str] = []
+        self._faults_of_listing: list[str] = []
+        self._is_listed = False
+        self._may_keep_listing = True
+        self._tokens = itertools.count(1)
+        self._calls: list[_Call] = []
+        self._call_began = 0
+        self._heard: list[Message] = []
+        self._is_watched = False
+        self._acknowledgement: asyncio.Future[Any] | None = None
+        self._subscribing = asyncio.Lock()
 
-    async def open(self) -> None:
-        """Agree on a revision.
+    @property
+    def _is_stateless(self) -> bool:
+        return self.revision == STATELESS_REVISION
 
-        `initialize` comes first, since an older server may ignore the newer probe or exit on it.
-        """
-        wanted = self._address.revision
+    def _offers(self, *path: str) -> Any:
+        return _at(self._greeting, "capabilities", *path)
+
+    def _capabilities(self) -> Message:
+        own: Message = {"elicitation": {}, "sampling": {}}
+        if self._address.roots is not None:
+            own["roots"] = {}
+        if self._offers("extensions", _TASKS) is not None:
+            own["extensions"] = {_TASKS: {}}
+        return own
+
+    async def open(self, wanted: str | None) -> None:
+        """Agree on a revision: the wanted one, or else that which the SDK's client would get."""
+        if wanted == STATELESS_REVISION:
+            discovery = await self._discover()
+            if not messages.offers_stateless_revision(discovery):
+                raise ProtocolError(_UNSUPPORTED_REVISION, f"it does not speak revision {wanted}")
+            await self._begin_stateless(discovery)
+        elif wanted or not self.patience:
+            await self.shake_hands(wanted)
+        else:
+            await self._negotiate()
+        self._faults_at_start = self.take_breaches()
+
+    async def _negotiate(self) -> None:
+        """Probe first. An old server may never answer that, so `initialize` soon follows."""
+        probe, handshake = self.in_background(self._probe()), None
+        await asyncio.wait([probe], timeout=None if self.patience == math.inf else self.patience)
+        if not (probe.done() and probe.result()):
+            handshake = self.in_background(self._initialize(None))
+            await asyncio.wait([probe, handshake], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([probe, handshake], timeout=_GRACE_SECONDS)
+        refusal = handshake.exception() if handshake and handshake.done() else None
+        if getattr(refusal, "code", None) == _UNSUPPORTED_REVISION:
+            await asyncio.wait([probe])
+        discovery = probe.result() if probe.done() else None
+        if discovery:
+            self.patience = math.inf
+            if handshake and not isinstance(refusal, ProtocolError):
+                raise StartAgainError  # `initialize` may have tied it to an older revision.
+            await self._begin_stateless(discovery)
+            return
+        assert handshake is not None
+        if probe.cancel():
+            self.patience = 0
         try:
-            await (self._discover() if wanted == STATELESS_REVISION else self._initialize(wanted))
-        except ProtocolError as refusal:
-            if wanted:
+            greeting = await handshake
+        except (ConnectionError, ProtocolError):
+            self.patience = 0
+            raise StartAgainError from None  # It may not have survived the probe.
+        await self._begin(greeting, None)
+
+    async def _probe(self) -> Message | None:
+        try:
+            discovery = await self._discover()
+        except HTTPError as refusal:  # A gateway may let through only the methods that it knows.
+            if refusal.status != 403:
                 raise
-            try:
-                await self._discover()
-            except ProtocolError:
-                raise refusal from None
-        self._breaches_at_start, self._breaches = self._breaches, []
+        except (ProtocolError, BreachError, ConnectionError):
+            pass
+        else:
+            return discovery if messages.offers_stateless_revision(discovery) else None
+        return None
 
-    async def _initialize(self, wanted: str | None) -> None:
+    async def _discover(self) -> Message:
+        return await self.ask("server/discover", {"_meta": self._envelope()})
+
+    def _envelope(self) -> Message:
+        own: Message = {"protocolVersion": STATELESS_REVISION, "clientInfo": _INFO}
+        own |= {"clientCapabilities": self._capabilities(), "logLevel": "info"}
+        return {META + name: value for name, value in own.items()}
+
+    async def _begin_stateless(self, discovery: Message) -> None:
+        self.revision, self._greeting = STATELESS_REVISION, discovery
+        kinds = ("tools", "prompts", "resources")
+        changes = {
+            f"{kind}ListChanged": True for kind in kinds if self._offers(kind, "listChanged")
+        }
+        if changes:  # Older revisions send these unasked.
+            with contextlib.suppress(ProtocolError, BreachError):
+                await self._listen({"notifications": changes})
+
+    async def shake_hands(self, wanted: str | None) -> None:
+        """Begin a session of a revision that has them, perhaps in place of one that has expired."""
+        await self._begin(await self._initialize(wanted), wanted)
+
+    async def _initialize(self, wanted: str | None) -> Message:
         offer = {"protocolVersion": wanted or HANDSHAKE_REVISIONS[-1], "clientInfo": _INFO}
-        answer = await self._request("initialize", offer | {"capabilities": _CAPABILITIES})
-        self.revision, self._greeting = answer.get("protocolVersion"), answer
-        if self.revision not in ([wanted] if wanted else HANDSHAKE_REVISIONS):
-            raise BreachError(f"it speaks revision {self.revision}, not {offer['protocolVersion']}")
-        await self.transport.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
-        if isinstance(offered := answer.get("capabilities"), dict) and "logging" in offered:
-            self.in_background(self._request("logging/setLevel", {"level": "info"}))
-            await asyncio.sleep(0)
+        return await self.ask("initialize", offer | {"capabilities": self._capabilities()})
 
-    async def _discover(self) -> None:
-        self.revision = STATELESS_REVISION
-        answer = await self._request("server/discover", {})
-        versions = answer.get("supportedVersions")
-        if not isinstance(versions, list) or STATELESS_REVISION not in versions:
-            raise ProtocolError(-32022, f"it does not speak revision {STATELESS_REVISION}")
+    async def _begin(self, greeting: Message, wanted: str | None) -> None:
+        revision = greeting.get("protocolVersion")
+        if revision not in ([wanted] if wanted else HANDSHAKE_REVISIONS):
+            offered = wanted or HANDSHAKE_REVISIONS[-1]
+            raise BreachError(f"it speaks revision {revision}, not {offered}")
+        self.revision, self._greeting, self._is_listed = revision, greeting, False
+        self.note_breach(*messages.faults_of_result("initialize", greeting, revision))
+        await self.send({"method": "notifications/initialized"})
+        if self._offers("logging") is not None:
+            self.in_background(self.ask("logging/setLevel", {"level": "info"}))
+            await asyncio.sleep(0)
 
     async def list_tools(self, cursor: str | None) -> Message:
         """Give one page of the tools that the configuration lets through."""
-        page = await self._request("tools/list", {} if cursor is None else {"cursor": cursor})
-        if not isinstance(tools := page.get("tools"), list):
+        if cursor is None:
+            self._is_listed, self._faults_of_listing = True, []
+        params = self._stamped({} if cursor is None else {"cursor": cursor})
+        page = await self.ask("tools/list", params)
+        self._faults_of_listing += messages.faults_of_result("tools/list", page, self.revision)
+        self._may_keep_listing = not self._is_stateless or bool(page.get("ttlMs"))
+        if not isinstance(page.get("tools"), list):
             return page
-        names = [str(each.get("name")) if isinstance(each, dict) else "" for each in tools]
-        pairs = [*zip(names, tools, strict=True)]
-        self.schemas |= {name: each.get("inputSchema") for name, each in pairs if name}
-        return page | {"tools": [each for name, each in pairs if self._address.offers(name)]}
+        offered = [each for each in page["tools"] if self._address.offers(str(_at(each, "name")))]
+        for tool in offered:
+            name = str(_at(tool, "name"))
+            self.tools[name] = tool if isinstance(tool, dict) else {}
+            label = f"tools/list: the tool {name}"
+            self._faults_of_listing += messages.faults_of_tool(tool, self.revision, label)
+        return page | {"tools": offered}
+
+    def faults_of(self, tool: Any) -> list[str]:
+        return [*messages.faults_of_tool(tool, self.revision, "tool"), *self._misused_headers(tool)]
+
+    def _misused_headers(self, tool: Any) -> list[str]:
+        return [*messages.faults_of_headers(_at(tool, "inputSchema"))] if self._is_stateless else []
+
+    def has_new_tools(self, *, is_one_missing: bool = False) -> bool:
+        """A listing that may not be cached is asked for again only to find a missing tool."""
+        return not self._is_listed or (is_one_missing and not self._may_keep_listing)
 
     async def call_tool(self, name: str, arguments: Message) -> Message:
-        """Call a tool."""
-        return await self.request("tools/call", {"name": name, "arguments": arguments})
+        """Call a tool, as a task if it can run in no other way."""
+        tool, params = self.tools.get(name), {"name": name, "arguments": arguments}
+        self.note_breach(*(f"clients drop {name}: {text}" for text in self._misused_headers(tool)))
+        if self._is_stateless or _at(tool, "execution", "taskSupport") != "required":
+            return await self.request("tools/call", params)
+        if self._offers("tasks", "requests", "tools", "call") is None:
+            raise BreachError(f"{name} must run as a task, but the server has no such capability")
+        return await self.request("tools/call", params | {"task": {}}, awaits_task=True)
 
-    async def request(self, method: str, params: Message) -> Message:
+    async def request(self, method: str, params: Message, *, awaits_task: bool = False) -> Message:
         """Make a request, and make it again with the answers for as long as it asks for some."""
-        self._breaches[:0] = self._breaches_at_start  # They count against every call.
+        self.note_breach(*self._faults_at_start, *self._faults_of_listing)  # They spoil any call.
+        self._call_began = self.log.size if self.log else 0
         if method == "server/discover":
             return await self._description(params)
+        if method == "subscriptions/listen" and self._is_stateless:
+            return await self._listen(params)
         more: Message = {}
         for _ in range(_MOST_ROUNDS):
-            result = await self._request(method, params | more)
+            with self._calling(method, params | more) as sent:
+                result = await self._checked(method, sent)
+                if awaits_task and "task" in result:
+                    return await self._result_of_task(result["task"])
+                if not self._is_stateless:
+                    return result
+                if method == "tools/call" and result.get("resultType") == "task":
+                    return await self._result_of_task(result)
             if result.get("resultType") != "input_required":
                 return result
-            questions = _questions_in(result).items()
-            answers = {k: await _answer(q.get("method"), q.get("params")) for k, q in questions}
+            answers = await self._answers(_questions_in(result))
             more = {"inputResponses": answers or None, "requestState": result.get("requestState")}
             more = {key: value for key, value in more.items() if value is not None}
             await asyncio.sleep(0 if answers else 0.1)
         raise BreachError(f"it still asked for input after {_MOST_ROUNDS} rounds")
 
+    @contextlib.contextmanager
+    def _calling(self, method: str, params: Message) -> Iterator[Message]:
+        if method == "tools/call":
+            params = _with_meta(params, {"progressToken": next(self._tokens)})
+        call = _Call(_at(params, "_meta", "progressToken"))
+        self._calls.append(call)
+        try:
+            yield params
+        finally:
+            self._calls = [each for each in self._calls if each is not call]
+
+    def _stamped(self, params: Message) -> Message:
+        return _with_meta(params, self._envelope()) if self._is_stateless else params
+
+    async def _checked(self, method: str, params: Message) -> Message:
+        result = await self.ask(method, self._stamped(params))
+        self.note_breach(*messages.faults_of_result(method, result, self.revision))
+        return result
+
     async def _description(self, params: Message) -> Message:
         """Give the server's name, capabilities and instructions in one form for all revisions."""
-        if self.revision != STATELESS_REVISION:
+        if not self._is_stateless:
             return self._greeting | {"supportedVersions": [self.revision]}
-        result = await self._request("server/discover", params)
-        match result.get("_meta"):
-            case {"io.modelcontextprotocol/serverInfo": info}:
-                result = result | {"serverInfo": info}
-        return result | {"protocolVersion": self.revision}
+        result = await self._checked("server/discover", params)
+        info = _at(result, "_meta", f"{META}serverInfo")
+        return result | {"protocolVersion": self.revision} | ({"serverInfo": info} if info else {})
 
-    async def _request(self, method: str, params: Message) -> Message:
-        if self._loss:
-            raise self._loss
-        key, answer = next(self._ids), asyncio.get_running_loop().create_future()
-        self._pending[key] = _Pending(answer, contextvars.copy_context())
-        if meta := self._meta(method, key):
-            given = params.get("_meta", {})
-            params = params | {"_meta": meta | given if isinstance(given, dict) else given}
-        try:
-            await self.transport.send(
-                {"jsonrpc": "2.0", "id": key, "method": method, "params": params}
+    async def _listen(self, params: Message) -> Message:
+        """Subscribe. The request stays open, so its acknowledgement stands for the result."""
+        async with self._subscribing:
+            self._acknowledgement = agreed = asyncio.get_running_loop().create_future()
+            request = self.in_background(self.ask("subscriptions/listen", self._stamped(params)))
+            await asyncio.wait(
+                [agreed, request],
+                timeout=_ACKNOWLEDGEMENT_SECONDS,
+                return_when=asyncio.FIRST_COMPLETED,
             )
-            return _result_of(await answer)
+        if agreed.done():
+            return {"notifications": _at(agreed.result(), "notifications")}
+        if request.done():
+            request.result()
+        raise BreachError("it did not acknowledge subscriptions/listen")
+
+    async def _result_of_task(self, task: Any) -> Message:
+        """Follow a task to its end, and cancel it if the call is stopped before that."""
+        if self._is_stateless and self._offers("extensions", _TASKS) is None:
+            raise BreachError(f"it answered with a task, but does not offer the extension {_TASKS}")
+        named = {"taskId": _at(task, "taskId")}
+        try:
+            task = await self._poll(task, named)
+            if not self._is_stateless:  # This waits for the end, and brings any questions.
+                result = await self.ask("tasks/result", named)
+            elif task.get("status") == "cancelled":
+                raise aifn.ToolError(f"the task was cancelled: {task.get('statusMessage')}")
+            else:
+                result = {"resultType": "complete"} | result_of(task)
         except asyncio.CancelledError:
-            self._cancelled.add(key)
-            if method != "initialize":
-                notice = {"method": "notifications/cancelled", "params": {"requestId": key}}
-                self.in_background(self.transport.send({"jsonrpc": "2.0", **notice}))
+            self.in_background(self.ask("tasks/cancel", self._stamped(named)))
             raise
-        finally:
-            del self._pending[key]
-            if not answer.cancel() and not answer.cancelled():
-                answer.exception()  # Or asyncio would log a loss that `send` has reported too.
+        self.note_breach(*messages.faults_of_result("tools/call", result, self.revision))
+        return result
 
-    def _meta(self, method: str, key: int) -> Message:
-        meta: Message = {"progressToken": key} if method == "tools/call" else {}
-        if self.revision != STATELESS_REVISION:
-            return meta
-        own = {"protocolVersion": self.revision, "clientInfo": _INFO, "logLevel": "info"}
-        own["clientCapabilities"] = _CAPABILITIES
-        return meta | {_META + name: value for name, value in own.items()}
+    async def _poll(self, task: Any, named: Message) -> Message:
+        unfinished = ("working", "input_required") if self._is_stateless else ("working",)
+        answered: set[str] = set()
+        pause = 0.01  # Most tasks under test end long before the interval that they suggest.
+        while True:
+            interval = _at(task, "pollIntervalMs") or _at(task, "pollInterval")
+            pause = min(2 * pause, interval / 1000 if isinstance(interval, int | float) else 1)
+            await asyncio.sleep(pause)
+            state = task = await self._checked("tasks/get", named)
+            if state.get("status") not in unfinished:
+                return state
+            new = {key: q for key, q in _questions_in(state).items() if key not in answered}
+            answered.update(new)
+            if new:
+                answers = {"inputResponses": await self._answers(new)}
+                await self._checked("tasks/update", named | answers)
 
-    def awaits(self, key: object) -> bool:
-        """Return whether a request is still without its answer."""
-        return (
-            isinstance(key, int) and key in self._pending and not self._pending[key].answer.done()
+    def on_message(self, message: Message) -> None:
+        method, params = message["method"], message.get("params")
+        context = self._calls[-1].context.copy() if self._calls else contextvars.Context()
+        is_sound = self._hear(method, params)
+        if "id" in message:
+            context.run(self.in_background, self._respond(message["id"], method, params))
+        elif is_sound:
+            context.run(self._on_notification, method, params)
+
+    def _hear(self, method: str, params: Any) -> bool:
+        """Keep a notification or a question for `watch`, and return whether it is well-formed."""
+        if method != "ping" and (self._is_watched or len(self._heard) < _MOST_UNWATCHED):
+            self._heard.append({"method": method, "params": {} if params is None else params})
+        faults = messages.faults_of_params(method, params)
+        self.note_breach(*faults)
+        return not faults
+
+    def _on_notification(self, method: str, params: Any) -> None:
+        match method.removeprefix("notifications/"):
+            case "message":
+                aifn.log(params["data"], params["level"])
+            case "progress":
+                for call in self._calls:
+                    if call.token == params["progressToken"]:
+                        self._on_progress(call, params)
+            case "tools/list_changed":
+                self._is_listed = False
+            case "subscriptions/acknowledged" if self._acknowledgement:
+                self._acknowledgement.set_result(params)
+                self._acknowledgement = None
+
+    def _on_progress(self, call: _Call, params: Message) -> None:
+        if params["progress"] < call.progress:
+            self.note_breach(f"its progress went back from {call.progress} to {params['progress']}")
+        call.progress = params["progress"]
+        report = call.progress, params.get("total"), params.get("message") or ""
+        call.context.copy().run(aifn.report_progress, *report)
+
+    async def _respond(self, key: object, method: str, params: Any) -> None:
+        is_too_early = method == "elicitation/create" and str(self.revision) < "2025-06-18"
+        try:
+            if self._is_stateless or is_too_early:
+                self.note_breach(
+                    f"it sent the request {method}, which {self.revision} does not have"
+                )
+                raise ProtocolError(_METHOD_NOT_FOUND, "Method not found")
+            reply = {"result": await self._answer(method, params)}
+        except (aifn.ToolError, ProtocolError) as error:
+            reply = {"error": {"code": getattr(error, "code", -1), "message": str(error)}}
+        await self.send({"id": key, **reply})
+
+    async def _answers(self, questions: dict[str, Message]) -> Message:
+        answers = {}
+        for key, question in questions.items():
+            method, params = str(question.get("method")), question.get("params")
+            self._hear(method, params)
+            answers[key] = await self._answer(method, params)
+        return answers
+
+    async def _answer(self, method: str, params: object) -> Message:
+        roots = self._address.roots
+        if method == "ping":
+            return {}
+        if method == "roots/list" and roots is not None:
+            return {"roots": [{"uri": each.as_uri(), "name": each.name} for each in roots]}
+        if method not in _QUESTIONS:
+            hint = " unless `roots` is set" if method == "roots/list" else ""
+            raise ProtocolError(_METHOD_NOT_FOUND, f"aifn does not answer {method}{hint}")
+        return await aifn.ask_client(method, params if isinstance(params, dict) else {})
+
+    def watch(self, *, from_start: bool) -> Callable[[], Message]:
+        self._is_watched, log = True, self.log
+        heard = 0 if from_start else len(self._heard)
+        written = log.size if log and not from_start else 0
+        return lambda: (
+            {"notified": self._heard[heard:]} | ({"stderr": log.since(written)} if log else {})
         )
 
-    def receive(self, data: bytes | str) -> None:
-        """Take one line or event from the server."""
-        text = data if isinstance(data, str) else data.decode(errors="replace")
-        try:
-            parsed = read_json(data if isinstance(data, str) else data.decode())
-        except (aifn.ArgumentError, UnicodeDecodeError):
-            parsed = None
-        for message in parsed if isinstance(parsed, list) and parsed else [parsed]:
-            if isinstance(message, dict) and not message.keys().isdisjoint(("jsonrpc", "result")):
-                self._dispatch(message)
-            elif '"jsonrpc"' in text or ('"result"' in text and '"id"' in text):
-                self._fail_pending(BreachError(f"a reply cannot be read: {text.strip()!r:.200}"))
-            elif text.strip():
-                self.note_breach(
-                    f"it wrote {text.strip()[:_MOST_SHOWN]!r}, which is not a JSON-RPC message"
-                )
-
-    def _dispatch(self, message: Message) -> None:
-        key = message.get("id")
-        if message.get("jsonrpc") != "2.0":
-            self.note_breach('a message lacks "jsonrpc": "2.0"')
-        if "method" in message:
-            latest = next(reversed(self._pending.values()), None)
-            context = latest.context.copy() if latest else contextvars.Context()
-            context.run(self._on_request if "id" in message else self._on_notification, message)
-        elif isinstance(key, int) and self.awaits(key):
-            self._pending[key].answer.set_result(message)
-        elif key is None and "error" in message:  # It could not read a request well enough to say.
-            for pending in (each for each in self._pending.values() if not each.answer.done()):
-                pending.answer.set_result(message)
-        elif not isinstance(key, int):
-            self._fail_pending(BreachError(f"a reply has the id {key!r:.50}, which no request had"))
-        elif key not in self._cancelled:
-            self.note_breach(f"a reply has the id {key}, and no request was waiting for that")
-
-    def _on_notification(self, message: Message) -> None:
-        match message["method"], message.get("params"):
-            case "notifications/message", {"data": data, **rest}:
-                aifn.log(data, str(rest.get("level")))
-            case "notifications/progress", {"progress": int() | float() as done, **rest}:
-                key, total, text = (rest.get(k) for k in ("progressToken", "total", "message"))
-                if isinstance(key, int) and self.awaits(key):
-                    report = (
-                        done,
-                        total if isinstance(total, int | float) else None,
-                        str(text or ""),
-                    )
-                    self._pending[key].context.copy().run(aifn.report_progress, *report)
-
-    def _on_request(self, message: Message) -> None:
-        params = message.get("params")
-        has_text = isinstance(params, dict) and "message" in params
-        if message["method"] == "elicitation/create" and not has_text:
-            self.note_breach("a question to the user has no `message`")
-
-        async def respond() -> None:
-            try:
-                reply = {"result": await _answer(message["method"], params)}
-            except (aifn.ToolError, ProtocolError) as error:
-                reply = {"error": {"code": getattr(error, "code", -1), "message": str(error)}}
-            await self.transport.send({"jsonrpc": "2.0", "id": message["id"], **reply})
-
-        self.in_background(respond())
-
-    def in_background(self, job: Coroutine[Any, Any, Any]) -> None:
-        """Run a job whose failure, if it matters, a request will meet for itself."""
-
-        def forget(task: "asyncio.Task[None]") -> None:
-            self._tasks.discard(task)
-            with contextlib.suppress(asyncio.CancelledError):
-                task.exception()
-
-        self._tasks.add(task := asyncio.create_task(job))
-        task.add_done_callback(forget)
-
-    async def stop_background(self) -> None:
-        """End those jobs, before the transport closes."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def note_breach(self, text: str) -> None:
-        """Keep a breach of the protocol, which fails the case that is running."""
-        if len(self._breaches) < _MOST_BREACHES:
-            self._breaches.append(text)
-
-    def take_breaches(self) -> list[str]:
-        """Return the breaches since the last time that they were taken."""
-        found, self._breaches = self._breaches, []
-        return [*dict.fromkeys(found)]
-
     def error_output(self) -> str:
-        return self.read_log()
-
-    def lose(self, error: Exception) -> None:
-        """Fail every request, now and from now on."""
-        self._loss = error
-        self._fail_pending(error)
-
-    def _fail_pending(self, error: Exception) -> None:
-        waiting = [each.answer for each in self._pending.values() if not each.answer.done()]
-        for answer in waiting:
-            answer.set_exception(error)
-        if not waiting and isinstance(error, BreachError):
-            self.note_breach(str(error))
+        return self.log.cause_since(self._call_began) if self.log else ""
 
 
-def _result_of(reply: Message) -> Message:
-    match reply:
-        case {"error": {"code": int(code), **rest}}:
-            data = f": {rest['data']}" if rest.get("data") else ""
-            raise ProtocolError(code, f"{rest.get('message', '')}{data}")
-        case {"result": dict(result)} if reply.get("error") is None:
-            return result
-    raise BreachError(f"a reply must have either a result or an error with a code: {reply!r:.200}")
+def _at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _with_meta(params: Message, meta: Message) -> Message:
+    """Add to `_meta`, but change nothing that the caller has written there."""
+    given = params.get("_meta", {})
+    return params | {"_meta": meta | given if isinstance(given, dict) else given}
 
 
 def _questions_in(result: Message) -> dict[str, Message]:
@@ -298,11 +426,3 @@ def _questions_in(result: Message) -> dict[str, Message]:
     if not isinstance(questions, dict) or not all(isinstance(q, dict) for q in questions.values()):
         raise BreachError(f"its inputRequests are not an object of requests: {questions!r:.200}")
     return questions
-
-
-async def _answer(method: object, params: object) -> Message:
-    if method == "ping":
-        return {}
-    if method not in _QUESTIONS:
-        raise ProtocolError(-32601, f"aifn does not answer {method}")
-    return await aifn.ask_client(str(method), params if isinstance(params, dict) else {})

@@ -30,7 +30,7 @@ class Survey:
         root, host = opened.project.root, opened.scope.host
         if self._is_new(root, ""):
             yield from self._configured(opened.scope, root)
-        for step in case.all_steps:
+        for step in (step for step in case.all_steps if step.tool in opened.built):
             built = opened.built[step.tool]
             target = built.tool.target
             holder = target[: max(target.rfind("."), target.rfind(":"))]

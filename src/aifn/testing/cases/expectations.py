@@ -27,6 +27,11 @@ from aifn.testing.yaml.parse import MistakeError, Node, one_or_many, text_of
 _MOST_DIFFERENCES = 1000
 _BLOCK = {"type": "object", "properties": {"text": {"type": "string"}}}
 _REPLY = Shape.of({"type": "object", "properties": {"content": {"type": "array", "items": _BLOCK}}})
+_MESSAGE = {"type": "object", "properties": {"method": {"type": "string"}}}
+_REPORTED = {
+    "notified": Shape.of({"type": "array", "items": _MESSAGE}),
+    "stderr": Shape.of({"type": "string"}),
+}
 
 
 def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Failure | None:
@@ -62,6 +67,23 @@ def over_budget(step: Step, outcome: Outcome) -> Failure | None:
     return Failure("check", message) if cost > step.max_tokens else None
 
 
+def judge_reports(
+    step: Step, reported: dict[str, Any], values: Values, secrets: Secrets
+) -> Failure | None:
+    """Return how a server's notifications or its standard error fall short, if they do."""
+    rules = replace(step.comparison, ignore=[], is_subset=True)
+    for key, node in step.reports.items():
+        expected = values.part_of(node, _REPORTED[key])
+        if isinstance(expected, Has):
+            expected = replace(expected, is_text=key == "stderr")
+        _refuse_empty(node, key, expected, reported[key], rules, key)
+        found = itertools.islice(rules.differences(expected, reported[key]), _MOST_DIFFERENCES)
+        problems = [as_problem(each, secrets, key) for each in found]
+        if problems:
+            return Failure("check", f"`{key}` is not as expected", problems)
+    return None
+
+
 def _compare(
     rules: Comparison, expected: Any, actual: Any, label: str, secrets: Secrets
 ) -> Failure | None:
@@ -91,15 +113,21 @@ def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -
     expected = read(node, outcome.result_shape)
     if isinstance(expected, Has) and isinstance(outcome.value, str):
         expected = replace(expected, is_text=outcome.is_declared_text)
+    _refuse_empty(node, "contains", expected, outcome.value, rules, "result")
+    return expected
+
+
+def _refuse_empty(
+    node: Node, key: str, expected: Any, actual: Any, rules: Comparison, label: str
+) -> None:
     is_contains = rules.is_subset and isinstance(expected, Has)
     if is_contains and (node.is_empty or expected.operand in ("", [], {})):
-        raise MistakeError(node.line, "an empty `contains` expects nothing")
+        raise MistakeError(node.line, f"an empty `{key}` expects nothing")
     if _is_anything(expected):
         raise MistakeError(node.line, "`!is anything` alone expects nothing")
-    for path in _places_that_expect_nothing(expected, outcome.value, (), rules):
+    for path in _places_that_expect_nothing(expected, actual, (), rules):
         fault = "is empty, or has only ignored keys, so it expects nothing"
-        raise MistakeError(node.line, f"what is expected of {format_path(path, 'result')} {fault}")
-    return expected
+        raise MistakeError(node.line, f"what is expected of {format_path(path, label)} {fault}")
 
 
 def _is_anything(expected: Any) -> bool:

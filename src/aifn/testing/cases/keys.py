@@ -37,6 +37,10 @@ INHERITED = {
     "timeout": _key("Seconds for each call.", {"type": "number"}),
     "approve": _key("Run a tool that requires approval.", {"type": ["boolean", "string"]}),
 }
+REPORTS = {
+    "notified": _key("Like `contains`, on the notifications and questions of an MCP server."),
+    "stderr": _key("Like `contains`, on what an MCP server writes to standard error."),
+}
 OF_CALL = {
     "args": _key("The arguments.", {"type": ["object", "null"]}),
     "capture": _key("Variables to keep, each with its path in the result or a `!regex`.", _TABLE),
@@ -44,11 +48,18 @@ OF_CALL = {
     "reply": _key("Like `contains`, but on an MCP server's whole result.", _TABLE),
     "max-tokens": _key("The most tokens that the result may take.", {"type": "integer"}),
     **EXPECTATIONS,
+    **REPORTS,
 }
-OF_STEP = {"name": _key("A name for reports.", _TEXT), **INHERITED, **OF_CALL}
+OF_STEP = {
+    "name": _key("A name for reports.", _TEXT),
+    "restart": _key("Give the MCP server a new process first.", {"type": ["boolean", "string"]}),
+    **INHERITED,
+    **OF_CALL,
+}
 OF_GROUP = {
     "together": _key("Calls that start at once.", {"type": "array", "items": _STEP, "minItems": 1}),
     "name": OF_STEP["name"],
+    "restart": OF_STEP["restart"],
     **INHERITED,
 }
 SETTINGS = {

@@ -90,13 +90,22 @@ class Step:
     reply: Node | None
     answers: list[Node]
     max_tokens: int | None
+    reports: dict[str, Node]
+    """What is expected under `notified` and `stderr`."""
+    restarts: bool
     group: Node | None = None
     """The `together` that it is in."""
 
     @property
     def variables(self) -> set[str]:
         """The variables that it uses."""
-        return variables_in([self.args, self.expected, self.reply, *self.answers])
+        expected = self.expected, self.reply, *self.reports.values()
+        return variables_in([self.args, *expected, *self.answers])
+
+    @property
+    def expects_something(self) -> bool:
+        """Whether it asks more of the call than to succeed."""
+        return bool(self.expects or self.reply or self.max_tokens or self.reports)
 
 
 def in_groups(steps: list[Step]) -> list[list[Step]]:
@@ -119,6 +128,8 @@ class Case:
     teardown: list[Step]
     skip: str
     xfail: str
+    restarts: bool
+    """Whether all its servers get new processes first."""
     files: Path | None
     variables: dict[str, Node] = field(default_factory=dict)
     numbered_name: str = ""

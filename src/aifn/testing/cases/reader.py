@@ -135,6 +135,7 @@ def _case(document: CaseFile, node: Node) -> Case:
         teardown=_steps(members, "teardown", keys.INHERITED),
         skip=_reason(members, "skip"),
         xfail=_reason(members, "xfail"),
+        restarts=_boolean(members["restart"], "restart") if "restart" in members else False,
         files=_folder(members["files"], file) if "files" in members else None,
     )
 
@@ -171,7 +172,8 @@ def _steps(holder: dict[str, Node], key: str, passed_on: Collection[str]) -> lis
     for node in listed:
         if key != "together" and "together" in (node.members or ()):
             group = inherited | members_of(node, "a step with `together`", keys.OF_GROUP)
-            steps += (replace(step, group=node) for step in _steps(group, "together", passed_on))
+            together = _steps(group, "together", {*passed_on, "restart"})
+            steps += (replace(step, group=node) for step in together)
         else:
             own = members_of(node, "a step", keys.OF_STEP)
             steps.append(_step(node, _with_defaults(own, inherited)))
@@ -207,6 +209,8 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
         captures=_captures(members["capture"]) if "capture" in members else {},
         reply=members.get("reply"),
         answers=items_of(members["answers"], "answers") if "answers" in members else [],
+        reports={key: members[key] for key in keys.REPORTS if key in members},
+        restarts=_boolean(members["restart"], "restart") if "restart" in members else False,
         max_tokens=_count(members["max-tokens"]) if "max-tokens" in members else None,
     )
 
@@ -298,8 +302,8 @@ def _refuse_races(group: list[Step]) -> None:
 def _check_step(step: Step, variables: KnownVariables) -> None:
     for given in filter(None, [step.args, *step.answers]):
         variables.check(given)
-    if step.reply:
-        variables.check(step.reply, matches=True)
+    for expected in filter(None, [step.reply, *step.reports.values()]):
+        variables.check(expected, matches=True)
     if step.expected:
         variables.check(step.expected, matches=step.expects not in ("refused", "raises"))
 
@@ -381,7 +385,7 @@ def learn_row(
     """Learn the secrets of a case's row from its tools, and give the name to report it under."""
     typed = Secrets()
     for step in case.all_steps:
-        if step.variables <= values.variables.keys():
+        if step.variables <= values.variables.keys() and step.tool in functions:
             with contextlib.suppress(MistakeError):  # The step will report it.
                 shape = shape_of(functions[step.tool])
                 arguments = values.arguments(step.args, shape)

@@ -23,9 +23,9 @@ from aifn.functions.exchange import Exchange, HTTPError
 from aifn.host.hosted import HostedFunction
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
-from aifn.testing.cases import updating
+from aifn.testing.cases import servers, updating
 from aifn.testing.cases.coverage import Survey
-from aifn.testing.cases.expectations import judge, over_budget, unknown_keys
+from aifn.testing.cases.expectations import judge, judge_reports, over_budget, unknown_keys
 from aifn.testing.cases.keys import EXPECTATIONS
 from aifn.testing.cases.model import Case, RunOptions, Step, in_groups
 from aifn.testing.cases.reader import learn_row
@@ -96,6 +96,21 @@ class CaseRunner:
         """
         if case.skip:
             return Verdict(case.file, case.line, case.name, "skipped", reason=case.skip)
+        resources = self.console.resources
+        try:
+            verdict = self._run_once(case, fixtures, resumed)
+            while verdict and not verdict.failure and resources.turn + 1 < verdict.turns:
+                resources.turn += 1
+                later = self._run_once(case, fixtures, resumed)
+                verdict = later and verdict.joined_with(later)
+            return verdict
+        finally:
+            resources.turn = 0
+
+    def _run_once(
+        self, case: Case, fixtures: Fixtures | None, resumed: Checkpoint | None
+    ) -> Verdict | None:
+        self.console.resources.transcript.clear()
         self._environment.can_restart = self.link is not None and resumed is None
         is_timed = self.options.timeout or any(step.timeout for step in case.all_steps)
         start, run = time.perf_counter(), _CaseRun(self, case, fixtures, resumed)
@@ -133,7 +148,7 @@ class _CaseRun:
         self._captured_early: dict[str, Any] = {}
         """From the calls of a `together` that have ended, for the teardown if another hangs."""
         self._steps_begun = resumed.steps_begun if resumed else 0
-        self._expects_something = any(s.expects or s.reply or s.max_tokens for s in case.all_steps)
+        self._expects_something = any(step.expects_something for step in case.all_steps)
         self._may_be_expected = self._expects_something and not self.verdict.failure
         """Whether mending the tool could make it pass, which is what `xfail` claims."""
         self._undo = contextlib.ExitStack()
@@ -144,6 +159,7 @@ class _CaseRun:
         self._error: BaseException | None = None
         self._edits: list[Edit] = []
         self._reasons: list[str] = []
+        self._watches: dict[int, servers.Watch] = {}
 
     def run(self) -> None:
         """Each attempt has its own timeout, so that what follows a call that hung still runs."""
@@ -207,6 +223,9 @@ class _CaseRun:
             verdict.details.setdefault("afterwards", failure.text)
         elif not earlier:
             verdict.failed_at, verdict.details = self._line, self._details() or verdict.details
+            verdict.details |= self._console.resources.transcript.summary(self._console.secrets)
+            if "standard error ends with" in failure.trace + failure.message:
+                verdict.details.pop("stderr", None)
         verdict.fail(failure)
         if failure.kind == "interrupted" and not self._runner.is_interrupted:
             self._runner.is_interrupted = True
@@ -293,6 +312,7 @@ class _CaseRun:
     def _run_group(self, steps: list[Step]) -> None:
         self._steps_begun += len(steps)
         try:
+            self._attend_to_servers(steps)
             outcomes = self._outcomes_of(steps) if steps[1:] else [self._outcome_of(steps[0])]
             for step, outcome in zip(steps, outcomes, strict=True):
                 self._line, self._call = step.node.line, (outcome.arguments, outcome.function.shape)
@@ -300,6 +320,29 @@ class _CaseRun:
         finally:
             self.variables.update(self._captured_early)
             self._captured_early = {}
+
+    def _attend_to_servers(self, steps: list[Step]) -> None:
+        """Restart and watch them, as far as the steps ask for that."""
+        assert self._opened is not None
+        case = self._case
+        self._line, self._call = steps[0].node.line, None
+        restarted = [step for step in steps if step.restarts]
+        if case.restarts and steps[0] is case.steps[0]:
+            restarted = case.all_steps
+        if restarted:
+            servers.restart(restarted, self._opened)
+        for step in (step for step in steps if step.reports):
+            self._opened.current(step.tool)
+            is_restarted = any(step is each for each in restarted)
+            self._watches[id(step)] = servers.Watch(step, self._opened, is_restarted=is_restarted)
+
+    def _judge_reports(self, step: Step) -> Failure | None:
+        watch = self._watches.pop(id(step), None)
+        if watch is None:
+            return None
+        return watch.until(
+            lambda got: judge_reports(step, got, self._values, self._console.secrets)
+        )
 
     def _check(self, step: Step, outcome: Outcome) -> None:
         case, secrets = self._case, self._console.secrets
@@ -317,14 +360,15 @@ class _CaseRun:
             if edits and step.expects:
                 self._reasons.append(self._console.failure_of(failure).text)
             failure = None if edits else failure
-        failure = failure or missing or over_budget(step, outcome)
+        failure = failure or missing or over_budget(step, outcome) or self._judge_reports(step)
         if failure:
             raise failure
 
     def _prepare(self, step: Step) -> tuple[HostedFunction, dict[str, Any]]:
         assert self._opened is not None
         self._line, self._call = step.node.line, None
-        function = self._opened[step.tool]
+        function = self._opened.current(step.tool)
+        servers.note_revision(function, self.verdict)
         arguments = self._values.arguments(step.args, function.shape)
         self._call = arguments, function.shape
         self._console.secrets.learn_typed(*self._call)
@@ -338,7 +382,8 @@ class _CaseRun:
         function, arguments = self._prepare(step)
         if function.requires_approval and not step.approve:
             return self._unapproved(step, function, arguments)
-        closing = self._opened.scope if step is self._case.all_steps[-1] else None
+        is_last = step is self._case.all_steps[-1] and not step.reports
+        closing = self._opened.scope if is_last else None
         timeout = step.timeout or self._runner.options.timeout
         if timeout or self._case.teardown:
             self._send_checkpoint()

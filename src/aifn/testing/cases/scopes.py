@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from aifn.common.environment import Environment, Variables
-from aifn.common.errors import AifnError, LoadError
+from aifn.common.errors import AifnError, LoadError, NotListedError
 from aifn.common.secrets import Secrets
 from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole
@@ -108,6 +108,16 @@ class CaseScope(Mapping[str, HostedFunction]):
         """What came of building each."""
         with contextlib.chdir(self.project.root):
             return self._build()
+
+    def current(self, target: str) -> HostedFunction:
+        """Start a tool's server if it has one, and give the tool as that now describes it."""
+        built = self.built.get(target)
+        if built and built.unwrap().is_remote:
+            built.unwrap().start_server()
+        if built is None or getattr(built.tool.subject, "is_replaced", False):
+            with contextlib.chdir(self.project.root):
+                built = self.built[target] = _build(self.scope, self.project, target)
+        return built.unwrap()
 
     def __getitem__(self, target: str) -> HostedFunction:
         return self.built[target].unwrap()
@@ -214,6 +224,9 @@ class CaseScopes:
                 built[target] = known[target] = known.get(target) or _build(scope, project, target)
             except LoadError as error:
                 built[target] = _stand_in(scope, target, error, case, values)
+            except NotListedError:  # An earlier step may make it appear.
+                if not built:
+                    raise
         if own_fakes:
             scope.check_overrides(built.values(), only=own_fakes)
         key = (*scope.settings.overrides, *scope.settings.binders)

@@ -196,7 +196,8 @@ class Suite:
         uncovered = coverage if is_whole else None
         if verdicts:
             untried = uncovered.lines() if uncovered else ()
-            self._print("\n".join([*self._tallies_of_files(), *untried, self._tally()]))
+            spoken = reports.revisions_spoken(verdicts)
+            self._print("\n".join([*self._tallies_of_files(), *spoken, *untried, self._tally()]))
         result = {
             **reports.counts(verdicts),
             "cases": [*map(reports.as_json, verdicts)] if self._console.as_json else [],

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from aifn.common.environment import Environment
 from aifn.common.secrets import Secrets
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
@@ -266,5 +267,9 @@ def host_for_test(
         host.own_scope.patches.apply(after_fixtures=True)
     if host.own_scope.patches.patches:
         request.config.pluginmanager.register(_AfterFixtures(request.config, host))
-    yield host
-    host.close()
+    with Environment(variables):  # So that they reach a server that inherits only a few.
+        yield host
+        host.close()
+    logged = host.resources.transcript.summary(host.secrets).get("stderr")
+    if logged:  # pytest shows it if the test has failed.
+        print(as_text(logged), file=sys.stderr)

@@ -79,7 +79,8 @@ class CaseSession:
         if faults and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         updated = [reports.for_people(each) for each in self._verdicts if each.update]
-        self._summary = [*updated, *self._left_out(), *faults]
+        spoken = reports.revisions_spoken(self._verdicts)
+        self._summary = [*spoken, *updated, *self._left_out(), *faults]
 
     def _replay_recordings(self) -> list[str]:
         """Run the cases that have recorded again. A recording is kept only if that passes."""

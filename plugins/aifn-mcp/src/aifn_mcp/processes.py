@@ -1,0 +1,259 @@
+"""A server's process: its environment, its standard error, and the port on which it listens."""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+import aifn
+from aifn.remote import case_environment, keep_secret
+from aifn_mcp.addresses import PORT, Command, Url
+
+EXIT_SECONDS = 2
+_LAST_BYTES = 2000
+_MOST_BYTES_OF_CALL = 50_000
+_MOST_BYTES = 10_000_000
+_LAST_LINES = 10
+_SHORTEST_KEY = 8
+
+
+def environment_now() -> object:
+    """Return what a server that started now would depend on."""
+    varying = ("PYTEST_CURRENT_TEST", "AIFN_CALL")
+    inherited = {name: value for name, value in os.environ.items() if name not in varying}
+    return inherited, case_environment()
+
+
+def prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
+    """Return the words and the options with which to start a process."""
+    keep_secret(command.env)
+    own = {"AIFN_CALL", *case_environment(with_settings=True)}  # The first lets aifn end it.
+    inherited = {k: v for k, v in os.environ.items() if k in own or re.match(command.inherits, k)}
+    # Unbuffered, a Python server's stray `print` arrives during the call that made it.
+    variables = {"PYTHONUNBUFFERED": "1"} | inherited | command.env | case_environment()
+    environment = {name: value for name, value in variables.items() if value is not None}
+    program, *arguments = command.words
+    where = command.folder / program if os.sep in program else program
+    found = shutil.which(where, path=environment.get("PATH"))
+    if not found:
+        raise aifn.AifnError("the program was not found")
+    path = os.path.abspath(found)  # noqa: PTH100 - A virtual environment's link must stay one.
+    return [path, *arguments], {
+        "env": environment,
+        "cwd": command.folder,
+        "start_new_session": True,
+    }
+
+
+def end_group(group: int, number: int | None = None) -> None:
+    """End the processes that a server has started. If aifn itself dies, its guard does that."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(group, number or signal.SIGKILL)
+
+
+def masked(text: str, values: Iterable[str | None]) -> str:
+    """Hide each word of these values that is long enough to be a key."""
+    for word in " ".join(filter(None, values)).split():
+        if len(word) >= _SHORTEST_KEY:  # A log may have wrapped it.
+            text = re.sub(r"[\s│]*".join(map(re.escape, word)), "**********", text)
+    return text
+
+
+class Log:
+    """What a process writes to standard error. Any thread may read it, also after `close`."""
+
+    def __init__(self, command: Command, record: Callable[[str], object]) -> None:
+        """`record` is given the text, piece by piece."""
+        self.file: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._keys = [*command.env.values()]
+        self._record = record
+        self._recorded = 0
+        self._lock = threading.RLock()
+
+    @property
+    def size(self) -> int:
+        """The number of bytes so far."""
+        with self._lock:
+            return self.file.seek(0, os.SEEK_END)
+
+    def _read(self, start: int, most: int) -> tuple[bytes, bool]:
+        with self._lock:
+            position = self.file.seek(max(start, self.size - most))
+            return self.file.read(), position > start
+
+    def since(self, start: int) -> str:
+        """Return the text from this byte on, with no secret masked."""
+        self.catch_up()
+        return self._read(start, _MOST_BYTES)[0].decode(errors="replace")
+
+    def end(self, start: int = 0, most: int = _LAST_BYTES) -> str:
+        """Return the last of the text, to show."""
+        return self._shown(*self._read(start, most)).strip()
+
+    def _shown(self, data: bytes, is_cut: bool) -> str:
+        text = data.decode(errors="replace")
+        return masked(_after_cut(text) if is_cut else text, self._keys)
+
+    def cause_since(self, start: int) -> str:
+        """Return the lines that best explain a crash."""
+        # An SDK wraps the tool's exception in its own, which says nothing. Its log may wrap lines.
+        text = self.end(start, _MOST_BYTES_OF_CALL)
+        cause = re.split(r"The\s+above\s+exception\s+was", text)[0].rstrip()
+        lines = [line.rstrip() for line in cause.splitlines()]
+        last = textwrap.dedent("\n".join(lines[-_LAST_LINES:]))
+        return _after_cut(last) if len(lines) > _LAST_LINES else last
+
+    def catch_up(self, *, is_over: bool = False) -> None:
+        """Record the new lines. An unfinished one must wait, since it may hold half of a key."""
+        with self._lock:
+            if self.size == self._recorded:
+                return
+            data, is_cut = self._read(self._recorded, _MOST_BYTES_OF_CALL)
+            whole = data if is_over else data[: data.rfind(b"\n") + 1]
+            if whole:
+                self._recorded = self.file.tell() - len(data) + len(whole)
+                self._record(self._shown(whole, is_cut))
+
+    def close(self) -> None:
+        """Give up the file, once the process has ended."""
+        with self._lock:
+            self.catch_up(is_over=True)
+            with self.file:
+                self.file = io.BytesIO(self._read(0, _MOST_BYTES)[0])
+            self._recorded = self.size
+
+
+def _after_cut(text: str) -> str:
+    """Drop the first word, even one that is wrapped. It may be the end of a key, and unmaskable."""
+    return re.sub(r"\A[\s│]*[^\s│]+(?:[ │]*\n[\s│]*[^\s│]+)*", "…", text)
+
+
+class Listener:
+    """The process of a server that has both a command and a URL. Several names may share it."""
+
+    log: Log
+
+    def __init__(self) -> None:
+        self.port = ""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._surroundings: object = None
+        self._stops = 0
+        self._lock = threading.Lock()
+
+    @property
+    def exit_code(self) -> int | None:
+        """The code with which it has ended by itself, if it has."""
+        return self._process.poll() if self._process else None
+
+    def generation(self, surroundings: object) -> int:
+        """Stop a process that started in other surroundings, and count the stops so far."""
+        if surroundings != self._surroundings:
+            self.close()
+        return self._stops
+
+    def start(self, address: Url, surroundings: object, record: Callable[[str], object]) -> Url:
+        """Start it, unless it runs, and wait until it listens. Return where that is."""
+        assert address.command is not None
+        self.generation(surroundings)
+        with self._lock:
+            is_new = self._process is None
+            if is_new:
+                self.port, self._surroundings = _free_port(), surroundings
+                self.log = Log(address.command, record)
+            address = replace(address, url=address.url.replace(PORT, self.port))
+            if is_new:
+                self._launch(address)
+        deadline = time.monotonic() + address.start_seconds
+        while not _is_listening(address.url):
+            if self._process is None or self.exit_code is not None:
+                raise ConnectionError(f"it exited with code {self.exit_code}")
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(0.02)
+        return address
+
+    def _launch(self, address: Url) -> None:
+        command, port = address.command, self.port
+        assert command is not None
+        try:
+            if _is_listening(address.url):  # The tests would run against that one.
+                raise aifn.AifnError(f"its port is in use already; stop what has it, or use {PORT}")
+            env = {key: value and value.replace(PORT, port) for key, value in command.env.items()}
+            words = [word.replace(PORT, port) for word in command.words]
+            words, options = prepare(replace(command, words=words, env=env))
+            self._process = subprocess.Popen(  # Some servers end when their input does.
+                words,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=self.log.file,
+                **options,
+            )
+        except BaseException:
+            self.log.close()
+            raise
+
+    def give_up(self) -> str:
+        """After a lost connection, stop it. Say how it has ended, if it has done so by itself."""
+        if self._process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.2)
+        code = self.exit_code
+        self.close()
+        return "" if code is None else f"it exited with code {code}"
+
+    def close(self) -> None:
+        """Stop it, if it runs: first by asking, so that it can save its data."""
+        with self._lock:
+            process, self._process = self._process, None
+            if process is None:
+                return
+            self._stops += 1
+            with process:
+                if sys.platform == "win32":
+                    process.terminate()
+                end_group(process.pid, signal.SIGTERM)
+                _await_group(process)
+                end_group(process.pid)
+            self.log.close()
+
+
+def _await_group(process: "subprocess.Popen[bytes]") -> None:
+    """Wait for its children too: a launcher such as npm ends before the server that it ran."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    with contextlib.suppress(OSError):
+        while sys.platform != "win32" and time.monotonic() < deadline:
+            process.poll()
+            os.killpg(process.pid, 0)
+            time.sleep(0.01)
+
+
+def _free_port() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def _is_listening(url: str) -> bool:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    try:
+        socket.create_connection((parts.hostname, port), timeout=1).close()
+    except PermissionError:
+        raise
+    except OSError:
+        return False
+    return True

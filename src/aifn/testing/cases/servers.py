@@ -1,0 +1,93 @@
+"""What a step can ask of a server's process: a restart, its notifications, its standard error."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from aifn.console.failures import Failure, breach
+from aifn.functions.exchange import Exchange
+from aifn.host.hosted import HostedFunction
+from aifn.testing.cases.model import Step
+from aifn.testing.cases.scopes import CaseScope
+from aifn.testing.verdicts import Verdict
+from aifn.testing.yaml.parse import MistakeError
+
+if TYPE_CHECKING:
+    from aifn.remote.mcp import McpTools
+
+_QUIET_SECONDS = 0.1
+"""Allowed for what a server sends after its reply. Without that, `!not` could pass too soon."""
+_LONGEST_WAIT = 2.0
+_NEEDS_COMMAND = "runs at a URL, so aifn has no hold on its process; give it a `command` too"
+
+
+def _server_of(function: HostedFunction) -> "McpTools | None":
+    if not function.is_mcp:
+        return None
+    from aifn.remote.mcp import server_of  # Most runs have no server.
+
+    return server_of(function)
+
+
+def note_revision(function: HostedFunction, verdict: Verdict) -> None:
+    """Keep the revision under which a function is about to be called, if it is a server's."""
+    server = _server_of(function)
+    if server and server.revision:
+        name = function.target.removesuffix(function.name).rstrip(".:")
+        verdict.revisions[name] = [server.revision]
+        verdict.turns = max(verdict.turns, server.turns)
+
+
+def _server_for(step: Step, opened: CaseScope) -> "McpTools | None":
+    """Find a step's server, if it is in another process. A tool yet to appear has its siblings'."""
+    siblings = (f for t, f in opened.items() if step.tool.startswith(t.removesuffix(f.name)))
+    function = opened[step.tool] if step.tool in opened else next(siblings, None)
+    return _server_of(function) if function and function.is_remote else None
+
+
+def _needs_server(key: str, step: Step) -> MistakeError:
+    return MistakeError(
+        step.node.line,
+        f"`{key}` needs an MCP server in a process of its own, and {step.tool} has none; "
+        "start one with --mcp NAME=COMMAND, or in [tool.aifn.mcp]",
+    )
+
+
+def restart(steps: list[Step], opened: CaseScope) -> None:
+    """Stop the servers of these steps, of which there must be one. The next call starts each."""
+    found = {_server_for(step, opened): step for step in steps}
+    servers = {server: step for server, step in found.items() if server}
+    if not servers:
+        raise _needs_server("restart", steps[0])
+    for step in (step for server, step in servers.items() if not server.has_process):
+        raise MistakeError(step.node.line, f"cannot restart {step.tool}: it {_NEEDS_COMMAND}")
+    with Exchange() as exchange:
+        for server in servers:
+            server.restart()
+    if exchange.breaches:
+        raise breach(exchange.breaches)
+
+
+class Watch:
+    """Gathers what a step's server reports from now on, or since it has just been restarted."""
+
+    def __init__(self, step: Step, opened: CaseScope, *, is_restarted: bool) -> None:
+        server = _server_for(step, opened)
+        if server is None:
+            raise _needs_server(next(iter(step.reports)), step)
+        if not is_restarted:  # What an earlier call has caused must not count for this one.
+            time.sleep(_QUIET_SECONDS)
+        self._read = server.watch(from_start=is_restarted)
+        self._longest_wait = step.timeout or _LONGEST_WAIT
+        for key in step.reports.keys() - self._read().keys():
+            fault = f"cannot see `{key}` of {step.tool}: it {_NEEDS_COMMAND}"
+            raise MistakeError(step.reports[key].line, fault)
+
+    def until(self, judge: Callable[[dict[str, Any]], Failure | None]) -> Failure | None:
+        """Judge what has come, again and again for a while, since more may be on its way."""
+        deadline = time.monotonic() + self._longest_wait
+        while True:
+            time.sleep(_QUIET_SECONDS)
+            failure = judge(self._read())
+            if failure is None or time.monotonic() >= deadline:
+                return failure
