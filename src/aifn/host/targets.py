@@ -101,7 +101,9 @@ class Targets:
 
     def tools_of(self, namespace: Plugin) -> list[Tool]:
         """Load a namespace and list its tools."""
-        if namespace not in self._namespace_tools or self._finder_of(namespace):
+        if self._finder_of(namespace):
+            return self._collected(namespace, namespace.holder.tools.aifn_tools)
+        if namespace not in self._namespace_tools:
             self._namespace_tools[namespace] = self._collected(namespace, lambda: namespace.holder)
         return self._namespace_tools[namespace]
 
