@@ -51,8 +51,10 @@ class _Adapted(ForeignFunction):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         is_twin = self._async_twin and self.runs_async_body(arguments.context)
         tool = (self._async_twin if is_twin else self._prepared).model_copy()
-        tool._agent = copy.copy(self._agent) or Agent(telemetry=False)
-        tool._run_context = _run_context(tool._agent, arguments.context)
+        tool._agent = common.lasting(("agno", id(self._agent)), lambda: _copy_of(self._agent))
+        given = common.object_in(arguments.context, "session_state")
+        state = common.lasting_state("agno", given, tool._agent.session_state)
+        tool._run_context = run = _run_context(tool._agent, state, arguments.context)
         call = get_function_call(
             self.name, common.as_text(arguments), common.CALL_ID, {self.name: tool}
         )
@@ -61,6 +63,9 @@ class _Adapted(ForeignFunction):
                 aifn.log(f"Agno reads the text {arguments[key]!r} of {key} as {value}")
         errors: list[Exception] = []
         message = await _answer(call, errors)
+        if run.session_state is not state:  # The tool has put another in its place.
+            state.clear()
+            state.update(run.session_state or {})
         if not message.tool_call_error:
             text, media = str(message.content or ""), [*_media_in(message)]
             return results.of_parts([text, *media]) if media else results.as_seen(call.result, text)
@@ -75,10 +80,15 @@ def _prepared(tool: Any) -> Any:
     return tool
 
 
-def _run_context(agent: Any, known: dict[Any, Any]) -> Any:
+def _copy_of(agent: Any) -> Any:
+    """Make an agent for one case, so that the next does not see what a tool does to it."""
+    agent = copy.copy(agent) or Agent(telemetry=False)
+    agent.session_state = common.copied(agent.session_state)
+    return agent
+
+
+def _run_context(agent: Any, state: dict[str, Any], known: dict[Any, Any]) -> Any:
     """Make the context of a run, whose `dependencies` are the agent's and the call's context."""
-    given = common.object_in(known, "session_state")
-    state = common.lasting_state("agno", given, agent.session_state)
     names = {
         "run_id": "aifn",
         "session_id": known.get("session_id", agent.session_id or "aifn"),

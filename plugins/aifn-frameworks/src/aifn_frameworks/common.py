@@ -31,26 +31,34 @@ def lasting(key: object, make: Callable[[], _T]) -> _T:
 def lasting_state(
     framework: str, given: Mapping[str, Any], initial: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Return a framework's state as earlier calls have left it, for this call to change.
+    """Return a framework's state as earlier calls have left it, for this call to change."""
+    return seeded(lasting((framework, "state"), dict), framework, given, initial)
 
-    `initial` is what the agent starts with. A value that the user has `given` is put in once, and
-    again only if the user changes it.
+
+def seeded(
+    state: dict[str, Any],
+    framework: str,
+    given: Mapping[str, Any],
+    initial: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """Fill in the `initial` values that an agent starts with, and those that the user has `given`.
+
+    A given value is put in once, and again only if the user changes it.
     """
-    state: dict[str, Any] = lasting((framework, "state"), dict)
     applied: dict[str, Any] = lasting((framework, "given"), dict)
     for key, value in (initial or {}).items():
-        state.setdefault(key, _copied(value))
+        state.setdefault(key, copied(value))
     for key, value in given.items():
         if key not in applied or not _is_same(applied[key], value):
-            applied[key], state[key] = value, _copied(value)
+            applied[key], state[key] = value, copied(value)
     return state
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Copy lists and dictionaries, which the next case may be given too, but not a fake."""
     if type(value) is dict:
-        return {key: _copied(each) for key, each in value.items()}
-    return [*map(_copied, value)] if type(value) is list else value
+        return {key: copied(each) for key, each in value.items()}
+    return [*map(copied, value)] if type(value) is list else value
 
 
 def _is_same(one: Any, other: Any) -> bool:

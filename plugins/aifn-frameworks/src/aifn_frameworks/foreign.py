@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import json
-import traceback
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
@@ -73,8 +72,11 @@ class ForeignFunction(aifn.AIFunction):
         """
         own = getattr(inspect.unwrap(code), "__code__", None) if callable(code) else None
         for each in _chain(error):
-            if any(frame.f_code is own for frame, _ in traceback.walk_tb(each.__traceback__)):
-                return each
+            trace = each.__traceback__
+            while trace and trace.tb_frame.f_code is not own:
+                trace = trace.tb_next
+            if trace:
+                return each.with_traceback(trace)
         for each in _chain(error):
             if isinstance(each, pydantic.ValidationError):
                 return common.refusal(each.errors())

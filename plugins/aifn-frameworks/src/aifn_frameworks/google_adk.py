@@ -81,21 +81,33 @@ def _part_in(part: Any) -> aifn.AIContent:
     return results.media(part.file_data.file_uri, part.file_data.mime_type)
 
 
+class _Sessions(InMemorySessionService):  # type: ignore[misc]
+    """Gives a session the state itself, not a copy, as the calls of one run have it."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        self._state = state
+
+    async def get_session(self, **names: Any) -> Any:
+        session = await super().get_session(**names)
+        session.state = self._state
+        return session
+
+
 async def _first_answer(agent: Any, state: dict[str, Any]) -> Any:
-    """Run the agent until it has a function's response, writing its changes to `state`."""
+    """Run the agent until it has a function's response."""
     runner = Runner(
         app_name="aifn",
         agent=agent,
-        session_service=InMemorySessionService(),
+        session_service=_Sessions(state),
         artifact_service=common.lasting("artifacts", InMemoryArtifactService),
         memory_service=common.lasting("memory", InMemoryMemoryService),
     )
     names = {"user_id": str(state.get("user_id", "aifn")), "session_id": "aifn"}
-    await runner.session_service.create_session(app_name="aifn", state=dict(state), **names)
+    await runner.session_service.create_session(app_name="aifn", **names)
     message = types.Content(role="user", parts=[types.Part(text="Go.")])
     async with contextlib.aclosing(runner.run_async(new_message=message, **names)) as events:
         async for event in events:
-            state |= event.actions.state_delta
             for answer in event.get_function_responses():
                 return answer
     return None

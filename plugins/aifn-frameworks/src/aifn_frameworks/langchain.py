@@ -116,9 +116,13 @@ class _Adapted(ForeignFunction):
 def _bodies_of(tool: Any) -> tuple[bool, bool]:
     """Say whether a tool has a sync body, and whether it has an async one."""
     cls = type(tool)
-    if cls._run.__module__.startswith("langchain_core.") and hasattr(tool, "coroutine"):
+    if _is_langchains(cls._run) and hasattr(tool, "coroutine"):
         return tool.func is not None, tool.coroutine is not None
-    return is_written(cls._run), cls._arun is not BaseTool._arun and is_written(cls._arun)
+    return is_written(cls._run), not _is_langchains(cls._arun) and is_written(cls._arun)
+
+
+def _is_langchains(method: Any) -> bool:
+    return str(method.__module__).startswith("langchain_core.")
 
 
 def _is_named(thing: object, *names: str) -> bool:
@@ -224,11 +228,14 @@ def _result_in(answer: Any, returned: list[Any]) -> Any:
 
 
 def _part_in(block: Any) -> str | aifn.AIContent:
-    if "base64" in block:
-        return results.decoded(block["base64"], block.get("mime_type"))
-    if "url" in block:
-        return results.media(block["url"], block.get("mime_type"))
-    return str(block["text"]) if block["type"] == "text" else common.shown(block)
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"base64": data}:
+            return results.decoded(data, block.get("mime_type"))
+        case {"url": str(url)}:
+            return results.media(url, block.get("mime_type"))
+    return common.shown(block)
 
 
 def _hidden_fields(tool: BaseTool, schema: dict[str, Any]) -> dict[str, Any]:

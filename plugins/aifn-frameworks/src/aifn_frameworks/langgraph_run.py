@@ -141,4 +141,4 @@ class _Unserialized(list[Any]):
         return "object", b"%d" % (len(self) - 1)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return copy.copy(self[int(data[1])])
+        return common.copied(self[int(data[1])])

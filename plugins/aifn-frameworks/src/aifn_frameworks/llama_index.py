@@ -1,11 +1,13 @@
 """LlamaIndex."""
 
+import copy
 import inspect
 from pathlib import Path
 from typing import Any
 
 from llama_index.core.tools import BaseTool, adapt_to_async_tool
 from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
+from workflows.context.state_store import DictState, InMemoryStateStore
 
 import aifn
 from aifn_frameworks import common, results
@@ -57,30 +59,29 @@ class _Adapted(ForeignFunction):
         tool, name = adapt_to_async_tool(self.underlying), self._context_name
         if not name or name in known:
             return await tool.acall(**given | ({name: known[name]} if name else {}))
-        store: dict[str, Any] = common.lasting("llama_index", dict)
-        state = common.object_in(known, "state")
-        store["state"] = common.lasting_state("llama_index", state, self._initial_state)
+        store = common.lasting("llama_index", lambda: InMemoryStateStore(DictState()))
+        async with store.edit_state() as held:
+            state, seeds = held.get("state", {}), common.object_in(known, "state")
+            held["state"] = common.seeded(state, "llama_index", seeds, self._initial_state)
         return await _in_a_workflow(lambda context: tool.acall(**given | {name: context}), store)
 
 
-async def _in_a_workflow(call: Any, store: dict[str, Any]) -> Any:
-    """Give `call` the `Context` of a running workflow, and write its changes to `store`."""
+async def _in_a_workflow(call: Any, shared_store: Any) -> Any:
+    """Give `call` the `Context` of a running workflow, with the store that all calls share."""
     outputs, errors = [], []
+
+    class Sharing(Context):  # type: ignore[misc]
+        store = shared_store
 
     class OneCall(Workflow):  # type: ignore[misc]
         @step  # type: ignore[untyped-decorator]
         async def make(self, context: Context, event: StartEvent) -> StopEvent:
-            for key, value in store.items():
-                await context.store.set(key, value)
+            sharing = copy.copy(context)
+            sharing.__class__ = Sharing
             try:
-                outputs.append(await call(context))
+                outputs.append(await call(sharing))
             except Exception as error:  # The workflow would wrap it, or wait for an event.
                 errors.append(error)
-            changed = dict((await context.store.get_state()).items())
-            state = dict(changed.pop("state", {}))
-            store["state"].clear()
-            store["state"].update(state)
-            store.update(changed)
             return StopEvent()
 
     await OneCall(timeout=None).run()

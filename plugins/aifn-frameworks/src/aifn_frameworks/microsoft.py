@@ -32,8 +32,10 @@ class _Adapted(ForeignFunction):
             raise self.blamed(error, arguments, tool.func) from None
         if value is None:
             return None
-        sent = results.of_parts(map(_part_in, tool.parse_result(value)))
-        return results.as_seen(value, sent) if isinstance(sent, str) else sent
+        parts: list[Any] = [*map(_part_in, tool.parse_result(value))]
+        if all(isinstance(part, str) for part in parts):
+            return results.as_seen(value, "\n".join(parts))
+        return results.of_parts(parts)
 
 
 def _part_in(content: Any) -> str | aifn.AIContent:

@@ -16,20 +16,23 @@ from aifn.remote import schema_problems
 from aifn_frameworks import common, results
 from aifn_frameworks.foreign import ForeignFunction
 
+_LISTS_LEFT_OUT = ("handoffs", "mcp_servers", "input_guardrails", "output_guardrails")
+
 
 def adapt(thing: Any, keep: object) -> Any:
     """Adapt a tool, or the function tools of an agent."""
     if isinstance(thing, agents.FunctionTool):
-        return _Adapted(thing)
-    return [_Adapted(tool) for tool in thing.tools if isinstance(tool, agents.FunctionTool)]
+        return _Adapted(thing, agents.Agent("aifn"))
+    return [_Adapted(tool, thing) for tool in thing.tools if isinstance(tool, agents.FunctionTool)]
 
 
 class _Adapted(ForeignFunction):
     """Runs the tool under the SDK's own runner, so that its guardrails and timeout apply."""
 
-    def __init__(self, tool: Any) -> None:
+    def __init__(self, tool: Any, agent: Any) -> None:
         super().__init__(tool, tool.name, tool.description, tool.params_json_schema)
         self.requires_approval = bool(tool.needs_approval)
+        self._agent = agent
         function = getattr(tool, "__wrapped__", None)
         declared = common.context_type_of(function, agents.RunContextWrapper, ToolContext)
         self._context = common.RunContextValue("context", declared)
@@ -41,9 +44,14 @@ class _Adapted(ForeignFunction):
         tool.timeout_behavior = "raise_exception"
         tool.needs_approval = False  # The caller has got approval.
         call = testing.function_call(self.name, common.as_text(arguments), call_id=common.CALL_ID)
-        model = testing.ScriptedModel([[call]])
-        agent = agents.Agent(
-            "aifn", model=model, tools=[tool], tool_use_behavior="stop_on_first_tool"
+        agent = self._agent.clone(
+            model=testing.ScriptedModel([[call]]),
+            tools=[tool],
+            tool_use_behavior="stop_on_first_tool",
+            # The rest may ask a real model or a server, or judge the made-up question.
+            **dict.fromkeys(["instructions", "prompt", "output_type", "hooks"]),
+            **{key: [] for key in _LISTS_LEFT_OUT},
+            model_settings=agents.ModelSettings(),
         )
         context = self._context.build(arguments.context)
         config = agents.RunConfig(tracing_disabled=True)

@@ -2,7 +2,8 @@
 
 `with_NAME.py` has `tools`, which aifn is pointed at, and `production(calls)`, which has a scripted
 model make the calls in one run, and gives what it sees of each. `LACKS` names the tools that the
-framework has no way to write, and `MORE` has calls of its own. Each difference is printed.
+framework has no way to write, and `MORE` has runs of its own. `GIVEN` has runs for aifn alone, each
+with a context and its results. Each difference is printed.
 """
 
 import asyncio
@@ -56,6 +57,13 @@ async def through_aifn(target, calls, context):
         return outcomes
 
 
+async def count_after_two_at_once(target):
+    async with aifn.Host.load() as host:
+        [count] = (tool for tool in host.functions(target) if tool.name == "count")
+        await asyncio.gather(count.invoke(), count.invoke())
+        return await count.invoke()
+
+
 def in_production(module, calls):
     try:
         seen = module.production(calls)
@@ -100,12 +108,14 @@ def differences(name):
         if calls[0][0] not in getattr(module, "LACKS", ()):
             outcomes = asyncio.run(through_aifn(target, calls, {}))
             seen = in_production(module, calls)
-            if "-v" in sys.argv:
-                print(calls, outcomes, seen)
             if len(seen) != len(calls) or not all(map(agree, outcomes, seen)):
                 yield f"{calls}: aifn gives {outcomes}, but the model sees {seen}"
             elif not is_expected(outcomes[-1], expected):
                 yield f"{calls}: both give {outcomes[-1]!r}, not {expected}"
+    if "count" not in getattr(module, "LACKS", ()):
+        last = asyncio.run(count_after_two_at_once(target))
+        if last != "3":
+            yield f"after two calls at once, the count is {last!r}"
     for context, calls, expected in getattr(module, "GIVEN", ()):
         outcomes = asyncio.run(through_aifn(target, [(name, {}) for name in calls], context))
         if outcomes != expected:

@@ -11,6 +11,7 @@ from agno.tools import Toolkit, tool
 from agno.tools.function import ToolResult
 
 MORE = [
+    ([("clear", {}), ("count", {})], "10"),
     ([("whoami", {})], "desk ann ann 7"),
     ([("broken", {})], KeyError),
     ([("stream", {})], "ab"),
@@ -34,6 +35,10 @@ def chart():
 def count(run_context: RunContext):
     run_context.session_state["n"] += 1
     return str(run_context.session_state["n"])
+
+
+def clear(run_context: RunContext):
+    run_context.session_state = {"n": 9}
 
 
 def whoami(agent: Agent, run_context: RunContext):
@@ -64,7 +69,7 @@ def guard(function_call, arguments):
 
 
 def agent(awaited, **options):
-    decorated = map(tool, [desk.ship, desk.share, desk.give, refuse, chart, count])
+    decorated = map(tool, [desk.ship, desk.share, desk.give, refuse, chart, count, clear])
     toolkit = Toolkit("kit", tools=[body], async_tools=[(async_body, "body")])
     return Agent(
         name="desk",

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 import agents
 import desk
 from agents import testing
+from agents.tool_context import ToolContext
 
 LACKS = ["refuse", "body"]
+MORE = [([("whoami", {})], "desk")]
 GIVEN = [({"n": 5}, ["count", "count"], ["6", "7"])]
 
 
@@ -18,13 +20,17 @@ def chart():
     return [agents.ToolOutputText(text="Sales"), agents.ToolOutputImage(image_url=desk.PNG_URL)]
 
 
+def whoami(run: ToolContext[Context]):
+    return run.agent.name
+
+
 def count(run: agents.RunContextWrapper[Context]):
     run.context.n += 1
     return str(run.context.n)
 
 
 tools = agents.Agent(
-    "desk", tools=[*map(agents.function_tool, [*desk.PLAIN, desk.wait, chart, count])]
+    "desk", tools=[*map(agents.function_tool, [*desk.PLAIN, desk.wait, chart, count, whoami])]
 )
 
 
