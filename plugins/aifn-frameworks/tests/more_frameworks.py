@@ -20,23 +20,23 @@ QUIET = {
 }
 FUNCTIONS = '''
 {0}
-def add(a: int, b: int = 1) -> int:
+def add(a: int, b: int = 1) -> str:
     """Add.
 
     Args:
         a: One.
         b: The other.
     """
-    return a + b
+    return str(a + b)
 
 {0}
-def share(people: int) -> float:
+def share(people: int) -> str:
     """Share.
 
     Args:
         people: How many.
     """
-    return 1 / people
+    return str(1 / people)
 
 def helper(): ...
 '''
@@ -111,7 +111,7 @@ def test_a_session_tells_each_kind_of_failure(project, framework):
     added, *failed = map(json.loads, run.out.splitlines())
     assert [each["error"]["kind"] for each in failed] == ["arguments", "tool", "target"], run.err
     assert ("division by zero" in run.err, "Add." in run.err) == (True, True)
-    assert added["result"] in (3, "3")
+    assert added["result"] == "3"
 
 
 @pytest.mark.parametrize("framework", SOURCES)

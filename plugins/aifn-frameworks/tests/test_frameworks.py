@@ -405,6 +405,33 @@ def test_a_langchain_tool_has_its_graph_around_it(project):
     assert "the tool asks: Where to?" in run.err
 
 
+def test_a_langchain_tool_without_an_agent_has_state_for_a_session(project):
+    source = """
+        import sqlite3
+        from langchain.tools import ToolRuntime, tool
+        from langchain_core.messages import ToolMessage
+        from langgraph.types import Command
+        FAKES = {"db": sqlite3.connect(":memory:")}
+
+        @tool(description="Keep a note.")
+        def put(text: str, runtime: ToolRuntime):
+            runtime.store.put(("notes",), text, {})
+            kept = ToolMessage("kept", tool_call_id=runtime.tool_call_id)
+            return Command(update={"note": text, "messages": [kept]})
+
+        @tool(description="Read it.")
+        def get(runtime: ToolRuntime):
+            return [runtime.state.get("note"), len(runtime.store.search(("notes",)))]
+
+        @tool(description="Say whether the fake is the same object.")
+        def has_fake(runtime: ToolRuntime): return runtime.state["db"] is FAKES["db"]
+    """
+    project.write("desk.py", source)
+    lines = [':context state:={"note": "tea"}', "get", "put text=milk", "get", ":reset", "get"]
+    found, errors = outcomes(project, "desk", *lines, ":provide state=desk:FAKES", "has_fake")
+    assert found == [["tea", 0], "kept", ["milk", 1], ["tea", 0], True], errors
+
+
 def test_a_server_object_judges_its_arguments_and_takes_fakes(project):
     source = """
         from fastmcp import FastMCP

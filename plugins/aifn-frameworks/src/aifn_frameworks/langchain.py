@@ -21,7 +21,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 import aifn
 from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, as_parsed, is_written, on_tool_thread
+from aifn_frameworks.foreign import BODY, ForeignFunction, as_parsed, is_written, on_tool_thread
 
 _FILLED_BY_THE_GRAPH = ("InjectedToolCallId", "InjectedState", "InjectedStore")
 
@@ -94,7 +94,8 @@ class _Adapted(ForeignFunction):
         state = common.lasting_state("langgraph", self._state_in(known))
         run = Run(call, state, known.get("store"))
         graph = run.graph_for(tool, self._agent, self._node, self._state_type)
-        context = self._context.build(known, is_needed=self._needs_context)
+        rest = {key: value for key, value in known.items() if key not in ("state", BODY)}
+        context = self._context.build(rest, is_needed=self._needs_context)
         try:
             answer = await run.answer(graph, config, context, is_async=is_async)
         except NotImplementedError:  # Some middleware has only the other kind of hook.

@@ -114,7 +114,9 @@ class Run:
         """Keep the keys that a graph without an agent has dropped, which the real one may have."""
         for each in returned:
             if isinstance(each, Command) and isinstance(each.update, dict):
-                self._state |= {k: v for k, v in each.update.items() if k not in graph.channels}
+                for key in each.update.keys() - graph.channels.keys():
+                    self._state[key] = each.update[key]
+                    aifn.log(f"the state is updated with {common.shown({key: each.update[key]})}")
 
 
 def _updates(data: dict[str, Any]) -> Iterator[dict[str, Any]]:

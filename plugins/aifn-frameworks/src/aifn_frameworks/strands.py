@@ -46,7 +46,7 @@ class _Adapted(ForeignFunction):
         agent = self._agent_for(arguments.context)
         agent.messages.append({"role": "assistant", "content": [{"toolUse": use}]})
         last = await _last_event(agent, use, dict(arguments.context))
-        if last.exception:
+        if getattr(last, "exception", None):
             code = getattr(self.underlying, "_tool_func", None)
             raise self.blamed(last.exception, arguments, code)
         blocks = last.tool_result.get("content")
