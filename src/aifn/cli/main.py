@@ -26,6 +26,7 @@ from aifn.host.settings import KEYS, Settings
 from aifn.host.strategies import Offer, choose, offers_of
 
 BUILT_IN = {
+    "init": "init:init",
     "list": "listing:list_tools",
     "schema": "listing:schema",
     "invoke": "invoke:invoke",
@@ -199,6 +200,8 @@ def _with_flags_in_use(
     An unknown flag may be a plugin's, a slip to be corrected, or `--help`; those need them all.
     """
     function = _built_in(name)
+    if name == "init":  # It loads no tools, so no setting applies.
+        return as_command(function, from_plugins.warned, {}, only=())
     own = (each.replace("_", "-") for each in inspect.signature(function).parameters)
     flags = (word.partition("=")[0] for word in arguments if word.startswith("--") or word == "-h")
     used = {flag.removeprefix("--") for flag in flags}

@@ -18,7 +18,7 @@ from aifn.common.user_code import is_the_users, read
 from aifn.host.frameworks import Kind, kind_of_name, package_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_TOPICS = (b"tool", b"mcp", b"agent", b"server")
+_TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
 _COLLECTIONS = ("list", "tuple", "set", "sequence", "iterable", "collection")
 _GIVES_TOOLS = ("get_tools", "to_tool_list", "tools")
 
@@ -142,7 +142,7 @@ def is_on_topic(source: bytes) -> bool:
 
 
 @functools.lru_cache(maxsize=64)  # Each test has a host of its own, and they read the same files.
-def _parsed(source: bytes, package: str) -> Block | None:
+def _parsed(file: Path, source: bytes, package: str) -> Block | None:
     with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
         warnings.simplefilter("ignore")
         return Block(ast.parse(source), package)
@@ -158,22 +158,28 @@ class Reader:
     """Reads the modules in some folders, each when it is first needed."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
-        self.folders = [*dict.fromkeys(folders)]
+        self._folders = [*dict.fromkeys(folders)]
         self._modules: dict[Path, Block | None] = {}
         self._files: dict[str, Path | None] = {}
         self._meanings: dict[ast.AST, Meaning | None] = {}
+
+    def add_folder(self, folder: Path) -> None:
+        """Look for modules in one more folder."""
+        if folder not in self._folders:
+            self._folders.append(folder)
+            self._files.clear()
 
     def module(self, file: Path, name: str) -> Block | None:
         """Parse a module. Give `None` if it is not valid Python."""
         if file not in self._modules:
             package = name if file.stem == "__init__" else name.rpartition(".")[0]
-            self._modules[file] = _parsed(read(str(file)) or b"", package)
+            self._modules[file] = _parsed(file, read(str(file)) or b"", package)
         return self._modules[file]
 
     def module_named(self, name: str) -> Block | None:
         """Parse a module that is in one of the folders, and is no framework's."""
         if name not in self._files:
-            places = (folder.joinpath(*name.split(".")) for folder in self.folders)
+            places = (folder.joinpath(*name.split(".")) for folder in self._folders)
             files = (f for p in places for f in (p / "__init__.py", Path(f"{p}.py")))
             file = next(filter(Path.is_file, files), None)
             is_frameworks = package_of(name) and not is_the_users(str(file))
@@ -190,9 +196,8 @@ class Reader:
         if file not in self._modules:
             if not is_on_topic(read(str(file)) or b""):
                 self._modules[file] = None
-            elif base_of(file) not in self.folders:
-                self.folders.append(base_of(file))
-                self._files.clear()
+            else:
+                self.add_folder(base_of(file))
         block = self.module(file, module.__name__)
         path = getattr(thing, "__qualname__", "?").replace(".<locals>", "").split(".")
         for name in [] if thing is module else path:
