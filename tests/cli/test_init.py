@@ -128,6 +128,14 @@ PROJECTS = {
         },
         ["pair:b", "team:sub"],
     ),
+    "a graph with a node of tools, and an agent with a type argument": (
+        {
+            "graph.py": "from langgraph.graph import StateGraph\nfrom langgraph.prebuilt import *\n"
+            "b = StateGraph(dict)\nb.add_node('tools', ToolNode([print]))\ngraph = b.compile()",
+            "typed.py": "import agents\nagent = agents.Agent[int](tools=[print])",
+        },
+        ["graph:graph", "typed:agent"],
+    ),
     "marked functions, and a TOOL_SPEC": (
         {
             "own.py": "import aifn\n@aifn.tool\ndef a(): ...",

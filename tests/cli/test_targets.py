@@ -114,6 +114,15 @@ def test_a_file_is_loaded_once_and_can_import_its_neighbours(inside):
     assert result("scripts/tool.py:own") == result("scripts.tool.own")
 
 
+@pytest.mark.parametrize("files", [["requirements.txt"], ["__init__.py", "airline/__init__.py"]])
+def test_a_file_can_import_relatively_though_an_init_file_is_missing_or_stray(inside, files):
+    for name in files:
+        inside.write(f"back-end/{name}", "")
+    inside.write("back-end/airline/seats.py", "FREE = 3")
+    inside.write("back-end/airline/desk.py", "from .seats import FREE\ndef free(): return FREE")
+    assert result("back-end/airline/desk.py:free") == 3
+
+
 def test_files_with_awkward_or_equal_names_are_told_apart(inside):
     for name in ("a/my-tools.py", "b/my-tools.py", "json.py"):
         inside.write(name, f"def where(): return {name!r}")

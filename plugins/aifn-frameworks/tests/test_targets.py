@@ -217,3 +217,11 @@ def test_a_listing_fails_if_a_server_crashes_and_keeps_the_lines_of_its_tracebac
     assert done.code == 2
     assert "\nZeroDivisionError: division by zero" in done.err
     assert "shop.quote" in done.out
+
+
+def test_a_listing_shows_the_other_targets_beside_one_that_fails(project):
+    project.write("aifn.toml", 'tools = ["@s", "bad", "good"]\nmcp = {s = "no-such-program"}')
+    project.write("bad.py", "1 / 0")
+    project.write("good.py", "def one(): ...")
+    done = project.run("list")
+    assert (done.code, "good.one()" in done.out, done.err.count("error:")) == (2, True, 2)

@@ -6,13 +6,13 @@ import typer
 
 from aifn.cli.help import complete_target
 from aifn.cli.shared import AsJson, Targets
-from aifn.common.errors import AifnError, LoadError, Problem
+from aifn.common.errors import AifnError, LoadError, Problem, TargetError
 from aifn.common.wording import counted
 from aifn.console.console import CommandConsole
 from aifn.console.describing import describer, entry_of, row_of
 from aifn.console.failures import Failure
 from aifn.console.terminal import cell, table
-from aifn.host.collecting import for_model
+from aifn.host.collecting import Tool, for_model
 from aifn.host.hosted import HostedFunction
 
 if TYPE_CHECKING:
@@ -34,12 +34,19 @@ def list_tools(console: CommandConsole, targets: Targets = None, as_json: AsJson
         aifn list notes --mcp 'notes=python notes.py'
     """
     host = console.host
-    tools = host.tools_of(targets or host.settings.tools)
-    errors: list[LoadError] = []
+    errors: list[AifnError] = []
+    found: dict[tuple[str, int], Tool] = {}
+    for target in targets or host.settings.tools:
+        try:
+            found |= {(each.target, id(each.subject)): each for each in host.tools_of([target])}
+        except (LoadError, TargetError) as error:
+            errors.append(error)
+    tools = [*found.values()]
     if not targets:
         listed = {tool.target for tool in tools}
         tools += [t for t in host.installed_tools(failures=errors) if t.target not in listed]
-    rows = [row_of(built) for built in host.own_scope.build(tools)]
+    scope = host.own_scope  # An override may be meant for a target that has failed.
+    rows = [*map(row_of, map(scope.build_one, tools) if errors else scope.build(tools))]
     if as_json and not errors:
         console.show(rows)
         return
@@ -47,12 +54,13 @@ def list_tools(console: CommandConsole, targets: Targets = None, as_json: AsJson
         console.terminal.print_rich(*map(entry_of, rows))
     elif not errors:
         console.terminal.tell("No tools are installed or configured. Try: aifn init")
+    if errors:
+        failures = {str(each): console.failure_of(each) for each in errors}
+        raise typer.Exit(console.conclude(rows, [*failures.values()]))
     for target in targets or ():
         others = host.targets.find(target).others
         if others:
             console.note(f"these can be targets too: {', '.join(others)}")
-    if errors:
-        raise typer.Exit(console.conclude(rows, [*map(console.failure_of, errors)]))
 
 
 def schema(

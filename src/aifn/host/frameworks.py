@@ -16,7 +16,7 @@ class Kind(enum.IntEnum):
 _LANGCHAIN = (
     "tool BaseTool StructuredTool Tool create_retriever_tool",
     "BaseToolkit ToolNode",
-    "create_agent create_deep_agent create_react_agent AgentExecutor",
+    "create_agent create_deep_agent create_react_agent AgentExecutor CompiledStateGraph",
 )
 _NAMES = {
     "agent_framework": ("tool ai_function FunctionTool", "", "Agent ChatAgent"),

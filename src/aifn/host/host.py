@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from aifn.common.environment import Environment
-from aifn.common.errors import ConfigurationError, LoadError, TargetError
+from aifn.common.errors import AifnError, ConfigurationError, LoadError, TargetError
 from aifn.common.secrets import Secrets
 from aifn.common.user_code import is_the_users
 from aifn.common.wording import did_you_mean, join, suggest_or_list
@@ -246,7 +246,7 @@ class Host:
         return [f"@{each.name}" for each in namespaces if each.kind == "namespace"]
 
     def installed_tools(
-        self, *, strictly: bool = False, failures: list[LoadError] | None = None
+        self, *, strictly: bool = False, failures: list[AifnError] | None = None
     ) -> list[Tool]:
         """Find the tools of every namespace. One that fails is a warning, unless `strictly`.
 
@@ -254,6 +254,8 @@ class Host:
         """
         tools = []
         for namespace in self.targets.namespaces():
+            if failures and namespace.state == "failed":  # It has been tried, as a target.
+                continue
             try:
                 tools += self.targets.tools_of(namespace)
             except LoadError as error:

@@ -21,6 +21,7 @@ from aifn.common.errors import LoadError, TargetError, TargetNotFoundError, summ
 from aifn.common.user_code import loader_for
 from aifn.common.wording import did_you_mean, relative_path
 from aifn.host.frameworks import package_of
+from aifn.host.reading import base_of
 from aifn.host.settings import FILE_NAMES, folders_up_from
 
 _MARK = re.compile(rb"@(?:aifn\.)?tool\b|\baifn\.tool\b|(?:from|import) aifn\b")
@@ -114,7 +115,10 @@ class Importer:
     def _names_for(self, file: Path) -> Iterator[str]:
         """Offer the names that other code would import it by, so that it is loaded only once."""
         module = file.parent if file.stem == "__init__" else file.with_suffix("")
-        base = next(f for f in module.parents if not (f / "__init__.py").is_file())
+        base = base_of(module)
+        if base == module.parent and re.search(rb"(?m)^from \.", file.read_bytes()):
+            # Its folder is a package all the same.
+            base = next(filter(is_source_root, base.parents), base.parent)
         if base == module.parent or base not in self._folders:
             put_on_path([base], first=False)  # A script imports the files beside it.
         # A package of a monorepo imports itself by its own name, and not by its path from the top.

@@ -19,6 +19,7 @@ from aifn.host.frameworks import Kind, kind_of_name, package_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
+_LEAVES = (ast.Constant, ast.Load, ast.Store)
 _COLLECTIONS = ("list", "tuple", "set", "sequence", "iterable", "collection")
 _GIVES_TOOLS = ("get_tools", "to_tool_list", "tools")
 
@@ -125,7 +126,8 @@ def _own_nodes(block: ast.AST) -> Iterator[ast.AST]:
         if isinstance(node, Function | ast.ClassDef):
             pending += [*node.decorator_list, *getattr(node, "bases", ())]
         elif not _is_main_guard(node):
-            pending += reversed([*ast.iter_child_nodes(node)])
+            children = ast.iter_child_nodes(node) if type(node) is not ast.Name else ()
+            pending += reversed([each for each in children if type(each) not in _LEAVES])
 
 
 def _is_main_guard(node: ast.AST) -> bool:
@@ -151,7 +153,11 @@ def _parsed(file: Path, source: bytes, package: str) -> Block | None:
 
 def base_of(file: Path) -> Path:
     """Give the folder that a file's outermost package is in."""
-    return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
+    return next(
+        folder
+        for folder in file.parents
+        if not (folder.name.isidentifier() and (folder / "__init__.py").is_file())
+    )
 
 
 class Reader:
@@ -251,6 +257,8 @@ class Reader:
 
     def _meaning(self, node: ast.AST, block: Block) -> Meaning | None:
         match node:
+            case ast.Attribute(builder, "compile") if self._is_graph(builder, block):
+                return Meaning(Kind.AGENT, is_maker=True)
             case ast.Name() | ast.Attribute():
                 return self._of_reference(node, block)
             case ast.Call(function):
@@ -264,6 +272,13 @@ class Reader:
                 is_built = isinstance(value, ast.Call)
                 declared = self._declared(annotation, block) if is_built else None
                 return self.meaning(value, block) or declared
+        return self._of_parts(node, block)
+
+    def _of_parts(self, node: ast.AST, block: Block) -> Meaning | None:
+        match node:
+            case ast.Subscript(generic):  # As in `Agent[Context](...)`.
+                maker = self.meaning(generic, block)
+                return maker if maker and maker.is_maker else None
             case ast.List(items) | ast.Tuple(items):
                 return _listed(_greatest(self.meaning(item, block) for item in items))
             case ast.ListComp(item):
@@ -273,6 +288,12 @@ class Reader:
             case ast.IfExp(_, one, other):
                 return _greatest(self.meaning(each, block) for each in (one, other))
         return None
+
+    def _is_graph(self, node: ast.expr, block: Block) -> bool:
+        """Recognise LangGraph's builder, also at the end of a chain of its methods."""
+        found = self.resolve(node, block)
+        values = [each for each, _ in found.values] if isinstance(found, Definition) else [node]
+        return any("StateGraph" in ast.unparse(each).partition("(")[0] for each in values)
 
     def _of_reference(self, node: ast.Name | ast.Attribute, block: Block) -> Meaning | None:
         own = self.meaning_of(self.resolve(node, block))

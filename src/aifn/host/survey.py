@@ -6,7 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,13 +21,15 @@ from aifn.host.reading import Block, Definition, Function, Meaning, Reader, base
 from aifn.host.settings import PYPROJECT, read_toml
 from aifn.schema import text as json_text
 
-_NEVER = re.compile(r"\..*|__pycache__|node_modules|site-packages|vendor|third.party|tests?")
+_NEVER = re.compile(
+    r"\..*|__pycache__|node_modules|site-packages|vendor|third.party|tests?(?:[_-].*)?|.*[_-]tests"
+)
 _OUTPUT = ("build", "dist", "target")
-_ASIDES = re.compile(r"examples?|samples?|demos?|cookbooks?|benchmarks?")
+_ASIDES = re.compile(r"examples?|e2e|fixtures|testing|samples?|demos?|cookbooks?|benchmarks?")
 _CHORES = ("docs", "scripts", "evals", "notebooks")
 _TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
-_IMPORT = rf"(?:from|import) +(?:{'|'.join(PACKAGES)}|aifn|google import adk)\b"
-_SIGN = re.compile(f"{_IMPORT}|{SPEC}".encode())
+_SIGNS = {name.rpartition(".")[2].encode() for name in (*PACKAGES, "aifn")}
+_ANY_IMPORT = re.compile(rb"\n[ \t]*(?:from [\w. ]+)?import +(?:\([^)]*|.*)")
 _CHANGES = re.compile(
     r"tool|(?:add|remove|register)_\w*(?:tool|provider|transform|middleware|handler)\w*"
     r"|mount|import_server|enable|disable|list_tools|call_tool|_tool_manager|local_provider"
@@ -34,6 +37,7 @@ _CHANGES = re.compile(
 _MARKS = ("tool", "tool_plain")
 _VARIANT = re.compile(r"(?i)read_?only|safe|subset|filtered")
 """In the name of a maker that most likely leaves some of another's tools out."""
+_REFERENCES = (ast.Name, ast.Attribute)
 _PYTHONS = ("bin/python", "Scripts/python.exe")
 _NODE_SDKS = re.compile(r"@modelcontextprotocol/(?:sdk|server)|fastmcp|mcp-framework")
 
@@ -122,8 +126,8 @@ def _add_server(
     """Name a server briefly, since that name starts the target of each of its tools."""
     words = re.findall(r"[a-z0-9]+", package.rpartition("/")[2].lower())
     name = "_".join(word for word in words if word not in ("mcp", "server")) or "server"
-    places = ("{}", "{}.py", "src/{}", "src/{}.py")  # It would hide a module of its name.
-    while name in found.servers or any((root / each.format(name)).exists() for each in places):
+    places = ("{}/*.py", "{}.py", "src/{}/*.py", "src/{}.py")  # It would hide a module of its name.
+    while name in found.servers or any(any(root.glob(each.format(name))) for each in places):
         name += "_mcp"
     where = {} if folder == root else {"cwd": folder.relative_to(root).as_posix()}
     found.servers[name] = table | where
@@ -165,6 +169,9 @@ class _PythonProject:
         self._unread = {file: source for file, source in sources if is_on_topic(source)}
         self._reader = Reader([root / "src", root])
         self._modules: dict[Path, _Module] = {}
+        self._import_words = functools.cache(self._words_in_imports)
+        self._changes_in = functools.cache(self._read_changes)
+        self._own_tools = functools.cache(self._read_tools)
         self._uses = functools.cache(self._direct_uses)
 
     def survey(self) -> None:
@@ -181,19 +188,44 @@ class _PythonProject:
         self._add_marked()
 
     def _holders(self) -> list[_Holder]:
-        """Read the files that import a framework, and then those that name what they define."""
+        """Read the files that import a framework, and then those that import what they define."""
         holders: list[_Holder] = []
-        sign = _SIGN
-        while True:
-            modules = self._modules_with(sign)
+        modules = self._read(
+            [
+                file
+                for file, source in self._unread.items()
+                if _SIGNS & self._import_words(file) or SPEC.encode() in source
+            ]
+        )
+        while modules:
             new = [holder for module in modules for holder in self._holders_in(module)]
             holders += new
-            if not new:
-                return holders
-            sign = _any_word(each.name for each in new)
+            modules = self._read_users([(each.module, each.name) for each in new])
+        return holders
 
-    def _modules_with(self, sign: re.Pattern[bytes]) -> list[_Module]:
-        files = [file for file, source in self._unread.items() if sign.search(source)]
+    def _read_users(self, names: list[tuple[_Module, str]]) -> list[_Module]:
+        """Read the files that may import one of these names, or from a module that passes it on."""
+        wanted = defaultdict(set)
+        for module, name in names:
+            wanted[module.name.rpartition(".")[2].encode()].add(name.encode())
+            if module.file.stem == "__init__":  # As in `from . import name`.
+                wanted[name.encode()].add(name.encode())
+        modules = self._read(
+            [
+                file
+                for file, source in self._unread.items()
+                for words in [wanted.keys() & self._import_words(file)]
+                if any(name in source for word in words for name in wanted[word])
+            ]
+        )
+        passed = {name for _, name in names}
+        relays = [(each, name) for each in modules for name in passed & each.block.imports.keys()]
+        return modules + (self._read_users(relays) if relays else [])
+
+    def _words_in_imports(self, file: str) -> set[bytes]:
+        return {*re.findall(rb"\w+", b" ".join(_ANY_IMPORT.findall(b"\n" + self._unread[file])))}
+
+    def _read(self, files: list[str]) -> list[_Module]:
         modules = []
         for file in map(Path, files):
             del self._unread[str(file)]
@@ -261,7 +293,7 @@ class _PythonProject:
                     return True
                 case ast.Call(ast.Name(name), [ast.List([_, *_]), *_]) if name.endswith("Agent"):
                     return True
-                case ast.Attribute(_, "tool" | "tool_plain"):
+                case ast.Attribute(_, "tool" | "tool_plain" | "ToolNode") | ast.Name("ToolNode"):
                     return True
         return bool(self._changes_to(agent))
 
@@ -273,12 +305,11 @@ class _PythonProject:
 
     def _tools_in(self, holder: _Holder) -> set[ast.AST]:
         """Give the code of each tool that something is made of."""
-        tools: set[ast.AST] = set()
-        for part in self._reach(holder.definition):
-            for node, block in (*part.values, *self._nodes_of(part)):
-                if self._is_tool(node, block):
-                    tools.add(node)
-        return tools
+        return {each for part in self._reach(holder.definition) for each in self._own_tools(part)}
+
+    def _read_tools(self, definition: Definition) -> list[ast.AST]:
+        nodes = (*definition.values, *self._nodes_of(definition))
+        return [node for node, block in nodes if self._is_tool(node, block)]
 
     def _is_tool(self, node: ast.AST, block: Block) -> bool:
         match node:
@@ -324,7 +355,8 @@ class _PythonProject:
                 yield from ((node, block) for node in ast.walk(value))
 
     def _direct_uses(self, definition: Definition) -> set[Definition]:
-        found = (self._reader.resolve(node, block) for node, block in self._nodes_of(definition))
+        names = (each for each in self._nodes_of(definition) if type(each[0]) in _REFERENCES)
+        found = (self._reader.resolve(node, block) for node, block in names)
         return {each for each in found if isinstance(each, Definition) and not each.block.parent}
 
     def _reach(self, definition: Definition) -> set[Definition]:
@@ -468,11 +500,16 @@ class _PythonProject:
         """Give the modules whose import adds tools to something, and `None` if a later call may."""
         places: set[_Module | None] = set()
         for module in [*self._modules.values()]:
-            for block in module.block.inwards():
-                subjects = (each for node in block.nodes for each in self._changed_by(node, block))
-                if any(self._reader.resolve(each, block) == definition for each in subjects):
-                    places |= self._run_by(block, module, ())
+            for block in self._changes_in(module).get(definition, ()):
+                places |= self._run_by(block, module, ())
         return places
+
+    def _read_changes(self, module: _Module) -> dict[object, set[Block]]:
+        changes = defaultdict(set)
+        for block in module.block.inwards():
+            for subject in (each for node in block.nodes for each in self._changed_by(node, block)):
+                changes[self._reader.resolve(subject, block)].add(block)
+        return {**changes}
 
     def _changed_by(self, node: ast.AST, block: Block) -> Iterator[ast.AST]:
         match node:
@@ -493,7 +530,7 @@ class _PythonProject:
         name = getattr(top.node, "name", None)
         if name is None or isinstance(top.node, ast.ClassDef):
             return {None}
-        self._modules_with(_any_word([name]))
+        self._read_users([(module, name)])
         callers = [
             (other, each)
             for each in [*self._modules.values()]
@@ -551,7 +588,7 @@ class _PythonProject:
         return self._add_main_module(project, homes)
 
     def _add_main_module(self, project: Path, homes: list[_Module]) -> bool:
-        self._modules_with(_any_word(home.name.rpartition(".")[2] for home in homes))
+        self._read_users([(home, "main") for home in homes])
         for module in (*homes, *self._modules.values()):
             has_guard = any(isinstance(node, ast.If) for node in module.block.inner)
             is_main = has_guard or module.file.stem == "__main__"
@@ -568,10 +605,6 @@ class _PythonProject:
         table = {key: value for key, value in table.items() if value}
         if not any(table.items() <= each.items() for each in self._found.servers.values()):
             _add_server(self._found, name, table, project, self._root)
-
-
-def _any_word(words: Iterable[str]) -> re.Pattern[bytes]:
-    return re.compile(rf"\b(?:{'|'.join(map(re.escape, sorted({*words})))})\b".encode())
 
 
 def _is_method_call(node: ast.AST, name: str) -> bool:
