@@ -505,11 +505,11 @@ class _PythonProject:
         return places
 
     def _read_changes(self, module: _Module) -> dict[object, set[Block]]:
-        changes = defaultdict(set)
+        changes: dict[object, set[Block]] = defaultdict(set)
         for block in module.block.inwards():
             for subject in (each for node in block.nodes for each in self._changed_by(node, block)):
                 changes[self._reader.resolve(subject, block)].add(block)
-        return {**changes}
+        return changes
 
     def _changed_by(self, node: ast.AST, block: Block) -> Iterator[ast.AST]:
         match node:
