@@ -1,15 +1,16 @@
 """aifn's commands against a FastMCP server, and against a hand-made one that misbehaves."""
 
+import contextlib
 import json
-import os
 import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
-from support import AIFN
+from support import AIFN, needs_posix
 
 FAST = """
 import decimal, os
@@ -69,7 +70,7 @@ for line in sys.stdin:
     elif params.get("name") == "die":
         sys.exit("last words")
     elif params.get("name") == "hang":
-        helper = subprocess.Popen(["sleep", "600"])
+        helper = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
         open("pids", "w").write(f"{os.getpid()} {helper.pid}")
         time.sleep(600)
     elif params.get("name", "").startswith("far"):
@@ -164,18 +165,22 @@ def test_a_server_that_fails_shows_its_standard_error(servers):
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [pytest.param("SIGINT", marks=needs_posix("signals")), "kill"])
 def test_the_server_and_its_children_do_not_outlive_aifn(servers, stop):
     pids, deadline = servers.root / "pids", time.monotonic() + 60
     with subprocess.Popen([AIFN, "invoke", "rough.hang"], cwd=servers.root) as process:
         while not (pids.exists() and pids.read_text()):
             assert process.poll() is None
             time.sleep(0.05)
-        os.kill(process.pid, stop)
+        if stop == "kill":
+            process.kill()
+        else:
+            process.send_signal(signal.SIGINT)
     while any(map(is_running, pids.read_text().split())):
         assert time.monotonic() < deadline
         time.sleep(0.05)

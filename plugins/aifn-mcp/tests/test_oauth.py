@@ -28,7 +28,9 @@ from aifn.remote import HTTPError
 def store(project, monkeypatch):
     """A user whose browser agrees to everything. Give the folder of their tokens."""
     monkeypatch.chdir(project.root)
-    monkeypatch.setenv("XDG_DATA_HOME", str(project.root.parent / "data"))
+    project.env["XDG_DATA_HOME"] = str(project.root.parent / "data")
+    for name in ("XDG_DATA_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, project.env["XDG_DATA_HOME"])
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     monkeypatch.setenv("BROWSER", "none")
     monkeypatch.setattr(webbrowser, "open", lambda url: urllib.request.urlopen(url).close())

@@ -10,11 +10,12 @@ import stat
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from support import AIFN
+from support import AIFN, WINDOWS, needs_posix
 
 ASKING = """
 import aifn
@@ -69,6 +70,7 @@ def test_a_tool_logs_elicits_and_samples_in_process_and_on_each_wire(project):
             )
 
 
+@needs_posix("handing a socket to a child")
 def test_the_old_sse_transport_is_found(project):
     project.write("old.py", OLD)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -146,14 +148,15 @@ def guarded(project):
 
 def test_signing_in_once_is_enough_and_the_token_stays_private(project, guarded):
     assert "needs you to sign in" in project.run("list", "s").err
-    browser = f"{sys.executable} -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' %s"
+    python = Path(sys.executable).as_posix()
+    browser = f"{python} -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' %s"
     runs = [project.run("list", "s", env={"BROWSER": browser}), project.run("list", "s")]
     guarded.token = "t0ken-2"
     runs.append(project.run("list", "s"))
     assert [("s.t" in run.out, "t0ken" in run.out + run.err) for run in runs] == [(True, False)] * 3
     assert guarded.grants == ["authorization_code", "refresh_token"]
     [file] = (project.root.parent / "data/aifn/oauth").iterdir()
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert WINDOWS or stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
 def test_credentials_that_a_server_echoes_are_neither_shown_nor_saved(project, guarded):

@@ -7,7 +7,7 @@ import sys
 import pexpect
 import pytest
 
-from support import AIFN
+from support import AIFN, needs_posix
 
 SERVER = """
 import json, os, sys, time
@@ -456,6 +456,7 @@ def test_an_env_file_may_be_utf_16_with_windows_line_endings(project):
     assert project.run("invoke", "other.t", "--mcp-config", "mcp.json").result == "café"
 
 
+@needs_posix("pseudo-terminals")
 def test_a_person_fills_in_a_form_and_is_asked_again_after_a_wrong_answer(project):
     form = {"type": "object", "properties": {"size": {"type": "integer", "minimum": 1}}}
     asks = f'answer = ask("elicitation/create", message="How big?", requestedSchema={form})'

@@ -202,17 +202,24 @@ def test_aiohttp_records_redirects_and_forms(project, web):
 ESCAPES = {
     "by_name": "HTTPConnection('127.0.0.1', PORT).request('POST', '/pay')",
     "raw": "socket.create_connection(('127.0.0.1', PORT)).sendall(b'GET / HTTP/1.0\\r\\n\\r\\n')",
+    "on_a_loop": "POOL.submit(asyncio.run, send_on_a_loop()).result()",
     "open_before": "OPEN.sendall(b'GET / HTTP/1.0\\r\\n\\r\\n')",
     "old_thread": "POOL.submit(HTTPConnection('127.0.0.1', PORT).request, 'GET', '/').result()",
     "late": "threading.Timer(0.1, client.post, [U]).start()",
-    "child": "subprocess.run([sys.executable, '-c', FETCH], env={'BASE': U})",
+    "child": "subprocess.run([sys.executable, '-c', FETCH], env={'BASE': U, **ROOT})",
     "shell": "os.system(f'{sys.executable} -c \"{FETCH}\"')",
 }
 ESCAPES_PRELUDE = """
+import asyncio
 from http.client import HTTPConnection
+async def send_on_a_loop():
+    _, writer = await asyncio.open_connection('127.0.0.1', PORT)
+    writer.write(b'GET / HTTP/1.0\\r\\n\\r\\n')
+    await writer.drain()
 OPEN = socket.create_connection(('127.0.0.1', PORT))
 POOL = concurrent.futures.ThreadPoolExecutor(1)
 POOL.submit(int)
+ROOT = {'SYSTEMROOT': os.getenv('SYSTEMROOT', '')}  # Windows opens no socket without it.
 FETCH = "import os, urllib.request as r; r.urlopen(os.environ['BASE'])"
 """
 

@@ -46,7 +46,7 @@ def prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
     variables = {"PYTHONUNBUFFERED": "1"} | inherited | command.env | case_environment()
     environment = {name: value for name, value in variables.items() if value is not None}
     program, *arguments = command.words
-    where = command.folder / program if os.sep in program else program
+    where = command.folder / program if "/" in program or os.sep in program else program
     found = shutil.which(where, path=environment.get("PATH"))
     if not found:
         raise aifn.AifnError("the program was not found")
@@ -63,6 +63,14 @@ def end_group(group: int, number: int | None = None) -> None:
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(group, number or signal.SIGKILL)
+        return
+    import psutil  # Windows has no groups, and there `npx` is only a batch file around the server.
+
+    with contextlib.suppress(psutil.Error):
+        server = psutil.Process(group)
+        for process in (server, *server.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def masked(text: str, values: Iterable[str | None]) -> str:
@@ -223,8 +231,6 @@ class Listener:
                 return
             self._stops += 1
             with process:
-                if sys.platform == "win32":
-                    process.terminate()
                 end_group(process.pid, signal.SIGTERM)
                 _await_group(process)
                 end_group(process.pid)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -77,6 +78,5 @@ class _Pipes(asyncio.SubprocessProtocol):
         self._input.close()
         await asyncio.wait([self.exited], timeout=0.1 if self._is_stuck else EXIT_SECONDS)
         if not self.exited.done():
-            with contextlib.suppress(ProcessLookupError):
-                self._process.terminate()
+            end_group(self._process.get_pid(), signal.SIGTERM)
             await asyncio.wait([self.exited], timeout=0.3)

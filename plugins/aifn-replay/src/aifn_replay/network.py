@@ -110,6 +110,11 @@ class _Sockets:
             (socket.socket, "connect_ex", _connected),
             *((owner, name, _sent) for owner, names in _SENDERS.items() for name in names),
         ]
+        if sys.platform == "win32":  # There, an event loop goes past the socket's own methods.
+            from asyncio.windows_events import IocpProactor
+
+            checks += [(IocpProactor, name, _queued) for name in ("send", "sendto")]
+            checks += [(IocpProactor, "connect", lambda _, *given: _connected(*given))]
         for owner, name, check in checks:
             if hasattr(owner, name):
                 guarded = self._guarded(getattr(owner, name), check)
@@ -160,6 +165,11 @@ def _sent(channel: Any, data: Any = b"", *more: Any, **_: Any) -> str | None:
     is_bytes = isinstance(first, bytes | bytearray | memoryview)
     is_http = is_bytes and _REQUEST_LINE.match(bytes(first[:2048]))
     return _shown(peer) if is_http or not _is_local(peer) else None
+
+
+def _queued(_: object, channel: Any, data: Any, flags: int = 0, addr: Any = None) -> str | None:
+    """Look at a send of Windows' event loop, which also writes to pipes."""
+    return _sent(channel, data, addr) if isinstance(channel, socket.socket) else None
 
 
 def _is_local(address: Any) -> bool:
