@@ -217,6 +217,9 @@ def test_notifications_standard_error_and_restarts(project):
 def test_what_a_real_client_would_not_take_fails_its_case(project):
     serving(project, s=STDIO)
     misused = {"type": "object", "properties": {"a": {"type": "number", "x-mcp-header": "A"}}}
+    unsound = json.dumps(
+        [{"name": "odd", "inputSchema": {"type": "object"}, "outputSchema": {"type": "str"}}]
+    )
     dropped = json.dumps([{"name": "odd", "inputSchema": misused}])
     check(
         project,
@@ -225,6 +228,8 @@ def test_what_a_real_client_would_not_take_fails_its_case(project):
         - {{name: params.level is 'warn', tool: s.log, args: {{level: warn}}, returns: ok}}
         - {{name: "tool odd has no `inputSchema`", env: {{MORE: '[{{"name": "odd"}}]'}},
             tool: s.log, returns: ok}}
+        - {{name: not valid JSON Schema, env: {{ERA: new, MORE: '{unsound}'}}, approve: true,
+            tool: s.odd, returns: ok}}
         - {{name: clients drop odd, env: {{ERA: new, MORE: '{dropped}'}}, approve: true,
             tool: s.odd, returns: ok}}
         - {{name: ok, env: {{ERA: new, MORE: '{dropped}'}}, tool: s.nothing, returns: null}}

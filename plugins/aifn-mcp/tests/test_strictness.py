@@ -15,6 +15,7 @@ import pytest
 import aifn
 from aifn.remote import BreachError, ProtocolError
 from aifn_mcp.addresses import read_address
+from aifn_mcp.messages import faults_of_params
 from aifn_mcp.session import Session, StartAgainError
 
 mcp = pytest.importorskip("mcp")
@@ -208,3 +209,33 @@ def test_both_clients_drop_the_same_tools_for_their_headers():
         for tool in tools
     )
     assert disagreements(trials) == {}
+
+
+FORM = {"type": "object", "properties": {}, "required": ["a"]}
+SENT_BY_SERVER = {
+    "notifications/message": {"level": "info", "data": "hi", "logger": "a"},
+    "notifications/progress": {"progressToken": 1, "progress": 1, "total": 2, "message": "hi"},
+    "notifications/resources/updated": {"uri": "a://b"},
+    "elicitation/create": {"message": "Who?", "mode": "form", "requestedSchema": FORM},
+    "sampling/createMessage": {
+        "messages": [{"role": "user", "content": BLOCKS[0]}],
+        "maxTokens": 9,
+    },
+}
+
+
+@pytest.mark.parametrize("method", SENT_BY_SERVER)
+def test_both_clients_reject_the_same_notifications_and_questions(method):
+    from mcp_types import methods
+
+    is_question = not method.startswith("notifications/")
+    parse = methods.parse_server_request if is_question else methods.parse_server_notification
+
+    def is_taken_by_sdk(params):
+        with contextlib.suppress(ValueError):
+            return bool(parse(method, OLD, params))
+        return False
+
+    trials = [("sound", SENT_BY_SERVER[method]), *damaged(SENT_BY_SERVER[method])]
+    differing = [k for k, v in trials if is_taken_by_sdk(v) == bool(faults_of_params(method, v))]
+    assert differing == []

@@ -291,6 +291,8 @@ class CommandConsole(Console):
             outcome.error, outcome.failure = error, self.failure_of(error)
             return outcome
         outcome.answers = client.given
+        if self.is_tracing:
+            self.secrets.learn_typed(outcome.arguments, function.shape)
         try:
             with (
                 called_by(client),

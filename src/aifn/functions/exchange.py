@@ -137,10 +137,11 @@ def _short(line: str) -> str:
 
 
 def _bare(entry: Entry) -> Entry:
-    """Leave out what every message has."""
+    """Leave out what every message has, and the arguments, which a report masks by their types."""
     if not isinstance(entry.content, dict):
         return entry
     content = {key: value for key, value in entry.content.items() if key != "jsonrpc"}
     if entry.sign == ">" and "params" in content:
-        content["params"] = {k: v for k, v in content["params"].items() if k != "_meta"}
+        params = content["params"].items()
+        content["params"] = {k: "…" if k == "arguments" else v for k, v in params if k != "_meta"}
     return entry._replace(content=content)

@@ -271,9 +271,13 @@ class McpTool(McpFunction):
         return schema | {"type": "object"}, dropped
 
     @cached_property
+    def _checked_output(self) -> tuple[JsonSchema | None, list[str]]:
+        schema = self._tool.get("outputSchema")
+        return (None, []) if schema is None else without_invalid_keywords(schema)
+
+    @property
     def _output(self) -> JsonSchema | None:
-        schema: JsonSchema | None = self._tool.get("outputSchema")
-        return schema and without_invalid_keywords(schema)[0]
+        return self._checked_output[0]
 
     @cached_property
     def json_schema(self) -> JsonSchema:
@@ -299,6 +303,8 @@ class McpTool(McpFunction):
             text = "\n".join(texts) or "the tool failed, and did not say why"
             is_crash = _CRASH.fullmatch(text) or _LANGUAGE_ERROR.search(text)
             raise CrashError(text) if is_crash else ToolError(text)
+        for pointer in self._checked_output[1][:1]:  # A client cannot check the result by it.
+            exchange.breaches.append(f"{pointer} in its outputSchema is not valid JSON Schema")
         structured = reply.get("structuredContent")
         if structured is None and (self._output is None or "structuredContent" not in reply):
             if self._output is not None:

@@ -36,7 +36,8 @@ def adapt(server: Any, keep: Any, *, in_test: bool = False, only: str | None = N
         tools = keep(key, lambda: ServerInTest(server)).tools(only)
     else:  # A module that has been imported since the last listing may have added tools.
         key += (*own_tools(server),)
-        tools = keep(key, lambda: McpTools(lambda: _connect(server), _explain)).functions()
+        opening = functools.partial(_connect, server, keep.transcript.add)
+        tools = keep(key, lambda: McpTools(opening, _explain)).functions()
         note_parsed_text(server, tools)
     has_depends = is_fastmcp(server) and "uncalled_for" in sys.modules  # The home of `Depends`.
     registered = tools_of(server) if has_depends else own_tools(server)
@@ -55,7 +56,7 @@ class _ExitError(Exception):
 
 
 @contextlib.asynccontextmanager
-async def _connect(server: Any) -> AsyncIterator[Any]:
+async def _connect(server: Any, record: Any) -> AsyncIterator[Any]:
     """Connect, and keep a tool's `sys.exit` from ending the event loop in the midst of a call."""
     exits: list[SystemExit] = []
 
@@ -66,9 +67,13 @@ async def _connect(server: Any) -> AsyncIterator[Any]:
             exits.append(error)
             return mcp.types.CallToolResult.model_validate({"content": [], "isError": True})
 
-    async def call_tool(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def call_tool(call: Any, name: str, arguments: dict[str, Any]) -> Any:
+        params = {"name": name, "arguments": arguments}
+        record(server.name, ">", {"method": "tools/call", "params": params})
         try:
-            return await call(*args, **kwargs)
+            result = await call(name, arguments)
+            record(server.name, "<", {"result": result})
+            return result
         finally:
             if exits:
                 place = traceback.extract_tb(exits[0].__traceback__)[-1]

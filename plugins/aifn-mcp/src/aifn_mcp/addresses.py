@@ -94,24 +94,25 @@ class Entry:
 
     def __call__(self) -> Address:
         address = replace(self.read(), name=self.name, servers=self.servers)
-        if isinstance(address, Url) and address.command is None:
-            return replace(address, command=self._command_behind(address.url))
+        if isinstance(address, Url):
+            return replace(address, command=self._command_behind(address))
         return address
 
-    def _command_behind(self, url: str) -> Command | None:
-        """Find what another name starts at this URL, so that two users can share one server."""
-        found: list[Command] = []
-        for read in self.servers.values():
+    def _command_behind(self, address: Url) -> Command | None:
+        """Find what starts a URL, under the first name that has it, so that users can share it."""
+        found: dict[str, Command] = {}
+        for name, read in self.servers.items():
             with contextlib.suppress(aifn.AifnError):  # That is for the other name to report.
                 other = read()
-                if isinstance(other, Url) and other.url == url and other.command:
-                    found += [other.command]
-        count = len({command.identity for command in found})
-        if PORT in url and count != 1:
-            how_many = "several other servers have" if count else "no other server has"
+                if isinstance(other, Url) and other.url == address.url and other.command:
+                    found.setdefault(other.command.identity, replace(other.command, name=name))
+        if address.command:
+            return found[address.command.identity]
+        if PORT in address.url and len(found) != 1:
+            how_many = "several other servers have" if found else "no other server has"
             fault = f"its url has {PORT}, and {how_many} that url and a command"
             raise aifn.AifnError(f"{self.name} needs a command: {fault}")
-        return found[0] if count == 1 else None
+        return next(iter(found.values())) if len(found) == 1 else None
 
 
 def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:

@@ -11,7 +11,7 @@ from typing import Any
 import aifn
 from aifn.remote import HTTPError, McpTools, keep_secret
 from aifn_mcp import stdio
-from aifn_mcp.addresses import Address, Command, Url
+from aifn_mcp.addresses import STATELESS_REVISION, Address, Command, Url
 from aifn_mcp.processes import Listener, Log, environment_now, masked
 from aifn_mcp.rpc import Transport
 from aifn_mcp.session import Session, StartAgainError
@@ -58,12 +58,14 @@ class Server(McpTools):
                 except StartAgainError:
                     patience = session.patience
                     continue
-                self._patience, self._taught_in = session.patience, environment_now()
+                is_old = session.revision != STATELESS_REVISION and self.has_process
+                self._patience = 0 if is_old else session.patience
+                self._taught_in = environment_now()
                 yield session
                 return
 
     def _first_patience(self, address: Address) -> float:
-        """Leave out the probe only for the very server that has ignored it, or died of it."""
+        """An old server is probed only once, since it may log an error, stay silent, or exit."""
         if isinstance(address, Url) and address.kind == "sse":
             return 0  # No revision has both.
         if self._patience == 0 and self._taught_in == environment_now():
@@ -88,14 +90,15 @@ class Server(McpTools):
 
         assert isinstance(address, Url)
         if address.command:
-            key = "mcp listener", address.url, address.command.identity
+            key = "mcp listener", address.command.name
             self._listener = listener = self._keep(key, Listener)
             shared = environment_now(), self._keep.turn
             try:
                 address = await asyncio.to_thread(listener.start, address, shared, record_log)
             finally:
                 session.log = self._log = listener.log
-        sys.audit("aifn.server_url", address.url)  # Fuzzing has to let this connection out.
+        else:
+            sys.audit("aifn.server_url", address.url)  # Fuzzing has to let this connection out.
         keep_secret(address.headers)
         keep_secret({"url": address.url, "client_secret": address.oauth.get("client-secret")})
         return await stack.enter_async_context(remote.connected(address, session))

@@ -95,9 +95,10 @@ def _sampled(value: Any, path: str) -> Iterator[str]:
 
 
 def _elicitation(value: Any, path: str) -> Iterator[str]:
+    value = {"mode": "form"} | value if isinstance(value, dict) else value
     is_link = isinstance(value, dict) and value.get("mode") == "url"
     schema = {"type": ("object",), "properties": dict, "required?": [str]}
-    rest: Message = {"url": str} if is_link else {"mode?": ("form",), "requestedSchema": schema}
+    rest: Message = {"url": str} if is_link else {"mode": ("form",), "requestedSchema": schema}
     return _faults(value, {"message": str} | rest, path)
 
 

@@ -51,7 +51,7 @@ class _Latest:
 
     def replace(self, server: Any) -> None:
         if self.server not in (None, server):
-            self.server.close()
+            self.server.restart()
         self.server = server
 
     def close(self) -> None:

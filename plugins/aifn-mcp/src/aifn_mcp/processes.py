@@ -159,6 +159,7 @@ class Listener:
         self.port = ""
         self._process: subprocess.Popen[bytes] | None = None
         self._surroundings: object = None
+        self._identity = ""
         self._stops = 0
         self._lock = threading.Lock()
 
@@ -177,10 +178,13 @@ class Listener:
         """Start it, unless it runs, and wait until it listens. Return where that is."""
         assert address.command is not None
         self.generation(surroundings)
+        if address.command.identity != self._identity:
+            self.close()
         with self._lock:
             is_new = self._process is None
             if is_new:
                 self.port, self._surroundings = _free_port(), surroundings
+                self._identity = address.command.identity
                 self.log = Log(address.command, record)
             address = replace(address, url=address.url.replace(PORT, self.port))
             if is_new:
@@ -258,8 +262,6 @@ def _is_listening(url: str) -> bool:
     port = parts.port or (443 if parts.scheme == "https" else 80)
     try:
         socket.create_connection((parts.hostname, port), timeout=1).close()
-    except PermissionError:
-        raise
     except OSError:
         return False
     return True

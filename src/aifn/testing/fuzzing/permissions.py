@@ -188,6 +188,7 @@ class Warden:
             self.denials[Denial(f"listen at {address}", address)] = True
             return errno.EACCES
         if self._may_reach(host, port) or (is_local and self._is_own_port(port)):
+            self.denials.pop(connection_denial(host, port), None)  # It waited for its own server.
             return 0
         if port == _NAME_SERVICE:
             self.denials[LOOK_UP] = True
