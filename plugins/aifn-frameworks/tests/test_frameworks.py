@@ -12,6 +12,7 @@ import pytest
 
 import aifn
 import aifn_frameworks
+from aifn.host.plugins import SharedResources
 
 HEAD = """
 from dataclasses import dataclass
@@ -486,15 +487,15 @@ def test_overlapping_calls_of_a_server_object_keep_their_own_fakes():
 
     from aifn_frameworks.servers import adapt
 
-    server, kept, signed_in = FastMCP("desk"), [], Depends(lambda: "real")
+    server, signed_in = FastMCP("desk"), Depends(lambda: "real")
 
     @server.tool
     async def who(n: int, user: str = signed_in) -> str:
         await asyncio.sleep(n / 100)
         return user
 
-    [function] = adapt(server, lambda key, make: kept.append(make()) or kept[0])
-    with contextlib.closing(kept[0]):
+    with contextlib.closing(SharedResources()) as keep:
+        [function] = adapt(server, keep)
         users = overlapping_calls(function, (1, "ann"), (3, "bob"), (2, "ann"))
         assert users == ["ann", "bob", "ann"]
         assert function.invoke_sync({"n": 0}) == "real"

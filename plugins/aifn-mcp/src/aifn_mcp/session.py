@@ -216,11 +216,11 @@ class Session(Peer, McpSession):
         """Call a tool, as a task if it can run in no other way."""
         tool, params = self.tools.get(name), {"name": name, "arguments": arguments}
         self.note_breach(*(f"clients drop {name}: {text}" for text in self._misused_headers(tool)))
-        if self._is_stateless or _at(tool, "execution", "taskSupport") != "required":
-            return await self.request("tools/call", params)
-        if self._offers("tasks", "requests", "tools", "call") is None:
-            raise BreachError(f"{name} must run as a task, but the server has no such capability")
-        return await self.request("tools/call", params | {"task": {}}, awaits_task=True)
+        has_tasks = self._offers("tasks", "requests", "tools", "call") is not None
+        is_required = _at(tool, "execution", "taskSupport") == "required"
+        if has_tasks and is_required and not self._is_stateless:
+            return await self.request("tools/call", params | {"task": {}}, awaits_task=True)
+        return await self.request("tools/call", params)
 
     async def request(self, method: str, params: Message, *, awaits_task: bool = False) -> Message:
         """Make a request, and make it again with the answers for as long as it asks for some."""
