@@ -96,6 +96,18 @@ def testing(folder):
         print(f"| {label} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |")
 
 
+def fuzzing(folder):
+    """The time is that of the whole command, with its start and its restarts of the server."""
+    fields = {key: {"type": "string"} for key in ("title", "text", "tag")}
+    schema = repr({"type": "object", "properties": fields})
+    (folder / "fuzzed.py").write_text(MINIMAL.replace('{"type": "object"}', schema))
+    command = [BIN / "aifn", "fuzz", "s.write", "--mcp", f"s={sys.executable} fuzzed.py", "--json"]
+    start = time.perf_counter()
+    run = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    seconds, calls = time.perf_counter() - start, json.loads(run.stdout)["result"][0]["calls"]
+    print(f"\nFuzzing made {calls} calls to a writing tool, {calls / seconds:.0f} a second.")
+
+
 def round_trip(server, method, params):
     start = time.perf_counter()
     request = {"jsonrpc": "2.0", "id": time.monotonic_ns(), "method": method, "params": params}
@@ -128,4 +140,5 @@ with tempfile.TemporaryDirectory() as name:
     for file, text in {"minimal.py": MINIMAL, "sdk.py": SDK, "tools.py": TOOLS}.items():
         Path(name, file).write_text(text)
     testing(Path(name))
+    fuzzing(Path(name))
     serving(Path(name))

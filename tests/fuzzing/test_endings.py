@@ -12,6 +12,7 @@ from aifn.testing.fuzzing.endings import error_in
         "Database error: no such table: t",
         "Failed to add the heading: bad level",
         "Document a.docx does not exist",
+        "Error getting the user: 'email'",
         "❌ That went badly",
         "Oops: 'bool' object has no attribute 'lower'",
         '{"error": "no such note"}',

@@ -1,11 +1,13 @@
 """How fuzzing gets tools to do their job, and what it never sends them."""
 
+import datetime
 import json
 import random
 import re
 import sys
 import uuid
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
@@ -15,7 +17,8 @@ from aifn.testing.fuzzing.clues import plant_samples
 from aifn.testing.fuzzing.edges import may_be_real
 from aifn.testing.fuzzing.explorer import Explorer
 from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.offers import leaves, offered_by
+from aifn.testing.fuzzing.offers import offered_by
+from aifn.testing.fuzzing.reading import leaves
 
 
 def described(function):
@@ -118,6 +121,25 @@ def test_an_error_is_answered_with_what_it_asks_for(tmp_path):
 
     calls = explore(create_book, folder=tmp_path)
     assert Path(successes(calls, "create_book")[0].arguments["path"]).parent == tmp_path
+
+
+def test_each_choice_and_option_gets_into_a_call_that_succeeds():
+    def send(how: Literal["post", "mail"], email: str | None = None, day: str | None = None):
+        if how == "mail" and "@" not in (email or ""):
+            raise aifn.ToolError("That needs an email")
+        return f"Sent on {day and datetime.date.fromisoformat(day)}"
+
+    sent = [call.arguments for call in successes(explore(send, examples=80), "send")]
+    assert any(each["how"] == "mail" for each in sent)
+    assert any(each.get("day") for each in sent)
+
+
+def test_random_arguments_have_no_key_that_the_schema_does_not_list():
+    schema = {"type": "object", "properties": {"on": {"type": "boolean"}}}
+    tool = FuzzedTool("get", "get", "", schema, True, False, False, False)
+    sequence = InProcess({tool: lambda **_: "same"})
+    Explorer([tool], 10**6, 0).explore(sequence, lambda _: None)
+    assert {key for call in sequence.calls for key in call.arguments} == {"on"}
 
 
 def test_a_reader_of_files_is_given_a_sample(tmp_path):

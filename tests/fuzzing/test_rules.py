@@ -54,8 +54,6 @@ class Tracker:
             return "updated"
         task = self._task(task_id)
         body = body and body.replace("$$", "$") if self.bug == "dollars" else body
-        for other in self.tasks.values() if self.bug == "spills" and body else ():
-            other["body"] = body
         if self.bug == "upstream" or (self.bug == "choice" and state == "done"):
             raise aifn.ToolError("the service answered 422")
         if body is not None or self.bug == "wipes":
@@ -141,7 +139,7 @@ def test_a_sound_tracker_gets_no_remark():
         ("upstream", "never-works"),
         ("choice", "choice-never-works"),
         ("wipes", "lost-field"),
-        ("drops", "dropped-argument"),
+        ("drops", "altered-value"),
         ("skips zero", "stale-read"),
         ("keeps", "not-deleted"),
         ("all", "against-filter"),
@@ -155,7 +153,6 @@ def test_a_sound_tracker_gets_no_remark():
         ("returns first", "wrong-item"),
         ("twice", "repeated-item"),
         ("dollars", "garbled-text"),
-        ("spills", "harms-others"),
     ],
 )
 def test_a_fault_is_seen_by_its_rule(bug, rule):
@@ -194,16 +191,16 @@ def test_success_for_a_made_up_id_is_a_warning():
 def test_a_tool_may_not_disown_an_id_that_a_sibling_finds():
     schema, key = {"properties": {"order_id": True}}, {"order_id": 7}
     read, ship = call_of(described("get_order", schema), key, key), described("ship", schema)
-    assert rules_on_run(read, declined(ship, key, "no such order")) == [("known-rejected", True)]
-    assert rules_on_run(read, declined(ship, key, "no address found for the order")) == []
+    assert rules_on(read, declined(ship, key, "no such order")) == ["known-rejected"]
+    assert rules_on(read, declined(ship, key, "no address found for the order")) == []
 
 
 def test_a_404_is_a_fault_of_a_tool_that_names_nothing_to_find():
     schema = {"properties": {"title": True, "board": True}}
     works, create = call_of(described("ping", {}), {}, "pong"), described("create_card", schema)
     error = "HTTP 404: not found"
-    assert rules_on_run(works, declined(create, {"title": "a"}, error)) == [("never-works", True)]
-    assert rules_on_run(works, declined(create, {"title": "a", "board": "b"}, error)) == []
+    assert rules_on_run(works, declined(create, {"title": "ab"}, error)) == [("never-works", True)]
+    assert rules_on_run(works, declined(create, {"title": "ab", "board": "b"}, error)) == []
 
 
 def test_a_choice_that_only_the_description_lists_must_work():
@@ -212,6 +209,120 @@ def test_a_choice_that_only_the_description_lists_must_work():
     works = call_of(measure, {"unit": "mm"}, 3)
     assert rules_on(works, declined(measure, {"unit": "inch"}, "unknown")) == ["example-rejected"]
     assert rules_on(works, declined(measure, {"unit": "mile"}, "unknown")) == []
+
+
+def remarks_after(*calls):
+    return [(remark.rule, remark.is_finding) for remark in judge_call(calls)]
+
+
+def text_tool(name, *required, optional=()):
+    properties = {key: {"type": "string"} for key in (*required, *optional)}
+    return described(name, {"properties": properties, "required": [*required]})
+
+
+def test_an_update_of_a_nested_object_may_not_clear_its_other_fields():
+    fields = {"properties": dict.fromkeys(("id", "title", "room"), True)}
+    update = described("update_talk", {"properties": {"talk": fields}})
+    listing = text_tool("list_talks")
+    talk = {"id": "t1", "title": "Bees", "room": "Hall"}
+    calls = call_of(listing, {}, [talk]), call_of(update, {"talk": {"id": "t1", "title": "Ants"}})
+    assert remarks_after(*calls, call_of(listing, {}, [talk | {"title": "Ants"}])) == []
+    assert remarks_after(*calls, call_of(listing, {}, [talk])) == [("stale-read", True)]
+    cleared = talk | {"title": "Ants", "room": None}
+    assert remarks_after(*calls, call_of(listing, {}, [cleared])) == [("lost-field", True)]
+
+
+def test_a_number_is_not_taken_for_the_id_of_another_kind_of_thing():
+    update, listing = text_tool("update_post_reply", "reply_id", "body"), text_tool("list_posts")
+    read = call_of(listing, {}, [{"id": 1, "body": "Hello"}])
+    again = call_of(listing, {}, read.answer.value)
+    assert rules_on(read, call_of(update, {"reply_id": 1, "body": "zqabx"}), again) == []
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored", "rules"),
+    [
+        ("2030-05-02", "2030-05-01", ["altered-value"]),
+        ("2030-05-02", "2030-05-01T22:00:00Z", []),
+        ("2030-05-02T09:00:00Z", "2030-05-02T11:00:00+02:00", []),
+        ("2030-05-02T09:00:00Z", "2030-05-02T09:00:00+02:00", ["altered-value"]),
+    ],
+)
+def test_a_date_comes_back_as_the_same_time_also_in_prose(sent, stored, rules):
+    create = call_of(text_tool("add_trip", "title", "day"), {"title": "zqabx", "day": sent}, "Done")
+    prose = f"ID: 1\nTitle: Rome\nDay: 2001-01-01\n\nID: 2\nTitle: zqabx\nDay: {stored}"
+    assert rules_on(create, call_of(text_tool("list_trips"), {}, prose)) == rules
+
+
+def test_a_filter_keeps_the_items_that_have_its_value():
+    listing = text_tool("list_cats", optional=["colour"])
+    cats = [{"id": 1, "colour": "grey"}, {"id": 2, "colour": "red"}]
+    whole = call_of(listing, {}, cats)
+    assert rules_on(whole, call_of(listing, {"colour": "red"}, cats[1:])) == []
+    assert rules_on(whole, call_of(listing, {"colour": "blue"}, [])) == []
+    assert rules_on(whole, call_of(listing, {"colour": "red"}, [])) == ["filter-misses"]
+
+
+def test_a_total_counts_more_than_one_page():
+    listing, cats = text_tool("list_cats", optional=["limit"]), [{"id": 1}, {"id": 2}]
+    whole = call_of(listing, {}, {"total": 2, "cats": cats})
+    assert rules_on(whole, call_of(listing, {"limit": 1}, {"total": 2, "cats": cats[:1]})) == []
+    page = call_of(listing, {"limit": 1}, {"total": 1, "cats": cats[:1]})
+    assert rules_on(whole, page) == ["wrong-count"]
+
+
+def test_a_search_that_ignores_its_query_is_a_finding():
+    search, cats = text_tool("search_cats", "query"), [{"name": "Tom"}, {"name": "Kit"}]
+    first = call_of(search, {"query": "zqabx"}, cats)
+    assert rules_on_run(first, call_of(search, {"query": "a"}, cats)) == [("dead-parameter", True)]
+    assert rules_on_run(first, call_of(search, {"query": "a"}, cats[::-1])) == []
+
+
+def test_a_dry_run_may_delete_nothing():
+    listing, delete = text_tool("list_cats"), text_tool("delete_cat", "id", optional=["dry_run"])
+    before = call_of(listing, {}, [{"id": "c1"}])
+    trial = call_of(delete, {"id": "c1", "dry_run": True})
+    assert rules_on(before, trial, call_of(listing, {}, [{"id": "c1"}])) == []
+    assert rules_on(before, trial, call_of(listing, {}, [])) == ["not-a-dry-run"]
+
+
+def test_a_listing_of_nulls_is_a_finding():
+    listing = text_tool("list_cats")
+    assert rules_on_run(call_of(listing, {}, [None, None])) == [("blank-items", True)]
+    assert rules_on_run(call_of(listing, {}, [None, "Tom"])) == []
+
+
+@pytest.mark.parametrize(
+    ("cat", "error", "remarks"),
+    [
+        ("c1", "Error: Expecting value: line 1 column 1", [("never-works", True)]),
+        ("c9", "Error: Expecting value: line 1 column 1", []),
+        ("c1", "Invalid operation: the cat is asleep", []),
+        ("c1", "the amount must be from 1 to 500", []),
+        ("c1", "Invalid API key", []),
+    ],
+)
+def test_a_tool_is_blamed_only_if_it_had_good_arguments_and_no_excuse(cat, error, remarks):
+    listing = call_of(text_tool("list_cats"), {}, [{"id": "c1", "name": "Tom"}])
+    feeding = declined(text_tool("feed", "cat_id"), {"cat_id": cat}, error)
+    assert rules_on_run(listing, feeding) == remarks
+
+
+def test_a_failure_that_is_passed_off_as_an_empty_result_is_a_warning(project):
+    project.write(
+        "cats.py",
+        """
+        def _ask(error): raise error
+        def find(flag: bool) -> list[str]:
+            try: return _ask(RuntimeError("503")) if flag else ["Tom"]
+            except RuntimeError: return []
+        def look(flag: bool) -> list[str]:
+            try: return _ask(KeyError("none")) if flag else ["Tom"]
+            except KeyError: return []
+        """,
+    )
+    tools = project.run("fuzz", "cats", "--examples", "10", "--json").json["result"]
+    assert [[each["rule"] for each in t["warnings"]] for t in tools] == [["swallowed-error"], []]
 
 
 def test_a_read_only_tool_may_change_a_cache_but_no_other_file():
@@ -247,9 +358,9 @@ def test_an_append_may_not_replace_the_old_text():
     schema = {"properties": {"name": True, "text": True}}
     write, append = described("write_note", schema), described("append_note", schema)
     read, key = described("read_note", {"properties": {"name": True}}), {"name": "plan"}
-    calls = [call_of(write, key | {"text": "first"}), call_of(read, key, "first")]
+    calls = [call_of(write, key | {"text": "zqabx"}), call_of(read, key, "zqabx")]
     calls.append(call_of(append, key | {"text": "second"}))
-    assert rules_on(*calls, call_of(read, key, "first second")) == []
+    assert rules_on(*calls, call_of(read, key, "zqabx second")) == []
     assert rules_on(*calls, call_of(read, key, "second")) == ["lost-text"]
 
 

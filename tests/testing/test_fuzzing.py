@@ -382,6 +382,40 @@ def test_generated_cases_leave_the_projects_files_alone(project):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are writes watched")
+def test_a_server_that_keeps_to_its_folder_is_started_in_tmp(project):
+    project.write(
+        "server.py",
+        """
+        import json, pathlib, sys
+        root = pathlib.Path(sys.argv[1]).resolve()
+        schema = {"properties": {"path": {"type": "string"}}, "required": ["path"]}
+        def touch(params):
+            path = root / params["arguments"]["path"]
+            path.relative_to(root)
+            path.touch(exist_ok=False)
+            return {"content": [{"type": "text", "text": "Touched"}]}
+        RESULTS = {
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                           "serverInfo": {"name": "s", "version": "1"}},
+            "tools/list": {"tools": [{"name": "touch", "inputSchema": schema}]},
+        }
+        for request in (each for each in map(json.loads, sys.stdin) if "id" in each):
+            try:
+                is_call = request["method"] == "tools/call"
+                result = touch(request["params"]) if is_call else RESULTS.get(request["method"], {})
+            except Exception:
+                result = {"isError": True, "content": [{"type": "text", "text": "Not there"}]}
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+        """,
+    )
+    server = f"s={sys.executable} server.py ."
+    project.run("generate", "s", "--mcp", server, "--examples", "10", "-o", "s.aifn.yaml")
+    before = {*project.root.iterdir()}
+    assert "returns: Touched" in (project.root / "s.aifn.yaml").read_text()
+    assert [project.run("test").code for _ in range(2)] == [0, 0]
+    assert {*project.root.iterdir()} == before
+
+
 def test_no_case_writes_to_what_only_the_real_home_folder_has(project):
     token = project.write("../home/.mail/token", "mine").resolve()
     project.env["HOME"] = str(token.parents[1])

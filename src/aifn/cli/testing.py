@@ -187,19 +187,7 @@ def fuzz(
     from aifn.testing.fuzzing import commands
     from aifn.testing.fuzzing.campaign import FuzzOptions
 
-    options = FuzzOptions(
-        targets or [],
-        seconds,
-        examples,
-        timeout,
-        seed,
-        ignored=ignore or [],
-        skipped=skip or [],
-        allowed=allow or [],
-        is_unconfined=unconfined,
-        yes=yes,
-        is_strict=strict,
-    )
+    options = FuzzOptions.among(locals())
     raise typer.Exit(commands.fuzz(console, options, save))
 
 
@@ -233,18 +221,7 @@ def generate(
     from aifn.testing.fuzzing import commands
     from aifn.testing.fuzzing.campaign import FuzzOptions
 
-    options = FuzzOptions(
-        targets or [],
-        seconds,
-        examples,
-        timeout,
-        seed,
-        ignored=ignore or [],
-        skipped=skip or [],
-        allowed=allow or [],
-        is_unconfined=unconfined,
-        yes=yes,
-    )
+    options = FuzzOptions.among(locals())
     raise typer.Exit(commands.generate(console, options, output))
 
 

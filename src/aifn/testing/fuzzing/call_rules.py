@@ -1,6 +1,5 @@
 """Rules that judge a call by its own arguments and result, or by the reads just before it."""
 
-import datetime
 import html
 import itertools
 import re
@@ -11,40 +10,51 @@ from aifn.common.wording import counted, join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.endings import CRASH_TEXT
-from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.offers import key_of, leaves
+from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
+    LOWER_BOUND,
     MADE_UP,
     NOT_FOUND,
     POSITION,
+    QUERY,
     SIGNS,
     STRAY_OUTPUT,
+    TITLE,
+    UPPER_BOUND,
     Fault,
     action_of,
     choices_of,
     data_of,
+    day_of,
     documented_choices,
     examples_of,
     field_named,
+    id_of,
+    is_about,
+    is_empty,
     is_identifier,
+    is_named,
     is_read,
     items_of,
+    key_of,
+    kind_of,
+    leaves,
+    modes_of,
     nouns_of,
     parameters_named,
     record_of,
+    records_of,
     required_of,
     shown,
     texts_in,
     without,
+    words_in,
     words_of,
 )
 
 Calls = Sequence[FuzzCall]
-
-LOWER_BOUND = r"(?:.* )?(?:min|start|from|since|after)(?: .*)?"
-UPPER_BOUND = r"(?:.* )?(?:max|end|to|until|before)(?: .*)?"
 
 _WRONG_TYPE = re.compile(
     r"Input should be a valid (?:string|list|dictionary|integer|boolean) ?(?:\[|$)|Field required"
@@ -53,15 +63,12 @@ _WRONG_TYPE = re.compile(
 )
 _LEAKED = re.compile(
     r"\[object (?:Object|Promise)\]|<(?:coroutine|generator|bound method) [^>]*>"
-    r"|<[\w.]+ object at 0x"
+    r"|<[\w.]+ object at 0x|(?:^|[:=] |/)(?:undefined|Invalid Date)(?!\w| \w)"
 )
-_BAD_SQL = re.compile(
-    r'(?i)near ".*": syntax error|unrecognized token|unterminated quoted|SQL syntax'
-)
-_INTERNAL = re.compile(r"(?i)internal (?:server )?error|(?:HTTP|status|answered|returned):? 500\b")
 _BY_PRODUCT = re.compile(
     r"(?i)(?:^|/)\.git(?:/index[^/]*)?$|cache|(?:\b|_)logs?\b|-(?:wal|shm)$|^~"
 )
+_DISOWNING = words_in("error: invalid, unknown, no such id, was not found, does not exist with")
 _MOST_CALLS_BACK = 30
 _LONGEST_MESSAGE = 300
 _LONGEST_RESULT = 100_000
@@ -129,19 +136,6 @@ def unhandled_error(calls: Calls) -> Fault | None:
     return None
 
 
-def internal_error(calls: Calls) -> Fault | None:
-    """An argument broke the tool's own SQL, or the service behind it."""
-    call = calls[-1]
-    error, tool = call.answer.error, call.tool
-    takes_sql = re.search(r"(?i)sql|select|statement", f"{tool.description} {tool.json_schema}")
-    if call.answer.ending != "declined" or takes_sql:
-        return None
-    if _BAD_SQL.search(error) or _INTERNAL.search(error):
-        is_quote = any("'" in text for text in texts_in(without(call.arguments, "query")))
-        return Fault(error, is_certain=is_quote and bool(_BAD_SQL.search(error)))
-    return None
-
-
 def leaked_object(calls: Calls) -> Fault | None:
     """A result has text such as `[object Object]`, where a value was meant."""
     call = calls[-1]
@@ -153,11 +147,19 @@ def leaked_object(calls: Calls) -> Fault | None:
     return None
 
 
+def swallowed_error(calls: Calls) -> Fault | None:
+    """The tool caught a failure, and answered as if there were nothing to find."""
+    call = calls[-1]
+    if call.answer.swallowed and call.has_succeeded and is_empty(call.answer.value):
+        return Fault(f"it returned {shown(call.answer.value)} after {call.answer.swallowed}")
+    return None
+
+
 def huge_result(calls: Calls) -> Fault | None:
     """A call with only its required arguments returns more than a model can take in."""
     call = calls[-1]
     size = len(str(call.answer.value))
-    if size < _LONGEST_RESULT or call.arguments.keys() - required_of(call.tool):
+    if size < _LONGEST_RESULT or call.given.keys() - required_of(call.tool):
         return None
     has_size = any(type(each) in (int, float) and each > 100 for each in call.arguments.values())
     is_own_doing = sum(len(str(each.arguments)) for each in calls) * 4 > size
@@ -200,14 +202,18 @@ def example_rejected(calls: Calls) -> Fault | None:
     is_of_form = re.search(
         r"(?i)invalid|unsupported|unknown|not (?:a )?valid|one of|malformed|parse|format", error
     )
-    if call.answer.ending not in ("declined", "refused") or not is_of_form:
+    if (
+        call.answer.ending not in ("declined", "refused")
+        or not is_of_form
+        or re.search("needs|requires", error)
+    ):
         return None
-    for name, value in call.arguments.items():
+    for name, value in call.given.items():
         choices = documented_choices(call.tool, name)
         if value in [*choices, *examples_of(call.tool, name)] and not is_identifier(name):
             twins = (c for c in _recent(calls) if c.tool is call.tool and c.has_succeeded)
-            others = without(call.arguments, name)
-            worked = [c.arguments.get(name) for c in twins if without(c.arguments, name) == others]
+            others = without(call.given, name)
+            worked = [c.given.get(name) for c in twins if without(c.given, name) == others]
             if worked and value not in worked:
                 message = f"it rejects {shown(value)}, which it documents for `{name}`: {error}"
                 # That another of them works shows that the list is of values, and not of kinds.
@@ -217,28 +223,23 @@ def example_rejected(calls: Calls) -> Fault | None:
 
 
 def wrong_item(calls: Calls) -> Fault | None:
-    """A result describes another item than the one that was asked for, or just created."""
-    call = calls[-1]
-    if not call.has_succeeded or call.step.breaks_schema:
+    """A tool that has created an item returns another."""
+    call, record = calls[-1], record_of(calls[-1].answer.value)
+    key = id_of(record, call.tool)
+    # One that it was given is that of the new item's owner.
+    if (
+        not key
+        or key in map(str, call.given.values())
+        or action_of(call.tool, call.given) != "create"
+    ):
         return None
-    record, action = record_of(call.answer.value), action_of(call.tool, call.arguments)
-    for name, sent in call.arguments.items():
-        given = field_named(record, name)
-        if not given or not given[0] or str(sent).lower() in str(call.answer.value).lower():
-            continue
-        message = f"for `{name}` {shown(sent)}, it returned {shown(record)}"
-        is_new = action == "create" and MADE_UP.fullmatch(str(sent)) and isinstance(given[0], str)
-        if is_new and name in required_of(call.tool) and not is_identifier(name):
-            # It may have rewritten the text, but hardly into that of an item that was there.
-            results = (each.answer.value for each in _recent(calls))
-            if any(given[0] in texts_in(data_of(each)) for each in results):
-                is_label = name in parameters_named(call.tool, f"{CONTENT}|title|summary|subject")
-                return Fault(message, name, is_certain=is_label)
-        # An id that was made up may be an alias, or another spelling.
-        if action == "read" and is_identifier(name) and isinstance(sent, str | int):
-            listed = (i for read in _reads_before(calls) for i in _records(read))
-            if any(field_named(item, name) == [sent] for item in listed):
-                return Fault(message, name, is_certain=False)
+    for name in parameters_named(call.tool, f"{CONTENT}|{TITLE}") if call.has_succeeded else ():
+        sent, given = str(call.given.get(name)), field_named(record, name)
+        if given and MADE_UP.fullmatch(sent) and sent not in str(call.answer.value).lower():
+            known = (each for earlier in _recent(calls) for each in records_of(earlier))
+            if any(id_of(r, call.tool) == key and field_named(r, name) == given for r in known):
+                message = f"for `{name}` {shown(sent)}, it returned {shown(record)}"
+                return Fault(message, name, is_certain=name in required_of(call.tool))
     return None
 
 
@@ -247,10 +248,10 @@ def repeated_item(calls: Calls) -> Fault | None:
     call = calls[-1]
     records = [each for each in _records(call)[:100] if field_named(each, "id")]
     # A caller who names an item twice, or has stored it twice, may well get it twice.
-    if any(isinstance(value, list) for value in call.arguments.values()):
+    if any(isinstance(value, list) for value in call.given.values()):
         return None
     for record in (each for each in records if records.count(each) > 1):
-        writes = (each.arguments for each in calls if not is_read(each))
+        writes = (each.given for each in calls if not is_read(each))
         sent = {str(value) for arguments in writes for _, value in leaves(arguments)}
         if str(field_named(record, "id")[0]) not in sent:
             return Fault(f"it lists {shown(record)} more than once")
@@ -271,8 +272,8 @@ def garbled_text(calls: Calls) -> Fault | None:
                 for path, sent in leaves(write.arguments):
                     if sent == f"{word} {SIGNS} {word}":
                         message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
-                        is_prose = re.fullmatch(CONTENT, " ".join(words_of(key_of(path))))
-                        return Fault(f"{message} comes back", write.tool.name, bool(is_prose))
+                        is_prose = is_named(key_of(path), CONTENT)
+                        return Fault(f"{message} comes back", write.tool.name, is_prose)
     return None
 
 
@@ -283,12 +284,12 @@ def refuses_overwrite(calls: Calls) -> Fault | None:
     if call.answer.ending != "declined" or not re.search(r"(?i)already exists|duplicate", error):
         return None
     promise = r"(?i)upsert|\b(?:create|add|write)s?\b[^.]*\bor (?:update|replace|overwrite)"
-    has_switch = any(choices_of(tool, name) for name in tool.shape.properties)
-    has_id = any(is_identifier(k) and k not in required_of(tool) for k in tool.shape.properties)
+    has_switch = any(choices_of(tool, name) for name in tool.fields)
+    has_id = any(is_identifier(k) and k not in required_of(tool) for k in tool.fields)
     said = f"{' '.join(words_of(tool.name))}. {tool.description}"
     if re.search(promise, said) and not has_switch and not has_id:
         done = (c for c in _recent(calls) if c.tool is tool and c.has_succeeded)
-        if any(each.arguments == call.arguments for each in done):
+        if any(each.given == call.given for each in done):
             return Fault(f"it is to update what exists, but answers: {error}")
     return None
 
@@ -302,42 +303,78 @@ def _reads_before(calls: Calls) -> list[FuzzCall]:
     return [call for call in itertools.takewhile(is_read, _recent(calls)) if call.has_succeeded]
 
 
-def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[tuple[int, str | None, Any]]:
-    """Yield the place, the field and the value of each listed item that a tool should take."""
-    required = required_of(tool)
+def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[Arguments]:
+    """For each listed item, yield the argument by which a tool should take it."""
+    required = [name for name in required_of(tool) if name not in listing.given]
     if len(required) != 1 or tool is listing.tool or not nouns_of(listing.tool):
         return
-    name, nouns = words_of(required[0]), nouns_of(listing.tool)
-    is_of_kind = nouns == nouns_of(tool) and set(name[:-1]) <= nouns
-    if not is_of_kind and set(name[:-1] or name) != nouns:
+    name, nouns = required[0], nouns_of(listing.tool)
+    kind = kind_of(name) - {"name"}
+    if not (kind <= nouns and is_about(listing.tool, tool)) and not (kind and kind == nouns):
         return
-    for index, item in enumerate(items_of(listing.answer.value) or ()):
-        if isinstance(item, str) and not is_identifier(required[0]):
-            yield index, None, item
-        elif isinstance(item, dict):
-            keys = [key for end in (name, name[-1:]) for key in item if words_of(key) == end]
-            yield from ((index, key, item[key]) for key in keys[:1])
+    for item in items_of(listing.answer.value) or ():
+        own = field_named(item, name) or field_named(item, words_of(name)[-1])
+        for value in [item] if isinstance(item, str) and not is_identifier(name) else own:
+            yield {key: listing.given.get(key, value) for key in required_of(tool)}
 
 
 def listed_rejected(calls: Calls) -> Fault | None:
     """A tool rejects an item that another has just listed."""
     call = calls[-1]
     error = call.answer.error
-    if call.answer.ending not in ("declined", "refused") or len(call.arguments) != 1:
+    if call.answer.ending not in ("declined", "refused") or not is_read(call):
         return None
     is_of_item = NOT_FOUND.search(error) or re.search(r"(?i)invalid|syntax|refused", error)
-    if not is_of_item or not is_read(call):
+    for listing in _reads_before(calls) if is_of_item and all(call.given.values()) else ():
+        # With an argument of its own, the listing may be of another place.
+        own = without(listing.given, *required_of(call.tool))
+        is_local = any(
+            name in call.tool.fields or not choices_of(listing.tool, name) for name in own
+        )
+        if not is_local and call.given in listed_keys(listing, call.tool):
+            value = next(iter(without(call.given, *listing.given).values()))
+            message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
+            is_label = value in (items_of(listing.answer.value) or ()) and " " in value
+            is_same_kind = is_about(listing.tool, call.tool)
+            return Fault(message, is_certain=is_same_kind and (not is_label or "syntax" in error))
+    return None
+
+
+def known_rejected(calls: Calls) -> Fault | None:
+    """A tool calls an id unknown, though another has just shown an untouched item with it."""
+    call = calls[-1]
+    ids = [*filter(is_identifier, call.given)]
+    if call.answer.ending != "declined" or len(ids) != 1:
         return None
-    for listing in _reads_before(calls):
-        # With an argument, the listing may be of another place, and its names relative to that.
-        is_local = any(not choices_of(listing.tool, name) for name in listing.arguments)
-        is_local |= bool(listing.arguments.keys() & call.tool.shape.properties.keys())
-        for _, field, value in () if is_local else listed_keys(listing, call.tool):
-            if value in call.arguments.values() and value:
-                message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
-                is_label = field is None and " " in value and "syntax" not in error
-                is_same_kind = nouns_of(listing.tool) == nouns_of(call.tool)
-                return Fault(message, is_certain=is_same_kind and not is_label)
+    name, value, said = ids[0], call.given[ids[0]], words_in(call.answer.error)
+    kind = kind_of(name) or nouns_of(call.tool) & said
+    rest = said - kind - words_in(f"{value} {call.tool.name}")
+    if not (kind and kind <= said and rest and rest <= _DISOWNING):
+        return None
+    # What a write has archived may be there for some tools only.
+    changes = (c for c in calls if c.has_succeeded and not is_read(c) and value in c.given.values())
+    is_touched = any(
+        action_of(each.tool, each.given) not in ("create", "append") for each in changes
+    )
+    for read in () if is_touched else _reads_before(calls):
+        is_alike = without(read.given, name).keys().isdisjoint(call.tool.fields)
+        is_alike &= read.tool is not call.tool and without(call.given, name).keys().isdisjoint(
+            read.tool.fields
+        )
+        is_of_kind = kind <= nouns_of(read.tool) and is_about(read.tool, call.tool)
+        for record in records_of(read) if is_alike else ():
+            is_by_name = (
+                kind_of(name) and read.given == {name: value} and not items_of(read.answer.value)
+            )
+            if is_by_name or (is_of_kind and id_of(record, read.tool) == str(value)):
+                message = f"it rejects {shown(value)}, which {read.tool.name} shows"
+                # A tool for one sort of thing may well not know another, nor one for those
+                # that are "downloaded" know the rest.
+                is_for_kind = kind <= words_in(f"{call.tool.name} {call.tool.description}")
+                is_for_some = re.search(r"\w{3}ed\b", call.tool.description)
+                return Fault(
+                    f"{message}: {call.answer.error}", name, is_for_kind and not is_for_some
+                )
     return None
 
 
@@ -346,13 +383,81 @@ def over_limit(calls: Calls) -> Fault | None:
     call = calls[-1]
     items = items_of(call.answer.value) if call.has_succeeded and is_read(call) else None
     for name in parameters_named(call.tool, LIMIT) if items else ():
-        limit, count = call.arguments.get(name), len(items or ())
+        limit, count = call.given.get(name), len(items or ())
         if type(limit) is int and 0 < limit < count:
             is_page = words_of(name)[-1] in ("size", "page")  # It may fetch every page.
             is_page &= not parameters_named(call.tool, POSITION)
             message = f"it returned {counted(count, 'item')} for `{name}` {limit}"
             return Fault(message, name, is_certain=not is_page)
     return None
+
+
+def wrong_count(calls: Calls) -> Fault | None:
+    """A listing gives a total below the number of its items, or says too soon that it has ended."""
+    call, data = calls[-1], data_of(calls[-1].answer.value)
+    paging = parameters_named(call.tool, f"{LIMIT}|{POSITION}")
+    if not (paging and _records(call) and isinstance(data, dict)):
+        return None
+    wholes = [each for each in _same_reads(calls, *paging) if each.given.keys().isdisjoint(paging)]
+    count = max(len(items_of(each.answer.value) or ()) for each in [call, *wholes])
+    is_first = call.given.keys().isdisjoint(parameters_named(call.tool, POSITION))
+    for key, said in data.items():
+        is_total = is_named(key, r"total(?: count| result| item)?") and type(said) is int
+        has_ended = is_named(key, "ha (?:more|next)(?: page)?") and said is False and is_first
+        if (is_total and said < count) or (has_ended and len(items_of(data) or ()) < count):
+            return Fault(f"`{key}` is {shown(said)}, though there are {count} items", key)
+    return None
+
+
+def _same_reads(calls: Calls, *names: str) -> list[FuzzCall]:
+    """List the reads before the last call that differ from it only in these parameters."""
+    call = calls[-1]
+    own = (read for read in _reads_before(calls) if read.tool is call.tool)
+    return [read for read in own if without(read.given, *names) == without(call.given, *names)]
+
+
+def filter_misses(calls: Calls) -> Fault | None:
+    """A filter leaves out an item that has just been listed, and that has the wanted value."""
+    call = calls[-1]
+    items = items_of(call.answer.value) or ([] if is_empty(call.answer.value) else None)
+    if items is None or not call.has_succeeded or not is_read(call) or call.step.breaks_schema:
+        return None
+    if call.given.keys() & parameters_named(call.tool, POSITION):
+        return None
+    found = {id_of(item, call.tool) for item in items}
+    bounds = [name for name, _, value in _bounds(call) if day_of(value)]
+    for names in [bounds] * bool(bounds) + [[name] for name in without(call.given, *bounds)]:
+        for whole in _same_reads(calls, *names):
+            # A result that is no shorter may be a full page.
+            is_wider = len(_records(whole)) > len(items) and whole.given.keys().isdisjoint(names)
+            for record in _records(whole) if is_wider else ():
+                is_missing = not items or id_of(record, call.tool) not in {*found, None}
+                if is_missing and _is_wanted(record, call, names):
+                    wanted = shown({name: call.given[name] for name in names})
+                    return Fault(f"for {wanted}, it leaves out {shown(record)}", names[0])
+    return None
+
+
+def _is_wanted(record: dict[str, Any], call: FuzzCall, names: list[str]) -> bool:
+    name, wanted = names[0], call.given[names[0]]
+    if day_of(wanted) and any(name == each for each, _, _ in _bounds(call)):
+        days = [*filter(None, map(day_of, texts_in(record)))]
+        limits = [
+            (sign, day_of(value) or 0) for each, sign, value in _bounds(call) if each in names
+        ]
+        is_unseen = re.search(r"(?i)updat|modif|chang", name)  # Its date may not be shown.
+        return (
+            bool(days) and not is_unseen and all((b - d) * s > 1 for d in days for s, b in limits)
+        )
+    if is_named(name, QUERY):
+        titles = [value for key, value in record.items() if is_named(key, TITLE)]
+        is_searched = re.search(r"(?i)title|name|subject|summary", call.tool.description)
+        return titles == [wanted] and bool(is_searched and re.fullmatch(r"\w[\w ]+\w", wanted))
+    own = texts_in(field_named(record, name))
+    is_text = isinstance(wanted, str | list) and bool(
+        re.fullmatch(r"[\w -]+", "".join(texts_in(wanted)))
+    )
+    return is_text and texts_in(wanted) <= own
 
 
 def _records(call: FuzzCall) -> list[dict[str, Any]]:
@@ -363,42 +468,43 @@ def _records(call: FuzzCall) -> list[dict[str, Any]]:
 
 def against_filter(calls: Calls) -> Fault | None:
     """A result has an item that a filter rules out."""
-    call = calls[-1]
-    for name, wanted in call.arguments.items() if _records(call) else ():
-        choices = choices_of(call.tool, name)
-        is_word = isinstance(wanted, str) and wanted.isalnum() and len(wanted) > 4
-        is_free = is_word and not (choices or is_identifier(name) or name in required_of(call.tool))
-        if not is_free and (wanted not in choices or wanted in (False, "all", "any", "both")):
+    call, tool = calls[-1], calls[-1].tool
+    for name, wanted in call.given.items() if _records(call) and not modes_of(tool) else ():
+        choices, field = choices_of(tool, name), re.sub(r"(?i)_?(?:only|filter)_?", "", name)
+        # A real word may have a meaning of its own, such as "latest".
+        is_free = MADE_UP.fullmatch(str(wanted)) and name not in required_of(tool)
+        is_off = wanted is False and (
+            field != name or tool.fields[name].schema.get("default") is False
+        )
+        if not is_free and (wanted not in choices or is_off or wanted in ("all", "any", "both")):
             continue
         for record in _records(call):
-            for actual in field_named(record, re.sub(r"(?i)_?(?:only|filter)_?", "", name)):
-                is_absent = is_free and wanted.lower() not in str(record).lower()
-                # A real word may have a meaning of its own, such as "latest".
-                if (is_absent and not wanted.isalpha()) or (actual in choices and actual != wanted):
+            for actual in field_named(record, field):
+                is_absent = is_free and wanted not in str(record).lower() and type(actual) is str
+                if (is_absent and not is_identifier(name)) or (
+                    actual in choices and actual != wanted
+                ):
                     message = f"for `{name}` {shown(wanted)}, it returned {shown(record)}"
-                    said = f"{call.tool.description} {call.tool.shape.properties.get(name)}"
+                    said = f"{tool.description} {tool.fields[name].schema}"
                     is_threshold = re.search(r"(?i)least|above|higher|minimum|includ|level", said)
                     return Fault(message, name, is_certain=not is_threshold)
     return None
 
 
-def day_of(value: Any) -> int | None:
-    """Return the number of the day with which a text begins."""
-    try:
-        return datetime.date.fromisoformat(value[:10]).toordinal() if value[4] == "-" else None
-    except (TypeError, ValueError, LookupError):
-        return None
+def _bounds(call: FuzzCall) -> list[tuple[str, int, Any]]:
+    """List a call's lower and upper bounds: the name, -1 or 1, and the value of each."""
+    return [
+        (name, sign, value)
+        for pattern, sign in ((LOWER_BOUND, -1), (UPPER_BOUND, 1))
+        for name, value in call.given.items()
+        if is_named(name, pattern)
+    ]
 
 
 def out_of_range(calls: Calls) -> Fault | None:
     """A result has an item outside the dates or amounts that were asked for."""
     call = calls[-1]
-    bounds = [
-        (name, sign, call.arguments[name])
-        for pattern, sign in ((LOWER_BOUND, -1), (UPPER_BOUND, 1))
-        for name in parameters_named(call.tool, pattern)
-        if name in call.arguments
-    ]
+    bounds = _bounds(call)
     for record, (name, sign, bound) in itertools.product(_records(call), bounds):
         day, days = day_of(bound), [*filter(None, map(day_of, texts_in(record)))]
         amounts = field_named(record, re.sub(r"(?i)m(?:in|ax)", "", name))
@@ -409,8 +515,9 @@ def out_of_range(calls: Calls) -> Fault | None:
             return Fault(message, is_certain=is_window)
         is_numeric = all(type(each) in (int, float) for each in (bound, *amounts))
         is_extreme = bool({"min", "max"} & set(words_of(name)))
-        if is_extreme and is_numeric and amounts and bound > 0 and (amounts[0] - bound) * sign > 0:
-            return Fault(message, name)
+        is_fit = is_extreme and is_numeric and amounts and min(bound, *amounts) > 0
+        if is_fit and (amounts[0] - bound) * sign > 0:
+            return Fault(message, name, is_certain=sign < 0)  # It may be shown in a smaller unit.
     return None
 
 
@@ -423,7 +530,7 @@ def next_cursor(call: FuzzCall) -> str | None:
 
 def _follows(page: FuzzCall, earlier: FuzzCall, name: str) -> bool:
     """Return whether a call asks for the page after another."""
-    position, last = page.arguments.get(name), earlier.arguments.get(name)
+    position, last = page.given.get(name), earlier.given.get(name)
     cursor = next_cursor(earlier)
     if cursor and data_of(earlier.answer.value)[cursor] == position:
         return True
@@ -437,27 +544,24 @@ def _follows(page: FuzzCall, earlier: FuzzCall, name: str) -> bool:
 def bad_pages(calls: Calls) -> Fault | None:
     """Pages repeat an item, or leave one out."""
     call, items = calls[-1], items_of(calls[-1].answer.value)
-    names = [name for name in parameters_named(call.tool, POSITION) if name in call.arguments]
+    names = [name for name in parameters_named(call.tool, POSITION) if name in call.given]
     if items is None or not names or not call.has_succeeded or not is_read(call):
         return None
     name, limits = names[0], parameters_named(call.tool, LIMIT)
-    reads = [read for read in _reads_before(calls) if read.tool is call.tool]
     pages = [call]
-    for read in reads:
-        is_same = without(read.arguments, name) == without(call.arguments, name)
-        if is_same and _follows(pages[0], read, name):
+    for read in _same_reads(calls, name):
+        if _follows(pages[0], read, name):
             pages.insert(0, read)
     listed = [items_of(page.answer.value) or [] for page in pages]
-    plain = without(call.arguments, name, *limits)
-    wholes = (items_of(read.answer.value) or [] for read in reads if read.arguments == plain)
-    whole = next(wholes, None)
+    reads = (r for r in _same_reads(calls, name, *limits) if not r.given.keys() & {name, *limits})
+    whole = next((items_of(read.answer.value) or [] for read in reads), None)
     if whole is None or len(pages) < 2:
         return None
     walked = [item for page in listed for item in page]
     for item in items:
         if walked.count(item) > whole.count(item) > 0:
             return Fault(f"{shown(item)} is on more than one page", "repeats")
-    is_from_start = pages[0].arguments.get(name) in (None, 0) or listed[0][:1] == whole[:1]
+    is_from_start = pages[0].given.get(name) in (None, 0) or listed[0][:1] == whole[:1]
     is_stable = all(item in whole for item in walked)
     if is_from_start and is_stable and not items and not next_cursor(call):
         for item in whole:
@@ -480,7 +584,7 @@ def not_read_only(calls: Calls) -> Fault | None:
 def writes_outside(calls: Calls) -> Fault | None:
     """The tool tried to write outside its own folder, where no argument told it to."""
     call = calls[-1]
-    texts = [*texts_in(call.arguments)]
+    texts = texts_in(call.arguments)
     is_asked = any(".." in text or text.startswith(("/", "~")) for text in texts)
     # A tool that never gets further needs an `--allow`, which the report names anyway.
     if (

@@ -3,10 +3,12 @@
 import contextlib
 import fnmatch
 import math
+import re
 import signal
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from aifn.common.wording import counted, did_you_mean, join, suggest_or_list
 from aifn.console.console import CommandConsole
@@ -18,6 +20,7 @@ from aifn.host.settings import Settings
 from aifn.testing.fuzzing.experiments import Experiments
 from aifn.testing.fuzzing.explorer import Explorer
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, Step
+from aifn.testing.fuzzing.reading import MADE_UP, is_identifier, key_of, leaves
 from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.sequences import CallSequence, SequenceOverError, Sequences
@@ -36,18 +39,23 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 class FuzzOptions:
     """What the command line says about a run."""
 
-    targets: list[str]
     seconds: float
     examples: int
     timeout: float
     seed: int
-    ignored: list[str]
-    skipped: list[str]
-    allowed: list[str]
-    is_unconfined: bool
+    unconfined: bool
     yes: bool
-    is_strict: bool = False
+    strict: bool = False
+    targets: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    skip: Sequence[str] = ()
+    allow: Sequence[str] = ()
     began: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def among(cls, given: Mapping[str, Any]) -> "FuzzOptions":
+        """Pick them from a command's parameters."""
+        return cls(**{f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None})
 
     def __post_init__(self) -> None:
         checked_timeout(self.timeout)
@@ -87,7 +95,7 @@ class Campaign:
 
     def _check_ignored(self) -> None:
         known = [*RULES, *self.catalog.plugin_rules]
-        for name in self.options.ignored:
+        for name in self.options.ignore:
             if name not in known:
                 raise Failure("usage", f"there is no rule {name!r}{suggest_or_list(name, known)}")
 
@@ -123,7 +131,7 @@ class Campaign:
         names = {tool.target: tool.name for tool in self.catalog.tools}
         names |= {each.path: each.path.rpartition(".")[2] for each in self.catalog.undescribed}
         skipped = set()
-        for pattern in self.options.skipped:
+        for pattern in self.options.skip:
             found = [t for t, name in names.items() if fnmatch.filter([t, name], pattern)]
             if not found:
                 hint = did_you_mean(pattern, [*names, *names.values()])
@@ -145,19 +153,25 @@ class Campaign:
         finally:
             signal.signal(signal.SIGINT, handler)
 
-    def run(self, later_starts: int) -> None:
+    def run(self, later_starts: int = 0, starts_per_fault: int = 0) -> None:
         """Explore, confirm and shrink, and leave the time to start so many more processes."""
-        seconds, later = self.options.seconds, self.seconds_for(later_starts)
-        self._deadline = self._began + max(seconds - later, seconds * _LEAST_FOR_EXPLORING)
+        self._later_starts, self._starts_per_fault = later_starts, starts_per_fault
+        self._set_deadline(0)
         with self.stoppable():
             self._explore()
         of_run = judge_run(self.tools, self.history)
-        self._of_run = [each for each in of_run if each.remark.rule not in self.options.ignored]
+        self._of_run = [each for each in of_run if each.remark.rule not in self.options.ignore]
         self.findings = [*self._by_fault.values(), *self._of_run]
+        self._set_deadline(len(by_fault(self.findings)))
         if not self.stopped_by:
             with self.stoppable():
                 self._shrink()
-        self._deadline = self._began + seconds
+        self._deadline = self._began + self.options.seconds
+
+    def _set_deadline(self, faults: int) -> None:
+        seconds, later = self.options.seconds, self.seconds_for(self._later_starts)
+        later += faults * self._starts_per_fault * self._restart_seconds
+        self._deadline = self._began + max(seconds - later, seconds * _LEAST_FOR_EXPLORING)
 
     def allow_overtime(self) -> None:
         """Let what has been found be written, even if that takes a moment too long."""
@@ -209,13 +223,13 @@ class Campaign:
         if call.has_succeeded:
             self._working.add(call.tool)
         for remark in judge_call(sequence.calls):
-            if remark.rule in self.options.ignored:
+            if remark.rule in self.options.ignore:
                 continue
             fault = call.tool.target, remark.rule, remark.key
             known = self._by_fault.get(fault)
-            rank = not remark.is_finding, size_of(call)
-            if known is None or rank < (not known.remark.is_finding, size_of(known.calls[-1])):
-                self._by_fault[fault] = Finding(call.tool, remark, [*sequence.calls])
+            found = Finding(call.tool, remark, [*sequence.calls])
+            self._by_fault[fault] = min(known or found, found, key=_effort)
+            self._set_deadline(len(self._by_fault))
         self.show_progress(
             f"{counted(self._calls, 'call')}, {len(self._working)} of "
             f"{counted(len(self.tools), 'tool')} worked, {len(self._by_fault)} to confirm"
@@ -250,7 +264,7 @@ class Campaign:
         with contextlib.suppress(SequenceOverError):
             for step in steps:
                 self.check_time()
-                sequence.call(step)
+                _forget_needless_references(sequence.call(step))
         if self.sequences.supervisor.interruption:
             raise TimeIsUpError
         return sequence.calls
@@ -284,6 +298,20 @@ class Campaign:
             self._shown_at = now
 
 
+def _forget_needless_references(call: FuzzCall) -> None:
+    """A mere word that a second run has given again is easier to read than its capture."""
+    first, again = dict(leaves(call.step.arguments)), dict(leaves(call.arguments))
+    for path in [*call.step.references]:
+        is_word = not re.search(r"\d", MADE_UP.sub("", str(first[path])))
+        if is_word and first[path] == again[path] and not is_identifier(key_of(path)):
+            del call.step.references[path]
+
+
+def _effort(finding: Finding) -> tuple[bool, int]:
+    """Of two examples, that with small arguments, or few calls before it, is easier to shrink."""
+    return not finding.remark.is_finding, size_of(finding.calls[-1]) + 2 * len(finding.calls)
+
+
 def by_fault(findings: list[Finding]) -> list[list[Finding]]:
     """Group what several tools have in common, such as a crash in one helper. Findings first."""
     groups: dict[object, list[Finding]] = {}
@@ -304,6 +332,6 @@ def started(console: CommandConsole, options: FuzzOptions) -> Iterator[Campaign]
     console.secrets.learn(settings.env)
     console.secrets.catch_up()  # Compiling its patterns here saves each child half of its start.
     with Supervisor(console) as supervisor:
-        sandbox = Sandbox.create(supervisor, options.allowed, options.is_unconfined)
-        sequences = Sequences(supervisor, sandbox, options.targets, options.timeout)
+        sandbox = Sandbox.create(supervisor, options.allow, options.unconfined)
+        sequences = Sequences(supervisor, sandbox, [*options.targets], options.timeout)
         yield Campaign(console, sequences, options)

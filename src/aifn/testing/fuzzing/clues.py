@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from aifn.testing.fuzzing.offers import words_in
+from aifn.testing.fuzzing.reading import words_in
 
 SAMPLES = {
     "sample.txt": b"alpha\nbeta\n",
@@ -22,7 +22,11 @@ SAMPLES = {
 """Files that every sequence finds in its folder, so that a tool has something to read."""
 
 MAKING = words_in("create new add insert write save put store register init open start load set")
-DESTROYING = words_in("delete remove drop clear reset purge destroy close cancel revoke forget")
+DESTROYING = words_in(
+    "delete remove drop clear reset purge destroy close cancel revoke forget rename move archive"
+    " lock protect encrypt"
+)
+"""After these, what a call was given may be of no more use to others."""
 
 _MOST_FILES = 200
 _PATH_WORDS = words_in("path file filename filepath dir directory folder destination dest cwd root")
@@ -61,6 +65,9 @@ _NOTATIONS = {
         "UPDATE <old> SET note = '<new>'",
         "SELECT * FROM <old>",
         "SELECT 1",
+        "SHOW TABLES",
+        "DESCRIBE <old>",
+        "WITH t AS (SELECT 'drop' AS created_at) select * from t;",
     ],
 }
 _QUOTED = re.compile(r"""(?<!\w)(['"`])([^'"`\n]{1,80})\1(?!\w)""")

@@ -14,7 +14,7 @@ from aifn.testing.fuzzing.suites import SuiteMaker, scenarios_of_findings
 from aifn.testing.fuzzing.trials import Draft
 from aifn.testing.projects import shown
 
-_STARTS_TO_SAVE = 5
+_STARTS_TO_SAVE, _STARTS_TO_SAVE_ONE = 4, 3
 _STARTS_TO_GENERATE = 25
 """About how many processes it takes, for which time has to be left."""
 
@@ -23,7 +23,7 @@ def fuzz(console: CommandConsole, options: FuzzOptions, file: Path | None) -> in
     """Fuzz the targets, report, save the findings in a file, and return the exit code."""
     file = file and _checked(console, file)
     with started(console, options) as campaign:
-        campaign.run(_STARTS_TO_SAVE if file else 0)
+        campaign.run(*((_STARTS_TO_SAVE, _STARTS_TO_SAVE_ONE) if file else ()))
         report = Report(campaign)
         report.show()
         if file and campaign.findings:

@@ -1,8 +1,10 @@
 """Making up arguments that are meant to work, and learning from what comes of them."""
 
+import contextlib
 import copy
 import functools
 import itertools
+import os
 import random
 import re
 from collections import defaultdict, deque
@@ -10,12 +12,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aifn.common.secrets import MASK
 from aifn.common.wording import JsonPath
 from aifn.schema.shape import Shape
 from aifn.testing.fuzzing import clues
 from aifn.testing.fuzzing.edges import Edges, may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.offers import Label, Offer, key_of, leaves, likeness, offered_by, words_in
+from aifn.testing.fuzzing.offers import Label, Offer, likeness, offered_by
+from aifn.testing.fuzzing.reading import (
+    CONTENT,
+    QUERY,
+    is_identifier,
+    is_named,
+    key_of,
+    leaves,
+    mentions,
+    without,
+    words_in,
+)
 from aifn.testing.fuzzing.source import shortest_match
 
 _DEEPEST = 5
@@ -23,11 +37,15 @@ _POSITIONS = words_in("index idx offset start position")
 _FORMATS_WITH_DIGITS = ("date", "time", "date-time", "duration", "uuid")
 _TEXT = Shape.of({"type": "string"})
 _NEW_NAME = re.compile(r"zq[a-z]+x")
+_SOUGHT = r"(?:.* )?(?:old|find|search|query|match|target|anchor)(?: .*)?"
 _TAKEN = re.compile(r"(?i)already|duplicate")
 # How much each source of values is trusted before any has been tried.
 _TRUST = {
     "together": 20,
     "likely": 6,
+    "written": 6,
+    "folder": 6,
+    "broad": 4,
     "related": 3,
     "told": 2,
     "notation": 2,
@@ -148,27 +166,39 @@ class Drafter:
                 draft.put(path, draft.picks[path].offer.value)
         return draft
 
-    def filled(self, draft: Draft, key: str) -> Draft:
-        """Return a copy with one argument drawn again."""
-        draft = draft.changed({key: ...})
-        draft.arguments[key] = self._value(draft, (key,), draft.tool.shape.child(key))
-        return draft
+    def filled(self, draft: Draft, name: str) -> Draft:
+        """Return a copy with one argument, or one of `FuzzedTool.fields`, drawn again."""
+        tool = draft.tool
+        path = (name,) if name in tool.shape.properties else tool.fields[name].path
+        with contextlib.suppress(LookupError, TypeError):
+            copied = draft.changed({})
+            copied.picks = {p: each for p, each in draft.picks.items() if p[: len(path)] != path}
+            copied.put(path, self._value(copied, path, tool.shape.at(path)))
+            return copied
+        return self.filled(draft, str(path[0]))  # The object that is to hold it is not there.
 
     def repaired(self, draft: Draft, error: str) -> Draft:
         """Return a copy that changes what an error complains of, or adds what it asks for."""
         tool, blamed = draft.tool, _blamed(draft, error)
         if tool.templates:
             return self.draft(tool)
-        named = [key for key in tool.shape.properties if _mentions(error, key)]
-        missing = [key for key in named if key not in draft.arguments]
+        optional = without(draft.arguments, *tool.json_schema.get("required", ()))
+        if not error and optional:  # It has found nothing, maybe for one filter too many.
+            return draft.changed(dict.fromkeys(optional, ...))
+        named = [key for key in {**tool.shape.properties, **tool.fields} if mentions(error, key)]
+        present = {key for path, _ in leaves(draft.arguments) for key in path}
+        missing = [key for key in named if key not in present]
+        rivals = [key for key in named if key in optional]
+        if len(rivals) > 1 and re.search(r"(?i)\b(?:both|either|only one|exactly one)\b", error):
+            return draft.changed({self._rng.choice(rivals): ...})
         if missing and (not blamed or self._rng.random() < 0.6):
-            chosen = [key for key in missing if self._rng.random() < 0.7] or missing[:1]
+            chosen = [self._rng.choice(missing)] if " or " in error else missing
             return functools.reduce(self.filled, chosen, draft)
         if not blamed and not named and self._rng.random() < 0.5:
             return self.draft(tool)
         keys = [str(path[0]) for path in blamed] or named or [*tool.shape.properties]
         key = self._rng.choice(keys)
-        if key not in tool.shape.root.get("required", ()) and self._rng.random() < 0.3:
+        if key not in tool.json_schema.get("required", ()) and self._rng.random() < 0.3:
             return draft.changed({key: ...})
         if not blamed or self._rng.random() < 0.2:
             return self.filled(draft, key)
@@ -181,6 +211,11 @@ class Drafter:
         """Keep what the result of a successful call offers."""
         offers = [each for each in offered_by(call) if self._is_safe(each.value, each.label.key)]
         self._offers += offers
+        # A tool may add the ending that it wants, where another of its server does not.
+        for key, file in itertools.product(filter(clues.is_path, call.given), call.answer.changed):
+            stem, ending = os.path.splitext(file)  # noqa: PTH122
+            if ending and stem == call.given[key]:
+                self._extensions[key] = self._extensions[call.tool, key] = [ending]
         return offers
 
     def succeeded(self, draft: Draft, offers: list[Offer], *, is_destructive: bool) -> None:
@@ -196,7 +231,10 @@ class Drafter:
         if draft.tool.templates:
             return
         if is_destructive:
-            self._misses |= {offer.value: 3 for offer in used[-1:]}
+            # It is the last thing that the call names, of those that were there.
+            known = [each.value for each in draft.context.values()]
+            spoilt = [each for each in used if each.value in known] or used
+            self._misses |= {offer.value: 3 for offer in spoilt[-1:]}
             return
         self._offers += used
         self._names += _NEW_NAME.findall(str(draft.arguments))[:1]
@@ -225,7 +263,7 @@ class Drafter:
                 self._extensions.setdefault(key_of(path), extensions)
             elif told and (blamed or len(draft.picks) < 3):
                 known = self._told[draft.tool, key_of(path)]
-                known[:] = [*dict.fromkeys([*told, *known])][:20]
+                known[:] = [*dict.fromkeys([*told, *known[:2]])][:20]
 
     def _misses_of(self, offer: Offer) -> float:
         return self._misses.get(offer.value, 0)
@@ -240,6 +278,8 @@ class Drafter:
     def _promise(self, tool: FuzzedTool, key: str, source: str) -> float:
         anywhere, here = self._scores[key, source], self._scores[tool, (key, source)]
         trust = _TRUST.get(source.partition(" ")[0], 1)
+        if source in ("related", "nearby") and is_identifier(key):
+            trust *= 5
         if "<new>" in source and here[0] > 1 and words_in(tool.name) & clues.MAKING:
             trust *= 25  # A name that is taken might overwrite what other calls have built.
         return trust * (anywhere[0] / anywhere[1] + 0.05) * here[0] / here[1]
@@ -255,7 +295,7 @@ class Drafter:
         if self._folder and (value + "/").startswith(f"{self._folder}/"):
             return ".." not in value
         is_resource = key == "uri" and re.match(r"(?!http|ftp|ws|file)\w+://", value)
-        return bool(is_resource) or not may_be_real(value)
+        return MASK not in value and (bool(is_resource) or not may_be_real(value))
 
     def _value(self, draft: Draft, path: JsonPath, shape: Shape) -> Any:
         nodes = [node for node in shape.alternatives if node.get("type") != "null"]
@@ -290,17 +330,17 @@ class Drafter:
             described += "".join(str(node.get("description", "")) for node in shape.alternatives)
             known = [*clues.examples_in(described), *self._told[draft.tool, key_of(path)]]
             keys = [key for key in known if isinstance(key, str) and key.isidentifier()][:6]
-            keys = (
-                keys
-                if keys and self._rng.random() < 0.7
-                else [self._rng.choice(["name", "A", "1"])]
-            )
+            shown = [each.label.key for each in self._offers if key_of(path) in each.label.owner]
+            if not keys or self._rng.random() < 0.3:
+                keys = [self._rng.choice(["name", "A", "1", *shown[-9:]])]
         return {key: self._value(draft, (*path, key), shape.child(key)) for key in keys}
 
     def _scalar(self, draft: Draft, path: JsonPath, shape: Shape, unlike: Any = None) -> Any:
         label = Label.at(path, draft.tool.name)
         sources = self._sources(draft, label, shape)
         weights = {name: self._promise(draft.tool, label.key, name) for name in sources}
+        if "together" in weights:
+            weights["together"] /= 1 + self._misses_of(sources["together"][0]) ** 2
         if unlike is not None and "told" in weights:
             weights["told"] *= 5
         pick = Pick("ordinary", Offer(_ordinary(shape)))
@@ -355,11 +395,14 @@ class Drafter:
         takes_text = "string" in shape.kinds
         offers = [each for each in self._offers if takes_text or str(each.value).isdecimal()]
         same = draft.context.get(label.key)
+        written = [each for key, each in draft.context.items() if is_named(key, CONTENT)]
         return {
             "together": [same] if same else [],
             "nearby": favourites([*draft.context.values()]),
             "related": favourites(offers),
             "any": offers[-40:],
+            # A text to find or replace has to be one that is there.
+            "written": [each for each in written if is_named(label.key, _SOUGHT)],
         }
 
     def _texts(self, tool: FuzzedTool, key: str, about: str) -> dict[str, list[Any]]:
@@ -370,6 +413,7 @@ class Drafter:
         found |= {f"described {each}": [each] for each in clues.notations_for(context) if not named}
         return found | {
             "<new>": ["<new>"],
+            "broad": ["e", "a", "", "*"] if is_named(key, QUERY) else [],
             "old": [*self._names],
             "mentioned": [] if about.strip() else clues.examples_in(tool.description),
             "sample text": ["alpha", "beta", "name", "amount"],
@@ -383,6 +427,7 @@ class Drafter:
         files = [each for each in [".", *files] if each.endswith((*(wanted or [""]),))]
         found = {f"path <new>{each}": [f"<new>{each}"] for each in wanted or likely}
         found |= {f"path {each}": [each] for each in files if each in (".", *clues.SAMPLES)}
+        found["folder"] = ["."] if is_named(key, ".*(?:dir|directory|folder|cwd|root)") else []
         found["path of a file"] = [each for each in files if f"path {each}" not in found]
         return found
 
@@ -395,9 +440,16 @@ class Drafter:
             return Pick(source, Offer(value, given.label, given.reference))
         if not isinstance(given, str):
             return Pick(source, Offer(given))
-        old = self._rng.choice(self._names) if self._names else "alpha"
+        known = [
+            each.value
+            for each in self._offers
+            if "<old>" in given and is_named(each.label.key, ".*name|.*table")
+        ]
+        old = self._rng.choice(
+            [*self._names, *filter(str.isidentifier, map(str, known[-6:]))] or ["alpha"]
+        )
         text = re.sub("<new>", lambda _: self._new_name(), given).replace("<old>", old)
-        if source.startswith("path") and self._folder and self._wants_absolute_paths:
+        if source.startswith(("path", "folder")) and self._folder and self._wants_absolute_paths:
             text = str(self._folder / text)
         return Pick(source, Offer(text), given if "<new>" in given else None)
 
@@ -428,11 +480,6 @@ def _suits(value: Any, shape: Shape) -> bool:
     return bool(least <= value <= most and not is_excluded)
 
 
-def _mentions(text: str, key: str) -> bool:
-    spelled = "[ _-]?".join(map(re.escape, re.split(r"_|(?<=[a-z])(?=[A-Z])", key)))
-    return bool(re.search(rf"(?i)\b{spelled}\b", text))
-
-
 def _blamed(draft: Draft, error: str) -> list[JsonPath]:
     """List the values that the start of an error shows or names."""
     head = error.replace(draft.tool.name, "").split(". ")[0][:400]
@@ -442,6 +489,6 @@ def _blamed(draft: Draft, error: str) -> list[JsonPath]:
         for path, text in texts.items()
         if text and text in head and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", head)
     ]
-    named = [path for path in texts if _mentions(head, key_of(path))]
+    named = [path for path in texts if mentions(head, key_of(path))]
     hinted = [path for path in texts if words_in(key_of(path)) & words_in(head)]
     return [path for path in shown if path in hinted] or shown or named or hinted

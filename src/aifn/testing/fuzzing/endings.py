@@ -36,6 +36,7 @@ CRASH_TEXT = re.compile(
     r"|is not JSON serializable|can't be used in 'await'|maximum recursion depth"
     r"|(?:is an empty sequence|iterable argument is empty)|offset-naive and offset-aware"
     r"|argument must be .*, not 'NoneType'|changed size during iteration"
+    r"|^(?:Error(?: \w+ing[\w ]*)?|Failed to [\w ]+): '(?P<key>[A-Za-z_]+)'$"  # A KeyError
     # JavaScript
     r"|Cannot (?:read|set) propert|Cannot destructure|\S is not (?:a function|a constructor)"
     r"|\S is not iterable|Maximum call stack|Cannot convert undefined or null"
@@ -237,7 +238,7 @@ def _is_crash_text(text: str, arguments: Arguments) -> bool:
     found = CRASH_TEXT.search(text)
     if not found or any(map(_CODE_PARAMETER.search, arguments)):
         return False
-    return not any(found[0] in sent for sent in texts_in(arguments))
+    return not any((found["key"] or found[0]) in sent for sent in texts_in(arguments))
 
 
 def _content_of(name: str) -> bytes:

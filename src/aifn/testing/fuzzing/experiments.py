@@ -2,60 +2,93 @@
 
 import contextlib
 import copy
-import dataclasses
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
-from aifn.testing.fuzzing.call_rules import (
-    LOWER_BOUND,
-    UPPER_BOUND,
-    day_of,
-    listed_keys,
-    next_cursor,
-)
-from aifn.testing.fuzzing.clues import is_path
+from aifn.testing.fuzzing.call_rules import listed_keys, next_cursor
+from aifn.testing.fuzzing.clues import is_path, notations_for
 from aifn.testing.fuzzing.drafting import Draft
-from aifn.testing.fuzzing.edges import Edges
-from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, FuzzedTool, Reference, Step
-from aifn.testing.fuzzing.offers import key_of, leaves
+from aifn.testing.fuzzing.edges import Edges, may_be_real
+from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Reference, Step
+from aifn.testing.fuzzing.offers import offered_by
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
+    LOWER_BOUND,
+    MADE_UP,
     POSITION,
     QUERY,
+    SELECTORS,
     SIGNS,
+    TITLE,
+    UPPER_BOUND,
     action_of,
     choices_of,
     data_of,
+    day_of,
     documented_choices,
     examples_of,
+    field_named,
+    id_key,
+    id_of,
+    is_about,
+    is_akin,
     is_empty,
     is_identifier,
+    is_named,
     is_read,
     items_of,
+    key_of,
+    kind_of,
+    leaves,
+    modes_of,
     nouns_of,
     parameters_named,
     record_of,
+    records_of,
     required_of,
     texts_in,
     without,
     words_of,
 )
 from aifn.testing.fuzzing.sequences import CallSequence
-from aifn.testing.fuzzing.state_rules import is_about, is_searched_by
+from aifn.testing.fuzzing.state_rules import is_plain
 
-_AWKWARD_TEXT = 'it\'s "café" <b>&amp; $& 100% a\\n 日本語 🙂\n\n  - two  spaces'
+_HARD_TEXTS = [
+    'it\'s "café" <b>&amp; $& 100% a\\n 日本語 🙂\n\n  - two  spaces',
+    "word " * 600 + "end",
+]
 _MOST_ROUNDS = 3
-"""How often one tool's calls are followed up in a run."""
+"""How often calls of one kind are followed up in a run."""
 _MOST_VALUES = 8
 _MOST_READERS = 4
 _MOST_PAGES = 12
 _ITEMS_TO_PAGE = 4
+
+
+class _Taken(NamedTuple):
+    """A value, and where in earlier results its parts were found."""
+
+    value: Any
+    references: dict[JsonPath, Reference]
+
+
+Plan = dict[str, Any]
+"""Arguments by the names in `FuzzedTool.fields`. Some are `_Taken`."""
+
+
+class _Item(NamedTuple):
+    """A thing that a call has written or listed."""
+
+    tool: FuzzedTool
+    given: Plan
+    shown: Plan
+    key: _Taken | None
 
 
 class _OverBudgetError(Exception):
@@ -67,117 +100,144 @@ class Experiments:
 
     def __init__(self, tools: list[FuzzedTool], examples: int) -> None:
         """`examples` bounds the calls to each tool. Experiments take at most half of those."""
-        self._tools = tools
-        self._readers = [tool for tool in tools if action_of(tool, {}) in ("read", "search")]
+        uses = [(t, mode) for t in tools if not t.templates for mode in modes_of(t) or [{}]]
+        self._readers = [use for use in uses if action_of(*use) in ("read", "search")]
+        self._writers = [use for use in uses if use not in self._readers]
         self._validators = {tool: JsonValidator(tool.json_schema) for tool in tools}
         self._share = examples // 2
         self._calls = Counter[FuzzedTool]()
-        self._rounds: dict[FuzzedTool, set[object]] = {tool: set() for tool in tools}
+        self._rounds = defaultdict[object, set[str]](set)
+        self._listed: dict[frozenset[str], list[Any]] = {}
+        """Some names or ids of each kind of thing that a tool lists."""
         self._words = (f"zebra{number}q" for number in itertools.count(1))
 
     def follow_up(self, sequence: CallSequence) -> None:
         """Make further calls, if the last one calls for any."""
         self._sequence, call = sequence, sequence.calls[-1]
-        if not call.has_succeeded or call.step.breaks_schema:
-            return
-        with contextlib.suppress(_OverBudgetError):
-            if is_read(call):
-                self._study_read(call)
-            elif self._is_new(call, action_of(call.tool, call.arguments), len(call.arguments)):
-                self._study_write(call)
+        if call.has_succeeded and not call.step.breaks_schema and not call.tool.templates:
+            with contextlib.suppress(_OverBudgetError):
+                (self._study_read if is_read(call) else self._study_write)(call)
 
-    def _is_new(self, call: FuzzCall, *kind: object) -> bool:
-        rounds = self._rounds[call.tool]
-        is_new = kind not in rounds and len(rounds) < _MOST_ROUNDS + is_read(call)
-        if is_new:
-            rounds.add(kind)
+    def _is_new(self, topic: object, variant: object = "", most: int = _MOST_ROUNDS) -> bool:
+        seen = self._rounds[topic]
+        is_new = str(variant) not in seen and len(seen) < most
+        seen.update([str(variant)] if is_new else ())
         return is_new
 
-    def _call(self, step: Step) -> FuzzCall | None:
+    def _call(self, tool: FuzzedTool, plan: Plan) -> FuzzCall | None:
         """Make a call if its arguments are valid, and return it if it succeeds."""
+        return self._make(_step_for(tool, plan))
+
+    def _make(self, step: Step) -> FuzzCall | None:
         if self._calls[step.tool] >= self._share:
             raise _OverBudgetError
         if not self._validators[step.tool].is_valid(step.arguments):
             return None
         self._calls[step.tool] += 1
-        call = self._sequence.call(dataclasses.replace(step))
+        call = self._sequence.call(step)
         return call if call.has_succeeded else None
 
     def _study_read(self, call: FuzzCall) -> None:
-        size = len(items_of(call.answer.value) or ())
-        if not self._is_new(call, is_empty(call.answer.value), min(size, 3)):
+        tool, size = call.tool, min(len(items_of(call.answer.value) or ()), 3)
+        if not self._is_new(tool, (is_empty(call.answer.value), size), _MOST_ROUNDS + 1):
             return
-        self._follow_items(call)
+        if _bare(call).keys() != call.given.keys():
+            plain = self._call(tool, _bare(call))
+            call = plain if plain and not is_empty(plain.answer.value) else call
+        for reader in dict(self._readers):
+            for given in itertools.islice(listed_keys(call, reader), _MOST_VALUES):
+                self._call(reader, _found_in(call, given))
+        items = (items_of(call.answer.value) or [])[:3]
+        keys = [item if isinstance(item, str) else id_of(item, tool) for item in items]
+        found = _found_in(call, {key: key for key in keys if key})
+        self._listed.setdefault(frozenset(nouns_of(tool)), [*found.values()])
         self._page_through(call)
         self._vary_options(call)
+        records = [each for each in records_of(call) if id_key(each, tool)]
+        if records and self._is_new((tool, "items")):
+            self._change(_item_of(call, records[-1]), None)
 
     def _vary_options(self, call: FuzzCall) -> None:
-        """Change one argument at a time: to each choice, each example, and text that is nowhere."""
-        tool = call.tool
-        for name in tool.shape.properties:
+        """Change one argument at a time: to each choice and example, and to texts to look for."""
+        tool, plan = call.tool, _plan_of(call)
+        records = records_of(call)[-2:] if is_read(call) else []
+        trials: list[Plan] = []
+        for name, field in tool.fields.items():
             values = [*choices_of(tool, name), *examples_of(tool, name)]
             values += documented_choices(tool, name) * 2  # So that each follows one that works.
-            query = call.arguments.get(name)
-            if name in parameters_named(tool, QUERY) and is_read(call) and isinstance(query, str):
-                values.append(f"{query} {query[:-1]}")  # Both words match the same items.
-            if is_read(call) and name not in required_of(tool) and not choices_of(tool, name):
-                values += [1] if name in parameters_named(tool, LIMIT) else [next(self._words)]
-            for value in values[: 2 * _MOST_VALUES]:
-                self._call(_changed(call, {name: value}))
+            is_query, query = is_named(name, QUERY), call.given.get(name)
+            if is_read(call) and (is_query or not field.is_required) and not choices_of(tool, name):
+                values += [1] if is_named(name, LIMIT) else [next(self._words), next(self._words)]
+                values += (
+                    [f"{query} {query[:-1]}", "e"] if is_query and isinstance(query, str) else []
+                )
+                titles = [v for r in records for k, v in r.items() if is_named(k, TITLE)]
+                own = texts_in(titles if is_query else [field_named(r, name) for r in records])
+                values += (text for text in own if not may_be_real(text))
+            is_list = "array" in field.shape.kinds and "string" not in field.shape.kinds
+            trials += ({name: [each] if is_list else each} for each in values[: 2 * _MOST_VALUES])
         lower, upper = (parameters_named(tool, bound) for bound in (LOWER_BOUND, UPPER_BOUND))
         for first, last in zip(lower, upper, strict=False):
-            dates = [call.arguments.get(first), *texts_in(call.answer.value)]
-            for year in [*dict.fromkeys(text[:4] for text in dates if text and day_of(text))][:2]:
-                time = str(call.arguments.get(first, ""))[10:]
+            dates = [call.given.get(first), *texts_in(call.answer.value)]
+            for year, time in [*{d[:4]: d[10:] for d in dates if d and day_of(d)}.items()][:2]:
                 for start, end in (("01-01", "12-31"), ("01-01", "01-02"), ("12-30", "12-31")):
-                    window = {first: f"{year}-{start}{time}", last: f"{year}-{end}{time}"}
-                    self._call(_changed(call, window))
-
-    def _follow_items(self, listing: FuzzCall) -> None:
-        data, items = data_of(listing.answer.value), items_of(listing.answer.value)
-        way = [key for key, part in data.items() if part == items] if isinstance(data, dict) else []
-        for reader in self._readers:
-            for index, field, value in itertools.islice(listed_keys(listing, reader), _MOST_VALUES):
-                name, path = required_of(reader)[0], (*way[:1], index, *filter(None, [field]))
-                self._call(Step(reader, {name: value}, {(name,): Reference(listing.step, path)}))
+                    trials.append({first: f"{year}-{start}{time}", last: f"{year}-{end}{time}"})
+        for changes in trials:
+            recent = [each.arguments for each in self._sequence.calls[-_MOST_PAGES:]]
+            if is_read(call) and call.arguments not in recent:  # The rules compare with it.
+                self._call(tool, plan)
+            if not is_read(call) or call.given | changes != call.given:
+                self._call(tool, plan | changes)
 
     def _page_through(self, call: FuzzCall) -> None:
-        names, limits = parameters_named(call.tool, POSITION), parameters_named(call.tool, LIMIT)
-        whole = names and self._call(_changed(call, {}, dropped=[*names, *limits]))
+        tool = call.tool
+        names, limits = parameters_named(tool, POSITION), parameters_named(tool, LIMIT)
+        plan = without(_plan_of(call), *names, *limits)
+        whole = self._call(tool, plan) if names else None
         size = len(items_of(whole.answer.value) or ()) if whole else 0
-        if not whole or size < 2:
+        if size < 2:
             return
         name, is_numbered = names[0], "page" in words_of(names[0])
-        is_counted = "integer" in call.tool.shape.child(name).kinds
-        first = dict.fromkeys(limits[:1], 2 if size > 2 else 1)
-        page = self._call(_changed(whole, first | ({name: int(is_numbered)} if is_counted else {})))
+        is_counted = "integer" in tool.fields[name].shape.kinds
+        plan |= dict.fromkeys(limits[:1], 2 if size > 2 else 1)
+        page = self._call(tool, plan | ({name: int(is_numbered)} if is_counted else {}))
         for _ in range(_MOST_PAGES):
             items = items_of(page.answer.value) if page else None
-            if not page or not items:
+            cursor = page and next_cursor(page)
+            if not page or not items or not (is_counted or cursor):
                 return
-            cursor = next_cursor(page)
             if is_counted:
-                position = page.arguments[name] + (1 if is_numbered else len(items))
-                page = self._call(_changed(page, {name: position}))
-            elif cursor:
-                step = _changed(page, {name: data_of(page.answer.value)[cursor]})
-                step.references[name,] = Reference(page.step, (cursor,))
-                page = self._call(step)
+                position = page.given[name] + (1 if is_numbered else len(items))
             else:
-                return
+                references: dict[JsonPath, Reference] = {(): Reference(page.step, (str(cursor),))}
+                position = _Taken(data_of(page.answer.value)[cursor], references)
+            page = self._call(tool, plan | {name: position})
 
     def _study_write(self, call: FuzzCall) -> None:
-        action = action_of(call.tool, call.arguments)
-        if action != "delete":
-            self._write_signs(call)
+        """Study a tool's first calls closely, and read back a few values of each parameter."""
+        tool, action, plan = call.tool, action_of(call.tool, call.given), _plan_of(call)
+        if action == "delete":
+            return
+        news = [
+            self._is_new((tool, name), MADE_UP.sub("", str(value)), 3 + len(choices_of(tool, name)))
+            for name, value in call.given.items()
+            if is_plain([*texts_in(value)] if isinstance(value, dict) else value)
+        ]
+        if any(news) and action == "create":
+            self._create(tool, self._renamed(tool, plan, f"{CONTENT}|{TITLE}"))
+        elif any(news) and action != "other":
+            self._between_reads(tool, plan, _item_of(call))
+        if not self._is_new((tool, "writes"), (action, len(call.given) > len(required_of(tool)))):
+            return
+        self._write_signs(call)
         if action in ("create", "write"):
             self._live_a_life(call)
-        elif action in ("update", "append"):
-            self._update(call.step, call)
-        if call.tool.is_idempotent:
-            self._between_reads(call.step, call)
-        if action != "delete":
-            self._vary_options(call)
+        elif action != "other":
+            self._update(tool, plan, _item_of(call))
+        if tool.is_idempotent:
+            self._call(tool, plan)
+            self._between_reads(tool, plan, _item_of(call))
+        self._vary_options(call)
 
     def _write_signs(self, call: FuzzCall) -> None:
         """Put signs that are easily spoilt into each text of a call, and read them back."""
@@ -191,168 +251,164 @@ class Experiments:
             draft = Draft(call.tool, copy.deepcopy(call.arguments))
             draft.put(path, f"{word} {SIGNS} {word}")
             kept = {p: each for p, each in call.step.references.items() if p not in texts}
-            made = self._call(Step(call.tool, copy.deepcopy(draft.arguments), kept))
+            made = self._make(Step(call.tool, copy.deepcopy(draft.arguments), kept))
             # A tool that replaces text can only find what the last call has put there.
             others = [each for each in texts if each != path and each[:-1] == path[:-1]]
             if not made and len(others) == 1:
                 draft.put(others[0], texts[path])
-                made = self._call(Step(call.tool, draft.arguments, kept))
-            for read in self._reads_of(made) if made else ():
-                self._call(read)
+                made = self._make(Step(call.tool, draft.arguments, kept))
+            if made:
+                self._read(_item_of(made))
 
     def _live_a_life(self, model: FuzzCall) -> None:
         """Create an item as a call did, and then read, find, update and delete it."""
-        item = self._create(model, is_bare=True)
-        if item is None:
-            return
-        self._call(item.step)  # It may be refused as a duplicate, but must not crash.
-        for name in parameters_named(model.tool, CONTENT):
-            self._create(model, {name: f"{next(self._words)} {_AWKWARD_TEXT}"})
-        choices = {k: v for k in model.tool.shape.properties for v in choices_of(model.tool, k)[:1]}
-        if choices.keys() - required_of(model.tool):
-            self._create(model, without(choices, *required_of(model.tool)))
-        related = [tool for tool in self._tools if is_about(model.tool, tool)]
-        if any(parameters_named(tool, f"{POSITION}|{LIMIT}") for tool in related):
-            for _ in range(_ITEMS_TO_PAGE):
-                self._call(_changed(item, self._fresh_texts(item.step, is_uniform=False)))
-        for step in self._reads_of(item):
-            read = self._call(step)
+        tool, bare = model.tool, _bare(model)
+        word = itertools.repeat(next(self._words))  # A search may look at any one field.
+        # Some text may have to name what exists already, such as the project that an item is in.
+        for pattern in (".*", f"{CONTENT}|{TITLE}"):
+            item = self._create(tool, self._renamed(tool, bare, pattern, word))
+            if item:
+                self._call(tool, _plan_of(item))  # It may be refused, but must not crash.
+                self._make_more(item, lambda: self._renamed(tool, bare, pattern))  # noqa: B023
+                return
+
+    def _make_more(self, item: FuzzCall, plan: Callable[[], Plan]) -> None:
+        tool = item.tool
+        for name, text in itertools.product(parameters_named(tool, CONTENT), _HARD_TEXTS):
+            self._create(tool, plan() | {name: f"{next(self._words)} {text}"})
+        kin = [reader for reader, _ in self._readers if is_about(reader, tool)]
+        is_paged = any(parameters_named(reader, f"{POSITION}|{LIMIT}") for reader in kin)
+        for _ in range(_ITEMS_TO_PAGE * is_paged):
+            self._call(tool, plan())
+        names = [*without(tool.fields, *item.given)][:_MOST_VALUES]
+        tried = {name: value for name in names for value in self._values(tool, name)[:1]}
+        extras = [name for name in tried if self._create(tool, plan() | {name: tried[name]})]
+        # A choice may put an item where the other tools do not look, so the last has none.
+        for some in (extras, [name for name in extras if not choices_of(tool, name)]):
+            given = {name: self._values(tool, name)[0] for name in some}
+            item = self._create(tool, plan() | given) or item
+        for step in self._reads_of(_item_of(item)):
+            read = self._make(step)
             if read:
                 self._study_read(read)
-        self._change_and_delete(model, self._create(model) or item, related)
+        self._change(_item_of(item), lambda: self._create(tool, plan()))
 
-    def _change_and_delete(
-        self, model: FuzzCall, item: FuzzCall, related: list[FuzzedTool]
-    ) -> None:
-        steps = [*filter(None, (self._step_for(tool, item, fills=True) for tool in related))]
-        for step in steps:
-            action = action_of(step.tool, step.arguments)
+    def _change(self, item: _Item, another: Callable[[], FuzzCall | None] | None) -> None:
+        """Give an item to each tool that takes it. What may end it gets one of its own."""
+        for tool, mode in sorted(self._writers, key=lambda use: action_of(*use) == "delete"):
+            action, plan = action_of(tool, mode), self._plan_for(tool, mode, item)
+            if plan is None or action == "create":
+                continue
+            if not (item.key and item.key in plan.values()) and not is_about(item.tool, tool):
+                continue
             if action in ("write", "update", "append"):
-                self._update(step, item)
-            elif action == "delete":  # It gets an item of its own, since others are still needed.
-                doomed = self._create(model)
-                deletion = doomed and self._step_for(step.tool, doomed)
-                if doomed and deletion and deletion.arguments:
-                    self._between_reads(deletion, doomed)
+                self._update(tool, plan, item)
+                continue
+            flags = [name for name in tool.fields if choices_of(tool, name) == [False, True]]
+            for changes in [{name: True} for name in flags[:2]] + [{}]:
+                made = another and another()
+                own = _item_of(made) if made else item
+                self._between_reads(tool, (self._plan_for(tool, mode, own) or plan) | changes, own)
 
-    def _create(
-        self, model: FuzzCall, given: Arguments | None = None, *, is_bare: bool = False
-    ) -> FuzzCall | None:
-        """Make a new item, with only the required arguments or with its other fields filled too."""
-        tool = model.tool
-        optional = [name for name in tool.shape.properties if name not in required_of(tool)]
-        bare = _changed(model, {}, dropped=optional)
-        texts = self._fresh_texts(bare, is_uniform=is_bare)
-        fields = {} if is_bare else {k: v for k in optional for v in self._values(tool, k)[:1]}
-        # Some text may have to name what exists already, such as the project that an item is in.
-        own = {k: v for k, v in texts.items() if k in parameters_named(tool, f"{CONTENT}|title")}
-        attempts = [texts | fields, texts, own]
-        for index, changes in enumerate(attempts):
-            if changes not in attempts[:index]:
-                step = _changed(model, changes | (given or {}), dropped=optional)
-                made = self._between_reads(step, FuzzCall(step, step.arguments, _NO_ANSWER))
-                if made:
-                    return made
-        return None
+    def _create(self, tool: FuzzedTool, plan: Plan) -> FuzzCall | None:
+        self._read(_Item(tool, plan, {}, None))
+        made = self._call(tool, plan)
+        if made:
+            self._read(_item_of(made))
+        return made
 
-    def _fresh_texts(self, step: Step, *, is_uniform: bool) -> Arguments:
-        """Give a new word for each argument that is free text. A file name keeps its ending."""
-        word, texts = next(self._words), {}
-        for name, value in step.arguments.items():
-            is_free = step.tool.shape.child(name).takes_free_text and (name,) not in step.references
-            is_label = name in parameters_named(step.tool, f"{CONTENT}|title|summary|name")
-            if is_free and isinstance(value, str) and (is_label or not day_of(value)):
-                found = re.fullmatch(r"(.*/)?[^/]*(\.[a-z]{1,4})", value)
+    def _renamed(
+        self, tool: FuzzedTool, plan: Plan, pattern: str, words: Iterator[str] | None = None
+    ) -> Plan:
+        """Give a new word to each free text with such a name. A file name keeps its ending."""
+        texts = {}
+        for name in (name for name in parameters_named(tool, pattern) if name in plan):
+            value, references = plan[name]
+            is_own = is_named(name, f"{CONTENT}|{TITLE}") or not (references or day_of(value))
+            if isinstance(value, str) and tool.fields[name].shape.takes_free_text and is_own:
+                found = re.fullmatch(r"(.*/)?[^/@]*(@.*|\.[a-z]{1,4})", value)
                 folder, ending = found.groups("") if found else ("", "")
-                texts[name] = f"{folder}{word if is_uniform else next(self._words)}{ending}"
-        return texts
+                texts[name] = f"{folder}{next(words or self._words)}{ending}"
+        return plan | texts
 
     def _values(self, tool: FuzzedTool, name: str) -> list[Any]:
         """List values for a field. The last are those that code tends to take for none at all."""
-        shape = tool.shape.child(name)
+        shape, word = tool.fields[name].shape, next(self._words)
         if choices_of(tool, name):
             return choices_of(tool, name)[::-1][:_MOST_VALUES]
-        if is_identifier(name):
-            return []
+        listed = self._listed.get(kind_of(name) - {"name"}, []) if shape.takes_free_text else []
+        if listed or is_identifier(name):
+            return listed[::-1]
+        usual = [*documented_choices(tool, name), *notations_for(name)]
+        texts = [each.replace("<new>", word) for each in usual[::-1][:2] if "<old>" not in each]
         if shape.takes_free_text:
-            is_date = any("format" in node for node in shape.alternatives)
-            return [Edges().ordinary(shape) if is_date else next(self._words)]
+            has_format = any("format" in node for node in shape.alternatives)
+            return [Edges().ordinary(shape)] if has_format else texts or [word]
         if "array" in shape.kinds:
-            return [[next(self._words)], []] if shape.child(0).takes_free_text else []
+            return [texts[:1] or [word], []] if shape.child(0).takes_free_text else []
         return [2, 0] if shape.kinds & {"integer", "number"} else []
 
-    def _update(self, step: Step, item: FuzzCall) -> None:
+    def _update(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:
         """Change one field at a time, with the item read before and after."""
-        tool = step.tool
-        keys = {name for read in self._reads_of(item) for name in read.arguments}
-        keys |= set(filter(is_identifier, step.arguments))
-        keys -= set(parameters_named(tool, CONTENT))
-        optional = [k for k in step.arguments if k not in required_of(tool) and k not in keys]
-        fields = [name for name in tool.shape.properties if name not in keys]
-        model = FuzzCall(step, step.arguments, _NO_ANSWER)
-        for name in fields[:_MOST_VALUES] if keys else ():
-            for value in self._values(tool, name):
-                texts = self._fresh_texts(step, is_uniform=False)
-                others = {k: v for k, v in texts.items() if k in parameters_named(tool, CONTENT)}
-                changes = without(others, *optional) | {name: value}
-                self._between_reads(_changed(model, changes, dropped=optional), item)
+        reads = self._reads_of(item)
+        asked = {key_of(path) for read in reads for path, _ in leaves(read.arguments)}
+        keys = {name for name in asked if not is_named(name, f"{QUERY}|{CONTENT}")}
+        keys |= {id_key(plan, tool) or "", *SELECTORS}
+        plan = {k: v for k, v in plan.items() if k in keys or k in required_of(tool)}
+        for name in [*without(tool.fields, *keys)][:_MOST_VALUES] if reads else ():
+            word = next(self._words)
+            for value in self._values(tool, name) + [f"{word} {SIGNS} {word}"] * is_named(
+                name, CONTENT
+            ):
+                texts = [k for k in plan if is_named(k, CONTENT) and not choices_of(tool, k)]
+                changes = {k: next(self._words) for k in texts} | {name: value}
+                self._between_reads(tool, plan | changes, item)
 
-    def _between_reads(self, step: Step, item: FuzzCall) -> FuzzCall | None:
-        """Make a call, and read an item before and after. A new item stands for itself."""
-        for read in self._reads_of(item):
-            self._call(read)
-        call = self._call(step)
-        for read in self._reads_of(call if item.answer is _NO_ANSWER else item) if call else ():
-            self._call(read)
-        return call
+    def _between_reads(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:
+        self._read(item)
+        if self._call(tool, plan):
+            self._read(item)
 
-    def _reads_of(self, item: FuzzCall) -> list[Step]:
-        """List the calls that should show what a call has written."""
-        steps = []
-        for reader in self._readers:
-            queries = parameters_named(reader, QUERY)[:1]
-            if queries and is_searched_by(reader, item.tool):
-                words = [text for text in texts_in(item.arguments) if text.isalnum()]
-                given = dict.fromkeys(queries, words[-1]) if words else None
-                steps.append(self._step_for(reader, item, given))
-            elif is_about(reader, item.tool):
-                steps.append(self._step_for(reader, item))
-        # Where the names do not pair up, a description or a shared argument may.
-        for reader in (each for each in self._readers if not is_about(each, item.tool)):
-            needs = set(required_of(reader))
-            is_akin = needs <= item.arguments.keys() if needs else is_searched_by(reader, item.tool)
-            if is_akin and not parameters_named(reader, QUERY):
-                steps.append(self._step_for(reader, item))
-        return [*filter(None, steps)][:_MOST_READERS]
+    def _read(self, item: _Item) -> None:
+        """Read an item in each way, unless that has been done since the last write."""
+        recent = itertools.takewhile(is_read, reversed(self._sequence.calls[-_MOST_PAGES:]))
+        done = [(call.tool, call.arguments) for call in recent]
+        for step in self._reads_of(item):
+            if (step.tool, step.arguments) not in done:
+                self._make(step)
 
-    def _step_for(
-        self, tool: FuzzedTool, item: FuzzCall, given: Arguments | None = None, fills: bool = False
-    ) -> Step | None:
+    def _reads_of(self, item: _Item) -> list[Step]:
+        """List the calls that should show an item, the likeliest first."""
+        words = [*filter(MADE_UP.fullmatch, texts_in([*map(_value_of, item.given.values())]))]
+        reads = []
+        for tool, mode in self._readers:
+            search = {name: words[-1] for name in parameters_named(tool, QUERY)[:1] if words}
+            for given in [mode | search] * bool(search) + [mode]:
+                plan = self._plan_for(tool, given, item)
+                if plan is not None and (plan.keys() - given.keys() or is_akin(tool, item.tool)):
+                    reads.append(_step_for(tool, plan))
+        reads.sort(key=lambda read: -is_about(read.tool, item.tool) - is_akin(read.tool, item.tool))
+        return reads[:_MOST_READERS]
+
+    def _plan_for(self, tool: FuzzedTool, given: Plan, item: _Item) -> Plan | None:
         """Plan a call about an item, or none if the item does not say what the call needs."""
-        step = Step(tool, dict(given or {}))
-        for name in tool.shape.properties.keys() - step.arguments.keys():
-            is_required = name in required_of(tool)
-            issued = next(_issued(item, name), None) if is_required or is_identifier(name) else None
-            sources = [k for k in item.arguments if k == name or (is_required and _alike(k, name))]
-            if sources:
-                step.arguments[name] = item.arguments[sources[0]]
-                if (sources[0],) in item.step.references:
-                    step.references[name,] = item.step.references[sources[0],]
-            elif issued:
-                step.arguments[name], step.references[name,] = issued
-            elif is_required:
-                values = self._values(tool, name) if fills else []
-                if not values:
+        plan, reads = dict(given), action_of(tool, given) in ("read", "search")
+        ids = [name for name in required_of(tool) if is_identifier(name)]
+        for name, field in without(tool.fields, *given).items():
+            is_place = is_identifier(name) or is_path(name) or (reads and not modes_of(tool))
+            known = field_named(item.given, name) if field.is_required or is_place else []
+            known += field_named(item.shown, name) if field.is_required else []
+            is_own = name == id_key(tool.fields, item.tool) or ids == [name]
+            is_listing = "list" in given.values()
+            known += (
+                [item.key] if item.key and is_identifier(name) and is_own and not is_listing else []
+            )
+            if field.is_required and not known:
+                known = choices_of(tool, name) if reads else self._values(tool, name)
+                if not known:
                     return None
-                step.arguments[name] = values[0]
-        step.arguments = {
-            k: step.arguments[k] for k in tool.shape.properties if k in step.arguments
-        }
-        return step
-
-
-_NO_ANSWER = Answer("success")
-"""That of a call which is only planned."""
+            plan |= {name: known[0]} if known else {}
+        return plan
 
 
 def _takes_prose(call: FuzzCall, path: JsonPath) -> bool:
@@ -361,31 +417,69 @@ def _takes_prose(call: FuzzCall, path: JsonPath) -> bool:
     return shape.takes_free_text and not (has_form or is_identifier(key) or is_path(key))
 
 
-def _alike(one: str, other: str) -> bool:
-    """Return whether two names may be of one id, as `id` and `note_id` are."""
-    return words_of(one)[-1:] == words_of(other)[-1:] == ("id",) and "id" in (one, other)
+def _value_of(planned: Any) -> Any:
+    return planned.value if isinstance(planned, _Taken) else planned
 
 
-def _issued(item: FuzzCall, name: str) -> Iterator[tuple[Any, Reference]]:
-    """Yield what a result offers for a parameter: a field of that name, or the item's own id."""
-    data, wanted = data_of(item.answer.value), words_of(name)
-    is_own_id = is_identifier(name) and set(wanted[:-1]) <= nouns_of(item.tool)
-    for key, value in record_of(data).items():
-        if words_of(key) == wanted or (is_own_id and _alike(key, name)):
-            way = [] if key in data else [k for k, v in data.items() if isinstance(v, dict)]
-            path: JsonPath = (*way, key)
-            yield value, Reference(item.step, path)
-    if is_own_id and type(data) is int:
-        yield data, Reference(item.step, ())
-    elif is_own_id and isinstance(data, str):
-        for pattern in (r"^([\w-]*\d[\w-]*)$", r"(?i)\bid\W+([\w-]+)", r"([\w-]*\d[\w-]*)\W*$"):
-            for text in re.findall(pattern, data)[:1]:
-                if text not in texts_in(item.arguments):
-                    yield text, Reference(item.step, (), pattern)
+def _plan_of(call: FuzzCall) -> Plan:
+    plan = {}
+    for name, value in call.given.items():
+        start = call.tool.fields[name].path if name in call.tool.fields else (name,)
+        own = [(p, each) for p, each in call.step.references.items() if p[: len(start)] == start]
+        plan[name] = _Taken(value, {path[len(start) :]: each for path, each in own})
+    return plan
 
 
-def _changed(call: FuzzCall, changes: Arguments, dropped: list[str] | None = None) -> Step:
-    """Plan a call like another, with some arguments left out and some replaced."""
-    gone = [*changes, *(dropped or ())]
-    references = {path: each for path, each in call.step.references.items() if path[0] not in gone}
-    return Step(call.tool, without(call.arguments, *(dropped or ())) | changes, references)
+def _bare(call: FuzzCall) -> Plan:
+    """Plan a call like another, without its options. A title is seldom one, whatever the schema."""
+    kept = [*required_of(call.tool), *SELECTORS]
+    kept += [] if is_read(call) else parameters_named(call.tool, TITLE)
+    return {name: value for name, value in _plan_of(call).items() if name in kept}
+
+
+def _found_in(call: FuzzCall, values: Arguments) -> Plan:
+    """Refer to the places where a call's result, or else its arguments, have some values."""
+    given = {str(each.value): each for each in _plan_of(call).values()}
+    places = {str(each.value): each.reference for each in reversed(offered_by(call))}
+    plan = {}
+    for name, value in values.items():
+        reference = places.get(str(value))
+        if str(value) in given:
+            plan[name] = given[str(value)]
+        elif not any(map(may_be_real, texts_in(value))):
+            plan[name] = _Taken(value, {(): reference} if reference else {})
+    return plan
+
+
+def _item_of(call: FuzzCall, record: dict[str, Any] | None = None) -> _Item:
+    """Describe what a call has written, or one record that it has listed."""
+    tool, given = call.tool, _plan_of(call)
+    if record:
+        given = {name: value for name, value in given.items() if name in required_of(tool)}
+    shown = _found_in(call, record or record_of(call.answer.value))
+    facts = shown if record or action_of(tool, call.given) == "create" else shown | given
+    key = facts.get(id_key(facts, tool) or "")
+    if not key and isinstance(data_of(call.answer.value), str | int):
+        ids = [each.value for each in offered_by(call) if is_identifier(each.label.key)]
+        key = _found_in(call, {"id": max(ids, key=lambda each: len(str(each)))} if ids else {}).get(
+            "id"
+        )
+    return _Item(tool, without(given, *SELECTORS), shown, key)
+
+
+def _step_for(tool: FuzzedTool, plan: Plan) -> Step:
+    step = Step(tool, {})
+    for name, field in tool.fields.items():
+        outer, *way = field.path
+        is_wanted = name in plan or outer in tool.json_schema.get("required", ())
+        if way and is_wanted and (outer not in plan or outer in tool.fields):
+            step.arguments.setdefault(str(outer), [{}] if way[1:] else {})
+    for name, planned in plan.items():
+        path, value = tool.fields[name].path if name in tool.fields else (name,), _value_of(planned)
+        kinds = tool.shape.at(path).kinds
+        is_quoted = type(value) is int and kinds - {"null"} == {"string"}
+        with contextlib.suppress(LookupError, TypeError):  # The plan may have the whole object too.
+            Draft(tool, step.arguments).put(path, str(value) if is_quoted else copy.deepcopy(value))
+            references = planned.references if isinstance(planned, _Taken) else {}
+            step.references |= {(*path, *inner): each for inner, each in references.items()}
+    return step

@@ -5,19 +5,23 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aifn.schema.normalize import normalized
+from aifn.schema.shape import Shape
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.clues import DESTROYING, MAKING
 from aifn.testing.fuzzing.drafting import Draft, Drafter
 from aifn.testing.fuzzing.edges import Edges, Probes, may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.offers import Offer, is_empty, leaves, words_in
+from aifn.testing.fuzzing.offers import Offer
+from aifn.testing.fuzzing.reading import choices_of, is_empty, required_of, texts_in, words_in
 from aifn.testing.fuzzing.sequences import CallSequence
 
 _TRIES = 3
 _RANDOM_CALLS = 30
+_MOST_CHOICES = 20
+_FIRST_EXPERIMENTS = 100
 _MOST_STOPS = 5
 """Each hang takes the whole timeout, and each death a new process."""
 _MOST_CALLS = 2000
@@ -42,12 +46,19 @@ class _Progress:
         self.fits = JsonValidator(tool.json_schema).is_valid
         self.makes = not tool.read_only and bool(words_in(tool.name) & MAKING)
         self.destroys = not tool.read_only and bool(words_in(tool.name) & DESTROYING)
-        self.rank = self.destroys - self.makes, len(tool.json_schema.get("required", ()))
-        """What makes something out of little goes first, and what destroys goes last."""
+        needs = len(required_of(tool))
+        self.rank = self.destroys - self.makes - (tool.read_only and not needs), needs
+        """What shows or makes something out of little goes first, and what destroys goes last."""
         self.calls = self.stops = self.idle_drafts = self.idle_changes = self.misses = 0
         self.has_worked = self.is_blocked = False
         self.base: Draft | None = None
         """A call that has worked in this sequence."""
+        self.unused = [
+            (name, choice)
+            for name in tool.shape.properties
+            for choice in choices_of(tool, name)[:_MOST_CHOICES] or [...]
+        ]
+        """The choices, and with `...` the other parameters, that have been in no success yet."""
         self.seen: set[object] = set()
         self.tried: set[str] = set()
         self.saved = deque(tool.saved_arguments)
@@ -74,8 +85,9 @@ class _Progress:
         if self.tool.shape.properties:
             from aifn.testing.fuzzing.generating import random_arguments
 
-            for given in random_arguments(normalized(self.tool.json_schema), _RANDOM_CALLS, seed):
-                if not any(isinstance(v, str) and may_be_real(v) for _, v in leaves(given)):
+            for drawn in random_arguments(normalized(self.tool.json_schema), _RANDOM_CALLS, seed):
+                given = _without_junk(drawn, self.tool.shape)
+                if not any(map(may_be_real, texts_in(given))):
                     yield _Change(given)
                     yield _Change(dict([*given.items()][-1:]))
 
@@ -94,7 +106,7 @@ class _Progress:
     @property
     def wants_drafts(self) -> bool:
         patience = _PATIENCE_IF_WORKING if self.has_worked else _PATIENCE_IF_NOT
-        patience += 20 * len(self.tool.templates)
+        patience += 20 * len(self.tool.templates) + 30 * min(len(self.unused), 3)
         return self.idle_drafts < (patience if self.tool.shape.properties else 10)
 
     @property
@@ -117,7 +129,8 @@ class Explorer:
         self._progress = {tool: _Progress(tool, seed) for tool in tools}
         self._turns = deque[_Progress]()
         self._most_writes = 40 + 4 * len(tools)
-        self._writes = 0
+        self._writes = self._followed = 0
+        self._is_reaching = True
         self._has_writers = not all(tool.read_only for tool in tools)
 
     def explore(self, sequence: CallSequence, follow_up: Callable[[CallSequence], None]) -> None:
@@ -130,7 +143,8 @@ class Explorer:
         for progress in sorted(makers, key=lambda each: each.rank)[:10]:
             self._attempt(progress)
         while self._writes < self._most_writes and len(sequence.calls) < _MOST_CALLS:
-            if sequence.is_over:
+            # A few writes may have used up what was there at the start.
+            if sequence.is_over or (self._writes and len(sequence.calls) > 8 * self._most_writes):
                 return
             if not any(map(self._is_open, self._progress.values())):
                 self.is_finished = True
@@ -151,12 +165,15 @@ class Explorer:
     def _round(self) -> deque[_Progress]:
         """Choose who has a turn next. Those that have not worked yet are preferred."""
         everyone = [each for each in self._progress.values() if self._may_call(each)]
-        is_reaching = any(not each.has_worked and each.calls < 120 for each in everyone)
+        self._is_reaching = any(not each.has_worked and each.calls < 120 for each in everyone)
+        first = min((each.rank for each in everyone if each.makes), default=(0, 0))
 
         def share(each: _Progress) -> float:
             if not self._is_open(each):  # The others may still need what it makes, or shows.
                 return 0.2 if each.makes else 0.05
-            return 0.3 if each.has_worked and (is_reaching or each.destroys) else 1
+            if each.makes and self._is_reaching:
+                return 1 if each.rank <= first or not each.has_worked else 0.5
+            return 0.3 if each.has_worked and (self._is_reaching or each.destroys) else 1
 
         chosen = [each for each in everyone if self._rng.random() < share(each)]
         self._rng.shuffle(chosen)
@@ -177,17 +194,24 @@ class Explorer:
         """Try to make a tool do its job, and answer its errors."""
         tool, drafter = progress.tool, self._drafter
         draft = Draft(tool, progress.saved.popleft()) if progress.saved else drafter.draft(tool)
+        aim: Arguments = {}
+        if progress.base and progress.unused and not tool.templates and self._rng.random() < 0.7:
+            name, choice = self._rng.choice(progress.unused)
+            draft = drafter.renewed(progress.base) if self._rng.random() < 0.7 else draft
+            draft = drafter.filled(draft, name) if choice is ... else draft
+            aim = {} if choice is ... else {name: choice}
         # A first turn is short, so that each of many tools gets one.
         tries = _TRIES if progress.calls or len(self._progress) < 100 else 1
         errors = set[str]()
         while tries and self._may_call(progress):
             tries -= 1
             progress.idle_drafts += 1
+            draft = draft.changed(aim) if aim else draft
             if not progress.fits(draft.arguments):
                 draft = drafter.draft(tool)
                 continue
             call, offers, _ = self._call(progress, draft.step())
-            if call.has_succeeded and not is_empty(call.answer.value):
+            if _did_its_job(call):
                 drafter.succeeded(draft, offers, is_destructive=progress.destroys)
                 progress.base, progress.misses = draft, 0
                 self._follow(progress)
@@ -196,7 +220,6 @@ class Explorer:
                 return
             drafter.failed(draft, _error_of(call))
             if call.has_succeeded:
-                progress.base = progress.base or draft
                 self._follow(progress)
             if call.answer.ending == "hang" or not tool.shape.properties:
                 return
@@ -253,17 +276,42 @@ class Explorer:
         if not marks <= progress.seen and len(progress.seen) < len(step.tool.lines) + 40:
             progress.idle_drafts = progress.idle_changes = 0
         progress.seen |= marks
-        if call.has_succeeded and not is_empty(answer.value) and not step.breaks_schema:
+        if _did_its_job(call) and not step.breaks_schema:
             progress.has_worked = True
+        if call.has_succeeded:
+            progress.unused = [(k, v) for k, v in progress.unused if not _uses(call, k, v)]
         return call, self._drafter.note(call) if call.has_succeeded else [], has_new_lines
 
     def _follow(self, progress: _Progress) -> None:
+        """Until each tool has worked, experiments get only a small share of the calls."""
         calls = self._sequence.calls
         count = len(calls)
-        if self._may_call(progress):
+        total = sum(each.calls for each in self._progress.values())
+        is_due = not self._is_reaching or self._followed < _FIRST_EXPERIMENTS + total / 5
+        if is_due and self._may_call(progress):
             self._follow_up(self._sequence)
+        self._followed += len(calls) - count
         for call in calls[count:]:
             self._progress[call.tool].calls += 1
+
+
+def _without_junk(value: Any, shape: Shape) -> Any:
+    """Leave out the keys that a schema does not list, though it tolerates them."""
+    if isinstance(value, list):
+        return [_without_junk(item, shape.child(index)) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    keys = [key for key in value if key in shape.properties or not shape.properties]
+    return {key: _without_junk(value[key], shape.child(key)) for key in keys}
+
+
+def _did_its_job(call: FuzzCall) -> bool:
+    return call.has_succeeded and (call.answer.value is None or not is_empty(call.answer.value))
+
+
+def _uses(call: FuzzCall, name: str, choice: Any) -> bool:
+    value = call.arguments.get(name)
+    return value not in (None, "", [], {}) if choice is ... else value == choice
 
 
 def _error_of(call: FuzzCall) -> str:

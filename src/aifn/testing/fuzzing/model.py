@@ -27,6 +27,15 @@ Ending = Literal["success", "refused", "declined", "crash", "hang", "denied", "b
 """
 
 
+class Field(NamedTuple):
+    """A parameter, or a key of a parameter that is an object."""
+
+    path: JsonPath
+    shape: Shape
+    is_required: bool
+    schema: JsonSchema
+
+
 @dataclass(frozen=True, eq=False)
 class FuzzedTool:
     """A tool as a model sees it, and what its code gives away."""
@@ -55,6 +64,31 @@ class FuzzedTool:
     def shape(self) -> Shape:
         """What its arguments may be."""
         return Shape.of(normalized(self.json_schema))
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """Its parameters by name. An object, or a list of objects, stands for its keys."""
+        found = _fields_of(self.shape, (), is_required=True)
+        for name, outer in [*found.items()]:
+            is_list = not outer.shape.properties and "array" in outer.shape.kinds
+            shape, path = (outer.shape.child(0), (name, 0)) if is_list else (outer.shape, (name,))
+            if shape.properties:
+                del found[name]
+                found = _fields_of(shape, path, outer.is_required) | found
+        return found
+
+
+def _fields_of(shape: Shape, path: JsonPath, is_required: bool) -> dict[str, Field]:
+    required = [key for node in shape.alternatives[:1] for key in node.get("required", ())]
+    return {
+        key: Field(
+            (*path, key),
+            shape.child(key),
+            is_required and key in required,
+            schema if isinstance(schema, dict) else {},
+        )
+        for key, schema in shape.properties.items()
+    }
 
 
 class Reference(NamedTuple):
@@ -117,6 +151,8 @@ class Answer:
     ports: dict[str, int] = field(default_factory=dict)
     """The port for each host that Python looked up, with which a denial can be named."""
     lines: frozenset[int] = frozenset()
+    swallowed: str = ""
+    """An exception that the tool's own code raised or met, of a kind that says a job has failed."""
     remarks: list["Remark"] = field(default_factory=list)
     """What the rules of plugins have noticed."""
     error: str = ""
@@ -149,6 +185,20 @@ class FuzzCall:
     def has_succeeded(self) -> bool:
         """Whether the tool did its job."""
         return self.answer.ending == "success"
+
+    @cached_property
+    def given(self) -> Arguments:
+        """Its arguments, with the keys of an object in that object's place."""
+        found = dict(self.arguments)
+        for name, (path, *_) in self.tool.fields.items():
+            holder = self.arguments.get(str(path[0]))
+            if len(path) == 3 and isinstance(holder, list) and len(holder) == 1:
+                holder = holder[0]
+            if len(path) > 1 and isinstance(holder, dict):
+                if path[0] not in self.tool.fields:
+                    found.pop(str(path[0]), None)
+                found |= {name: holder[name]} if name in holder else {}
+        return found
 
 
 class Remark(NamedTuple):

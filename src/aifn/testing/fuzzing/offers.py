@@ -9,6 +9,7 @@ from typing import Any
 
 from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.model import FuzzCall, Reference
+from aifn.testing.fuzzing.reading import key_of, leaves, nouns_of, texts_in, words_in
 from aifn.testing.matching.comparison import json_in
 
 _MOST_OFFERS = 60
@@ -27,22 +28,10 @@ _IN_PROSE = [
         ),
         (r"""(?P<lead>(?:\b[A-Za-z]+ |\B)['"`])""", r"""\w[^'"`\n]*""", r"""['"`]\B"""),
         (r"(?P<lead>\b[A-Za-z_]+(?:: |=))", r"\w[\w./:@-]*\w", ""),
-        (r"(?P<lead>^ *(?:[*-]|\[\w+\]) |\b[A-Za-z_]+: )", r"\w[^\n]*", ""),
+        (r"(?P<lead>^ *(?:[*-]|#+|\[\w+\]) |\b[A-Za-z_]+: )", r"\w[^\n]*", ""),
         (r"(?P<lead>)^", r"\b\w[\w./-]*$", ""),
     ]
 ]
-
-
-@functools.lru_cache(4096)
-def words_in(name: str) -> frozenset[str]:
-    """Split a name in any style into its words, in the singular."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    return frozenset(re.sub(r"ies$", "y", word).removesuffix("s") or word for word in words)
-
-
-def key_of(path: JsonPath) -> str:
-    """Return the innermost key of a path."""
-    return next((step for step in reversed(path) if isinstance(step, str)), "")
 
 
 @dataclass(frozen=True)
@@ -78,18 +67,9 @@ class Offer:
     reference: Reference | None = None
 
 
-def leaves(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
-    """Yield each part that has no parts of its own, with its path."""
-    if isinstance(value, dict | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(part, (*path, key))
-    else:
-        yield path, value
-
-
 def offered_by(call: FuzzCall) -> list[Offer]:
     """List what a call's result offers, apart from what it only repeats."""
-    sent = {value for _, value in leaves(call.arguments) if isinstance(value, str)}
+    sent = texts_in(call.arguments)
     found = itertools.islice(_in_result(call, call.answer.value, ()), _MOST_OFFERS)
     firsts: dict[object, Offer] = {}
     for offer in found:
@@ -106,8 +86,10 @@ def _in_result(call: FuzzCall, result: Any, start: JsonPath) -> Iterator[Offer]:
             continue
         if type(value) is int or (is_text and 0 < len(value) < _LONGEST_VALUE):
             # A result that is one bare word is most often the id of what was just made.
-            named = label if label.key else Label("id", label.owner)
-            if label.key or not is_text or " " not in value:
+            # Those in a list are of the kind that the tool lists.
+            kind = " ".join(sorted(nouns_of(call.tool))) if path else "id"
+            named = label if label.key else Label(kind, label.owner)
+            if path or not is_text or " " not in value:
                 yield Offer(value, named, Reference(call.step, path))
         if is_text and re.search(r"\s", value) and (len(path) < 2 or label.key == "text"):
             for key, text, pattern in _in_prose(value[:_LONGEST_TEXT]):
@@ -130,15 +112,3 @@ def _in_prose(text: str) -> Iterator[tuple[str, str, str]]:
                 if not words_in(key) & _GENERIC:
                     key += " id" if re.search(r"\d", value) else " name"
                 yield key.strip(), value, "(?m)" * ("$" in shape) + pattern
-
-
-def is_empty(result: Any) -> bool:
-    """Return whether a result says that there was nothing to find, or to do."""
-    if isinstance(result, dict) and len(result) == 1:
-        return is_empty(*result.values())
-    if not isinstance(result, str):
-        lists = [v for v in result.values() if isinstance(v, list)] if type(result) is dict else []
-        return result in ([], {}) or (bool(lists) and not any(lists))
-    if result.startswith(("{", "[")) and json_in(result):
-        return is_empty(json_in(result)[0])
-    return bool(re.match(r"\W*\Z|No \w+|[^\n]*:\s*\Z", result))

@@ -1,11 +1,14 @@
 """Reading tools and results as a person would: what a call does, to what, and what came back."""
 
+import datetime
 import functools
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from typing import Any, Literal, NamedTuple
 
+from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.edges import may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 
@@ -15,7 +18,12 @@ Action = Literal["read", "search", "create", "write", "update", "append", "delet
 LIMIT = r"limit|(?:page size|per page|top k|top n)|(?:max|num) (?:result|item|count|row|entry)"
 POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|next token"
 QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
-CONTENT = r"(?:new )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
+CONTENT = r"(?:\w+ )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
+TITLE = r"(?:\w+ )?(?:title|summary|subject)|(?:new )?name"
+LOWER_BOUND = r"(?:.* )?(?:min|start|from|since|after)(?: .*)?"
+UPPER_BOUND = r"(?:.* )?(?:max|end|to|until|before)(?: .*)?"
+SELECTORS = ("action", "operation", "op", "mode", "command", "method")
+"""Parameters that choose what a tool does."""
 
 MADE_UP = re.compile(r"zebra\d+q|zq[a-z]+x")
 """The words that fuzzing coins. Where a result has one, it can only have come from a call."""
@@ -30,19 +38,23 @@ _VERBS: dict[Action, str] = {
     "search": "search find",
     "create": "create add new insert register remember post",
     "write": "write save put store upsert replace overwrite set",
-    "update": "update edit modify patch change",
+    "update": "update edit modify patch change move assign rename reschedule",
     "append": "append prepend",
     "delete": "delete remove forget destroy drop erase",
 }
 _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.split()}
 _FILLERS = {"all", "a", "an", "the", "by", "id", "or", "my", "detail", "info", "content", "tool"}
-_SELECTORS = ("action", "operation", "op", "mode", "command", "method")
 _IDENTIFIERS = ("id", "uid", "uuid", "key", "slug", "number", "handle")
 _EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
 _ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"
+_FIELD_HOLDERS = ("fields", "properties", "attributes")
 _LONGEST_SHOWN = 120
-_NOTHING = re.compile(r"(?i)\W*(?:no \w[^\n]{0,80}|nothing[^\n]{0,80}|found 0 [^\n]*|none|)\W*")
+_LONGEST_PROSE = 20_000
+_MOST_RECORDS = 200
+_NOTHING = re.compile(r"(?i)\W*(?:(?:no \w|nothing|found 0 )[^\n]*|none|[^\n]*:|)\W*")
+_BLOCK_END = re.compile(r"\n\s*\n|\n(?=\d+\. |#|[-*] [^\n]*\b(?:ID|id)\b)")
+_LABELLED = re.compile(r"(?m)(?:^\W*(?:\d+\. )?|[(,|] ?| - )(\w[\w ]{0,20})\**:\** ([^\n,|()]+)")
 
 
 class Fault(NamedTuple):
@@ -58,15 +70,35 @@ class Fault(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def words_of(text: str) -> tuple[str, ...]:
     """Split a name of any style, or a sentence, into words in lower case and in the singular."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)
+    words = re.findall(r"[A-Z]{2,}s\b|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)
     singular = (re.sub(r"(?<=..)ies$", "y", word.lower()) for word in words)
     return tuple(re.sub(r"(?<=ch|sh|ss)es$|(?<=x)es$|(?<=.[^su])s$", "", w) for w in singular)
 
 
-def action_of(tool: FuzzedTool, arguments: Arguments) -> Action:
+@functools.lru_cache(maxsize=4096)
+def words_in(text: str) -> frozenset[str]:
+    """Return the words of a text, without its numbers."""
+    return frozenset(filter(str.isalpha, words_of(text)))
+
+
+def is_named(name: str, pattern: str) -> bool:
+    """Return whether the words of a name, in the singular and joined by spaces, fit a pattern."""
+    return bool(re.fullmatch(pattern, " ".join(words_of(name))))
+
+
+def mentions(text: str, name: str) -> bool:
+    """Return whether a text has a name, in any spelling."""
+    return f" {' '.join(words_of(name))} " in f" {' '.join(words_of(text))} "
+
+
+def action_of(tool: FuzzedTool, given: Arguments) -> Action:
     """Tell what a call does, by an argument such as `action`, or else by the tool's name."""
-    chosen = [str(arguments[key]) for key in _SELECTORS if key in arguments]
-    words = [word for name in (*chosen, tool.name) for word in words_of(name[:100])]
+    return _action(tool, " ".join([str(given[key])[:100] for key in SELECTORS if key in given]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _action(tool: FuzzedTool, chosen: str) -> Action:
+    words = words_of(f"{chosen} {tool.name}")
     action: Action = next((_ACTIONS[word] for word in words if word in _ACTIONS), "other")
     if tool.read_only:
         return "search" if action == "search" else "read"
@@ -78,7 +110,7 @@ def action_of(tool: FuzzedTool, arguments: Arguments) -> Action:
 
 def is_read(call: FuzzCall) -> bool:
     """Return whether a call is meant to change nothing."""
-    return action_of(call.tool, call.arguments) in ("read", "search")
+    return action_of(call.tool, call.given) in ("read", "search")
 
 
 def nouns_of(tool: FuzzedTool) -> set[str]:
@@ -86,9 +118,54 @@ def nouns_of(tool: FuzzedTool) -> set[str]:
     return set(words_of(tool.name)) - _ACTIONS.keys() - _FILLERS
 
 
+@functools.lru_cache(maxsize=4096)
+def is_about(reader: FuzzedTool, writer: FuzzedTool) -> bool:
+    """Return whether, by their names, one tool shows the kind of thing that another changes."""
+    read, written = nouns_of(reader), nouns_of(writer)
+    # One name may add a field, as `set_task_owner` does, or a place, as `list_project_tasks` does.
+    fields = words_in(" ".join(itertools.filterfalse(is_identifier, writer.fields)))
+    is_a_field = read < written and written - read <= fields
+    is_a_place = written < read and read - written <= words_in(" ".join(required_of(reader)))
+    is_same_server = reader.target.rpartition(".")[0] == writer.target.rpartition(".")[0]
+    return is_same_server and (read == written or bool(read & written and is_a_field | is_a_place))
+
+
+def is_akin(reader: FuzzedTool, writer: FuzzedTool) -> bool:
+    """A search is often named for its index, and says what it finds in its description."""
+    said = words_in(f"{reader.name} {reader.description.partition('.')[0]}")
+    return is_about(reader, writer) or set() < nouns_of(writer) <= said
+
+
 def is_identifier(name: str) -> bool:
     """Return whether a key or a parameter is named as an id is."""
     return any(word in _IDENTIFIERS for word in words_of(name)[-1:])
+
+
+def kind_of(name: str) -> frozenset[str]:
+    """Return what an id's name says that it is the id of."""
+    return words_in(name).difference(_IDENTIFIERS, _FILLERS)
+
+
+def id_key(record: Any, tool: FuzzedTool) -> str | None:
+    """Name the field with the id of the thing that a tool works on, rather than of its owner."""
+    words = words_of(tool.name)
+    keys = filter(is_identifier, record if isinstance(record, dict) else ())
+    own = [key for key in keys if kind_of(key).issubset(words)]
+    return max(own, key=lambda k: max(map(words.index, kind_of(k)), default=99), default=None)
+
+
+def id_of(record: Any, tool: FuzzedTool) -> str | None:
+    """Return a record's own id, as a text."""
+    key = id_key(record, tool)
+    return str(record[key]) if key and type(record[key]) in (str, int) else None
+
+
+def day_of(value: Any) -> int | None:
+    """Return the number of the day with which a text begins."""
+    try:
+        return datetime.date.fromisoformat(value[:10]).toordinal() if value[4] == "-" else None
+    except (TypeError, ValueError, LookupError):
+        return None
 
 
 def data_of(value: Any) -> Any:
@@ -99,6 +176,8 @@ def data_of(value: Any) -> Any:
     if is_content and value:
         parts = [data_of(part["text"]) for part in value]
         return parts[0] if len(parts) == 1 else parts
+    if isinstance(value, dict) and [*value] == ["content"] and isinstance(value["content"], str):
+        return value["content"]
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -107,41 +186,66 @@ def data_of(value: Any) -> Any:
     return value
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Yield every string among the values of some JSON."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(part)
+def leaves(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
+    """Yield each part that has no parts of its own, with its path."""
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, value
+
+
+def key_of(path: JsonPath) -> str:
+    """Return the innermost key of a path."""
+    return next((step for step in reversed(path) if isinstance(step, str)), "")
+
+
+def texts_in(value: Any) -> KeysView[str]:
+    """Return the strings in some JSON that are not empty, as a set that keeps their order."""
+    return {leaf: None for _, leaf in leaves(value) if isinstance(leaf, str) and leaf}.keys()
+
+
+@functools.lru_cache(maxsize=64)
+def _records_in_prose(text: str) -> list[dict[str, Any]]:
+    """Read the paragraphs that give a thing's fields, such as `ID: 7`. One must be an id."""
+    records = []
+    for block in _BLOCK_END.split(text[:_LONGEST_PROSE]):
+        pairs = [(key, value.strip()) for key, value in _LABELLED.findall(block)]
+        if len(dict(pairs)) < len(pairs):  # Where one thing ends is not clear.
+            return []
+        if any(is_identifier(key) for key, _ in pairs):
+            records.append(dict(pairs))
+    return records
 
 
 def record_of(value: Any) -> dict[str, Any]:
     """Return the fields of the one thing that a result describes, also from inside an envelope."""
     data = data_of(value)
+    if isinstance(data, str) and len(_records_in_prose(data)) == 1:
+        return _records_in_prose(data)[0]
     if not isinstance(data, dict):
         return {}
-    inner = [part for part in data.values() if isinstance(part, dict)]
-    is_envelope = len(inner) == 1 and len(data) <= 3 and not any(map(is_identifier, data))
-    return data | inner[0] if is_envelope else data
-
-
-def records_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Yield every object in some JSON, however deep it lies."""
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from records_in(part)
+    inner = {key: part for key, part in data.items() if isinstance(part, dict)}
+    if len(inner) == 1 and len(data) <= 3 and not any(map(is_identifier, data)):
+        return data | next(iter(inner.values()))
+    return next((inner[key] for key in _FIELD_HOLDERS if key in inner), {}) | data
 
 
 def items_of(value: Any) -> list[Any] | None:
-    """Return the items of a result that is a list, or an object around one list."""
+    """Return the items of a list, of an object around one list, or of prose that lists several."""
     data = data_of(value)
-    if isinstance(data, dict) and "id" not in data:
+    if isinstance(data, str):
+        return _records_in_prose(data) if len(_records_in_prose(data)) > 1 else None
+    if isinstance(data, dict) and data.keys().isdisjoint(("id", "key", "uid", "title")):
         lists = [part for part in data.values() if isinstance(part, list)]
         return lists[0] if len(lists) == 1 else None
     return data if isinstance(data, list) else None
+
+
+def records_of(call: FuzzCall) -> list[dict[str, Any]]:
+    """List the things that a result describes, be it one or several."""
+    items = [item for item in items_of(call.answer.value) or () if isinstance(item, dict)]
+    return [*filter(None, map(record_of, items[:_MOST_RECORDS] or [call.answer.value]))]
 
 
 def field_named(record: Any, name: str) -> list[Any]:
@@ -155,48 +259,63 @@ def is_empty(value: Any) -> bool:
     data = data_of(value)
     if isinstance(data, str):
         return bool(_NOTHING.fullmatch(data))
-    return data in (None, {}) or items_of(data) == []
+    parts = [*data.values()] if isinstance(data, dict) else []
+    if len(parts) == 1:
+        return is_empty(parts[0])
+    has_only_empty_lists = len(parts) > 1 and all(part == [] for part in parts)
+    return data in (None, {}) or items_of(data) == [] or has_only_empty_lists
 
 
 def parameters_named(tool: FuzzedTool, pattern: str) -> list[str]:
-    """List the parameters whose words, in the singular and joined by spaces, fit a pattern."""
-    return [key for key in tool.shape.properties if re.fullmatch(pattern, " ".join(words_of(key)))]
+    """List the parameters for which `is_named` holds."""
+    return [name for name in tool.fields if is_named(name, pattern)]
 
 
 def required_of(tool: FuzzedTool) -> list[str]:
     """List the parameters that a call must give."""
-    return [*tool.json_schema.get("required", ())]
+    return [name for name, field in tool.fields.items() if field.is_required]
 
 
 def choices_of(tool: FuzzedTool, name: str) -> list[Any]:
     """List the values of a parameter that has only a few, such as a flag."""
-    shape = tool.shape.child(name)
+    if name not in tool.fields:
+        return []
+    shape = tool.fields[name].shape
     flags = [False, True] if shape.kinds - {"null"} == {"boolean"} else []
     return [choice for choice in shape.choices if choice is not None] or flags
 
 
+def modes_of(tool: FuzzedTool) -> list[Arguments]:
+    """A tool may be several in one, each of which ignores some parameters. List how to choose."""
+    names = [name for name in SELECTORS if choices_of(tool, name)[1:]]
+    return [{name: choice} for name in names[:1] for choice in choices_of(tool, name)]
+
+
+def _said_of(tool: FuzzedTool, name: str) -> str:
+    """Gather what the descriptions say about a parameter that takes text."""
+    if name not in tool.fields or not tool.fields[name].shape.takes_free_text:
+        return ""
+    nodes = [tool.fields[name].schema, *tool.fields[name].shape.alternatives]
+    own = (f"{name}: {node['description']}" for node in nodes if "description" in node)
+    sentences = re.split(r"(?<!e\.g)\.\s|\n", tool.description)
+    return "\n".join([*own, *(each for each in sentences if mentions(each, name))])
+
+
+@functools.lru_cache(maxsize=4096)
 def examples_of(tool: FuzzedTool, name: str) -> list[str]:
-    """List the texts that a parameter's schema gives as examples, which a model will copy."""
-    found: list[Any] = []
-    for node in (tool.shape.properties.get(name), *tool.shape.child(name).alternatives):
-        if isinstance(node, dict):
-            found += node.get("examples", ())
-            for sentence in _EXAMPLES.findall(str(node.get("description", ""))):
-                found += (text for _, text in _QUOTED.findall(sentence))
-    texts = (each for each in found if isinstance(each, str) and each not in tool.shape.properties)
+    """List the texts that are given as examples for a parameter, which a model will copy."""
+    found = [*tool.fields[name].schema.get("examples", ())] if name in tool.fields else []
+    for sentence in _EXAMPLES.findall(_said_of(tool, name)):
+        found += (text for _, text in _QUOTED.findall(sentence))
+    texts = (each for each in found if isinstance(each, str) and each not in tool.fields)
     return [text for text in dict.fromkeys(texts) if not may_be_real(text)]
 
 
+@functools.lru_cache(maxsize=4096)
 def documented_choices(tool: FuzzedTool, name: str) -> list[str]:
     """List the values that only prose gives for a text, as in "`unit` is mm, cm or inch"."""
-    shape = tool.shape.child(name)
-    if not shape.takes_free_text:
-        return []
-    own = [tool.shape.properties.get(name), *shape.alternatives]
-    said = [f"{name}: {node.get('description')}" for node in own if isinstance(node, dict)]
     lead = rf"(?m)\b{re.escape(name)}(?:[^.\n]*?(?::|one of)| is| can be| may be| must be| \() ?"
-    text = re.sub(r"""['"`]""", "", "\n".join([*said, tool.description]))
-    found = re.search(lead + _ENUMERATION, text)
+    found = re.search(lead + _ENUMERATION, re.sub(r"""['"`]""", "", _said_of(tool, name)))
     return re.split(r",? or |, ", found[1]) if found else []
 
 

@@ -13,8 +13,9 @@ from aifn.console.terminal import as_text
 from aifn.schema import text as json_text
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
 from aifn.testing.fuzzing.model import Denial, Finding, FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.reading import texts_in
 from aifn.testing.fuzzing.scripts import command_for, steps_for, written_flags
-from aifn.testing.fuzzing.shrinking import mapped, texts_in, with_origins
+from aifn.testing.fuzzing.shrinking import mapped, with_origins
 from aifn.testing.yaml import dump
 
 _LONGEST_LINE = 200
@@ -92,7 +93,7 @@ class Report:
 
     def conclude(self) -> int:
         """Report why the run fails, and with `--json` all the rest. Return the exit code."""
-        campaign, is_strict = self._campaign, self._campaign.options.is_strict
+        campaign, is_strict = self._campaign, self._campaign.options.strict
         problems = [
             Problem(each.tool.target, self.clean(each.remark.message))
             for each in campaign.findings
@@ -112,7 +113,7 @@ class Report:
         """A tool that never worked fails the run if it was asked for by name, or if none did."""
         campaign = self._campaign
         is_all = not self.working
-        is_each_needed = is_all or campaign.options.is_strict
+        is_each_needed = is_all or campaign.options.strict
         idle = [
             t.target for t in self._idle if is_each_needed or t.target in campaign.catalog.named
         ]

@@ -41,11 +41,11 @@ _OF_CALLS = [
     Rule(call_rules.bad_result, is_finding=True),
     Rule(call_rules.protocol_breach, is_finding=True),
     Rule(call_rules.leaked_object, is_finding=True),
-    Rule(call_rules.internal_error, is_finding=True),
     Rule(call_rules.accepts_invalid, is_finding=True),
     Rule(call_rules.refuses_valid, is_finding=True),
     Rule(call_rules.refuses_overwrite, is_finding=True),
     Rule(call_rules.listed_rejected, is_finding=True),
+    Rule(call_rules.known_rejected, is_finding=True),
     Rule(call_rules.example_rejected, is_finding=True),
     Rule(call_rules.wrong_item, is_finding=True),
     Rule(call_rules.repeated_item, is_finding=True),
@@ -53,7 +53,10 @@ _OF_CALLS = [
     Rule(call_rules.over_limit, is_finding=True),
     Rule(call_rules.against_filter, is_finding=True),
     Rule(call_rules.out_of_range, is_finding=True),
+    Rule(call_rules.filter_misses, is_finding=True),
     Rule(call_rules.bad_pages, is_finding=True),
+    Rule(call_rules.wrong_count, is_finding=True),
+    Rule(call_rules.swallowed_error, is_finding=False),
     Rule(call_rules.writes_outside, is_finding=False),
     Rule(call_rules.not_read_only, is_finding=False),
     Rule(call_rules.unhandled_error, is_finding=False),
@@ -65,21 +68,21 @@ _OF_READS = [
     Rule(state_rules.search_misses, is_finding=True),
     Rule(state_rules.altered_text, is_finding=True),
     Rule(state_rules.stale_read, is_finding=True),
-    Rule(state_rules.dropped_argument, is_finding=True),
+    Rule(state_rules.altered_value, is_finding=True),
     Rule(state_rules.lost_text, is_finding=True),
     Rule(state_rules.lost_field, is_finding=True),
-    Rule(state_rules.harms_others, is_finding=True),
+    Rule(state_rules.lost_value, is_finding=True),
     Rule(state_rules.not_deleted, is_finding=True),
+    Rule(state_rules.not_a_dry_run, is_finding=True),
     Rule(state_rules.not_idempotent, is_finding=True),
 ]
 _OF_RUNS = [
     Rule(run_rules.stray_output, is_finding=True),
     Rule(run_rules.never_works, is_finding=True),
     Rule(run_rules.choice_never_works, is_finding=True),
-    Rule(run_rules.known_rejected, is_finding=True),
-    Rule(run_rules.lost_value, is_finding=True),
+    Rule(run_rules.dead_parameter, is_finding=True),
+    Rule(run_rules.blank_items, is_finding=True),
     Rule(run_rules.accepts_unknown, is_finding=False),
-    Rule(run_rules.dead_parameter, is_finding=False),
     Rule(run_rules.always_empty, is_finding=False),
     Rule(run_rules.key_spelling, is_finding=False),
     Rule(run_rules.unflagged_error, is_finding=False),
@@ -91,7 +94,8 @@ def judge_call(calls: Sequence[FuzzCall]) -> Iterator[Remark]:
     """Say what is wrong with the last call of a sequence."""
     yield from calls[-1].answer.remarks
     read_back = state_rules.ReadBack.at_end_of(calls)
-    for rules, subject in ((_OF_CALLS, calls), (_OF_READS, read_back)):
+    of_reads = _OF_READS if read_back and read_back.claims_a_change else [RULES["not-a-dry-run"]]
+    for rules, subject in ((_OF_CALLS, calls), (of_reads, read_back)):
         for rule in rules if subject else ():
             fault = rule.check(subject)
             if fault:

@@ -2,17 +2,19 @@
 
 import os
 import re
+import shlex
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from aifn.common.wording import JsonPath
+from aifn.host.settings import Settings
 from aifn.testing.fuzzing.campaign import Campaign
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.offers import leaves
+from aifn.testing.fuzzing.reading import CONTENT, QUERY, is_named, key_of, leaves, texts_in
 from aifn.testing.fuzzing.scripts import steps_for
-from aifn.testing.fuzzing.shrinking import mapped, texts_in
+from aifn.testing.fuzzing.shrinking import mapped
 from aifn.testing.yaml.dump import Verbatim, quoted
 
 _LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:[/\\]|file:|\$HOME)|(?:^|[/\\])\.\.(?:$|[/\\])")
@@ -51,7 +53,23 @@ class Places:
         self._samples.mkdir()
         self._existing: set[str] = set()
         given = {text for call in calls for _, text in self._texts_of(call)}
-        for name in given.union(*(call.answer.changed for call in calls)):
+        changed = {file for call in calls for file in call.answer.changed}
+        self.commands = _commands_of(campaign.sequences.sandbox.settings)
+        """The words of each server's command, if a case is to start it with its data in `tmp`."""
+        self._data = {
+            word
+            for words in self.commands.values()
+            for word in words[1:]
+            if not _LEADS_OUT.search(word)
+            and (
+                os.path.normpath(word) in changed
+                or (word and (self._sandbox.start / word).is_dir() and word == words[-1])
+            )
+        }
+        self.commands = {
+            name: words for name, words in self.commands.items() if self._data & {*words[1:]}
+        }
+        for name in given | changed | self._data:
             self._keep(name)
 
     def _keep(self, name: str) -> None:
@@ -79,6 +97,7 @@ class Places:
             for call in calls
             for path, text in self._texts_of(call)
             if text in self._existing or (call.tool, _parameter(path)) in self._parameters
+            if not _is_prose(path)
         }
 
     def has_paths(self, call: FuzzCall) -> bool:
@@ -94,7 +113,9 @@ class Places:
             return f"writes to {file}"
         for text in () if call.tool.read_only else filter(_LEADS_OUT.search, texts):
             return f"is given {text[:40]!r}, which as a path would lead out of `tmp`"
-        is_named = any(_names(text, file) for text in texts for file in answer.changed)
+        is_named = any(
+            _names(text, file) for text in [*texts, *self._data] for file in answer.changed
+        )
         if call.tool.is_served and answer.changed and not is_named:
             return f"writes to {answer.changed[-1]}"
         return None
@@ -112,16 +133,29 @@ class Places:
             case["approve"] = True
         if any(not c.tool.is_served and (paths or c.answer.changed) for c in calls):
             case["cwd"] = Verbatim("!var tmp")
+        servers = {call.tool.target.partition(".")[0] for call in calls} & self.commands.keys()
+        if servers:
+            case["config"] = {"mcp": {name: self._command_in_tmp(name) for name in sorted(servers)}}
         return case | scenario.keys | {"steps": steps}
+
+    def _command_in_tmp(self, server: str) -> Verbatim:
+        program, *words = self.commands[server]
+        moved = [f"{{tmp}}/{w}".removesuffix("/.") if w in self._data else w for w in words]
+        return Verbatim(f"!text {quoted(shlex.join([program, *moved]))}")
 
     def _in_tmp(self, call: FuzzCall, paths: set[str]) -> Any:
         """A server cannot be moved into `tmp`, so its relative paths are made absolute."""
         start = str(self._sandbox.start)
 
-        def moved(_: JsonPath, value: Any) -> Any:
+        def moved(path: JsonPath, value: Any) -> Any:
             if not isinstance(value, str):
                 return value
-            if call.tool.is_served and value in paths and not _LEADS_OUT.search(value):
+            if (
+                call.tool.is_served
+                and value in paths
+                and not _is_prose(path)
+                and not _LEADS_OUT.search(value)
+            ):
                 value = start if value == "." else f"{start}/{value}"
             if start not in value:
                 return value
@@ -133,7 +167,8 @@ class Places:
     def copy_files(self, scenario: Scenario, folder: Path) -> bool:
         """Put the files that a case needs into a folder, and return whether it needs any."""
         changed = texts_in([[*call.answer.changed] for call in scenario.calls])
-        names = (self._paths_in(scenario.calls) | changed) & self._existing
+        data = self._data if self.commands else ()
+        names = {*self._paths_in(scenario.calls), *changed, *data} & self._existing
         sources = [self._samples / name for name in names if Path(name).parts]
         for source in filter(Path.exists, sources):
             target = folder / source.relative_to(self._samples)
@@ -144,6 +179,21 @@ class Places:
             else:
                 shutil.copyfile(source, target)
         return folder.exists()
+
+
+def _commands_of(settings: Settings) -> dict[str, list[str]]:
+    """Give the words that start each MCP server, unless it has settings that a flag would lose."""
+    found = {}
+    for name, given in settings.plugin_tables.get("mcp", {}).items():
+        if isinstance(given, str):
+            found[name] = shlex.split(given)
+        elif {"command"} <= given.keys() <= {"command", "args"}:
+            found[name] = [given["command"], *map(str, given.get("args", ()))]
+    return found
+
+
+def _is_prose(path: JsonPath) -> bool:
+    return is_named(key_of(path), f"{CONTENT}|{QUERY}|.*pattern")
 
 
 def _parameter(path: JsonPath) -> str:

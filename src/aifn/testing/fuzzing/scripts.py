@@ -10,7 +10,7 @@ from aifn.common.secrets import Secrets
 from aifn.common.wording import JsonPath, format_path
 from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, Step
-from aifn.testing.fuzzing.offers import leaves
+from aifn.testing.fuzzing.reading import leaves
 from aifn.testing.yaml import dump
 from aifn.testing.yaml.dump import Verbatim
 
@@ -99,7 +99,10 @@ def _expected_error(call: FuzzCall) -> dict[str, str]:
     failure = call.answer.failure
     if failure and failure.kind == "arguments" and failure.problems:
         return {"refused": failure.problems[0].path}
-    return {"raises": failure.message.partition(":")[0]} if failure else {}
+    # No case may expect a breach of the protocol, or a wrong result.
+    return (
+        {"raises": failure.message.partition(":")[0]} if failure and failure.kind == "tool" else {}
+    )
 
 
 def _put(holder: Any, path: JsonPath, value: Any) -> None:

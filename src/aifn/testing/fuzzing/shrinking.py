@@ -1,6 +1,7 @@
 """Finding the shortest sequence that shows a finding, and confirming it in a fresh copy."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,13 +9,13 @@ from typing import Any
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.model import Finding, FuzzCall, Step
-from aifn.testing.fuzzing.offers import leaves
+from aifn.testing.fuzzing.reading import leaves, texts_in
 from aifn.testing.fuzzing.rules import judge_call
 
 Replay = Callable[[list[Step]], list[FuzzCall]]
 """Makes calls in a new process and a fresh copy."""
 
-_MOST_REPLAYS = 40
+_MOST_REPLAYS = 80
 """For one finding. Each starts a process, and maybe a server."""
 _MOST_SHARED = 12
 _SHORT = 12
@@ -35,11 +36,6 @@ def size_of(call: FuzzCall) -> int:
     return len(ascii(call.arguments))
 
 
-def texts_in(value: Any) -> set[str]:
-    """Return the strings in a JSON value, by which calls may be related."""
-    return {leaf for _, leaf in leaves(value) if isinstance(leaf, str) and leaf}
-
-
 def may_have_written(call: FuzzCall) -> bool:
     """Return whether a call may have left something for later calls to find."""
     return call.has_succeeded and not call.tool.read_only
@@ -56,14 +52,14 @@ def with_sources(calls: list[FuzzCall], wanted: Iterable[FuzzCall]) -> list[Fuzz
     return [call for call in calls if call in kept]
 
 
-def with_origins(calls: list[FuzzCall]) -> list[FuzzCall]:
-    """Keep the last call, its sources, and the first writer that was given each of its values."""
+def with_origins(calls: list[FuzzCall], start: int = -1) -> list[FuzzCall]:
+    """Keep the last calls, their sources, and the first writer that had each of their values."""
     first: dict[str, FuzzCall] = {}
     for call in filter(may_have_written, calls[:-1]):
         for text in texts_in(call.arguments):
             first.setdefault(text, call)
     returned = sorted(texts_in(calls[-1].answer.value) & first.keys())[:1]
-    kept = with_sources(calls, [calls[-1], *(first[text] for text in returned)])
+    kept = with_sources(calls, [*calls[start:], *(first[text] for text in returned)])
     given = texts_in([call.arguments for call in kept])
     return with_sources(calls, [*kept, *(first[text] for text in given & first.keys())])
 
@@ -79,6 +75,7 @@ def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
         [*origins, *related[-2:]],
         [*origins, *related[-4:], *[call for call in calls[-4:] if call.has_succeeded]],
         [*origins, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]],
+        [*with_origins(calls, -_MOST_SHARED)],
         [*writers, *calls[-_MOST_SHARED:]],
         calls,
     )
@@ -102,11 +99,11 @@ class Shrinker:
     def confirm(self) -> None:
         """Show it again. If that fails, it is only a warning."""
         finding = self._finding
-        if self._is_of_run and not finding.calls:
-            return
         guesses = slices(finding.calls)
         if self._is_of_run:  # The example would end alike with no calls before it, and say nothing.
-            guesses = iter([with_origins(finding.calls), finding.calls])
+            guesses = itertools.chain(
+                [with_origins(finding.calls)], itertools.islice(guesses, 1, None)
+            )
         for calls in guesses:
             if self._shows([call.step for call in calls]):
                 finding.is_confirmed = True
@@ -131,7 +128,8 @@ class Shrinker:
     def simplify_arguments(self) -> None:
         """Leave out optional arguments and items, and shorten long values."""
         tried = set[str]()
-        while self._may_go_on() and self._finding.calls[-1].answer.ending != "hang":
+        is_worth_it = not self._is_of_run and self._finding.calls[-1].answer.ending != "hang"
+        while is_worth_it and self._may_go_on():
             for steps in _simpler(self._finding.calls):
                 arguments = ascii([step.arguments for step in steps])
                 if arguments not in tried:
@@ -142,7 +140,8 @@ class Shrinker:
                 return
 
     def _may_go_on(self) -> bool:
-        is_shrinkable = self._finding.is_confirmed and not self._is_of_run
+        is_short = len(self._finding.calls) <= _MOST_SHARED // 2
+        is_shrinkable = self._finding.is_confirmed and not (self._is_of_run and is_short)
         return is_shrinkable and self._replays < _MOST_REPLAYS
 
     def _shows(self, steps: list[Step]) -> bool:

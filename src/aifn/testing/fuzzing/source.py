@@ -14,12 +14,22 @@ from typing import Any
 
 from aifn.functions.base import AIFunction
 from aifn.testing.fuzzing.edges import may_be_real
+from aifn.testing.fuzzing.endings import error_in
 
 _MOST_FUNCTIONS = 50
 _MOST_CONSTANTS = 60
 _MOST_REPEATS = 200
 _MOST_TRACED_LINES = 20_000
 """Tracing slows a loop down, which must not pass for a hang."""
+_ROUTINE = (
+    LookupError,
+    ValueError,
+    FileNotFoundError,
+    StopIteration,
+    StopAsyncIteration,
+    GeneratorExit,
+)
+"""Exceptions by which code ends a loop, or asks whether something is there or is well formed."""
 _LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
 
 
@@ -68,14 +78,16 @@ class ToolCode:
         return lines - {code.co_firstlineno for code in self._codes}
 
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[set[int]]:
-        """Gather the lines that this thread runs in a block."""
-        lines, budget = set[int](), iter(range(_MOST_TRACED_LINES))
+    def tracing(self) -> Iterator[tuple[set[int], list[BaseException]]]:
+        """Gather the lines that this thread runs in a block, and the failures that they meet."""
+        lines, errors, budget = set[int](), list[BaseException](), iter(range(_MOST_TRACED_LINES))
 
-        def trace(frame: FrameType, event: str, _: object) -> Any:
+        def trace(frame: FrameType, event: str, details: Any) -> Any:
             if frame.f_code.co_filename != self.file:
                 return None
             lines.add(frame.f_lineno)
+            if event == "exception" and not issubclass(details[0], _ROUTINE):
+                errors.append(details[1])
             if next(budget, None) is None:
                 sys.settrace(None)
             return trace
@@ -83,7 +95,7 @@ class ToolCode:
         before = sys.gettrace()
         sys.settrace(trace if self.file else before)
         try:
-            yield lines
+            yield lines, errors
         finally:
             sys.settrace(before)
 
@@ -132,6 +144,8 @@ def _scalars(value: Any, levels: int) -> Iterator[Any]:
     if isinstance(value, re.Pattern) or (type(value) is str and _LOOKS_LIKE_REGEX.search(value)):
         yield from shortest_match(value)
     is_word = type(value) is str and 0 < len(value) < 40 and not may_be_real(value)
+    # A message is no use as an argument, and would then pass for its echo.
+    is_word = is_word and len(value.split()) < 4 and not error_in(value)
     if is_word or (type(value) in (int, float) and abs(value) < 1e12):
         yield value
     elif levels and isinstance(value, Mapping | list | tuple | set | frozenset):

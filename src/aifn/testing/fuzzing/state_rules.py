@@ -1,68 +1,68 @@
 """Rules that compare a read with the write before it, and with the same read before that."""
 
+import datetime
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.model import FuzzCall
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
     MADE_UP,
     NOT_FOUND,
-    POSITION,
     QUERY,
+    SELECTORS,
+    TITLE,
     Action,
     Fault,
     action_of,
     choices_of,
     data_of,
+    day_of,
     field_named,
+    id_key,
+    id_of,
+    is_about,
+    is_akin,
     is_empty,
     is_identifier,
+    is_named,
     is_read,
     items_of,
+    kind_of,
+    modes_of,
     nouns_of,
     parameters_named,
     record_of,
+    records_of,
     required_of,
     shown,
     texts_in,
     without,
+    words_in,
     words_of,
 )
 
 _MOST_CALLS_BACK = 30
 _SHORTEST_FULL_PAGE = 10
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9]{3,30}(?:\.[a-z]{1,4})?")
+_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9]{1,30}(?:[ _.@-][A-Za-z0-9]{1,20}){0,2}")
 """Text that no tool has a reason to trim, escape or shorten."""
 _NOT_DONE = re.compile(
     r"(?i)\b(?:exists|already|skipp|unchanged|ignored|dry.run|preview|would|confirm|no changes?"
     r"|nothing|not |queued|pending approval|scheduled)"
 )
-_PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|(?!stored|saved)\w{3,}ed)\b")
+_PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored|saved)\w{3,}ed)\b")
 """Words by which a listing says that it has only some items, such as those published."""
 _REMOVAL = re.compile(
     r"(?i)delet|remov|archiv|trash|clos|cancel|hid|expir|ttl|renam|move|^new|dest"
 )
-
-
-def is_about(reader: FuzzedTool, writer: FuzzedTool) -> bool:
-    """Return whether, by their names, one tool shows the kind of thing that another changes."""
-    read, written = nouns_of(reader), nouns_of(writer)
-    fields = {word for name in writer.shape.properties for word in words_of(name)}
-    is_same_server = reader.target.rpartition(".")[0] == writer.target.rpartition(".")[0]
-    is_a_field = bool(read) and read < written and written - read <= fields
-    return is_same_server and (read == written or is_a_field)
-
-
-def is_searched_by(reader: FuzzedTool, writer: FuzzedTool) -> bool:
-    """A search is often named for its index, and says what it finds in its description."""
-    nouns = nouns_of(writer)
-    said = words_of(f"{reader.name} {reader.description.partition('.')[0]}")
-    return is_about(reader, writer) or (bool(nouns) and nouns <= set(said))
+_ORDERS = ("none", "null", "clear", "toggle", "auto", "default")
+"""Values that say how to find the value."""
+_TRIAL = r"dry run|preview|validate only|simulate"
 
 
 @dataclass
@@ -77,129 +77,207 @@ class ReadBack:
     write: FuzzCall
     after: FuzzCall
     earlier: Sequence[FuzzCall]
-    """Some calls before the write, the latest first."""
+    """The calls before the write, the latest first."""
 
     @classmethod
     def at_end_of(cls, calls: Sequence[FuzzCall]) -> "ReadBack | None":
         """Find it, if the last call is such a read."""
         after = calls[-1]
-        if after.step.breaks_schema:
+        if not is_read(after) and not id_key(record_of(after.answer.value), after.tool):
             return None
-        if not is_read(after):
-            return cls._of_own_result(after, calls[-_MOST_CALLS_BACK:-1][::-1])
-        rest = [*itertools.dropwhile(is_read, reversed(calls[-_MOST_CALLS_BACK:]))]
-        if not rest or not _claims_a_change(rest[0]):
+        reads = [*itertools.takewhile(is_read, reversed(calls[-_MOST_CALLS_BACK:]))]
+        rest = calls[len(calls) - len(reads) - 1 :: -1] if len(reads) < len(calls) else []
+        if after.step.breaks_schema or not rest or is_read(rest[0]) or not rest[0].has_succeeded:
             return None
-        reads = (call for call in itertools.takewhile(is_read, rest[1:]) if call.has_succeeded)
-        same = (c for c in reads if c.tool is after.tool and c.arguments == after.arguments)
-        return cls(next(same, None), rest[0], after, rest[1:])
+        write, earlier = rest[0], rest[1:]
+        if write is after:
+            before = next((call for call in earlier if not is_read(call)), None)
+        else:
+            same = (c for c in itertools.takewhile(is_read, earlier) if c.tool is after.tool)
+            before = next((call for call in same if call.arguments == after.arguments), None)
+        return cls(before if before and before.has_succeeded else None, write, after, earlier)
 
-    @classmethod
-    def _of_own_result(cls, write: FuzzCall, earlier: Sequence[FuzzCall]) -> "ReadBack | None":
-        item_id = record_of(write.answer.value).get("id")
-        if item_id is None or not _claims_a_change(write):
-            return None
-        last = next((call for call in earlier if not is_read(call)), None)
-        is_same = last and record_of(last.answer.value).get("id") == item_id
-        before = last if last and is_same and is_about(last.tool, write.tool) else None
-        return cls(before, write, write, earlier)
-
-    def fields(self, call: FuzzCall | None) -> dict[str, Any]:
-        """Return what a read shows of the written item, be it alone or in a list."""
-        if call is None:
-            return {}
-        if self.after is self.write or self.is_of_the_item:
-            return record_of(call.answer.value)
-        ids = [value for name, value in self.write.arguments.items() if is_identifier(name)]
-        if self.action == "create":
-            ids = field_named(record_of(self.write.answer.value), "id")
-        items = items_of(call.answer.value) if is_about(call.tool, self.write.tool) else None
-        return next((i for i in items or () if len(ids) == 1 and field_named(i, "id") == ids), {})
-
-    @property
+    @cached_property
     def action(self) -> Action:
         """What the write does."""
-        return action_of(self.write.tool, self.write.arguments)
+        return action_of(self.write.tool, self.write.given)
 
-    @property
+    @cached_property
+    def key(self) -> str | None:
+        """The id of the item that was written."""
+        tool, given = self.write.tool, self.write.given
+        issued = id_of(record_of(self.write.answer.value), tool)
+        if self.action == "create":  # One that it was given is that of the new item's owner.
+            return None if issued in [*map(str, given.values())] else issued
+        ids = [str(value) for name, value in given.items() if is_identifier(name)]
+        is_named_for_field = nouns_of(tool) <= words_in(" ".join(tool.fields))
+        is_only = len(ids) == 1 and (is_named_for_field or ids == [issued])
+        return id_of(given, tool) or (ids[0] if is_only else None)
+
+    @cached_property
+    def new_words(self) -> list[str]:
+        """The made-up words that the write was the first to be given."""
+        words = MADE_UP.findall(str(self.write.arguments))
+        sent = str([call.arguments for call in self.earlier if words and not is_read(call)])
+        return [word for word in words if word not in sent]
+
+    @cached_property
+    def old(self) -> dict[str, Any]:
+        """The item's fields before the write."""
+        return self._item_in(self.before) if self.before else {}
+
+    @cached_property
+    def new(self) -> dict[str, Any]:
+        """The item's fields after the write."""
+        return self._item_in(self.after)
+
+    def _item_in(self, call: FuzzCall) -> dict[str, Any]:
+        """Find the item by its id, by the arguments of the read, or by a word that is its own."""
+        tool, writer = call.tool, self.write.tool
+        records = records_of(call) if call.has_succeeded else []
+        if self.key:
+            # A mere number may be the id of things of several kinds.
+            is_general = nouns_of(tool) <= nouns_of(writer) and is_akin(tool, writer)
+            if not self.key.isdecimal() or is_about(tool, writer) or is_general:
+                found = [record for record in records if id_of(record, tool) == self.key]
+                if len(found) == 1:
+                    return found[0]
+        if self.is_of_the_item and is_read(call):
+            return record_of(call.answer.value)
+        if self.action not in ("create", "write") or not records or not is_about(tool, writer):
+            return {}
+        found = [each for each in records if any(w in each.values() for w in self.new_words)]
+        return found[0] if len(found) == 1 else {}
+
+    @cached_property
     def written(self) -> dict[str, Any]:
-        """The write's arguments, other than those that say which thing it is about."""
-        keys = self.after.arguments if self.after is not self.write else {}
-        given = self.write.arguments.items()
-        # In Python, an id of 1 would equal `true`.
-        return {k: v for k, v in given if shown(v) not in map(shown, [None, *keys.values()])}
+        """The write's arguments, other than those that say what to do, and to which thing."""
+        asked = self.after.given.values() if self.after is not self.write else ()
+        # As texts, since in Python an id of 1 would equal `true`.
+        keys = {str(value) for value in (None, self.key, *asked)}
+        given: dict[str, Any] = {}
+        for name, value in without(self.write.given, *SELECTORS).items():
+            given |= value if isinstance(value, dict) else {name: value}
+        return {name: value for name, value in given.items() if str(value) not in keys}
+
+    def field(self, record: dict[str, Any], name: str) -> list[Any]:
+        """Return the field that a parameter sets, as `new_title` or `note_title` sets `title`."""
+        rest = [word for word in words_of(name) if word not in {"new", *nouns_of(self.write.tool)}]
+        is_id = is_identifier(name)
+        found = field_named(record, name) or field_named({} if is_id else record, " ".join(rest))
+        return field_named(found[0], "name") or found if found else []
 
     def is_linked(self, *ignored: str) -> bool:
         """Return whether the read asks for what was written, and in the same place."""
-        given, asked = self.write.arguments, without(self.after.arguments, *ignored)
-        shared = (given.keys() & self.after.tool.shape.properties.keys()) - set(ignored)
+        given, asked = self.write.given, without(self.after.given, *ignored)
+        shared = (given.keys() & self.after.tool.fields.keys()) - set(ignored)
         return shared <= asked.keys() and all(self._is_key(k, v) for k, v in asked.items())
 
     def _is_key(self, name: str, value: Any) -> bool:
-        given, result = self.write.arguments, data_of(self.write.answer.value)
+        given, result = self.write.given, data_of(self.write.answer.value)
         if name in given:
             return bool(given[name] == value and value)
-        fields = record_of(result) | given
-        if not is_identifier(name):
-            return field_named(fields, name) == [value]
-        if isinstance(result, str | int) and self.action == "create":
-            is_echo = value in given.values()
-            return not is_echo and str(value) in re.findall(r"[\w-]+", str(result))
-        own = (("id",), words_of(name), (*nouns_of(self.write.tool), "id"))
-        return any(words_of(key) in own and each == value for key, each in fields.items())
+        if field_named(record_of(result) | given, name) == [value]:
+            return True
+        if not is_identifier(name) or not kind_of(name) <= nouns_of(self.write.tool):
+            return False
+        if self.key is None and isinstance(result, str | int) and self.action == "create":
+            return value not in given.values() and str(value) in re.findall(r"[\w-]+", str(result))
+        return str(value) == self.key
 
-    @property
+    @cached_property
     def is_of_the_item(self) -> bool:
         """Whether the read is of the one thing that the write was about."""
-        reader = self.after.tool
-        is_single = not {"list", "search", "find"} & set(words_of(reader.name))
+        reader, writer = self.after.tool, self.write.tool
+        is_single = words_in(reader.name).isdisjoint(("list", "search", "find"))
+        is_single &= nouns_of(reader) <= nouns_of(writer)
+        if self.key:
+            is_keyed = self.key in map(str, self.after.given.values())
+        else:
+            is_keyed = bool(self.after.given) or not required_of(writer)
         has_other_id = any(map(is_identifier, self.written))
-        is_keyed = bool(self.after.arguments) or not required_of(self.write.tool)
-        is_one = is_single and is_keyed and not has_other_id
-        return (
-            is_one
-            and is_read(self.after)
-            and is_about(reader, self.write.tool)
-            and self.is_linked()
-        )
+        is_one = is_single and is_keyed and not has_other_id and is_read(self.after)
+        return is_one and is_about(reader, writer) and self.is_linked()
 
     @property
     def is_unchanged(self) -> bool:
         """Whether the read gives just what it gave before the write."""
         return self.before is not None and self.before.answer.value == self.after.answer.value
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether the write was only to say what it would do."""
+        tool, given = self.write.tool, self.write.given
+        names = parameters_named(tool, _TRIAL)
+        return any(given.get(name, tool.fields[name].schema.get("default")) for name in names)
+
+    @property
+    def claims_a_change(self) -> bool:
+        """Whether the write says that it has done what it was asked to."""
+        return not self.is_trial and claims_success(self.write)
+
     def earlier_texts(self, name: str) -> Iterator[str]:
         """Yield the texts that earlier writes gave to a parameter, and that the read showed."""
-        old = text_of(self.before) if self.before else ""
-        for call in self.earlier:
-            for text in texts_in(call.arguments.get(name) if not is_read(call) else None):
-                if _PLAIN.fullmatch(text) and text in old:
-                    yield text
+        old = _text_of(self.before) if self.before else ""
+        for call in itertools.filterfalse(is_read, self.earlier[:_MOST_CALLS_BACK]):
+            texts = texts_in(call.given.get(name))
+            yield from (text for text in texts if MADE_UP.fullmatch(text) and text in old)
 
 
-def _claims_a_change(call: FuzzCall) -> bool:
+def claims_success(call: FuzzCall) -> bool:
+    """Return whether a call has succeeded, with no word of having left something undone."""
     result = data_of(call.answer.value)
     said = [result.get(k) for k in ("message", "status")] if isinstance(result, dict) else result
-    is_trial = any(
-        bool(call.arguments.get(name, call.tool.shape.properties[name].get("default")))
-        for name in parameters_named(call.tool, r"dry run|preview|validate only|simulate")
-    )
-    is_doubtful = result is False or any(map(_NOT_DONE.search, texts_in(said)))
-    return call.has_succeeded and not (call.step.breaks_schema or is_trial or is_doubtful)
+    counts = [*result.values()] if isinstance(result, dict) and len(result) < 3 else [result]
+    is_doubtful = 0 in counts or any(map(_NOT_DONE.search, texts_in(said)))
+    return call.has_succeeded and not call.step.breaks_schema and not is_doubtful
 
 
-def text_of(call: FuzzCall) -> str:
-    """Give a result as text in which to look for a plain word."""
+def _text_of(call: FuzzCall) -> str:
     return str(data_of(call.answer.value))
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Return whether a tool would have no reason to store a value as another."""
     if isinstance(value, list):
-        return all(isinstance(item, str) and _is_plain(item) for item in value)
+        return all(isinstance(item, str) and is_plain(item) for item in value)
     if isinstance(value, str):
-        return bool(_PLAIN.fullmatch(value))
+        return bool(_PLAIN.fullmatch(value) or (day_of(value) and value.startswith("20")))
     return isinstance(value, int) and 0 <= value <= 100
+
+
+def _contradicts(seen: ReadBack, name: str) -> bool:
+    """Return whether an item's field cannot be another spelling of what it was set to."""
+    sent, found = seen.written[name], seen.field(seen.new, name)
+    if not found or not is_plain(sent) or str(sent).lower() in _ORDERS:
+        return False
+    stored, choices = found[0], choices_of(seen.write.tool, name)
+    if stored in (None, "", []):
+        return bool(sent)
+    if choices:
+        return str(stored).lower() in {str(each).lower() for each in choices if each != sent}
+    if isinstance(sent, int) or sent == []:
+        return type(stored) is type(sent) and stored != sent
+    if day_of(sent):
+        return bool(day_of(stored)) and _is_another_time(sent, stored)
+    # A name may be stored as its id.
+    is_id = not re.search(r"\d", str(sent)) and re.search(r"\d", MADE_UP.sub("", str(stored)))
+    text = re.sub(r"[\W_]", "", str(seen.new)).lower()
+    is_held = all(re.sub(r"[\W_]", "", each).lower() in text for each in texts_in(sent))
+    return type(stored) is type(sent) and not is_id and not is_held
+
+
+def _is_another_time(sent: str, stored: str) -> bool:
+    try:
+        one, other = map(datetime.datetime.fromisoformat, (sent, stored))
+    except ValueError:
+        return False
+    is_alike = bool(one.tzinfo) == bool(other.tzinfo) and bool(sent[10:]) == bool(stored[10:])
+    return (
+        abs(one - other).total_seconds() >= 60
+        if is_alike
+        else abs(one.date() - other.date()).days > 1
+    )
 
 
 def unreadable(seen: ReadBack) -> Fault | None:
@@ -208,46 +286,64 @@ def unreadable(seen: ReadBack) -> Fault | None:
     is_missing = after.answer.ending == "declined" and NOT_FOUND.search(after.answer.error)
     if not (is_missing or (after.has_succeeded and after.answer.value is None)):
         return None
-    removes = any(_REMOVAL.search(f"{k} {v}"[:60]) for k, v in seen.written.items())
-    if removes or not after.arguments or not seen.is_of_the_item:
+    texts = [write.tool.name, *(f"{name} {value}"[:60] for name, value in seen.written.items())]
+    if any(map(_REMOVAL.search, texts)) or not after.given or not seen.is_of_the_item:
         return None
     was_there = seen.before is not None and seen.before.answer.value is not None
     is_made = seen.action in ("create", "write")
     if not is_made and not (was_there and seen.action in ("update", "append")):
         return None
-    keys = [value for name, value in after.arguments.items() if name in write.arguments]
+    keys = [value for name, value in after.given.items() if name in write.given]
     message = f"it cannot find what {write.tool.name} has just written: {after.answer.error}"
     # An update may well give an item a new title, and with that a new name.
     is_retitled = was_there and any(name in seen.written for name in ("title", "name"))
-    is_certain = not is_retitled and (was_there or all(map(_is_plain, keys)))
+    is_certain = not is_retitled and (
+        was_there or all(is_plain(k) and " " not in str(k) for k in keys)
+    )
     return Fault(message.removesuffix(": "), write.tool.name, is_certain)
 
 
 def _is_simple_creation(seen: ReadBack) -> bool:
     """An option or a choice may put a new item where a listing does not look by default."""
-    tool = seen.write.tool
-    is_simple = all(k in required_of(tool) and not choices_of(tool, k) for k in seen.written)
-    return seen.action in ("create", "write") and is_simple and seen.after.has_succeeded
+    tool, given = seen.write.tool, without(seen.write.given, *SELECTORS)
+    for name in given:
+        is_state = choices_of(tool, name)[1:] and not is_named(name, r"(?:.* )?type")
+        if is_state or not (name in required_of(tool) or is_named(name, TITLE)):
+            return False
+    # To write is to create only under a new name.
+    names = str(
+        [given[name] for name in given if seen.action == "create" or not is_named(name, CONTENT)]
+    )
+    is_new = seen.action in ("create", "write") and any(word in names for word in seen.new_words)
+    return is_new and seen.after.has_succeeded
 
 
 def unlisted(seen: ReadBack) -> Fault | None:
-    """An item that was just created is not in the list of its kind."""
-    reader, writer, items = seen.after.tool, seen.write.tool, items_of(seen.after.answer.value)
-    if items is None or reader is writer or not seen.is_unchanged or not _is_simple_creation(seen):
+    """An item that was just created or changed is not in the list of its kind."""
+    after, reader, writer = seen.after, seen.after.tool, seen.write.tool
+    items = items_of(after.answer.value)
+    is_prose = "list" in words_in(reader.name) and isinstance(data_of(after.answer.value), str)
+    is_search = after.given.keys() & parameters_named(reader, QUERY)
+    if (items is None and not is_prose) or not seen.before or not is_read(after) or is_search:
         return None
-    is_paged = parameters_named(reader, f"{LIMIT}|{POSITION}") and items
-    if is_paged or len(items) >= _SHORTEST_FULL_PAGE or parameters_named(reader, QUERY):
+    is_partial = bool(_PARTIAL.search(reader.description)) or not is_about(reader, writer)
+    if seen.old and seen.key and seen.key not in _text_of(after) and seen.action != "delete":
+        has_all = "all" in words_in(reader.description) and not _PARTIAL.search(reader.description)
+        is_whole = has_all and reader.fields.keys() <= {*required_of(reader)} and seen.is_linked()
+        if is_whole and not _REMOVAL.search(f"{writer.name} {seen.written}"):
+            return Fault(f"it lists all, but not what {writer.name} has changed", is_certain=False)
+    defaults = [reader.fields[k].schema.get("default") for k in parameters_named(reader, LIMIT)]
+    page = min([each for each in defaults if type(each) is int and each] + [_SHORTEST_FULL_PAGE])
+    size = _text_of(after).count("\n") if items is None else len(items)
+    has_flag = any(choices_of(reader, name) == [False, True] for name in reader.fields)
+    if size >= page or has_flag or not seen.is_unchanged or not _is_simple_creation(seen):
         return None
-    texts, listed = [*texts_in(seen.written)], text_of(seen.after).lower()
-    is_new = texts and all(_is_plain(t) and t.lower().split(".")[0] not in listed for t in texts)
-    is_repeat = any(call.arguments == seen.write.arguments for call in seen.earlier)
     # A word that both names have, with another beside it, is most often only a prefix.
-    is_described = is_searched_by(reader, writer) and nouns_of(reader).isdisjoint(nouns_of(writer))
-    if is_new and not is_repeat and (is_about(reader, writer) or is_described) and seen.is_linked():
+    is_described = is_akin(reader, writer) and nouns_of(reader).isdisjoint(nouns_of(writer))
+    if (is_about(reader, writer) or is_described) and seen.is_linked():
+        is_stored = seen.action == "create" and bool(seen.write.answer.changed or seen.key)
         message = f"it does not list what {writer.name} has just created"
-        is_partial = _PARTIAL.search(reader.description) or not is_about(reader, writer)
-        is_stored = seen.action == "create" and bool(seen.write.answer.changed)
-        return Fault(message, writer.name, is_certain=not is_partial and (is_stored or not items))
+        return Fault(message, writer.name, is_certain=not is_partial and (is_stored or not size))
     return None
 
 
@@ -255,13 +351,17 @@ def search_misses(seen: ReadBack) -> Fault | None:
     """A search finds nothing for a word that was just stored."""
     after, writer = seen.after, seen.write.tool
     for name in parameters_named(after.tool, QUERY)[:1] if is_read(after) else ():
-        word = after.arguments.get(name)
-        if not (isinstance(word, str) and _is_plain(word) and is_empty(after.answer.value)):
+        word = after.given.get(name)
+        if not (MADE_UP.fullmatch(str(word)) and is_empty(after.answer.value)):
             return None
         # It is not known which of the fields are searched, so all must have the word.
-        is_stored = word in texts_in(seen.write.arguments) and not [*texts_in(seen.written)]
-        is_related = is_searched_by(after.tool, writer) and seen.is_linked(name)
-        if is_stored and is_related and _is_simple_creation(seen):
+        is_stored = word in texts_in(seen.write.arguments)
+        is_in_all = not any(map(MADE_UP.search, texts_in(seen.written)))
+        is_related = is_akin(after.tool, writer) and seen.is_linked(name)
+        is_prose = any(
+            is_named(k, f"{CONTENT}|{TITLE}") and v == word for k, v in seen.write.given.items()
+        )
+        if is_stored and is_in_all and is_related and is_prose and _is_simple_creation(seen):
             return Fault(f"it finds nothing for {shown(word)}, which {writer.name} has just stored")
     return None
 
@@ -272,81 +372,91 @@ def altered_text(seen: ReadBack) -> Fault | None:
         return None
     result = data_of(seen.after.answer.value)
     for name in parameters_named(seen.write.tool, CONTENT):
-        sent = seen.write.arguments.get(name)
+        sent = seen.write.given.get(name)
         first = sent.partition(" ")[0] if isinstance(sent, str) else ""
-        if not isinstance(sent, str) or not _is_plain(first) or not seen.is_of_the_item:
+        if not isinstance(sent, str) or not MADE_UP.fullmatch(first):
             continue
         # Text inside other text may have been rendered, numbered or quoted on purpose.
-        alone = [t for t in texts_in(field_named(record_of(result), name) or result) if t]
-        is_old = seen.is_unchanged or (seen.before is None and seen.action != "create")
-        if len(alone) != 1 or not alone[0].startswith(f"{first} ") or is_old:
+        field = seen.field(seen.new, name) if not isinstance(result, str) else []
+        alone = [*texts_in(field or (result if seen.is_of_the_item else None))]
+        if len(alone) != 1 or not alone[0].startswith(f"{first} ") or first not in seen.new_words:
             continue
-        if sent.strip() not in alone[0] and not re.search(
-            r"(?i)truncat|…|\.\.\.", text_of(seen.after)
-        ):
+        is_cut = re.search(r"(?i)truncat|…|\.\.\.", _text_of(seen.after))
+        is_summary = not seen.is_of_the_item and sent.startswith(alone[0].strip())
+        if sent.strip() not in alone[0] and not is_cut and not is_summary:
             message = f"`{name}` was written as {shown(sent)}, and is read as {shown(alone[0])}"
             said = f"{seen.write.tool.description} {seen.after.tool.description}"
-            is_rendered = re.search(r"(?i)html|markdown|render|saniti|preview|summar", said)
-            return Fault(message, name, is_certain=not is_rendered)
+            is_rendered = re.search(r"(?i)html|render|saniti|preview|summar|up to|first", said)
+            return Fault(message, name, is_certain=seen.is_of_the_item and not is_rendered)
+    return None
+
+
+def stale_read(seen: ReadBack) -> Fault | None:
+    """After a successful write, a read still gives the old value."""
+    if not seen.before or seen.action not in ("write", "update", "append"):
+        return None
+    writer = seen.write.tool
+    is_adding = seen.action == "append" or "add" in words_in(writer.description)
+    modes = [action_of(writer, mode) for mode in modes_of(writer)]
+    optional = writer.fields.keys() - required_of(writer)
+    unused = optional if modes.count("write") + modes.count("update") > 1 else ()
+    # A flag that is no field may say on what condition to write.
+    if any(type(v) is bool and not seen.field(seen.new, k) for k, v in seen.written.items()):
+        return None
+    for name, sent in seen.written.items():
+        stored = seen.field(seen.new, name)
+        if not is_plain(sent) or (is_adding and not sent) or name in unused:
+            continue
+        if stored:
+            is_stale = stored == seen.field(seen.old, name) and _contradicts(seen, name)
+            is_stale = is_stale and not _is_namesake(seen, name, stored[0])
+        else:
+            is_lost = isinstance(sent, str) and sent.lower() not in _text_of(seen.after).lower()
+            is_same = seen.is_unchanged and seen.is_of_the_item
+            is_stale = is_lost and is_same and any(seen.earlier_texts(name))
+        if is_stale:
+            message = f"it gives the old `{name}`, though {writer.name} has set it to {shown(sent)}"
+            # A number may be held within limits, and an empty list may mean "add none".
+            was_set = any([call.given.get(name)] == stored for call in seen.earlier)
+            is_number = type(sent) is int and not (sent == 0 and was_set)
+            return Fault(message, f"{writer.name} {name}", is_certain=sent != [] and not is_number)
     return None
 
 
 def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
     """Return whether a text field never showed what was written, and so means something else."""
-    was_written = any(call.arguments.get(name) for call in seen.earlier if not is_read(call))
-    is_text = isinstance(stored, str) and bool(stored)
-    return is_text and was_written and not any(seen.earlier_texts(name))
+    writes = (call for call in seen.earlier[:_MOST_CALLS_BACK] if not is_read(call))
+    makes = (c for c in writes if c.has_succeeded and c.tool is not seen.write.tool)
+    was_written = any(MADE_UP.search(str(call.given.get(name))) for call in makes)
+    return (
+        isinstance(stored, str)
+        and bool(stored)
+        and was_written
+        and not MADE_UP.search(stored)
+        and not any(seen.earlier_texts(name))
+    )
 
 
-def stale_read(seen: ReadBack) -> Fault | None:
-    """After a successful write, a read still gives the old value."""
-    if not seen.after.has_succeeded or not seen.before:
-        return None
-    if seen.action not in ("write", "update", "append"):
-        return None
-    old, new = seen.fields(seen.before), seen.fields(seen.after)
-    is_adding = seen.action == "append" or "add" in words_of(seen.write.tool.description)
-    for name, sent in seen.written.items():
-        field = re.sub(r"^new_?", "", name)
-        stored = field_named(new, field)
-        if not _is_plain(sent) or (is_adding and not sent) or is_identifier(name):
-            continue
-        choices = choices_of(seen.write.tool, name)
-        if stored and choices and stored[0] not in choices:  # It has other names for them.
-            continue
-        if stored and type(stored[0]) is type(sent):
-            is_same = stored == field_named(old, field) and not _holds(stored[0], sent)
-            is_stale = is_same and not _is_namesake(seen, name, stored[0])
-        else:
-            is_lost = isinstance(sent, str) and sent.lower() not in text_of(seen.after).lower()
-            is_same = seen.is_unchanged and seen.is_of_the_item
-            is_stale = is_lost and is_same and any(seen.earlier_texts(name))
-        if is_stale:
-            writer = seen.write.tool.name
-            message = f"it gives the old `{field}`, though {writer} has set it to {shown(sent)}"
-            # A number may be held within limits, and an empty list may mean "add none".
-            is_number = type(sent) is int and sent != 0
-            return Fault(message, f"{writer} {name}", is_certain=sent != [] and not is_number)
-    return None
-
-
-def dropped_argument(seen: ReadBack) -> Fault | None:
-    """A field is empty, though the call that wrote the item gave it a value."""
-    fields, writer = seen.fields(seen.after), seen.write.tool
-    for name, sent in seen.written.items() if seen.action in ("create", "update") else ():
-        is_text = isinstance(sent, str | list) and sent and _is_plain(sent)
-        if is_text and field_named(fields, name) in ([None], [""], [[]]):
+def altered_value(seen: ReadBack) -> Fault | None:
+    """A field is empty, or has another date or choice than it was just given."""
+    writer = seen.write.tool
+    is_update = seen.action in ("write", "update")
+    for name, sent in seen.written.items() if seen.action == "create" or is_update else ():
+        stored = seen.field(seen.new, name)
+        is_stale = is_update and (not seen.old or stored == seen.field(seen.old, name))
+        if not is_stale and not is_identifier(name) and _contradicts(seen, name):
+            is_exact = bool(day_of(sent) or choices_of(writer, name))
+            if stored[0] not in (None, "", []) and not is_exact:
+                continue
             # A name that was made up may have matched nothing, where free text needs no match.
-            is_free = name in parameters_named(writer, f"{CONTENT}|title")
-            message = f"`{name}` is empty, though {writer.name} was given {shown(sent)}"
-            return Fault(message, name, is_certain=is_free)
+            is_certain = is_exact or (
+                not stored[0] and is_named(name, f"{CONTENT}|{TITLE}|location")
+            )
+            message = (
+                f"`{name}` is {shown(stored[0])}, though {writer.name} was given {shown(sent)}"
+            )
+            return Fault(message, f"{writer.name} {name}", is_certain)
     return None
-
-
-def _holds(stored: Any, sent: Any) -> bool:
-    if isinstance(sent, list) and sent:
-        return all(item.lower() in str(stored).lower() for item in sent)
-    return sent.lower() in stored.lower() if isinstance(sent, str) else bool(stored == sent)
 
 
 def lost_text(seen: ReadBack) -> Fault | None:
@@ -355,7 +465,7 @@ def lost_text(seen: ReadBack) -> Fault | None:
     if seen.action == "append" and seen.after.has_succeeded and seen.is_of_the_item:
         for name in parameters_named(writer, CONTENT):
             for old in itertools.islice(seen.earlier_texts(name), 1):
-                if old not in text_of(seen.after):
+                if old not in _text_of(seen.after):
                     return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
     return None
 
@@ -363,90 +473,94 @@ def lost_text(seen: ReadBack) -> Fault | None:
 def lost_field(seen: ReadBack) -> Fault | None:
     """An update clears or resets a field that it was not given."""
     write = seen.write
-    if not seen.after.has_succeeded or not seen.before:
+    replaces = re.search(r"(?i)replac|overwrit", write.tool.description)
+    if seen.action != "update" or not seen.new or not all(map(is_plain, seen.written.values())):
         return None
-    if seen.action != "update" or re.search(r"(?i)replac|overwrit", write.tool.description):
-        return None
-    if not all(map(_is_plain, seen.written.values())):
-        return None
-    given = {word for name in write.arguments for word in words_of(name)}
-    new = seen.fields(seen.after)
-    for key, old in seen.fields(seen.before).items():
-        if key not in new and seen.before.tool is not seen.after.tool:
+    given = words_in(" ".join([*write.given, *seen.written]))
+    for key, old in seen.old.items():
+        is_whole = seen.before and seen.before.tool is seen.after.tool is not write.tool
+        if not old or not given.isdisjoint(words_of(key)) or not (is_whole or key in seen.new):
             continue
-        is_omitted = bool(field_named(write.tool.shape.properties, key))
-        is_lost = new.get(key) != old if is_omitted else not new.get(key)
-        if old and is_lost and new and given.isdisjoint(words_of(key)):
-            message = (
-                f"{write.tool.name} was not given `{key}`, but changed it from {shown(old)} "
-                f"to {shown(new.get(key))}"
-            )
+        new, fields = seen.new.get(key), field_named(write.tool.fields, key)
+        is_reset = any(new == each.schema.get("default") != old for each in fields)
+        if (not new or is_reset) and not replaces:
+            message = f"{write.tool.name} was not given `{key}`, but changed it from {shown(old)}"
             # A change of state may well clear or set another field, such as when it was closed.
             is_of_state = any(choices_of(write.tool, name) for name in seen.written)
-            was_given = any(old in call.arguments.values() for call in seen.earlier)
-            return Fault(message, write.tool.name, is_certain=was_given and not is_of_state)
+            is_own = bool(fields or MADE_UP.search(str(old)))
+            if is_own or not is_of_state:
+                return Fault(
+                    f"{message} to {shown(new)}", write.tool.name, is_own and not is_of_state
+                )
     return None
 
 
-def harms_others(seen: ReadBack) -> Fault | None:
-    """A write to one item removes another from a list, or takes text from it."""
-    write = seen.write
-    ids = [value for name, value in write.arguments.items() if is_identifier(name)]
-    if not seen.before or not is_read(seen.after) or not seen.after.has_succeeded or len(ids) != 1:
-        return None
-    old, new = _by_id(seen.before), _by_id(seen.after)
-    if (
-        str(ids[0]) not in old
-        or seen.action == "other"
-        or not is_about(seen.after.tool, write.tool)
-    ):
-        return None
-    for key, item in old.items():
-        # It may be a part of the written item, or quote it.
-        if key == str(ids[0]) or str(ids[0]) in str(item) or key in str(old[str(ids[0])]):
-            continue
-        is_gone = key not in new and len(new) < len(old) - 1
-        words = set(MADE_UP.findall(str(item))) - set(MADE_UP.findall(str(old[str(ids[0])])))
-        if is_gone or (key in new and any(word not in str(new[key]) for word in words)):
-            harm = "removed" if is_gone else "changed"
-            message = f"{write.tool.name} was given {shown(ids[0])}, but {harm} {shown(item)}"
-            return Fault(message, write.tool.name, is_certain=seen.action != "delete")
+def lost_value(seen: ReadBack) -> Fault | None:
+    """A new item is read back with one value that it was given, but without another."""
+    reader, writer = seen.after.tool, seen.write.tool
+    is_whole = seen.is_of_the_item and seen.new and not items_of(seen.after.answer.value)
+    for name, sent in seen.written.items() if is_whole and seen.action == "create" else ():
+        is_hidden = is_identifier(name) or re.search(
+            r"(?i)pass|secret|token|reason|comm|mess", name
+        )
+        is_absent = not seen.field(seen.new, name) and str(sent) not in _text_of(seen.after).lower()
+        if MADE_UP.fullmatch(str(sent)) and is_absent and not is_hidden:
+            others = (record_of(call.answer.value) for call in seen.earlier if call.tool is reader)
+            is_usual = any(MADE_UP.search(str(seen.field(record, name))) for record in others)
+            # A choice that the reader does not share may say which of the fields apply.
+            has_kinds = any(
+                choices_of(writer, key) for key in without(writer.fields, *reader.fields)
+            )
+            message = f"it leaves out the `{name}` that {writer.name} has just been given"
+            return Fault(message, f"{writer.name} {name}", is_usual and not has_kinds)
     return None
-
-
-def _by_id(listing: FuzzCall) -> dict[str, Any]:
-    items = items_of(listing.answer.value) or ()
-    return {str(key): item for item in items for key in field_named(item, "id")}
 
 
 def not_deleted(seen: ReadBack) -> Fault | None:
     """An item that was deleted is read just as before."""
-    is_kept = seen.is_unchanged and not is_empty(seen.after.answer.value)
-    if seen.action != "delete" or not is_kept or seen.written or not seen.after.arguments:
+    reader, writer = seen.after.tool, seen.write.tool
+    if seen.action != "delete" or not seen.is_unchanged or not is_read(seen.after):
         return None
-    is_whole = nouns_of(seen.after.tool) == nouns_of(seen.write.tool)
-    is_repeat = any(call.tool is seen.write.tool for call in seen.earlier)
-    if is_whole and not is_repeat and seen.is_of_the_item:
-        message = f"it still gives what {seen.write.tool.name} has deleted"
-        # Without a sign that it holds the item, the result may be a default for a missing one.
-        stored = (t for call in seen.earlier if not is_read(call) for t in texts_in(call.arguments))
-        others = set(stored) - set(texts_in(seen.after.arguments))
-        is_held = any(_is_plain(text) and text in text_of(seen.after) for text in others)
-        return Fault(message, seen.write.tool.name) if is_held else None
+    # Any other argument may name a part to delete.
+    parts = [
+        v for k, v in seen.written.items() if v is not True and field_named(seen.old, k) != [v]
+    ]
+    # Without a sign that it holds the item, the result may be a default for a missing one.
+    stored = set(MADE_UP.findall(_text_of(seen.after))) - set(
+        MADE_UP.findall(str(seen.after.given))
+    )
+    is_held = (stored and seen.is_of_the_item) or (seen.old and items_of(seen.after.answer.value))
+    is_repeat = any(c.arguments == seen.write.arguments and c.tool is writer for c in seen.earlier)
+    if is_held and not parts and not is_repeat and nouns_of(writer) <= nouns_of(reader):
+        return Fault(f"it still gives what {writer.name} has deleted", writer.name)
+    return None
+
+
+def not_a_dry_run(seen: ReadBack) -> Fault | None:
+    """A call that was only to say what it would do has done it."""
+    if not seen.is_trial or not seen.before or not is_read(seen.after) or seen.is_unchanged:
+        return None
+    is_stored = any(
+        word in str(seen.new or (seen.is_of_the_item and _text_of(seen.after)))
+        for word in seen.new_words
+    )
+    if is_stored or (seen.old and not seen.new):
+        return Fault(f"a dry run of {seen.write.tool.name} has changed what it gives")
     return None
 
 
 def not_idempotent(seen: ReadBack) -> Fault | None:
     """Repeating a call changes what is read, though the tool is marked idempotent."""
     write = seen.write
-    previous = next((call for call in seen.earlier if not is_read(call)), None)
-    is_marked = write.tool.is_idempotent and seen.after is not write
-    if not (is_marked and seen.before and previous and previous.has_succeeded):
+    if not (write.tool.is_idempotent and seen.after is not write and seen.before):
         return None
-    is_repeat = previous.tool is write.tool and previous.arguments == write.arguments
+    previous = next((call for call in seen.earlier if not is_read(call)), None)
+    if not (previous and previous.has_succeeded and previous.tool is write.tool):
+        return None
     # Times and counters may differ, so only more of what was written counts.
-    for text in filter(_is_plain, texts_in(write.arguments)):
-        if is_repeat and text_of(seen.after).count(text) > text_of(seen.before).count(text):
+    for text in filter(is_plain, texts_in(write.arguments)):
+        is_more = _text_of(seen.after).count(text) > _text_of(seen.before).count(text)
+        if is_more and previous.arguments == write.arguments:
             message = f"{write.tool.name} is marked idempotent, but added {shown(text)} again"
             return Fault(message, write.tool.name)
     return None

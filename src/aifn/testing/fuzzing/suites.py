@@ -13,7 +13,7 @@ from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
 from aifn.testing.fuzzing.loosening import VARIES, loosened, stable_parts
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.reading import is_empty, is_read
+from aifn.testing.fuzzing.reading import is_empty, is_read, texts_in
 from aifn.testing.fuzzing.report import kind_of_error, shown_calls
 from aifn.testing.fuzzing.scenarios import Scenario
 from aifn.testing.fuzzing.scripts import variables_for
@@ -21,7 +21,6 @@ from aifn.testing.fuzzing.shrinking import (
     mapped,
     may_have_written,
     size_of,
-    texts_in,
     with_arguments,
     with_origins,
     with_sources,
@@ -44,7 +43,7 @@ _CLOCK_TICK = 1.05
 def scenarios_of_findings(campaign: Campaign, draft: Draft) -> list[Scenario]:
     """Make a case of each fault, which fails until the tool is mended."""
     groups = by_fault([each for each in campaign.findings if each.calls and not each.is_flaky])
-    findings = [g[0] for g in groups if g[0].remark.is_finding or campaign.options.is_strict]
+    findings = [g[0] for g in groups if g[0].remark.is_finding or campaign.options.strict]
     scenarios = [_of_finding(each, campaign) for each in findings]
     trials = draft.run(scenarios * 2 if any(map(_shows_in_result, findings)) else scenarios)
     at_home = draft.run_at_home(scenarios)
@@ -219,6 +218,9 @@ class SuiteMaker:
             trials = self._draft.run(scenarios)
             if all(map(_is_sound, scenarios, trials)):
                 break
+            if self._draft.places.commands and not any(each.observations for each in trials):
+                self._draft.places.commands.clear()  # What was taken for its data is its code.
+                continue
             has_some = any(map(_steps_as_before, scenarios, trials))
             is_last = has_some and not self._has_time(scenarios, runs=_RUNS_NEEDED + 1)
             mended = (self._mended(*pair, is_last) for pair in zip(scenarios, trials, strict=True))
@@ -266,10 +268,12 @@ class SuiteMaker:
         # The project's other cases may run first, and leave their state in its modules.
         has_others = bool(discover([self._campaign.sequences.sandbox.project]).files)
         orders = [scenarios + ways, ways, scenarios, (scenarios * (1 + has_others)) + ways]
+        if not self._has_time(scenarios + ways, runs=_RUNS_NEEDED):
+            orders = [scenarios + ways] * 2
         trials: dict[Scenario, list[Trial]] = {each: [] for each in scenarios + ways}
         for number, order in enumerate(orders):
             time.sleep(_CLOCK_TICK if number == 1 else 0)
-            results = self._draft.run(order, spawns=number > 1)
+            results = self._draft.run(order, spawns=number >= len(orders) // 2)
             for scenario, trial in zip(order, results, strict=True):
                 trials[scenario].append(trial)
         steady = [[w for w in own if all(_is_sound(w, t) for t in trials[w])] for own in errors]

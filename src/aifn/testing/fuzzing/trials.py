@@ -95,8 +95,10 @@ class Draft:
         trials: list[Trial] = []
         while len(trials) < len(cases):
             text = dump.members({"version": 1, "cases": cases[len(trials) :]}, 0)
-            timeout = self._campaign.options.timeout
-            job = functools.partial(_run_cases, self._sandbox, f"{text}\n", timeout, keeps_home)
+            moved, timeout = [*self.places.commands], self._campaign.options.timeout
+            job = functools.partial(
+                _run_cases, self._sandbox, f"{text}\n", moved, timeout, keeps_home
+            )
             self._campaign.check_time(self._campaign.seconds_for(1))
             self._campaign.show_progress("trying the cases in a fresh copy")
             trials += self._messages_of(job, spawns=spawns)
@@ -137,7 +139,10 @@ class Draft:
         for scenario, own in zip(scenarios, settings, strict=True):
             case, folder = self.places.case_for(scenario), self._unused_folder()
             steps = [step | {"tool": project.portable(step["tool"])} for step in case.pop("steps")]
+            servers = case.get("config", {}).get("mcp", {})
             case |= mapped(own, self._in_project)
+            if servers:
+                case["config"]["mcp"] = case["config"].get("mcp", {}) | servers
             if self.places.copy_files(scenario, folder):
                 case["files"] = folder.relative_to(self._file.parent).as_posix()
                 self._console.note(f"copied the files of {case['name']!r} to {shown(folder)}")
@@ -228,10 +233,15 @@ def _confined(sandbox: Sandbox, link: Link, *, keeps_home: bool = False) -> Iter
         yield console
 
 
-def _run_cases(sandbox: Sandbox, text: str, timeout: float, keeps_home: bool, link: Link) -> None:
+def _run_cases(
+    sandbox: Sandbox, text: str, moved: list[str], timeout: float, keeps_home: bool, link: Link
+) -> None:
     with _confined(sandbox, link, keeps_home=keeps_home) as console:
         cases = CaseFile(sandbox.start / "draft.aifn.yaml", text.encode()).cases
         set_variables(console.flags["env"])
+        # A flag would override a case's own command for a server.
+        for name in moved:
+            console.flags.get("mcp", {}).pop(name, None)
         options = RunOptions(dict(console.flags), timeout)
         runner = CaseRunner(console, cases, cases, options, ProcessEnvironment(), None)
         for case in cases:

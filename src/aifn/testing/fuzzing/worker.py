@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from aifn.common.errors import AifnError, Problem
+from aifn.common.errors import AifnError, Problem, summarize
 from aifn.common.secrets import Secrets
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
@@ -203,7 +203,7 @@ class _Worker:
         try:
             with (
                 console.stopper.attempt(),
-                self._code_of(function).tracing() as lines,
+                self._code_of(function).tracing() as (lines, errors),
                 self._endings.watching(),
             ):
                 outcome = console.call_unattended(function, request.arguments, request.timeout)
@@ -211,6 +211,7 @@ class _Worker:
             return Answer("hang", failure=console.failure_of(failure))
         answer = self._endings.answer(outcome)
         answer.lines = frozenset(lines)
+        answer.swallowed = console.conceal(summarize(errors[0])) if errors else ""
         if self._rules.rules:
             step = Step(self._described(function), request.arguments)
             answer.remarks += self._rules.judge(FuzzCall(step, request.arguments, answer))
