@@ -2,15 +2,18 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from aifn.testing.fuzzing.copying import ProjectCopy, Survey, moved
+from support import needs_posix
 
 needs_confinement = pytest.mark.skipif(
     sys.platform != "linux" or not importlib.util.find_spec("nono_py"),
@@ -163,6 +166,7 @@ def test_ordinary_work_is_not_denied(project, outside):
 def test_changes_are_reported_and_undone(project, unconfined):
     project.write("src/app.py", "x = 1")
     project.write("data.txt", "old")
+    touch = sys.executable, "-S", "-c", "open(__import__('sys').argv[1], 'w')"
     first = {
         "write": "Path('data.txt').write_text('newer')",
         "home": "(Path.home() / 'note').write_text('.')",
@@ -170,7 +174,7 @@ def test_changes_are_reported_and_undone(project, unconfined):
         "held open": "db.execute('create table b (c)')",
         "read": "db.execute('select * from a').fetchall()",
         "remove": "shutil.rmtree('src')",
-        "absolute": f"subprocess.check_call(['touch', '{project.root}/made'])",
+        "absolute": f"subprocess.check_call({[*touch, str(project.root / 'made')]})",
     }
     look = "[Path(n).read_text() for n in ('data.txt', 'src/app.py')], os.path.exists('a.db')"
     got = answers(project, first, {"fresh": look}, unconfined=unconfined)
@@ -267,7 +271,7 @@ def test_the_home_folder_is_not_copied(tmp_path, monkeypatch):
     assert names_in(tmp_path / "copy") == ["tool.py"]
 
 
-@pytest.mark.parametrize("can_link", [True, False])
+@pytest.mark.parametrize("can_link", [pytest.param(True, marks=needs_posix("confinement")), False])
 def test_the_largest_folders_are_linked_only_if_that_is_safe(tmp_path, monkeypatch, can_link):
     monkeypatch.setattr("aifn.testing.fuzzing.copying._MOST_FILES", 5)
     for folder, count in {"app/here/src": 3, "app/other": 3, "small": 1, "large/a": 9}.items():
@@ -279,6 +283,16 @@ def test_the_largest_folders_are_linked_only_if_that_is_safe(tmp_path, monkeypat
     links = {path.name for path in copy.root.rglob("*") if path.is_symlink()}
     assert links == ({"other", "large"} if can_link else set())
     assert (copy.root / "large/a/8").exists()
+
+
+def test_an_environment_is_left_out_for_a_user_who_may_make_no_links(tmp_path, monkeypatch):
+    refusal = OSError("A required privilege is not held by the client")
+    refusal.winerror = 1314
+    monkeypatch.setattr(os, "symlink", mock.Mock(side_effect=refusal))
+    (tmp_path / "p/node_modules").mkdir(parents=True)
+    (tmp_path / "p/tool.py").touch()
+    ProjectCopy(tmp_path / "p", tmp_path / "copy", tmp_path / "s", can_link=False).make()
+    assert names_in(tmp_path / "copy") == ["tool.py"]
 
 
 def test_restoring_never_follows_a_link_that_a_tool_has_made(tmp_path, outside):
@@ -304,4 +318,5 @@ def test_restoring_never_follows_a_link_that_a_tool_has_made(tmp_path, outside):
     ],
 )
 def test_only_whole_paths_are_moved(text, expected):
+    text, expected = (each.replace("/", os.sep) for each in (text, expected))
     assert moved(text, Path("/a/p"), Path("/c")) == expected

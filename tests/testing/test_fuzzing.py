@@ -1,6 +1,7 @@
 """`aifn fuzz` and `aifn generate`, as commands."""
 
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from aifn.testing.fuzzing.loosening import loosened
 from aifn.testing.fuzzing.source import shortest_match
 from aifn.testing.yaml.dump import on_one_line
-from support import AIFN, Project
+from support import AIFN, WINDOWS, Project, needs_posix
 
 TOOLS = """
 import datetime, decimal, os, time, uuid
@@ -67,6 +68,9 @@ def tools(project):
 
 
 def pasted(project, command):
+    if WINDOWS:  # The command is for a POSIX shell, such as Git's.
+        run = project.run(*shlex.split(command)[1:])
+        return run.out + run.err
     command = command.replace("aifn", AIFN, 1)
     done = subprocess.run(command, shell=True, cwd=project.root, capture_output=True, text=True)
     return done.stdout + done.stderr
@@ -93,6 +97,12 @@ def test_unconfined_another_tool_is_called_only_when_it_is_named_and_agreed_to(t
     assert not (tools.root / "wiped").exists()
 
 
+def test_a_system_that_cannot_confine_says_so_and_keeps_to_the_unconfined_rules(tools):
+    tools.install("nono-py", {"nono_py": "raise ImportError"})
+    run = tools.run("fuzz", "tools.wipe")
+    assert (run.code, "not fully confined" in run.err, "--yes" in run.err) == (2, True, True)
+
+
 def test_a_hang_is_a_finding(tools):
     run = tools.run("fuzz", "tools.hang", "--yes", "--timeout", "0.2", "--examples=4")
     assert (run.code, "aifn invoke tools.hang n:=1 --timeout 0.2" in run.out) == (1, True)
@@ -105,6 +115,7 @@ def test_a_call_that_kills_the_process_is_a_finding(tools):
     assert "aifn invoke tools.crash n:=" in run.out
 
 
+@needs_posix("confinement")
 def test_a_tool_that_never_works_gets_advice_and_fails_the_run_only_if_it_was_needed(project):
     project.write("pyproject.toml", '[tool.aifn]\ntools = ["two"]')
     project.write(
@@ -200,6 +211,7 @@ def test_a_generated_suite_passes_leaves_out_the_crash_and_overwrites_nothing(to
     assert (tools.root / "first.aifn.yaml").read_text() == written
 
 
+@needs_posix("confinement")
 def test_text_is_built_from_the_tools_patterns(tools):
     source = 'm = re.fullmatch(r"([0-9]+)h(?:([0-9]+)m)?", text)\n    return m and int(m[2])'
     tools.write("span.py", f"import re\ndef minutes(text: str):\n    {source}")
@@ -274,6 +286,7 @@ def star(note_id: str) -> int:
 """
 
 
+@needs_posix("confinement")
 def test_a_finding_has_its_shortest_sequence_and_is_saved_with_captures(project):
     project.write("notes.py", NOTES.replace("STARS", '[0, 1][get(note_id)["stars"]]'))
     run = project.run("fuzz", "notes", "--examples=60", "--json", "--save", "found.aifn.yaml")
@@ -288,6 +301,7 @@ def test_a_finding_has_its_shortest_sequence_and_is_saved_with_captures(project)
     assert project.run("test", "--update").code == 0
 
 
+@needs_posix("confinement")
 def test_one_fault_is_told_once_with_the_projects_paths_and_without_secrets(project):
     project.env["SHOP_TOKEN"] = "s3cr3t-v4lue-0f-the-sh0p"
     tool = "@aifn.tool\ndef {}(on: bool): return on or _fail()\n"
@@ -318,6 +332,7 @@ def test_a_crash_that_does_not_repeat_is_only_a_warning(project):
     assert "did not happen again" in run.out
 
 
+@needs_posix("signals")
 def test_ctrl_c_reports_what_was_found(project):
     project.write(
         "slow.py",
@@ -338,6 +353,7 @@ def test_ctrl_c_reports_what_was_found(project):
     assert (run.code, finding["message"], finding["confirmed"]) == (130, "AssertionError", False)
 
 
+@needs_posix("confinement")
 def test_a_generated_suite_keeps_what_is_steady_and_notices_a_change(project):
     owner = """
         import os
@@ -357,6 +373,7 @@ def test_a_generated_suite_keeps_what_is_steady_and_notices_a_change(project):
         assert project.run("test").code == 1
 
 
+@needs_posix("confinement")
 def test_generated_cases_leave_the_projects_files_alone(project):
     project.write("seed.txt", "seed")
     project.write(
@@ -438,6 +455,7 @@ def test_no_case_writes_to_what_only_the_real_home_folder_has(project):
     assert token.read_text() == "mine"
 
 
+@needs_posix("confinement")
 def test_generate_writes_nothing_that_it_had_no_time_to_verify(project):
     project.write("slow.py", "import aifn, time\n@aifn.tool\ndef nap(): time.sleep(0.1)")
     run = project.run("generate", "slow", "--time=0.1", "-o", "all.aifn.yaml")

@@ -148,8 +148,8 @@ def guarded(project):
 
 def test_signing_in_once_is_enough_and_the_token_stays_private(project, guarded):
     assert "needs you to sign in" in project.run("list", "s").err
-    python = Path(sys.executable).as_posix()
-    browser = f"{python} -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' %s"
+    project.write("browser.py", "import sys, urllib.request as r; r.urlopen(sys.argv[1])")
+    browser = f"{Path(sys.executable).as_posix()} browser.py %s"
     runs = [project.run("list", "s", env={"BROWSER": browser}), project.run("list", "s")]
     guarded.token = "t0ken-2"
     runs.append(project.run("list", "s"))

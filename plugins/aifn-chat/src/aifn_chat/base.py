@@ -166,5 +166,5 @@ def _root_cause(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
+        return str(error.strerror) if hasattr(error, "winerror") else os.strerror(error.errno)
     return str(error) or type(error).__name__

@@ -13,6 +13,7 @@ from pathlib import Path
 _LARGEST_FILE = 100 * 2**20
 _MOST_BYTES = 2**30
 """Beyond these sizes a file is linked, provided that the link cannot be written through."""
+_PRIVILEGE_NOT_HELD = 1314
 _MOST_FILES = 5000
 """Beyond this number the largest folders are linked, on the same condition."""
 _LARGEST_HASHED = 2**20
@@ -51,7 +52,8 @@ def remove(path: str | Path) -> None:
     paths, folders = [str(path)], []
     for each in paths:  # No recursion, since a tool may have nested a thousand folders.
         with contextlib.suppress(OSError):
-            if stat.S_ISDIR(os.lstat(each).st_mode):
+            status = os.lstat(each)  # A junction of Windows is a link that passes for a folder.
+            if stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", 0):
                 folders.append(each)
                 os.chmod(each, 0o700)
                 paths += [f"{each}{os.sep}{name}" for name in os.listdir(each)]
@@ -126,7 +128,7 @@ class ProjectCopy:
             self._copy_worktree(source, target)
         elif self._is_left_out(source, status):
             if self._can_link or is_environment(source):
-                os.symlink(source, target)
+                _link(source, target)
         elif stat.S_ISDIR(status.st_mode):
             os.mkdir(target)
             for name in os.listdir(source):
@@ -170,7 +172,16 @@ class ProjectCopy:
             text = end
         elif os.path.isabs(text) or ".." in text:
             text = os.path.relpath(end, os.path.dirname(source))
-        os.symlink(text, target)
+        _link(text, target)
+
+
+def _link(text: str, path: str) -> None:
+    """Make a symbolic link, or do without it where Windows lets only some users make one."""
+    try:
+        os.symlink(text, path)
+    except OSError as error:
+        if getattr(error, "winerror", None) != _PRIVILEGE_NOT_HELD:
+            raise
 
 
 def _folders_in(folder: str) -> tuple[list[str], int]:
