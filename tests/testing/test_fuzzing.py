@@ -398,6 +398,7 @@ def test_generated_cases_leave_the_projects_files_alone(project):
     assert not (project.root / "log.txt").exists()
 
 
+@needs_posix("confinement")
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are writes watched")
 def test_a_server_that_keeps_to_its_folder_is_started_in_tmp(project):
     project.write(

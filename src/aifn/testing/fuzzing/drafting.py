@@ -27,6 +27,7 @@ from aifn.testing.fuzzing.reading import (
     key_of,
     leaves,
     mentions,
+    texts_in,
     without,
     words_in,
 )
@@ -247,7 +248,7 @@ class Drafter:
         blamed = _blamed(draft, error)
         self._score(draft, blamed or [*draft.picks], 0, 1 if blamed else 0.25)
         self._wants_absolute_paths |= "absolute" in error.lower()
-        sent = str(draft.arguments)
+        sent = " ".join([str(draft.arguments), *texts_in(draft.arguments)])
         extensions = clues.extensions_in(error)
         told: list[Any] = [each for each in clues.examples_in(error) if each not in sent]
         told += clues.notations_for(" ".join(re.findall(r"\b[A-Z]{2,}\b", error)))

@@ -285,6 +285,6 @@ def _logged(error: BaseException | None) -> _Thrown | None:
         return None
     kind, message = found[-1][1], output[found[-1].end(1) :].removeprefix(":")
     frame = re.split(r'File\s+"|❱', output[: found[-1].start()])[-1].partition("│")[0]
-    is_pythons = re.search(r"/lib/python[\d.]+/(?!site-packages)", "".join(frame.split()))
+    is_pythons = re.search(r"(/lib/python[\d.]+/|\\Lib\\)(?!site-packages)", "".join(frame.split()))
     is_deliberate = bool(re.search(r"\braise\s", frame)) and not is_pythons
     return _Thrown(kind, " ".join(message.split()), "", is_deliberate)

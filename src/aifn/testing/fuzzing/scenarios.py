@@ -89,7 +89,7 @@ class Places:
         """List a call's strings. An absolute path into the copy is made relative."""
         texts = ((path, leaf) for path, leaf in leaves(call.arguments) if isinstance(leaf, str))
         start = re.escape(str(self._sandbox.start))
-        return [(path, re.sub(rf"^{start}(?:/|$)", "./", text)) for path, text in texts]
+        return [(path, re.sub(rf"^{start}(?:[/\\]|$)", "./", text)) for path, text in texts]
 
     def _paths_in(self, calls: list[FuzzCall]) -> set[str]:
         return {
