@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from aifn.host.survey import survey
+from aifn.host.survey.choosing import survey
 
 SERVER = "from fastmcp import FastMCP\nmcp = FastMCP()\n"
 TOOL = "@mcp.tool\ndef {}(): ...\n"
@@ -79,6 +79,18 @@ PROJECTS = {
     "the object, if the script only runs it": (
         SCRIPT | {"desk/cli.py": f"{SERVER}def main(): mcp.run()"},
         ["desk.cli:mcp"],
+    ),
+    "the script, if the project has an environment of its own": (
+        SCRIPT | {"desk/cli.py": SERVER, ".venv/pyvenv.cfg": "", ".venv/bin/python": ""},
+        {"desk_mcp": BY_SCRIPT["desk_mcp"] | {"command": ".venv/bin/python"}},
+    ),
+    "the script, if the source is for a newer Python": (
+        SCRIPT | {"desk/cli.py": f"{SERVER}syntax of tomorrow"},
+        BY_SCRIPT,
+    ),
+    "a file that adds tools when it is run": (
+        {"main.py": f"{SERVER}if __name__ == '__main__':\n    mcp.tool(print)"},
+        {"project": {"command": "python", "args": ["main.py"]}},
     ),
     "a package of a monorepo": (
         {"packages/a/src/a/__init__.py": "", "packages/a/src/a/server.py": SERVER},
@@ -154,6 +166,9 @@ PROJECTS = {
         {
             "servers/notes/package.json": json.dumps(NODE | {"bin": {"notes": "dist/cli.js"}}),
             "servers/notes/README.md": '"command": "notes",\n"args": ["serve", "/my/notes"]',
+            "servers/notes/src/cli.ts": "new McpServer()",
+            "client/package.json": json.dumps(NODE | {"bin": "client.js"}),
+            "client/client.js": "new Client()",
             "node_modules/other/package.json": json.dumps(NODE | {"bin": "a.js"}),
         },
         {"notes": {"command": "node", "args": ["dist/cli.js", "serve"], "cwd": "servers/notes"}},

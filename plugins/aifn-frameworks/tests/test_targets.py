@@ -144,7 +144,7 @@ def test_a_target_has_just_the_tools_that_a_model_would_get(load, targets, expec
         ("hidden", "hidden.serve sets up a server but does not return it"),
         ("adds", "adds.register sets up a server"),
         ("makers", "can make several servers; name one: makers.later or makers.Wrapper"),
-        ("makers:keyed", "cannot call keyed: .*--bind api_key=VALUE"),
+        ("makers:keyed", "keyed needs api_key to make its tools; pass --bind api_key=VALUE"),
         ("model:model", "holds no tools"),
     ],
 )

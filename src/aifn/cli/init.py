@@ -25,7 +25,8 @@ from aifn.host.settings import (
     read_settings,
     table_name,
 )
-from aifn.host.survey import Findings, survey
+from aifn.host.survey.choosing import survey
+from aifn.host.survey.programs import Findings
 from aifn.schema import text as json_text
 
 _CLIENTS_FILES = (
@@ -71,7 +72,7 @@ def init(
         if existing
         else root / (PYPROJECT if (root / PYPROJECT).is_file() else OWN_FILE)
     )
-    found = Findings(servers=dict(map(_server, mcp))) if mcp else survey(root)
+    found = Findings(root, servers=dict(map(_server, mcp))) if mcp else survey(root)
     configs = [] if mcp else _clients_files(console, root, found)
     targets = [*found.tools, *(f"@{name}" for name in found.servers)]
     wanted = {"tools": targets, "mcp-config": configs, "mcp": found.servers}

@@ -128,7 +128,10 @@ RULES = (
     ),
     Rule("invalid-schema", "error", "Correct it in the server.", _invalid_keywords),
     Rule(
-        "no-description", "warning", "Write a docstring that says when to use it.", _no_description
+        "no-description",
+        "warning",
+        "Say when to use it, in its docstring or description.",
+        _no_description,
     ),
     Rule("cut-description", "warning", "Shorten it, and put the gist first.", _cut_description),
     Rule("untyped", "warning", "Annotate the parameter.", _untyped),
@@ -138,7 +141,7 @@ RULES = (
     Rule(
         "secret-default",
         "warning",
-        "Hide the parameter with --bind or aifn.FromContext, or read the secret inside the tool.",
+        "Read the secret inside the tool, or have it injected so that the model cannot set it.",
         _secret_defaults,
     ),
     Rule(

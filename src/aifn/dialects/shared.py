@@ -115,7 +115,9 @@ def tool_name(pattern: str, severity: Severity = "error") -> Rule:
         if not re.fullmatch(pattern, function.name):
             yield "", f"the name {function.name!r} does not match {pattern}"
 
-    return Rule("tool-name", severity, "Rename it, as with @aifn.tool(name=...).", faults)
+    return Rule(
+        "tool-name", severity, "Rename it, or pass name=... where it is made a tool.", faults
+    )
 
 
 def property_names(pattern: str) -> Rule:

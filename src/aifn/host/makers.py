@@ -91,7 +91,7 @@ def chosen(makers: dict[str, Kind], prefix: str) -> list[str]:
     return names
 
 
-def factory_of(maker: Any, binder: Binder) -> Factory:
+def factory_of(maker: Any, binder: Binder, service_types: list[Any]) -> Factory:
     """Plan the call of a maker. A class is left to fill in its own defaults."""
     bases = (base for base in getattr(maker, "__mro__", ()) if package_of(base.__module__))
     fields = {name for base in bases for name in inspect.get_annotations(base)}
@@ -100,11 +100,20 @@ def factory_of(maker: Any, binder: Binder) -> Factory:
         # A framework's field, such as `name`, must not take what is meant for a tool's parameter.
         return None if parameter.has_default and parameter.name in fields else binder(parameter)
 
-    plan = plan_factory(maker, bind)
-    if isinstance(maker, type):
-        unset = [b for b in plan.bindings if b.parameter.has_default and b.source == FromServices()]
-        plan = CallPlan(each for each in plan.bindings if each not in unset)
-    return Factory(maker, plan)
+    bindings = plan_factory(maker, bind).bindings
+    unfilled = [
+        each.parameter
+        for each in bindings
+        if each.source == FromServices() and each.parameter.value_type not in service_types
+    ]
+    needed = [each.name for each in unfilled if not each.has_default]
+    if needed:
+        raise TargetError(
+            f"{maker.__qualname__} needs {join(needed, 'and')} to make its tools; pass "
+            f"--bind {needed[0]}=VALUE, or --provide {needed[0]}=MODULE:ATTR for an object"
+        )
+    left = unfilled if isinstance(maker, type) else []
+    return Factory(maker, CallPlan(each for each in bindings if each.parameter not in left))
 
 
 def _is_base(cls: type, bases: set[type]) -> bool:

@@ -204,9 +204,9 @@ class Scope:
         self.patches.apply()
         services = self.services.for_tool(Tool(name, maker, name, home=inspect.getmodule(maker)))
         call = self._lasting.as_call(services, hand_over)
+        if maker not in self._instances:
+            self._instances[maker] = Constructed(factory_of(maker, binder, services.types))
         try:
-            if maker not in self._instances:
-                self._instances[maker] = Constructed(factory_of(maker, binder))
             return run_here(self._instances[maker].factory.make_once(call), call)
         except AifnError as error:
             raise TargetError(f"cannot call {name}: {error}") from None

@@ -29,9 +29,11 @@ def warn_of_servers(agent: object) -> None:
     places = ("tools", "toolsets", "_user_toolsets", "mcp_servers", "mcp_tools", "mcps")
     groups = (vars(agent).get(name) for name in places) if hasattr(agent, "__dict__") else ()
     if any(_is_mcp(each) for group in groups if isinstance(group, list) for each in group):
-        logging.getLogger("aifn").warning(
-            "warning: the agent also has the tools of an MCP server; to test those, use --mcp"
-        )
+        _warn("the agent also has the tools of an MCP server; to test those, use --mcp")
+
+
+def _warn(message: str) -> None:
+    logging.getLogger("aifn").warning("warning: %s", message)
 
 
 def _is_mcp(thing: object) -> bool:
@@ -83,6 +85,9 @@ def of_adk(items: Iterable[Any]) -> list[Any]:
 
 def _of_agno(agent: Any) -> list[Any]:
     function = importlib.import_module("agno.tools.function").Function
+    if callable(agent.tools):
+        _warn("a function gives the agent its tools for each run; name it, as in 'MODULE:NAME()'")
+        return []
     tools = (each for each in agent.tools or () if not isinstance(each, dict))
     return [function.from_callable(each) if inspect.isroutine(each) else each for each in tools]
 

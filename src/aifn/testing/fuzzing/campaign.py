@@ -116,7 +116,9 @@ class Campaign:
         risky = [tool for tool in tools if tool.requires_approval or not tool.read_only]
         left_out = [tool for tool in risky if tool.target not in self.catalog.named]
         if len(left_out) == len(tools):
-            hint = "mark them @aifn.tool(read_only=True), or name them one by one and confirm"
+            is_served = all(tool.is_served for tool in tools)
+            mark = "with readOnlyHint" if is_served else "@aifn.tool(read_only=True)"
+            hint = f"name them one by one and confirm, or mark them {mark}"
             raise Failure("approval", f"no tool is marked read-only; {hint}")
         for tool in risky:
             if tool not in left_out and not self.options.yes:
