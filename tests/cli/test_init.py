@@ -59,6 +59,7 @@ PROJECTS = {
         | {
             "desk/app.py": "from fastmcp import FastMCP\ndef create(): return FastMCP()",
             "desk/cli.py": "from .app import create\ndef main():\n  s = create()\n  s.tool(print)",
+            "desk/__main__.py": '"Run the server."\nfrom .cli import main\nmain()',
         },
         BY_SCRIPT,
     ),

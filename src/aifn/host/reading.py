@@ -7,18 +7,21 @@ Whatever it cannot follow is of no kind.
 import ast
 import contextlib
 import functools
-import inspect
+import re
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from aifn.common.user_code import is_the_users, read
-from aifn.host.frameworks import Kind, kind_of_name, package_of
+from aifn.host.frameworks import PACKAGES, Kind, kind_of_name, package_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
+_LATE_IMPORT = re.compile(rb"\n[ \t]+(?:from \S+ )?import ")
 _LEAVES = (ast.Constant, ast.Load, ast.Store)
 _COLLECTIONS = ("list", "tuple", "set", "sequence", "iterable", "collection")
 _GIVES_TOOLS = ("get_tools", "to_tool_list", "tools")
@@ -167,6 +170,7 @@ class Reader:
         self._folders = [*dict.fromkeys(folders)]
         self._modules: dict[Path, Block | None] = {}
         self._files: dict[str, Path | None] = {}
+        self._source_of = functools.cache(self._read_imported)
         self._meanings: dict[ast.AST, Meaning | None] = {}
 
     def add_folder(self, folder: Path) -> None:
@@ -194,22 +198,24 @@ class Reader:
         return self.module(file, name) if file else None
 
     def block_of(self, thing: object) -> Block | None:
-        """Find the source of a module, class or function, unless it is off the topic of tools."""
-        module = inspect.getmodule(thing)
-        file = Path(getattr(module, "__file__", None) or "")
-        if module is None or file.suffix != ".py":
-            return None
-        if file not in self._modules:
-            if not is_on_topic(read(str(file)) or b""):
-                self._modules[file] = None
-            else:
-                self.add_folder(base_of(file))
-        block = self.module(file, module.__name__)
+        """Find the source of a module, class or function, unless it cannot have a framework's."""
+        is_module = isinstance(thing, ModuleType)
+        block = self._source_of(getattr(thing, "__name__" if is_module else "__module__", None))
         path = getattr(thing, "__qualname__", "?").replace(".<locals>", "").split(".")
-        for name in [] if thing is module else path:
-            inner = block.inner.items() if block else ()
-            block = next((b for n, b in reversed(inner) if getattr(n, "name", "") == name), None)
+        for name in [] if is_module else path:
+            nodes = block.names.get(name, ()) if block else ()
+            block = next((b.inner[node] for node, b in reversed(nodes) if node in b.inner), None)
         return block
+
+    def _read_imported(self, name: str | None) -> Block | None:
+        file = Path(getattr(sys.modules.get(name or ""), "__file__", None) or "")
+        source = read(str(file)) if file.suffix == ".py" else None
+        if not (name and source and is_on_topic(source)):
+            return None
+        if sys.modules.keys().isdisjoint(PACKAGES) and not _LATE_IMPORT.search(source):
+            return None
+        self.add_folder(base_of(file))
+        return self.module(file, name)
 
     def resolve(self, node: ast.AST, block: Block) -> Definition | str | None:
         """Find where a name or an attribute is defined. Text is a module, or is in no folder."""

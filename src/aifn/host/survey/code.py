@@ -190,7 +190,7 @@ class Code:
 
     def products_of(self, maker: Holder) -> Iterator[Definition]:
         """Yield each variable that holds what a maker has made."""
-        for block in (b for module in self.modules.values() for b in module.block.inwards()):
+        for block in [b for module in self.modules.values() for b in module.block.inwards()]:
             for name, values in [*block.names.items()]:
                 called = (
                     self.reader.resolve(v.func, b) for v, b in values if isinstance(v, ast.Call)
