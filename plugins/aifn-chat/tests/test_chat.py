@@ -157,7 +157,7 @@ def test_a_missing_key_and_a_refused_connection(server, kind, monkeypatch):
     with socket.socket() as unheard:  # The port is ours, and nothing listens on it.
         unheard.bind(("127.0.0.1", 0))
         server.url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        cause = ".* refused .*" if WINDOWS else "Connection refused"
+        cause = ".*refused.*" if WINDOWS else "Connection refused"
         with pytest.raises(aifn.AifnError, match=rf"^cannot connect to .*: {cause}$"):
             converse(server, kind, [])
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):

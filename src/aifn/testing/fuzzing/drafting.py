@@ -293,7 +293,7 @@ class Drafter:
     def _is_safe(self, value: Any, key: str) -> bool:
         if not isinstance(value, str):
             return True
-        if self._folder and (value + "/").startswith(f"{self._folder}/"):
+        if self._folder and (value + os.sep).startswith(f"{self._folder}{os.sep}"):
             return ".." not in value
         is_resource = key == "uri" and re.match(r"(?!http|ftp|ws|file)\w+://", value)
         return MASK not in value and (bool(is_resource) or not may_be_real(value))

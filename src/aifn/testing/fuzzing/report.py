@@ -1,5 +1,6 @@
 """Telling what a run of fuzzing has found, for people and as JSON, and whether it passes."""
 
+import os
 import re
 import textwrap
 from collections import Counter
@@ -128,7 +129,7 @@ class Report:
         return self._console.conceal(self._sandbox.in_project(text))
 
     def _relative(self, file: str) -> str:
-        return self._sandbox.in_project(file).removeprefix(f"{self._console.folder}/")
+        return self._sandbox.in_project(file).removeprefix(f"{self._console.folder}{os.sep}")
 
     def _cleaned(self, value: Any) -> Any:
         """Made-up arguments are no secrets, whatever their names, but a known secret is."""
@@ -181,7 +182,8 @@ class Report:
             return
         yield from (self._line(str(problem)) for problem in failure.problems[:3])
         frames = _FRAME.findall(self._sandbox.in_project(failure.trace))
-        inside = (frame for frame in frames if frame[0].startswith(f"{self._sandbox.project}/"))
+        project = f"{self._sandbox.project}{os.sep}"
+        inside = (frame for frame in frames if frame[0].startswith(project))
         own = [frame for frame in inside if "site-packages" not in frame[0]]
         place = finding.calls[-1].answer.place.partition(" at ")[2]
         if place and not frames:
