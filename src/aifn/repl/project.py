@@ -220,7 +220,7 @@ class Project:
 
     def _short(self, file: str) -> str:
         path, folder = Path(file), self._console.folder
-        return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+        return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
     def reload(self, cause: str, wanted: str = "", flags: Mapping[str, Any] | None = None) -> None:
         """Import all the user's modules anew. If that fails, all stays as it was."""

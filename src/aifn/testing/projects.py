@@ -95,7 +95,7 @@ def left_out_message(files: list[Path]) -> str:
 def shown(path: Path) -> str:
     """Write a path relative to the current folder, if it is inside that."""
     here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return path.relative_to(here).as_posix() if path.is_relative_to(here) else str(path)
 
 
 @dataclass(frozen=True)
