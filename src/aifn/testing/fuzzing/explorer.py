@@ -153,7 +153,7 @@ class Explorer:
             if self._turns:
                 self._take_turn(self._turns.popleft())
         # Early sequences are short, to shrink quickly. Later ones spend less time on starting.
-        self._most_writes += self._most_writes // 2
+        self._most_writes *= 2
 
     def _may_call(self, progress: _Progress) -> bool:
         has_stopped = progress.is_blocked or progress.stops >= _MOST_STOPS

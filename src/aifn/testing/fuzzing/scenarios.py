@@ -49,7 +49,7 @@ class Places:
             exact = [path for path, text in texts if os.path.normpath(text) in files]
             near = [p for p, text in texts if any(_names(text, f) for f in call.answer.changed)]
             self._parameters.update((call.tool, _parameter(path)) for path in exact or near)
-        campaign.sequences.start()  # For the files with which each sequence begins.
+        campaign.sequences.reset()  # For the files with which each sequence begins.
         self._samples.mkdir()
         self._existing: set[str] = set()
         given = {text for call in calls for _, text in self._texts_of(call)}

@@ -163,8 +163,8 @@ class Sequences:
         self._modules = message.modules if message else {}
         return CallSequence(child, self.timeout, effects, self.denied_at_start)
 
-    def start_child(self, job: Job) -> tuple[Child, _Effects]:
-        """Start a job that enters the sandbox, in a fresh copy."""
+    def reset(self) -> None:
+        """End the current child, and undo what it has written."""
         if self._child and self._effects:
             self._child.kill()
             self._clean_up()
@@ -173,6 +173,10 @@ class Sequences:
             self.supervisor.at_exit(self._clean_up)
         self.sandbox.reset(self._effects.record.written() if self._effects else ())
         plant_samples(self.sandbox.start)
+
+    def start_child(self, job: Job) -> tuple[Child, _Effects]:
+        """Start a job that enters the sandbox, in a fresh copy."""
+        self.reset()
         self._effects = _Effects(self.sandbox)
         self._child = self.supervisor.start(job)
         watch(self._child, self._effects.warden)

@@ -94,6 +94,7 @@ class SuiteMaker:
         """Why some calls of these tools could not be used."""
         self._campaign = campaign
         self._draft = draft
+        self._sound: dict[Scenario, Trial] = {}
         self._faulty = {finding.calls[-1] for finding in campaign.findings if finding.calls}
         self._places = {c: (s, i) for s in campaign.history for i, c in enumerate(s)}
 
@@ -130,6 +131,8 @@ class SuiteMaker:
                 self.reasons[call.tool] = f"it {trial.dangers[-1]}"
                 culprits.add(call.tool)
         unsafe = {call for each in tried for call in each.calls if call.tool in culprits}
+        if not unsafe:
+            return scenarios, errors
         rests = (_without(each.calls, unsafe) for each in scenarios)
         errors = [[way for way in ways if unsafe.isdisjoint(way.calls)] for ways in errors]
         return [Scenario(rest) for rest in rests if rest], errors
@@ -217,6 +220,7 @@ class SuiteMaker:
         while scenarios:
             trials = self._draft.run(scenarios)
             if all(map(_is_sound, scenarios, trials)):
+                self._sound = dict(zip(scenarios, trials, strict=True))
                 break
             if self._draft.places.commands and not any(each.observations for each in trials):
                 self._draft.places.commands.clear()  # What was taken for its data is its code.
@@ -268,11 +272,12 @@ class SuiteMaker:
         # The project's other cases may run first, and leave their state in its modules.
         has_others = bool(discover([self._campaign.sequences.sandbox.project]).files)
         orders = [scenarios + ways, ways, scenarios, (scenarios * (1 + has_others)) + ways]
-        if not self._has_time(scenarios + ways, runs=_RUNS_NEEDED):
-            orders = [scenarios + ways] * 2
         trials: dict[Scenario, list[Trial]] = {each: [] for each in scenarios + ways}
+        if not self._has_time(scenarios + ways, runs=_RUNS_NEEDED):
+            trials |= {each: [trial] for each, trial in self._sound.items()}
+            orders = [scenarios + ways] * (1 if all(trials.values()) else 2)
         for number, order in enumerate(orders):
-            time.sleep(_CLOCK_TICK if number == 1 else 0)
+            time.sleep(_CLOCK_TICK if number == min(1, len(orders) - 1) else 0)
             results = self._draft.run(order, spawns=number >= len(orders) // 2)
             for scenario, trial in zip(order, results, strict=True):
                 trials[scenario].append(trial)
