@@ -239,8 +239,8 @@ class Campaign:
         self.check_time(self._time_to_shrink())
 
     def _time_to_shrink(self) -> float:
-        """One replay is always kept in hand, for what only the whole run shows."""
-        replays = len(self._by_fault) * _REPLAYS_PER_FAULT + 1
+        """Two replays are always kept in hand, for what only the whole run shows."""
+        replays = len(self._by_fault) * _REPLAYS_PER_FAULT + 2
         hangs = sum(each.calls[-1].answer.ending == "hang" for each in self._by_fault.values())
         needed = replays * self._restart_seconds + 2 * hangs * self.options.timeout
         return min(needed, (self._deadline - self._began) * _MOST_FOR_SHRINKING)

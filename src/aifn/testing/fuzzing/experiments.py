@@ -65,6 +65,8 @@ _HARD_TEXTS = [
 ]
 _MOST_ROUNDS = 3
 """How often calls of one kind are followed up in a run."""
+_FEWEST_CALLS, _CALLS_FOR_ALL = 40, 1500
+"""The more tools there are, the fewer calls may follow one up."""
 _MOST_VALUES = 8
 _MOST_READERS = 4
 _MOST_PAGES = 12
@@ -92,7 +94,7 @@ class _Item(NamedTuple):
 
 
 class _OverBudgetError(Exception):
-    """A tool has had its share of calls."""
+    """A tool, or one call that is followed up, has had its share of calls."""
 
 
 class Experiments:
@@ -114,6 +116,9 @@ class Experiments:
     def follow_up(self, sequence: CallSequence) -> None:
         """Make further calls, if the last one calls for any."""
         self._sequence, call = sequence, sequence.calls[-1]
+        self._end = len(sequence.calls) + max(
+            _FEWEST_CALLS, _CALLS_FOR_ALL // len(self._validators)
+        )
         if call.has_succeeded and not call.step.breaks_schema and not call.tool.templates:
             with contextlib.suppress(_OverBudgetError):
                 (self._study_read if is_read(call) else self._study_write)(call)
@@ -129,7 +134,7 @@ class Experiments:
         return self._make(_step_for(tool, plan))
 
     def _make(self, step: Step) -> FuzzCall | None:
-        if self._calls[step.tool] >= self._share:
+        if self._calls[step.tool] >= self._share or len(self._sequence.calls) >= self._end:
             raise _OverBudgetError
         if not self._validators[step.tool].is_valid(step.arguments):
             return None
@@ -216,6 +221,8 @@ class Experiments:
     def _study_write(self, call: FuzzCall) -> None:
         """Study a tool's first calls closely, and read back a few values of each parameter."""
         tool, action, plan = call.tool, action_of(call.tool, call.given), _plan_of(call)
+        for name in filter(is_identifier, required_of(tool)) if self._is_new((tool, "ids")) else ():
+            self._call(tool, plan | {name: next(self._words)})
         if action == "delete":
             return
         news = [

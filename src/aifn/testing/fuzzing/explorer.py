@@ -287,7 +287,8 @@ class Explorer:
         calls = self._sequence.calls
         count = len(calls)
         total = sum(each.calls for each in self._progress.values())
-        is_due = not self._is_reaching or self._followed < _FIRST_EXPERIMENTS + total / 5
+        share = _FIRST_EXPERIMENTS + total / 5 - 4 * len(self._progress)
+        is_due = not self._is_reaching or self._followed < share
         if is_due and self._may_call(progress):
             self._follow_up(self._sequence)
         self._followed += len(calls) - count

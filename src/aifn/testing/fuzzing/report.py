@@ -309,5 +309,5 @@ class Report:
 
 def shown_calls(finding: Finding) -> list[FuzzCall]:
     """Return a finding's calls or, if it could not be shrunk, those that it likely depends on."""
-    is_long = len(finding.calls) > _MOST_STEPS
+    is_long = len(finding.calls) > _MOST_STEPS or bool(finding.calls[-1].answer.error)
     return with_origins(finding.calls) if is_long and not finding.is_confirmed else finding.calls

@@ -391,6 +391,6 @@ def unflagged_error(run: Run) -> Faults:
         # Most frameworks have no other way to tell the model of an error.
         if tool.is_served or not tool.checks_own_arguments:
             told = (c for c in calls if c.answer.ending == "declined" and c.answer.value)
-            for call in itertools.islice(told, 1):
+            for call in sorted(told, key=lambda each: len(each.step.references))[:1]:
                 flag = "without `isError`" if tool.is_served else "and not raised as a ToolError"
                 yield call, Fault(f"an error is returned {flag}: {shown(call.answer.error)}")

@@ -73,6 +73,7 @@ def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
     guesses = (
         [last],
         [*origins, *related[-2:]],
+        [*origins, *related[-2:], *[c for c in writers if c.tool is last.tool][:1]],
         [*origins, *related[-4:], *[call for call in calls[-4:] if call.has_succeeded]],
         [*origins, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]],
         [*with_origins(calls, -_MOST_SHARED)],

@@ -409,7 +409,9 @@ def stale_read(seen: ReadBack) -> Fault | None:
             continue
         if stored:
             is_stale = stored == seen.field(seen.old, name) and _contradicts(seen, name)
-            is_stale = is_stale and not _is_namesake(seen, name, stored[0])
+            # Two parameters may set one field.
+            is_overruled = bool(texts_in(stored) & texts_in(seen.write.arguments))
+            is_stale = is_stale and not is_overruled and not _is_namesake(seen, name, stored[0])
         else:
             is_lost = isinstance(sent, str) and sent.lower() not in _text_of(seen.after).lower()
             is_same = seen.is_unchanged and seen.is_of_the_item
