@@ -406,7 +406,8 @@ def test_a_server_that_keeps_to_its_folder_is_started_in_tmp(project):
         """
         import json, pathlib, sys
         root = pathlib.Path(sys.argv[1]).resolve()
-        schema = {"properties": {"path": {"type": "string"}}, "required": ["path"]}
+        fields = {"path": {"type": "string"}}
+        schema = {"type": "object", "properties": fields, "required": ["path"]}
         def touch(params):
             path = root / params["arguments"]["path"]
             path.relative_to(root)
