@@ -34,6 +34,10 @@ Pattern = JsonPath
 
 _MOST_EXPLAINED = 5
 _COMPARED_WHOLE = "a number, a date or a choice is compared whole; for a part of it, write !regex"
+_SOME_PARTS = (
+    "only some of the parts are there; to rule out each, write !not [!has A, !has B], or to rule "
+    "out only all at once, !not [!all [!has A, !has B]]"
+)
 _SPELT_OTHERWISE = "it is the same value in another spelling; write it as the result does"
 
 
@@ -151,6 +155,8 @@ class Comparison:
             found = [*self.differences(each, actual, path)]
             if not found:
                 yield Difference("unequal", path, Matcher("not", [each]), actual)
+            elif _has_only_some(each, found, path):
+                yield Difference("unclear", path, each, actual, _SOME_PARTS)
             elif not _are_alternatives(each, actual, matcher.shape):
                 yield from (difference for difference in found if difference.does_not_apply)
 
@@ -285,6 +291,18 @@ def _is_same_in_other_spelling(one: object, other: object) -> bool:
     """Recognise `5` in `"5.00"`, and one instant in two time zones."""
     readers = (as_number, as_datetime)
     return any(read(one) is not None and read(one) == read(other) for read in readers)
+
+
+def _has_only_some(expected: object, found: list[Difference], path: JsonPath) -> bool:
+    """`!not [!has [password, token]]` reads as "neither", so one of the two is no plain "no"."""
+    parts = expected.operand if isinstance(expected, Has) else None
+    if isinstance(parts, dict):
+        is_keys = all(isinstance(v, Matcher) and v.operand == "anything" for v in parts.values())
+        return is_keys and 0 < sum(each.kind == "missing" for each in found) < len(parts)
+    if not isinstance(parts, list) or any(parts.count(part) > 1 for part in parts):
+        return False  # One part, or a count of an item, as in "not twice".
+    absent = sum(each.kind in ("no part", "no item") and each.path == path for each in found)
+    return 0 < absent < len(parts)
 
 
 def _are_alternatives(expected: object, actual: object, shape: Shape) -> bool:
