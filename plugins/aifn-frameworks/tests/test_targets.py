@@ -225,3 +225,14 @@ def test_a_listing_shows_the_other_targets_beside_one_that_fails(project):
     project.write("good.py", "def one(): ...")
     done = project.run("list")
     assert (done.code, "good.one()" in done.out, done.err.count("error:")) == (2, True, 2)
+
+
+def test_a_tool_in_a_list_is_not_taken_for_the_lists_method(inside):
+    inside.write(
+        "listed.py",
+        """
+        from langchain_core.tools import StructuredTool
+        TOOLS = [StructuredTool.from_function(lambda: "done", name="clear", description="Clear.")]
+        """,
+    )
+    assert aifn.Host.load().function("listed:TOOLS.clear").invoke_sync() == "done"

@@ -258,6 +258,7 @@ class Targets:
                 subject = self._collector.made(subject)
             suggestions = []
             is_shadowed = is_last and self._collector.has_adapted(subject, written)
+            is_shadowed |= isinstance(subject, list | tuple)  # A tool may be `clear` or `count`.
             if is_shadowed or static_attribute(subject, name) is None:
                 tools = self._all_in(subject, prefix, module)
                 if is_last and (tool := pick(tools, name, label)):
