@@ -264,3 +264,9 @@ def test_a_clients_file_is_referred_to_and_neither_copied_nor_run(project):
     assert settings == {"mcp-config": [".vscode/mcp.json"]}
     assert "hunter22" not in done.out + done.err
     assert not (project.root / "ran").exists()
+
+
+def test_a_key_in_a_given_command_is_not_written(project):
+    run = project.run("init", "--mcp", "notes=node s.js --api-key Zq81hTabc123")
+    assert (run.code, "Zq81" in run.out + run.err, [*project.root.glob("*.toml")]) == (2, False, [])
+    assert project.run("init", "--mcp", "notes=node s.js --api-key ${KEY}").code == 0

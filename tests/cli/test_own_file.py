@@ -3,6 +3,7 @@
 import pytest
 
 import aifn
+from aifn.host.settings import Settings
 
 SETTINGS = """\
 # Olé
@@ -13,6 +14,7 @@ env = {REGION = "north"}
 [profiles.other]
 bind = {user = 8}
 """
+PATCH = 'patch = {"desk.connect" = "fakes:connect"}'
 DESK = """
 import argparse, os
 argparse.ArgumentParser().parse_args()
@@ -58,10 +60,40 @@ def test_each_package_has_its_own_and_no_module_sees_the_command_line(project):
         ({"aifn.toml": "[binds]\nuser = 7"}, "in aifn.toml is neither a setting"),
         ({"aifn.toml": "profile = 'x'\n[profiles.x]\nbind = 1"}, r"\[profiles.x\] of aifn.toml"),
         ({"aifn.toml.txt": SETTINGS}, "rename it to aifn.toml"),
+        ({"aifn.toml.txt": SETTINGS, "pyproject.toml": "[tool.aifn]"}, "rename it to aifn.toml"),
+        ({"aifn.toml": f"[env]\n{PATCH}"}, "'patch' in aifn.toml is inside the table 'env'"),
+        ({"aifn.toml": f"[mcp.notes]\n{PATCH}"}, "inside the table 'mcp.notes'"),
+        ({"aifn.toml": f"[context]\n{PATCH}"}, "inside the table 'context'"),
+        ({"aifn.toml": "[fuzz]\nenv = {A = 1}"}, "'env' in aifn.toml is inside the table 'fuzz'"),
     ],
 )
 def test_a_slip_is_named_in_the_words_of_that_file(inside, files, message):
     for name, text in files.items():
         inside.write(name, text)
     with pytest.raises(aifn.AifnError, match=message):
+        aifn.Host.load()
+
+
+def test_a_parameter_or_variable_may_have_a_settings_name(inside):
+    inside.write("aifn.toml", "env = {secret = 'x'}\ncontext = {patch = {op = 'add'}}")
+    assert Settings.load().context == {"patch": '{"op": "add"}'}
+
+
+@pytest.mark.parametrize("name", ["aifn.toml", "aifn.toml.txt"])
+def test_pytest_runs_no_test_without_an_env_that_it_cannot_read(project, name):
+    project.write(name, "[tool.aifn]\nenv = {REGION = 'north'}")
+    project.write("test_it.py", "def test_it(): ...")
+    run = project.pytest()
+    assert (run.code, name in run.err) == (4, True)
+
+
+def test_another_packages_env_is_neither_passed_over_nor_hidden(inside, monkeypatch):
+    monkeypatch.setenv("REGION", "real")
+    inside.write("one/aifn.toml", "env = {REGION = 'north'}")
+    inside.write("one/regional.py", "def f(): return 1")
+    with pytest.raises(aifn.AifnError, match="run aifn in"):
+        aifn.Host.load().function("one/regional.py:f")
+    assert aifn.Host.load(env={"REGION": "south"}).function("one/regional.py:f").invoke_sync() == 1
+    monkeypatch.chdir(inside.write("one/two/aifn.toml", "[check]").parent)
+    with pytest.raises(aifn.AifnError, match="would hide the fakes"):
         aifn.Host.load()

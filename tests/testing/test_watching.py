@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from aifn.testing.watching import _Edits
+from aifn.testing.watching import _Edits, _top_of
 from support import AIFN
 
 
@@ -48,3 +48,8 @@ def test_watch_comes_to_rest_though_a_tool_writes_yaml(project):
             assert (project.root / "out.yaml").read_text() == "- 1" * 3
         finally:
             process.terminate()
+
+
+def test_settings_above_the_package_are_watched(project):
+    project.write("aifn.toml", "")
+    assert _top_of(project.write("pkg/pyproject.toml", "").parent) == project.root

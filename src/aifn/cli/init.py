@@ -12,6 +12,7 @@ import typer
 
 from aifn.cli.shared import AsJson
 from aifn.common.errors import AifnError
+from aifn.common.secrets import Secrets
 from aifn.common.wording import join
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
@@ -23,6 +24,7 @@ from aifn.host.settings import (
     Settings,
     project_files,
     read_settings,
+    refuse_misnamed,
     table_name,
 )
 from aifn.host.survey.choosing import survey
@@ -67,6 +69,7 @@ def init(
     """
     root = _root_for(console.folder)
     existing = read_settings(project_files(root))
+    refuse_misnamed(root, existing[0] if existing else None)
     file = (
         existing[0]
         if existing
@@ -120,6 +123,14 @@ def _server(text: str) -> tuple[str, dict[str, Any]]:
             "usage",
             "--mcp takes NAME=COMMAND. A URL or a variable may hold a key, so add those by hand, "
             "where ${VARIABLE} can stand for it",
+        )
+    secrets = Secrets()
+    secrets.catch_up()
+    if secrets.holds_secret([re.sub(r"\$\{.*?\}", "", each) for each in args]):
+        raise Failure(
+            "usage",
+            "the command seems to hold a secret, which would be written to the settings; write "
+            "${VARIABLE} in its place, inside single quotes",
         )
     return name, {"command": command, "args": args}
 

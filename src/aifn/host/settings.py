@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 import datetime
-import itertools
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,9 @@ from aifn.schema import text as json_text
 LISTS = ("binder", "plugin", "disable", "message", "mcp-config")
 TABLES = ("bind", "provide", "patch", "context", "option", "limit")
 NAMES = ("arg-marshaller", "result-marshaller")
-_OVERRIDES = ("bind", "provide", "patch")
+_FAKES = ("provide", "patch")
+_OVERRIDES = ("bind", *_FAKES)
+_REFERENCE = re.compile(r"[\w./-]+:[^\W\d][\w.]*")
 _ROLE = re.compile(r"(system|user|assistant): ?")
 CHECK_TABLE = "check"
 FUZZ_TABLE = "fuzz"
@@ -29,7 +31,7 @@ KEYS = ("tools", "env", "secret", "not-secret", *LISTS, *TABLES, *NAMES)
 _ALL_KEYS = (*KEYS, "profile", "profiles")
 OWN_FILE, PYPROJECT = "aifn.toml", "pyproject.toml"
 FILE_NAMES = (OWN_FILE, PYPROJECT)
-_MISNAMED = ("aifn.toml.txt", ".aifn.toml")
+_MISNAMED = ("aifn.toml.txt", "aifn.toml.toml", ".aifn.toml", "Aifn.toml", "AIFN.toml")
 
 
 def folders_up_from(folder: Path) -> Iterator[Path]:
@@ -76,14 +78,14 @@ def read_settings(files: list[Path]) -> tuple[Path, dict[str, Any]] | None:
         raise ConfigurationError(
             f"{table_name(file, next(iter(table)))} in {file} would hide the fakes that "
             f"{outer[0]} sets; move it there, or give it a {table_name(file)} with its own "
-            "`provide`"
+            "`provide`, `patch` or `env`"
         )
     return found
 
 
 def has_fakes(table: Mapping[str, Any]) -> bool:
     """Return whether some settings replace anything that a tool would use."""
-    return any(table.get(key) for key in (*_OVERRIDES, "binder", "plugin", "profile"))
+    return any(table.get(key) for key in (*_OVERRIDES, "env", "binder", "plugin", "profile"))
 
 
 def may_set(file: Path, key: str) -> bool:
@@ -125,11 +127,34 @@ def _table_in_pyproject(file: Path) -> dict[str, Any] | None:
     return as_table(tools["aifn"], "[tool.aifn]") if "aifn" in tools else None
 
 
-def _refuse_misnamed(folder: Path, home: Path | None) -> None:
-    """Refuse a file that was meant as nearer settings than those in `home`."""
-    for each in itertools.takewhile(lambda each: each != home, folders_up_from(folder)):
+def refuse_misnamed(folder: Path, in_use: Path | None) -> None:
+    """Refuse a file that was meant as settings, and is at least as near as the one in use."""
+    for each in folders_up_from(folder):
         for file in filter(Path.is_file, (each / name for name in _MISNAMED)):
-            raise ConfigurationError(f"aifn does not read {file}; rename it to {OWN_FILE}")
+            if not (in_use and file.samefile(in_use)):  # Some systems ignore the case of a name.
+                raise ConfigurationError(f"aifn does not read {file}; rename it to {OWN_FILE}")
+        if in_use and each == in_use.parent:
+            return
+
+
+def _misplaced(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Find settings that were added below a table's header, which makes them that table's keys."""
+    for key, value in table.items():
+        if path and _is_a_setting(key, value, path):
+            yield *path, key
+        elif isinstance(value, Mapping):
+            yield from _misplaced(value, (*path, key))
+
+
+def _is_a_setting(key: str, value: object, within: tuple[str, ...]) -> bool:
+    """A parameter or a variable may have a setting's name, so there the value must tell."""
+    if within in ((CHECK_TABLE,), (FUZZ_TABLE,)):
+        return key.replace("_", "-") in _ALL_KEYS
+    if within == ("env",):
+        return key.replace("_", "-") in _ALL_KEYS and isinstance(value, Mapping | list)
+    if within[0] in _FAKES or key not in _FAKES or not isinstance(value, Mapping):
+        return False
+    return any(_REFERENCE.fullmatch(str(each)) for _, each in _dotted(value))
 
 
 def as_table(value: object, label: str) -> dict[str, Any]:
@@ -243,12 +268,17 @@ class Settings:
         files = project_files(here)
         root = files[0].parent if files else here
         file, table = read_settings(files) or (None, {})
-        _refuse_misnamed(here, file.parent if file else None)
+        refuse_misnamed(here, file)
         settings = cls(root, file.parent if file else root, file)
         profiles = as_table(table.pop("profiles", {}), table_name(file, "profiles"))
         default = table.pop("profile", None)
         settings.profile, settings.profiles = default if profile is None else profile, [*profiles]
         for label, values in _layers(file, table, profiles, settings.profile):
+            for *path, key in _misplaced(values):
+                raise ConfigurationError(
+                    f"{key!r} in {label} is inside the table {'.'.join(path)!r}, where it is no "
+                    "setting; move it above that table's header"
+                )
             settings._apply(_Layer(values, label, settings.home))
         flags = _Layer({k: v for k, v in given.items() if v is not None}, None, here)
         settings._apply(flags)
@@ -280,7 +310,11 @@ class Settings:
             return
         theirs = {*found[1].get("bind", ()), *found[1].get("provide", ())}
         theirs.update(key for key, _ in _dotted(as_table(found[1].get("patch", {}), "patch")))
-        if not theirs or not theirs <= {override.key for override in self.overrides}:
+        variables = as_table(found[1].get("env", {}), "env")
+        theirs.update(variables)
+        ours = {*self.env, *(override.key for override in self.overrides)}
+        ours.update(name for name in variables if os.environ.get(name) == _as_text(variables[name]))
+        if not theirs or not theirs <= ours:
             raise ConfigurationError(
                 f"{found[0]} sets fakes for {file.name}, and they do not apply from this folder; "
                 f"run aifn in {found[0].parent}"

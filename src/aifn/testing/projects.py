@@ -162,11 +162,15 @@ class ProjectPaths:
         )
 
 
-def variables_for(folder: Path, profile: str | None) -> dict[str, str]:
-    """Return the setting `env` of a folder's project."""
-    with contextlib.suppress(ConfigurationError, OSError), contextlib.chdir(folder):
+def variables_for(folder: Path, profile: str | None, *, strictly: bool = False) -> dict[str, str]:
+    """Return the setting `env` of a folder's project.
+
+    Faulty settings give none, since each case will say what is wrong. With `strictly`, they raise.
+    """
+    tolerated = (OSError,) if strictly else (OSError, ConfigurationError)
+    with contextlib.suppress(*tolerated), contextlib.chdir(folder):
         return Settings.load(profile).env
-    return {}  # Each case will say what is wrong.
+    return {}
 
 
 class ProjectImports:

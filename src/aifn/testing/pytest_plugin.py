@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from aifn.testing.cases.dispatch import Plan
     from aifn.testing.pytest_support.session import CaseSession
 
-_MAY_SET_ENV = {"aifn.toml": rb"\benv\b", "pyproject.toml": rb"(?s)tool\.aifn.*\benv\b"}
+_MAY_SET_ENV = {
+    **dict.fromkeys(("aifn.toml", "aifn.toml.txt", ".aifn.toml"), rb"\benv\b"),
+    "pyproject.toml": rb"""(?s)(?:tool["' ]*\.["' ]*|\n\s*)aifn\b.*\benv\b""",
+}
 _SUFFIXES = (".aifn.yaml", ".aifn.yml")
 
 PROCESS = pytest.StashKey["PytestProcess"]()
@@ -141,11 +144,16 @@ class PytestProcess:
     def _enter(self, folder: Path) -> None:
         if folder in self._entered or not any(map(self._sets_env, (folder, *folder.parents))):
             return
+        from aifn.common.errors import ConfigurationError
         from aifn.testing.projects import variables_for
 
         self._entered.add(folder)
         profile = self.plan.options.flags.get("profile") if self.plan else None
-        for name, value in variables_for(folder, profile).items():
+        try:  # Only a case would report the fault, and other tests would run without `env`.
+            variables = variables_for(folder, profile, strictly=self.plan is None)
+        except ConfigurationError as error:
+            raise pytest.UsageError(f"aifn: {error}") from None
+        for name, value in variables.items():
             if value != self.baseline.get(name):
                 self._refuse_conflict(name, folder)
             if os.environ.get(name) == self.baseline.get(name):  # Or a `conftest.py` has set it.

@@ -1,5 +1,6 @@
 """`aifn test --watch`: running the cases again whenever a file changes."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,9 +10,10 @@ from typing import NoReturn
 
 import watchfiles
 
+from aifn.common.errors import ConfigurationError
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
-from aifn.host.settings import project_files
+from aifn.host.settings import project_files, read_settings
 from aifn.testing.projects import shown
 
 _SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg")
@@ -25,8 +27,10 @@ def run_on_changes(console: CommandConsole, paths: list[Path], *, records: bool)
         raise Failure("usage", "--watch cannot go with --record, whose cassettes would set it off")
     typed = sys.orig_argv[sys.orig_argv.index("test") :]
     command = [sys.executable, "-P", "-m", "aifn", *(word for word in typed if word != "--watch")]
-    root = next((file.parent for file in project_files(console.folder)), console.folder)
-    folders = {root, *(p if p.is_dir() else p.parent for p in paths if p.exists())}
+    folders = {
+        _top_of(console.folder),
+        *(p if p.is_dir() else p.parent for p in paths if p.exists()),
+    }
     is_watched = watchfiles.PythonFilter(extra_extensions=_SUFFIXES)
     batches = watchfiles.watch(
         *folders,
@@ -51,6 +55,16 @@ def run_on_changes(console: CommandConsole, paths: list[Path], *, records: bool)
         if not edited:  # The watch has ended.
             raise KeyboardInterrupt
         console.note(f"\n{shown(Path(min(edited)))} has changed")
+
+
+def _top_of(folder: Path) -> Path:
+    """Find the folder of the settings and their fakes, which in a monorepo is above the package."""
+    files = project_files(folder)
+    with contextlib.suppress(ConfigurationError):  # The run will report it.
+        found = read_settings(files)
+        if found:
+            return found[0].parent
+    return files[0].parent if files else folder
 
 
 class _Edits:
