@@ -7,7 +7,7 @@ import sys
 import pytest
 
 SERVER = r"""
-import http.server, json, os, sys, threading, time
+import http.server, json, os, queue, sys, threading, time
 
 ERA = os.environ.get("ERA", "old")
 PORT = int(sys.argv[1]) if sys.argv[1:] else None
@@ -17,12 +17,14 @@ ROOTS = {"r": {"method": "roots/list"}}
 open("starts", "a").write("x")
 print("booted", file=sys.stderr)
 state = {"count": 0, "polls": 0, "revision": None, "sessions": 0, "session": None}
+answers = {"a": queue.Queue(), "b": queue.Queue()}
 def tool(name, **more):
     plain = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
     return {"name": name, **plain, **more}
 region = {"type": "object", "properties": {"to": {"type": "string", "x-mcp-header": "To"}}}
 TOOLS = [
     *map(tool, "revision count log late grow harden back roots variable expire die".split()),
+    *map(tool, "stray ask crash".split()),
     tool("task", execution={"taskSupport": "required"}),
     tool("header", inputSchema=region, annotations={"destructiveHint": False}),
     tool("nothing", outputSchema={"type": ["object", "null"]} if ERA == "new" else None),
@@ -42,7 +44,7 @@ def call(name, params, send, headers):
         state["count"] += 1
         return text(state["count"])
     if name == "task":
-        state["polls"] = 0
+        state["polls"], state["course"] = 0, params["arguments"].get("course")
         task = TASK | {"status": "working"}
         return task | {"resultType": "task"} if is_new else params["task"] == {} and {"task": task}
     if name == "roots" and is_new and "inputResponses" not in params:
@@ -61,6 +63,14 @@ def call(name, params, send, headers):
         threading.Timer(0.05, notify, ["tools/list_changed"]).start()
     for done in (2, 1) if name == "back" else ():
         notify("progress", progressToken=params["_meta"]["progressToken"], progress=done)
+    if name == "stray": notify("progress", progressToken="another", progress=1)
+    if name == "crash": threading.Timer(0.02, os._exit, [4]).start()
+    if name == "ask":
+        key, form = params["arguments"]["key"], {"type": "object", "properties": {}}
+        answers["b" if key == "a" else "a"].put("both have begun")
+        answers[key].get()
+        send(id=key, method="elicitation/create", params={"message": key, "requestedSchema": form})
+        return text(answers[key].get()["action"])
     if name == "expire": state["session"] = "gone"
     if name == "die":
         print("out of luck", file=sys.stderr)
@@ -84,6 +94,8 @@ def handle(request, send, headers=None):
         result["serverInfo"] = {"name": "mock", "version": "1"}
     elif is_new and state["revision"] and not PORT: pass
     elif method == "tools/list": result = {"tools": TOOLS}
+    elif method == "tools/call" and params["name"] == "nope":
+        return send(id=key, error={"code": -32602, "message": "Unknown tool: nope"})
     elif method == "tools/call": result = call(params["name"], params, send, headers)
     elif method in ("tasks/result", "tasks/update"): result = text("done")
     elif method == "acme/echo": result = {"said": params["say"]}
@@ -92,7 +104,7 @@ def handle(request, send, headers=None):
         return send(method="notifications/subscriptions/acknowledged", params=agreed)
     elif method == "tasks/get":
         state["polls"] += 1
-        status = ["working", "input_required", "completed"][state["polls"] - 1]
+        status = (state["course"] or ["working", "input_required", "completed"])[state["polls"] - 1]
         result = TASK | {"status": status, "inputRequests": ROOTS, "result": text("done")}
     if result is None: return send(id=key, error={"code": -32601, "message": "No."})
     envelope = {"resultType": "complete", "ttlMs": 9000, "cacheScope": "private"}
@@ -101,6 +113,13 @@ def handle(request, send, headers=None):
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "method" not in request:
+            answers[request["id"]].put(request["result"])
+            self.send_response(202)
+            return self.end_headers()
+        if ERA == "shut":
+            print("turned away", request["method"], file=sys.stderr)
+            return self.send_error(401)
         if request["method"] == "initialize":
             state["sessions"] += 1
             state["session"] = str(state["sessions"])
@@ -112,6 +131,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         def send(**message):
             self.wfile.write(f"data: {json.dumps({'jsonrpc': '2.0', **message})}\n\n".encode())
         if is_known: handle(request, send, self.headers)
+    def do_GET(self):
+        if ERA != "polled": return self.send_error(405)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        news = {"jsonrpc": "2.0", "method": "acme/news", "params": {"count": state["count"]}}
+        data = json.dumps(news) if self.headers["Last-Event-ID"] == "7" else ""
+        self.wfile.write(f"id: 7\nretry: 30\ndata: {data}\n\n".encode())
     def log_message(self, *_): pass
 
 if PORT: http.server.ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()
@@ -281,6 +308,61 @@ def test_a_server_with_a_command_and_a_url_is_started_shared_and_restarted(proje
            returns: {notifications: {toolsListChanged: true}}}
         - {name: "exited with code 3", tool: a.die, returns: ok}
         - {name: ok, tool: a.count, returns: "1"}
+        """,
+    )
+
+
+def test_a_task_that_does_not_complete_fails_whatever_its_result_says(project):
+    serving(project, s=STDIO)
+    courses = ["failed"], ["cancelled"], ["input_required", "failed"]
+    check(
+        project,
+        "\n".join(
+            f"- {{name: ended as {course[-1]}, env: {{ERA: {era}}}, tool: s.task, returns: done,"
+            f" args: {{course: {course}}}}}"
+            for era, own in {"old": courses, "new": courses[:2]}.items()
+            for course in own
+        ),
+    )
+
+
+def test_a_case_sees_what_a_client_would_pass_on_and_only_that(project):
+    serving(project, s=STDIO)
+    check(
+        project,
+        """
+        - {name: has no item, tool: s.stray, notified: [{params: {progress: 1}}], timeout: 0.3}
+        - {name: notifications/message, tool: s.log, notified: !not [!has [{method: message}]]}
+        - {name: resources/updated, tool: s.late,
+           notified: !not [{method: notifications/resource/updated}]}
+        - {name: ok, tool: s.log, notified: !not [!has [{method: notifications/resources/deleted}]]}
+        - {name: ok, tool: s.tools/call, approve: true, args: {name: nope},
+           raises: "ProtocolError: -32602"}
+        - {name: ok, env: {ERA: new}, tool: s.subscriptions/listen, notified: !equals [],
+           args: {notifications: {toolsListChanged: true}}}
+        """,
+    )
+
+
+def test_streams_refusals_and_late_crashes_of_a_server_at_a_url(project):
+    serving(project, a=HTTP + "oauth = false", b=URL)
+    check(
+        project,
+        """
+        - name: ok
+          tool: a.ask
+          steps:
+            - together:
+                - {args: {key: a}, answers: [decline], returns: decline}
+                - {args: {key: b}, answers: [cancel], returns: cancel}
+        - name: exited with code 4
+          steps:
+            - {tool: b.count}
+            - {tool: a.crash, notified: !equals []}
+            - {tool: a.count, restart: true}
+        - {name: ok, tool: b.count, returns: "1"}
+        - {name: ok, env: {ERA: polled}, tool: a.count, notified: [{params: {count: 1}}]}
+        - {name: ok, env: {ERA: shut}, tool: a.count, raises: "HTTPError: 401", stderr: turned away}
         """,
     )
 

@@ -173,6 +173,8 @@ class McpFunction(CheckedFunction):
         except (ToolError, ProtocolError) as error:
             is_refusal = type(error) is ToolError or getattr(error, "code", None) == INVALID_PARAMS
             if is_refusal and _SERVER_FAULT.search(str(error)):
+                if isinstance(self, McpMethod):  # There, an unknown tool is the caller's doing.
+                    raise
                 raise CrashError(str(error)) from None
             if is_refusal:
                 exchange.refusal = str(error)

@@ -103,7 +103,8 @@ class Verdict:
 
 def explanation(failure: Failure) -> str:
     """Return a failure's traceback and its message."""
-    is_told = failure.trace.endswith(failure.text)  # A traceback ends with the exception.
+    # A traceback ends with the exception, which the text has on one line.
+    is_told = " ".join(failure.trace.split()).endswith(" ".join(failure.text.split()))
     return "\n".join(filter(None, [failure.trace, "" if is_told else failure.text]))
 
 

@@ -30,6 +30,7 @@ class Server(McpTools):
         self._address: Address | None = None
         self._log: Log | None = None
         self._listener: Listener | None = None
+        self._is_shut_out = False
         self._patience: float | None = None
         """What the last start has taught about finding its revision."""
         self._taught_in: object = None
@@ -97,11 +98,21 @@ class Server(McpTools):
                 address = await asyncio.to_thread(listener.start, address, shared, record_log)
             finally:
                 session.log = self._log = listener.log
+            stack.callback(lambda: session.note_breach(*listener.take_crash()))
         else:
             sys.audit("aifn.server_url", address.url)  # Fuzzing has to let this connection out.
         keep_secret(address.headers)
         keep_secret({"url": address.url, "client_secret": address.oauth.get("client-secret")})
         return await stack.enter_async_context(remote.connected(address, session))
+
+    def watch(self, *, from_start: bool = False) -> Callable[[], dict[str, Any]]:
+        try:
+            return super().watch(from_start=from_start)
+        except aifn.AifnError:
+            if not (self._is_shut_out and self._log):
+                raise
+        log, written = self._log, 0 if from_start else self._log.size
+        return lambda: {"notified": [], "stderr": log.since(written)}  # It may log the refusal.
 
     def restart(self) -> None:
         super().restart()
@@ -112,7 +123,8 @@ class Server(McpTools):
         address, reason = self._address, str(error) or type(error).__name__
         if address and isinstance(error, TimeoutError):
             reason = f"it did not start within {address.start_seconds:g} s (start-timeout)"
-        if isinstance(error, HTTPError):
+        self._is_shut_out = isinstance(error, HTTPError)
+        if self._is_shut_out:
             reason = f"it answered {error}"
         if isinstance(address, Url):
             reason = masked(reason.replace(address.url, _host(address)), address.headers.values())

@@ -161,12 +161,21 @@ class Listener:
         self._surroundings: object = None
         self._identity = ""
         self._stops = 0
+        self._last_exit_code: int | None = None
+        self._is_exit_told = False
         self._lock = threading.Lock()
 
     @property
     def exit_code(self) -> int | None:
         """The code with which it has ended by itself, if it has."""
-        return self._process.poll() if self._process else None
+        return self._process.poll() if self._process else self._last_exit_code
+
+    def take_crash(self) -> list[str]:
+        """Say that it has failed by itself, if it has, but only to the first name that asks."""
+        if self._is_exit_told or not self.exit_code:
+            return []
+        self._is_exit_told = True
+        return [f"it exited with code {self.exit_code}"]
 
     def generation(self, surroundings: object) -> int:
         """Stop a process that started in other surroundings, and count the stops so far."""
@@ -185,6 +194,7 @@ class Listener:
             if is_new:
                 self.port, self._surroundings = _free_port(), surroundings
                 self._identity = address.command.identity
+                self._last_exit_code, self._is_exit_told = None, False
                 self.log = Log(address.command, record)
             address = replace(address, url=address.url.replace(PORT, self.port))
             if is_new:
@@ -223,9 +233,9 @@ class Listener:
         if self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.2)
-        code = self.exit_code
         self.close()
-        return "" if code is None else f"it exited with code {code}"
+        self._is_exit_told = True
+        return "" if self.exit_code is None else f"it exited with code {self.exit_code}"
 
     def close(self) -> None:
         """Stop it, if it runs: first by asking, so that it can save its data."""
@@ -234,6 +244,7 @@ class Listener:
             if process is None:
                 return
             self._stops += 1
+            self._last_exit_code = process.poll()
             with process:
                 end_group(process.pid, signal.SIGTERM)
                 _await_group(process)

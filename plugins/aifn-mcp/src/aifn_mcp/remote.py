@@ -184,17 +184,19 @@ class _Http:
 
     async def _listen(self) -> None:
         """Open the stream for what belongs to no request, where some servers put questions."""
-        answered = asyncio.Event()
+        answered, session_id = asyncio.Event(), self._session_id
 
         async def listen() -> None:
-            with contextlib.ExitStack() as stack:
-                stack.callback(answered.set)
-                async with self._get({}) as response:
+            last = None
+            while self._session_id == session_id:  # A server may close it at any time.
+                async with self._get({"Last-Event-ID": last} if last else {}) as response:
                     answered.set()
-                    if _is_stream(response):
-                        await self._read_events(response, None)
+                    if not _is_stream(response):
+                        return
+                    last = await self._read_events(response, None) or last
+                await asyncio.sleep(self._retry_seconds)
 
-        self._session.in_background(listen())
+        self._session.in_background(listen()).add_done_callback(lambda _: answered.set())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(answered.wait(), 0.3)
 

@@ -36,7 +36,7 @@ class StartAgainError(Exception):
     """Finding the revision has spoilt the connection. The session's `patience` suits a new one."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     """A request that a caller is waiting for, with the task that it may have become."""
 
@@ -44,6 +44,10 @@ class _Call:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """The caller's, which knows where progress, logs and questions are to go."""
     progress: float = -math.inf
+
+
+_reading_for = contextvars.ContextVar[_Call | None]("reading_for", default=None)
+"""Over HTTP, the call whose response is being read. What comes in that belongs to the call."""
 
 
 class Session(Peer, McpSession):
@@ -254,10 +258,12 @@ class Session(Peer, McpSession):
             params = _with_meta(params, {"progressToken": next(self._tokens)})
         call = _Call(_at(params, "_meta", "progressToken"))
         self._calls.append(call)
+        before = _reading_for.set(call)
         try:
             yield params
         finally:
-            self._calls = [each for each in self._calls if each is not call]
+            _reading_for.reset(before)
+            self._calls.remove(call)
 
     def _stamped(self, params: Message) -> Message:
         return _with_meta(params, self._envelope()) if self._is_stateless else params
@@ -298,15 +304,21 @@ class Session(Peer, McpSession):
         named = {"taskId": _at(task, "taskId")}
         try:
             task = await self._poll(task, named)
-            if not self._is_stateless:  # This waits for the end, and brings any questions.
-                result = await self.ask("tasks/result", named)
-            elif task.get("status") == "cancelled":
-                raise aifn.ToolError(f"the task was cancelled: {task.get('statusMessage')}")
-            else:
+            if task.get("status") == "cancelled":
+                result = {}
+            elif self._is_stateless:
                 result = {"resultType": "complete"} | result_of(task)
+            else:  # This waits for the end, and brings any questions.
+                result = await self.ask("tasks/result", named)
+            if task.get("status") == "input_required":
+                with contextlib.suppress(ProtocolError):  # It may have forgotten the task by now.
+                    task = await self._checked("tasks/get", named)
         except asyncio.CancelledError:
             self.in_background(self.ask("tasks/cancel", self._stamped(named)))
             raise
+        if task.get("status") in ("failed", "cancelled") and not result.get("isError"):
+            reason = task.get("statusMessage") or "it did not say why"
+            raise aifn.ToolError(f"the task ended as {task['status']}: {reason}")
         self.note_breach(*messages.faults_of_result("tools/call", result, self.revision))
         return result
 
@@ -329,7 +341,8 @@ class Session(Peer, McpSession):
 
     def on_message(self, message: Message) -> None:
         method, params = message["method"], message.get("params")
-        context = self._calls[-1].context.copy() if self._calls else contextvars.Context()
+        calls = [each for each in self._calls if each is _reading_for.get()] or self._calls
+        context = calls[-1].context.copy() if calls else contextvars.Context()
         is_sound = self._hear(method, params)
         if "id" in message:
             context.run(self.in_background, self._respond(message["id"], method, params))
@@ -338,11 +351,18 @@ class Session(Peer, McpSession):
 
     def _hear(self, method: str, params: Any) -> bool:
         """Keep a notification or a question for `watch`, and return whether it is well-formed."""
-        if method != "ping" and (self._is_watched or len(self._heard) < _MOST_UNWATCHED):
+        has_room = self._is_watched or len(self._heard) < _MOST_UNWATCHED
+        if has_room and self._reaches_application(method, params):
             self._heard.append({"method": method, "params": {} if params is None else params})
         faults = messages.faults_of_params(method, params)
         self.note_breach(*faults)
         return not faults
+
+    def _reaches_application(self, method: str, params: Any) -> bool:
+        """A client keeps its housekeeping to itself, and drops progress that is for no call."""
+        if method == "notifications/progress":
+            return any(call.token == _at(params, "progressToken") for call in self._calls)
+        return method not in ("ping", "notifications/subscriptions/acknowledged")
 
     def _on_notification(self, method: str, params: Any) -> None:
         match method.removeprefix("notifications/"):

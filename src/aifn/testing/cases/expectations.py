@@ -32,6 +32,12 @@ _REPORTED = {
     "notified": Shape.of({"type": "array", "items": _MESSAGE}),
     "stderr": Shape.of({"type": "string"}),
 }
+_NOTIFICATIONS = (
+    *("cancelled", "message", "progress", "resources/updated", "tasks", "tasks/status"),
+    *("prompts/list_changed", "resources/list_changed", "tools/list_changed"),
+)
+_QUESTIONS = ("elicitation/create", "roots/list", "sampling/createMessage")
+_METHODS = {n: f"notifications/{n}" for n in _NOTIFICATIONS} | {q: q for q in _QUESTIONS}
 
 
 def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Failure | None:
@@ -77,11 +83,26 @@ def judge_reports(
         if isinstance(expected, Has):
             expected = replace(expected, is_text=key == "stderr")
         _refuse_empty(node, key, expected, reported[key], rules, key)
+        if key == "notified":
+            _refuse_misspelt_methods(node, {each["method"] for each in reported[key]})
         found = itertools.islice(rules.differences(expected, reported[key]), _MOST_DIFFERENCES)
         problems = [as_problem(each, secrets, key) for each in found]
         if problems:
             return Failure("check", f"`{key}` is not as expected", problems)
     return None
+
+
+def _refuse_misspelt_methods(node: Node, sent: set[str]) -> None:
+    """No server sends such a method, so under `!not` it could never fail."""
+    method, known = (node.members or {}).get("method"), (*sent, *_METHODS.values())
+    for item in node.items or ():
+        _refuse_misspelt_methods(item, sent)
+    if method and method.text and not method.marker and method.text not in known:
+        name = re.sub(r"^notifications?/", "", method.text)
+        for short, meant in _METHODS.items():
+            if did_you_mean(name, [short], likeness=0.9):
+                fault = f'MCP has no method "{method.text}"; did you mean "{meant}"?'
+                raise MistakeError(method.line, fault)
 
 
 def _compare(
