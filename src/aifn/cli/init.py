@@ -97,6 +97,7 @@ def init(
     console.terminal.print_text(
         f"{report}\nNext:\n"
         f"  aifn list      # {starts}see the tools as a model does\n"
+        "  aifn fuzz      # look for bugs, in a confined copy of the project\n"
         "  aifn check     # would a provider accept them?\n"
         "  aifn invoke TOOL NAME=VALUE --save tools.aifn.yaml"
     )
