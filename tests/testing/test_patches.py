@@ -107,9 +107,10 @@ def test_a_patch_that_would_not_take_effect_is_an_error(shop):
         def g(db=Depends(session)) -> str: return db
         """,
     )
+    shop.write("early.py", "import own\nfrom fakes import connect")
     shop.cases("""
         - {tool: own.f, patch: {store.db.connect: "own:fake"}, returns: real}
-        - {tool: own.g, patch: {store.db.connect: "fakes:connect"}, returns: real}
+        - {tool: own.g, patch: {store.db.connect: "early:connect"}, returns: real}
         - {tool: t.ways, patch: {t.ways: "fakes:connect"}, returns: fake}
         - {tool: t.ways, patch: {store.db.conect: "fakes:connect"}, returns: real}
         - {tool: t.ways, patch: {store.db.connect: fakes}, returns: real}
@@ -195,3 +196,15 @@ def test_under_pytest_a_fixtures_patch_wins_and_nothing_is_left_behind(shop):
     )
     run = shop.pytest()
     assert "7 passed" in run.out, run.out
+
+
+def test_what_a_module_built_in_one_case_does_not_reach_a_case_with_other_patches(shop):
+    patched = "patch: {store.db.connect: 'fakes:connect'}"
+    shop.cases(
+        f"""
+        - {{name: before, tool: t.at_import, returns: real}}
+        - {{name: patched, tool: t.at_import, {patched}, returns: fake}}
+        - {{name: after, tool: t.at_import, returns: real}}
+        """
+    )
+    assert shop.run("test").out.splitlines()[-1] == "3 passed"

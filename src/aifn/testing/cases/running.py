@@ -119,7 +119,7 @@ class CaseRunner:
         stale = run.verdict.failure
         if self.link and self._environment.can_restart and isinstance(stale, StaleProcessError):
             fresh = Verdict(case.file, case.line, case.name)
-            self.link.send(Checkpoint(fresh, run.variables, environment=stale.variables))
+            self.link.send(Checkpoint(fresh, run.variables, environment={**stale.variables}))
             return None
         run.conclude()
         run.verdict.seconds = time.perf_counter() - start

@@ -7,6 +7,7 @@ import itertools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from aifn.common.environment import Environment, Variables
@@ -40,9 +41,9 @@ _OF_SCOPE = (
 
 
 class StaleProcessError(Failure):
-    """Code in this process has kept another value of a variable than the case needs."""
+    """Code in this process has kept another variable or fake than the case needs."""
 
-    variables: Variables
+    variables: Variables = MappingProxyType({})
     """The environment with which a new process would have to start."""
 
 
@@ -57,6 +58,7 @@ class ProcessEnvironment:
     """Under pytest, the shell's values of the variables that any project of the run sets."""
     can_restart: bool = False
     _given: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
+    _patched: dict[str, Any] | None = None
 
     def configured(self, settings: Settings) -> Variables:
         """Return a project's `env` and no other's. A value that a fixture has set stands."""
@@ -66,6 +68,15 @@ class ProcessEnvironment:
             name: value if os.environ.get(name) == self.baseline.get(name) else os.environ.get(name)
             for name, value in (self.replaced | settings.env).items()
         }
+
+    def refuse_other_patches(self, patched: dict[str, Any]) -> None:
+        """Ask for a new process if earlier cases may have built things under other patches.
+
+        Not under pytest, where `conftest.py` would import the same modules first in any process.
+        """
+        if self.can_restart and self.baseline is None and self._patched not in (None, patched):
+            raise StaleProcessError("configuration", "the case has other patches")
+        self._patched = patched
 
     def refuse_if_too_late(self, changed: Variables, case: Case) -> None:
         """Raise if code has kept a value from before this case, or from an earlier case's `env`."""
@@ -169,6 +180,7 @@ class CaseScopes:
         """Set a case's environment, and open its scope. The current folder must be its root."""
         project = self._project_of(case.file)
         own = _settings_of(case, values, project)
+        self._environment.refuse_other_patches(own.get("patch", {}))
         given = _with_flags(own, self._console.flags, project)
         shared = self._shared_by(project, {k: v for k, v in given.items() if k not in _OF_SCOPE})
         settings = shared.settings.overlaid({k: v for k, v in given.items() if k in _OF_SCOPE})
