@@ -46,6 +46,6 @@ def measure() -> int:
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     Path("tools.py").write_text(HEAD + "".join(map(TOOL.format, range(1000))))
-    console = Console(Terminal.as_it_is(), {}, as_json=False, warned=set())
+    console = Console(Terminal.of_current_streams(), {}, as_json=False, warned=set())
     with console.supervised():
         raise SystemExit(console.persevere(measure))

@@ -25,14 +25,15 @@ COLOURS = {
     "cyan": "#89ddff",
 }
 SCRIPT = [
+    "aifn init\r",
+    "aifn fuzz\r",
     "aifn invoke billing.share cents=900 people=3 --save billing.aifn.yaml\r",
     "aifn test\r",
-    "aifn fuzz billing\r",
     "aifn repl billing.py\r",
     "share cents=900 peple=3\r",
     "share cents=900 people=3 tip=",
 ]
-QUIET_SECONDS = 3
+QUIET_SECONDS = 5
 """A command has finished when the terminal has been silent for this long."""
 
 

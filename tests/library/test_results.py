@@ -166,7 +166,7 @@ class Pair(NamedTuple):
         (str, "\0", "\0"),
     ],
 )
-def test_a_result_is_written_by_its_type_or_else_as_it_is(declared, value, expected):
+def test_a_result_is_written_by_its_type_or_else_of_current_streams(declared, value, expected):
     result = result_of(declared, value)
     assert repr(result) == repr(expected)
 

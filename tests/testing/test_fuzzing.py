@@ -315,6 +315,19 @@ def test_one_fault_is_told_once_with_the_projects_paths_and_without_secrets(proj
     assert project.run("fuzz", "many", "--ignore", "crush").code == 2
 
 
+def test_a_made_up_password_is_shown_so_that_its_sequence_can_be_repeated(project):
+    project.write(
+        "safe.py",
+        """
+        _locks = []
+        def lock(): _locks.append(0)
+        def unlock(password: str): return [1 / each for each in _locks]
+        """,
+    )
+    out = project.run("fuzz", "safe", "--examples=10").out
+    assert ("safe.unlock, args: {password: " in out, "***" in out) == (True, False)
+
+
 def test_a_crash_that_does_not_repeat_is_only_a_warning(project):
     project.write(
         "once.py",

@@ -199,7 +199,7 @@ def test_skip_and_xfail(desk, flags):
     assert [*statuses(desk, *flags).values()] == ["skipped", "xfailed", *["failed"] * 4]
 
 
-def test_a_fixture_is_given_as_it_is(desk):
+def test_a_fixture_is_given_of_current_streams(desk):
     desk.write(
         "conftest.py",
         """

@@ -110,7 +110,7 @@ def invoke(
         pasted = PastedCall(console, call, target, form)
     function = pasted.function if pasted else console.host.own_scope.function(target)
     with pasted.explaining_failure(as_reply=reply) if pasted else contextlib.nullcontext():
-        with console.at_home():
+        with console.in_start_folder():
             given = pasted.read_arguments() if pasted else {}
             if args:
                 given = read_arguments(args[0], function.limits)
@@ -190,7 +190,7 @@ def _show_raw(console: CommandConsole, outcome: Outcome) -> None:
 def _write(console: CommandConsole, result: Any, function: HostedFunction, path: Path) -> None:
     result = console.secrets.without_credentials(result)
     try:
-        with console.at_home():
+        with console.in_start_folder():
             written, rest = files.save(result, function, path)
     except OSError as error:
         if not console.as_json:  # The tool has done its work, so its result must not be lost.

@@ -82,7 +82,7 @@ class PluginCommands:
     def _warn(self, message: str) -> None:
         if message not in self.warned:
             self.warned.add(message)
-            Terminal.as_it_is().tell(message, "warning")
+            Terminal.of_current_streams().tell(message, "warning")
 
     @cached_property
     def flags(self) -> dict[str, tuple[str, str]]:
@@ -252,5 +252,5 @@ def _usage_failure(error: Any) -> Failure:
 
 
 def _report(failure: Failure, as_json: bool) -> int:
-    failure.report(Terminal.as_it_is(), as_json=as_json)
+    failure.report(Terminal.of_current_streams(), as_json=as_json)
     return failure.exit_code

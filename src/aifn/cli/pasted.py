@@ -28,7 +28,7 @@ class PastedCall:
     ) -> None:
         self._console, self._dialect = console, dialect
         self._arguments: dict[str, Any] = {}
-        with console.at_home():
+        with console.in_start_folder():
             calls = _read_calls(source, console.host, dialect)
             tools = console.host.tools_of([target])
         self._wire, self._call, tool = _only_call(calls, tools, target)

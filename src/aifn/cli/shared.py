@@ -101,7 +101,7 @@ def as_command(
     @functools.wraps(function)
     def command(**given: Any) -> None:
         values = {f.name.removeprefix("aifn_"): given.pop(f.name, None) for f in shared}
-        terminal = Terminal.take_over() if slot else Terminal.as_it_is()
+        terminal = Terminal.take_over() if slot else Terminal.of_current_streams()
         settings: dict[str, Any] = {}
         console = CommandConsole(terminal, settings)
         console.as_json, console.warned = bool(given.get("as_json")), warned
@@ -186,9 +186,9 @@ def _exit_code(error: BaseException, console: CommandConsole, *, debug: bool) ->
         if isinstance(error, typer.TyperException | typer.Abort):
             raise error
     failure = console.report(error)
-    if debug and failure.culprit and failure.culprit.__traceback__:
+    if debug and failure.exception and failure.exception.__traceback__:
         import pdb
 
-        pdb.post_mortem(failure.culprit.__traceback__)
+        pdb.post_mortem(failure.exception.__traceback__)
     console.limit_wait_at_exit()
     return failure.exit_code

@@ -79,7 +79,7 @@ class CommandConsole(Console):
         self._has_reported_stop = False
 
     @classmethod
-    def behind(cls, console: Console) -> Self:
+    def of(cls, console: Console) -> Self:
         """Return the `CommandConsole` behind a `Console` that a plugin has handed back."""
         if not isinstance(console, cls):
             raise TypeError("this needs the console that aifn gave to the command")
@@ -149,7 +149,7 @@ class CommandConsole(Console):
 
         self.resources.transcript.listener = show if terminal else None
 
-    def at_home(self) -> contextlib.AbstractContextManager[None]:
+    def in_start_folder(self) -> contextlib.AbstractContextManager[None]:
         """Enter the folder that the command started in, since a tool may have changed it."""
         return contextlib.chdir(self.folder)
 

@@ -91,7 +91,7 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
     message: str
     problems: list[Problem] = field(default_factory=list)
     trace: str = ""
-    culprit: BaseException | None = None
+    exception: BaseException | None = None
     """The exception from the user's code, for a debugger."""
 
     @property
@@ -102,7 +102,7 @@ class Failure(AifnError):  # noqa: N818 - It is the report of an error, which ca
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Leave out the culprit, which only the process that raised it can know."""
+        """Leave out the exception, which only the process that raised it can know."""
         return type(self), (self.kind, self.message, self.problems, self.trace)
 
     def to_json(self) -> dict[str, Any]:
@@ -151,9 +151,9 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, ToolError):
         output = error.output if isinstance(error, CrashError) else ""
         trace = output and f"The server's standard error ends with:\n{output}"
-        return Failure("tool", f"ToolError: {error}", trace=trace, culprit=error)
+        return Failure("tool", f"ToolError: {error}", trace=trace, exception=error)
     if isinstance(error, ProtocolError | HTTPError):
-        return Failure("tool", f"{type(error).__name__}: {error}", culprit=error)
+        return Failure("tool", f"{type(error).__name__}: {error}", exception=error)
     if isinstance(error, BreachError):
         return breach([str(error)])
     if isinstance(error, AifnError) and not raised_by_tool(error):
@@ -172,8 +172,8 @@ def _of_aifn_error(error: AifnError) -> Failure:
             return Failure("arguments", _with_limit_flag(str(error)), error.problems)
         return Failure("arguments", "the arguments were refused", error.problems)
     kind = next(kind for cls, kind in _KINDS.items() if isinstance(error, cls))
-    has_culprit = kind == "loading" and not is_message(error.__cause__)
-    return _caused_by(error.__cause__ if has_culprit else None, kind, str(error))
+    has_exception = kind == "loading" and not is_message(error.__cause__)
+    return _caused_by(error.__cause__ if has_exception else None, kind, str(error))
 
 
 def _of_exception(error: BaseException) -> Failure:
@@ -187,10 +187,10 @@ def _of_exception(error: BaseException) -> Failure:
 
 
 def _caused_by(
-    culprit: BaseException | None, kind: str, message: str, problems: list[Problem] | None = None
+    exception: BaseException | None, kind: str, message: str, problems: list[Problem] | None = None
 ) -> Failure:
-    trace = _user_traceback(culprit) if culprit else ""
-    return Failure(kind, message, problems or [], trace, culprit)
+    trace = _user_traceback(exception) if exception else ""
+    return Failure(kind, message, problems or [], trace, exception)
 
 
 def _with_limit_flag(message: str) -> str:

@@ -59,7 +59,7 @@ class Terminal:
         """Whether standard output can still be written to."""
 
     @classmethod
-    def as_it_is(cls) -> "Terminal":
+    def of_current_streams(cls) -> "Terminal":
         """Use the streams without moving them."""
         return cls(sys.stdout, sys.stderr)
 

@@ -220,7 +220,7 @@ def _comparable(settings: Settings) -> object:
 @_command(":debug")
 def _debug(session: Session) -> None:
     """Open the debugger where your code last raised."""
-    trace = session.culprit.__traceback__ if session.culprit else None
+    trace = session.exception.__traceback__ if session.exception else None
     if trace is None:
         raise Failure("usage", "no tool has raised yet; to stop inside one, put breakpoint() there")
     if not session.terminal.is_interactive:

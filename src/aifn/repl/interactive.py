@@ -112,7 +112,7 @@ def _try_answer(
 ) -> list[Problem]:
     def check() -> None:
         item = as_item(Word(f"{key}=", answer, "plain", 0), session.results)
-        with session.console.at_home():
+        with session.console.in_start_folder():
             apply_items(arguments, [item], shape_of(function), function.limits)
         try:
             function.preview_arguments(arguments)

@@ -176,7 +176,7 @@ class Project:
     def load(self, target: str) -> list[Tool]:
         """Add a target's tools, now and at each reload."""
         self.refresh()
-        with self._console.at_home():
+        with self._console.in_start_folder():
             tools = self.workspace.load(target)
         if target not in self._targets:
             self._targets.append(target)

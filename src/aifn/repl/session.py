@@ -61,7 +61,7 @@ class Session:
         self.approves_all = False
         self.is_over = False
         self.results = Results()
-        self.culprit: BaseException | None = None
+        self.exception: BaseException | None = None
         """The last exception from the user's code."""
         self.made: deque[tuple[Outcome, Settings]] = deque(maxlen=_MOST_KEPT)
         """The latest calls that shared their state, with the settings of each."""
@@ -113,7 +113,7 @@ class Session:
     def _read(
         self, text: str, function: HostedFunction, earlier: dict[str, Any] | None
     ) -> dict[str, Any]:
-        with self.console.at_home():
+        with self.console.in_start_folder():
             return read_call(text, function, self.results, earlier)
 
     def _traced(
@@ -122,7 +122,7 @@ class Session:
         """Read the call again, to see where its references land. `:save` makes captures of them."""
         if self._last and earlier is self._last.arguments:
             earlier = self._last.traced or earlier
-        with self.console.at_home(), contextlib.suppress(ArgumentError):
+        with self.console.in_start_folder(), contextlib.suppress(ArgumentError):
             return read_call(text, function, Tracer(self.results), earlier)
         return {}
 
@@ -136,5 +136,5 @@ class Session:
         """Classify an error, and keep it for the debugger if it came from the user's code."""
         self.console.stop_spinner()
         failure = self.console.failure_of(error)
-        self.culprit = failure.culprit or self.culprit
+        self.exception = failure.exception or self.exception
         return failure

@@ -320,11 +320,11 @@ def message_of(error: BaseException) -> str:
 def _judge_exception(text: str, line: int, failure: Failure | None) -> Failure | None:
     if not text.strip():
         raise MistakeError(line, "an empty `raises` expects nothing")
-    culprit = failure.culprit if failure and failure.kind == "tool" else None
+    exception = failure.exception if failure and failure.kind == "tool" else None
     expected = ExpectedException.read(text)
-    if not (failure and culprit and expected.is_met_by(culprit)):
+    if not (failure and exception and expected.is_met_by(exception)):
         return _unmet(f"expected it to raise {text}", "it returned", failure)
-    if raised_in_set_up(culprit) and not expected.part and not isinstance(culprit, ToolError):
+    if raised_in_set_up(exception) and not expected.part and not isinstance(exception, ToolError):
         # A missing variable in a constructor is a `KeyError` too.
         message = (
             f"{failure.message} was raised by a constructor or a dependency, so the tool never "

@@ -151,14 +151,14 @@ class Saver:
         if problems:
             paths = list(dict.fromkeys(problem.path for problem in problems))
             return {"refused": paths if len(paths) > 1 else paths[0]}
-        if failure.kind == "tool" and failure.culprit:
-            message = message_of(failure.culprit)
+        if failure.kind == "tool" and failure.exception:
+            message = message_of(failure.exception)
             part = self._stable_part(message, volatile).strip()
             if part != message.strip():
                 self._console.terminal.tell(
                     f"of the error's message, only {part!r} is expected", "note"
                 )
-            return {"raises": f"{type_name_of(failure.culprit)}: {part}".removesuffix(": ")}
+            return {"raises": f"{type_name_of(failure.exception)}: {part}".removesuffix(": ")}
         return {}
 
     def _stable_part(self, text: str, volatile: Volatile) -> str:
@@ -182,7 +182,7 @@ class Saver:
             yield "approval is never saved; the case fails until you add `approve: true` to it"
         if any(o.function.is_mcp and o.is_refused for o in outcomes):
             yield "aifn refused these arguments; the case sends them, for the server to refuse"
-        if any(isinstance(o.failure and o.failure.culprit, CrashError) for o in outcomes):
+        if any(isinstance(o.failure and o.failure.exception, CrashError) for o in outcomes):
             yield "the server's error looks like a crash, and the case now expects it"
         if redactor.unset:
             names = join(redactor.unset, "and")
@@ -220,7 +220,7 @@ def settings_to_save(
     redactor: Redactor,
 ) -> dict[str, Any]:
     """Give the settings that bear on these tools, the configured ones too: those may change."""
-    with console.at_home():
+    with console.in_start_folder():
         scope = console.new_host(settings).own_scope
         with contextlib.ExitStack() as undo:
             undo.callback(scope.restore)
@@ -282,7 +282,7 @@ class CaseRecorder:
     """Records calls of a console's functions, and adds them to a case file."""
 
     def __init__(self, console: Console, path: Path) -> None:
-        self._console = CommandConsole.behind(console)
+        self._console = CommandConsole.of(console)
         self._saver = Saver(self._console, path)
         self._outcomes: list[Outcome] = []
 

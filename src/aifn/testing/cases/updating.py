@@ -132,10 +132,10 @@ def _can_update(step: Step, outcome: Outcome) -> bool:
         return False
     if node and step.expects == "raises":
         expected = ExpectedException.read(text_of(node, "raises"))
-        culprit = failure.culprit if failure else None
-        if isinstance(culprit, HTTPError) and expected.status != str(culprit.status):
+        exception = failure.exception if failure else None
+        if isinstance(exception, HTTPError) and expected.status != str(exception.status):
             return False
-        return failure is not None and expected.type_name == type_name_of(culprit)
+        return failure is not None and expected.type_name == type_name_of(exception)
     if failure or step.expects == "refused":
         return False
     return step.expects != "contains" or _still_there(node, outcome.value)
@@ -171,8 +171,8 @@ def _edits(
     """Write only what pins the outcome. What looks fresh may be fixed, as a time under `now` is."""
     redactor = Redactor(secrets)
     tmp = values.variables.get("tmp")
-    if outcome.failure and outcome.failure.culprit:
-        expected = _exception(outcome.failure.culprit, tmp, secrets)
+    if outcome.failure and outcome.failure.exception:
+        expected = _exception(outcome.failure.exception, tmp, secrets)
         yield from Editor(text).replace_member(step.node, "raises", expected)
     elif step.expects:
         patcher = Patcher(text, step.comparison, values, redactor)

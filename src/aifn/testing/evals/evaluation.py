@@ -43,7 +43,7 @@ class Evaluation:
 
     @property
     def _console(self) -> CommandConsole:
-        return CommandConsole.behind(self.console)
+        return CommandConsole.of(self.console)
 
     def run(self, paths: list[Path], models: dict[str, ChatClient]) -> int:
         """Run the evals in these files and folders, and return the exit code."""

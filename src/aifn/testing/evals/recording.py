@@ -22,7 +22,7 @@ class EvalRecorder:
     """Adds evals to a file. The file is checked when the recorder is made."""
 
     def __init__(self, console: Console, path: Path, targets: list[str]) -> None:
-        self._console = CommandConsole.behind(console)
+        self._console = CommandConsole.of(console)
         self._path = self._console.folder / path
         self._targets = targets
         refuse_case_file(self._path)

@@ -125,16 +125,16 @@ class Endings:
             answer.ending = "refused"
         elif failure.kind not in ("tool", "result"):
             answer.ending = "blocked"
-        elif isinstance(failure.culprit, ProtocolError) and outcome.function.name in METHODS:
+        elif isinstance(failure.exception, ProtocolError) and outcome.function.name in METHODS:
             # A resource or a prompt has no other way to decline.
             if not _is_crash_text(answer.error, outcome.arguments):
                 answer.ending = "declined"
-        elif isinstance(failure.culprit, ToolError | ProtocolError):
+        elif isinstance(failure.exception, ToolError | ProtocolError):
             self._judge_error(answer, failure, outcome.arguments)
-        elif isinstance(failure.culprit, HTTPError) or _is_client_error(failure.culprit):
+        elif isinstance(failure.exception, HTTPError) or _is_client_error(failure.exception):
             answer.ending = "declined"
-        elif failure.culprit:
-            answer.place = _thrown(failure.culprit).place
+        elif failure.exception:
+            answer.place = _thrown(failure.exception).place
         return answer
 
     def _despite_breach(self, outcome: Outcome) -> Answer:
@@ -166,7 +166,7 @@ class Endings:
 
     def _judge_error(self, answer: Answer, failure: Failure, arguments: Arguments) -> None:
         """Tell a deliberate error from a crash that an SDK, or the tool, has put into words."""
-        error = failure.culprit
+        error = failure.exception
         told = _SDK_PREFIX.sub("", str(error), count=1)
         thrown = self._wrapped() or _logged(error)
         if thrown:

@@ -88,9 +88,10 @@ class Report:
     def show(self) -> None:
         """Print it for a person."""
         if not self._console.as_json:
-            faults = map(self._fault, by_fault(self._campaign.findings))
-            parts = ["\n".join(self._summary()), *faults, *self._denials(), *self._idle_tools()]
-            self._console.terminal.print_text(as_text(self.clean("\n\n".join(parts))))
+            parts = [self.clean("\n".join(self._summary()))]
+            parts += map(self._fault, by_fault(self._campaign.findings))
+            parts += map(self.clean, [*self._denials(), *self._idle_tools()])
+            self._console.terminal.print_text(as_text("\n\n".join(parts)))
 
     def conclude(self) -> int:
         """Report why the run fails, and with `--json` all the rest. Return the exit code."""
@@ -157,7 +158,7 @@ class Report:
     def _fault(self, group: list[Finding]) -> str:
         finding = group[0]
         label = "FINDING" if finding.remark.is_finding else "WARNING"
-        lines = [self._line(finding.remark.message), *self._place(finding)]
+        lines = [self._line(finding.remark.message), *map(self.clean, self._place(finding))]
         if finding.is_flaky:
             lines.append("It did not happen again in a fresh copy, so it is only a warning.")
         elif finding.calls and not finding.is_confirmed:
@@ -208,7 +209,11 @@ class Report:
         return json_text.dumps(self._console.secrets.masked(call.answer.value))
 
     def _steps(self, calls: list[FuzzCall]) -> list[dict[str, Any]]:
-        return steps_for(calls, [self._cleaned(call.arguments) for call in calls])
+        steps = steps_for(calls, [self._cleaned(call.arguments) for call in calls])
+        for captures in (step.get("capture", {}) for step in steps):  # A pattern quotes a result.
+            patterns = {k: v.text for k, v in captures.items() if isinstance(v, dump.Verbatim)}
+            captures |= {name: dump.Verbatim(self.clean(text)) for name, text in patterns.items()}
+        return steps
 
     def _command(self, finding: Finding) -> str:
         calls = shown_calls(finding)

@@ -46,13 +46,13 @@ def scenarios_of_findings(campaign: Campaign, draft: Draft) -> list[Scenario]:
     findings = [g[0] for g in groups if g[0].remark.is_finding or campaign.options.strict]
     scenarios = [_of_finding(each, campaign) for each in findings]
     trials = draft.run(scenarios * 2 if any(map(_shows_in_result, findings)) else scenarios)
-    at_home = draft.run_at_home(scenarios)
+    with_real_home = draft.run_with_real_home(scenarios)
     for index, (finding, scenario) in enumerate(zip(findings, scenarios, strict=True)):
         own = trials[index :: len(scenarios)]
         if _shows_in_result(finding) and _got_through(scenario, own[0]):
             scenario.expected[len(scenario.calls) - 1] = _anything_else(scenario, own)
         dangers = [*map(draft.places.danger_of, scenario.calls)]
-        dangers += (*own[0].dangers, *at_home[index].dangers)
+        dangers += (*own[0].dangers, *with_real_home[index].dangers)
         for danger in [*filter(None, dangers)][:1]:
             scenario.keys["skip"] = f"it {danger}; remove this line if that can do no harm"
             campaign.console.warn(f"{scenario.name!r} is saved with `skip`, since it {danger}")
@@ -113,20 +113,22 @@ class SuiteMaker:
         errors = [*self._errors()]
         while errors and not self._has_time([*chain(scenarios, *errors)], runs=_RUNS_NEEDED):
             errors.pop()
-        return self._verified(self._with_expectations(*self._safe_at_home(scenarios, errors)))
+        return self._verified(
+            self._with_expectations(*self._safe_with_real_home(scenarios, errors))
+        )
 
     def _has_time(self, scenarios: list[Scenario], *, runs: int) -> bool:
         """Return whether cases can run so many times. Each case starts its server anew."""
         served = sum(any(call.tool.is_served for call in each.calls) for each in scenarios)
         return self._campaign.has_time(runs, servers=max(served, 1))
 
-    def _safe_at_home(
+    def _safe_with_real_home(
         self, scenarios: list[Scenario], errors: list[list[Scenario]]
     ) -> tuple[list[Scenario], list[list[Scenario]]]:
         """Return the scenarios and the errors, without what would write to the real home folder."""
         tried = [*chain(scenarios, *errors)]
         culprits = set()
-        for scenario, trial in zip(tried, self._draft.run_at_home(tried), strict=True):
+        for scenario, trial in zip(tried, self._draft.run_with_real_home(tried), strict=True):
             for call in _to_blame(scenario, trial) if trial.dangers else ():
                 self.reasons[call.tool] = f"it {trial.dangers[-1]}"
                 culprits.add(call.tool)

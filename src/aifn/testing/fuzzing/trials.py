@@ -73,7 +73,7 @@ class Draft:
         self._sandbox = campaign.sequences.sandbox
         self._file = file
 
-    def run_at_home(self, scenarios: list[Scenario]) -> list[Trial]:
+    def run_with_real_home(self, scenarios: list[Scenario]) -> list[Trial]:
         """Try cases with the user's own home folder, where a tool may find something to delete.
 
         They cannot write there. Use only their dangers, since a result may hold the user's data.
@@ -213,10 +213,10 @@ class _Witness(CommandConsole):
         problems = failure.problems if outcome.is_refused else refused_by_server(outcome)
         if problems:
             return "refused", problems[0].path
-        if failure.kind != "tool" or failure.culprit is None:
+        if failure.kind != "tool" or failure.exception is None:
             return None, None
-        message = self.conceal(self._without_folders((), message_of(failure.culprit)))
-        return "raises", (type_name_of(failure.culprit), message)
+        message = self.conceal(self._without_folders((), message_of(failure.exception)))
+        return "raises", (type_name_of(failure.exception), message)
 
     def _without_folders(self, _: object, value: Any) -> Any:
         return self._folders.sub(VARIES, value) if isinstance(value, str) else value

@@ -156,8 +156,8 @@ class _Engine:
         request.node.stash[VERDICT] = verdict
         if verdict.status == "xfailed":
             pytest.xfail(verdict.reason)
-        if verdict.failure and verdict.failure.culprit and request.config.getoption("usepdb"):
-            raise verdict.failure.culprit  # So that the debugger opens in the tool.
+        if verdict.failure and verdict.failure.exception and request.config.getoption("usepdb"):
+            raise verdict.failure.exception  # So that the debugger opens in the tool.
         if verdict.failure:
             text = f"{reports.with_details(verdict, verdict.failure)}\n\n{verdict.location}"
             pytest.fail(as_text(text), pytrace=False)
@@ -233,7 +233,7 @@ class _CapturedTerminal(Terminal):
         super().__init__(sys.stdout, sys.stderr)
 
     def tell(self, message: str, label: str | None = None) -> None:
-        Terminal.as_it_is().tell(message, label)
+        Terminal.of_current_streams().tell(message, label)
 
 
 @dataclasses.dataclass(eq=False)
