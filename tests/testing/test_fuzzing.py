@@ -321,7 +321,8 @@ def test_a_made_up_password_is_shown_so_that_its_sequence_can_be_repeated(projec
         """
         _locks = []
         def lock(): _locks.append(0)
-        def unlock(password: str): return [1 / each for each in _locks]
+        def unlock(password: str):
+            return [1 / each for each in _locks]
         """,
     )
     out = project.run("fuzz", "safe", "--examples=10").out

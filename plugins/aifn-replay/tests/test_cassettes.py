@@ -112,6 +112,14 @@ def test_no_credential_is_recorded_and_a_dummy_replays(project, web):
     assert not web.hits
 
 
+def test_a_key_with_a_space_is_hidden_whole_and_must_be_sent(project, web):
+    project.env["SHOP_API_KEY"] = "LEAK horse battery9"
+    tools(project, {"key": "client.get(U, headers={'X-Api-Key': os.environ['SHOP_API_KEY']})"})
+    assert "LEAK" not in record(project)
+    tools(project, {"key": "client.get(U)"})
+    assert "x-api-key" in failures(project)["key"].lower()
+
+
 def test_a_placeholder_stands_for_one_value(project, web):
     def write(user, again, token):
         login = reply('{"access_token": "Zq81hT77x0aa", "pin": 4821, "rate": 9.20}')

@@ -65,12 +65,21 @@ class Cleaner:
         headers = {"Content-Type": [kind]} if kind else {}
         for name, [value] in request["headers"].items():
             if name.lower() not in ("cookie", "content-type", "content-length", "host"):
-                scheme, rest = _CREDENTIAL.findall(value)[0]
-                hidden = self._hidden(rest, name)
-                if PLACEHOLDER.fullmatch(hidden):
-                    headers[name] = [scheme + hidden]
+                hidden = self._credential(value, name)
+                if hidden:
+                    headers[name] = [hidden]
         body = messages.changed_body(request["body"], kind, self._hidden)
         return request | {"uri": self._url(request["uri"]), "headers": headers, "body": body}
+
+    def _credential(self, value: str, name: str) -> str | None:
+        """Give what to record of a header, if it is a secret with or without a scheme."""
+        # The first word of a variable's value may be a part of the secret.
+        whole = [("", value)] if value in os.environ.values() else []
+        for scheme, rest in (*whole, _CREDENTIAL.findall(value)[0]):
+            hidden = self._hidden(rest, name)
+            if PLACEHOLDER.fullmatch(hidden):
+                return str(scheme + hidden)
+        return None
 
     def _url(self, url: str) -> str:
         """A secret URL from the environment, such as a webhook's, is one placeholder."""
