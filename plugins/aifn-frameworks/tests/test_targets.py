@@ -236,3 +236,30 @@ def test_a_tool_in_a_list_is_not_taken_for_the_lists_method(inside):
         """,
     )
     assert aifn.Host.load().function("listed:TOOLS.clear").invoke_sync() == "done"
+
+
+def test_a_server_objects_resources_and_prompts_are_targets_and_are_fuzzed(project):
+    project.write(
+        "app.py",
+        """
+        from mcp.server.mcpserver import MCPServer
+        server, notes = MCPServer("s"), {"1": "milk"}
+        @server.tool()
+        def count() -> int: return len(notes)
+        @server.resource("note://{key}")
+        def note(key: str) -> str: return notes[key]
+        @server.resource("stats://all")
+        def stats() -> str: return str(misspelt)
+        @server.prompt()
+        def greet(name: str) -> str: return f"Hello {name}"
+        """,
+    )
+    project.cases("""
+        - {tool: app.resources/read, args: {uri: "note://1"}, returns: milk}
+        - tool: app:server.prompts/get
+          args: {name: greet, arguments: {name: you}}
+          contains: [{content: {text: Hello you}}]
+    """)
+    assert project.run("test").out.splitlines()[-1] == "2 passed"
+    out = project.run("fuzz", "app", "--examples=10").out
+    assert (out.count("FINDING"), "NameError" in out, "stats://all" in out) == (1, True, True)

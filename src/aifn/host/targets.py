@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import AifnError, NotListedError, TargetError, TargetNotFoundError
 from aifn.common.wording import did_you_mean, join, suggest_or_list
+from aifn.functions.base import AIFunction
 from aifn.functions.signature.parameter import static_attribute
 from aifn.host.collecting import Collector, Tool, own_hook, pick, public_members, tool_classes
 from aifn.host.frameworks import Kind, kind_of_class
@@ -146,6 +147,8 @@ class Targets:
     def _find_built_in(self, target: str) -> Found:
         if server := self._server_of(target):
             return self._in_namespace(server, target.removeprefix("@"))
+        if "/" in target and (method := self._method_of_object(target)):
+            return Found([method], is_single=True)
         if target.startswith("@"):
             package, _, name = target[1:].rpartition("/")
             if namespace := self._namespace_for(name, package):
@@ -157,6 +160,21 @@ class Targets:
         if namespace := self._namespace_for(target):
             return self._namespace_or_module(namespace, target)
         return self._dotted(target)
+
+    def _method_of_object(self, target: str) -> Tool | None:
+        """Resolve a request for a server object's resources or prompts, as in `app.prompts/get`."""
+        from aifn.remote.mcp_functions import METHODS, McpMethod, McpTool
+
+        name = next((each for each in METHODS if target.endswith((f".{each}", f":{each}"))), None)
+        if name is None:
+            return None
+        whole = target[: -len(name) - 1]
+        subjects = (tool.subject for tool in self._find_built_in(whole).tools)
+        served = (each.find(McpTool) for each in subjects if isinstance(each, AIFunction))
+        servers = {tool.server for tool in served if tool}
+        if len(servers) != 1:
+            raise TargetError(f"{name} needs one MCP server, and {whole} has {len(servers)}")
+        return Tool(name, McpMethod(name, servers.pop()), target)
 
     def _server_of(self, target: str) -> Plugin | None:
         """A server's tool may have any name, even one with a slash that looks like a file's."""

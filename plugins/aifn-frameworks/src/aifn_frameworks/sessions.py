@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import mcp
+import pydantic
 
 import aifn
 from aifn.remote import BreachError, McpSession, McpTools, ProtocolError, schema_problems
@@ -26,8 +27,10 @@ _FOR_ONE_CALL = {"mode": mcp.types.LATEST_PROTOCOL_VERSION, "raise_exceptions": 
 _LISTINGS = {
     "tools/list": "list_tools",
     "prompts/list": "list_prompts",
+    "resources/list": "list_resources",
     "resources/templates/list": "list_resource_templates",
 }
+_READINGS = {"resources/read": "read_resource", "prompts/get": "get_prompt"}
 _raised = contextvars.ContextVar[list[BaseException]]("raised")
 """What a server has caught during the current call."""
 
@@ -58,17 +61,21 @@ class _Session(McpSession):
         return await self.request("tools/list", {} if cursor is None else {"cursor": cursor})
 
     async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Make one of the requests that describe the server."""
+        """Make one of the requests that describe the server, or read a resource or a prompt."""
         own = self._session
         if method == "server/discover":
             offered = own.get_server_capabilities() if _IS_VERSION_1 else own.server_capabilities
             kinds = {kind: each for kind, each in _as_json(offered).items() if each is not None}
             return {"capabilities": kinds, "instructions": self._instructions}
-        page = {"params": mcp.types.PaginatedRequestParams(**params)} if params else {}
         try:
+            if method in _READINGS:
+                return _as_json(await getattr(own, _READINGS[method])(**params))
+            page = {"params": mcp.types.PaginatedRequestParams(**params)} if params else {}
             return _as_json(await getattr(own, _LISTINGS[method])(**page))
         except _RPC_ERROR as error:
             raise ProtocolError(error.error.code, str(error)) from None
+        except (pydantic.ValidationError, TypeError) as error:  # The client would not send them.
+            raise ProtocolError(mcp.types.INVALID_PARAMS, str(error)) from None
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -143,6 +150,14 @@ class ServerInTest(McpTools):
         if schema and not reply.get("isError"):
             for problem in schema_problems(reply.get("structuredContent"), schema):
                 raise BreachError(f"the result of {name} breaks its output schema: {problem}")
+        return reply
+
+    async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Make another request in the same way."""
+        async with connect(await self._started()) as session:
+            (reply,) = await asyncio.gather(session.request(method, params), return_exceptions=True)
+        if isinstance(reply, BaseException):
+            raise reply
         return reply
 
     async def _started(self) -> Any:

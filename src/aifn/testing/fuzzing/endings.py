@@ -72,6 +72,7 @@ _ACCIDENTS = re.compile(
 # What these hold is run, so an error of the language is the caller's.
 _CODE_PARAMETER = re.compile(r"(?i)(?:^|_)(?:code|script|expr|expression|command|cmd)$")
 _SDKS = ("mcp.server.fastmcp.exceptions", "mcp.server.mcpserver.exceptions", "fastmcp.exceptions")
+_WRAPPERS = ("ToolError", "UnexpectedResourceError")
 _MOST_BYTES_READ = 1 << 20
 
 
@@ -101,7 +102,8 @@ class Endings:
         Its client gets only their text.
         """
         self._wrappers.clear()
-        classes: list[Any] = [getattr(sys.modules.get(name), "ToolError", None) for name in _SDKS]
+        modules = map(sys.modules.get, _SDKS)
+        classes: list[Any] = [getattr(each, name, None) for each in modules for name in _WRAPPERS]
         classes = [cls for cls in classes if cls and "__init__" not in vars(cls)]
         for cls in classes:
             cls.__init__ = _also_calling(cls.__init__, self._wrappers.append)
@@ -126,9 +128,7 @@ class Endings:
         elif failure.kind not in ("tool", "result"):
             answer.ending = "blocked"
         elif isinstance(failure.exception, ProtocolError) and outcome.function.name in METHODS:
-            # A resource or a prompt has no other way to decline.
-            if not _is_crash_text(answer.error, outcome.arguments):
-                answer.ending = "declined"
+            self._judge_reading(answer, outcome.arguments)
         elif isinstance(failure.exception, ToolError | ProtocolError):
             self._judge_error(answer, failure, outcome.arguments)
         elif isinstance(failure.exception, HTTPError) or _is_client_error(failure.exception):
@@ -187,6 +187,14 @@ class Endings:
             answer.failure = dataclasses.replace(
                 failure, message=message, trace=thrown.trace or failure.trace
             )
+
+    def _judge_reading(self, answer: Answer, arguments: Arguments) -> None:
+        """A resource or a prompt can decline only by an exception, so go by its words."""
+        hidden = next((each.__cause__ for each in self._wrappers if each.__cause__), None)
+        if hidden and _is_crash_text(str(hidden), arguments):
+            answer.failure = self._failure_of(hidden)
+        elif not _is_crash_text(answer.error, arguments):
+            answer.ending = "declined"
 
     def _wrapped(self) -> _Thrown | None:
         causes = [each.__cause__ for each in self._wrappers if _SDK_PREFIX.match(str(each))]
