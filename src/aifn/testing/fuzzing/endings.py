@@ -158,7 +158,7 @@ class Endings:
         """Return whether a text is alarming only for what it repeats of an argument or a file."""
         rest = text
         for sent in sorted(self._sent, key=len, reverse=True):
-            rest = rest.replace(sent, "it")
+            rest = re.sub(re.escape(sent), "it", rest, flags=re.IGNORECASE)
         if rest != text and not _is_alarming(rest):
             return True
         line = text.strip().partition("\n")[0].encode(errors="replace")
