@@ -134,7 +134,7 @@ def write_server(count):
     tools = tools.replace("aifn.tool(read_only=True)", "server.tool()")
     start = "from mcp.server.mcpserver import MCPServer\nserver = MCPServer('orders')\n"
     Path("server.py").write_text(f"{start}{MODELS}{tools}server.run()")
-    Path("aifn.toml").write_text('[mcp.orders]\ncommand = "python server.py"')
+    Path("aifn.toml").write_text('[mcp.orders]\ncommand = "python"\nargs = ["server.py"]')
 
 
 class Rates(http.server.BaseHTTPRequestHandler):
@@ -193,10 +193,10 @@ TABLES = {
         ("`fuzz`, with 10 calls", write_repository, "aifn fuzz orders --examples 10"),
     ],
     (("On an MCP SDK server with", "5 tools", "500 tools"), (5, 500)): [
-        ("`list` the server", write_server, "aifn list"),
+        ("`list` the server", write_server, "aifn list orders"),
         ("`invoke` on the server", write_server, f"{CALL} --yes"),
-        ("`check` the server", write_server, "aifn check"),
-        ("`snapshot` the server", write_server, "aifn snapshot -o contract.json"),
+        ("`check` the server", write_server, "aifn check orders"),
+        ("`snapshot` the server", write_server, "aifn snapshot orders -o contract.json"),
     ],
     (("Command", "5 tests", "5,000 tests"), (5, 5000)): [
         ("`pytest --aifn-audit`", write_plain_tests, "python -m pytest -q --aifn-audit"),
@@ -229,7 +229,7 @@ def run(command):
         output.seek(0)
         text = output.read()[-2000:].decode(errors="replace")
     # Providers limit the number of tools, so a large set rightly fails its check.
-    assert process.returncode == 0 or text.endswith(" rewritten\n"), text
+    assert process.returncode == 0 or " rewritten" in text.splitlines()[-1], text
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 

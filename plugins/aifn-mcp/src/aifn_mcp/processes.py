@@ -49,7 +49,8 @@ def prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
     where = command.folder / program if "/" in program or os.sep in program else program
     found = shutil.which(where, path=environment.get("PATH"))
     if not found:
-        raise aifn.AifnError("the program was not found")
+        hint = "; give its arguments under `args`" if " " in program else ""
+        raise aifn.AifnError(f"the program was not found{hint}")
     path = os.path.abspath(found)  # noqa: PTH100 - A virtual environment's link must stay one.
     return [path, *arguments], {
         "env": environment,

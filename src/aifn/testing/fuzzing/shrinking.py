@@ -72,6 +72,7 @@ def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
     writers = [*filter(may_have_written, calls[:-1])]
     guesses = (
         [last],
+        origins,
         [*origins, *related[-2:]],
         [*origins, *related[-2:], *[c for c in writers if c.tool is last.tool][:1]],
         [*origins, *related[-4:], *[call for call in calls[-4:] if call.has_succeeded]],
