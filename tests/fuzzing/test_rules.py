@@ -195,6 +195,28 @@ def test_a_tool_may_not_disown_an_id_that_a_sibling_finds():
     assert rules_on(read, declined(ship, key, "no address found for the order")) == []
 
 
+def test_a_filter_that_may_belong_to_another_mode_is_only_a_warning():
+    def remarks(required):
+        fields = {"scope": {"enum": ["tables", "cells"]}, "table_name": {"type": "string"}}
+        tool = described("list_all", {"properties": fields, "required": required})
+        given = {"scope": "tables", "table_name": "zqabx"}
+        calls = [call_of(tool, given, [{"table_name": "sales"}])]
+        return [(each.rule, each.is_finding) for each in judge_call(calls)]
+
+    assert remarks([]) == [("against-filter", True)]
+    assert remarks(["scope"]) == [("against-filter", False)]
+
+
+@pytest.mark.parametrize(("sent", "is_finding"), [("On hold", False), ("zqabx", True)])
+def test_words_that_may_stand_for_another_value_are_no_sure_stale_read(sent, is_finding):
+    key, fields = {"issue_id": "i1"}, {"issue_id": True, "status": {"type": "string"}}
+    get = described("get_issue", {"properties": {"issue_id": True}})
+    update = described("update_issue", {"properties": fields})
+    before, after = (call_of(get, key, {"id": "i1", "status": "Paused"}) for _ in range(2))
+    remarks = judge_call([before, call_of(update, key | {"status": sent}, "done"), after])
+    assert [(each.rule, each.is_finding) for each in remarks] == [("stale-read", is_finding)]
+
+
 def test_a_404_is_a_fault_of_a_tool_that_names_nothing_to_find():
     schema = {"properties": {"title": True, "board": True}}
     works, create = call_of(described("ping", {}), {}, "pong"), described("create_card", schema)

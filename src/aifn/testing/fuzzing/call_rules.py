@@ -41,6 +41,7 @@ from aifn.testing.fuzzing.reading import (
     key_of,
     kind_of,
     leaves,
+    may_have_modes,
     modes_of,
     nouns_of,
     parameters_named,
@@ -487,7 +488,8 @@ def against_filter(calls: Calls) -> Fault | None:
                     message = f"for `{name}` {shown(wanted)}, it returned {shown(record)}"
                     said = f"{tool.description} {tool.fields[name].schema}"
                     is_threshold = re.search(r"(?i)least|above|higher|minimum|includ|level", said)
-                    return Fault(message, name, is_certain=not is_threshold)
+                    may_not_apply = name not in required_of(tool) and may_have_modes(tool)
+                    return Fault(message, name, is_certain=not (is_threshold or may_not_apply))
     return None
 
 

@@ -285,6 +285,11 @@ def choices_of(tool: FuzzedTool, name: str) -> list[Any]:
     return [choice for choice in shape.choices if choice is not None] or flags
 
 
+def may_have_modes(tool: FuzzedTool) -> bool:
+    """Return whether a tool requires a choice, which may decide what other parameters apply."""
+    return any(len(choices_of(tool, name)) > 1 for name in required_of(tool))
+
+
 def modes_of(tool: FuzzedTool) -> list[Arguments]:
     """A tool may be several in one, each of which ignores some parameters. List how to choose."""
     names = [name for name in SELECTORS if choices_of(tool, name)[1:]]

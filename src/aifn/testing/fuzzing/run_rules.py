@@ -32,6 +32,7 @@ from aifn.testing.fuzzing.reading import (
     items_of,
     key_of,
     kind_of,
+    may_have_modes,
     mentions,
     modes_of,
     nouns_of,
@@ -288,7 +289,7 @@ def dead_parameter(run: Run) -> Faults:
             items = items_of(telling[0].answer.value) or []
             is_filter = is_named(name, f"{QUERY}|filter|(?:.* )?name")
             is_filter |= any(field_named(item, name) for item in items)
-            is_certain = is_filter and not choices and len(items) > 1
+            is_certain = is_filter and not choices and len(items) > 1 and not may_have_modes(tool)
             yield telling[0], Fault(f"`{name}` never changed the result", name, is_certain)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from aifn.testing.fuzzing.model import FuzzCall
+from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
@@ -421,8 +421,16 @@ def stale_read(seen: ReadBack) -> Fault | None:
             # A number may be held within limits, and an empty list may mean "add none".
             was_set = any([call.given.get(name)] == stored for call in seen.earlier)
             is_number = type(sent) is int and not (sent == 0 and was_set)
-            return Fault(message, f"{writer.name} {name}", is_certain=sent != [] and not is_number)
+            is_certain = sent != [] and not is_number and not _may_be_alias(writer, name, sent)
+            return Fault(message, f"{writer.name} {name}", is_certain)
     return None
+
+
+def _may_be_alias(writer: FuzzedTool, name: str, sent: object) -> bool:
+    """Words that a tool does not list may stand for another value, as "On hold" for "Paused"."""
+    if not isinstance(sent, str) or MADE_UP.search(sent) or sent in choices_of(writer, name):
+        return False
+    return sent.replace(" ", "").isalpha()
 
 
 def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
