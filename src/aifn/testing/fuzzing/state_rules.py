@@ -430,7 +430,7 @@ def _may_be_alias(writer: FuzzedTool, name: str, sent: object) -> bool:
     """Words that a tool does not list may stand for another value, as "On hold" for "Paused"."""
     if not isinstance(sent, str) or MADE_UP.search(sent) or sent in choices_of(writer, name):
         return False
-    return sent.replace(" ", "").isalpha()
+    return sent.replace(" ", "").isalpha() and not is_named(name, f"{TITLE}|{CONTENT}")
 
 
 def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
