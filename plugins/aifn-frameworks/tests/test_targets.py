@@ -259,7 +259,9 @@ def test_a_server_objects_resources_and_prompts_are_targets_and_are_fuzzed(proje
         - tool: app:server.prompts/get
           args: {name: greet, arguments: {name: you}}
           contains: [{content: {text: Hello you}}]
+        - {name: never sent, tool: app.resources/read, args: {}, refused: uri}
     """)
-    assert project.run("test").out.splitlines()[-1] == "2 passed"
+    out = project.run("test").out
+    assert (out.splitlines()[-1], "client could not make" in out) == ("1 failed, 2 passed", True)
     out = project.run("fuzz", "app", "--examples=10").out
     assert (out.count("FINDING"), "NameError" in out, "stats://all" in out) == (1, True, True)

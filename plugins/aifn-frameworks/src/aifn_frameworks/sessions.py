@@ -74,8 +74,9 @@ class _Session(McpSession):
             return _as_json(await getattr(own, _LISTINGS[method])(**page))
         except _RPC_ERROR as error:
             raise ProtocolError(error.error.code, str(error)) from None
-        except (pydantic.ValidationError, TypeError) as error:  # The client would not send them.
-            raise ProtocolError(mcp.types.INVALID_PARAMS, str(error)) from None
+        except (pydantic.ValidationError, TypeError) as error:
+            # No refusal: the server may never have been asked, or its reply is malformed.
+            raise aifn.AifnError(f"the SDK's client could not make {method}: {error}") from None
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -137,15 +138,13 @@ class ServerInTest(McpTools):
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Make one call, in place of a lasting session."""
-        async with connect(await self._started(), **_FOR_ONE_CALL) as session:
+
+        async def call(session: _Session) -> dict[str, Any]:
             if name in self._output_schemas:
                 session.expect(name)
-            # Raised in here, an error would be wrapped in the client's exception groups.
-            (reply,) = await asyncio.gather(
-                session.call_tool(name, arguments), return_exceptions=True
-            )
-        if isinstance(reply, BaseException):
-            raise reply
+            return await session.call_tool(name, arguments)
+
+        reply = await self._in_new_session(call, **_FOR_ONE_CALL)
         schema = self._output_schemas.get(name)
         if schema and not reply.get("isError"):
             for problem in schema_problems(reply.get("structuredContent"), schema):
@@ -153,9 +152,15 @@ class ServerInTest(McpTools):
         return reply
 
     async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Make another request in the same way."""
-        async with connect(await self._started()) as session:
-            (reply,) = await asyncio.gather(session.request(method, params), return_exceptions=True)
+        """Make any other request, also in a session of its own."""
+        return await self._in_new_session(lambda session: session.request(method, params))
+
+    async def _in_new_session(
+        self, job: Callable[[_Session], Awaitable[dict[str, Any]]], **options: Any
+    ) -> dict[str, Any]:
+        async with connect(await self._started(), **options) as session:
+            # Raised in here, an error would be wrapped in the client's exception groups.
+            (reply,) = await asyncio.gather(job(session), return_exceptions=True)
         if isinstance(reply, BaseException):
             raise reply
         return reply
