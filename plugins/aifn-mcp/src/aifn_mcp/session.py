@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from importlib import metadata
 from typing import Any
 
 import aifn
@@ -23,7 +24,7 @@ from aifn_mcp.rpc import Peer, result_of
 
 META = "io.modelcontextprotocol/"
 _TASKS = f"{META}tasks"
-_INFO = {"name": "aifn", "version": "0.1.0"}
+_INFO = {"name": "aifn", "version": metadata.version("aifn-mcp")}
 _QUESTIONS = ("elicitation/create", "sampling/createMessage")
 _METHOD_NOT_FOUND, _UNSUPPORTED_REVISION = -32601, -32022
 _MOST_ROUNDS = 100
