@@ -36,6 +36,7 @@ Job = Callable[["Link"], object]
 """What a child does. It must be possible to pickle it, since only Linux forks."""
 
 _POLL_SECONDS = 0.05
+_BATCH_SECONDS = 0.005
 _DUMP_SECONDS = 0.8
 """How long after a timeout the child writes its stack, in case no Python code can run."""
 
@@ -160,13 +161,18 @@ class Child:
         with contextlib.suppress(OSError):
             self._connection.send(message)
 
-    def messages(self) -> Iterator[Any]:
+    def messages(self, *, in_batches: bool = False) -> Iterator[Any]:
         """Yield what the job sends, until it ends or the child dies. Then look at `death`.
+
+        A job that never waits for an answer is best heard `in_batches`, since waking the parent
+        for each message would cost it more than a quick call does.
 
         Raises:
             Failure: The job raised an exception.
         """
         while self._is_running:
+            if in_batches and not self._has_message(0):
+                time.sleep(_BATCH_SECONDS)
             match message := self._receive():
                 case _Deadline(timeout):
                     self._timeout, self._timed_from = timeout, time.monotonic()
@@ -190,7 +196,7 @@ class Child:
         """Wait for a message. If none will come, make one that says why."""
         try:
             while not self._supervisor.is_aborted:
-                if self._has_message():
+                if self._has_message(_POLL_SECONDS):
                     return self._connection.recv()
                 if not self._process.is_alive() and not self._connection.poll():
                     raise EOFError  # A process that it forked may keep the pipe open.
@@ -201,12 +207,14 @@ class Child:
         assert self._supervisor.interruption is not None
         return _GaveUp(self._supervisor.interruption)
 
-    def _has_message(self) -> bool:
+    def _has_message(self, seconds: float) -> bool:
         if sys.platform == "win32":
-            return bool(self._connection.poll(_POLL_SECONDS))
+            with contextlib.suppress(OSError):  # Reading tells why the pipe has broken.
+                return bool(self._connection.poll(seconds))
+            return True
         # `poll` makes a selector each time, which costs more than the message.
         own = self._connection.fileno()
-        ready = select.select([own, *self._attended], [], [], _POLL_SECONDS)[0]
+        ready = select.select([own, *self._attended], [], [], seconds)[0]
         for descriptor in self._attended.keys() & ready:
             self._attended[descriptor]()
         return own in ready

@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 from aifn.functions.running.workers import Deliver, Job, Worker, capture, pinned_to, settle
 
 _T = TypeVar("_T")
-_LOAN_DELAY_SECONDS = 0.002
+_LOAN_DELAY_SECONDS = 0.005
 
 
 def loop_is_running() -> bool:
@@ -98,8 +98,11 @@ class CallingThread(Worker):
         loans: queue.SimpleQueue[_Loan | None] = queue.SimpleQueue()
 
         def take_up() -> None:
+            # It sleeps even if the job is over, or each of many quick jobs would wake it.
             for loan in iter(loans.get, None):
-                loan.take_up()
+                if loans.empty():  # Or else a later job has begun.
+                    sleep(_LOAN_DELAY_SECONDS)
+                    loan.take_up()
 
         threading.Thread(target=take_up, name="aifn-loop", daemon=True).start()
         return loans
@@ -124,8 +127,6 @@ class _Loan:
         self._in_use = threading.Lock()
 
     def take_up(self) -> None:
-        if not self._is_over:
-            sleep(_LOAN_DELAY_SECONDS)
         with self._in_use:
             while not self._is_over:
                 self._loop.run_forever()

@@ -200,6 +200,7 @@ class _NextStep:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        self._thread = threading.get_ident()
         self._waiter: asyncio.Future[None] | None = None
         self.step: Completion | Awaitable[Any] | None = None
         self.overdue = False
@@ -210,7 +211,11 @@ class _NextStep:
 
     def deliver(self, outcome: Completion) -> None:
         step = outcome.value if outcome.error is None else outcome
-        if step is not None:
+        if step is None:
+            return
+        if threading.get_ident() == self._thread:  # Waking the loop would take two system calls.
+            self._arrive(step)
+        else:
             call_soon(self._loop, self._arrive, step)
 
     def start_grace(self) -> None:

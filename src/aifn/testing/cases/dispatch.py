@@ -118,7 +118,7 @@ class Dispatcher:
         child = self._supervisor.start(self._job(top, cases, plan), shows_output=shows_output)
         running: dict[str, Verdict] = {}
         checkpoint = None
-        for message in child.messages():
+        for message in child.messages(in_batches=True):
             match message:
                 case Started(case_id, verdict):
                     running[case_id], checkpoint = verdict, None
