@@ -21,6 +21,7 @@ from aifn.functions.exchange import Exchange
 from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.schema.shape import Shape
+from aifn.testing.tokens import truncation
 
 if TYPE_CHECKING:
     from aifn.dialects import Dialect
@@ -203,12 +204,9 @@ def _write(console: CommandConsole, result: Any, function: HostedFunction, path:
 
 
 def _warn_of_truncation(console: CommandConsole, result: Any, function: HostedFunction) -> None:
-    if console.terminal.is_output_open and not isinstance(result, int | float | None):
-        from aifn.testing.tokens import truncation
-
-        warning = truncation(result, function.limits)
-        if warning:
-            console.terminal.tell(warning, "warning")  # `warn` would search it all for secrets.
+    warning = truncation(result, function.limits) if console.terminal.is_output_open else None
+    if warning:
+        console.terminal.tell(warning, "warning")  # `warn` would search it all for secrets.
 
 
 def repl(

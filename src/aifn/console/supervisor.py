@@ -297,7 +297,7 @@ class Link:
     def send(self, message: object) -> None:
         """Send the parent any message that can be pickled."""
         with self._sending:
-            self._connection.send(message)
+            self._connection.send_bytes(pickle.dumps(message))
 
     def hand_over(self, make: Callable[[], int]) -> None:
         """Pass the descriptor that `make` returns to `Child.attendant`, and close it here."""

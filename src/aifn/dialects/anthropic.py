@@ -7,17 +7,10 @@ from typing import Any
 
 from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Quota, Rewrite
-from aifn.dialects.wire import (
-    PDF,
-    ToolCall,
-    Wire,
-    contents_of,
-    is_media,
-    name_and_description,
-    text_of,
-)
-from aifn.functions.content import AIContent
+from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.functions.content import PDF, AIContent, is_media
 from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.results.result_type import contents_of, text_of
 from aifn.schema.walk import DEFINITIONS, JsonSchema, map_schema, parts
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from aifn.dialects import shared, transforms
 from aifn.dialects.dialect import Dialect, Quota
-from aifn.dialects.wire import ToolCall, Wire, contents_of, name_and_description, text_of
+from aifn.dialects.wire import ToolCall, Wire, name_and_description
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.results.result_type import contents_of, text_of
 from aifn.schema.shape import Shape
 from aifn.schema.walk import ROOT_KEYWORDS, JsonSchema, map_schema, without
 

@@ -8,17 +8,10 @@ from typing import Any
 
 from aifn.dialects import reshaping, shared, transforms
 from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import (
-    PDF,
-    ToolCall,
-    Wire,
-    contents_of,
-    is_media,
-    name_and_description,
-    text_of,
-)
-from aifn.functions.content import AIContent, DataContent
+from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.functions.content import PDF, AIContent, DataContent, is_media
 from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.results.result_type import contents_of, text_of
 from aifn.schema.walk import DEFINITIONS, ROOT, JsonSchema, parts, walk
 
 _RESPONSES_CALLS = ("function_call", "response.function_call_arguments.done")

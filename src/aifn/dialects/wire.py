@@ -3,18 +3,15 @@
 import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 from aifn.common.errors import ArgumentError
 from aifn.common.limits import Limits
-from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.results.result_type import any_to_json
 from aifn.schema import text as json_text
 from aifn.schema.walk import JsonSchema
 
-PDF = "application/pdf"
-_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
 _REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "stopReason", "reason")
 _CUT_OFF = (
     "length", "model_length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "incomplete",
@@ -76,26 +73,6 @@ def name_and_description(function: AIFunctionDeclaration) -> dict[str, Any]:
     """Return a tool's name, and its description if it has one."""
     described = {"description": function.description} if function.description else {}
     return {"name": function.name} | described
-
-
-def contents_of(result: Any, limits: Limits | None = None) -> list[AIContent]:
-    """Return any result as content. A JSON value becomes its text."""
-    parts = AIContent.parts_of(result)
-    if parts:
-        return parts
-    text = result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
-    return [TextContent(text)]
-
-
-def text_of(content: AIContent) -> str:
-    """Return content as text, for a message that can hold nothing else."""
-    is_known = isinstance(content, TextContent | UriContent | DataContent)
-    return content.as_text() if is_known else json_text.dumps(any_to_json(content))
-
-
-def is_media(content: AIContent) -> TypeGuard[DataContent]:
-    """Recognise the data that every provider takes: images and PDF documents."""
-    return isinstance(content, DataContent) and content.media_type in _MEDIA_TYPES
 
 
 def calls_in(document: Any, wires: Sequence[Wire]) -> Iterator[tuple[Wire, ToolCall]]:

@@ -3,9 +3,12 @@
 from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Literal, TypeGuard, cast
 
 from aifn.common.wording import encodable
+
+PDF = "application/pdf"
+_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
 
 
 class AIContent:
@@ -76,3 +79,8 @@ def is_content(value: object) -> bool:
                 return False
         return bool(value)
     return isinstance(value, AIContent)
+
+
+def is_media(content: AIContent) -> TypeGuard[DataContent]:
+    """Recognise the data that every provider takes: images and PDF documents."""
+    return isinstance(content, DataContent) and content.media_type in _MEDIA_TYPES

@@ -126,7 +126,8 @@ class CallableFunction(AIFunction):
         if self._cache is None or describe:
             return make()
         inputs = [
-            [(p.name, int(p.kind), p.hint, p.unresolved) for p in visibility.shown],
+            [(p.name, int(p.kind), p.hint, p.written_default) for p in visibility.shown],
+            [p.unresolved for p in visibility.shown],
             [(p.name, int(p.kind), alias_of(p)) for p in visibility.hidden],
             [(default_identity(p), alias_of(p), description_of(p)) for p in visibility.shown],
             *(sorted(visibility.bound), visibility.takes_all, sorted(signature.fixed)),

@@ -51,7 +51,7 @@ class Matches:
     parameters: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Bound(Source):
     override: Override
     value: Any
@@ -68,7 +68,7 @@ class _Bound(Source):
         return str(self.override)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Provided(Source):
     override: Override
     provided: Any

@@ -92,7 +92,7 @@ def accountable(offer: Offer, plugins: Plugins, secrets: Secrets) -> Binder:
     return binder
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Confidential(FromBinder):
     secrets: Secrets = field(default_factory=Secrets)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from aifn.common.limits import Limits
 from aifn.console.failures import Failure
-from aifn.dialects.wire import contents_of, is_media, text_of
+from aifn.functions.content import is_media
+from aifn.functions.results.result_type import contents_of, text_of
 from aifn.schema import text as json_text
 
 ENCODING = "o200k_base"

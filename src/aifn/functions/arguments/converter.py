@@ -40,7 +40,7 @@ from aifn.functions.signature.core_schema import (
     walk,
 )
 from aifn.functions.signature.json_schema import generate_schema
-from aifn.functions.signature.parameter import DeclaredParameter
+from aifn.functions.signature.parameter import EMPTY, DeclaredParameter
 from aifn.functions.signature.reading import Signature, alias_of, description_of
 from aifn.functions.signature.type_schema import core_schema_of
 from aifn.schema import text as json_text
@@ -267,6 +267,8 @@ def _field_for(parameter: DeclaredParameter, key: str, description: str | None) 
     if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
         hint, optional = list[hint], True  # type: ignore[valid-type]
     overrides: dict[str, Any] = {"description": description} if description else {}
+    if parameter.written_default is not EMPTY:
+        overrides["default"] = parameter.written_default
     # Said again at the top, where pydantic looks for it, in case it was inside `... | None`.
     if key != parameter.name or alias_of(parameter):
         overrides["validation_alias"] = alias_of(parameter) or key
@@ -276,9 +278,8 @@ def _field_for(parameter: DeclaredParameter, key: str, description: str | None) 
 
 def _as_iterator(parameter: DeclaredParameter) -> Any:
     item, *_ = typing.get_args(parameter.annotation) or (Any,)
-    default = [Field(default=parameter.default)] if parameter.has_default else []
     lazily = AfterValidator(lambda items: (each for each in items))
-    return Annotated[Iterable[item], *parameter.metadata, lazily, *default]  # type: ignore[valid-type]
+    return Annotated[Iterable[item], *parameter.metadata, lazily]  # type: ignore[valid-type]
 
 
 def _typed_dict_of(fields: dict[str, Any], extras: Any = typing_extensions.NoExtraItems) -> Any:

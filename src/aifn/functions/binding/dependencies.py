@@ -175,7 +175,7 @@ def _as_text(value: object) -> str:
     return plain if isinstance(plain, str) else json_text.dumps(plain)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FromCallArgument(Source):
     """FastMCP's `CallArgument()`: what the tool itself receives for a parameter."""
 
@@ -192,7 +192,7 @@ class FromCallArgument(Source):
         return await FromFramework("CallArgument").resolve(parameter, call)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FromScopes(Source):
     """FastAPI's `SecurityScopes`: those that the `Security(...)` markers above ask for."""
 
@@ -204,7 +204,7 @@ class FromScopes(Source):
         return parameter.value_type(scopes=[*dict.fromkeys(self.scopes)])
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FromFramework(Source):
     """A value such as `CurrentRequest()`, which exists only inside its framework's server."""
 

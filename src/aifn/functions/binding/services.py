@@ -185,7 +185,7 @@ class LayeredServices(_Provider):
         return None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Constructed(Source):
     """An instance whose constructor is filled from the services: one for each call, or lasting."""
 
@@ -199,7 +199,7 @@ class Constructed(Source):
         return f"a new {self.factory.name}"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Created(Source):
     create: Callable[[AIFunctionArguments], object]
     label = "create_instance"

@@ -159,7 +159,7 @@ class FromServices(Source):
         return f"service {type_name(self.type_for(parameter))}"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FromCall(Source):
     """A part of the call itself: its token, its provider or its arguments."""
 
@@ -173,7 +173,7 @@ class FromCall(Source):
         return ABSENT if value is None else value
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FromBinder(Source):
     """The `bind` function of a `ParameterBinding`."""
 

@@ -19,7 +19,7 @@ from pydantic_core import ValidationError
 from aifn.common.errors import ResultError
 from aifn.common.limits import Limits
 from aifn.common.wording import format_path, type_name
-from aifn.functions.content import is_content
+from aifn.functions.content import AIContent, DataContent, TextContent, UriContent, is_content
 from aifn.functions.declaration import SerializerOptions
 from aifn.functions.results import classes, values
 from aifn.functions.results.compiler import DECLINED, Compiler, Memo, Position, Writers
@@ -323,3 +323,18 @@ def _shared(one: Any, other: Any) -> Any:
             "give each route a function of its own"
         )
     return one
+
+
+def contents_of(result: Any, limits: Limits | None = None) -> list[AIContent]:
+    """Return any result as content. A JSON value becomes its text."""
+    parts = AIContent.parts_of(result)
+    if parts:
+        return parts
+    text = result if isinstance(result, str) else json_text.dumps(any_to_json(result, limits))
+    return [TextContent(text)]
+
+
+def text_of(content: AIContent) -> str:
+    """Return content as text, for a message that can hold nothing else."""
+    is_known = isinstance(content, TextContent | UriContent | DataContent)
+    return content.as_text() if is_known else json_text.dumps(any_to_json(content))

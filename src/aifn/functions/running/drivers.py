@@ -24,6 +24,7 @@ from aifn.functions.running.calling_thread import (
 from aifn.functions.running.workers import (
     Completion,
     ThreadWorker,
+    Worker,
     capture,
     lease_worker,
     pinned_to,
@@ -158,17 +159,22 @@ class _WorkerRun:
         def job() -> Completion | Awaitable[Any] | None:
             return self._context.run(self._job, reply) if claim.acquire(blocking=False) else None
 
-        def move_if_stuck() -> None:
-            if worker.abandoned and claim.acquire(blocking=False):
-                with pinned_to(None):
-                    self._worker = lease_worker()
-                self._submit(reply, next_step)
-            elif not claim.locked():
-                self._loop.call_later(GRACE_SECONDS / 4, move_if_stuck)
+        def move() -> None:
+            with pinned_to(None):
+                self._worker = lease_worker()
+            self._submit(reply, next_step)
 
         if not self._started and isinstance(worker, ThreadWorker) and worker.load:
-            move_if_stuck()
+            self._move_if_stuck(worker, claim, move)
         worker.submit(job, next_step.deliver)
+
+    def _move_if_stuck(
+        self, worker: Worker, claim: threading.Lock, move: Callable[[], None]
+    ) -> None:
+        if worker.abandoned and claim.acquire(blocking=False):
+            move()
+        elif not claim.locked():
+            self._loop.call_later(GRACE_SECONDS / 4, self._move_if_stuck, worker, claim, move)
 
     def _job(self, reply: Completion) -> Completion | Awaitable[Any]:
         first, self._started = not self._started, True

@@ -7,7 +7,6 @@ parameter. General-purpose parsers work the other way round, and drop what they 
 import functools
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import NamedTuple
 
 _TITLE = r"(?:(?:keyword|other|optional|required) )?(?:args?|arguments?|param(?:eter)?s?|kwargs)"
@@ -25,8 +24,7 @@ _FIELD = re.compile(
 _OTHER_HEADING = re.compile(r"[A-Z][A-Za-z ]*+:")
 
 
-@dataclass(frozen=True)
-class Docstring:
+class Docstring(NamedTuple):
     """A docstring, split into the tool's description and those of its parameters."""
 
     description: str

@@ -33,9 +33,11 @@ class DeclaredParameter:
     """`inspect.Parameter.empty` if there is none."""
     kind: inspect._ParameterKind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     hint: Any = field(default=Any, repr=False)
-    """The annotation in full, as pydantic is to read it."""
+    """The annotation in full, with all its metadata."""
     unresolved: str | None = field(default=None, repr=False)
     """Why the annotation could not be resolved."""
+    written_default: Any = field(default=EMPTY, repr=False)
+    """The default that follows `=`, which `hint` does not tell."""
 
     @property
     def has_default(self) -> bool:

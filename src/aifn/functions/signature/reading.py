@@ -30,8 +30,7 @@ _VARIADIC = {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 
 
-@dataclass(frozen=True)
-class Peeled:
+class Peeled(NamedTuple):
     """A callable's own signature, and the definition at its core."""
 
     signature: inspect.Signature
@@ -53,7 +52,7 @@ def peel(target: Any) -> Peeled:
         instance = target.__self__
         owner = instance if isinstance(instance, type) else type(instance)
         peeled = _fix(peel(target.__func__), (instance,), {})
-        return replace(peeled, owner=owner, doc=inspect.getdoc(target) or peeled.doc)
+        return peeled._replace(owner=owner, doc=inspect.getdoc(target) or peeled.doc)
     if inspect.isclass(target):
         return _peel_class(target)
     if callable(static_attribute(target, "__wrapped__")):
@@ -72,17 +71,17 @@ def _peel_partial(partial: functools.partial[Any]) -> Peeled:
     peeled = _fix(peel(partial.func), partial.args, partial.keywords)
     own = vars(partial)
     doc = inspect.cleandoc(own.get("__doc__") or "") or peeled.doc
-    return replace(peeled, name=own.get("__name__", peeled.name), doc=doc)
+    return peeled._replace(name=own.get("__name__", peeled.name), doc=doc)
 
 
 def _peel_partial_method(method: functools.partialmethod[Any]) -> Peeled:
     """Describe a `partialmethod` that was read from its class, and so still takes `self`."""
     peeled = peel(method.func)
     first, *rest = peeled.signature.parameters.values()
-    without_self = replace(peeled, signature=peeled.signature.replace(parameters=rest))
+    without_self = peeled._replace(signature=peeled.signature.replace(parameters=rest))
     fixed = _fix(without_self, method.args, method.keywords)
     parameters = [first, *fixed.signature.parameters.values()]
-    return replace(fixed, signature=fixed.signature.replace(parameters=parameters))
+    return fixed._replace(signature=fixed.signature.replace(parameters=parameters))
 
 
 def _fix(peeled: Peeled, args: tuple[Any, ...], keywords: dict[str, Any]) -> Peeled:
@@ -93,7 +92,7 @@ def _fix(peeled: Peeled, args: tuple[Any, ...], keywords: dict[str, Any]) -> Pee
     remaining = [p for p in signature.parameters.values() if p.name not in keywords]
     fixed = {*peeled.signature.parameters, *keywords} - {p.name for p in remaining}
     signature = signature.replace(parameters=remaining)
-    return replace(peeled, signature=signature, fixed=peeled.fixed | fixed)
+    return peeled._replace(signature=signature, fixed=peeled.fixed | fixed)
 
 
 def _peel_class(cls: Any) -> Peeled:
@@ -107,8 +106,7 @@ def _peel_class(cls: Any) -> Peeled:
 def _peel_wrapper(wrapper: Any) -> Peeled:
     inner = peel(wrapper.__wrapped__)
     is_async = _is_async(wrapper) or _is_async(type(wrapper).__call__)
-    return replace(
-        inner,
+    return inner._replace(
         signature=_wrapper_signature(wrapper, inner.signature),
         name=getattr(wrapper, "__name__", inner.name),
         doc=inner.doc if inner.fixed else inspect.getdoc(wrapper) or inner.doc,
@@ -144,7 +142,7 @@ def _peel_object(target: Any) -> Peeled:
     has_own_doc = getattr(target.__call__, "__doc__", None)
     doc = peeled.doc if has_own_doc else inspect.cleandoc(type(target).__doc__ or "")
     name = getattr(target, "__name__", None)
-    return replace(peeled, name=name if isinstance(name, str) else type(target).__name__, doc=doc)
+    return peeled._replace(name=name if isinstance(name, str) else type(target).__name__, doc=doc)
 
 
 def _is_async(function: object) -> bool:
@@ -227,7 +225,7 @@ def read_signature(target: Callable[..., Any]) -> Signature:
         inherited = {each.name: each for each in overridden.parameters}
         parameters = tuple(_inheriting(p, inherited.get(p.name), docstring) for p in parameters)
         described = overridden.docstring.parameters | docstring.parameters
-        docstring = replace(docstring, parameters=described)
+        docstring = docstring._replace(parameters=described)
     return Signature(
         name=peeled.name or "",
         parameters=parameters,
@@ -327,15 +325,20 @@ def _parameter(written: inspect.Parameter, hint: Any) -> DeclaredParameter:
     default = written.default
     if isinstance(default, FieldInfo | Marker) or is_dependency(default):
         hint, default = Annotated[hint, default], EMPTY
-    elif default is not EMPTY:
-        hint = Annotated[hint, Field(default=default)]
     annotation, metadata = split_metadata(hint)
-    if default is not EMPTY:
-        metadata = metadata[:-1]
+    written_default = default
     for info in metadata:
         if default is EMPTY and isinstance(info, FieldInfo) and not info.is_required():
             default = _MadeByFactory(info) if info.default_factory else info.default
-    return DeclaredParameter(written.name, annotation, metadata, default, written.kind, hint)
+    return DeclaredParameter(
+        written.name,
+        annotation,
+        metadata,
+        default,
+        written.kind,
+        hint,
+        written_default=written_default,
+    )
 
 
 def split_metadata(hint: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -354,7 +357,7 @@ def split_metadata(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     return hint, ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _MadeByFactory:
     """Stands for a default that `Field(default_factory=...)` makes anew for each call."""
 

@@ -210,8 +210,16 @@ class _Engine:
             if report.when == "call" and VERDICT in item.stash:
                 printed = report.capstdout + report.capstderr + report.caplog
                 item.stash[VERDICT].keep_printed(printed, secrets)
-                report.aifn_verdict = encoded(item.stash[VERDICT])
+                report.aifn_verdict = item.stash[VERDICT]
         return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_to_serializable(self) -> Any:
+        """Write a verdict as text, in which form it can come from one of xdist's workers."""
+        data = yield
+        if data and isinstance(data.get("aifn_verdict"), Verdict):
+            data["aifn_verdict"] = encoded(data["aifn_verdict"])
+        return data
 
 
 def _environment_of(config: pytest.Config) -> ProcessEnvironment:

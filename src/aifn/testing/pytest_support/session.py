@@ -118,8 +118,10 @@ class CaseSession:
 
 def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
     """Add what one phase of a test says: the engine's verdict, or a fixture's error or skip."""
-    if own := getattr(report, "aifn_verdict", None):
-        name, verdict = verdict.name, pickle.loads(base64.b64decode(own))
+    own = getattr(report, "aifn_verdict", None)
+    if own:
+        name = verdict.name
+        verdict = pickle.loads(base64.b64decode(own)) if isinstance(own, str) else own
         if name.startswith(verdict.name):  # Or else the engine has taken a secret out of it.
             verdict.name = name
     if report.failed:
