@@ -108,7 +108,7 @@ class CallProcesses:
         """End the processes that `doom_last_call` has found."""
         doomed, self._doomed = self._doomed, set()
         if doomed:
-            _end(doomed)
+            _end(_with_descendants(doomed))
 
 
 def end_family(pids: Iterable[int]) -> None:
@@ -145,17 +145,25 @@ def _find(is_wanted: Callable[["psutil.Process"], bool]) -> set["psutil.Process"
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.pid != os.getpid() and is_wanted(process):
-                found.update([process, *process.children(recursive=True)])
-    return found - {psutil.Process()}
+                found.add(process)
+    return _with_descendants(found)
+
+
+def _with_descendants(processes: set["psutil.Process"]) -> set["psutil.Process"]:
+    """Add the descendants of some processes. Each search for them reads all that are running."""
+    import psutil
+
+    descendants: set[psutil.Process] = set()
+    for process in sorted(processes, key=lambda each: each.pid):
+        with contextlib.suppress(psutil.Error):
+            if process not in descendants:
+                descendants.update(process.children(recursive=True))
+    return (processes | descendants) - {psutil.Process()}
 
 
 def _end(processes: set["psutil.Process"]) -> None:
     import psutil
 
-    for process in [*processes]:
-        with contextlib.suppress(psutil.Error):
-            processes.update(process.children(recursive=True))
-    processes.discard(psutil.Process())
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.terminate()

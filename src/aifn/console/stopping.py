@@ -91,6 +91,8 @@ class Stopper:
         self._signals = _Signals([*INTERRUPTIONS] if guard else [], guard)
         self._survives_ctrl_c = False
         self._is_finished = False
+        self._next_look: float | None = None
+        """When the watchdog will wake by itself, if it is known to."""
 
     @property
     def failure(self) -> Failure | None:
@@ -199,7 +201,8 @@ class Stopper:
         work.deadline = time.monotonic() + timeout
         self._signals.set_alarm(timeout)
         self.set_deadline(timeout)
-        self._signals.ring()
+        if self._next_look is None or self._next_look > work.deadline:
+            self._signals.ring()
 
     def _disarm(self) -> None:
         if self.failure is None:
@@ -219,8 +222,10 @@ class Stopper:
 
     def _watch(self) -> None:
         while self.failure or not self._is_finished:
+            self._next_look = None
             dues = [due for due in (self._current.due, self._command.due) if due is not None]
-            for number in self._signals.wait(min(dues, default=None)):
+            self._next_look = min(dues, default=None)
+            for number in self._signals.wait(self._next_look):
                 if not self._is_finished:
                     self._notice(number)
             for work in dict.fromkeys([self._current, self._command]):

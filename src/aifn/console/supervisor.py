@@ -7,7 +7,9 @@ that the child has started, and may start another child.
 
 import atexit
 import contextlib
+import ctypes
 import faulthandler
+import math
 import multiprocessing
 import multiprocessing.reduction
 import os
@@ -41,8 +43,10 @@ _DUMP_SECONDS = 0.8
 """How long after a timeout the child writes its stack, in case no Python code can run."""
 
 
-class _Deadline(NamedTuple):
-    timeout: float | None
+class _Deadline(ctypes.Structure):
+    """When a child's call has to end. They share its memory, so that no call costs a message."""
+
+    _fields_ = (("timeout", ctypes.c_double), ("due", ctypes.c_double))
 
 
 class _CleaningUp(NamedTuple):
@@ -134,16 +138,16 @@ class Child:
         self._supervisor = supervisor
         self._is_running = True
         self._is_cleaning_up = supervisor.interruption is not None
-        self._timeout: float | None = None
-        self._timed_from = 0.0
         self._crash_log = supervisor.scratch / "crash.txt"
         self._crash_log.write_bytes(b"")
+        self._deadline = multiprocessing.RawValue(_Deadline, math.inf, math.inf)
         console = supervisor.console
         setup = _Setup(
             console.folder,
             dict(console.flags),
             supervisor.scratch,
             self._crash_log,
+            self._deadline,
             console.is_tracing,
         )
         # A fork saves importing aifn again. Only on Linux is it safe, and only with no threads.
@@ -174,8 +178,6 @@ class Child:
             if in_batches and not self._has_message(0):
                 time.sleep(_BATCH_SECONDS)
             match message := self._receive():
-                case _Deadline(timeout):
-                    self._timeout, self._timed_from = timeout, time.monotonic()
                 case _CleaningUp():
                     self._is_cleaning_up = True
                 case _Descriptor():
@@ -225,8 +227,8 @@ class Child:
 
     def _overdue(self) -> Failure | None:
         latest = time.monotonic() - KILL_SECONDS
-        if self._timeout is not None and self._timed_from + self._timeout < latest:
-            failure = Failure("timeout", f"timed out after {self._timeout:g} s")
+        if self._deadline.due < latest:
+            failure = Failure("timeout", f"timed out after {self._deadline.timeout:g} s")
             add_place(failure, read_stack(self._read_crash_log()))
             return failure
         is_late = self._supervisor.interrupted_at < latest and not self._is_cleaning_up
@@ -277,6 +279,7 @@ class _Setup:
     flags: Mapping[str, Any]
     scratch: Path
     crash_log: Path
+    deadline: Any
     is_tracing: bool
 
 
@@ -334,10 +337,12 @@ class Link:
         return console
 
     def _set_deadline(self, timeout: float | None) -> None:
-        self.send(_Deadline(timeout))
+        deadline = self._setup.deadline
         if timeout is None:
+            deadline.due = math.inf
             faulthandler.cancel_dump_traceback_later()
         else:
+            deadline.timeout, deadline.due = timeout, time.monotonic() + timeout
             os.ftruncate(self.crash_log, 0)
             faulthandler.dump_traceback_later(timeout + _DUMP_SECONDS, file=self.crash_log)
 

@@ -106,7 +106,8 @@ class Sandbox:
         for folder in (self.copy.parent, self.cache):
             folder.mkdir()
         with contextlib.suppress(KeyError, OSError):  # Its tables take seconds to compute.
-            shutil.copytree(os.environ[_HYPOTHESIS], self.cache / "hypothesis")
+            tables = Path(os.environ[_HYPOTHESIS], "unicode_data")
+            shutil.copytree(tables, self.cache / "hypothesis" / tables.name)
         self.launchers = Launchers(self.cache)
         self._files = ProjectCopy(self.project, self.copy, self.scratch, can_link=self._can_link)
         self._files.make(self.folder)
