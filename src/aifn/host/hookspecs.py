@@ -244,7 +244,10 @@ class CaseContext(Protocol):
         """How many earlier cases of the file have the same name and fingerprint."""
 
     def on_pass(self, callback: Callable[[], object]) -> None:
-        """Have a function called when the case has ended, but only if it did not fail."""
+        """Have a function called when the case has ended, but only if it did not fail.
+
+        These functions run one at a time across processes, so one can edit a file that cases share.
+        """
 
     def masked(self, value: Any, name: str = "") -> Any:
         """Return a copy of a JSON value with its secrets masked.

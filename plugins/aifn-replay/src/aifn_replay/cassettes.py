@@ -6,16 +6,13 @@ thus find and replace its own without parsing the others'.
 
 import collections
 import functools
-import hashlib
 import json
 import os
 import re
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import yaml
 from vcr.serializers import yamlserializer
 
@@ -189,19 +186,17 @@ class Cassette:
         return found or ([[]] if old or self._is_version_1 else [])
 
     def save(self, case: aifn.CaseContext, recording: str) -> None:
-        """Put a case's new recording in place of its old one. Other processes may do the same."""
-        name = hashlib.sha256(bytes(Path.home()) + bytes(self.path)).hexdigest()[:16]
-        with filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")):
-            self.refresh()
-            own, old = self._owner_for(case), self.find(case)
-            self._stamp = ()  # Until the file agrees with this object again.
-            if old and old != own and _is_superseded(old, own, case):
-                del self._items[old]
-                self._index[old.name].discard(old)
-                self._index[old.fingerprint].discard(old)
-            self._put(own, _item(own, recording))
-            self._write("".join([_START, *self._items.values(), _END]))
-            self._stamp = self._current_stamp()
+        """Put a case's new recording in place of its old one. Only `on_pass` may call this."""
+        self.refresh()
+        own, old = self._owner_for(case), self.find(case)
+        self._stamp = ()  # Until the file agrees with this object again.
+        if old and old != own and _is_superseded(old, own, case):
+            del self._items[old]
+            self._index[old.name].discard(old)
+            self._index[old.fingerprint].discard(old)
+        self._put(own, _item(own, recording))
+        self._write("".join([_START, *self._items.values(), _END]))
+        self._stamp = self._current_stamp()
 
     def _write(self, text: str) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)

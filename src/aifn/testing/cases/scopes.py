@@ -31,6 +31,7 @@ from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of
 from aifn.testing.environment_reads import EnvironmentReads
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.projects import ProjectImports, ProjectPaths
+from aifn.testing.yaml import edit
 from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
 
 _OF_SCOPE = (
@@ -378,7 +379,8 @@ class RunningCase(CaseContext):
     def passed(self) -> None:
         """Call the callbacks of `on_pass`."""
         for callback in self._on_pass:
-            callback()
+            with edit.lock():
+                callback()
 
     def masked(self, value: Any, name: str = "") -> Any:
         return self._secrets.masked(value, name)

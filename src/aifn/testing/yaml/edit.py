@@ -1,7 +1,6 @@
 """Changing a file's text in place, so that its comments and layout stay as they are."""
 
 import contextlib
-import hashlib
 import os
 import re
 import tempfile
@@ -27,15 +26,24 @@ class Edit(NamedTuple):
     text: str
 
 
+def lock() -> contextlib.AbstractContextManager[object]:
+    """Return the one lock under which a user's aifn processes edit files. An edit is brief."""
+    import filelock  # It takes as long to import as thirty cases take to run.
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("aifn", appauthor=False)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # A container's user may have no home.
+        folder = Path(tempfile.gettempdir())
+    return filelock.FileLock(folder / "aifn.lock", is_singleton=True)
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Keep other aifn processes from editing a file, and word the errors of editing it."""
-    import filelock  # It takes as long to import as thirty cases take to run.
-
-    # The file itself is replaced, and a lock file beside it would be litter.
-    name = hashlib.sha256(os.fsencode(f"{Path.home()} {path.resolve()}")).hexdigest()[:16]
     try:
-        with filelock.FileLock(Path(tempfile.gettempdir(), f"aifn-{name}.lock")):
+        with lock():
             yield
     except OSError as error:
         raise Failure("output", f"cannot write to {shown(path)}: {error.strerror}") from None
