@@ -120,6 +120,37 @@ def test_a_key_with_a_space_is_hidden_whole_and_must_be_sent(project, web):
     assert "x-api-key" in failures(project)["key"].lower()
 
 
+def test_another_content_type_or_another_user_is_another_request(project, web):
+    def write(kind, user):
+        post = "client.post(U, content='1', headers={{'Content-Type': {!r}}})".format
+        bodies = {
+            "kind": post(kind),
+            "spelling": post(
+                "text/plain; charset=UTF-8" if user == "ada" else "Text/Plain;charset=utf-8"
+            ),
+            "user": f"client.get(U, auth=('{user}', 'hunter22'))",
+            "in_url": f"client.get(U.replace('//', '//{user}:hunter22@'))",
+            "key": "client.get(U, auth=(os.environ['SHOP_API_KEY'], 'X'))",
+            "plain_key": "client.get(U, auth=('LEAKplain', 'X'))",
+        }
+        tools(project, bodies)
+
+    write("application/json", "ada")
+    assert "LEAK" not in record(project, SHOP_API_KEY="b6907d289eLEAK")
+    write("text/plain", "root")
+    failed = failures(project, SHOP_API_KEY="dummy")
+    assert failed.keys() == {"kind", "user", "in_url"}
+    assert "another Content-Type" in failed["kind"]
+    assert "another user" in failed["user"]
+
+
+def test_recording_leaves_no_lock_in_the_temporary_folder(project, web, tmp_path):
+    (tmp_path / "temporary").mkdir()
+    tools(project, {"get": "client.get(U)"})
+    record(project, TMPDIR=str(tmp_path / "temporary"))
+    assert not [*(tmp_path / "temporary").iterdir()]
+
+
 def test_a_placeholder_stands_for_one_value(project, web):
     def write(user, again, token):
         login = reply('{"access_token": "Zq81hT77x0aa", "pin": 4821, "rate": 9.20}')

@@ -4,6 +4,8 @@ A secret is found, compared and filled in on decoded values, so that its spellin
 or JSON makes no difference.
 """
 
+import base64
+import contextlib
 import json
 import re
 from collections.abc import Callable
@@ -45,6 +47,22 @@ def header(message: Message, name: str) -> str:
     """Give a header's first value, or nothing."""
     found = (values for key, values in message["headers"].items() if key.lower() == name.lower())
     return str(next(found, [""])[0])
+
+
+def content_type(message: Message) -> str:
+    """Give a message's `Content-Type` in one spelling, without its boundary."""
+    return re.sub(r'[\s"]|;\s*boundary=[^;]*', "", header(message, "Content-Type").lower())
+
+
+def basic_credentials(request: Message) -> tuple[str, str]:
+    """Give the user and the password of Basic authentication, which may be in the URL."""
+    for [value] in request["headers"].values():
+        with contextlib.suppress(ValueError):
+            if value.lower().startswith("basic "):
+                user, _, password = text_of(base64.b64decode(value[6:])).partition(":")
+                return user, password
+    url = urlsplit(request["uri"])
+    return _unquoted(url.username or ""), _unquoted(url.password or "")
 
 
 def request_of(request: Any) -> Message:

@@ -1,15 +1,14 @@
 """Putting placeholders in place of secrets, and giving each placeholder one value in a replay."""
 
-import base64
 import collections
-import contextlib
+import hashlib
 import html
 import json
 import os
 import re
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote, urlsplit
+from urllib.parse import quote, quote_plus, unquote
 
 import aifn
 from aifn_replay import messages
@@ -28,6 +27,11 @@ def _spellings(value: str) -> set[str]:
     data = messages.bytes_of(value)
     in_urls = quote(data), quote(data, safe=""), quote_plus(data)
     return {value, json.dumps(value)[1:-1], html.escape(value, quote=False), *in_urls}
+
+
+def _digest(user: str) -> str:
+    """Tell users apart without naming them, since one may be a key that nothing gives away."""
+    return hashlib.sha256(messages.bytes_of(user)).hexdigest()[:8]
 
 
 class Cleaner:
@@ -50,15 +54,12 @@ class Cleaner:
 
     def _learn(self, request: Message) -> None:
         """Note the credentials that are sent but not recorded, since a reply may repeat them."""
-        self._hidden(unquote(urlsplit(request["uri"]).password or ""), "password")
+        user, password = messages.basic_credentials(request)
+        self._hidden(password or user, "password")
         for name, [value] in request["headers"].items():
             if name.lower() == "cookie":
                 for key, _, text in (each.strip().partition("=") for each in value.split(";")):
                     self._hidden(text, key)
-            elif value.startswith("Basic "):
-                with contextlib.suppress(ValueError):
-                    user, _, password = base64.b64decode(value[6:]).decode().partition(":")
-                    self._hidden(password or user, "password")
 
     def _request(self, request: Message) -> Message:
         kind = messages.header(request, "Content-Type")
@@ -69,7 +70,11 @@ class Cleaner:
                 if hidden:
                     headers[name] = [hidden]
         body = messages.changed_body(request["body"], kind, self._hidden)
-        return request | {"uri": self._url(request["uri"]), "headers": headers, "body": body}
+        cleaned = request | {"uri": self._url(request["uri"]), "headers": headers, "body": body}
+        user, _ = messages.basic_credentials(request)
+        if user and self._hidden(user, "") == user:  # Many APIs take their key as the user.
+            cleaned["user"] = _digest(user)
+        return cleaned
 
     def _credential(self, value: str, name: str) -> str | None:
         """Give what to record of a header, if it is a secret with or without a scheme."""
@@ -162,6 +167,10 @@ class Values:
         if not made.get("is_redirect"):  # vcrpy knows only the URL of one that aiohttp follows.
             fits["method"] = recorded["method"] == made["method"]
             fits["body"] = self._fits(*messages.body_values(recorded, made), new)
+            kind, (user, _) = messages.content_type(recorded), messages.basic_credentials(made)
+            is_unknown = self._hole is _HOLE and not kind  # Version 1 did not always have it.
+            fits["Content-Type"] = is_unknown or kind == messages.content_type(made)
+            fits["user"] = not user or recorded.get("user") in (None, _digest(user))
             for name, [value, *_] in recorded["headers"].items():
                 holes = {hole["name"] for hole in PLACEHOLDER.finditer(str(value))}
                 is_same = not holes or self._fits(value, messages.header(made, name), new)
