@@ -167,3 +167,12 @@ def test_a_sign_is_no_secret_whatever_it_is_called(project):
     project.write("t.py", "def clamp(floor_token: str = '<'): ...")
     schema = project.run("schema", "t.clamp").result["parameters"]
     assert schema["properties"]["floor_token"]["default"] == "<"
+
+
+@pytest.mark.parametrize("before", ["sent Bearer ", "sk-"])
+def test_a_key_at_the_end_of_a_line_takes_only_its_own_rest_from_the_next(before):
+    key = "aB3dE5fG7hJ9kL1mN3pQ5"
+    for line in ("Retrying now", "Content-Type: a", "2031-03-09 ok", "INFO b", "KeyError: c", "a"):
+        for wrapped in (key, f"{key[:17]}\n  {key[17:]}"):
+            assert Secrets().conceal(f"{before}{wrapped}\n{line}").endswith(f"{MASK}\n{line}")
+    assert "horse" not in Secrets().conceal("at db://me:correct\nhorse@host")

@@ -68,6 +68,8 @@ _IN_XML = (
 _PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
 _LINE = r"[^\s│](?:.*[^\s│])?"
 """A line without its margins, or the box that a logger has drawn around it."""
+_WORDS = r"(?:(?:[A-Z]?[a-z]{1,15}+(?:[A-Z][a-z]{2,15}+)*+|[A-Z]{1,15}+|\d{1,6}+)(?:[\W_]++|$))++"
+"""Words, names and numbers, such as `Content-Type` or a date. A part of a key rarely looks so."""
 
 _DISTINCTIVE = 8
 """A shorter secret is masked only as a whole word, since it may be a part of another by chance."""
@@ -325,12 +327,19 @@ class Secrets:
             return text
         lines = [*re.finditer(_LINE, text)]
         starts = [0, *itertools.accumulate(len(line[0]) for line in lines)]
-        spans = []
-        for start, end, _ in self._spans("".join(line[0] for line in lines), is_code=True):
+        joined, spans = "".join(line[0] for line in lines), []
+        known = {*self._known_spans(joined)}
+        for span in self._spans(joined, is_code=True):
+            start, end, _ = span
             first, last = (bisect.bisect(starts, at) - 1 for at in (start, end - 1))
-            if first != last:
-                begin = lines[first].start() + start - starts[first]
-                spans.append(_Span(begin, lines[last].start() + end - starts[last]))
+            if first == last:
+                continue
+            # A guess with no closing mark runs on into the next line, whatever that begins with.
+            may_overrun = span not in known and not joined.startswith(("@", "'", '"'), end)
+            while may_overrun and last > first and re.fullmatch(_WORDS, joined[starts[last] : end]):
+                end, last = starts[last], last - 1
+            begin = lines[first].start() + start - starts[first]
+            spans.append(_Span(begin, lines[last].start() + end - starts[last]))
         return _spliced(text, spans)
 
 
