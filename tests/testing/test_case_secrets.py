@@ -133,6 +133,41 @@ def test_a_secret_from_each_stays_out_of_names(project, conftest):
         assert "hunter" not in run.out + run.err + (project.root / "out.xml").read_text()
 
 
+def test_pytest_names_no_test_after_a_secret_or_else_fails_it(project):
+    project.write(
+        "models.py",
+        """
+        from typing import Annotated
+        from pydantic import BaseModel, SecretStr
+        Hidden = SecretStr
+        class Login(BaseModel):
+            words: Annotated[
+                list[SecretStr], "Its words."
+            ]
+        """,
+    )
+    project.write(
+        "t.py",
+        """
+        from models import Hidden, Login, SecretStr
+        def f(city: str = "", word: SecretStr | None = None, login: Login = None): return 1
+        def g(other: Hidden): return 1
+        """,
+    )
+    project.cases(
+        """
+        - {tool: t.f, each: [{v: hunterA, c: Oslo}], args: {word: !var v, city: !var c}, returns: 1}
+        - {tool: t.f, each: [{v: hunterB}], args: {login: {words: [!var v]}}, returns: 1}
+        - {tool: t.g, each: [{v: aliased}], args: {other: !var v}, returns: 1}
+        """
+    )
+    run = project.pytest("-v")
+    assert "hunter" not in run.out
+    assert "t.f[Oslo]" in run.out
+    assert "turns out to be secret" in run.out
+    assert "1 failed, 2 passed" in run.out
+
+
 def test_update_writes_exact_values_and_never_a_wildcard(project):
     now = datetime.datetime.now(datetime.UTC).isoformat()
     values = {"password_strength": "strong", "at": now, "id": str(uuid.uuid4())}

@@ -1,6 +1,7 @@
 """Reading a case file: finding its mistakes before anything runs, and naming its cases."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from aifn.common.secret_names import SHORTEST, SecretNames
 from aifn.common.secrets import Secrets
+from aifn.common.user_code import read
 from aifn.common.wording import join
 from aifn.console.failures import Failure
 from aifn.console.stopping import checked_timeout
@@ -56,6 +58,7 @@ _LONGEST_LABEL = 40
 _TAKE_FIXTURES = ("provide", "patch", "bind", "context")
 _TABLES = (*TABLES, "env")
 _RIVALS = {"bind": "provide", "provide": "bind"}
+_SECRET_ANNOTATION = re.compile(rb"\b(\w++):(?:[^:=\n]*\[\s*)?[^:=\n]*\bSecret(?:Str|Bytes|\[)")
 _BOOLEAN = Shape.of({"type": "boolean"})
 
 
@@ -352,7 +355,10 @@ class _Labeller:
     """Labels the rows of one case, as far as that can be done before its tools are imported."""
 
     def __init__(self, case: Case) -> None:
-        self._secrets = Secrets(secret_names_in(case.file.parent))
+        names = secret_names_in(case.file.parent)
+        packages = {re.split("[.:]", step.tool)[0] for step in case.all_steps}
+        typed = (name for each in packages for name in _secret_by_type(case.file.parent, each))
+        self._secrets = Secrets(names.declaring([*typed], ()))
         self._secrets.catch_up()
         self._uses = {*_uses(case.node, "", self._secrets.names)}
 
@@ -367,6 +373,19 @@ class _Labeller:
             return True
         places = (place for used, place in self._uses if used == variable)
         return any(self._secrets.names.is_secret(text, place) for place in places)
+
+
+@functools.lru_cache(maxsize=64)
+def _secret_by_type(folder: Path, package: str) -> set[str]:
+    """Find the names that a tool's source annotates with a type such as `SecretStr`."""
+    roots = [file.parent for file in project_files(folder.absolute())[:1]] or [Path.cwd()]
+    files: list[Path] = []
+    for root in {folder, *roots, roots[0] / "src"} if package.isidentifier() else ():
+        is_module = (root / f"{package}.py").is_file()  # Its models may be in any file beside it.
+        files += root.glob("*.py" if is_module else f"{package}/**/*.py")
+    sources = (read(str(file)) or b"" for file in files)
+    found = (_SECRET_ANNOTATION.findall(source) for source in sources if b"Secret" in source)
+    return {name.decode() for names in found for name in names}
 
 
 def _uses(node: Node, name: str, names: SecretNames) -> Iterator[tuple[str, str]]:

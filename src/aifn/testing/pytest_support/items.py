@@ -36,6 +36,10 @@ CASE = pytest.StashKey[Case]()
 VERDICT = pytest.StashKey[Verdict]()
 _ENGINE = pytest.StashKey["_Engine"]()
 _CACHE = pytest.StashKey[RunCache]()
+_NAMED_AFTER_SECRET = (
+    "pytest has named this test after a value of `each` that turns out to be secret; write that "
+    "as {env: NAME}, or list its variable in the setting `secret`"
+)
 _LAST_RESORT_SECONDS = 10.0
 """With no supervisor, ending the process loses the remaining tests, so C code is given long."""
 
@@ -153,6 +157,8 @@ class _Engine:
             pytest.exit("the case needs a new process", returncode=0)
         if runner.is_interrupted:  # Not raised, so that the verdict is reported.
             request.session.shouldstop = "interrupted"
+        if verdict.name != case.name and not request.config.getoption("aifn_plan"):
+            verdict.fail(Failure("configuration", _NAMED_AFTER_SECRET))
         request.node.stash[VERDICT] = verdict
         if verdict.status == "xfailed":
             pytest.xfail(verdict.reason)
