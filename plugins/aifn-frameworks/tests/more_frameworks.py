@@ -10,14 +10,7 @@ from pathlib import Path
 
 import pytest
 
-QUIET = {
-    "AGNO_TELEMETRY": "false",
-    "CREWAI_DISABLE_TELEMETRY": "true",
-    "CREWAI_TRACING_ENABLED": "false",
-    "HF_HUB_OFFLINE": "1",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "OTEL_SDK_DISABLED": "true",
-}
+QUIET = json.loads((Path(__file__).parent / "quiet.json").read_text())
 FUNCTIONS = '''
 {0}
 def add(a: int, b: int = 1) -> str:

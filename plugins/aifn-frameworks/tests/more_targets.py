@@ -1,17 +1,12 @@
 """The classes, toolkits and agents of the frameworks in `nox -s frameworks`, as targets."""
 
+import json
 import sys
+from pathlib import Path
 
 import pytest
 
-QUIET = {
-    "AGNO_TELEMETRY": "false",
-    "CREWAI_DISABLE_TELEMETRY": "true",
-    "HF_HUB_OFFLINE": "1",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "OPENAI_API_KEY": "unused",
-    "OTEL_SDK_DISABLED": "true",
-}
+QUIET = json.loads((Path(__file__).parent / "quiet.json").read_text())
 FUNCTION = '''
 def one(a: int) -> int:
     """One.
@@ -45,7 +40,7 @@ EXPECTED = {"Two": "two", "agent": "two"}
 """,
     "google": """
 from google.adk.agents import Agent
-from google.adk.tools import BaseTool, FunctionTool, google_search
+from google.adk.tools import AgentTool, BaseTool, FunctionTool, google_search
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 class Two(BaseTool):
@@ -56,7 +51,7 @@ class Two(BaseTool):
     async def run_async(self, *, args, tool_context): return args["a"] + 2
 class Kit(BaseToolset):
     async def get_tools(self, readonly_context=None): return [FunctionTool(one)]
-agent = Agent(name="desk", tools=[Two(), Kit(), google_search])
+agent = Agent(name="desk", tools=[Two(), Kit(), google_search, AgentTool(Agent(name="aide"))])
 EXPECTED = {"Two": "two", "Kit": "one", "agent": "two one"}
 """,
     "llama_index": """
@@ -142,5 +137,10 @@ asyncio.run(main())
 @pytest.mark.parametrize("framework", SOURCES)
 def test_each_form_has_just_its_tools_and_they_run(project, framework):
     project.write("kinds.py", FUNCTION + SOURCES[framework])
-    done = project.run("-c", CHECK, command=sys.executable, env=QUIET)
+    done = project.run(
+        "-c", CHECK, command=sys.executable, env=QUIET | {"OPENAI_API_KEY": "unused"}
+    )
     assert done.code == 0, done.err
+    if framework == "google":
+        assert "google_search is left out" in done.err
+        assert "aide is left out" in done.err

@@ -79,8 +79,15 @@ def of_adk(items: Iterable[Any]) -> list[Any]:
             tools.append(item)
         elif callable(item):
             tools.append(adk.FunctionTool(item))
-    # One with no declaration runs at the provider, and an agent as a tool needs a real model.
-    return [t for t in tools if not isinstance(t, adk.AgentTool) and t._get_declaration()]
+    own = []
+    for tool in tools:
+        if isinstance(tool, adk.AgentTool):
+            _warn(f"{tool.name} is left out, since an agent as a tool needs a real model")
+        elif not tool._get_declaration():
+            _warn(f"{tool.name} is left out, since it is built in, and declares no function")
+        else:
+            own.append(tool)
+    return own
 
 
 def _of_agno(agent: Any) -> list[Any]:

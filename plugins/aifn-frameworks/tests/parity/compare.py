@@ -13,19 +13,13 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 
 from desk import PNG, Seen
 
 import aifn
 
-QUIET = {
-    "AGNO_TELEMETRY": "false",
-    "CREWAI_DISABLE_TELEMETRY": "true",
-    "CREWAI_TRACING_ENABLED": "false",
-    "HF_HUB_OFFLINE": "1",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "OTEL_SDK_DISABLED": "true",
-}
+QUIET = json.loads((Path(__file__).parents[1] / "quiet.json").read_text())
 KINDS = "number dictionary texts empty nothing padded model generator opaque".split()
 ANY = object()
 # The calls of each run, and what the last gives in every framework, so that both cannot be wrong.
