@@ -64,6 +64,8 @@ def test_each_package_has_its_own_and_no_module_sees_the_command_line(project):
         ({"aifn.toml": f"[env]\n{PATCH}"}, "'patch' in aifn.toml is inside the table 'env'"),
         ({"aifn.toml": f"[mcp.notes]\n{PATCH}"}, "inside the table 'mcp.notes'"),
         ({"aifn.toml": f"[context]\n{PATCH}"}, "inside the table 'context'"),
+        ({"aifn.toml": "[context]\nenv = {DB = 1}"}, "'env' in aifn.toml is inside the table"),
+        ({"aifn.toml": "[option]\nbind = {user = 1}"}, "'bind' in aifn.toml is inside the table"),
         ({"aifn.toml": "[fuzz]\nenv = {A = 1}"}, "'env' in aifn.toml is inside the table 'fuzz'"),
     ],
 )
@@ -97,3 +99,10 @@ def test_another_packages_env_is_neither_passed_over_nor_hidden(inside, monkeypa
     monkeypatch.chdir(inside.write("one/two/aifn.toml", "[check]").parent)
     with pytest.raises(aifn.AifnError, match="would hide the fakes"):
         aifn.Host.load()
+
+
+def test_pytest_stops_at_a_misspelt_env_instead_of_running_without_it(project):
+    project.write("aifn.toml", "[Env]\nDB = 'test'")
+    project.write("test_it.py", "def test_it(): pass")
+    run = project.pytest()
+    assert (run.code, 'did you mean "env"' in run.err) == (4, True)

@@ -24,7 +24,7 @@ AsJson = Annotated[
 Targets = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Tools, modules, files, classes or servers. By default, `tools` in [tool.aifn].",
+        help="Tools, modules, files, classes or servers. By default, the setting `tools`.",
         autocompletion=complete_target,
         show_default=False,
     ),

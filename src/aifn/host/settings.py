@@ -152,6 +152,8 @@ def _is_a_setting(key: str, value: object, within: tuple[str, ...]) -> bool:
         return key.replace("_", "-") in _ALL_KEYS
     if within == ("env",):
         return key.replace("_", "-") in _ALL_KEYS and isinstance(value, Mapping | list)
+    if within in (("context",), ("option",)) and key in ("env", "bind"):
+        return isinstance(value, Mapping) and (key == "bind" or any(map(str.isupper, value)))
     if within[0] in _FAKES or key not in _FAKES or not isinstance(value, Mapping):
         return False
     return any(_REFERENCE.fullmatch(str(each)) for _, each in _dotted(value))

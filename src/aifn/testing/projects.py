@@ -19,7 +19,14 @@ from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
 from aifn.host.importing import is_file_reference, put_on_path, split_reference
-from aifn.host.settings import FILE_NAMES, Settings, folders_up_from, is_repository, project_files
+from aifn.host.settings import (
+    FILE_NAMES,
+    Settings,
+    check_plugin_tables,
+    folders_up_from,
+    is_repository,
+    project_files,
+)
 
 _NEVER_THE_USERS = {".git", ".hg", ".jj", "__pycache__", "node_modules", "site-packages"}
 
@@ -169,7 +176,12 @@ def variables_for(folder: Path, profile: str | None, *, strictly: bool = False) 
     """
     tolerated = (OSError,) if strictly else (OSError, ConfigurationError)
     with contextlib.suppress(*tolerated), contextlib.chdir(folder):
-        return Settings.load(profile).env
+        settings = Settings.load(profile)
+        others = {name for name in settings.plugin_tables if not name.lower().startswith("env")}
+        if strictly and settings.plugin_tables.keys() - others and not settings.plugins:
+            installed = metadata.entry_points(group="aifn.plugins").names
+            check_plugin_tables(settings, [*others, *installed])  # It may be a misspelt `env`.
+        return settings.env
     return {}
 
 

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from aifn.testing.pytest_support.session import CaseSession
 
 _MAY_SET_ENV = {
-    **dict.fromkeys(("aifn.toml", "aifn.toml.txt", ".aifn.toml"), rb"\benv\b"),
-    "pyproject.toml": rb"""(?s)(?:tool["' ]*\.["' ]*|\n\s*)aifn\b.*\benv\b""",
+    **dict.fromkeys(("aifn.toml", "aifn.toml.txt", ".aifn.toml"), rb"(?i)\benv"),
+    "pyproject.toml": rb"""(?si)(?:tool["' ]*\.["' ]*|\n\s*)aifn\b.*\benv""",
 }
 _SUFFIXES = (".aifn.yaml", ".aifn.yml")
 

@@ -118,9 +118,14 @@ class Entry:
 def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:
     """Read a command line or a URL that was typed `here`, or a table of the settings in `home`."""
     table, folder = (_as_table(name, given), here) if isinstance(given, str) else (given, home)
-    return from_table(
-        table, f"[tool.aifn.mcp.{name}]", folder, lambda text: _VARIABLE.sub(_value, text)
-    )
+    label = f"the setting mcp.{name}"
+    address = from_table(table, label, folder, lambda text: _VARIABLE.sub(_value, text))
+    if "env" in table and "command" not in table:
+        raise aifn.AifnError(
+            f"{label} has `env`, but no command to give it to; "
+            "if that is the project's `env`, move it above the table's header"
+        )
+    return address
 
 
 def from_table(table: Any, label: str, folder: Path, fill: Callable[[str], str]) -> Address:

@@ -30,7 +30,7 @@ def env_binder(
 ) -> Callable[[aifn.Parameter], aifn.ParameterBinding | None]:
     """Make the binder. `variables` maps the names of unmarked parameters to their variables."""
     if not isinstance(variables, Mapping) or not all(type(v) is str for v in variables.values()):
-        raise ValueError('env in [tool.aifn.strategies] must be a table, {parameter = "VARIABLE"}')
+        raise ValueError('the setting strategies.env must be a table, {parameter = "VARIABLE"}')
 
     def env(parameter: aifn.Parameter) -> aifn.ParameterBinding | None:
         """Fill marked or configured parameters from environment variables."""

@@ -12,7 +12,7 @@ _SETTINGS = {"env": {}, "truncate": 4000}
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
     if unknown := [key for key in config if key not in _SETTINGS]:
-        raise ValueError(f"[tool.aifn.strategies] takes env and truncate, not {unknown[0]!r}")
+        raise ValueError(f"the setting strategies takes env and truncate, not {unknown[0]!r}")
     return config.get(name, _SETTINGS[name])
 
 

@@ -18,7 +18,7 @@ def truncator(budget: int) -> Callable[[Any], str]:
     """Make a function that writes JSON text of at most `budget` bytes, a final newline included."""
     if type(budget) is not int or budget < SMALLEST_BUDGET:
         raise ValueError(
-            f"truncate in [tool.aifn.strategies] is a number of bytes, at least {SMALLEST_BUDGET}"
+            f"the setting strategies.truncate is a number of bytes, at least {SMALLEST_BUDGET}"
         )
 
     def is_too_long(text: str) -> bool:

@@ -49,7 +49,7 @@ def _needs_server(key: str, step: Step) -> MistakeError:
     return MistakeError(
         step.node.line,
         f"`{key}` needs an MCP server in a process of its own, and {step.tool} has none; "
-        "start one with --mcp NAME=COMMAND, or in [tool.aifn.mcp]",
+        "start one with --mcp NAME=COMMAND, or with the setting `mcp`",
     )
 
 

@@ -47,7 +47,7 @@ def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None
         host = console.new_host(project.settings(flags))
         named = [project.portable(target) for target in targets or host.settings.tools]
         if not named:
-            raise Failure("usage", "give a target, or set `tools` in [tool.aifn]")
+            raise Failure("usage", "give a target, or list some in the setting `tools`")
         found, servers = _find(host, named)
         tools = {
             each.tool.target: _redacted(terms_of(each.unwrap()), console)

@@ -105,7 +105,7 @@ class Campaign:
         if not tools and self.catalog.undescribed:
             raise Failure("definition", "no tool can be described", self.catalog.undescribed)
         if not tools:
-            hint = "name a target, or list some under `tools` in [tool.aifn]"
+            hint = "name a target, or list some in the setting `tools`"
             raise Failure("usage", f"there is no tool to call; {hint}")
         shortfall = self.sequences.sandbox.shortfall
         if shortfall is None:
