@@ -98,6 +98,7 @@ def handle(request, send, headers=None):
         return send(id=key, error={"code": -32602, "message": "Unknown tool: nope"})
     elif method == "tools/call": result = call(params["name"], params, send, headers)
     elif method in ("tasks/result", "tasks/update"): result = text("done")
+    elif method == "tasks/cancel": open("cancelled", "w").close()
     elif method == "acme/echo": result = {"said": params["say"]}
     elif method == "subscriptions/listen":
         agreed = {"notifications": params["notifications"]}
@@ -326,6 +327,16 @@ def test_a_task_that_does_not_complete_fails_whatever_its_result_says(project):
     )
 
 
+@pytest.mark.parametrize("table", [STDIO, HTTP], ids=["stdio", "http"])
+def test_a_task_is_cancelled_when_its_call_times_out(project, table):
+    serving(project, s=table + "roots = ['.']")
+    run = project.run(
+        "invoke", "s.task", f"course:={json.dumps(['working'] * 99)}", "--timeout", "1"
+    )
+    assert "timed out" in run.err
+    assert (project.root / "cancelled").exists()
+
+
 def test_a_case_sees_what_a_client_would_pass_on_and_only_that(project):
     serving(project, s=STDIO)
     check(
@@ -410,6 +421,16 @@ def test_a_tool_for_the_app_alone_can_be_tested_but_no_model_gets_it(project):
     assert "widget" not in project.run("schema", "s", "--dialect", "anthropic").out
     assert "widget" not in project.run("tokens", "s").out
     assert project.run("invoke", "s.widget").result == "ok"
+    for_app = {"inputSchema": {"type": "object"}, "_meta": {"ui": {"visibility": ["app"]}}}
+    more = [for_app | {"name": "ui.refresh"}, for_app | {"name": "odd", "description": 1}]
+    found = project.run("check", "s", "--json", env={"MORE": json.dumps(more)}).json["result"]
+    faulted = {each["tool"] for each in found["findings"]}
+    assert faulted & {"s.widget", "s.ui.refresh", "s.odd"} == {"s.odd"}
+
+
+def test_env_for_a_server_that_aifn_does_not_start_is_refused(project):
+    project.write("aifn.toml", "[mcp.s]\nurl = 'http://127.0.0.1:{port}/mcp'\nenv = {DB = 'test'}")
+    assert "the setting mcp.s has `env`, but no command" in project.run("list", "s").err
 
 
 @pytest.mark.parametrize(

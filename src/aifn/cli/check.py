@@ -14,7 +14,7 @@ from aifn.console import output as files
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import as_text, cell, table
-from aifn.host.collecting import Tool
+from aifn.host.collecting import Tool, for_model
 from aifn.schema import text as json_text
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ def check(
     if not built:
         raise Failure("usage", "there are no tools to check; name a target")
     tools = {each.tool.target: each.outcome for each in built}
-    found = checking.check(tools, dialects, host.dialects.ignored(ignore))
+    offered = for_model((each.tool for each in built), targets or ())
+    app_only = tools.keys() - {each.target for each in offered}
+    found = checking.check(tools, dialects, host.dialects.ignored(ignore), app_only)
     states = _states(list(tools), [each.name for each in dialects], found)
     errors = [each for each in found if each.finding.severity == "error"]
     summary = _summary(found)
@@ -90,7 +92,7 @@ def _default_tools(console: CommandConsole) -> list[Tool]:
     names = [each.name for each in host.targets.namespaces()]
     if names:
         console.terminal.tell(
-            "no target was named and [tool.aifn] sets no `tools`, so this checks only the "
+            "no target was named and the settings have no `tools`, so this checks only the "
             f"installed or configured namespaces: {join(names, 'and')}",
             "note",
         )

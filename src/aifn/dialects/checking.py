@@ -175,16 +175,26 @@ def rule_names(dialects: Sequence[Dialect]) -> list[str]:
     return sorted({"name-clash", "undescribed", *(rule.name for rule in RULES), *own})
 
 
-def check(tools: Tools, dialects: Sequence[Dialect], ignore: Collection[str] = ()) -> list[Placed]:
-    """Return every finding about these tools, assuming that they are sent in one request."""
+def check(
+    tools: Tools,
+    dialects: Sequence[Dialect],
+    ignore: Collection[str] = (),
+    app_only: Collection[str] = (),
+) -> list[Placed]:
+    """Return every finding about these tools, assuming that they are sent in one request.
+
+    Those that a server keeps for its app reach no model, so they only have to be valid MCP.
+    """
     functions = {t: f for t, f in tools.items() if isinstance(f, AIFunctionDeclaration)}
-    found = [*_undescribed(tools), *_clashes(functions)]
+    for_model = {t: f for t, f in functions.items() if t not in app_only}
+    found = [*_undescribed(tools), *_clashes(for_model)]
     for target, function in functions.items():
-        findings = (f for rule in RULES for f in rule.findings(function, function.json_schema))
+        rules = (rule for rule in RULES if rule.severity == "error" or target in for_model)
+        findings = (f for rule in rules for f in rule.findings(function, function.json_schema))
         found += [Placed(target, None, finding) for finding in findings]
     known: Known = {}
     for dialect in dialects:
-        found += _in_dialect(functions, dialect, known)
+        found += _in_dialect(functions if dialect.name == "mcp" else for_model, dialect, known)
     return [each for each in found if each.finding.rule not in ignore]
 
 

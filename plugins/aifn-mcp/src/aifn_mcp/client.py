@@ -63,6 +63,7 @@ class Server(McpTools):
                 self._patience = 0 if is_old else session.patience
                 self._taught_in = environment_now()
                 yield session
+                await session.finish_calling_off()
                 return
 
     def _first_patience(self, address: Address) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import os
 import re
 import secrets
@@ -121,7 +122,7 @@ class OAuth(httpx2.Auth):
         self._stored = tokens
 
     async def _sign_in(self, grants: "_Grants") -> dict[str, Any]:
-        if not (os.environ.get("BROWSER") or os.isatty(0)):
+        if not (os.environ.get("BROWSER") or _has_terminal()):
             raise aifn.AifnError(
                 "it needs you to sign in, and there is no terminal; do that once with "
                 f"`aifn list {self._address.name}`, or give it client credentials under `oauth`. "
@@ -326,3 +327,11 @@ def _callback_address(given: dict[str, str]) -> tuple[str, int]:
         "oauth.port must be a port's number, and oauth.redirect-uri on loopback with a port, "
         "as in http://localhost:8080/callback"
     )
+
+
+def _has_terminal() -> bool:
+    """On Windows `isatty` is true of NUL too, but Python opens only a console as no plain file."""
+    if sys.platform == "win32" and os.isatty(0):
+        with open(0, "rb", buffering=0, closefd=False) as stream:
+            return not isinstance(stream, io.FileIO)
+    return os.isatty(0)

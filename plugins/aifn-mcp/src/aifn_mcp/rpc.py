@@ -14,6 +14,7 @@ from aifn_mcp.messages import Message
 _T = TypeVar("_T")
 _MOST_BREACHES = 5
 _MOST_SHOWN = 200
+_CANCELLATION_SECONDS = 0.2
 _LISTEN = "subscriptions/listen"
 _NEVER_CANCELLED = ("initialize", "server/discover", _LISTEN)
 
@@ -38,6 +39,7 @@ class Peer(abc.ABC):
         self._pending: dict[int, tuple[str, asyncio.Future[Message]]] = {}
         self._cancelled: set[int] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._cancellations: set[asyncio.Task[Any]] = set()
         self._breaches: list[str] = []
 
     @abc.abstractmethod
@@ -63,7 +65,7 @@ class Peer(abc.ABC):
             self._cancelled.add(key)
             if method not in _NEVER_CANCELLED:
                 notice = {"method": "notifications/cancelled", "params": {"requestId": key}}
-                self.in_background(self.send(notice))
+                self.call_off(self.send(notice))
             raise
         finally:
             del self._pending[key]
@@ -141,6 +143,17 @@ class Peer(abc.ABC):
         self._tasks.add(task)
         task.add_done_callback(forget)
         return task
+
+    def call_off(self, notice: Coroutine[Any, Any, object]) -> None:
+        """Tell the server to stop some work. The connection is not closed before it has heard."""
+        task = self.in_background(notice)
+        self._cancellations.add(task)
+        task.add_done_callback(self._cancellations.discard)
+
+    async def finish_calling_off(self) -> None:
+        """Wait for that, though not for long: the command may be stopping."""
+        if self._cancellations:
+            await asyncio.wait(self._cancellations, timeout=_CANCELLATION_SECONDS)
 
     async def stop_background(self) -> None:
         """End those jobs, before the transport closes."""

@@ -315,7 +315,7 @@ class Session(Peer, McpSession):
                 with contextlib.suppress(ProtocolError):  # It may have forgotten the task by now.
                     task = await self._checked("tasks/get", named)
         except asyncio.CancelledError:
-            self.in_background(self.ask("tasks/cancel", self._stamped(named)))
+            self.call_off(self.ask("tasks/cancel", self._stamped(named)))
             raise
         if task.get("status") in ("failed", "cancelled") and not result.get("isError"):
             reason = task.get("statusMessage") or "it did not say why"

@@ -301,6 +301,7 @@ class Report:
         is_crash = calls and calls[-1].answer.ending in ("crash", "hang")
         failure = (calls[-1].answer.failure if is_crash else None) or Failure("check", message)
         sequence = [{"tool": call.tool.target, "arguments": call.arguments} for call in calls]
+        has_command = len(calls) == 1 or (calls and os.name != "nt")  # That has no here-document.
         return {
             "rule": finding.remark.rule,
             "message": self.clean(message),
@@ -308,7 +309,7 @@ class Report:
             "arguments": self._cleaned(calls[-1].arguments) if calls else {},
             "error": self._cleaned(failure.to_json()),
             "sequence": self._cleaned(sequence),
-            "command": self._command(finding) if calls else None,
+            "command": self._command(finding) if has_command else None,
         }
 
 
