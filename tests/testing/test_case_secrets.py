@@ -163,7 +163,7 @@ def test_pytest_names_no_test_after_a_secret_or_else_fails_it(project):
     )
     run = project.pytest("-v")
     assert "hunter" not in run.out
-    assert "t.f[Oslo]" in run.out
+    assert "f[Oslo] PASSED" in run.out
     assert "turns out to be secret" in run.out
     assert "1 failed, 2 passed" in run.out
 
