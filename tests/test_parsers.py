@@ -17,7 +17,7 @@ import aifn
 from aifn.console.answering import ScriptedClient
 from aifn.console.items import apply_items
 from aifn.remote import BreachError, ProtocolError
-from aifn.remote.mcp_functions import McpMethod, McpTool
+from aifn.remote.functions import McpMethod, McpTool
 from aifn.repl.parsing import entries, split_words
 from aifn.testing.cases.model import Capture
 from aifn.testing.cases.reader import CaseFile

@@ -163,7 +163,7 @@ class Targets:
 
     def _method_of_object(self, target: str) -> Tool | None:
         """Resolve a request for a server object's resources or prompts, as in `app.prompts/get`."""
-        from aifn.remote.mcp_functions import METHODS, McpMethod, McpTool
+        from aifn.remote.functions import METHODS, McpMethod, McpTool
 
         name = next((each for each in METHODS if target.endswith((f".{each}", f":{each}"))), None)
         if name is None:

@@ -8,9 +8,8 @@ from aifn.common.environment import case_environment
 from aifn.common.scoped import scope_state
 from aifn.common.secrets import keep_secret
 from aifn.functions.exchange import BreachError, HTTPError, ProtocolError
-from aifn.remote.checking import CheckedFunction, schema_check, schema_problems
+from aifn.remote.functions import CheckedFunction, McpSession, schema_check, schema_problems
 from aifn.remote.mcp import McpTools
-from aifn.remote.mcp_functions import McpSession
 from aifn.schema.text import encode as write_json
 from aifn.schema.text import parse as read_json
 

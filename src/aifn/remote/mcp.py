@@ -12,7 +12,7 @@ from aifn.common.errors import AifnError, ToolError
 from aifn.common.wording import did_you_mean
 from aifn.functions.base import AIFunction
 from aifn.functions.exchange import BreachError, HTTPError, ProtocolError, current_exchange
-from aifn.remote.mcp_functions import (
+from aifn.remote.functions import (
     READING,
     McpFunction,
     McpMethod,
@@ -103,7 +103,7 @@ class McpTools:
         """
         self.is_remote = surroundings is not None
         self.revision: str | None = None
-        """That of the protocol when the tools were last listed, if it is known."""
+        """The protocol's revision when the tools were last listed, if it is known."""
         self.turns = 1
         """The number of revisions under which each case is to run."""
         self._connect = connect
@@ -113,8 +113,9 @@ class McpTools:
         self._current: _Connection | None = None
         self._listed: list[Any] | None = None
         self._faults: list[list[str]] = []
+        """What a client would reject in each of the listed tools."""
         self._lister: McpSession | None = None
-        """The session that has listed them, while it is open."""
+        """The session that has listed the tools, while it is open."""
         self._has_methods = False
         self._may_have_changed = False
         self._session: McpSession | None = None
@@ -131,11 +132,10 @@ class McpTools:
             return [McpTool(tool, number, self) for number, tool in enumerate(listed, 1)]
         if self._listed is None or (self.is_remote and not self._is_ready()):
             self._wait_for(self._list)
-        tools: list[McpTool] = []
-        for tool, faults in zip(self._listed or (), self._faults, strict=True):
-            tools.append(McpTool(tool, len(tools) + 1, self, faults))
-            tools[-1].listing = self._listed
-        return [*tools]
+        return [
+            McpTool(tool, index + 1, self, self._faults[index], self._listed)
+            for index, tool in enumerate(self._listed or ())
+        ]
 
     def aifn_tools(self) -> list[AIFunction]:
         """List the tools, as a namespace does."""
@@ -197,9 +197,9 @@ class McpTools:
         """Start the server now, so that its start does not count towards a call's timeout."""
         if not self._is_ready():
             with contextlib.suppress(ShutOutError):  # That is the call's outcome.
-                self._wait_for(self._catch_up)
+                self._wait_for(self._list_if_stale)
 
-    async def _catch_up(self, session: McpSession) -> None:
+    async def _list_if_stale(self, session: McpSession) -> None:
         if self._must_list_again():
             await self._list(session)
 
@@ -229,7 +229,7 @@ class McpTools:
 
         async def remembering_session(session: McpSession) -> Any:
             self._session = session
-            await self._catch_up(session)
+            await self._list_if_stale(session)
             return await job(session)
 
         try:
@@ -293,5 +293,4 @@ class McpTools:
 def server_of(function: AIFunction) -> McpTools | None:
     """Return the MCP server that a function calls, if there is one."""
     inner = function.find(McpFunction)  # type: ignore[type-abstract]
-    server = inner.server if inner else None
-    return server if isinstance(server, McpTools) else None
+    return inner.server if inner else None

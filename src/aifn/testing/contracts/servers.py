@@ -12,7 +12,8 @@ from aifn.functions.base import AIFunction
 from aifn.functions.exchange import ProtocolError
 from aifn.host.collecting import Tool
 from aifn.host.host import Host
-from aifn.remote.mcp_functions import METHODS, McpMethod, McpTool, Server, WithDefaults, all_pages
+from aifn.remote.functions import METHODS, McpMethod, McpTool, WithDefaults, all_pages
+from aifn.remote.mcp import McpTools
 from aifn.schema.validate import fits_node
 from aifn.testing.contracts.changes import Change, Severity, Terms, schema_changes
 
@@ -28,7 +29,7 @@ _FORM = {
 }
 
 
-def tools_and_servers(host: Host, target: str) -> tuple[list[Tool], dict[str, list[Server]]]:
+def tools_and_servers(host: Host, target: str) -> tuple[list[Tool], dict[str, list[McpTools]]]:
     """Find a target's tools, and by name the servers that it means as a whole."""
     try:
         tools = host.tools_of([target])
@@ -40,7 +41,7 @@ def tools_and_servers(host: Host, target: str) -> tuple[list[Tool], dict[str, li
             raise error from None
         if whole[0].name != _DISCOVER:
             raise
-    servers: dict[str, list[Server]] = {}
+    servers: dict[str, list[McpTools]] = {}
     for tool in (each for each in whole if isinstance(each.subject, AIFunction)):
         function = tool.subject.find(McpTool) or tool.subject.find(McpMethod)
         if function:
@@ -49,7 +50,7 @@ def tools_and_servers(host: Host, target: str) -> tuple[list[Tool], dict[str, li
     return tools, servers
 
 
-def server_terms(name: str, servers: list[Server], console: CommandConsole) -> Terms:
+def server_terms(name: str, servers: list[McpTools], console: CommandConsole) -> Terms:
     """Ask for what a server offers. A module may hold several, which are taken together."""
     try:
         offers = [console.run(each.run(_offer, is_read_only=True)) for each in servers]

@@ -14,7 +14,7 @@ from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.collecting import Tool
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
-from aifn.remote.mcp_functions import Server
+from aifn.remote.mcp import McpTools
 from aifn.schema import text as json_text
 from aifn.testing import tokens
 from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
@@ -65,9 +65,9 @@ def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None
 
 def _find(
     host: Host, targets: list[str], on_missing: Callable[[str], None] | None = None
-) -> tuple[list[Tool], dict[str, list[Server]]]:
+) -> tuple[list[Tool], dict[str, list[McpTools]]]:
     tools: dict[str, Tool] = {}
-    servers: dict[str, list[Server]] = {}
+    servers: dict[str, list[McpTools]] = {}
     for target in targets:
         try:
             its_tools, its_servers = tools_and_servers(host, target)
@@ -256,7 +256,7 @@ def _concealed(value: Any, console: CommandConsole) -> Any:
 
 
 def _current_offers(
-    servers: dict[str, list[Server]], faults: dict[str, AifnError], console: CommandConsole
+    servers: dict[str, list[McpTools]], faults: dict[str, AifnError], console: CommandConsole
 ) -> dict[str, Terms]:
     """Describe the servers, and add to `faults` those that cannot be described."""
     offers = {}

@@ -13,7 +13,7 @@ from aifn.common.secrets import Secrets
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.remote.checking import schema_problems
+from aifn.remote import schema_problems
 from aifn.schema.shape import Shape
 from aifn.testing.evals.files import Eval, Expected
 from aifn.testing.matching import pairing

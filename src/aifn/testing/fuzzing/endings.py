@@ -20,7 +20,7 @@ from aifn.functions.exchange import (
     HTTPError,
     ProtocolError,
 )
-from aifn.remote.mcp_functions import METHODS
+from aifn.remote.functions import METHODS
 from aifn.testing.fuzzing.model import Answer, Arguments
 from aifn.testing.fuzzing.reading import data_of, texts_in
 

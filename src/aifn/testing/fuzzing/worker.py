@@ -16,7 +16,7 @@ from aifn.console.supervisor import Link
 from aifn.console.terminal import Printed
 from aifn.functions.declaration import shape_of
 from aifn.host.hosted import HostedFunction
-from aifn.remote.mcp_functions import McpTool
+from aifn.remote.functions import McpTool
 from aifn.testing.cases.reader import CaseFile
 from aifn.testing.fuzzing.endings import Endings
 from aifn.testing.fuzzing.model import Answer, Arguments, FuzzCall, FuzzedTool, Step

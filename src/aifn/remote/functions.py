@@ -1,18 +1,22 @@
-"""An MCP server's tools, resources and prompts as functions, and the session that they call."""
+"""Functions that are known by a schema: an MCP server's tools, resources and prompts."""
 
 import abc
 import base64
 import contextlib
 import logging
+import math
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from aifn.common.errors import AifnError, ArgumentError, ToolError
-from aifn.common.wording import encodable, join
+from aifn.common.errors import AifnError, ArgumentError, Problem, ToolError
+from aifn.common.wording import JsonPath, encodable, format_path, join
+from aifn.functions.base import AIFunction
+from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
-from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED
+from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, shape_of
 from aifn.functions.exchange import (
     INVALID_PARAMS,
     BreachError,
@@ -21,9 +25,15 @@ from aifn.functions.exchange import (
     ProtocolError,
     current_exchange,
 )
-from aifn.remote.checking import CheckedFunction, schema_problems
+from aifn.functions.results.result_type import any_to_json
 from aifn.schema.normalize import without_invalid_keywords
+from aifn.schema.shape import Shape
+from aifn.schema.text import WrittenFloat
+from aifn.schema.validate import JsonValidator
 from aifn.schema.walk import ROOT_KEYWORDS, JsonSchema
+
+if TYPE_CHECKING:
+    from aifn.remote.mcp import McpTools
 
 _MOST_PAGES = 10_000
 # What the MCP SDK, FastMCP and aifn answer for an exception that the tool did not mean to raise.
@@ -63,6 +73,81 @@ _ENVELOPE = ("resultType", "ttlMs", "cacheScope", "_meta")
 """What only some revisions add to a result."""
 _SEE_ALL = "`--raw`, or `reply` in a case, has the whole result"
 _FIELD_TYPES = {"name": str, "description": str, "annotations": dict, "outputSchema": dict}
+
+
+class CheckedFunction(AIFunction):
+    """A function whose arguments are checked against its `json_schema`, and then sent as JSON."""
+
+    keeps_digits = False
+    """Set this if `send` writes numbers without rounding them to floats, as `write_json` does."""
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the arguments of a call that is made now are checked."""
+        return True
+
+    @abc.abstractmethod
+    async def send(self, arguments: dict[str, Any]) -> Any:
+        """Make the call, with arguments that fit the schema. Cancelling the call cancels this."""
+
+    async def invoke(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        cancellation: CancellationToken | None = None,
+    ) -> Any:
+        shape = shape_of(self) if self.is_checked else Shape.of({})
+        values = self._sendable(dict(arguments or {}), shape, ())
+        if self.is_checked:
+            self.check_before_sending(values, self.json_schema)
+        sending = self.send(values)
+        return await (sending if cancellation is None else cancellation.run(sending))
+
+    def check_before_sending(self, arguments: Mapping[str, Any], schema: JsonSchema) -> None:
+        problems = schema_problems(dict(arguments), schema) if self.is_checked else []
+        if problems:
+            raise ArgumentError(problems)
+
+    def _sendable(self, value: Any, shape: Shape, path: JsonPath) -> Any:
+        """Convert a value to plain JSON, without rounding a number."""
+        if isinstance(value, dict):
+            shape = shape.narrowed_to(value)
+            parts = ((str(key), item) for key, item in value.items())
+            return {k: self._sendable(v, shape.child(k), (*path, k)) for k, v in parts}
+        if isinstance(value, list | tuple):
+            return [self._sendable(v, shape.child(i), (*path, i)) for i, v in enumerate(value)]
+        if type(value) is WrittenFloat and self.keeps_digits and not self.is_checked:
+            return value
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ArgumentError([Problem(format_path(path), "expected a finite number")])
+        if type(value) is not WrittenFloat:
+            return any_to_json(value)
+        if Decimal(repr(value)) != Decimal(float.__repr__(value)):
+            return _with_every_digit(value, shape, path, self.keeps_digits)
+        return value if self.keeps_digits else float(value)
+
+
+def _with_every_digit(value: WrittenFloat, shape: Shape, path: JsonPath, can_be_sent: bool) -> Any:
+    """Send a number that no float holds as an integer, or as text where a decimal may be that."""
+    if {"string", "number"} <= shape.kinds and "object" not in shape.kinds:
+        return repr(value)
+    exact = Decimal(repr(value))
+    if exact == exact.to_integral_value():
+        return int(exact)
+    if can_be_sent:
+        return value
+    message = f"has more digits than can be sent to this tool; the nearest is {float(value)!r}"
+    raise ArgumentError([Problem(format_path(path), message)])
+
+
+def schema_problems(value: Any, schema: JsonSchema) -> list[Problem]:
+    """List where a value breaks a schema. A reference that leads outside it allows anything."""
+    return JsonValidator(schema).problems(value)
+
+
+def schema_check(schema: JsonSchema) -> Callable[[Any], bool]:
+    """Make a function that returns whether a value fits a schema. It is quicker to reuse."""
+    return JsonValidator(schema).is_valid
 
 
 class McpSession(Protocol):
@@ -122,22 +207,12 @@ class WithDefaults:
         return partial(default, self._session) if callable(default) else default
 
 
-class Server(Protocol):
-    """What a function needs of `McpTools`."""
-
-    is_remote: bool
-
-    def start(self) -> None: ...
-    def has_replaced(self, listing: object) -> bool: ...
-    async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any: ...
-
-
 class McpFunction(CheckedFunction):
     """One kind of request. With an `Exchange` that is not checked, the server alone judges it."""
 
     is_mcp = True
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: "McpTools") -> None:
         self.server = server
         self.is_remote = self.keeps_digits = server.is_remote
 
@@ -207,7 +282,7 @@ def _is_about(path: str, exchange: Exchange) -> bool:
 class McpMethod(McpFunction):
     """Any request, such as `resources/read`. It is a target, but not among the server's tools."""
 
-    def __init__(self, name: str, server: Server) -> None:
+    def __init__(self, name: str, server: "McpTools") -> None:
         super().__init__(server)
         self.name, self.description = name, f"MCP's request {name}."
         self.read_only = name in READING
@@ -238,13 +313,18 @@ class McpTool(McpFunction):
     """A listed tool. What is malformed in its definition is left out, for `aifn check` to name."""
 
     is_app_only = False
-    listing: object = None
-    """The server's listing that it came from."""
 
     def __init__(
-        self, listed: Any, number: int, server: Server, faults: Sequence[str] = ()
+        self,
+        listed: Any,
+        number: int,
+        server: "McpTools",
+        faults: Sequence[str] = (),
+        listing: object = None,
     ) -> None:
+        """`number` is its position in the server's `listing`, and names it if it has no name."""
         super().__init__(server)
+        self._listing = listing
         given = listed if isinstance(listed, dict) else {}
         self._faults = [*_faults_of(given)] or [*faults]
         self._tool = {k: v for k, v in given.items() if isinstance(v, _FIELD_TYPES.get(k, dict))}
@@ -262,9 +342,8 @@ class McpTool(McpFunction):
     @property
     def is_replaced(self) -> bool:
         """Whether the server has changed its tools, so that this definition may be out of date."""
-        return (
-            self.is_remote and self.listing is not None and self.server.has_replaced(self.listing)
-        )
+        is_listed = self._listing is not None
+        return self.is_remote and is_listed and self.server.has_replaced(self._listing)
 
     # Checking a schema takes milliseconds, and a call needs those of one tool only.
     @cached_property
@@ -273,13 +352,9 @@ class McpTool(McpFunction):
         return schema | {"type": "object"}, dropped
 
     @cached_property
-    def _checked_output(self) -> tuple[JsonSchema | None, list[str]]:
+    def _output(self) -> tuple[JsonSchema | None, list[str]]:
         schema = self._tool.get("outputSchema")
         return (None, []) if schema is None else without_invalid_keywords(schema)
-
-    @property
-    def _output(self) -> JsonSchema | None:
-        return self._checked_output[0]
 
     @cached_property
     def json_schema(self) -> JsonSchema:
@@ -292,7 +367,7 @@ class McpTool(McpFunction):
 
     @cached_property
     def return_json_schema(self) -> JsonSchema | None:  # type: ignore[override]
-        output = self._output
+        output, _ = self._output
         return _unwrapped(output) if output and _is_wrapper(output) else output
 
     async def _request(self, session: McpSession, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -305,22 +380,23 @@ class McpTool(McpFunction):
             text = "\n".join(texts) or "the tool failed, and did not say why"
             is_crash = _CRASH.fullmatch(text) or _LANGUAGE_ERROR.search(text)
             raise CrashError(text) if is_crash else ToolError(text)
-        for pointer in self._checked_output[1][:1]:  # A client cannot check the result by it.
-            exchange.breaches.append(f"{pointer} in its outputSchema is not valid JSON Schema")
+        schema, invalid = self._output
+        if invalid:  # A client cannot check the result by it.
+            exchange.breaches.append(f"{invalid[0]} in its outputSchema is not valid JSON Schema")
         structured = reply.get("structuredContent")
-        if structured is None and (self._output is None or "structuredContent" not in reply):
-            if self._output is not None:
+        if structured is None and (schema is None or "structuredContent" not in reply):
+            if schema is not None:
                 exchange.breaches.append(
                     "the tool has an outputSchema, but no structuredContent came"
                 )
             return _as_result(contents)
         others = [each.as_text() for each in contents if not isinstance(each, TextContent)]
-        if others and self._output is None:
+        if others and schema is None:
             exchange.notes.append(f"it sent structured content too; {_SEE_ALL}")
             return _as_result(contents)
         if others:
             exchange.notes.append(f"it sent {join(others, 'and')} too; {_SEE_ALL}")
-        if self._output and _is_wrapper(self._output):
+        if schema and _is_wrapper(schema):
             if isinstance(structured, dict) and "result" in structured:
                 return structured["result"]
             exchange.breaches.append("its structuredContent lacks the `result` of its outputSchema")
@@ -330,7 +406,7 @@ class McpTool(McpFunction):
 class UnlistedTool(McpTool):
     """A tool of a server that refuses its listing. It may do harm, so a call needs approval."""
 
-    def __init__(self, name: str, server: Server, *, is_approved: bool) -> None:
+    def __init__(self, name: str, server: "McpTools", *, is_approved: bool) -> None:
         super().__init__({"name": name, "inputSchema": {"type": "object"}}, 1, server)
         self.requires_approval = False  # Without it, the listing's refusal stands for the call's.
         self._is_approved = is_approved
