@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from aifn.common.errors import ResultError as ResultError
     from aifn.common.errors import ToolError as ToolError
     from aifn.common.errors import text_for_model as text_for_model
-    from aifn.common.limits import Limits as Limits
     from aifn.console.protocol import Console as Console
     from aifn.functions.arguments.repair import repair_arguments as repair_arguments
     from aifn.functions.base import AIFunction as AIFunction
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
     from aifn.functions.binding.sources import FromServices as FromServices
     from aifn.functions.binding.sources import Parameter as Parameter
     from aifn.functions.binding.sources import ParameterBinding as ParameterBinding
-    from aifn.functions.call_arguments import AIFunctionArguments as AIFunctionArguments
-    from aifn.functions.call_arguments import ServiceProvider as ServiceProvider
-    from aifn.functions.cancellation import CancellationToken as CancellationToken
     from aifn.functions.client import ToolClient as ToolClient
     from aifn.functions.client import ask_client as ask_client
     from aifn.functions.client import called_by as called_by
@@ -46,6 +42,9 @@ if TYPE_CHECKING:
     from aifn.functions.declaration import SerializerOptions as SerializerOptions
     from aifn.functions.function import AIFunctionFactory as AIFunctionFactory
     from aifn.functions.function import create as create
+    from aifn.functions.inputs import AIFunctionArguments as AIFunctionArguments
+    from aifn.functions.inputs import CancellationToken as CancellationToken
+    from aifn.functions.inputs import ServiceProvider as ServiceProvider
     from aifn.functions.options import AIFunctionFactoryOptions as AIFunctionFactoryOptions
     from aifn.functions.options import tool as tool
     from aifn.functions.results.result_type import to_json_value as to_json_value
@@ -53,6 +52,7 @@ if TYPE_CHECKING:
     from aifn.host.hookspecs import hookimpl as hookimpl
     from aifn.host.host import Host as Host
     from aifn.schema.shape import Shape as Shape
+    from aifn.schema.text import Limits as Limits
     from aifn.testing.cases.saving import CaseRecorder as CaseRecorder
     from aifn.testing.evals.evaluation import Evaluation as Evaluation
     from aifn.testing.evals.recording import EvalRecorder as EvalRecorder
@@ -64,24 +64,23 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "common.errors": "AifnError ArgumentError BindingError DefinitionError Problem "
     "ResultError ToolError text_for_model",
-    "common.limits": "Limits",
     "console.protocol": "Console",
     "functions.arguments.repair": "repair_arguments",
     "functions.base": "AIFunction ApprovalRequiredAIFunction DelegatingAIFunction",
     "functions.binding.services": "Services",
     "functions.binding.sources": "FromContext FromServices Parameter ParameterBinding",
-    "functions.call_arguments": "AIFunctionArguments ServiceProvider",
-    "functions.cancellation": "CancellationToken",
     "functions.client": "ToolClient ask_client called_by elicit log "
     "report_progress sample watching_progress",
     "functions.content": "AIContent DataContent TextContent UriContent",
     "functions.declaration": "AIFunctionDeclaration SchemaOptions SerializerOptions",
     "functions.function": "AIFunctionFactory create",
+    "functions.inputs": "AIFunctionArguments CancellationToken ServiceProvider",
     "functions.options": "AIFunctionFactoryOptions tool",
     "functions.results.result_type": "to_json_value",
     "host.hookspecs": "CaseContext hookimpl",
     "host.host": "Host",
     "schema.shape": "Shape",
+    "schema.text": "Limits",
     "testing.cases.saving": "CaseRecorder",
     "testing.evals.evaluation": "Evaluation",
     "testing.evals.recording": "EvalRecorder",

@@ -360,7 +360,7 @@ def test_a_host_imports_runs_and_closes_on_one_thread_whatever_wraps_a_tool(insi
 
 
 def test_a_host_goes_on_with_new_instances_after_abandoning_a_call(inside, monkeypatch):
-    monkeypatch.setattr("aifn.functions.running.drivers.GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("aifn.functions.running.GRACE_SECONDS", 0.05)
     inside.write("threaded.py", THREADED)
 
     async def main():

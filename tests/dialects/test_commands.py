@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 import aifn
 from aifn import dialects
 from aifn.dialects.checking import rule_names
-from aifn.dialects.wire import calls_in
+from aifn.dialects.dialect import calls_in
 from support import REPOSITORY
 
 TOOLS = '''

@@ -9,7 +9,7 @@ import pytest
 
 import aifn
 from aifn import AIFunctionArguments, CancellationToken, FromServices, Services
-from aifn.functions.running import drivers
+from aifn.functions import running
 
 request = contextvars.ContextVar("request")
 
@@ -193,7 +193,7 @@ def test_a_cancelled_blocking_tool_is_waited_for_and_commits_nothing():
 
 @pytest.mark.parametrize("by_token", [False, True])
 def test_a_stuck_call_is_abandoned_and_what_it_holds_is_left_to_it(monkeypatch, caplog, by_token):
-    monkeypatch.setattr(drivers, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(running, "GRACE_SECONDS", 0.05)
     started, release, log = threading.Event(), threading.Event(), []
 
     def lasting():

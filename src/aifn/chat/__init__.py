@@ -1,7 +1,11 @@
 """Conversations with tools: a client that runs a model's calls, and a scripted model for tests."""
 
-from aifn.chat.invoking import FunctionInvocationContext, current_context
-from aifn.chat.loop import ChatResponseUpdate, FunctionInvokingChatClient
+from aifn.chat.loop import (
+    ChatResponseUpdate,
+    FunctionInvocationContext,
+    FunctionInvokingChatClient,
+    current_context,
+)
 from aifn.chat.messages import (
     ChatClient,
     ChatMessage,

@@ -14,7 +14,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 from aifn.common.errors import AifnError
 from aifn.console.terminal import output_diverted
 from aifn.functions.declaration import shape_of
-from aifn.functions.running.calling_thread import CallingThread
+from aifn.functions.threads import CallingThread
 from aifn.host.host import Host
 from aifn.host.settings import Settings
 

@@ -20,7 +20,7 @@ from aifn.common.errors import AifnError, HostError, LoadError
 from aifn.console import processes
 from aifn.console.failures import Failure, failure_of
 from aifn.console.terminal import Terminal, output_diverted
-from aifn.functions.running.calling_thread import CallingThread
+from aifn.functions.threads import CallingThread
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
 from aifn.host.strategies import Offer, choose, offers_of

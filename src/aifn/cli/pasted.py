@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from aifn.common.errors import ArgumentError, TargetError, text_for_model
-from aifn.common.limits import Limits
 from aifn.common.wording import join, suggest_or_list
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.items import naming_file, read_bytes
 from aifn.dialects import Dialect, ToolCall, Wire
-from aifn.dialects.wire import calls_in
+from aifn.dialects.dialect import calls_in
 from aifn.host.collecting import Tool, pick
 from aifn.host.host import Host
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 from aifn.schema.validate import JsonValidator
 
 

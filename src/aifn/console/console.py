@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Self, TextIO, TypeVar
 
-from aifn.common.environment import set_variables
 from aifn.common.errors import AifnError, Problem
+from aifn.common.scoped import set_variables
 from aifn.common.secrets import Secrets
 from aifn.console.answering import Answer, ScriptedClient, TerminalClient
 from aifn.console.describing import without_binary_data
@@ -26,13 +26,12 @@ from aifn.console.protocol import Console
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import Terminal, claim_standard_input
 from aifn.functions.base import AIFunction
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.client import called_by, watching_progress
 from aifn.functions.content import is_content
 from aifn.functions.exchange import Entry, Exchange
+from aifn.functions.inputs import CancellationToken
 from aifn.functions.results.result_type import any_to_json
-from aifn.functions.running.calling_thread import CallingThread
-from aifn.functions.running.workers import settle
+from aifn.functions.threads import CallingThread, settle
 from aifn.host.host import Host, ServerHosts
 from aifn.host.hosted import HostedFunction, target_of
 from aifn.host.plugins import SharedResources

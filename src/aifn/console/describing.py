@@ -11,9 +11,9 @@ from aifn.console.terminal import cell
 from aifn.functions.base import preview_value
 from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import ABSENT, FromContext
-from aifn.functions.call_arguments import AIFunctionArguments
 from aifn.functions.content import DataContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.inputs import AIFunctionArguments
 from aifn.host.host import Host
 from aifn.host.hosted import HostedFunction
 from aifn.host.scope import Built

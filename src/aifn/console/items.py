@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aifn.common.errors import ArgumentError, Problem
-from aifn.common.limits import Limits
 from aifn.common.wording import JsonPath, format_path
 from aifn.functions.arguments.repair import read_text
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
+from aifn.schema.text import Limits
 
 _KEY = r"(?:[^.\[\]=:]|:(?!=))++"
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, Protocol, TextIO, TypeVar
 
 from aifn.console.failures import Failure
 from aifn.functions.base import AIFunction
-from aifn.functions.cancellation import CancellationToken
+from aifn.functions.inputs import CancellationToken
 from aifn.host.host import Host
 
 _T = TypeVar("_T")

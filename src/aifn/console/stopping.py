@@ -28,7 +28,7 @@ from typing import Self
 
 from aifn.console.failures import Failure, is_pythons_own, where_the_tool_is
 from aifn.console.processes import CallProcesses, Guard
-from aifn.functions.cancellation import WithdrawingToken
+from aifn.functions.inputs import WithdrawingToken
 
 INTERRUPTIONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 

@@ -6,8 +6,7 @@ from types import MappingProxyType
 from aifn.common.errors import DefinitionError
 from aifn.common.wording import suggest_or_list
 from aifn.dialects import anthropic, bedrock, gemini, mcp, openai
-from aifn.dialects.dialect import Dialect, Finding, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire
+from aifn.dialects.dialect import Dialect, Finding, Rewrite, Rule, ToolCall, Wire
 
 __all__ = ["Dialect", "Finding", "Rewrite", "Rule", "ToolCall", "Wire", "get"]
 

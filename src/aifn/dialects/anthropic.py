@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aifn.dialects import shared, transforms
-from aifn.dialects.dialect import Dialect, Quota, Rewrite
-from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.dialects.dialect import Dialect, Quota, Rewrite, ToolCall, Wire, name_and_description
 from aifn.functions.content import PDF, AIContent, is_media
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.results.result_type import contents_of, text_of

@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from aifn.dialects import shared
-from aifn.dialects.dialect import Dialect
-from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.dialects.dialect import Dialect, ToolCall, Wire, name_and_description
 from aifn.functions.content import PDF, AIContent, is_media
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.results.result_type import contents_of, text_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from aifn.common.errors import AifnError
-from aifn.common.secret_names import GUESSES
+from aifn.common.secrets import GUESSES
 from aifn.common.wording import did_you_mean, join
 from aifn.dialects.dialect import Dialect, Fault, Finding, Known, Rule
 from aifn.dialects.shared import choices_of_the_type

@@ -3,8 +3,7 @@
 from typing import Any
 
 from aifn.dialects import shared, transforms
-from aifn.dialects.dialect import Dialect, Quota
-from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.dialects.dialect import Dialect, Quota, ToolCall, Wire, name_and_description
 from aifn.functions.content import AIContent, DataContent, UriContent, is_content
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.results.result_type import contents_of, text_of

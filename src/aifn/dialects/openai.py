@@ -7,8 +7,16 @@ from functools import partial
 from typing import Any
 
 from aifn.dialects import reshaping, shared, transforms
-from aifn.dialects.dialect import Dialect, Fault, Quota, Rewrite, Rule
-from aifn.dialects.wire import ToolCall, Wire, name_and_description
+from aifn.dialects.dialect import (
+    Dialect,
+    Fault,
+    Quota,
+    Rewrite,
+    Rule,
+    ToolCall,
+    Wire,
+    name_and_description,
+)
 from aifn.functions.content import PDF, AIContent, DataContent, is_media
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.results.result_type import contents_of, text_of

@@ -7,16 +7,15 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from aifn.common.errors import ResultError
-from aifn.common.limits import Limits
 from aifn.common.wording import type_name
 from aifn.functions.binding.factories import Binding
 from aifn.functions.binding.sources import ABSENT, Parameter
-from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration, shape_of
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken, ServiceProvider
 from aifn.functions.results.result_type import any_to_json
-from aifn.functions.running.calling_thread import CallingThread, refuse_running_loop
+from aifn.functions.threads import CallingThread, refuse_running_loop
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 from aifn.schema.walk import JsonSchema
 
 _T = TypeVar("_T")

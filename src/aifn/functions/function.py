@@ -24,34 +24,31 @@ from aifn.common.errors import (
     note_raised_by_tool,
     note_raised_in_set_up,
 )
-from aifn.common.limits import Limits
-from aifn.common.secret_names import names_in_force
+from aifn.common.secrets import names_in_force
 from aifn.common.wording import type_name
 from aifn.functions.arguments.converter import ArgumentConverter, Visibility, as_fields
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, preview_value
-from aifn.functions.binding.dependencies import CalledTool
 from aifn.functions.binding.factories import Binding, CallPlan
-from aifn.functions.binding.planning import ARGUMENTS, TOKEN, Guards, plan_binding
+from aifn.functions.binding.planning import ARGUMENTS, TOKEN, CalledTool, Guards, plan_binding
 from aifn.functions.binding.routes import response_models, routes_to
 from aifn.functions.binding.services import Constructed, plan_receiver
 from aifn.functions.binding.sources import ABSENT, FromContext, Parameter
-from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import SchemaOptions, SerializerOptions
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken, ServiceProvider
 from aifn.functions.options import AIFunctionFactoryOptions, options_from, overlay, recorded_options
 from aifn.functions.results.fallbacks import drain, drain_async
 from aifn.functions.results.result_type import ResponseModel, ResultType, any_to_json, route_result
-from aifn.functions.running.call import Call, as_current
-from aifn.functions.running.drivers import (
+from aifn.functions.running import (
+    Call,
     Steps,
+    as_current,
     directly,
     hand_over,
     run_here,
     run_in_own_task,
     run_on_worker,
 )
-from aifn.functions.running.workers import pinned_to
 from aifn.functions.signature.cache import TypeCache, copied
 from aifn.functions.signature.json_schema import apply_schema_options, without_secret_defaults
 from aifn.functions.signature.reading import (
@@ -62,7 +59,9 @@ from aifn.functions.signature.reading import (
     is_foreign_tool,
     read_signature,
 )
+from aifn.functions.threads import pinned_to
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 from aifn.schema.validate import JsonValidator, plain_json_check
 from aifn.schema.walk import JsonSchema
 

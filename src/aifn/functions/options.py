@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from aifn.common.errors import DefinitionError
-from aifn.common.limits import Limits
 from aifn.common.wording import did_you_mean
 from aifn.functions.binding.sources import Binder, chain_binders
 from aifn.functions.signature.parameter import TOOL_MARK, static_attribute
 
 if TYPE_CHECKING:
-    from aifn.functions.call_arguments import AIFunctionArguments
-    from aifn.functions.cancellation import CancellationToken
     from aifn.functions.declaration import AIFunctionDeclaration, SchemaOptions, SerializerOptions
+    from aifn.functions.inputs import AIFunctionArguments, CancellationToken
+    from aifn.schema.text import Limits
 
 
 ArgumentMarshaller = Callable[[dict[str, Any], "AIFunctionDeclaration"], dict[str, Any]]

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import ArgumentError, BindingError, HostError, Problem
-from aifn.common.limits import Limits
 from aifn.common.scoped import Scoped
-from aifn.common.secret_names import names_in_force
+from aifn.common.secrets import names_in_force
 from aifn.common.wording import did_you_mean, format_path, is_within
 from aifn.functions.arguments.repair import read_text
 from aifn.functions.base import AIFunction, ApprovalRequiredAIFunction, DelegatingAIFunction
@@ -21,18 +20,16 @@ from aifn.functions.binding.factories import Binding, CallPlan, Factory
 from aifn.functions.binding.planning import plan_binding, plan_factory
 from aifn.functions.binding.services import Constructed, LayeredServices
 from aifn.functions.binding.sources import Binder, Parameter, chain_binders
-from aifn.functions.call_arguments import AIFunctionArguments
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of
 from aifn.functions.function import CallableFunction, create_with, keeps_shape
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken
 from aifn.functions.options import (
     AIFunctionFactoryOptions,
     inherited_options,
     overlay,
     recorded_options,
 )
-from aifn.functions.running.call import Call
-from aifn.functions.running.drivers import directly
+from aifn.functions.running import Call, directly
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.signature.reading import read_signature
 from aifn.host import builtin
@@ -41,6 +38,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Matches
 from aifn.host.plugins import Plugin, call_hook
 from aifn.host.strategies import accountable, after, blamed, strategy
+from aifn.schema.text import Limits
 from aifn.schema.validate import unknown_key
 
 if TYPE_CHECKING:

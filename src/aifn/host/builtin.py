@@ -5,8 +5,8 @@ from typing import Any
 
 from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.binding.sources import Binder, FromServices, Parameter, ParameterBinding
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import AIFunctionDeclaration
+from aifn.functions.inputs import CancellationToken
 from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
 from aifn.functions.results.result_type import to_json_value
 from aifn.host.hookspecs import hookimpl

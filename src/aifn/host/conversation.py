@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aifn.chat import invoking as context
+from aifn.chat.loop import FunctionInvocationContext, as_current, current_context
 from aifn.chat.messages import ChatClient, ChatMessage, ChatOptions, FunctionCallContent
 from aifn.common.errors import ConfigurationError
 from aifn.common.wording import join
 from aifn.functions.base import AIFunction
-from aifn.functions.call_arguments import AIFunctionArguments
+from aifn.functions.inputs import AIFunctionArguments
 from aifn.host.plugins import Plugins
 from aifn.host.strategies import choose, offers_of
 
@@ -46,13 +46,13 @@ def around(
     properties: Mapping[str, Any],
 ) -> contextlib.AbstractContextManager[None]:
     """Give a call the context of a model's only call, unless it has a real one."""
-    if context.current_context():
+    if current_context():
         return contextlib.nullcontext()
     call = FunctionCallContent("call_1", function.name, dict(arguments))
     history = [*history_of(messages), ChatMessage("assistant", call)]
     options = ChatOptions(tools=[function], additional_properties=copy.deepcopy(dict(properties)))
-    return context.as_current(
-        context.FunctionInvocationContext(
+    return as_current(
+        FunctionInvocationContext(
             function=function, call=call, arguments=arguments, messages=history, options=options
         )
     )

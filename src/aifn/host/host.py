@@ -10,15 +10,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from aifn.common.environment import Environment
 from aifn.common.errors import AifnError, ConfigurationError, LoadError, TargetError
+from aifn.common.scoped import Environment
 from aifn.common.secrets import Secrets
 from aifn.common.user_code import is_the_users
 from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.functions.base import AIFunction
-from aifn.functions.running.calling_thread import LoopThread
-from aifn.functions.running.workers import ThreadWorker, Worker
 from aifn.functions.signature.cache import TypeCache
+from aifn.functions.threads import LoopThread, ThreadWorker, Worker
 from aifn.host import builtin
 from aifn.host.collecting import Tool, for_model, pick
 from aifn.host.hosted import by_unique_name

@@ -11,10 +11,9 @@ from aifn.common.errors import AifnError
 from aifn.common.scoped import Scoped, state_in_force
 from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.binding.services import LayeredServices
-from aifn.functions.call_arguments import AIFunctionArguments
-from aifn.functions.cancellation import CancellationToken
-from aifn.functions.running.workers import pinned_to
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken
 from aifn.functions.signature.json_schema import without_secret_defaults
+from aifn.functions.threads import pinned_to
 from aifn.schema.shape import Shape
 from aifn.schema.validate import JsonValidator
 from aifn.schema.walk import JsonSchema

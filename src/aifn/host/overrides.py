@@ -22,13 +22,12 @@ from aifn.common.errors import (
 )
 from aifn.common.wording import did_you_mean, join
 from aifn.functions.arguments.converter import Untyped, keys_of
-from aifn.functions.binding.dependencies import dependency_names
 from aifn.functions.binding.factories import Factory
-from aifn.functions.binding.planning import plan_factory
+from aifn.functions.binding.planning import dependency_names, plan_factory
 from aifn.functions.binding.services import LastingObjects, Services
 from aifn.functions.binding.sources import Parameter, ParameterBinding, Source
-from aifn.functions.call_arguments import AIFunctionArguments
-from aifn.functions.running.call import Call
+from aifn.functions.inputs import AIFunctionArguments
+from aifn.functions.running import Call
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.host.importing import Importer, split_reference
 from aifn.host.settings import Override

@@ -15,7 +15,7 @@ from typing import Any
 from aifn.common.errors import BindingError, ConfigurationError, TargetError
 from aifn.common.user_code import is_the_users, read
 from aifn.functions.base import AIFunction
-from aifn.functions.binding.dependencies import dependency_function
+from aifn.functions.binding.planning import dependency_function
 from aifn.functions.binding.sources import Parameter
 from aifn.functions.signature.parameter import is_dependency
 from aifn.functions.signature.reading import read_signature

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aifn.common.environment import Environment
 from aifn.common.errors import (
     AifnError,
     BindingError,
@@ -17,6 +16,7 @@ from aifn.common.errors import (
     TargetError,
     summarize,
 )
+from aifn.common.scoped import Environment
 from aifn.functions.binding.factories import Binding, Factory
 from aifn.functions.binding.services import Constructed, LastingObjects, LayeredServices, Services
 from aifn.functions.binding.sources import (
@@ -24,8 +24,8 @@ from aifn.functions.binding.sources import (
     FromCall,
     FromContext,
 )
-from aifn.functions.running.drivers import hand_over, run_here, run_on_worker
-from aifn.functions.running.workers import Worker, pinned_to
+from aifn.functions.running import hand_over, run_here, run_on_worker
+from aifn.functions.threads import Worker, pinned_to
 from aifn.host.building import Builder
 from aifn.host.collecting import Tool, own_hook
 from aifn.host.hosted import HostedFunction

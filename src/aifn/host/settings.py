@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from aifn.common.errors import ArgumentError, ConfigurationError
-from aifn.common.limits import Limits
-from aifn.common.secret_names import GUESSES, SecretNames
+from aifn.common.secrets import GUESSES, SecretNames
 from aifn.common.wording import did_you_mean, likely_slip, suggest_or_list
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 
 LISTS = ("binder", "plugin", "disable", "message", "mcp-config")
 TABLES = ("bind", "provide", "patch", "context", "option", "limit")

@@ -11,9 +11,9 @@ from aifn.common.errors import ArgumentError, ConfigurationError, LoadError, Res
 from aifn.common.secrets import Secrets
 from aifn.common.wording import join, suggest_or_list
 from aifn.functions.binding.sources import Binder, FromBinder, Parameter, ParameterBinding, Source
-from aifn.functions.cancellation import CancellationToken
+from aifn.functions.inputs import CancellationToken
 from aifn.functions.options import ResultMarshaller
-from aifn.functions.running.call import Call
+from aifn.functions.running import Call
 from aifn.host.plugins import Plugin, Plugins
 
 HOOKS_BY_KIND = {

@@ -4,8 +4,7 @@ Most of this package is MCP: `McpTools` makes functions of a server's tools, ove
 that a plugin supplies. `CheckedFunction` is the base for any other tool of that kind.
 """
 
-from aifn.common.environment import case_environment
-from aifn.common.scoped import scope_state
+from aifn.common.scoped import case_environment, scope_state
 from aifn.common.secrets import keep_secret
 from aifn.functions.exchange import BreachError, HTTPError, ProtocolError
 from aifn.remote.functions import CheckedFunction, McpSession, schema_check, schema_problems

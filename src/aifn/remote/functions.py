@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from aifn.common.errors import AifnError, ArgumentError, Problem, ToolError
 from aifn.common.wording import JsonPath, encodable, format_path, join
 from aifn.functions.base import AIFunction
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent
 from aifn.functions.declaration import INVALID_KEYWORDS, MALFORMED, shape_of
 from aifn.functions.exchange import (
@@ -25,6 +24,7 @@ from aifn.functions.exchange import (
     ProtocolError,
     current_exchange,
 )
+from aifn.functions.inputs import CancellationToken
 from aifn.functions.results.result_type import any_to_json
 from aifn.schema.normalize import without_invalid_keywords
 from aifn.schema.shape import Shape

@@ -2,8 +2,8 @@
 
 import sys
 
-from aifn.common.environment import set_variables
 from aifn.common.errors import LoadError
+from aifn.common.scoped import set_variables
 from aifn.console.console import CommandConsole
 from aifn.console.terminal import is_terminal
 from aifn.repl.project import Project

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from aifn.common.errors import ArgumentError
-from aifn.common.limits import Limits
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.terminal import Terminal, claim_standard_input
@@ -17,6 +16,7 @@ from aifn.host.hosted import HostedFunction
 from aifn.repl.commands import command_of, execute, is_call
 from aifn.repl.parsing import entries, split_name
 from aifn.repl.session import Session
+from aifn.schema.text import Limits
 
 _OVERRIDES = (":bind", ":provide", ":patch", ":profile", ":context")
 """Commands that may put a fake in place. If one fails, later calls could reach the real thing."""

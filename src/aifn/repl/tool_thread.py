@@ -19,9 +19,8 @@ from aifn.console.failures import Failure
 from aifn.console.processes import exit_at_once
 from aifn.console.stopping import Stopper, exit_when_late
 from aifn.console.terminal import reopen_closed_streams
-from aifn.functions.cancellation import call_soon
-from aifn.functions.running.calling_thread import CallingThread
-from aifn.functions.running.workers import Completion, capture
+from aifn.functions.inputs import call_soon
+from aifn.functions.threads import CallingThread, Completion, capture
 
 _T = TypeVar("_T")
 _LAST_RESORT_SECONDS = 10.0

@@ -1,16 +1,16 @@
-"""Reading and writing JSON text without losing a digit."""
+"""Reading and writing JSON text, within size limits and without losing a digit."""
 
 import json
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import orjson
 import pydantic_core
 
 from aifn.common.errors import ArgumentError
-from aifn.common.limits import Limits
 from aifn.common.wording import likely_slip
 
 _STRING_OR_BRACE = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*+:)?|[{}]')
@@ -19,6 +19,26 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_NUMBER = b"0" * 17
 _TRAILING_ZERO = re.compile(rb"\.\d*0\s*[,}\]]")
 _EXPONENT = re.compile(rb"0e[-+]?0+\s*[,}\]]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Size limits. Arguments or a result that exceed one are refused."""
+
+    max_bytes: int = 64 * 1024 * 1024
+    """The size of the arguments, and of the result, as JSON text."""
+    max_depth: int = 128
+    """Levels of arrays and objects, in the arguments and in the result."""
+    max_items: int = 1_000_000
+    """How many items a tool that is a generator may yield."""
+
+    @property
+    def size_limit(self) -> str:
+        """`max_bytes` in words, for a message."""
+        mebibytes, rest = divmod(self.max_bytes, 1024 * 1024)
+        return (
+            f"the limit of {f'{self.max_bytes} bytes' if rest else f'{mebibytes} MiB'} (max_bytes)"
+        )
 
 
 class WrittenFloat(float):

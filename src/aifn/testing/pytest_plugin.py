@@ -135,7 +135,7 @@ class PytestProcess:
         for folder in folders:
             self._enter(folder)
         for checkpoint in self.plan.resumed.values() if self.plan else ():
-            from aifn.common.environment import set_variables
+            from aifn.common.scoped import set_variables
 
             # The first case's own `env`, since the last process imported something too soon for it.
             self._preset = {name: os.environ.get(name) for name in checkpoint.environment or ()}
@@ -202,7 +202,7 @@ class PytestProcess:
 
     def pytest_runtest_logfinish(self) -> None:
         if self._preset:
-            from aifn.common.environment import set_variables
+            from aifn.common.scoped import set_variables
 
             set_variables(self._preset)
             self._preset = {}

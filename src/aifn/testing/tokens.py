@@ -4,11 +4,11 @@ import importlib.util
 from collections.abc import Iterable
 from typing import Any
 
-from aifn.common.limits import Limits
 from aifn.console.failures import Failure
 from aifn.functions.content import is_media
 from aifn.functions.results.result_type import contents_of, text_of
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 
 ENCODING = "o200k_base"
 ACCURACY = (

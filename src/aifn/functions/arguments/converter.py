@@ -23,7 +23,6 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ValidationError
 
 from aifn.common.errors import ArgumentError, BindingError, DefinitionError, Problem
-from aifn.common.limits import Limits
 from aifn.common.wording import format_path, type_name
 from aifn.functions.arguments.problems import explain
 from aifn.functions.arguments.repair import read_text, repair
@@ -34,6 +33,7 @@ from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.core_schema import (
     RECORDS,
     CoreSchema,
+    core_schema_of,
     depth_of,
     fields_of,
     lookup_paths,
@@ -42,9 +42,9 @@ from aifn.functions.signature.core_schema import (
 from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import EMPTY, DeclaredParameter
 from aifn.functions.signature.reading import Signature, alias_of, description_of
-from aifn.functions.signature.type_schema import core_schema_of
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
+from aifn.schema.text import Limits
 from aifn.schema.validate import unknown_key
 from aifn.schema.walk import JsonSchema
 

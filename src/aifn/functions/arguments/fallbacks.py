@@ -23,7 +23,6 @@ from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from aifn.common.errors import ArgumentError, ResultError
-from aifn.common.limits import Limits
 from aifn.functions.results.fallbacks import as_dict, dataclass_members, is_secret_type
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.core_schema import (
@@ -37,7 +36,7 @@ from aifn.functions.signature.core_schema import (
     first_of,
 )
 from aifn.schema import text as json_text
-from aifn.schema.text import WrittenFloat, kind_of
+from aifn.schema.text import Limits, WrittenFloat, kind_of
 from aifn.schema.validate import plain_json_check
 
 Fallback = Callable[[Any], Any]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import BindingError
 from aifn.functions.binding.sources import ABSENT, Parameter, Source
-from aifn.functions.running.call import Call, Lifetime, Wait
+from aifn.functions.running import Call, Lifetime, Wait
 from aifn.functions.signature.parameter import TOOL_MARK
 from aifn.functions.signature.reading import default_value
 

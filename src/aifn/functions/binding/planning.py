@@ -1,24 +1,29 @@
-"""Deciding, once, where each parameter's value comes from."""
+"""Deciding, once, where each parameter's value comes from.
 
+That includes the `Depends(...)` of FastAPI and FastMCP, neither of which is imported.
+"""
+
+import contextlib
+import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from aifn.common.errors import DefinitionError
-from aifn.functions.binding.dependencies import (
-    FromCallArgument,
-    FromFastAPI,
-    FromFastMCP,
-    FromFramework,
-    FromRequest,
-    FromScopes,
-    dependency_function,
+from aifn.common.errors import ArgumentError, BindingError, DefinitionError, Problem
+from aifn.functions.arguments.converter import keys_of
+from aifn.functions.binding.factories import VARIADIC, Binding, CallPlan, Factory, Pending
+from aifn.functions.binding.routes import (
+    Overrides,
+    override_of,
+    overrides_for,
+    refuse_unloaded_app,
+    routes_to,
 )
-from aifn.functions.binding.factories import VARIADIC, Binding, CallPlan
-from aifn.functions.binding.routes import refuse_unloaded_app, routes_to
 from aifn.functions.binding.sources import (
+    ABSENT,
     Binder,
     FromBinder,
     FromCall,
@@ -30,15 +35,214 @@ from aifn.functions.binding.sources import (
     Source,
     merge_bindings,
 )
-from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-from aifn.functions.cancellation import CancellationToken
-from aifn.functions.running.call import Call
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken, ServiceProvider
+from aifn.functions.results.fallbacks import LEAVES
+from aifn.functions.results.result_type import any_to_json
+from aifn.functions.running import Call, Lifetime
 from aifn.functions.signature.parameter import DeclaredParameter, is_dependency
 from aifn.functions.signature.reading import read_signature, split_metadata
+from aifn.schema import text as json_text
 
 TOKEN = FromCall("the cancellation token", lambda call: call.token)
 PROVIDER = FromCall("the service provider", lambda call: call.arguments.services)
 ARGUMENTS = FromCall("the arguments object", lambda call: call.arguments)
+
+
+@dataclass
+class CalledTool:
+    """What the dependencies of one call can know of its tool."""
+
+    definition: object
+    plan: CallPlan
+    keys: Mapping[str, list[str]]
+    """The keys under which a model can give each parameter."""
+    values: dict[str, Any]
+    """The converted arguments."""
+
+    @cached_property
+    def overrides(self) -> list[list[Overrides]]:
+        """The `dependency_overrides` of the applications that serve it."""
+        return overrides_for(self.definition)
+
+
+def dependency_function(marker: Any, parameter: Parameter) -> Callable[..., Any] | None:
+    """Return what a marker calls, or `None` if only its own framework can supply the value."""
+    if hasattr(marker, "dependency"):  # FastAPI's. A bare `Depends()` means the parameter's class.
+        function: Callable[..., Any] = marker.dependency or parameter.value_type
+        return function
+    return getattr(marker, "factory", None)
+
+
+def dependency_names(parameter: Parameter) -> list[str]:
+    """List the name of the function that a parameter depends on, by which it can be overridden."""
+    functions = (dependency_function(m, parameter) for m in parameter.metadata if is_dependency(m))
+    return [each.__name__ for each in functions if each and hasattr(each, "__name__")]
+
+
+class FromFastAPI(Source):
+    """Calls a dependency or its override, with the cache that FastAPI keeps for one request."""
+
+    def __init__(
+        self,
+        marker: Any,
+        function: Callable[..., Any],
+        scopes: tuple[str, ...],
+        plan: Callable[[Callable[..., Any]], CallPlan],
+    ) -> None:
+        self._function, self._plan, self._use_cache = function, plan, marker.use_cache
+        self._real = Factory(function, plan(function))
+        self.label = f"the dependency {self._real.name}"
+        self.uses_scopes: bool = bool(getattr(marker, "scopes", None)) or any(
+            getattr(source, "uses_scopes", False) for _, source in self._real.plan.injected
+        )
+        # A generator's default scope is "request". Each scope has its own value.
+        core = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+        is_generator = inspect.isgeneratorfunction(core) or inspect.isasyncgenfunction(core)
+        scope = getattr(marker, "scope", None) or ("request" if is_generator else None)
+        self._key = function, frozenset(scopes if self.uses_scopes else ()), scope
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        factory, cache = self._factory_for(call), call.lifetime.made
+        if self._use_cache and self._key in cache:
+            await factory.plan.inject({}, call)  # Those of its own that are not cached run again.
+            return cache[self._key]
+        value = await copy.copy(factory).make_once(call)
+        cache.setdefault(self._key, value)
+        return value
+
+    def _factory_for(self, call: Call) -> Factory:
+        overrides = call.tool.overrides if call.tool else overrides_for(None)
+        function = override_of(self._function, overrides)
+        # An override is not kept, since it could keep its application alive.
+        return self._real if function is self._function else Factory(function, self._plan(function))
+
+
+class FromFastMCP(Factory, Source):
+    """Calls a dependency once for each call, however many parameters name it."""
+
+    def __init__(self, marker: Any, function: Callable[..., Any], plan: CallPlan) -> None:
+        super().__init__(function, plan)
+        self.name = getattr(marker.factory, "__name__", self.name)
+        self.label = f"the dependency {self.name}"
+        self._identity = marker.factory, getattr(marker, "bindings", {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FromFastMCP) and other._identity == self._identity
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        return await self.make_once(call)
+
+    def _open(self, made: Any, lifetime: Lifetime) -> Any:
+        """FastMCP also enters a context manager that a plain function returns."""
+        if isinstance(made, contextlib.AbstractAsyncContextManager):
+            return Pending(self, lifetime, lambda: lifetime.enter_async(made))
+        if isinstance(made, contextlib.AbstractContextManager):
+            return lifetime.enter(made)
+        return super()._open(made, lifetime)
+
+
+class FromRequest(FromServices):
+    """A plain parameter of a FastAPI dependency: the tool's argument of that name, or a service."""
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        place = _place_in_request(parameter)
+        bindings = call.tool.plan.bindings if call.tool else ()
+        same = next((b for b in bindings if _place_in_request(b.parameter) == place), None)
+        if same is None or not _is_argument(same):
+            return await super().resolve(parameter, call)
+        keys = call.tool.keys.get(same.parameter.name, [place[1]])
+        # What the model left out, FastAPI leaves to the dependency's own default.
+        is_given = same.source is not None or any(key in call.arguments for key in keys)
+        value = await _value_of(same, call) if is_given else None
+        if value is not None:
+            return _as_declared(parameter, same.parameter, value, keys[0])
+        if not parameter.has_default:
+            raise ArgumentError([Problem(keys[0], "is missing, and a dependency requires it")])
+        return ABSENT
+
+
+def _place_in_request(parameter: Parameter) -> tuple[str, str]:
+    """Name a parameter as a request does. An argument must not pass for a trusted header."""
+    kinds = (getattr(getattr(item, "in_", None), "value", "") for item in parameter.metadata)
+    kind = next((each for each in kinds if each in ("header", "cookie")), "")
+    name = keys_of(parameter, camel_case=False)[0]
+    return kind, name.lower().replace("_", "-") if kind == "header" else name
+
+
+def _is_argument(binding: Binding) -> bool:
+    return not any(map(is_dependency, binding.parameter.metadata))
+
+
+async def _value_of(binding: Binding, call: Call) -> Any:
+    parameter, values = binding.parameter, call.tool.values
+    if binding.source is None:
+        return values.get(parameter.name)
+    value = await binding.source.resolve(parameter, call)
+    return None if value is ABSENT else value
+
+
+def _as_declared(parameter: Parameter, of_tool: Parameter, value: Any, key: str) -> Any:
+    """Read a tool's argument by the type and the constraints that a dependency gives it."""
+    if parameter.annotation is Any and isinstance(value, LEAVES):  # A URL holds only text.
+        return _as_text(value)
+    is_same_type = parameter.value_type == of_tool.value_type
+    if is_same_type and parameter.metadata in ((), of_tool.metadata):
+        return value
+    try:
+        is_scalar = isinstance(value, LEAVES) and not is_same_type
+        return parameter.convert(_as_text(value) if is_scalar else value)
+    except BindingError as error:
+        raise ArgumentError([Problem(key, f"was refused by a dependency: {error}")]) from None
+
+
+def _as_text(value: object) -> str:
+    plain = any_to_json(value)
+    return plain if isinstance(plain, str) else json_text.dumps(plain)
+
+
+@dataclass(eq=False)
+class FromCallArgument(Source):
+    """FastMCP's `CallArgument()`: what the tool itself receives for a parameter."""
+
+    marker: Any
+    label = "an argument of the tool"
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        name = self.marker.parameter or parameter.name
+        for binding in call.tool.plan.bindings if call.tool else ():
+            if binding.parameter.name == name and binding.parameter is not parameter:
+                return await _value_of(binding, call)
+        if self.marker.optional or getattr(self.marker, "default", ABSENT) is not ABSENT:
+            return None if self.marker.optional else self.marker.default
+        return await FromFramework("CallArgument").resolve(parameter, call)
+
+
+@dataclass(eq=False)
+class FromScopes(Source):
+    """FastAPI's `SecurityScopes`: those that the `Security(...)` markers above ask for."""
+
+    scopes: tuple[str, ...]
+    uses_scopes = True
+    label = "the security scopes"
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        return parameter.value_type(scopes=[*dict.fromkeys(self.scopes)])
+
+
+@dataclass(eq=False)
+class FromFramework(Source):
+    """A value such as `CurrentRequest()`, which exists only inside its framework's server."""
+
+    label: str
+
+    async def resolve(self, parameter: Parameter, call: Call) -> Any:
+        raise BindingError(
+            f"parameter '{parameter.name}' is filled by {self.label}, which only its own framework "
+            f"can supply; pass --provide {parameter.name}=MODULE:ATTR, or --bind for a plain value"
+        )
 
 
 def plan_binding(

@@ -19,10 +19,17 @@ from aifn.functions.binding.sources import (
     Source,
     find_service,
 )
-from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-from aifn.functions.cancellation import CancellationToken
-from aifn.functions.running.call import Call, Lifetime, Wait, current_call
-from aifn.functions.running.drivers import directly, hand_over, run_here, run_without_loop
+from aifn.functions.inputs import AIFunctionArguments, CancellationToken, ServiceProvider
+from aifn.functions.running import (
+    Call,
+    Lifetime,
+    Wait,
+    current_call,
+    directly,
+    hand_over,
+    run_here,
+    run_without_loop,
+)
 from aifn.functions.signature.reading import Signature
 
 _T = TypeVar("_T")
@@ -60,7 +67,7 @@ class LastingObjects:
             self._lifetime = Lifetime()
 
     async def close(self, wait: Wait, error: BaseException | None = None) -> None:
-        """Close all that was made. This is a step: see `running/drivers.py`."""
+        """Close all that was made. This is a step: see `running.py`."""
         await self._lifetime.close(wait, error)
 
 

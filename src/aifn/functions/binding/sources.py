@@ -19,8 +19,8 @@ from aifn.functions.signature.parameter import EMPTY, DeclaredParameter, Marker
 
 if TYPE_CHECKING:
     from aifn.functions.arguments.converter import TrustedConverter
-    from aifn.functions.call_arguments import AIFunctionArguments, ServiceProvider
-    from aifn.functions.running.call import Call
+    from aifn.functions.inputs import AIFunctionArguments, ServiceProvider
+    from aifn.functions.running import Call
     from aifn.functions.signature.cache import TypeCache
 
 
@@ -67,7 +67,7 @@ class Source(Marker, abc.ABC):
 
     @abc.abstractmethod
     async def resolve(self, parameter: Parameter, call: Call) -> Any:
-        """Give the value or `ABSENT`. This is a step of the call: see `running/drivers.py`."""
+        """Give the value or `ABSENT`. This is a step of the call: see `running.py`."""
 
     def describe(self, parameter: Parameter) -> str:
         """Say where the value comes from."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, NoReturn
 from pydantic_core import PydanticCustomError, SchemaValidator
 
 from aifn.common.errors import ResultError
-from aifn.common.limits import Limits
 from aifn.common.wording import type_name
 from aifn.functions.results.declared import result_schema
 from aifn.functions.results.fallbacks import fault
@@ -23,6 +22,7 @@ from aifn.functions.signature.core_schema import (
     with_definitions,
 )
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 
 DECLINED = "aifn_declined"
 

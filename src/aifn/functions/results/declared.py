@@ -28,8 +28,10 @@ from aifn.functions.signature.core_schema import (
     ANY,
     FUNCTIONS,
     RECORDS,
+    ClassCloner,
     CoreSchema,
     children,
+    core_schema_of,
     field_list,
     field_of,
     fields_of,
@@ -40,7 +42,6 @@ from aifn.functions.signature.core_schema import (
     with_definitions,
 )
 from aifn.functions.signature.reading import split_metadata
-from aifn.functions.signature.type_schema import ClassCloner, core_schema_of
 
 _abc = collections.abc
 _KNOWN_TO_PYDANTIC = {

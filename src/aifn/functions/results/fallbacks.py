@@ -25,11 +25,11 @@ from pydantic import BaseModel
 from pydantic_core import PydanticCustomError
 
 from aifn.common.errors import ResultError
-from aifn.common.limits import Limits
 from aifn.common.wording import type_name
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.client import report_progress
+from aifn.functions.inputs import CancellationToken
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 
 FAULT = "aifn_result"
 LISTS = (list, tuple, set, frozenset, deque, range, MappingView, Iterator)

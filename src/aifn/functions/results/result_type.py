@@ -17,7 +17,6 @@ from pydantic import TypeAdapter
 from pydantic_core import ValidationError
 
 from aifn.common.errors import ResultError
-from aifn.common.limits import Limits
 from aifn.common.wording import format_path, type_name
 from aifn.functions.content import AIContent, DataContent, TextContent, UriContent, is_content
 from aifn.functions.declaration import SerializerOptions
@@ -44,6 +43,7 @@ from aifn.functions.signature.json_schema import generate_schema
 from aifn.functions.signature.parameter import EMPTY
 from aifn.functions.signature.reading import Signature, split_metadata, text_in
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 from aifn.schema.walk import JsonSchema
 
 _abc = collections.abc

@@ -11,8 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
 from aifn.common.errors import ResultError
-from aifn.common.secret_names import SecretNames
-from aifn.common.secrets import MASK, Secrets
+from aifn.common.secrets import MASK, SecretNames, Secrets
 from aifn.functions.declaration import SchemaOptions, SerializerOptions
 from aifn.functions.signature.annotations import field_hint, without_qualifiers
 from aifn.functions.signature.core_schema import CoreSchema, declared_extra, fields_of

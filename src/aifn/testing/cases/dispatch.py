@@ -15,8 +15,8 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from aifn.common.environment import set_variables
 from aifn.common.errors import ConfigurationError
+from aifn.common.scoped import set_variables
 from aifn.console.failures import Failure
 from aifn.console.supervisor import Job, Link, Supervisor
 from aifn.console.terminal import Printed, reopen_closed_streams

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from aifn.common.secret_names import SHORTEST, SecretNames
-from aifn.common.secrets import Secrets
+from aifn.common.secrets import SHORTEST, SecretNames, Secrets
 from aifn.common.user_code import read
 from aifn.common.wording import join
 from aifn.console.failures import Failure

@@ -7,8 +7,7 @@ import re
 import time
 from typing import Any
 
-from aifn.common.secret_names import SecretNames
-from aifn.common.secrets import MASK, Secrets
+from aifn.common.secrets import MASK, SecretNames, Secrets
 from aifn.common.wording import JsonPath, did_you_mean, format_path
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from aifn.common.environment import Variables
 from aifn.common.errors import ArgumentError
+from aifn.common.scoped import Variables
 from aifn.common.secrets import MASK
 from aifn.common.wording import join
 from aifn.console.answering import Answer

@@ -17,9 +17,9 @@ from aifn.console.outcome import Outcome, ResultPart
 from aifn.console.output import CASE_SUFFIXES, make_way_for, write_whole
 from aifn.console.protocol import Console
 from aifn.functions.base import AIFunction, DelegatingAIFunction
-from aifn.functions.cancellation import CancellationToken
 from aifn.functions.declaration import shape_of
 from aifn.functions.exchange import CrashError
+from aifn.functions.inputs import CancellationToken
 from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import HostedFunction
 from aifn.host.settings import Settings

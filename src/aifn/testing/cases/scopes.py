@@ -10,8 +10,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from aifn.common.environment import Environment, Variables
 from aifn.common.errors import AifnError, LoadError, NotListedError
+from aifn.common.scoped import Environment, Variables
 from aifn.common.secrets import Secrets
 from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole

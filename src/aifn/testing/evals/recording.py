@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from aifn.chat.invoking import read_arguments
+from aifn.chat.loop import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent
 from aifn.common.errors import ArgumentError
 from aifn.console.console import CommandConsole

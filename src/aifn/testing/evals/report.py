@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from rich.console import RenderableType
 
 from aifn.chat.messages import Usage
-from aifn.common.limits import Limits
 from aifn.common.wording import counted
 from aifn.console.failures import Failure
 from aifn.console.items import read_arguments
 from aifn.console.terminal import cell, table
 from aifn.host.hosted import target_of
 from aifn.schema import text as json_text
+from aifn.schema.text import Limits
 from aifn.testing.evals.files import Eval
 from aifn.testing.evals.scoring import Miss
 from aifn.testing.projects import shown

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from aifn.chat.invoking import read_arguments
+from aifn.chat.loop import read_arguments
 from aifn.chat.messages import ChatResponse, FunctionCallContent
 from aifn.common.errors import ArgumentError
 from aifn.common.secrets import Secrets

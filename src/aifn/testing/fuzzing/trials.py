@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aifn.common.environment import set_variables
+from aifn.common.scoped import set_variables
 from aifn.common.wording import join
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from aifn.functions.base import AIFunction, DelegatingAIFunction
-from aifn.functions.cancellation import CancellationToken
-from aifn.functions.running.calling_thread import CallingThread, LoopThread, refuse_running_loop
+from aifn.functions.inputs import CancellationToken
+from aifn.functions.threads import CallingThread, LoopThread, refuse_running_loop
 from aifn.host.collecting import Tool
 from aifn.host.host import Host
 from aifn.host.plugins import Plugin, Plugins, SharedResources, installed_plugins

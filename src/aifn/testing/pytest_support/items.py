@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from aifn.common.environment import Environment
+from aifn.common.scoped import Environment
 from aifn.common.secrets import Secrets
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure

@@ -14,12 +14,12 @@ from typing import Any, ClassVar, Self
 import yaml
 
 from aifn.common.errors import AifnError
-from aifn.common.limits import Limits
 from aifn.common.wording import did_you_mean, likely_slip, suggest_or_list
 from aifn.console.failures import Failure
 from aifn.console.items import read_document
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
+from aifn.schema.text import Limits
 from aifn.testing.projects import shown
 
 MATCHER_TAGS = ("is", "regex", "has", "equals", "json", "schema", "all", "not")

@@ -1,1 +1,0 @@
-"""Running one call: on which thread, for how long, and what is closed afterwards."""
