@@ -1,5 +1,6 @@
 """`aifn init`: finding a project's tools, and adding them to its settings."""
 
+import gc
 import json
 import os
 import re
@@ -75,7 +76,7 @@ def init(
         if existing
         else root / (PYPROJECT if (root / PYPROJECT).is_file() else OWN_FILE)
     )
-    found = Findings(root, servers=dict(map(_server, mcp))) if mcp else survey(root)
+    found = Findings(root, servers=dict(map(_server, mcp))) if mcp else _survey(root)
     configs = [] if mcp else _clients_files(console, root, found)
     targets = [*found.tools, *(f"@{name}" for name in found.servers)]
     wanted = {"tools": targets, "mcp-config": configs, "mcp": found.servers}
@@ -101,6 +102,16 @@ def init(
         "  aifn check     # would a provider accept them?\n"
         "  aifn invoke TOOL NAME=VALUE --save tools.aifn.yaml"
     )
+
+
+def _survey(root: Path) -> Findings:
+    """Read the project. Its syntax trees are too many to search for garbage, now or at exit."""
+    gc.disable()
+    try:
+        return survey(root)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _root_for(folder: Path) -> Path:

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aifn.common.user_code import is_the_users, read
 from aifn.host.frameworks import PACKAGES, Kind, kind_of_name, package_of
@@ -22,7 +22,9 @@ from aifn.host.frameworks import PACKAGES, Kind, kind_of_name, package_of
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
 _LATE_IMPORT = re.compile(rb"\n[ \t]+(?:from \S+ )?import ")
-_LEAVES = (ast.Constant, ast.Load, ast.Store)
+_DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}
+_LEAVES = {ast.Constant, ast.Load, ast.Store, str, int, bool, type(None)}
+"""What a node's fields may hold that says nothing of names."""
 _COLLECTIONS = ("list", "tuple", "set", "sequence", "iterable", "collection")
 _GIVES_TOOLS = ("get_tools", "to_tool_list", "tools")
 
@@ -55,16 +57,37 @@ class Block:
         self.names: dict[str, list[tuple[ast.AST, Block]]] = defaultdict(list)
         self.imports: dict[str, str] = {}
         self.imported: list[str] = []
-        """The dotted name of all that it imports. That of a whole module's names ends with `*`."""
+        """The dotted name of all that it imports."""
+        self.starred: list[str] = []
+        """Each module that it imports `*` from, with a dot at the end."""
         self.inner: dict[ast.AST, Block] = {}
-        self.nodes = [*_own_nodes(node)]
+        self.owner: Block | None = parent.owner if parent else None
+        """The class that this is, or is in."""
+        if isinstance(node, ast.ClassDef):
+            self.owner = self
+        self.nodes, heads = _own_nodes(node)
         for each in self.nodes:
             self._note(each)
-        for each in self.nodes:
-            if isinstance(each, Function | ast.ClassDef) or _is_main_guard(each):
-                self.inner[each] = Block(each, package, self)
+        for each in heads:
+            self.inner[each] = Block(each, package, self)
 
     def _note(self, node: ast.AST) -> None:
+        match node:  # The commonest come first.
+            case ast.Name():
+                if isinstance(node.ctx, ast.Store):
+                    self.names.setdefault(node.id, [])
+            case ast.Attribute():
+                pass
+            case ast.Call(func=ast.Attribute(target, "append" | "extend"), args=[value]):
+                if isinstance(target, ast.Name) and target.id not in self.names:
+                    return  # It is an outer block's list.
+                self._bind(target, ast.List([value]))
+            case ast.arg(name):
+                self.names.setdefault(name, [])
+            case ast.stmt():
+                self._note_statement(node)
+
+    def _note_statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Import() | ast.ImportFrom():
                 self._note_import(node)
@@ -77,12 +100,6 @@ class Block:
                 self._bind(target, ast.AnnAssign(target, annotation, value, 1))
             case ast.AugAssign(target, _, value):
                 self._bind(target, value)
-            case ast.Call(ast.Attribute(target, "append" | "extend"), [value]):
-                if isinstance(target, ast.Name) and target.id not in self.names:
-                    return  # It is an outer block's list.
-                self._bind(target, ast.List([value]))
-            case ast.arg(name) | ast.Name(name, ast.Store()):
-                self.names.setdefault(name, [])
 
     def _bind(self, target: ast.expr, value: ast.AST) -> None:
         match target:
@@ -100,12 +117,9 @@ class Block:
         for alias in node.names:
             dotted, top = ".".join([*source, alias.name]), alias.name.partition(".")[0]
             self.imported.append(dotted)
+            if alias.name == "*":
+                self.starred.append(dotted.removesuffix("*"))
             self.imports[alias.asname or top] = dotted if source or alias.asname else top
-
-    @property
-    def owner(self) -> "Block | None":
-        """The class that this is, or is in."""
-        return next((b for b in self.outwards() if isinstance(b.node, ast.ClassDef)), None)
 
     def outwards(self) -> Iterator["Block"]:
         """Yield this block, and those around it."""
@@ -119,18 +133,33 @@ class Block:
             yield from block.inwards()
 
 
-def _own_nodes(block: ast.AST) -> Iterator[ast.AST]:
-    """Walk a block in the order of its text. Of a block within it, only the head is its own."""
-    pending: list[ast.AST] = [*reversed(getattr(block, "body", []))]
+def _own_nodes(block: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
+    """List a block's nodes in the order of its text, and those of them that begin inner blocks.
+
+    Of an inner block, only the head is its own. This runs for each node of a project, and
+    `ast.iter_child_nodes` would take twice as long.
+    """
+    nodes, heads = [], []
+    pending: list[Any] = [*reversed(getattr(block, "body", []))]
     pending += [block.args] if isinstance(block, Function) else []
     while pending:
         node = pending.pop()
-        yield node
-        if isinstance(node, Function | ast.ClassDef):
+        kind = type(node)
+        if kind in _LEAVES:
+            continue
+        if kind is list:
+            pending += reversed(node)
+            continue
+        nodes.append(node)
+        if kind in _DEFINITIONS:
+            heads.append(node)
             pending += [*node.decorator_list, *getattr(node, "bases", ())]
-        elif not _is_main_guard(node):
-            children = ast.iter_child_nodes(node) if type(node) is not ast.Name else ()
-            pending += reversed([each for each in children if type(each) not in _LEAVES])
+        elif kind is ast.If and _is_main_guard(node):
+            heads.append(node)
+        elif kind is not ast.Name:
+            for field in reversed(node._fields):
+                pending.append(getattr(node, field))
+    return nodes, heads
 
 
 def _is_main_guard(node: ast.AST) -> bool:
@@ -228,9 +257,16 @@ class Reader:
             case ast.Name("cls") if block.owner and block.owner.parent:
                 return Definition(block.owner.parent, getattr(block.owner.node, "name", ""))
             case ast.Name(name):
-                seen = (b for b in block.outwards() if b is block or b is not b.owner)
-                return next(filter(None, (self._in_block(b, name, ()) for b in seen)), None)
+                return self._visible_from(block, name)
         return None
+
+    def _visible_from(self, block: Block, name: str) -> Definition | str | None:
+        """Look a name up as Python does, where a method does not see its class's names."""
+        found, outer = self._in_block(block, name, ()), block.parent
+        while outer and not found:
+            found = None if outer is outer.owner else self._in_block(outer, name, ())
+            outer = outer.parent
+        return found
 
     def imported(self, dotted: str, way: tuple[str, ...] = ()) -> Definition | str:
         """Follow a dotted name through the modules that only pass it on."""
@@ -243,8 +279,11 @@ class Reader:
             return self.imported(block.imports[name], way)
         if name in block.names:
             return Definition(block, name)
-        starred = (self.imported(d[:-1] + name, way) for d in block.imported if d.endswith("*"))
-        return next((d for d in starred if isinstance(d, Definition) or kind_of_name(d)), None)
+        for prefix in block.starred:
+            found = self.imported(prefix + name, way)
+            if isinstance(found, Definition) or kind_of_name(found):
+                return found
+        return None
 
     def meaning_of(self, found: Definition | str | None) -> Meaning | None:
         """Say what the result of `resolve` stands for."""

@@ -265,11 +265,11 @@ class _Chooser:
 
     def _add_other_programs(self, done: set[Path]) -> None:
         """Add the command of each server that a function makes and runs."""
-        for module in [*filter(self._code.makes_server, self._code.modules.values())]:
+        for module in [*self._code.modules.values()]:
             project = project_of(module.file, self._root)
-            if project not in done and (
-                self._scripts_to(module, project) or not scripts_of(project)
-            ):
+            if project in done or not self._code.makes_server(module):
+                continue
+            if self._scripts_to(module, project) or not scripts_of(project):
                 self._add_program(module)
 
     def _scripts_to(self, home: Module, project: Path) -> dict[str, str]:
