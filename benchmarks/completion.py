@@ -11,8 +11,8 @@ from prompt_toolkit.document import Document
 
 from aifn.console.protocol import Console
 from aifn.console.terminal import Terminal
+from aifn.repl.interactive import SchemaCompleter, SessionCompletions
 from aifn.repl.project import Project
-from aifn.repl.prompt import SchemaCompleter, SessionCompletions
 from aifn.repl.session import Session
 
 HEAD = """

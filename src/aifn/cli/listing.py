@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from aifn.cli.help import complete_target
-from aifn.cli.shared import AsJson, Targets
+from aifn.cli.shared import AsJson, Targets, complete_target
 from aifn.common.errors import AifnError, LoadError, Problem, TargetError
 from aifn.common.wording import counted
 from aifn.console.console import CommandConsole
@@ -85,7 +84,7 @@ def schema(
         aifn schema billing --dialect openai-strict
     """
     describe = describer(console.host, dialect)
-    console.host.own_scope.patches.apply()
+    console.host.own_scope.apply_patches()
     found = console.host.targets.find(target)
     built = console.host.own_scope.build(found.tools if found.is_single else for_model(found.tools))
     if found.is_single:

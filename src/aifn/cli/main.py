@@ -14,8 +14,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from aifn.cli.help import Command, Group
-from aifn.cli.shared import as_command
+from aifn.cli.shared import Command, Group, as_command
 from aifn.common.errors import AifnError, HostError, LoadError
 from aifn.console import processes
 from aifn.console.failures import Failure, failure_of

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aifn.cli.help import complete_target
-from aifn.cli.shared import AsJson, Timeout
+from aifn.cli.shared import AsJson, Timeout, complete_target
 from aifn.console import output as files
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure

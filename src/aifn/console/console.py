@@ -21,10 +21,9 @@ from aifn.console.failures import EXIT_CODES, Failure, breach, combined, failure
 from aifn.console.guard import KILL_SECONDS
 from aifn.console.outcome import Outcome
 from aifn.console.processes import Guard, exit_at_once
-from aifn.console.progress import Spinner
 from aifn.console.protocol import Console
 from aifn.console.stopping import Stopper, exit_when_late
-from aifn.console.terminal import Terminal, claim_standard_input
+from aifn.console.terminal import Spinner, Terminal, claim_standard_input
 from aifn.functions.base import AIFunction
 from aifn.functions.client import called_by, watching_progress
 from aifn.functions.content import is_content

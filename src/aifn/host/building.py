@@ -32,12 +32,11 @@ from aifn.functions.options import (
 from aifn.functions.running import Call, directly
 from aifn.functions.signature.parameter import DeclaredParameter
 from aifn.functions.signature.reading import read_signature
-from aifn.host import builtin
 from aifn.host.collecting import Tool
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Matches
 from aifn.host.plugins import Plugin, call_hook
-from aifn.host.strategies import accountable, after, blamed, strategy
+from aifn.host.strategies import accountable, after, as_json, blamed, strategy
 from aifn.schema.text import Limits
 from aifn.schema.validate import unknown_key
 
@@ -156,7 +155,7 @@ class Builder:
 
     def _marshaller(self, kind: str, name: str | None) -> Callable[..., Any] | None:
         offer = None if name is None else strategy(kind, name, self._plugins)
-        if offer is None or offer.function is builtin.as_json:  # The function has its options.
+        if offer is None or offer.function is as_json:  # The function has its options.
             return None
         return blamed(kind, offer)
 

@@ -18,7 +18,7 @@ from aifn.common.wording import did_you_mean, join, suggest_or_list
 from aifn.functions.base import AIFunction
 from aifn.functions.signature.cache import TypeCache
 from aifn.functions.threads import LoopThread, ThreadWorker, Worker
-from aifn.host import builtin
+from aifn.host import strategies
 from aifn.host.collecting import Tool, for_model, pick
 from aifn.host.hosted import by_unique_name
 from aifn.host.importing import Importer
@@ -121,7 +121,7 @@ class Host:
             _needed_for_mcp_configs(plugins).is_named = True  # So that a bad file is an error.
         for name in settings.disabled:
             _disable(name, plugins)
-        return [Plugin("aifn", PLUGINS_GROUP, "built in", lambda: builtin), *plugins]
+        return [Plugin("aifn", PLUGINS_GROUP, "built in", lambda: strategies), *plugins]
 
     def _start_worker(self) -> ThreadWorker:
         worker = ThreadWorker("aifn-host")
@@ -156,15 +156,14 @@ class Host:
 
     def chat_client(self, model: str, **options: Any) -> "ChatClient":
         """Make the client that a plugin offers for `KIND:NAME`."""
-        from aifn.host import conversation
-
-        return conversation.client_for(model, options, self.plugins)
+        return strategies.client_for(model, options, self.plugins)
 
     def conversation(self) -> tuple[list["ChatMessage"], dict[str, Any]]:
         """Return the chat messages and options of the settings `message` and `option`."""
-        from aifn.host import conversation
+        from aifn.chat import ChatMessage  # Most commands have no use for it.
 
-        return conversation.history_of(self.settings.messages), dict(self.settings.options)
+        messages = [ChatMessage(role, text) for role, text in self.settings.messages]
+        return messages, dict(self.settings.options)
 
     def function(self, target: object, name: str | None = None) -> AIFunction:
         """Build one tool. If the target holds several, as a server does, `name` chooses one.
@@ -203,7 +202,7 @@ class Host:
     def _find(
         self, target: object, nearby: Sequence[list[object]] = (), scope: Scope | None = None
     ) -> Found:
-        self.own_scope.patches.apply()  # Importing a tool's module may call what they replace.
+        self.own_scope.apply_patches()  # Importing a tool's module may call what they replace.
         if isinstance(target, str):
             return self.targets.find(target, scope.make if scope else None)
         return self.targets.of_object(target, nearby)

@@ -1,5 +1,6 @@
 """The outermost layer of each function that a host gives out, and the name that a model gets."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -67,8 +68,8 @@ class HostedFunction(DelegatingAIFunction):
     def supplied(self, arguments: Mapping[str, Any] | None) -> AIFunctionArguments:
         """Add the host's context and services to a call's own, which come first."""
         self._scope.environment.apply()  # A function may be called again after `Host.aclose`.
-        self._scope.patches.apply()
-        if self.is_remote:
+        self._scope.apply_patches()
+        if self._scope.patches and self.is_remote:
             self._scope.patches.refuse_other_process(self.target)
         own = AIFunctionArguments.of(arguments)
         services = self._services.under(*([] if own.services is None else [own.services]))
@@ -103,12 +104,23 @@ class HostedFunction(DelegatingAIFunction):
         return Scoped(state_in_force, {} if self._scope.host.is_serving else self._scope.state)
 
     def _in_conversation(self, arguments: AIFunctionArguments) -> AbstractContextManager[None]:
+        """Give a call the context of a model's only call, unless it has a real one."""
         settings = self._settings
         if not (settings.messages or settings.options):
             return nullcontext()
-        from aifn.host import conversation  # Few calls need it.
+        from aifn.chat import loop, messages  # Few calls need them.
 
-        return conversation.around(self, arguments, settings.messages, settings.options)
+        if loop.current_context():
+            return nullcontext()
+        call = messages.FunctionCallContent("call_1", self.name, dict(arguments))
+        history = [messages.ChatMessage(role, text) for role, text in settings.messages]
+        history.append(messages.ChatMessage("assistant", call))
+        properties = copy.deepcopy(settings.options)
+        options = messages.ChatOptions(tools=[self], additional_properties=properties)
+        context = loop.FunctionInvocationContext(
+            function=self, call=call, arguments=arguments, messages=history, options=options
+        )
+        return loop.as_current(context)
 
 
 def by_unique_name(functions: list[AIFunction]) -> dict[str, AIFunction]:

@@ -123,7 +123,7 @@ class _Patch:
 
 
 class Patches:
-    """A scope's patches. Nothing is imported for them until they are first applied."""
+    """A scope's patches, if it has any. What they name is imported when they are applied."""
 
     def __init__(self, overrides: list[Override], importer: Importer) -> None:
         winners = {each.key: each for each in reversed(overrides) if each.setting == "patch"}
@@ -136,7 +136,7 @@ class Patches:
 
         With `after_fixtures`, what a pytest fixture has patched wins over the configuration.
         """
-        if not self._overrides or self in _applied:
+        if self in _applied:
             return
         replaced = _replaced_by_fixtures() if after_fixtures else {}
         self.patches = []
@@ -212,11 +212,10 @@ class Patches:
 
     def refuse_other_process(self, target: str) -> None:
         """Refuse to call a server that these patches cannot reach."""
-        for override in self._overrides:
-            raise ConfigurationError(
-                f"{override} cannot reach {target}, which runs in another process; target the "
-                "server's Python module, or keep the patch in a profile that this call does not use"
-            )
+        raise ConfigurationError(
+            f"{self._overrides[0]} cannot reach {target}, which runs in another process; target "
+            "the server's Python module, or keep the patch in a profile that this call does not use"
+        )
 
 
 def _dependencies(parameter: Parameter) -> Iterator[object]:

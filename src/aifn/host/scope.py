@@ -32,13 +32,13 @@ from aifn.host.hosted import HostedFunction
 from aifn.host.importing import blamed_on
 from aifn.host.makers import factory_of
 from aifn.host.overrides import Fakes, Matches, Overrides, unmatched_error
-from aifn.host.patches import Patches
 from aifn.host.plugins import Plugins, call_hook
 from aifn.host.settings import Override, Settings
 from aifn.host.strategies import strategy
 
 if TYPE_CHECKING:
     from aifn.host.host import Host
+    from aifn.host.patches import Patches
 
 
 class ToolServices:
@@ -142,9 +142,7 @@ class Scope:
         self._fakes: Fakes = earlier._fakes if earlier else Fakes(host.importer, self._shared)
         self._instances: dict[Any, Constructed] = earlier._live_instances() if earlier else {}
         self._makers_matches: Matches = earlier._makers_matches if earlier else Matches()
-        self.patches: Patches = (
-            earlier.patches if earlier else Patches(settings.overrides, host.importer)
-        )
+        self.patches: Patches | None = earlier.patches if earlier else self._new_patches()
         self.state: dict[Any, Any] = earlier.state if earlier else {}
         """What plugins keep from call to call, through `scope_state`."""
         self.overlaps_calls = False
@@ -158,9 +156,26 @@ class Scope:
         host.secrets.follow(settings.secret_names)
         environment.apply()
 
+    def _new_patches(self) -> "Patches | None":
+        if not self.settings.overridden_by("patch"):
+            return None
+        from aifn.host.patches import Patches  # Few commands have any.
+
+        return Patches(self.settings.overrides, self.host.importer)
+
+    def apply_patches(self, *, after_fixtures: bool = False) -> None:
+        """Put the fakes of the setting `patch` in place, as `Patches.apply` does."""
+        if self.patches:
+            self.patches.apply(after_fixtures=after_fixtures)
+
+    def undo_patches(self) -> None:
+        """Put the real things back."""
+        if self.patches:
+            self.patches.restore()
+
     def function(self, target: str) -> HostedFunction:
         """Build the one tool that a target names."""
-        self.patches.apply()
+        self.apply_patches()
         return self.build([self.host.one_tool(target, self)])[0].unwrap()
 
     def build(self, tools: Iterable[Tool]) -> list[Built]:
@@ -173,10 +188,11 @@ class Scope:
         """Build one of several tools. The caller must give them to `check_overrides`."""
         builder, matches = self._builder, Matches()
         self.host.refuse_to_ignore_fakes(tool, self.settings)
-        self.patches.apply()
+        self.apply_patches()
         try:
             function = builder.build(tool, matches)
-            self.patches.check(tool, function)
+            if self.patches:
+                self.patches.check(tool, function)
             return Built(tool, function, matches)
         except ConfigurationError:
             raise
@@ -201,7 +217,7 @@ class Scope:
         """Return what a class or function of tools makes. `bind` and `provide` fill it in."""
         binder = partial(self.overrides.for_tool, self._makers_matches)
         name = getattr(maker, "__qualname__", repr(maker))
-        self.patches.apply()
+        self.apply_patches()
         services = self.services.for_tool(Tool(name, maker, name, home=inspect.getmodule(maker)))
         call = self._lasting.as_call(services, hand_over)
         if maker not in self._instances:
@@ -220,7 +236,7 @@ class Scope:
         from a file may also match one of the configured `tools`.
         """
         self._builder  # noqa: B018 - Making it checks the names of the marshallers.
-        self.patches.apply()
+        self.apply_patches()
         unmatched = [o for o in self._required() if only is None or o.key in only]
         tried: list[Built] = []
         unmatched = self._still_unmatched(unmatched, built, tried)
@@ -305,7 +321,7 @@ class Scope:
 
     def restore(self) -> None:
         """Undo the patches, and restore the environment."""
-        self.patches.restore()
+        self.undo_patches()
         self.environment.restore()
 
 

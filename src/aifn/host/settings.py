@@ -243,7 +243,7 @@ class Settings:
     context: dict[Any, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict, repr=False)
     """Environment variables, which a host sets before it imports anything."""
-    messages: list[tuple[str, str]] = field(default_factory=list)
+    messages: list[tuple[Any, str]] = field(default_factory=list)
     """The role and text of each turn of a made-up conversation."""
     options: dict[str, Any] = field(default_factory=dict)
     """The `additional_properties` of its options."""

@@ -1,20 +1,38 @@
-"""Choosing binders and marshallers by name."""
+"""Binders, marshallers and the like: choosing one by name, and aifn's own.
+
+This module is the built-in plugin, which offers those through the hooks that any plugin has.
+"""
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aifn.common.errors import ArgumentError, ConfigurationError, LoadError, ResultError, summarize
 from aifn.common.secrets import Secrets
 from aifn.common.wording import join, suggest_or_list
-from aifn.functions.binding.sources import Binder, FromBinder, Parameter, ParameterBinding, Source
+from aifn.functions.arguments.repair import repair_arguments
+from aifn.functions.binding.sources import (
+    Binder,
+    FromBinder,
+    FromServices,
+    Parameter,
+    ParameterBinding,
+    Source,
+)
+from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.functions.inputs import CancellationToken
-from aifn.functions.options import ResultMarshaller
+from aifn.functions.options import ArgumentMarshaller, ResultMarshaller
+from aifn.functions.results.result_type import to_json_value
 from aifn.functions.running import Call
+from aifn.host.hookspecs import hookimpl
 from aifn.host.plugins import Plugin, Plugins
+
+if TYPE_CHECKING:
+    from aifn.chat import ChatClient
+
 
 HOOKS_BY_KIND = {
     "binder": "aifn_binders",
@@ -72,6 +90,24 @@ def strategy(
 ) -> Offer:
     """Find a binder or a marshaller."""
     return choose(kind, name, offers_of(plugins, HOOKS_BY_KIND[kind], service_types), plugins)
+
+
+def client_for(model: str, options: Mapping[str, Any], plugins: Plugins) -> "ChatClient":
+    """Make a client, giving its maker the options that it takes and refusing any other in use."""
+    offers = offers_of(plugins, "aifn_chat_clients")
+    kind, _, name = model.partition(":")
+    if not name:
+        kinds = join(sorted(f"{offer.name}:NAME" for offer in offers) or ["KIND:NAME"])
+        raise ConfigurationError(f"write the model as {kinds}")
+    maker = choose("chat client", kind, offers, plugins).function
+    parameters = inspect.signature(maker).parameters
+    is_open = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    taken = {key: value for key, value in options.items() if is_open or key in parameters}
+    for key in options.keys() - taken.keys() - {"on_text"}:
+        if options[key]:
+            raise ConfigurationError(f"the chat client {kind!r} takes no {key}")
+    client: ChatClient = maker(name, **taken)
+    return client
 
 
 def accountable(offer: Offer, plugins: Plugins, secrets: Secrets) -> Binder:
@@ -145,3 +181,41 @@ def after(own: ResultMarshaller, chosen: ResultMarshaller) -> ResultMarshaller:
         return chosen(first, Any, cancellation)
 
     return marshal
+
+
+@hookimpl
+def aifn_binders(service_types: list[Any]) -> Mapping[str, Binder]:
+    def services(parameter: Parameter) -> ParameterBinding | None:
+        """Inject each parameter whose type is a registered service."""
+        if parameter.value_type in service_types:
+            return ParameterBinding(FromServices(), exclude_from_schema=True)
+        return None
+
+    return {"services": services}
+
+
+@hookimpl
+def aifn_arg_marshallers() -> Mapping[str, ArgumentMarshaller]:
+    return {"json": repair_arguments, "strict": strict}
+
+
+@hookimpl
+def aifn_result_marshallers() -> Mapping[str, ResultMarshaller]:
+    return {"json": as_json}
+
+
+@hookimpl
+def aifn_dialects() -> Mapping[str, Callable[..., object]]:
+    from aifn.dialects import BUILT_IN  # Most commands have no use for them.
+
+    return BUILT_IN
+
+
+def strict(arguments: dict[str, Any], function: AIFunctionDeclaration) -> dict[str, Any]:
+    """Repair nothing: the arguments must fit the schema as they are."""
+    return arguments
+
+
+def as_json(value: object, declared_type: Any, cancellation: CancellationToken) -> Any:
+    """Write the result as JSON, by its declared type."""
+    return to_json_value(value, declared_type)

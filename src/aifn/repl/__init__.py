@@ -8,8 +8,7 @@ from aifn.console.console import CommandConsole
 from aifn.console.terminal import is_terminal
 from aifn.repl.project import Project
 from aifn.repl.script import Script
-from aifn.repl.session import Session
-from aifn.repl.tool_thread import ToolThread
+from aifn.repl.session import Session, ToolThread
 
 
 def run_session(

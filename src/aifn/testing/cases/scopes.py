@@ -199,7 +199,7 @@ class CaseScopes:
             # The environment is not left to the scope, since plugins need it until they let go.
             scope, built = Scope(shared.host, settings, Environment({})), {}
             shared.plain = (scope, built) if is_plain else shared.plain
-        undo.callback(scope.patches.restore)
+        undo.callback(scope.undo_patches)
         fakes = [*own.get("bind", ()), *own.get("provide", ())]
         build = functools.partial(self._build_tools, case, values, scope, built, fakes, shared)
         return CaseScope(scope, project, build)
@@ -230,7 +230,7 @@ class CaseScopes:
     ) -> dict[str, Built]:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
         project = self._project_of(case.file)
-        scope.patches.apply(after_fixtures=self._environment.baseline is not None)
+        scope.apply_patches(after_fixtures=self._environment.baseline is not None)
         built = {}
         for target in dict.fromkeys(step.tool for step in case.all_steps):
             try:

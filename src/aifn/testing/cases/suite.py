@@ -17,9 +17,8 @@ from aifn.common.wording import did_you_mean
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import CASE_SUFFIXES
-from aifn.console.progress import Progress
 from aifn.console.supervisor import Supervisor
-from aifn.console.terminal import as_text
+from aifn.console.terminal import Progress, as_text
 from aifn.testing import verdicts as reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.dispatch import Dispatcher, Finished, Started

@@ -11,8 +11,8 @@ from aifn.common.wording import counted
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.output import refuse_to_replace
-from aifn.console.progress import Progress
 from aifn.console.protocol import Console
+from aifn.console.terminal import Progress
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.testing.evals.files import SUFFIXES, Eval, EvalFile
 from aifn.testing.evals.report import (

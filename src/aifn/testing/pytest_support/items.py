@@ -258,7 +258,7 @@ class _AfterFixtures:
     host: Host
 
     def pytest_runtest_logfinish(self) -> None:
-        self.host.own_scope.patches.restore()
+        self.host.own_scope.undo_patches()
         self.config.pluginmanager.unregister(self)
 
 
@@ -278,8 +278,8 @@ def host_for_test(
             else:
                 monkeypatch.setenv(name, value)
         host = HostInTest(dataclasses.replace(settings, env={}), cache)
-        host.own_scope.patches.apply(after_fixtures=True)
-    if host.own_scope.patches.patches:
+        host.own_scope.apply_patches(after_fixtures=True)
+    if host.own_scope.patches:
         request.config.pluginmanager.register(_AfterFixtures(request.config, host))
     with Environment(variables):  # So that they reach a server that inherits only a few.
         yield host
