@@ -57,7 +57,8 @@ def call(name, params, send, headers):
         print("opened the file", file=sys.stderr)
         notify("message", level=params["arguments"].get("level", "info"), data="halfway")
     if name == "late":
-        threading.Timer(0.02, notify, ["resources/updated"], {"uri": "a://b"}).start()
+        after, uri = params["arguments"].get("after", 0.02), params["arguments"].get("uri", "a://b")
+        threading.Timer(after, notify, ["resources/updated"], {"uri": uri}).start()
     if name in ("grow", "harden"):
         TOOLS.append(tool("later")) if name == "grow" else TOOLS[1].pop("annotations")
         threading.Timer(0.05, notify, ["tools/list_changed"]).start()
@@ -238,6 +239,29 @@ def test_notifications_standard_error_and_restarts(project):
         - {name: "`restart` needs", tool: plain.one, restart: true, returns: 1}
         - {name: "`stderr` needs", tool: plain.one, stderr: !not [!has a]}
         - {name: "`notified` needs", tool: plain.one, notified: !equals []}
+        """,
+    )
+
+
+def test_a_late_notification_counts_against_its_own_step_and_for_no_other(project):
+    serving(project, s=STDIO)
+    check(
+        project,
+        """
+        - {name: "`notified` is not", tool: s.late, args: {after: 0.4}, timeout: 1,
+           notified: &none !not [!has [{params: {uri: "a://b"}}]]}
+        - name: has no item
+          steps:
+            - {tool: s.late, args: {after: 0.4}}
+            - {tool: s.count, notified: &some [{params: {uri: "a://b"}}], timeout: 1}
+        - name: came after this step
+          steps:
+            - {tool: s.late, args: {after: 0.9}, notified: *none, timeout: 0.3}
+            - {tool: s.late, args: {after: 1, uri: "a://c"}, notified: [{params: {uri: "a://c"}}]}
+        - name: ok
+          steps:
+            - {tool: s.count, notified: *none, restart: true, timeout: 0.3}
+            - {tool: s.late, notified: *some}
         """,
     )
 

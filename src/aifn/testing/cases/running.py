@@ -1,6 +1,7 @@
 """Running a case. `aifn test` and pytest both get their verdicts here."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
@@ -82,6 +83,7 @@ class CaseRunner:
         self.options = options
         self.link = link
         self.is_interrupted = False
+        self.last_call = 0.0
         self._environment = environment
         chosen = set(map(id, selected))
         partly_run = {case.file for case in cases if id(case) not in chosen}
@@ -238,6 +240,11 @@ class _CaseRun:
         self._set_up()
         for group in in_groups(self._case.steps):
             self._run_group(group)
+        for watch in self._watches.values():
+            self._line, self._call = watch.step.node.line, None
+            failure = watch.judge_again(self._watches.values())
+            if failure:
+                raise failure
 
     def _set_up(self) -> None:
         case, runner, secrets = self._case, self._runner, self._console.secrets
@@ -314,6 +321,7 @@ class _CaseRun:
         try:
             self._attend_to_servers(steps)
             outcomes = self._outcomes_of(steps) if steps[1:] else [self._outcome_of(steps[0])]
+            self._runner.last_call = time.monotonic()
             for step, outcome in zip(steps, outcomes, strict=True):
                 self._line, self._call = step.node.line, (outcome.arguments, outcome.function.shape)
                 self._check(step, outcome)
@@ -334,15 +342,16 @@ class _CaseRun:
         for step in (step for step in steps if step.reports):
             self._opened.current(step.tool)
             is_restarted = any(step is each for each in restarted)
-            self._watches[id(step)] = servers.Watch(step, self._opened, is_restarted=is_restarted)
+            last_call = None if is_restarted else self._runner.last_call
+            self._watches[id(step)] = servers.Watch(step, self._opened, last_call)
 
     def _judge_reports(self, step: Step) -> Failure | None:
-        watch = self._watches.pop(id(step), None)
+        watch = self._watches.get(id(step))
         if watch is None:
             return None
-        return watch.until(
-            lambda got: judge_reports(step, got, self._values, self._console.secrets)
-        )
+        values = copy.copy(self._values)
+        values.variables = dict(self.variables)  # A later step may overwrite one.
+        return watch.until(lambda got: judge_reports(step, got, values, self._console.secrets))
 
     def _check(self, step: Step, outcome: Outcome) -> None:
         case, secrets = self._case, self._console.secrets

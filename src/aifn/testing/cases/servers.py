@@ -1,7 +1,9 @@
 """What a step can ask of a server's process: a restart, its notifications, its standard error."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from aifn.console.failures import Failure, breach
@@ -15,9 +17,12 @@ from aifn.testing.yaml.parse import MistakeError
 if TYPE_CHECKING:
     from aifn.remote.mcp import McpTools
 
-_QUIET_SECONDS = 0.1
+_LATE_SECONDS = 1.0
 """Allowed for what a server sends after its reply. Without that, `!not` could pass too soon."""
-_LONGEST_WAIT = 2.0
+_PAUSE, _LONGEST_WAIT = 0.1, 2.0
+_LATE = re.compile("notifications/(?!progress)")
+"""What an earlier call may have caused. Progress and questions belong to a running call."""
+_CAME_LATE = "a notification came after this step; if a later one causes it, expect it there"
 _NEEDS_COMMAND = "runs at a URL, so aifn has no hold on its process; give it a `command` too"
 
 
@@ -71,23 +76,51 @@ def restart(steps: list[Step], opened: CaseScope) -> None:
 class Watch:
     """Gathers what a step's server reports from now on, or since it has just been restarted."""
 
-    def __init__(self, step: Step, opened: CaseScope, *, is_restarted: bool) -> None:
+    def __init__(self, step: Step, opened: CaseScope, last_call: float | None) -> None:
+        """`last_call` is when the call before this one ended. After a restart there is none."""
         server = _server_for(step, opened)
         if server is None:
             raise _needs_server(next(iter(step.reports)), step)
-        if not is_restarted:  # What an earlier call has caused must not count for this one.
-            time.sleep(_QUIET_SECONDS)
-        self._read = server.watch(from_start=is_restarted)
-        self._longest_wait = step.timeout or _LONGEST_WAIT
+        self.step = step
+        self._lateness = min(step.timeout or _LATE_SECONDS, _LATE_SECONDS)
+        if last_call is not None:  # What an earlier call has caused must not count for this one.
+            time.sleep(max(_PAUSE, last_call + self._lateness - time.monotonic()))
+        self._read = server.watch(from_start=last_call is None)
         for key in step.reports.keys() - self._read().keys():
             fault = f"cannot see `{key}` of {step.tool}: it {_NEEDS_COMMAND}"
             raise MistakeError(step.reports[key].line, fault)
 
     def until(self, judge: Callable[[dict[str, Any]], Failure | None]) -> Failure | None:
         """Judge what has come, again and again for a while, since more may be on its way."""
-        deadline = time.monotonic() + self._longest_wait
+        deadline = time.monotonic() + (self.step.timeout or _LONGEST_WAIT)
+        # Only a matcher can rule something out, and so stop holding when more comes.
+        if any(node.has_markers for node in self.step.reports.values()):
+            time.sleep(self._lateness)
         while True:
-            time.sleep(_QUIET_SECONDS)
-            failure = judge(self._read())
+            self._judge, self._seen = judge, self._read()
+            failure = judge(self._seen)
             if failure is None or time.monotonic() >= deadline:
                 return failure
+            time.sleep(_PAUSE)
+
+    def judge_again(self, others: Collection["Watch"]) -> Failure | None:
+        """Count the notifications that have come since, unless another step has expected them."""
+        seen = self._seen.get("notified", [])
+        came = (
+            m for m in self._read().get("notified", [])[len(seen) :] if _LATE.match(m["method"])
+        )
+        late = [message for message in came if not any(each._expects(message) for each in others)]
+        failure = self._judge_by([*seen, *late]) if late else None
+        return failure and replace(failure, message=f"{failure.message}; {_CAME_LATE}")
+
+    def _expects(self, message: dict[str, Any]) -> bool:
+        """It does if it cannot do without that message, or without one of several like it."""
+        seen = self._seen.get("notified", [])
+        if not any(each is message for each in seen):
+            return False
+        unlike = [each for each in seen if each["method"] != message["method"]]
+        is_enough = self._judge_by(unlike) and not self._judge_by([*unlike, message])
+        return bool(is_enough or self._judge_by([each for each in seen if each != message]))
+
+    def _judge_by(self, notified: list[Any]) -> Failure | None:
+        return self._judge(self._seen | {"notified": notified})
