@@ -70,6 +70,7 @@ def test_each_fatal_case_fails_with_its_cause_and_the_rest_still_run(suite):
         causes, True
     )
     assert "t.query" not in run.out.splitlines()[-2]
+    assert ("tear its fixtures down" in run.err) == (suite.root / "conftest.py").exists()
     assert "most recent call first" not in run.out + run.err
 
 
@@ -137,6 +138,13 @@ def test_nothing_outlives_a_run_that_is_killed_and_its_report_is_not_green(suite
         process.kill()
     wait_until(lambda: have_ended(suite))
     assert 'errors="1"' in (suite.root / "out.xml").read_text()
+
+
+def test_the_loss_of_one_of_xdists_workers_names_what_was_not_cleaned_up(project):
+    project.write("t.py", TOOLS)
+    project.cases("- {tool: t.leave, returns: 1}")
+    run = project.run("test", "-n", "1")
+    assert (run.code, "neither its fixtures" in run.out) == (1, True)
 
 
 def test_xfail_covers_the_steps_and_nothing_else(suite):

@@ -191,6 +191,8 @@ class Dispatcher:
 
     def _show_last_words(self, death: Failure | None) -> None:
         """Native code says on standard error why it ends the process."""
+        if death and self._uses_pytest:
+            self._supervisor.console.warn("pytest was ended before it could tear its fixtures down")
         has_crashed = death and death.kind == "check" and not self._uses_pytest
         text = self._last_output() if has_crashed else ""
         if text:

@@ -124,7 +124,10 @@ def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
         verdict = pickle.loads(base64.b64decode(own)) if isinstance(own, str) else own
         if name.startswith(verdict.name):  # Or else the engine has taken a secret out of it.
             verdict.name = name
-    if report.failed:
+    if report.when not in ("setup", "call", "teardown"):
+        lost = "its worker hung or crashed, so neither its fixtures nor its `teardown` cleaned up"
+        verdict.fail(Failure("check", f"{lost}; run it without -n to see where"))
+    elif report.failed:
         secrets = Secrets(secret_names_in(verdict.file.parent))
         text = secrets.conceal_traceback(report.longreprtext)
         verdict.fail(Failure("check", f"pytest reports a failure in its {report.when}", trace=text))
