@@ -47,8 +47,6 @@ class Outcome:
     """The error came from closing the instances and services after the call."""
     breaks_schema: bool = False
     """There is a result, and `failure` says how it breaks the tool's own return schema."""
-    is_invalid: bool = False
-    """The arguments were made to break the schema."""
     exchange: Exchange = field(default_factory=Exchange)
     answers: list[Any] = field(default_factory=list)
     """What a person said to the tool's questions."""
@@ -87,11 +85,6 @@ class Outcome:
     def is_refused(self) -> bool:
         """Whether the arguments kept the call from reaching the tool."""
         return self.failure is not None and self.failure.kind == "arguments"
-
-    @property
-    def has_hung(self) -> bool:
-        """Whether the call ran out of time."""
-        return self.failure is not None and self.failure.kind == "timeout"
 
     @property
     def can_be_saved(self) -> bool:
