@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from aifn.schema.text import Limits as Limits
     from aifn.testing.cases.saving import CaseRecorder as CaseRecorder
     from aifn.testing.evals.evaluation import Evaluation as Evaluation
-    from aifn.testing.evals.recording import EvalRecorder as EvalRecorder
+    from aifn.testing.evals.files import EvalRecorder as EvalRecorder
     from aifn.testing.fuzzing.model import FuzzCall as FuzzCall
     from aifn.testing.fuzzing.model import FuzzRule as FuzzRule
 
@@ -83,7 +83,7 @@ _EXPORTS = {
     "schema.text": "Limits",
     "testing.cases.saving": "CaseRecorder",
     "testing.evals.evaluation": "Evaluation",
-    "testing.evals.recording": "EvalRecorder",
+    "testing.evals.files": "EvalRecorder",
     "testing.fuzzing.model": "FuzzCall FuzzRule",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aifn
-from aifn.testing.contracts.changes import changes_between, terms_of
-from aifn.testing.contracts.servers import server_changes
+from aifn.testing.contracts.changes import changes_between, server_changes, terms_of
 
 TOOLS = """
 import enum

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from providers import KINDS, reply
 
-from aifn.testing.evals.report import Tally
+from aifn.testing.evals.evaluation import Tally
 from support import AIFN, needs_posix
 
 TOOLS = '''

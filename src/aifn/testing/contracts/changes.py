@@ -1,4 +1,4 @@
-"""What has changed between two sets of tools, and whether it breaks their callers."""
+"""What has changed between two sets of tools or servers, and whether it breaks their callers."""
 
 import html
 import itertools
@@ -16,6 +16,8 @@ from aifn.testing.contracts.options import Document, as_text
 
 Severity = Literal["breaking", "compatible", "wording"]
 Terms = dict[str, Any]
+_Found = Iterator[tuple[Severity, str, str]]
+"""Changes without their tool: the severity, the path and the message of each."""
 
 _SEVERITIES: dict[str, Severity] = {
     "refused": "breaking",
@@ -26,12 +28,7 @@ _SEVERITIES: dict[str, Severity] = {
     "meaning": "breaking",
     "wording": "wording",
 }
-_MARKS: dict[tuple[str, bool], tuple[Severity, str]] = {
-    ("read_only", True): ("compatible", "is now marked read-only"),
-    ("read_only", False): ("breaking", "is no longer marked read-only"),
-    ("requires_approval", True): ("breaking", "now requires approval"),
-    ("requires_approval", False): ("breaking", "no longer requires approval"),
-}
+_QUERY = re.compile(r"\{[?&]([^}]*)\}")
 
 
 class Change(NamedTuple):
@@ -72,7 +69,7 @@ def changes_between(old: Mapping[str, Terms], new: Mapping[str, Terms]) -> list[
     return sorted(dict.fromkeys(changes), key=lambda change: change[:2])
 
 
-def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
+def _of_tool(old: Terms, new: Terms) -> _Found:
     if old["name"] != new["name"]:
         yield "breaking", "", f"was called {old['name']}, and is now called {new['name']}"
     if old["description"] != new["description"]:
@@ -84,28 +81,30 @@ def _of_tool(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
         yield "breaking", "", f"now needs a value from {source}, which the application must supply"
     for name in sorted({*old.get("hidden", ())} & {*new["parameters"].get("properties", ())}):
         yield "breaking", f"arguments.{name}", "was hidden, and now a model can set it"
-    yield from schema_changes("arguments", old["parameters"], new["parameters"])
+    yield from _of_schema("arguments", old["parameters"], new["parameters"])
     if None not in (old["returns"], new["returns"]):
-        yield from schema_changes("result", old["returns"], new["returns"])
+        yield from _of_schema("result", old["returns"], new["returns"])
     elif old["returns"] is not None:
         yield "breaking", "result", "has no schema any more"
     elif new["returns"] is not None:
         yield "compatible", "result", "now has a schema"
 
 
-def _of_marks(old: Terms, new: Terms) -> Iterator[tuple[Severity, str, str]]:
-    for (mark, value), (severity, message) in _MARKS.items():
-        if new[mark] != value or old[mark] == value:
-            continue
-        if mark != "requires_approval" or value or not new.get("mcp"):
-            yield severity, "", message
+def _of_marks(old: Terms, new: Terms) -> _Found:
+    if new["read_only"] and not old["read_only"]:
+        yield "compatible", "", "is now marked read-only"
+    elif old["read_only"] and not new["read_only"]:
+        yield "breaking", "", "is no longer marked read-only"
+    if new["requires_approval"] and not old["requires_approval"]:
+        yield "breaking", "", "now requires approval"
+    elif old["requires_approval"] and not new["requires_approval"]:
+        if not new.get("mcp"):
+            yield "breaking", "", "no longer requires approval"
         elif not new["read_only"]:  # A server's hints describe a tool, and guard nothing.
             yield "compatible", "", "is no longer marked destructive"
 
 
-def schema_changes(
-    root: str, old: JsonSchema, new: JsonSchema
-) -> Iterator[tuple[Severity, str, str]]:
+def _of_schema(root: str, old: JsonSchema, new: JsonSchema) -> _Found:
     """Old arguments must fit the new schema, and new results must fit the old one."""
     if as_text(old) == as_text(new):
         return
@@ -126,6 +125,54 @@ def schema_changes(
         is_news = each.path not in settled and each[:2] not in told
         if each.nature in ("refused", "tolerated") and is_news:
             yield "compatible", root + each.path, each.message
+
+
+def server_changes(old: Mapping[str, Terms], new: Mapping[str, Terms]) -> Iterator[Change]:
+    """Compare servers by their names. One that is missing offers nothing."""
+    nothing = {"instructions": "", "prompts": {}, "templates": {}}
+    for name in {**old, **new}:
+        before, now = old.get(name, nothing), new.get(name, nothing)
+        if before["instructions"] != now["instructions"]:
+            yield Change("wording", name, "", "its instructions changed")
+        for kind in ("prompt", "template"):
+            for severity, place, message in _of_entries(kind, before[f"{kind}s"], now[f"{kind}s"]):
+                yield Change(severity, name, f"{kind} {place}", message)
+
+
+def _of_entries(kind: str, old: Mapping[str, Terms], new: Mapping[str, Terms]) -> _Found:
+    added = [key for key in new if key not in old]
+    for key, terms in old.items():
+        heirs = (each for each in added if kind == "template" and _matches_all_of(each, key))
+        heir = key if key in new else next(heirs, None)
+        if heir is None:
+            yield "breaking", key, "was removed"
+            continue
+        if heir != key:
+            added.remove(heir)
+            yield "compatible", key, f"is now {heir}, which matches the same addresses"
+        for severity, path, message in _of_entry(terms, new[heir]):
+            yield severity, f"{key} {path}".strip(), message
+    yield from (("compatible", key, "was added") for key in added)
+
+
+def _of_entry(old: Terms, new: Terms) -> _Found:
+    for key in ("name", "title", "description"):
+        if old.get(key) != new.get(key):
+            yield "wording", "", f"its {key} changed"
+    was, now = old.get("mimeType"), new.get("mimeType")
+    if was != now:
+        message = f"its media type was {was or 'not given'}, and is now {now or 'not given'}"
+        yield "breaking" if was else "compatible", "", message
+    yield from _of_schema("arguments", old.get("parameters", {}), new.get("parameters", {}))
+
+
+def _matches_all_of(new: str, old: str) -> bool:
+    """An address does not show the name of a variable, except in the query, which is optional."""
+    paths = [re.sub(r"(\{[+#./]?|,)\w+(?=[^{}]*\})", r"\1", _QUERY.sub("", t)) for t in (old, new)]
+    queries = [
+        {name for names in _QUERY.findall(t) for name in names.split(",")} for t in (old, new)
+    ]
+    return paths[0] == paths[1] and queries[0] <= queries[1]
 
 
 def as_markdown(changes: list[Change], summary: str) -> str:

@@ -1,5 +1,6 @@
-"""Writing and reading a contract file, and comparing the current tools with it."""
+"""Taking a contract of tools and servers, reading one, and comparing today's tools with it."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import Callable, Mapping
@@ -10,24 +11,24 @@ from aifn.common.errors import AifnError, ArgumentError, TargetError
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure
 from aifn.console.items import read_document
+from aifn.functions.base import AIFunction
+from aifn.functions.exchange import ProtocolError
 from aifn.functions.signature.json_schema import without_secret_defaults
 from aifn.host.collecting import Tool
 from aifn.host.host import Host
 from aifn.host.settings import KEYS, Settings
+from aifn.remote.functions import METHODS, McpMethod, McpTool, WithDefaults, all_pages
 from aifn.remote.mcp import McpTools
 from aifn.schema import text as json_text
+from aifn.schema.validate import fits_node
 from aifn.testing import tokens
-from aifn.testing.contracts.changes import Change, Terms, changes_between, terms_of
-from aifn.testing.contracts.servers import (
-    are_server_terms,
-    server_changes,
-    server_terms,
-    tools_and_servers,
-)
+from aifn.testing.contracts.changes import Change, Terms, changes_between, server_changes, terms_of
 from aifn.testing.projects import ProjectPaths
 
 VERSION = 1
 
+_DISCOVER = "server/discover"
+_METHOD_NOT_FOUND = -32601
 _KEPT_FLAGS = ("profile", "binder", "result_marshaller", "plugin", "disable", "mcp_config")
 _TERMS: dict[str, Any] = {
     "name": str,
@@ -37,6 +38,13 @@ _TERMS: dict[str, Any] = {
     "read_only": bool,
     "requires_approval": bool,
 }
+_ENTRIES = {"type": "object", "additionalProperties": {"type": "object"}}
+_OFFER = {
+    "type": "object",
+    "required": ["instructions", "prompts", "templates"],
+    "properties": {"prompts": _ENTRIES, "templates": _ENTRIES},
+}
+_SERVERS = {"type": "object", "additionalProperties": _OFFER}
 
 
 def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None) -> dict[str, Any]:
@@ -53,7 +61,7 @@ def take_snapshot(console: CommandConsole, targets: list[str], file: Path | None
             each.tool.target: _redacted(terms_of(each.unwrap()), console)
             for each in host.own_scope.build(found)
         }
-        offers = {name: server_terms(name, each, console) for name, each in servers.items()}
+        offers = {name: _server_terms(name, each, console) for name, each in servers.items()}
     return {
         "version": VERSION,
         "targets": sorted(set(named)),
@@ -70,7 +78,7 @@ def _find(
     servers: dict[str, list[McpTools]] = {}
     for target in targets:
         try:
-            its_tools, its_servers = tools_and_servers(host, target)
+            its_tools, its_servers = _tools_and_servers(host, target)
         except TargetError as error:
             if on_missing is None:
                 raise
@@ -79,6 +87,28 @@ def _find(
             tools |= {tool.target: tool for tool in its_tools}
             servers |= its_servers
     return [*tools.values()], dict(sorted(servers.items()))
+
+
+def _tools_and_servers(host: Host, target: str) -> tuple[list[Tool], dict[str, list[McpTools]]]:
+    """Find a target's tools, and by name the servers that it means as a whole."""
+    try:
+        tools = host.tools_of([target])
+        whole = [] if host.targets.find(target).is_single else tools
+    except TargetError as error:  # A server may have prompts and no tools.
+        try:
+            tools, whole = [], [host.one_tool(f"{target}.{_DISCOVER}")]
+        except AifnError:
+            raise error from None
+        if whole[0].name != _DISCOVER:
+            raise
+    servers: dict[str, list[McpTools]] = {}
+    for tool in (each for each in whole if isinstance(each.subject, AIFunction)):
+        function = tool.subject.find(McpTool) or tool.subject.find(McpMethod)
+        if function:
+            known = servers.setdefault(tool.target.removesuffix(tool.name).rstrip(".:"), [])
+            if function.server not in known:
+                known.append(function.server)
+    return tools, servers
 
 
 def _settings_to_save(
@@ -127,7 +157,7 @@ def _is_contract(snapshot: Any) -> bool:
             hidden = settings.get("hidden", [])
             names = [*targets, *hidden] if isinstance(hidden, list) else [None]
             are_names = all(isinstance(name, str) for name in names)
-            are_servers = are_server_terms(snapshot.get("servers", {}))
+            are_servers = fits_node(snapshot.get("servers", {}), _SERVERS, {})
             return are_names and are_servers and all(map(_are_terms, tools.values()))
     return False
 
@@ -232,10 +262,8 @@ def _namespaces(settings: Settings, console: CommandConsole) -> list[str]:
 
 
 def _note_flag(console: CommandConsole, flag: str, *, is_used: bool) -> None:
-    if is_used:
-        console.note(f"using the contract's {flag}")
-    else:
-        console.note(f"using the present configuration in place of the contract's {flag}")
+    instead = "" if is_used else "the present configuration in place of "
+    console.note(f"using {instead}the contract's {flag}")
 
 
 def _redacted(terms: Terms, console: CommandConsole) -> Terms:
@@ -262,7 +290,7 @@ def _current_offers(
     offers = {}
     for name, each in servers.items():
         try:
-            offers[name] = _concealed(server_terms(name, each, console), console)
+            offers[name] = _concealed(_server_terms(name, each, console), console)
         except AifnError as error:
             faults[name] = error
     return offers
@@ -273,7 +301,70 @@ def _current_terms(
 ) -> tuple[dict[str, Terms], dict[str, AifnError]]:
     built = [*map(host.own_scope.build_one, tools)]
     host.own_scope.check_overrides(built, only=[*flags.get("bind", ()), *flags.get("provide", ())])
-    outcomes = {each.tool.target: each.outcome for each in built}
-    faults = {target: each for target, each in outcomes.items() if isinstance(each, AifnError)}
-    functions = {t: each for t, each in outcomes.items() if not isinstance(each, AifnError)}
-    return {t: _redacted(terms_of(each), console) for t, each in functions.items()}, faults
+    terms, faults = {}, {}
+    for tool, outcome, _ in built:
+        if isinstance(outcome, AifnError):
+            faults[tool.target] = outcome
+        else:
+            terms[tool.target] = _redacted(terms_of(outcome), console)
+    return terms, faults
+
+
+def _server_terms(name: str, servers: list[McpTools], console: CommandConsole) -> Terms:
+    """Ask for what a server offers. A module may hold several, which are taken together."""
+    try:
+        offers = [console.run(each.run(_offer, is_read_only=True)) for each in servers]
+        prompts = {p["name"]: _prompt_terms(p) for each in offers for p in each["prompts"]}
+        templates = {
+            template["uriTemplate"]: _only(template, "name", "title", "description", "mimeType")
+            for each in offers
+            for template in each["resourceTemplates"]
+        }
+        return {
+            "instructions": "\n\n".join(filter(None, (each["instructions"] for each in offers))),
+            "prompts": dict(sorted(prompts.items())),
+            "templates": dict(sorted(templates.items())),
+        }
+    except (AttributeError, KeyError, TypeError):
+        fault = "what it sent is malformed"
+    except Failure:  # The command was stopped.
+        raise
+    except (AifnError, ConnectionError) as error:
+        fault = str(error)
+    raise AifnError(f"cannot list the prompts and resource templates of {name}: {fault}")
+
+
+async def _offer(session: Any) -> dict[str, Any]:
+    """Ask only for what the server says that it has, as a client does."""
+    async with asyncio.timeout(WithDefaults(session).start_seconds):
+        about = await session.request(_DISCOVER, {}) if hasattr(session, "request") else {}
+        offer = {"instructions": about.get("instructions")}
+        for method in ("prompts/list", "resources/templates/list"):
+            is_offered = method.partition("/")[0] in (about.get("capabilities") or ())
+            offer[METHODS[method][0]] = await _listing(session, method) if is_offered else []
+        return offer
+
+
+async def _listing(session: Any, method: str) -> list[Any]:
+    async def page(cursor: str | None) -> Any:
+        return await session.request(method, {} if cursor is None else {"cursor": cursor})
+
+    try:
+        return await all_pages(page, METHODS[method][0])
+    except ProtocolError as error:
+        if error.code != _METHOD_NOT_FOUND:
+            raise
+    return []
+
+
+def _prompt_terms(prompt: dict[str, Any]) -> Terms:
+    arguments = prompt.get("arguments") or []
+    parameters = {
+        "properties": {each["name"]: _only(each, "title", "description") for each in arguments},
+        "required": [each["name"] for each in arguments if each.get("required")],
+    }
+    return _only(prompt, "title", "description") | {"parameters": parameters}
+
+
+def _only(entry: dict[str, Any], *keys: str) -> Terms:
+    return {key: entry[key] for key in keys if entry.get(key)}

@@ -1,18 +1,29 @@
-"""Reading `*.evals.yaml`, and finding its mistakes before any request is paid for."""
+"""Files of evals: reading one before any request is paid for, and adding a conversation's turns."""
 
-from collections.abc import Iterator
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aifn.chat.loop import read_arguments
 from aifn.chat.messages import ChatMessage, FunctionCallContent, FunctionResultContent
+from aifn.common.errors import ArgumentError
 from aifn.common.wording import join, suggest_or_list
 from aifn.console.console import CommandConsole
+from aifn.console.failures import Failure
+from aifn.console.output import check_writable, refuse_case_file, write_whole
+from aifn.console.protocol import Console
+from aifn.functions.arguments.repair import repair_arguments
 from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
+from aifn.functions.results.result_type import any_to_json
 from aifn.host.hosted import target_of
+from aifn.remote import schema_problems
 from aifn.testing.matching.values import ANYTHING, KnownVariables, Values, tolerance_of
 from aifn.testing.projects import shown
+from aifn.testing.yaml import dump, edit
 from aifn.testing.yaml.parse import (
     Document,
     MistakeError,
@@ -154,3 +165,86 @@ class _Reader:
             hint = suggest_or_list(text, [*self.tools])
             raise MistakeError(node.line, f"there is no tool {text!r} among `tools`{hint}")
         return names[0]
+
+
+def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments as the tool would get them, or raise their `ArgumentError`."""
+    if function.python_signature is None:
+        repaired = repair_arguments(sent, function)
+        problems = schema_problems(repaired, function.json_schema)
+        if problems:
+            raise ArgumentError(problems)
+        return dict(repaired)
+    # Converted, every secret would read as the same mask.
+    secret = {key: v for key, v in sent.items() if shape_of(function).child(key).holds_secret}
+    return {
+        function.argument_key(name): v for name, v in function.preview_arguments(sent).items()
+    } | secret
+
+
+class EvalRecorder:
+    """Adds evals to a file. The file is checked when the recorder is made."""
+
+    def __init__(self, console: Console, path: Path, targets: list[str]) -> None:
+        self._console = CommandConsole.of(console)
+        self._path = self._console.folder / path
+        self._targets = targets
+        refuse_case_file(self._path)
+        check_writable(self._path)
+        self._read()
+        self._tools = console.host.offered(*targets)
+
+    def _is_accepted(self, call: FunctionCallContent) -> bool:
+        with contextlib.suppress(ArgumentError, KeyError):
+            received(self._tools[call.name], read_arguments(call, self._tools[call.name]))
+            return True
+        return False
+
+    def _read(self) -> tuple[EvalFile, set[str]]:
+        """Return the file as it is now, or the beginning of a new one, and its evals' names."""
+        if not self._path.exists():
+            tools = f"tools: {dump.on_one_line(self._targets)}\n" if self._targets else ""
+            start = f"version: {EvalFile.version}\n{tools}evals:\n"
+            return EvalFile(self._path, start.encode()), set()
+        file = EvalFile.read(self._path)
+        names = {each.name for each in file.evals(self._console)}
+        if set(file.targets) != set(self._targets):
+            raise Failure("usage", f"{self._path.name} offers other tools; name another file")
+        return file, names
+
+    def save(self, history: list[ChatMessage], reply: ChatMessage) -> None:
+        """Add an eval that expects the calls in `reply`. `history` ends with the user's prompt."""
+        if not all(map(self._is_accepted, (c for each in (*history, reply) for c in each.calls))):
+            self._console.note("no eval was saved, since a call of the model's was refused")
+            return
+        *earlier, prompt = history
+        name = " ".join(self._console.conceal(prompt.text).split())[:60]
+        scene = {
+            "system": "\n\n".join(each.text for each in earlier if each.role == "system"),
+            "history": [*_turns(earlier)],
+        }
+        entry = {
+            **{key: value for key, value in scene.items() if value},
+            "prompt": prompt.text,
+            "calls": [*map(_written, reply.calls)],
+        }
+        with edit.writing(self._path):
+            file, taken = self._read()
+            name = dump.unused_name(name, taken, "{} {}")
+            masked = self._console.secrets.masked({"name": name} | entry)
+            write_whole(self._path, edit.with_entry(file, masked))
+        self._console.note(f"saved the eval {name!r} to {self._path.name}")
+
+
+def _turns(messages: list[ChatMessage]) -> Iterator[dict[str, Any]]:
+    for message, following in itertools.zip_longest(messages, messages[1:]):
+        if message.role in ("user", "assistant") and message.text:
+            yield {message.role: message.text}
+        answers = following.results if following else []
+        for call, answer in zip(message.calls, answers, strict=False):
+            yield _written(call) | {"result": any_to_json(answer.result)}
+
+
+def _written(call: FunctionCallContent) -> dict[str, Any]:
+    arguments = dict(call.arguments) if isinstance(call.arguments, Mapping) else {}
+    return {"tool": call.name} | ({"args": arguments} if arguments else {})

@@ -10,12 +10,9 @@ from aifn.chat.loop import read_arguments
 from aifn.chat.messages import ChatResponse, FunctionCallContent
 from aifn.common.errors import ArgumentError
 from aifn.common.secrets import Secrets
-from aifn.functions.arguments.repair import repair_arguments
-from aifn.functions.base import AIFunction
 from aifn.functions.declaration import shape_of
-from aifn.remote import schema_problems
 from aifn.schema.shape import Shape
-from aifn.testing.evals.files import Eval, Expected
+from aifn.testing.evals.files import Eval, Expected, received
 from aifn.testing.matching import pairing
 from aifn.testing.matching.comparison import Comparison, Difference
 from aifn.testing.matching.differences import as_problem
@@ -130,21 +127,6 @@ class _ModelCall:
                 received(self._function, _without(self._sent, path)), self._received, ()
             )
         return False
-
-
-def received(function: AIFunction, sent: dict[str, Any]) -> dict[str, Any]:
-    """Return arguments as the tool would get them, or raise their `ArgumentError`."""
-    if function.python_signature is None:
-        repaired = repair_arguments(sent, function)
-        problems = schema_problems(repaired, function.json_schema)
-        if problems:
-            raise ArgumentError(problems)
-        return dict(repaired)
-    # Converted, every secret would read as the same mask.
-    secret = {key: v for key, v in sent.items() if shape_of(function).child(key).holds_secret}
-    return {
-        function.argument_key(name): v for name, v in function.preview_arguments(sent).items()
-    } | secret
 
 
 def _is_same_value(one: Any, other: Any, shape: Shape) -> bool:

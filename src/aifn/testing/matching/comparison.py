@@ -243,9 +243,8 @@ class Comparison:
                 continue
             found = [*self.differences(wanted, item, (*path, at))]
             doubts.append(next((each for each in found if each.does_not_apply), None))
-            if all(
-                each.does_not_apply for each in found
-            ):  # Nothing says that this is not the item.
+            may_be_the_item = all(each.does_not_apply for each in found)
+            if may_be_the_item:
                 yield from (d for d in found if d.kind == "unclear" or d.path != (*path, at))
         if all(doubts):
             yield from filter(None, doubts[:1])

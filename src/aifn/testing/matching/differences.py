@@ -17,6 +17,8 @@ from aifn.testing.matching.matchers import KINDS, Has, Matcher
 
 _LONGEST_SHOWN = 70
 _LONGEST_LINE, _MOST_LINES_SHOWN, _MOST_LINES_TO_COMPARE = 200, 40, 4000
+_TAG = "\0!"
+"""Begins the one key of an object that stands for a matcher."""
 _FORMS = {
     "unequal": "expected {expected}, got {actual}",
     "missing": "missing; expected {expected}",
@@ -102,14 +104,14 @@ def _as_data(expected: Any) -> Any:
     if isinstance(expected, Has) and not expected.is_tagged:
         return _as_data(expected.operand)
     if isinstance(expected, Matcher):
-        return {f"\0!{expected.tag}": _as_data(expected.operand)}
+        return {_TAG + expected.tag: _as_data(expected.operand)}
     if isinstance(expected, dict):
         return {key: _as_data(value) for key, value in expected.items()}
     return [*map(_as_data, expected)] if isinstance(expected, list) else expected
 
 
 def _masked(value: Any, path: JsonPath, secrets: Secrets) -> Any:
-    if isinstance(value, dict) and "\0!is" in value:
+    if isinstance(value, dict) and f"{_TAG}is" in value:
         return value
     return secrets.masked(value, secrets.names.name_at(path))
 
@@ -125,6 +127,7 @@ def _written(value: Any) -> str:
     if not isinstance(value, dict):
         return json_text.dumps_as_written(value)
     for key, operand in value.items():
-        if key.startswith("\0!"):
-            return f"{key[1:]} {operand if key == chr(0) + '!is' else _written(operand)}"
+        if key.startswith(_TAG):
+            tag = key.removeprefix(_TAG)
+            return f"!{tag} {operand if tag == 'is' else _written(operand)}"
     return "{" + ", ".join(f"{json_text.dumps(k)}: {_written(v)}" for k, v in value.items()) + "}"

@@ -17,17 +17,22 @@ def misfits_in_order(wanted: int, got: int, fits: Fits) -> Iterator[tuple[int | 
 
     An item that was not expected is paired with `None`, and one that is missing with -1.
     """
+
+    def are_aligned(left: int, right: int) -> bool:
+        if left < wanted and right < got:
+            return fits(left, right)
+        return (left, right) == (wanted, got)
+
     left = right = 0
     while left < wanted or right < got:
-        if left < wanted and right < got and fits(left, right):
+        if are_aligned(left, right):
             left, right = left + 1, right + 1
             continue
-        skips = _skips(wanted - left, got - right)
-        lost, new = next(
-            ((a, b) for a, b in skips if (left + a, right + b) == (wanted, got)
-             or (left + a < wanted and right + b < got and fits(left + a, right + b))),
-            (min(1, wanted - left), min(1, got - right)),
-        )  # fmt: skip
+        lost, new = min(1, wanted - left), min(1, got - right)
+        for skips in _skips(wanted - left, got - right):
+            if are_aligned(left + skips[0], right + skips[1]):
+                lost, new = skips
+                break
         for step in range(max(lost, new)):
             yield left + step if step < lost else None, right + step if step < new else -1
         left, right = left + lost, right + new

@@ -61,9 +61,8 @@ def quoted(text: str) -> str:
 def on_one_line(value: Any) -> str:
     """Write a value in flow style."""
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{_key(k, value)}: {on_one_line(v)}" for k, v in value.items()) + "}"
-        )
+        pairs = (f"{_key(key, value)}: {on_one_line(part)}" for key, part in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(on_one_line, value)) + "]"
     if isinstance(value, Verbatim):
@@ -82,7 +81,7 @@ def after_key(value: Any, column: int, key: str = "") -> str:
     if isinstance(value, str) and _suits_block(value):
         lines = value.removesuffix("\n").split("\n")
         body = "".join(margin + each if each else "\n" for each in lines)
-        return f": |{'' if value.endswith(chr(10)) else '-'}{body}"
+        return (": |" if value.endswith("\n") else ": |-") + body
     if column + len(key) + 2 + len(line) <= _WIDTH or not isinstance(value, dict | list):
         return f": {line}"
     if isinstance(value, dict):

@@ -78,6 +78,7 @@ class Node:
     is_shared: bool = False
     """It has an anchor or is an alias, so it cannot be edited in one place alone."""
     size: int = 1
+    """How many nodes it stands for once its aliases are expanded. A long text counts for more."""
     height: int = 1
 
     @property
@@ -289,16 +290,15 @@ class _Composer:
 
     def _alias(self, node: Node, anchor: str, depth: int) -> Node:
         if anchor not in self._anchors:
-            raise MistakeError(
-                node.line, f"*{anchor} refers to an anchor that is not defined above it"
-            )
+            fault = f"*{anchor} refers to an anchor that is not defined above it"
+            raise MistakeError(node.line, fault)
         target = self._anchors[anchor]
-        self._aliased += target.size + len(target.text or "") // 32
+        node.is_shared, node.size = True, target.size + len(target.text or "") // 32
+        self._aliased += node.size
         if self._aliased > _MOST_ALIASED or depth + target.height > _DEEPEST + 1:
             raise MistakeError(node.line, "aliases expand to more than a file may hold")
         for name in ("text", "items", "members", "keys", "tag", "marker", "has_markers", "height"):
             setattr(node, name, getattr(target, name))
-        node.is_shared, node.size = True, target.size + len(target.text or "") // 32
         return node
 
 
