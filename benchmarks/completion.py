@@ -9,11 +9,11 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
-from aifn.console.protocol import Console
+from aifn.console.console import CommandConsole
 from aifn.console.terminal import Terminal
 from aifn.repl.interactive import SchemaCompleter, SessionCompletions
 from aifn.repl.project import Project
-from aifn.repl.session import Session
+from aifn.repl.session import Session, ToolThread
 
 HEAD = """
 from typing import Literal
@@ -31,8 +31,8 @@ TEXTS = {
 
 
 def measure() -> int:
-    project = console.tool_thread.run(lambda: Project(console, ["tools"]))
-    completer = SchemaCompleter(SessionCompletions(Session(console, project, audience=None)))
+    project = thread.run(lambda: Project(console, ["tools"]))
+    completer = SchemaCompleter(SessionCompletions(Session(console, thread, project, None)))
     print("| Completing | Median | Slowest of 100 |\n|---|---|---|")
     for label, text in TEXTS.items():
         times = []
@@ -46,6 +46,7 @@ def measure() -> int:
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     Path("tools.py").write_text(HEAD + "".join(map(TOOL.format, range(1000))))
-    console = Console(Terminal.of_current_streams(), {}, as_json=False, warned=set())
-    with console.supervised():
-        raise SystemExit(console.persevere(measure))
+    console = CommandConsole(Terminal.of_current_streams(), {})
+    with console.as_command():
+        thread = ToolThread(console, survives_ctrl_c=False)
+        raise SystemExit(thread.serve_during(measure))

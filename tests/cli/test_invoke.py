@@ -321,3 +321,10 @@ def test_a_dry_run_shows_every_field_that_the_tool_will_get(project):
         "invoke", "bank.send", "--args", "-", "--dry-run", stdin=json.dumps(arguments)
     )
     assert run.result["arguments"] == arguments
+
+
+def test_a_plain_call_imports_nothing_for_makers_patches_or_dialects(project):
+    project.write("plain.py", "import sys\ndef loaded() -> list[str]: return [*sys.modules]")
+    loaded = {*project.run("invoke", "plain.loaded").result}
+    assert "aifn.host.makers" in loaded
+    assert not loaded & {"aifn.host.reading", "aifn.host.patches", "aifn.dialects", "aifn.chat"}

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from aifn.dialects.checking import Placed
 
 _STYLES = {"error": "bold red", "warning": "yellow", "rewritten": "cyan", "ok": "green"}
+_RANK = list(_STYLES).index
+"""Sorts severities, the gravest first."""
 _WORDS = {
     "error": "error, cannot be expressed",
     "warning": "warning",
@@ -107,7 +109,7 @@ def _states(
     for tool, dialect, finding in found:
         row = states.setdefault(tool or _REQUEST, dict.fromkeys(dialects, "ok"))
         for name in [dialect] if dialect else dialects:
-            row[name] = min(row[name], finding.severity, key=list(_STYLES).index)
+            row[name] = min(row[name], finding.severity, key=_RANK)
     return states
 
 
@@ -142,9 +144,7 @@ def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
     from rich.padding import Padding
 
     groups: dict[tuple[Any, str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
-    for each in sorted(
-        found, key=lambda p: (list(_STYLES).index(p.finding.severity), p.finding.rule)
-    ):
+    for each in sorted(found, key=lambda p: (_RANK(p.finding.severity), p.finding.rule)):
         rule, severity, _, message, fix = each.finding
         places = groups[severity, rule, fix]
         places.setdefault((_place(each), message), []).append(each.dialect or "any provider")
@@ -162,9 +162,8 @@ def _details(found: list["Placed"]) -> Iterator["RenderableType"]:
 
 
 def _summary(found: list["Placed"]) -> str:
-    counts = Counter(
-        finding.severity for _, finding in {(each.tool, each.finding) for each in found}
-    )
+    unique = {(each.tool, each.finding) for each in found}
+    counts = Counter(finding.severity for _, finding in unique)
     parts = [counted(counts["error"], "error"), counted(counts["warning"], "warning")]
     return ", ".join([*parts, f"{counts['rewritten']} rewritten"])
 

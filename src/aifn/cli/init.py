@@ -71,11 +71,8 @@ def init(
     root = _root_for(console.folder)
     existing = read_settings(project_files(root))
     refuse_misnamed(root, existing[0] if existing else None)
-    file = (
-        existing[0]
-        if existing
-        else root / (PYPROJECT if (root / PYPROJECT).is_file() else OWN_FILE)
-    )
+    new_file = root / (PYPROJECT if (root / PYPROJECT).is_file() else OWN_FILE)
+    file, table = existing or (new_file, {})
     found = Findings(root, servers=dict(map(_server, mcp))) if mcp else _survey(root)
     configs = [] if mcp else _clients_files(console, root, found)
     targets = [*found.tools, *(f"@{name}" for name in found.servers)]
@@ -90,7 +87,7 @@ def init(
         console.terminal.tell(console.conceal(note), "note")
     if not wanted:
         raise Failure("target", _NOTHING.format(table=table_name(file)))
-    report = _save(wanted, file, existing[1] if existing else {}, root, dry_run=dry_run)
+    report = _save(wanted, file, table, root, dry_run=dry_run)
     if as_json:
         console.show({"file": str(file), "found": wanted, "notes": found.notes, "done": report})
         return

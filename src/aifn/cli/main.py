@@ -121,10 +121,7 @@ class PluginCommands:
             typer.main.get_command(trial)
             return command
 
-        command: Callable[..., Any] = host.plugins.guarded(
-            offer.plugin, f"in command {offer.name}", build
-        )
-        return command
+        return host.plugins.guarded(offer.plugin, f"in command {offer.name}", build)
 
 
 def _settings(arguments: list[str]) -> Settings:

@@ -36,7 +36,7 @@ from aifn.host.collecting import Tool
 from aifn.host.hosted import HostedFunction
 from aifn.host.overrides import Matches
 from aifn.host.plugins import Plugin, call_hook
-from aifn.host.strategies import accountable, after, as_json, blamed, strategy
+from aifn.host.strategies import as_json, chained, named_binder, named_marshaller, strategy
 from aifn.schema.text import Limits
 from aifn.schema.validate import unknown_key
 
@@ -44,15 +44,15 @@ if TYPE_CHECKING:
     from aifn.host.scope import Scope
 
 
-def of_ready_made(function: AIFunction) -> list[Parameter]:
-    """List the parameters of a function that cannot be rebuilt."""
+def _all_parameters(function: AIFunction) -> list[Parameter]:
+    """List the parameters of a function's callable, and the further keys of its schema."""
     signature = function.python_signature
     own = [Parameter.of(each) for each in signature.parameters] if signature else []
     shown = function.json_schema.get("properties", ())
     return own + [Parameter(name) for name in shown if all(p.name != name for p in own)]
 
 
-def fixed_by_partial(subject: Any) -> Iterator[DeclaredParameter]:
+def _fixed_by_partial(subject: Any) -> Iterator[DeclaredParameter]:
     """Yield the parameters to which a partial has given values."""
     if isinstance(subject, functools.partial):
         left = {parameter.name for parameter in read_signature(subject).parameters}
@@ -60,7 +60,7 @@ def fixed_by_partial(subject: Any) -> Iterator[DeclaredParameter]:
         yield from (Parameter(name, type(value)) for name, value in subject.keywords.items())
 
 
-def behind_kwargs(cls: type) -> Iterator[DeclaredParameter]:
+def _behind_kwargs(cls: type) -> Iterator[DeclaredParameter]:
     """Yield the parameters of base classes that a constructor reaches only through `**kwargs`."""
     found = (vars(base).get("__init__") for base in cls.__mro__)
     inits = [init for init in found if inspect.isfunction(init)]
@@ -71,7 +71,7 @@ def behind_kwargs(cls: type) -> Iterator[DeclaredParameter]:
             yield from (p for p in parameters if p.name not in named and p.has_default)
 
 
-def of_finished_instance(subject: Any) -> list[DeclaredParameter]:
+def _constructor_parameters(subject: Any) -> list[DeclaredParameter]:
     """List the constructor's parameters of the object that a method is bound to."""
     init = inspect.getattr_static(type(getattr(subject, "__self__", None)), "__init__")
     if not inspect.ismethod(subject) or not inspect.isfunction(init):
@@ -80,15 +80,15 @@ def of_finished_instance(subject: Any) -> list[DeclaredParameter]:
     return [p for p in read_signature(init).parameters if p.name not in own]
 
 
-def rebound(function: AIFunction, binder: Binder) -> AIFunction:
+def _rebound(function: AIFunction, binder: Binder) -> AIFunction:
     """Ask a binder about the keys of a function's schema, and about its trusted parameters."""
     shown = [Parameter(name) for name in function.json_schema.get("properties", ())]
     bindings = [plan_binding(each, binder) for each in (*shown, *function.trusted_parameters)]
     filled = [each for each in bindings if each.source]
-    return Rebound(function, filled) if filled else function
+    return _Rebound(function, filled) if filled else function
 
 
-class Rebound(DelegatingAIFunction):
+class _Rebound(DelegatingAIFunction):
     """Fills some keys itself, hiding them, and hands trusted parameters over in the context."""
 
     def __init__(self, inner: AIFunction, bindings: list[Binding]) -> None:
@@ -157,7 +157,7 @@ class Builder:
         offer = None if name is None else strategy(kind, name, self._plugins)
         if offer is None or offer.function is as_json:  # The function has its options.
             return None
-        return blamed(kind, offer)
+        return named_marshaller(kind, offer)
 
     def build(self, tool: Tool, matches: Matches) -> HostedFunction:
         """Build one function, or raise the `AifnError` that says why not."""
@@ -181,7 +181,7 @@ class Builder:
                 raise HostError(f"it must return an AIFunction or None, not {wrapper!r:.60}")
             return function if wrapper is None else wrapper
 
-        wrapper: AIFunction = self._plugins.guarded(plugin, "in aifn_wrap_function", wrap)
+        wrapper = self._plugins.guarded(plugin, "in aifn_wrap_function", wrap)
         lost_mark = function.requires_approval and not wrapper.requires_approval
         return ApprovalRequiredAIFunction(wrapper) if lost_mark else wrapper
 
@@ -196,29 +196,28 @@ class Builder:
             self._refuse_out_of_reach(tool)
             return created
         if made := _made_by_factory(tool.subject):
-            own = dataclasses.replace(
-                made.options, requires_approval=tool.subject.requires_approval
-            )
+            needs_approval = tool.subject.requires_approval
+            own = dataclasses.replace(made.options, requires_approval=needs_approval)
             return create_with(made.underlying, self._options(tool, own, binder), self._cache)
         return self._ready_made(tool.subject, services, binder)
 
     def _refuse_out_of_reach(self, tool: Tool) -> None:
-        if self._settings.overrides:
-            why = f"{tool.target}, where a partial has fixed that parameter"
-            self._overrides.refuse_for(fixed_by_partial(tool.subject), why)
-            why = f"{tool.target}, whose instance was made already; name its class in the target"
-            unreached = of_finished_instance(tool.subject)
-            self._overrides.refuse_for(unreached, why, only="provide")
-        if self._settings.overrides and tool.owner:
+        if not self._settings.overrides:
+            return
+        why = f"{tool.target}, where a partial has fixed that parameter"
+        self._overrides.refuse_for(_fixed_by_partial(tool.subject), why)
+        why = f"{tool.target}, whose instance was made already; name its class in the target"
+        self._overrides.refuse_for(_constructor_parameters(tool.subject), why, only="provide")
+        if tool.owner:
             why = f"{tool.target}, whose constructor takes that parameter only through **kwargs"
-            self._overrides.refuse_for(behind_kwargs(tool.owner), why)
+            self._overrides.refuse_for(_behind_kwargs(tool.owner), why)
 
     def _options(
         self, tool: Tool, own: AIFunctionFactoryOptions, binder: Binder | None
     ) -> AIFunctionFactoryOptions:
         marshal_result = self._marshal_result
         if marshal_result and own.marshal_result:
-            marshal_result = after(own.marshal_result, marshal_result)
+            marshal_result = chained(own.marshal_result, marshal_result)
         needs_instance = tool.owner and own.target is None and own.create_instance is None
         chosen = AIFunctionFactoryOptions(
             name=tool.name,
@@ -234,7 +233,7 @@ class Builder:
         names = self._settings.binders
         offers = {name: strategy("binder", name, self._plugins, services.types) for name in names}
         secrets = self._scope.host.secrets
-        return {name: accountable(o, self._plugins, secrets) for name, o in offers.items()}
+        return {name: named_binder(o, self._plugins, secrets) for name, o in offers.items()}
 
     def _instance_of(self, owner: type, binder: Binder | None) -> Constructed:
         # Planned each time, so that the binders hear of the constructor's parameters each time.
@@ -247,7 +246,7 @@ class Builder:
         if function.python_signature:
             self._refuse_to_rebuild(function, services)
         elif binder:
-            function = rebound(function, binder)
+            function = _rebound(function, binder)
         if self._marshal_arguments or self._marshal_result:
             return _Marshalled(function, self._marshal_arguments, self._marshal_result)
         return function
@@ -257,7 +256,7 @@ class Builder:
             f"{function.name}, which is a ready-made AIFunction; name the callable that it was "
             "made from as the target"
         )
-        parameters = of_ready_made(function)
+        parameters = _all_parameters(function)
         self._overrides.refuse_for(parameters, why)
         shown = [p for p in parameters if p.name in function.json_schema.get("properties", ())]
         for name, binder in self._named_binders(services).items():

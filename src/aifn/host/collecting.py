@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from aifn.common.errors import LoadError, TargetError
 from aifn.common.user_code import is_the_users
@@ -82,10 +82,10 @@ class Collector:
                 key = _identity(member[1]), member[2]
                 if key not in unique or _outranks(member[1], unique[key][1]):
                     unique[key] = member
-        held = {id(each.underlying) for _, each, _ in unique.values() if _is_held(each)}
+        guarded = {id(each.underlying) for _, each, _ in unique.values() if _needs_approval(each)}
         return [
-            _tool(_held_if(subject, held), attribute, owner, home, lambda name: prefix + name)
-            for attribute, subject, owner in unique.values()
+            _tool(_with_approval(each, guarded), attribute, owner, home, lambda name: prefix + name)
+            for attribute, each, owner in unique.values()
         ]
 
     def of_object(self, subject: Any, nearby: Sequence[list[object]], home: Any) -> list[Tool]:
@@ -98,11 +98,8 @@ class Collector:
         if isinstance(subject, ModuleType | type | AIFunction) or self._makers.kind_of(subject):
             return subject
         hooks = self._plugins.implementers("aifn_find_tool")
-        if (
-            not hooks
-            and callable(subject)
-            and any(kind_of_class(type(e)) is Kind.SERVER for values in nearby for e in values)
-        ):
+        kinds = (kind_of_class(type(each)) for values in nearby for each in values)
+        if not hooks and callable(subject) and Kind.SERVER in kinds:
             raise TargetError(
                 f"{_name_of(subject, '', None)} may be a tool of an MCP server, and only "
                 f"aifn-frameworks can call it through that{self._plugins.note_on_failures()}"
@@ -122,9 +119,8 @@ class Collector:
                 yield from self._members(item)
         elif hook := own_hook(holder, "aifn_tools"):
             for item in call_hook(hook, config=self._plugins.config_of(holder)) or ():
-                yield from (
-                    self._members_without_hook(item) if item is holder else self._members(item)
-                )
+                members_of = self._members_without_hook if item is holder else self._members
+                yield from members_of(item)
         else:
             yield from self._members_without_hook(holder)
 
@@ -166,7 +162,7 @@ class Collector:
     def has_chosen(self, module: ModuleType) -> bool:
         """Say whether a module marks its tools, or has a framework's.
 
-        Its plain functions are then helpers, or those same tools undressed.
+        Its plain functions are then helpers, or those same tools without their decorators.
         """
         if _has_spec(module) or any(_marked(module)):
             return True
@@ -178,11 +174,14 @@ class Collector:
         members, groups = [*marked], []
         for name, value in public.items():
             adapted = None if isinstance(value, ModuleType) else self._adapted(value)
-            if isinstance(value, AIFunction) or (adapted is None and _is_unadapted(value)):
-                is_offered = isinstance(value, AIFunction) or not marked
-                members += [(name, value, None)] if is_offered else []  # Building it says more.
+            if isinstance(value, AIFunction):
+                members.append((name, value, None))
+            elif adapted is None and marked:
+                continue
+            elif adapted is None and _is_unadapted(value):
+                members.append((name, value, None))  # Building it says what is wrong.
             elif adapted is None:
-                groups += [] if marked else self._group_in(value)
+                groups += self._group_in(value)
             elif isinstance(adapted, list) and not any(isinstance(a, _KNOWN) for a in adapted):
                 groups += adapted
             else:
@@ -194,9 +193,8 @@ class Collector:
     def _defined_in(self, module: ModuleType, name: str, members: list[_Member]) -> list[_Member]:
         """A module that puts tools on another's server or agent has only those."""
         own = [each for each in members if _module_of(each[1]) == module.__name__]
-        return (
-            own if 0 < len(own) < len(members) and self._makers.imports(module, name) else members
-        )
+        is_shared = 0 < len(own) < len(members) and self._makers.imports(module, name)
+        return own if is_shared else members
 
     def _group_in(self, value: object) -> list[Any]:
         """Give the items of a list that has a framework's tools, or the parts of an instance."""
@@ -240,10 +238,8 @@ class Collector:
         age = len(sys.modules) if kind_of_class(type(value)) is Kind.SERVER else 0
         if self._adaptations.get(id(value), (None, None, -1))[2] != age:
             label, arguments = type(value).__name__, {"tool": value, **self._hook_arguments}
-            answers = (
-                each for _, each in self._plugins.claims("aifn_adapt_tool", label, **arguments)
-            )
-            answer = next((each for each in answers if each is not value), None)
+            claims = self._plugins.claims("aifn_adapt_tool", label, **arguments)
+            answer = next((each for _, each in claims if each is not value), None)
             self._adaptations[id(value)] = value, answer, age  # Held, so its id stays its own.
         return self._adaptations[id(value)][1]
 
@@ -253,9 +249,8 @@ class Collector:
         A decorator such as `@server.tool` leaves the plain function behind, under the same name.
         """
         if isinstance(holder, ModuleType) and not _has_spec(holder):
-            values = [
-                v for k, v in vars(holder).items() if not isinstance(v, _KNOWN) and k[0] != "_"
-            ]
+            public = [value for key, value in vars(holder).items() if key[0] != "_"]
+            values = [value for value in public if not isinstance(value, _KNOWN)]
             found = [self._adapted(each) or self._group_in(each) for each in values]
         else:
             found = [self._adapted(holder) or self._parts_of(holder)]
@@ -274,7 +269,7 @@ def _with_new_names(known: list[_Member], members: Iterable[_Member]) -> Iterato
     names = {_name_of(subject, attribute, owner) for attribute, subject, owner in known}
     for attribute, subject, owner in members:
         name = _name_of(subject, attribute, owner)
-        if name not in names or _is_held(subject):
+        if name not in names or _needs_approval(subject):
             yield attribute, subject, owner
         names.add(name)
 
@@ -293,52 +288,61 @@ def _is_frameworks(thing: object) -> bool:
     return kind_of_class(type(thing)) in (Kind.TOOL, Kind.TOOLKIT) or _has_spec(thing)
 
 
+def _is_group(thing: object) -> bool:
+    return kind_of_class(type(thing)) not in (None, Kind.TOOL)
+
+
 def _is_one_tool(thing: object) -> bool:
-    is_group = kind_of_class(type(thing)) not in (None, Kind.TOOL)
+    if _is_group(thing):
+        return False
     # Such as a chat model, which can be called too.
     is_runner = _is_foreign(type(thing)) and package_of(type(thing).__module__)
     is_callable = callable(thing) and not is_runner
-    return not is_group and (is_callable or isinstance(thing, AIFunction) or is_foreign_tool(thing))
+    return is_callable or isinstance(thing, AIFunction) or is_foreign_tool(thing)
 
 
 def _is_unadapted(thing: object) -> bool:
-    is_group = kind_of_class(type(thing)) not in (None, Kind.TOOL)
-    return not (isinstance(thing, AIFunctionDeclaration) or is_group) and is_foreign_tool(thing)
+    if isinstance(thing, AIFunctionDeclaration) or _is_group(thing):
+        return False
+    return is_foreign_tool(thing)
 
 
-def tool_classes(module: ModuleType) -> Iterator[tuple[str, type]]:
-    """Yield a module's own public classes that have methods which could be tools."""
+def tool_classes(module: ModuleType) -> Iterator[str]:
+    """Name a module's own public classes that have methods which could be tools."""
     for name, cls in vars(module).items():
         is_own = isinstance(cls, type) and cls.__module__ == module.__name__ and name[0] != "_"
-        if is_own and not hasattr(cls, "__pydantic_fields__") and not kind_of_class(cls):
-            own = (k for k, v in vars(cls).items() if k[0] != "_" and _is_method(v))
-            yield from [(name, cls)] if any(own) else []
+        is_plain = is_own and not hasattr(cls, "__pydantic_fields__") and not kind_of_class(cls)
+        if is_plain and any(k[0] != "_" and _is_method(v) for k, v in vars(cls).items()):
+            yield name
+
+
+def _is_adapted(subject: object) -> TypeGuard[AIFunction]:
+    """Say whether a plugin has made this of another framework's tool."""
+    return isinstance(subject, AIFunction) and subject.python_signature is None
 
 
 def _identity(subject: object) -> object:
-    """An alias is no new tool, nor is a foreign one that is also reached through its agent."""
-    if not isinstance(subject, AIFunction) or subject.python_signature is not None:
+    """An alias is no new tool, nor is a framework's that is also reached through its agent."""
+    if not _is_adapted(subject):
         return id(subject)
     return subject.name, id(subject if subject.underlying is None else subject.underlying)
 
 
 def _outranks(later: object, earlier: object) -> bool:
     """A module has a framework's tool before the agent that puts its hooks around it."""
-    is_foreign = isinstance(later, AIFunction) and later.python_signature is None
-    return is_foreign and (_is_held(later) or not _is_held(earlier))
+    return _is_adapted(later) and (_needs_approval(later) or not _needs_approval(earlier))
 
 
-def _is_held(subject: object) -> bool:
+def _needs_approval(subject: object) -> bool:
     """Say whether this is another framework's tool, and requires approval."""
-    is_foreign = isinstance(subject, AIFunction) and subject.python_signature is None
-    return is_foreign and all(getattr(subject, key) for key in ("underlying", "requires_approval"))
+    return _is_adapted(subject) and bool(subject.underlying) and subject.requires_approval
 
 
-def _held_if(subject: Any, held: set[int]) -> Any:
-    """What an agent holds for approval is held under its other names too."""
+def _with_approval(subject: Any, guarded: set[int]) -> Any:
+    """A tool for which an agent requires approval requires it under its other names too."""
     is_unmarked = isinstance(subject, AIFunction) and not subject.requires_approval
-    is_held = is_unmarked and id(subject.underlying) in held
-    return ApprovalRequiredAIFunction(subject) if is_held else subject
+    is_guarded = is_unmarked and id(subject.underlying) in guarded
+    return ApprovalRequiredAIFunction(subject) if is_guarded else subject
 
 
 def own_hook(holder: object, name: str) -> Callable[..., Any] | None:

@@ -47,6 +47,13 @@ _NAMES = {
 PACKAGES = tuple(_NAMES)
 SPEC = "TOOL_SPEC"
 """The attribute that makes a whole module one tool, for Strands."""
+_TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
+
+
+def is_on_topic(source: bytes) -> bool:
+    """Say whether a file could have to do with tools. Most do not, and need not be parsed."""
+    lowered = source.lower()
+    return any(word in lowered for word in _TOPICS)
 
 
 def package_of(dotted: str) -> str | None:

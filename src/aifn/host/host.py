@@ -341,9 +341,8 @@ class ServerHosts:
     def functions(self, targets: list[str]) -> Iterator[tuple[AIFunction, bool]]:
         """Yield each function, and whether the user named it by itself."""
         installed = [f"@{namespace.name}" for namespace in self._first.targets.namespaces()]
-        found = [
-            *map(self._find, dict.fromkeys(targets or self._first.settings.tools or installed))
-        ]
+        wanted = targets or self._first.settings.tools or installed
+        found = [self._find(target) for target in dict.fromkeys(wanted)]
         scope = self._first.own_scope
         scope.check_overrides(scope.build_one(tool) for _, each in found for tool in each.tools)
         named = {_identity(each.tools[0]) for _, each in found if each.is_single}

@@ -21,7 +21,6 @@ from aifn.common.errors import LoadError, TargetError, TargetNotFoundError, summ
 from aifn.common.user_code import loader_for
 from aifn.common.wording import did_you_mean, relative_path
 from aifn.host.frameworks import package_of
-from aifn.host.reading import base_of
 from aifn.host.settings import FILE_NAMES, folders_up_from
 
 _MARK = re.compile(rb"@(?:aifn\.)?tool\b|\baifn\.tool\b|(?:from|import) aifn\b")
@@ -128,6 +127,15 @@ class Importer:
                 parts = module.relative_to(folder).parts
                 if parts and all(part.isidentifier() for part in parts):
                     yield ".".join(parts)
+
+
+def base_of(file: Path) -> Path:
+    """Give the folder that a file's outermost package is in."""
+    return next(
+        folder
+        for folder in file.parents
+        if not (folder.name.isidentifier() and (folder / "__init__.py").is_file())
+    )
 
 
 def is_source_root(folder: Path) -> bool:

@@ -1,20 +1,29 @@
 """Makers: the classes and functions that give a framework's tool, toolkit, agent or server."""
 
 import ast
+import functools
 import inspect
-from collections.abc import Callable, Iterable
+import re
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import TargetError
+from aifn.common.user_code import read
 from aifn.common.wording import join
 from aifn.functions.binding.factories import CallPlan, Factory
 from aifn.functions.binding.planning import plan_factory
 from aifn.functions.binding.sources import Binder, FromServices, Parameter, ParameterBinding
 from aifn.functions.options import recorded_options
-from aifn.host.frameworks import Kind, kind_of_class, package_of
-from aifn.host.reading import Block, Reader
+from aifn.host.frameworks import PACKAGES, Kind, is_on_topic, kind_of_class, package_of
+from aifn.host.importing import base_of
+
+if TYPE_CHECKING:
+    from aifn.host.reading import Block, Reader
+
+_LATE_IMPORT = re.compile(rb"\n[ \t]+(?:from \S+ )?import ")
 
 Make = Callable[[Any], object]
 """Calls a maker with the settings in force, once for each scope."""
@@ -23,8 +32,26 @@ Make = Callable[[Any], object]
 class Makers:
     """Recognises makers by their classes and their source, since calling a tool could do harm."""
 
-    def __init__(self, folders: Iterable[Path]) -> None:
-        self._reader = Reader(folders)
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+        self._module_source = functools.cache(self._read_module)
+
+    @functools.cached_property
+    def _reader(self) -> "Reader":
+        from aifn.host.reading import Reader  # Plain functions have no use for it.
+
+        return Reader(self._folders)
+
+    def _read_module(self, name: str | None) -> "Block | None":
+        """Parse an imported module, unless it cannot have a framework's tools."""
+        file = Path(getattr(sys.modules.get(name or ""), "__file__", None) or "")
+        source = read(str(file)) if file.suffix == ".py" else None
+        if not (name and source and is_on_topic(source)):
+            return None
+        if sys.modules.keys().isdisjoint(PACKAGES) and not _LATE_IMPORT.search(source):
+            return None
+        self._reader.add_folder(base_of(file))
+        return self._reader.module(file, name)
 
     def kind_of(self, thing: object) -> Kind | None:
         """Say what a class or a function makes, if it is a maker."""
@@ -34,32 +61,26 @@ class Makers:
         meaning = self._reader.meaning(block.node, block.parent) if block and block.parent else None
         return meaning.kind if meaning and meaning.is_maker else None
 
-    def _source_of(self, thing: Any) -> Block | None:
-        if isinstance(thing, type):
-            is_marked = any(callable(m) and recorded_options(m) for m in vars(thing).values())
-            return None if is_marked else self._reader.block_of(thing)
-        is_function = inspect.isfunction(thing) or inspect.ismethod(thing)
-        is_wrapper = callable(thing) and inspect.getattr_static(thing, "__wrapped__", None)
-        is_plain = (is_function or is_wrapper) and not recorded_options(thing)
-        return self._reader.block_of(thing) if is_plain else None
+    def _source_of(self, thing: Any) -> "Block | None":
+        if not _is_unmarked_definition(thing):
+            return None
+        block = self._module_source(getattr(thing, "__module__", None))
+        for name in getattr(thing, "__qualname__", "?").replace(".<locals>", "").split("."):
+            nodes = block.names.get(name, ()) if block else ()
+            block = next((b.inner[node] for node, b in reversed(nodes) if node in b.inner), None)
+        return block
 
     def in_module(self, module: ModuleType, public: dict[str, Any]) -> dict[str, Kind]:
         """Give a module's own makers by name, without the classes that are only bases."""
         own = {name: value for name, value in public.items() if _belongs_to(module, value)}
         bases = {base for cls in own.values() if isinstance(cls, type) for base in cls.__mro__[1:]}
-        kinds = {
-            name: self.kind_of(value)
-            for name, value in own.items()
-            if not (
-                isinstance(value, type) and (inspect.isabstract(value) or _is_base(value, bases))
-            )
-        }
+        kinds = {name: self.kind_of(v) for name, v in own.items() if not _is_only_a_base(v, bases)}
         first_names = {id(own[name]): name for name in reversed(kinds)}
         return {name: kind for name, kind in kinds.items() if kind and name in first_names.values()}
 
     def imports(self, module: ModuleType, name: str) -> bool:
         """Say whether a module has something from another, and does not make it itself."""
-        block = self._reader.block_of(module)
+        block = self._module_source(module.__name__)
         if block is None:
             return False
         values = [value for value, _ in block.names.get(name, ())]
@@ -116,8 +137,21 @@ def factory_of(maker: Any, binder: Binder, service_types: list[Any]) -> Factory:
     return Factory(maker, CallPlan(each for each in bindings if each.parameter not in left))
 
 
-def _is_base(cls: type, bases: set[type]) -> bool:
-    """A class that names a tool is one, even if another derives from it."""
+def _is_unmarked_definition(thing: Any) -> bool:
+    """Say whether this is a class or a function that `@aifn.tool` has not made a tool already."""
+    if isinstance(thing, type):
+        return not any(callable(each) and recorded_options(each) for each in vars(thing).values())
+    is_function = inspect.isfunction(thing) or inspect.ismethod(thing)
+    is_wrapper = callable(thing) and inspect.getattr_static(thing, "__wrapped__", None)
+    return bool(is_function or is_wrapper) and not recorded_options(thing)
+
+
+def _is_only_a_base(cls: object, bases: set[type]) -> bool:
+    if not isinstance(cls, type):
+        return False
+    if inspect.isabstract(cls):
+        return True
+    # A class that names a tool is one, even if another derives from it.
     return cls in bases and "name" not in {*vars(cls), *inspect.get_annotations(cls)}
 
 

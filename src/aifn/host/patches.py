@@ -169,11 +169,11 @@ class Patches:
         try:
             holder: Any = self._importer.module(head)
             for name in names[:-1]:
-                is_module = hasattr(holder, "__path__") and module_exists(f"{head}.{name}")
                 inner = f"{head}.{name}"
-                holder = (
-                    self._importer.module(inner) if is_module else attribute(holder, name, head)
-                )
+                if hasattr(holder, "__path__") and module_exists(inner):
+                    holder = self._importer.module(inner)
+                else:
+                    holder = attribute(holder, name, head)
                 head = inner
             if not (isinstance(holder, ModuleType) and hasattr(builtins, names[-1])):
                 attribute(holder, names[-1], head)

@@ -129,13 +129,8 @@ class _Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         """Take an `aifn_` function as a hook without its mark too, rather than ignore it."""
         options = super().parse_hookimpl_opts(plugin, name)
-        if (
-            options is None
-            and name.startswith("aifn_")
-            and inspect.isroutine(getattr(plugin, name))
-        ):
-            return {}
-        return options
+        is_unmarked = options is None and name.startswith("aifn_")
+        return {} if is_unmarked and inspect.isroutine(getattr(plugin, name)) else options
 
     def register_checked(self, holder: object, name: str) -> None:
         """Register a plugin, unless it has a hook that would never be called as it expects."""
@@ -202,7 +197,7 @@ class Plugins:
             self._registered[key] = plugin
         plugin.holder, plugin.state = holder, "loaded"
 
-    def guarded(self, plugin: Plugin, doing: str, action: Callable[[], Any]) -> Any:
+    def guarded(self, plugin: Plugin, doing: str, action: Callable[[], _T]) -> _T:
         """Run a plugin's code, turning any failure into a `LoadError` that names the plugin."""
         try:
             return action()
@@ -254,13 +249,14 @@ class Plugins:
                     raise TargetError(f"{label}: {error.__cause__}") from None
                 self.tolerate(plugin, error)
             else:
-                yield from [] if answer is None else [(plugin, answer)]
+                if answer is not None:
+                    yield plugin, answer
 
     def offers(self, hook: str, **arguments: Any) -> Iterator[tuple[Plugin, str, Any]]:
         """Yield the named callables that a hook's implementations return."""
         for plugin, answer in self.answers(hook, **arguments):
             try:
-                named = self.guarded(plugin, f"in {hook}", lambda: _named_callables(answer))  # noqa: B023
+                named = self.guarded(plugin, f"in {hook}", functools.partial(_checked, answer))
             except LoadError as error:
                 self.tolerate(plugin, error)
             else:
@@ -297,7 +293,7 @@ def _parameters_of(hook: Callable[..., Any]) -> frozenset[str]:
     return frozenset(inspect.signature(hook).parameters)
 
 
-def _named_callables(answer: object) -> Mapping[str, Any]:
+def _checked(answer: object) -> Mapping[str, Any]:
     if isinstance(answer, Mapping) and all(
         isinstance(name, str) and callable(value) for name, value in answer.items()
     ):

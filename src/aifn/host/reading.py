@@ -7,21 +7,16 @@ Whatever it cannot follow is of no kind.
 import ast
 import contextlib
 import functools
-import re
-import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from aifn.common.user_code import is_the_users, read
-from aifn.host.frameworks import PACKAGES, Kind, kind_of_name, package_of
+from aifn.host.frameworks import Kind, kind_of_name, package_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_TOPICS = (b"tool", b"mcp", b"agent", b"server", b"description")
-_LATE_IMPORT = re.compile(rb"\n[ \t]+(?:from \S+ )?import ")
 _DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}
 _LEAVES = {ast.Constant, ast.Load, ast.Store, str, int, bool, type(None)}
 """What a node's fields may hold that says nothing of names."""
@@ -169,27 +164,12 @@ def _is_main_guard(node: ast.AST) -> bool:
     return False
 
 
-def is_on_topic(source: bytes) -> bool:
-    """Say whether a file could have to do with tools. Most do not, and need not be parsed."""
-    lowered = source.lower()
-    return any(word in lowered for word in _TOPICS)
-
-
 @functools.lru_cache(maxsize=64)  # Each test has a host of its own, and they read the same files.
 def _parsed(file: Path, source: bytes, package: str) -> Block | None:
     with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
         warnings.simplefilter("ignore")
         return Block(ast.parse(source), package)
     return None
-
-
-def base_of(file: Path) -> Path:
-    """Give the folder that a file's outermost package is in."""
-    return next(
-        folder
-        for folder in file.parents
-        if not (folder.name.isidentifier() and (folder / "__init__.py").is_file())
-    )
 
 
 class Reader:
@@ -199,7 +179,6 @@ class Reader:
         self._folders = [*dict.fromkeys(folders)]
         self._modules: dict[Path, Block | None] = {}
         self._files: dict[str, Path | None] = {}
-        self._source_of = functools.cache(self._read_imported)
         self._meanings: dict[ast.AST, Meaning | None] = {}
 
     def add_folder(self, folder: Path) -> None:
@@ -225,26 +204,6 @@ class Reader:
             self._files[name] = None if is_frameworks else file
         file = self._files[name]
         return self.module(file, name) if file else None
-
-    def block_of(self, thing: object) -> Block | None:
-        """Find the source of a module, class or function, unless it cannot have a framework's."""
-        is_module = isinstance(thing, ModuleType)
-        block = self._source_of(getattr(thing, "__name__" if is_module else "__module__", None))
-        path = getattr(thing, "__qualname__", "?").replace(".<locals>", "").split(".")
-        for name in [] if is_module else path:
-            nodes = block.names.get(name, ()) if block else ()
-            block = next((b.inner[node] for node, b in reversed(nodes) if node in b.inner), None)
-        return block
-
-    def _read_imported(self, name: str | None) -> Block | None:
-        file = Path(getattr(sys.modules.get(name or ""), "__file__", None) or "")
-        source = read(str(file)) if file.suffix == ".py" else None
-        if not (name and source and is_on_topic(source)):
-            return None
-        if sys.modules.keys().isdisjoint(PACKAGES) and not _LATE_IMPORT.search(source):
-            return None
-        self.add_folder(base_of(file))
-        return self.module(file, name)
 
     def resolve(self, node: ast.AST, block: Block) -> Definition | str | None:
         """Find where a name or an attribute is defined. Text is a module, or is in no folder."""

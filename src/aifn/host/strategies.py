@@ -110,8 +110,8 @@ def client_for(model: str, options: Mapping[str, Any], plugins: Plugins) -> "Cha
     return client
 
 
-def accountable(offer: Offer, plugins: Plugins, secrets: Secrets) -> Binder:
-    """Make a binder answer under its name: in its failures, and in `--dry-run`."""
+def named_binder(offer: Offer, plugins: Plugins, secrets: Secrets) -> Binder:
+    """Wrap a plugin's binder, so that its failures and `--dry-run` give its name."""
 
     def binder(parameter: Parameter) -> ParameterBinding | None:
         answer: ParameterBinding | None = plugins.guarded(
@@ -139,8 +139,8 @@ class _Confidential(FromBinder):
         return value
 
 
-def blamed(kind: str, offer: Offer) -> Callable[..., Any]:
-    """Make a marshaller's failure its plugin's, where it would be taken for the tool's."""
+def named_marshaller(kind: str, offer: Offer) -> Callable[..., Any]:
+    """Wrap a plugin's marshaller, so that its failure is not taken for the tool's."""
 
     @contextlib.contextmanager
     def blaming() -> Iterator[None]:
@@ -167,7 +167,7 @@ def blamed(kind: str, offer: Offer) -> Callable[..., Any]:
     return marshal
 
 
-def after(own: ResultMarshaller, chosen: ResultMarshaller) -> ResultMarshaller:
+def chained(own: ResultMarshaller, chosen: ResultMarshaller) -> ResultMarshaller:
     """Run a chosen marshaller on what the tool's own made, since that one may redact."""
 
     async def finish(pending: Any, cancellation: CancellationToken) -> Any:

@@ -117,10 +117,9 @@ class Targets:
         holder = self._plugins.load(namespace)
         is_shared = sum(other.name == namespace.name for other in self.namespaces()) > 1
         prefix = f"{_qualified(namespace) if is_shared else namespace.name}."
-        tools: list[Tool] = self._plugins.guarded(
+        return self._plugins.guarded(
             namespace, "to list its tools", lambda: self._collector.all_in(source(), prefix, holder)
         )
-        return tools
 
     def find(self, target: str, make: Make | None = None) -> Found:
         """Resolve a target, importing no more than it takes. `make` is another scope's."""
@@ -211,9 +210,8 @@ class Targets:
         if tool := pick(tools, name, namespace.name):
             return Found([tool], is_single=True)
         hint = suggest_or_list(name, [tool.name for tool in self.tools_of(namespace)])
-        raise (NotListedError if find else TargetError)(
-            f"{namespace.name} has no tool {name!r}{hint}"
-        )
+        error = NotListedError if find else TargetError
+        raise error(f"{namespace.name} has no tool {name!r}{hint}")
 
     def _namespace_or_module(self, namespace: Plugin, target: str) -> Found:
         top = target.partition(".")[0]
@@ -301,9 +299,12 @@ class Targets:
 
     def _makers_for(self, module: ModuleType) -> dict[str, Kind]:
         """Give a module's makers, if it has no finished tools to stand for it."""
-        if own_hook(module, "aifn_tools") or self._collector.has_chosen(module):
+        if self._has_finished_tools(module):
             return {}
         return self._makers.in_module(module, public_members(module))
+
+    def _has_finished_tools(self, module: ModuleType) -> bool:
+        return bool(own_hook(module, "aifn_tools")) or self._collector.has_chosen(module)
 
     def _made_in(self, module: ModuleType, makers: dict[str, Kind], prefix: str) -> list[Tool]:
         tools: dict[str, Tool] = {}
@@ -324,7 +325,7 @@ class Targets:
             submodule, known = self._importer.module(name), [tool.subject for tool in tools]
             marked = self._collector.marked_in(submodule, f"{name}.")
             tools += [tool for tool in marked if not any(tool.subject is s for s in known)]
-        if not (makers or own_hook(module, "aifn_tools") or self._collector.has_chosen(module)):
+        if not (makers or self._has_finished_tools(module)):
             self._makers.refuse_hidden_server(module, public_members(module))
         others = [prefix + name for name in self._unused_in(module, tools)] if not makers else []
         advice = f"; name one of its classes: {join(others)}" if others else _NONE_IN_MODULE
@@ -333,9 +334,9 @@ class Targets:
     def _unused_in(self, module: ModuleType, tools: list[Tool]) -> list[str]:
         used = {tool.owner for tool in tools}
         used |= {type(getattr(tool.subject, "underlying", None)) for tool in tools}
-        classes = [name for name, cls in tool_classes(module)]
         makers = self._makers.in_module(module, public_members(module))
-        return [n for n in dict.fromkeys([*classes, *makers]) if getattr(module, n) not in used]
+        names = dict.fromkeys([*tool_classes(module), *makers])
+        return [name for name in names if getattr(module, name) not in used]
 
     def _found(self, subject: object, target: str, owner: type | None, home: object) -> Found:
         subject = self._collector.made(subject)
@@ -346,7 +347,7 @@ class Targets:
         return Found(tools, is_single=False, advice=advice)
 
     def _ask_plugins(self, target: str) -> Found | None:
-        answers = list(self._plugin_answers(target))
+        answers = self._plugin_answers(target)
         if len(answers) > 1:
             claimants = join([str(plugin) for plugin, _ in answers], "and")
             raise TargetError(f"{target} is claimed by {claimants}; choose with --disable NAME")

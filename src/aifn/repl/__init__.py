@@ -28,7 +28,7 @@ def run_session(
         try:
             return frontend.run(session)
         finally:
-            thread.run(project.close)
+            thread.run(project.workspace.close)
             # The user's threads and `atexit` functions outlast the session.
             set_variables(project.workspace.settings.env)
 

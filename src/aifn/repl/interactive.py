@@ -108,9 +108,8 @@ class SessionCompletions:
             case ":schema", []:
                 return self.tool_names()
             case ":schema", _:
-                return [
-                    each.name for each in self._ignoring_errors(lambda: host.dialects.all()) or ()
-                ]
+                dialects = self._ignoring_errors(lambda: host.dialects.all())
+                return [dialect.name for dialect in dialects or ()]
             case ":load", _:
                 return [namespace.name for namespace in host.targets.namespaces()]
             case ":profile", []:
@@ -126,7 +125,7 @@ class SessionCompletions:
         return self._session.results.look_up(reference)
 
 
-def signature(function: AIFunction, width: int) -> str:
+def _signature(function: AIFunction, width: int) -> str:
     """Write a function's visible parameters on one line, with as many types as fit."""
     shape, required = shape_of(function), function.json_schema.get("required", ())
     names = [key if key in required else f"{key}?" for key in shape.properties]
@@ -141,12 +140,16 @@ def signature(function: AIFunction, width: int) -> str:
 
 def _type(shape: Shape) -> str:
     if 0 < len(shape.choices) <= _MOST_CHOICES_SHOWN:
-        return "|".join(c if isinstance(c, str) else json_text.dumps(c) for c in shape.choices)
+        return "|".join(map(_as_typed, shape.choices))
     names = (node.get("format") or node.get("type", "any") for node in shape.alternatives)
     return "|".join(dict.fromkeys(str(name) for name in names if name != "null")) or "null"
 
 
-def main_prompt(session: Session, history: History) -> PromptSession[str]:
+def _as_typed(choice: object) -> str:
+    return choice if isinstance(choice, str) else json_text.dumps(choice)
+
+
+def _main_prompt(session: Session, history: History) -> PromptSession[str]:
     """Make the prompt at which entries are typed."""
     source = SessionCompletions(session)
 
@@ -176,7 +179,7 @@ def _hint(text: str, source: SessionCompletions) -> str:
         return f"{command.name} {command.usage}  {command.summary}"
     function = source.function(None if command else split_name(text)[0].rstrip("?"))
     if function:
-        return signature(function, get_app().output.get_size().columns - 2)
+        return _signature(function, get_app().output.get_size().columns - 2)
     return "Tab completes  ·  :help  ·  Ctrl-D quits"
 
 
@@ -271,9 +274,8 @@ def _is_harmless(entry: str, session: Session) -> bool:
     if command and not command.makes_call:
         return not command.takes_secrets
     # A line that names nothing may be a misspelt `:context`, and an unknown key a hidden one.
-    function = SessionCompletions(session).function(
-        None if command else split_name(entry)[0].rstrip("?")
-    )
+    name = None if command else split_name(entry)[0].rstrip("?")
+    function = SessionCompletions(session).function(name)
     if function is None:
         return bool(REFERENCE.fullmatch(entry))
     keys, hidden = _KEY.findall(entry), function.injected_parameters
@@ -332,23 +334,6 @@ class Screen(Terminal):
         self._cooked.__exit__(None, None, None)
 
 
-def ask_for_arguments(function: AIFunction, session: Session, screen: Screen) -> dict[str, Any]:
-    """Ask for each required argument, and again until the answer is valid."""
-    arguments: dict[str, Any] = {}
-    for path, holder in _questions(shape_of(function), ()):
-        key, shape = format_path(path), holder.child(path[-1])
-        screen.note(". ".join(dict.fromkeys([shape.describe(), note_on(holder, str(path[-1]))])))
-        choices = [v if isinstance(v, str) else json_text.dumps(v) for v in values_of(shape)]
-        is_secret = shape.is_secret or session.console.secrets.names.is_secret_name(key)
-        while True:
-            answer = screen.ask(f"{key}: ", choices, is_secret=is_secret)
-            problems = _try_answer(key, answer, arguments, function, session)
-            if not problems:
-                break
-            screen.tell("\n".join(map(str, problems)), "error")
-    return arguments
-
-
 def _questions(shape: Shape, path: JsonPath) -> Iterator[tuple[JsonPath, Shape]]:
     """Yield each required key with the object that it is in. An object is asked for in parts."""
     for key in _required(shape):
@@ -397,7 +382,7 @@ class Interactive:
         count = len(session.workspace.tools)
         self._screen.note(f"{counted(count, 'tool')}; :list shows them, and :help the rest")
         with self._screen.for_prompts():
-            self._read_entries(session, main_prompt(session, self._history))
+            self._read_entries(session, _main_prompt(session, self._history))
         return 0
 
     def _read_entries(self, session: Session, prompt: PromptSession[str]) -> None:
@@ -425,7 +410,22 @@ class Interactive:
                 return
 
     def complete_call(self, function: HostedFunction, session: Session) -> dict[str, Any]:
-        return ask_for_arguments(function, session, self._screen)
+        """Ask for each required argument, and again until the answer is valid."""
+        screen, is_secret_name = self._screen, self._console.secrets.names.is_secret_name
+        arguments: dict[str, Any] = {}
+        for path, holder in _questions(shape_of(function), ()):
+            key, shape = format_path(path), holder.child(path[-1])
+            notes = shape.describe(), note_on(holder, str(path[-1]))
+            screen.note(". ".join(dict.fromkeys(notes)))
+            choices = [*map(_as_typed, values_of(shape))]
+            is_secret = shape.is_secret or is_secret_name(key)
+            while True:
+                answer = screen.ask(f"{key}: ", choices, is_secret=is_secret)
+                problems = _try_answer(key, answer, arguments, function, session)
+                if not problems:
+                    break
+                screen.tell("\n".join(map(str, problems)), "error")
+        return arguments
 
     def show_result(
         self, result: Any, function: HostedFunction, seconds: float, number: int

@@ -45,7 +45,8 @@ class Workspace:
     """Loads targets, recording those that fail, and builds a tool when it is first needed."""
 
     def __init__(self, console: CommandConsole, settings: Settings, targets: Iterable[str]) -> None:
-        self.worker = console.worker
+        self._console = console
+        self._worker = console.worker
         self.host = console.new_host(settings)
         self.scope = self.host.own_scope
         self.tools: dict[str, Tool] = {}
@@ -56,10 +57,7 @@ class Workspace:
         self._loaded: dict[str, list[Tool]] = {}
         for target in targets:
             for each in (*settings.tools, ALL) if target == ALL else (target,):
-                try:
-                    self.load(each)
-                except AifnError as error:
-                    self.failures[each] = error
+                self._try_to_load(each)
 
     @property
     def settings(self) -> Settings:
@@ -78,6 +76,12 @@ class Workspace:
         self._loaded[target] = tools
         return tools
 
+    def _try_to_load(self, target: str) -> None:
+        try:
+            self.load(target)
+        except AifnError as error:
+            self.failures[target] = error
+
     def follow_servers(self) -> None:
         """Load those targets again whose server has changed its tools."""
         for target, tools in [*self._loaded.items()]:
@@ -88,10 +92,7 @@ class Workspace:
                     named = self._by_name[tool.name]
                     named[:] = [each for each in named if each.target != tool.target]
                 del self._loaded[target]
-                try:
-                    self.load(target)
-                except AifnError as error:
-                    self.failures[target] = error
+                self._try_to_load(target)
 
     def names(self) -> list[str]:
         """List the shortest name by which each tool can be called."""
@@ -148,9 +149,17 @@ class Workspace:
         self.scope, self._built = scope, {}
         return True
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether a call that never ended still holds its thread."""
+        return self._worker is not self._console.worker
+
     def close(self) -> None:
-        """Close the instances and services, and restore the environment."""
-        self.worker.run(self.scope.aclose())
+        """Restore the environment, and close the instances unless an abandoned call holds them."""
+        if self.is_abandoned:
+            self.scope.restore()
+        else:
+            self._worker.run(self.scope.aclose())
 
 
 def _is_same(one: Tool, other: Tool) -> bool:
@@ -213,7 +222,7 @@ class Project:
 
     def refresh(self, wanted: str = "") -> None:
         """Bring edits into effect, or raise what is wrong with them."""
-        if self._is_abandoned(self.workspace):
+        if self.workspace.is_abandoned:
             self.reload("after a call was abandoned")
             return
         self.workspace.follow_servers()
@@ -225,17 +234,13 @@ class Project:
             else:
                 self.reload(names, wanted)
 
-    def _is_abandoned(self, workspace: Workspace) -> bool:
-        """Return whether a call that never ended still holds the workspace's thread."""
-        return workspace.worker is not self._console.worker
-
     def _short(self, file: str) -> str:
         path, folder = Path(file), self._console.folder
         return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
     def reload(self, cause: str, wanted: str = "", flags: Mapping[str, Any] | None = None) -> None:
         """Import all the user's modules anew. If that fails, all stays as it was."""
-        is_abandoned = self._is_abandoned(self.workspace)
+        is_abandoned = self.workspace.is_abandoned
         before = {} if is_abandoned else _terms(self.workspace)
         sources, modules = dict(self._recorder.sources), user_code.forget_users_modules()
         self._recorder.sources.clear()
@@ -263,17 +268,9 @@ class Project:
         old, self.workspace = self.workspace, new
         self._console.terminal.note(message)
         try:
-            self.close(old)
+            old.close()
         except Exception as error:  # The old code's clean-up is no reason not to run the new.
             self._console.warn(f"closing the old state failed: {self._console.failure_of(error)}")
-
-    def close(self, workspace: Workspace | None = None) -> None:
-        """Close the instances and services, unless an abandoned call holds them."""
-        workspace = workspace or self.workspace
-        if self._is_abandoned(workspace):
-            workspace.scope.restore()
-        else:
-            workspace.close()
 
 
 def _schema_changes(before: dict[str, Terms], workspace: Workspace) -> list[str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from aifn.common.wording import join
 from aifn.host.frameworks import SPEC, Kind
-from aifn.host.reading import Block, Definition, Function, Meaning, Reader, base_of
+from aifn.host.importing import base_of
+from aifn.host.reading import Block, Definition, Function, Meaning, Reader
 from aifn.host.survey.code import Code, Holder, Module
 from aifn.host.survey.programs import (
     Findings,
@@ -121,9 +122,7 @@ class _Chooser:
             match node:
                 case ast.keyword("tools" | "toolsets", value) if ast.unparse(value) != "[]":
                     return True
-                case ast.Call(ast.Name(name) | ast.Attribute(_, name), [_, _, *_]) if name.endswith(
-                    "agent"
-                ):
+                case ast.Call(ast.Name(f) | ast.Attribute(_, f), [_, _, *_]) if f.endswith("agent"):
                     return True
                 case ast.Call(ast.Name(name), [ast.List([_, *_]), *_]) if name.endswith("Agent"):
                     return True
@@ -221,9 +220,8 @@ class _Chooser:
         """Take a server as an object if importing gives it all its tools, and else as a program."""
         changes = self._code.changes_to(server.definition)
         if server.meaning.is_maker:
-            changes = {
-                None for each in self._code.products_of(server) if self._code.changes_to(each)
-            }
+            is_changed = [self._code.changes_to(each) for each in self._code.products_of(server)]
+            changes = {None} if any(is_changed) else set()
         homes = {each for each in changes if each} | {server.module}
         near = (m for m in (server.module, *self._code.modules.values()) if self._has(m, server))
         whole = next((m for m in near if homes <= self._code.imported_by(m)), None)
@@ -278,13 +276,11 @@ class _Chooser:
         for name, entry in scripts_of(project).items():
             start = entry.partition(":")[0].strip()
             block = self._reader.module_named(start)
-            if block and home in self._code.imported_by(
-                Module(start, project, block), at_any_time=True
-            ):
-                found.append(
-                    ("mcp" not in name, start != home.name, "server" not in name, name, entry)
-                )
-        return {name: entry for *_, name, entry in sorted(found)}
+            module = Module(start, project, block) if block else None
+            if module and home in self._code.imported_by(module, at_any_time=True):
+                rank = "mcp" not in name, start != home.name, "server" not in name
+                found.append((rank, name, entry))
+        return {name: entry for _, name, entry in sorted(found)}
 
     def _add_program(self, home: Module) -> bool:
         """Add the command that starts a module's server, if there is one."""

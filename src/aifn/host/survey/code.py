@@ -4,14 +4,14 @@ import ast
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from aifn.common.user_code import read
-from aifn.host.frameworks import PACKAGES, SPEC, Kind
-from aifn.host.importing import is_source_root
-from aifn.host.reading import Block, Definition, Function, Meaning, Reader, base_of, is_on_topic
+from aifn.host.frameworks import PACKAGES, SPEC, Kind, is_on_topic
+from aifn.host.importing import base_of, is_source_root
+from aifn.host.reading import Block, Definition, Function, Meaning, Reader
 
 _SIGNS = {name.rpartition(".")[2].encode() for name in (*PACKAGES, "aifn")}
 _ANY_IMPORT = re.compile(rb"\n[ \t]*(?:from [\w. ]+)?import +(?:\([^)]*|.*)")
@@ -60,13 +60,7 @@ class Code:
     def holders(self) -> list[Holder]:
         """Read the files that import a framework, and then those that import what they define."""
         holders: list[Holder] = []
-        modules = self._read(
-            [
-                file
-                for file, source in self._unread.items()
-                if _SIGNS & self._import_words(file) or SPEC.encode() in source
-            ]
-        )
+        modules = self._read(lambda words, source: bool(_SIGNS & words) or SPEC.encode() in source)
         while modules:
             new = [holder for module in modules for holder in self._holders_in(module)]
             holders += new
@@ -80,14 +74,11 @@ class Code:
             wanted[module.name.rpartition(".")[2].encode()].add(name.encode())
             if module.file.stem == "__init__":  # As in `from . import name`.
                 wanted[name.encode()].add(name.encode())
-        modules = self._read(
-            [
-                file
-                for file, source in self._unread.items()
-                for words in [wanted.keys() & self._import_words(file)]
-                if any(name in source for word in words for name in wanted[word])
-            ]
-        )
+
+        def is_user(words: set[bytes], source: bytes) -> bool:
+            return any(name in source for word in wanted.keys() & words for name in wanted[word])
+
+        modules = self._read(is_user)
         passed = {name for _, name in names}
         relays = [(each, name) for each in modules for name in passed & each.block.imports.keys()]
         return modules + (self.read_users(relays) if relays else [])
@@ -95,7 +86,10 @@ class Code:
     def _words_in_imports(self, file: str) -> set[bytes]:
         return {*re.findall(rb"\w+", b" ".join(_ANY_IMPORT.findall(b"\n" + self._unread[file])))}
 
-    def _read(self, files: list[str]) -> list[Module]:
+    def _read(self, is_wanted: Callable[[set[bytes], bytes], bool]) -> list[Module]:
+        """Parse the unread files that are wanted, to judge by their imports' words and text."""
+        unread = self._unread.items()
+        files = [file for file, source in unread if is_wanted(self._import_words(file), source)]
         modules = []
         for file in map(Path, files):
             del self._unread[str(file)]
@@ -111,9 +105,7 @@ class Code:
     def _name_of(self, file: Path) -> str:
         """Give a module's name, and let the reader find others as that module would."""
         base = base_of(file)
-        roots = (
-            each for each in (base, *base.parents) if is_source_root(each) or each == self._root
-        )
+        roots = (f for f in (base, *base.parents) if is_source_root(f) or f == self._root)
         top = base if base == file.parent else next(roots, base)
         for folder in (top, base):
             self.reader.add_folder(folder)
