@@ -104,48 +104,6 @@ def read_arguments(call: FunctionCallContent, function: AIFunction) -> dict[str,
     return copy.deepcopy(arguments)
 
 
-async def is_approved(context: FunctionInvocationContext, approve: Approver | None) -> bool:
-    """Return whether a call may run. The approver sees exactly the arguments that it would get."""
-    function = context.function
-    if not function.requires_approval and function.find(ApprovalRequiredAIFunction) is None:
-        return True
-    if approve is None:
-        return False
-    answer = approve(replace(context.call, arguments=copy.deepcopy(dict(context.arguments))))
-    return (await answer if inspect.isawaitable(answer) else answer) is True
-
-
-async def run(
-    context: FunctionInvocationContext, invoker: Invoker | None, *, is_detailed: bool
-) -> FunctionResultContent:
-    """Invoke the function. Only a cancellation or an interrupt is raised."""
-    try:
-        with as_current(context):
-            result = invoker(context) if invoker else context.function.invoke(context.arguments)
-            result = await result if inspect.isawaitable(result) else result
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
-            raise
-        context.terminate = False
-        return failed(context.call, error, is_detailed=is_detailed)
-    return FunctionResultContent(context.call.call_id, result)
-
-
-def failed(
-    call: FunctionCallContent, error: BaseException, *, is_detailed: bool = False
-) -> FunctionResultContent:
-    """Answer a call that went wrong."""
-    text = text_for_model(error)
-    if is_detailed and text == TOOL_FAILED:
-        text = f"The tool failed: {error}"
-    return FunctionResultContent(call.call_id, text, is_error=True, exception=error)
-
-
-def not_run(call: FunctionCallContent, why: str) -> FunctionResultContent:
-    """Answer a call that was skipped, which does not count as a failure."""
-    return FunctionResultContent(call.call_id, why, is_error=True)
-
-
 @dataclass(frozen=True)
 class ChatResponseUpdate:
     """One event of a streamed response. Exactly one of its fields is set."""
@@ -378,17 +336,17 @@ class _Conversation:
         """Return the context in which to run a call, or its result if it must not run."""
         call = calls[index]
         if self._is_terminated:
-            return not_run(call, "The conversation was ended before this call could run.")
+            return _not_run(call, "The conversation was ended before this call could run.")
         function = self._find(call)
         if not isinstance(function, AIFunction):
-            return not_run(call, f"There is no tool called {call.name!r}.")
+            return _not_run(call, f"There is no tool called {call.name!r}.")
         try:
             context = self._context_of(function, calls, index)
-            if await is_approved(context, self._client.approve):
+            if await self._is_approved(context):
                 return context
         except ArgumentError as error:  # An approver may look at the arguments first, too.
-            return failed(call, error)
-        return not_run(call, "This call needs a person's approval, which was not given.")
+            return _failed(call, error)
+        return _not_run(call, "This call needs a person's approval, which was not given.")
 
     def _context_of(
         self, function: AIFunction, calls: list[FunctionCallContent], index: int
@@ -406,16 +364,39 @@ class _Conversation:
             is_streaming=self._stream is not None,
         )
 
+    async def _is_approved(self, context: FunctionInvocationContext) -> bool:
+        """Return whether a call may run. The approver sees exactly the arguments it would get."""
+        function, approve = context.function, self._client.approve
+        if not function.requires_approval and function.find(ApprovalRequiredAIFunction) is None:
+            return True
+        if approve is None:
+            return False
+        answer = approve(replace(context.call, arguments=copy.deepcopy(dict(context.arguments))))
+        return (await answer if inspect.isawaitable(answer) else answer) is True
+
+    async def _invoke(self, context: FunctionInvocationContext) -> FunctionResultContent:
+        """Invoke the function. Only a cancellation or an interrupt is raised."""
+        invoker = self._client.invoker
+        try:
+            with as_current(context):
+                result = invoker(context) if invoker else context.function.invoke(context.arguments)
+                result = await result if inspect.isawaitable(result) else result
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
+                raise
+            context.terminate = False
+            return _failed(context.call, error, is_detailed=self._client.include_detailed_errors)
+        return FunctionResultContent(context.call.call_id, result)
+
     async def _run(self, context: FunctionInvocationContext) -> FunctionResultContent:
-        client, call = self._client, context.call
+        call = context.call
         with _span("execute_tool", call.name) as attributes:
             attributes |= {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.call_id}
             attributes["gen_ai.tool.type"] = "function"
-            is_detailed = client.include_detailed_errors
-            result = await run(context, client.invoker, is_detailed=is_detailed)
+            result = await self._invoke(context)
             if result.exception:
                 attributes["error.type"] = type(result.exception).__name__
-            if client.trace_content:
+            if self._client.trace_content:
                 attributes["gen_ai.tool.call.arguments"] = call.arguments_text
                 attributes["gen_ai.tool.call.result"] = _traced(result.result, context.function)
         return result
@@ -432,6 +413,20 @@ class _Conversation:
         if self._client.on_result:
             self._client.on_result(call, result, time.perf_counter() - start)
         return result
+
+
+def _failed(
+    call: FunctionCallContent, error: BaseException, *, is_detailed: bool = False
+) -> FunctionResultContent:
+    text = text_for_model(error)
+    if is_detailed and text == TOOL_FAILED:
+        text = f"The tool failed: {error}"
+    return FunctionResultContent(call.call_id, text, is_error=True, exception=error)
+
+
+def _not_run(call: FunctionCallContent, why: str) -> FunctionResultContent:
+    """Answer a call that was skipped, which does not count as a failure."""
+    return FunctionResultContent(call.call_id, why, is_error=True)
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 SHORTEST = 4
 """Masking every "7" would hide nothing but the message."""
-SCHEME = r"(?i)^(?:Bearer|Basic|Token|Bot|Api-?Key|Key) +"
+_SCHEME = r"(?i)^(?:Bearer|Basic|Token|Bot|Api-?Key|Key) +"
 """What stands before the credential in an `Authorization` header."""
 
 MASK = "**********"
@@ -173,7 +173,12 @@ names_in_force = contextvars.ContextVar("secret_names", default=GUESSES)
 """A host sets this while it builds a function, whose schema leaves out secret defaults."""
 
 
-def looks_random(text: str) -> bool:
+def is_secret_type(value: object) -> bool:
+    """Recognise `SecretStr` and its kin."""
+    return hasattr(type(value), "get_secret_value")
+
+
+def _looks_random(text: str) -> bool:
     """Return whether text has a long run of letters and digits, and is no sentence or UUID."""
     return bool(re.search(_RANDOM, text)) and " " not in text and not re.fullmatch(_UUID, text)
 
@@ -208,14 +213,14 @@ def _looks_secret(value: object, name: str) -> bool:
         return not _is_plain(value)
     if level is _Suspicion.IF_DIGITS and len(text) >= SHORTEST and re.search(r"\d", text):
         return True
-    return looks_random(text) or bool(level >= _Suspicion.IF_CODE and re.fullmatch(_CODE, text))
+    return _looks_random(text) or bool(level >= _Suspicion.IF_CODE and re.fullmatch(_CODE, text))
 
 
 def _is_plain(value: str | float) -> bool:
     """Recognise a small number, a date, or words such as a person would write."""
     if not isinstance(value, str):
         return isinstance(value, float) or value <= _LARGEST_PLAIN_NUMBER
-    if re.match(SCHEME, value) or re.search("(?i)secret|passw", value):
+    if re.match(_SCHEME, value) or re.search("(?i)secret|passw", value):
         return False
     is_words = all(re.fullmatch(_PLAIN_WORD, word) for word in value.split())
     return is_words or bool(re.fullmatch(_DATE, value))
@@ -256,6 +261,7 @@ _IN_XML = (
     rf"<\w{_XML_NAME}{_XML_TEXT}",
     rf"""<\w{_XML_NAME}[^<>]{{0,200}}?\bvalue=\\?["'](?P<value>[^"'\\]{{1,4096}}+)""",
 )
+_MASK_OR_TEMPLATE = r"\*\*\*|\$?\{"
 _PLACEHOLDER = r"[*…$<{\[(]|--|(?:None|null|[Tt]rue|[Ff]alse|VALUE|MODULE:ATTR)$"
 _LINE = r"[^\s│](?:.*[^\s│])?"
 """A line without its margins, or the box that a logger has drawn around it."""
@@ -275,15 +281,16 @@ _kept: set[tuple[str, str]] = set()
 def _secret_spans(text: str, names: SecretNames, *, is_code: bool = False) -> Iterator[_Span]:
     """Yield where text holds a secret of a known format, or one that follows its name."""
     for match in re.finditer(_FORMATS, text):
-        if not re.match(r"\*\*\*|\$?\{", match[match.lastindex or 0]):
-            yield _Span(*match.span(match.lastindex or 0))
+        group = match.lastindex or 0
+        if not re.match(_MASK_OR_TEMPLATE, match[group]):
+            yield _Span(*match.span(group))
     for match in re.finditer(_ASSIGNMENT, text):
         if _is_secret_assignment(match, names) and (match["quote"] or not is_code):
             yield _Span(*match.span("value"), match["name"])
     for pattern in _IN_XML if "<" in text else ():
         for match in re.finditer(pattern, text):
             name, value = match["name"], match["value"]
-            if names.is_secret(value, name) and not re.match(r"\*\*\*|\$?\{", value):
+            if names.is_secret(value, name) and not re.match(_MASK_OR_TEMPLATE, value):
                 yield _Span(*match.span("value"), name)
 
 
@@ -312,7 +319,7 @@ def _secrets_in_variable(name: str, value: str, names: SecretNames) -> tuple[str
     parts = [*_credentials_in_url(name, value, names)] if "://" in value else []
     if not (parts or is_named):
         return ()
-    parts.append(re.sub(SCHEME, "", value))
+    parts.append(re.sub(_SCHEME, "", value))
     return value, *(part for part in parts if len(part) >= _DISTINCTIVE and not _is_word(part))
 
 
@@ -331,7 +338,7 @@ def _credentials_in_url(name: str, url: str, names: SecretNames) -> Iterator[str
     if is_hook and any(re.fullmatch(r"(?=.*\d).{6,}|\w{20,}", each) for each in segments):
         yield address[1].partition("?")[0].rstrip("/")
     for each in segments:
-        is_key = looks_random(each) or (is_hook and not each.isdigit() and not each.islower())
+        is_key = _looks_random(each) or (is_hook and not each.isdigit() and not each.islower())
         if is_key and len(each) >= 2 * _DISTINCTIVE:
             yield each
 
@@ -345,8 +352,8 @@ def keep_secret(settings: Mapping[str, str | None]) -> None:
 
 
 def _secrets_in_setting(name: str, value: str, names: SecretNames) -> tuple[str, ...]:
-    bare = re.sub(SCHEME, "", value)
-    is_key = re.fullmatch(r"[\w+=-]{16,}", bare) and looks_random(bare)
+    bare = re.sub(_SCHEME, "", value)
+    is_key = re.fullmatch(r"[\w+=-]{16,}", bare) and _looks_random(bare)
     if is_key and names.declared(name) is None:
         return (bare,)
     return _secrets_in_variable(name, bare, names)
@@ -366,7 +373,7 @@ class Secrets:
         self._unread: collections.deque[object] = collections.deque(maxlen=_MOST_UNREAD)
         self._environment: dict[str, str] = {}
         self._kept: set[tuple[str, str]] = set()
-        self._known: re.Pattern[str] | None = None
+        self._known_pattern: re.Pattern[str] | None = None
 
     def follow(self, names: SecretNames) -> None:
         """Go by these names from now on, as when a case of another project begins."""
@@ -376,18 +383,20 @@ class Secrets:
 
     def add(self, value: Any, origin: str) -> None:
         """Remember a value as secret, so that it is masked wherever it turns up."""
-        plain = value.get_secret_value() if hasattr(type(value), "get_secret_value") else value
+        plain = value.get_secret_value() if is_secret_type(value) else value
         text = plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
         if len(text) < SHORTEST or isinstance(plain, bool | None) or text == MASK:
             return
-        self._known = self._known if text in self.origins else None
-        self.origins[text] = origin if origin.startswith("$") else self.origins.get(text, origin)
+        if text not in self.origins:
+            self._known_pattern = None
+        if text not in self.origins or origin.startswith("$"):
+            self.origins[text] = origin
 
     def learn(self, value: object, name: str = "") -> None:
         """Remember each part of a JSON value that is secret by its name."""
         if isinstance(value, str | int | float) and self.names.is_secret(value, name):
             self.add(value, name)
-            self.add(re.sub(SCHEME, "", str(value)), name)
+            self.add(re.sub(_SCHEME, "", str(value)), name)
         for _, item, own in self.names.parts(value, name):
             self.learn(item, own)
 
@@ -420,7 +429,7 @@ class Secrets:
         for text, origin in [*self.origins.items()] if self.names.not_secret else ():
             if self.names.declared(origin) is False:
                 del self.origins[text]
-                self._known = None
+                self._known_pattern = None
 
     def _read_notes(self) -> None:
         while self._unread:
@@ -440,12 +449,12 @@ class Secrets:
             yield from _secret_spans(text, self.names, is_code=is_code)
 
     def _known_spans(self, text: str) -> Iterator[_Span]:
-        if self._known is None:
+        if self._known_pattern is None:
             self._forms = {form: each for each in self.origins for form in _forms(each)}
             self._forms |= {each: each for each in self.origins}
             longest_first = sorted(self._forms, key=len, reverse=True)
-            self._known = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
-        for match in self._known.finditer(text):
+            self._known_pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
+        for match in self._known_pattern.finditer(text):
             yield _Span(*match.span(), self.origins.get(self._forms.get(match[0], ""), ""))
 
     def is_secret(self, value: object, name: str = "") -> bool:

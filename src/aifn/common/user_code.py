@@ -28,11 +28,9 @@ def is_the_users(file: str | None) -> bool:
     """Say whether a file is Python source that is neither installed, Python's own nor aifn's."""
     path = Path(file or "")
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return path.suffix == ".py" and not is_installed and not _is_in(path, _NOT_THE_USERS)
-
-
-def _is_in(path: Path, folders: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    if path.suffix != ".py" or is_installed:
+        return False
+    return not any(path.is_relative_to(folder) for folder in _NOT_THE_USERS)
 
 
 def read(file: str) -> bytes | None:

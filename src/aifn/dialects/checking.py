@@ -64,10 +64,8 @@ def _stray_documentation(function: AIFunctionDeclaration, _: JsonSchema) -> Iter
     if signature and all(each.kind is not inspect.Parameter.VAR_KEYWORD for each in parameters):
         for name in signature.docstring.strays:
             hint = did_you_mean(name, [each.name for each in parameters])
-            yield (
-                f"{ROOT}.{name}",
-                f"the docstring describes it, but there is no such parameter{hint}",
-            )
+            message = f"the docstring describes it, but there is no such parameter{hint}"
+            yield f"{ROOT}.{name}", message
 
 
 def _bad_defaults(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:

@@ -25,6 +25,7 @@ from aifn.schema.walk import (
     JsonSchema,
     follow,
     parts,
+    without,
 )
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "finishReason", "stopReason", "reason")
@@ -232,6 +233,7 @@ class Rewrite:
 
 
 Known = dict[tuple[int, int], tuple[JsonSchema, list[Finding]]]
+"""What each rewrite made of each schema, by the identities of the two."""
 
 
 @dataclass(frozen=True)
@@ -312,6 +314,8 @@ class Dialect:
             ArgumentError: A value cannot be converted, such as entries that repeat a key.
         """
         undos = [rewrite.undo for rewrite in self.rewrites if rewrite.undo]
+        if not undos:
+            return dict(arguments)
         problems: list[Problem] = []
 
         def restored(value: Any, shape: Shape, path: JsonPath) -> Any:
@@ -327,8 +331,6 @@ class Dialect:
                 return [restored(v, shape.child(i), (*path, i)) for i, v in enumerate(value)]
             return value.value if isinstance(value, Restored) else value
 
-        if not undos:
-            return dict(arguments)
         shape = Shape.of(describe_required(normalized(function.json_schema)))
         result = restored(dict(arguments), shape, ())
         if problems:
@@ -349,24 +351,26 @@ def _differences(before: JsonSchema, after: JsonSchema) -> Iterator[tuple[str, l
         if "$ref" in old:
             target = follow(old["$ref"], before), follow(old["$ref"], after)
             pending.append((path, *target))
-        counterparts = {(keyword, step, n): part for n, (keyword, step, part) in _numbered(new)}
-        for n, (keyword, step, part) in _numbered(old):
-            pending.append((path + step, part, counterparts.get((keyword, step, n))))
+        counterparts = _parts_by_place(new)
+        for (keyword, step, number), part in _parts_by_place(old).items():
+            pending.append((path + step, part, counterparts.get((keyword, step, number))))
 
 
-def _numbered(node: JsonSchema) -> Iterator[tuple[int, tuple[str, str, Any]]]:
-    """Number the members of a union, whose steps are all the same."""
-    for _, group in itertools.groupby(parts(node), key=lambda part: part[:2]):
-        yield from enumerate(group)
+def _parts_by_place(node: JsonSchema) -> dict[tuple[str, str, int], Any]:
+    """Key the parts by keyword, step and number. The members of a union differ only in the last."""
+    return {
+        (keyword, step, number): part
+        for _, group in itertools.groupby(parts(node), key=lambda each: each[:2])
+        for number, (keyword, step, part) in enumerate(group)
+    }
 
 
 def _own_keywords(node: JsonSchema) -> JsonSchema:
     """Return a node's own keywords for comparison, with its subschemas reduced to a summary."""
-    nested = (*SUBSCHEMA_MAPS, *SUBSCHEMA_LISTS, "items", "additionalProperties")
-    return {
-        keyword: (len(value) if keyword in SUBSCHEMA_LISTS else value is False)
-        if keyword in nested
-        else value
-        for keyword, value in node.items()
-        if keyword not in (*ROOT_KEYWORDS, "description", "propertyNames")
-    }
+    own = without(node, *ROOT_KEYWORDS, "description", "propertyNames")
+    for keyword, value in own.items():
+        if keyword in SUBSCHEMA_LISTS:
+            own[keyword] = len(value)
+        elif keyword in (*SUBSCHEMA_MAPS, "items", "additionalProperties"):
+            own[keyword] = value is False
+    return own

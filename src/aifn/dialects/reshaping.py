@@ -133,9 +133,8 @@ def tuples_as_objects(schema: JsonSchema) -> JsonSchema:
         required = [*properties][: node.get("minItems", 0)]
         if node.get("maxItems", len(listed) + 1) > len(listed) and node.get("items") is not False:
             properties[_REST] = {"type": "array", "items": node.get("items", {})}
-        return in_words(without(node, *_TUPLE_KEYWORDS), "default") | _closed_object(
-            properties, required
-        )
+        rest = in_words(without(node, *_TUPLE_KEYWORDS), "default")
+        return rest | _closed_object(properties, required)
 
     return map_schema(schema, change)
 

@@ -10,6 +10,7 @@ from aifn.dialects.dialect import Fault, Rewrite, Rule, Severity
 from aifn.functions.declaration import AIFunctionDeclaration
 from aifn.schema import normalize
 from aifn.schema import text as json_text
+from aifn.schema.shape import Shape
 from aifn.schema.walk import ROOT, JsonSchema, cycles, listed_values, target_of, types_of, walk
 
 STRING_FORMATS = (
@@ -154,17 +155,14 @@ def _unresolved_references(_: AIFunctionDeclaration, schema: JsonSchema) -> Iter
 
 def _choices_of_another_type(_: AIFunctionDeclaration, schema: JsonSchema) -> Iterator[Fault]:
     for path, node in walk(schema):
-        types = types_of(node)
-        strays = [each for each in listed_values(node) if not _kinds_of(each) & {*types}]
-        if types and strays:
+        types, listed = types_of(node), listed_values(node)
+        if not (types and listed):
+            continue
+        shape = Shape.of({"type": types})
+        strays = [each for each in listed if not shape.admits_kind_of(each)]
+        if strays:
             value = json_text.dumps(strays[0])[:60]
             yield path, f"it lists the value {value}, but its type is {join(types)}"
-
-
-def _kinds_of(value: Any) -> set[str | None]:
-    kind = json_text.kind_of(value)
-    is_whole = kind == "integer" or (kind == "number" and value.is_integer())
-    return {"integer", "number"} if is_whole else {kind}
 
 
 def choices_of_the_type(severity: Severity) -> Rule:

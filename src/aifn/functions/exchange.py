@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from aifn.common.errors import AifnError, Problem, ToolError
-from aifn.common.scoped import Scoped
 from aifn.common.secrets import Secrets
 from aifn.schema import text as json_text
 
@@ -67,12 +66,11 @@ class Exchange:
     notes: list[str] = field(default_factory=list)
 
     def __enter__(self) -> Self:
-        self._scope = Scoped(_current, self)
-        self._scope.__enter__()
+        self._token = _current.set(self)
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        self._scope.__exit__(*exception)
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
 
     def refusal_names(self, name: str) -> bool:
         """Return whether the server's refusal has a name in it as a whole word."""

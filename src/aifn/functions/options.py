@@ -65,8 +65,9 @@ _NAMES = [field.name for field in dataclasses.fields(AIFunctionFactoryOptions)]
 
 def options_from(keywords: Mapping[str, Any]) -> AIFunctionFactoryOptions:
     """Build options from keyword arguments, pointing out a misspelt one."""
-    for name in keywords.keys() - _NAMES:
-        raise TypeError(f"there is no option {name!r}{did_you_mean(name, _NAMES)}")
+    for name in keywords:
+        if name not in _NAMES:
+            raise TypeError(f"there is no option {name!r}{did_you_mean(name, _NAMES)}")
     return AIFunctionFactoryOptions(**keywords)
 
 

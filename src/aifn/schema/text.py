@@ -1,9 +1,9 @@
 """Reading and writing JSON text, within size limits and without losing a digit."""
 
+import functools
 import json
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -36,9 +36,8 @@ class Limits:
     def size_limit(self) -> str:
         """`max_bytes` in words, for a message."""
         mebibytes, rest = divmod(self.max_bytes, 1024 * 1024)
-        return (
-            f"the limit of {f'{self.max_bytes} bytes' if rest else f'{mebibytes} MiB'} (max_bytes)"
-        )
+        size = f"{self.max_bytes} bytes" if rest else f"{mebibytes} MiB"
+        return f"the limit of {size} (max_bytes)"
 
 
 class WrittenFloat(float):
@@ -111,7 +110,7 @@ def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
     try:
         if not refuse_duplicates:
             return _DECODER.decode(text)
-        hook = _refusing_duplicates(text)
+        hook = functools.partial(_distinct_members, text)
         return json.loads(text, parse_float=read_float, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         raise ArgumentError(_explain_syntax(error)) from None
@@ -124,14 +123,11 @@ def parse(text: str, *, refuse_duplicates: bool = False) -> Any:
         ) from None
 
 
-def _refusing_duplicates(text: str) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
-    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        members = dict(pairs)
-        if len(members) < len(pairs):
-            raise ArgumentError(_describe_duplicate_key(text))
-        return members
-
-    return build
+def _distinct_members(text: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ArgumentError(_describe_duplicate_key(text))
+    return members
 
 
 def _locate(text: str, position: int) -> str:
@@ -251,10 +247,10 @@ def check_depth(arguments: dict[str, Any], limits: Limits) -> None:
 
 def dumps_as_written(value: object, indent: str | None = None) -> str:
     """Write arguments back as text, with a space after each comma and colon."""
-    return _dumps_slowly(value, indent, " ", "\n")
+    return _dumps_slowly(value, indent, " ")
 
 
-def _dumps_slowly(value: object, indent: str | None, space: str, margin: str) -> str:
+def _dumps_slowly(value: object, indent: str | None, space: str, margin: str = "\n") -> str:
     if not isinstance(value, dict | list | tuple):
         return dumps(value)
     inner = "" if indent is None else margin + indent
@@ -281,12 +277,11 @@ def encode(value: object, indent: int | None = None) -> bytes:
         return orjson.dumps(value, _serializable, orjson.OPT_INDENT_2 if indent else 0)
     except TypeError:  # An integer of over 64 bits, half a surrogate pair, or very deep nesting.
         if isinstance(value, dict | list | tuple):
-            return _dumps_slowly(
-                value, "  " if indent else None, " " if indent else "", "\n"
-            ).encode()
-        return (
-            json.dumps(value).encode() if isinstance(value, str) else pydantic_core.to_json(value)
-        )
+            text = dumps_as_written(value, "  ") if indent else _dumps_slowly(value, None, "")
+            return text.encode()
+        if isinstance(value, str):
+            return json.dumps(value).encode()
+        return pydantic_core.to_json(value)
 
 
 def _serializable(value: object) -> object:

@@ -68,13 +68,11 @@ class JsonValidator:
 
     def result_problems(self, value: Any) -> list[Problem]:
         """List where a result breaks the schema. `"NaN"` and `"Infinity"` count as numbers."""
-        faults = (
-            each
-            for each in self._faults(value)
-            if not (
-                each.value in _NON_FINITE and "number" in self._shape.at(each.path, value).kinds
-            )
-        )
+
+        def is_number(each: _Fault) -> bool:
+            return each.value in _NON_FINITE and "number" in self._shape.at(each.path, value).kinds
+
+        faults = itertools.filterfalse(is_number, self._faults(value))
         return self._as_problems(faults, value, "result", "declared as {}, but is {}")
 
     @cached_property
@@ -251,10 +249,9 @@ def _messages(fault: _Fault, shape: Shape, form: str) -> Iterator[tuple[JsonPath
     else:
         if keyword in ("custom", _PYTHON_PATTERN):
             keyword, bound = "pattern", shape.alternatives[0].get("pattern")
-        limit = (
-            f" {show_value(bound, Shape.of({}))}" if isinstance(bound, str | int | float) else ""
-        )
-        yield path, f"should meet {keyword}{limit}, got {show_value(value, shape)}"
+        if isinstance(bound, str | int | float):
+            keyword += f" {show_value(bound, Shape.of({}))}"
+        yield path, f"should meet {keyword}, got {show_value(value, shape)}"
 
 
 def unknown_key(key: str, shape: Shape, given: object) -> str:

@@ -89,7 +89,7 @@ class ArgumentConverter:
 
     def _reserved_keys(self, visibility: Visibility) -> set[str]:
         """Gather the keys that are refused even where unknown ones are welcome."""
-        reserved = {*self._signature.fixed, *map(to_camel_case, self._signature.fixed)}
+        reserved = {*self._signature.fixed, *map(_camel_case, self._signature.fixed)}
         taken: dict[str, str] = {}
         for parameter in (p for p in (*self._named, *visibility.hidden) if p.kind != _VAR_KEYWORD):
             keys = keys_of(parameter, self._options.camel_case)
@@ -105,12 +105,13 @@ class ArgumentConverter:
         return reserved - {key for keys in self.keys.values() for key in keys}
 
     def _schemas(self, shown: list[DeclaredParameter]) -> tuple[CoreSchema, JsonSchema]:
-        for parameter in (each for each in shown if each.unresolved):
-            raise DefinitionError(
-                f"the annotation of parameter '{parameter.name}', {parameter.annotation}, cannot "
-                f"be resolved: {parameter.unresolved}; import it at the top of the module, or "
-                "inject the parameter"
-            )
+        for each in shown:
+            if each.unresolved:
+                raise DefinitionError(
+                    f"the annotation of parameter '{each.name}', {each.annotation}, cannot be "
+                    f"resolved: {each.unresolved}; import it at the top of the module, or "
+                    "inject the parameter"
+                )
         fields = {parameter.name: self._field(parameter) for parameter in self._named}
         try:
             core_schema = self._build(fields)
@@ -167,17 +168,13 @@ class ArgumentConverter:
         schema = self._core_schema
         if self._bound:
             schema = self._build({p.name: self._field_to_validate(p) for p in self._named})
-        native = exact_validator(
-            schema, self._options.unknown_keys, is_probed=is_probed
-        ).validate_python
-        reserved, keeps_all = self._reserved, self._keeps_all
+        validator = exact_validator(schema, self._options.unknown_keys, is_probed=is_probed)
+        native, reserved, keeps_all = validator.validate_python, self._reserved, self._keeps_all
 
         def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
             problems: list[Problem] | None = None
             if reserved and not reserved.isdisjoint(arguments):
-                problems = [
-                    self._reserved_problem(k, arguments) for k in arguments if k in reserved
-                ]
+                problems = [self._refusal_of(k, arguments) for k in arguments if k in reserved]
                 arguments = {key: value for key, value in arguments.items() if key not in reserved}
             try:
                 values: dict[str, Any] = native(arguments)
@@ -208,7 +205,7 @@ class ArgumentConverter:
     def _shape(self) -> Shape:
         return Shape.of(self.json_schema)
 
-    def _reserved_problem(self, key: str, arguments: Mapping[str, Any]) -> Problem:
+    def _refusal_of(self, key: str, arguments: Mapping[str, Any]) -> Problem:
         if self._is_open:
             return Problem(format_path((key,)), "this key cannot be given; leave it out")
         return Problem(format_path((key,)), unknown_key(key, self._shape, arguments))
@@ -244,7 +241,7 @@ def keys_of(parameter: DeclaredParameter, camel_case: bool) -> list[str]:
     """List the keys that a parameter is read from. The schema shows the first."""
     alias = alias_of(parameter)
     if alias is None:
-        return [to_camel_case(parameter.name) if camel_case else parameter.name]
+        return [_camel_case(parameter.name) if camel_case else parameter.name]
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     paths = [each.path if isinstance(each, AliasPath) else [each] for each in choices]
     # A schema cannot show a path, so pydantic shows the first plain alias, or else the name.
@@ -252,7 +249,7 @@ def keys_of(parameter: DeclaredParameter, camel_case: bool) -> list[str]:
     return list(dict.fromkeys([next(plain, parameter.name), *(str(path[0]) for path in paths)]))
 
 
-def to_camel_case(name: str) -> str:
+def _camel_case(name: str) -> str:
     """Spell `order_id` as `orderId`."""
     return _WORD_BREAK.sub(lambda match: match[1].upper(), name)
 

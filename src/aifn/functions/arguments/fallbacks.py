@@ -14,7 +14,7 @@ import math
 import operator
 import re
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -23,7 +23,8 @@ from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from aifn.common.errors import ArgumentError, ResultError
-from aifn.functions.results.fallbacks import as_dict, dataclass_members, is_secret_type
+from aifn.common.secrets import is_secret_type
+from aifn.functions.results.fallbacks import as_dict, dataclass_members
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.signature.core_schema import (
     ANY,
@@ -285,9 +286,8 @@ def _binary(encoding: str | None) -> Fallback:
     return convert
 
 
-def _choice(options: Iterable[Any]) -> Fallback:
+def _choice(options: list[Any]) -> Fallback:
     """Find an enum member or a literal by its JSON value. `true` is not 1."""
-    options = list(options)
     classes = tuple({type(option) for option in options if kind_of(option) is None})
 
     def convert(value: Any) -> Any:
@@ -323,7 +323,7 @@ def _any_finite(value: Any) -> Any:
     try:
         if plain_json_check(Limits.max_depth)(value):
             return value
-    except ValueError:
+    except ValueError:  # It holds a Python object.
         pass
     if type(value) is dict:
         members = {key: _any_finite(item) for key, item in value.items()}

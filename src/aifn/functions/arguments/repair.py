@@ -32,7 +32,7 @@ def repair(value: Any, shape: Shape) -> Any:
     if type(value) is str:
         if "string" in shape.kinds:
             return value if shape.takes_free_text else _match_choice(value, shape)
-        value = read_as_json(value, shape)
+        value = _read_as_json(value, shape)
     if type(value) is dict:
         shape = shape.narrowed_to(value)
         members = {
@@ -49,7 +49,7 @@ def repair(value: Any, shape: Shape) -> Any:
     return value
 
 
-def read_as_json(text: str, shape: Shape) -> Any:
+def _read_as_json(text: str, shape: Shape) -> Any:
     """Parse text as JSON if the shape allows the resulting type. Otherwise return the text."""
     try:
         value = json_text.parse(text, refuse_duplicates=True)
@@ -63,8 +63,8 @@ def read_text(text: str, shape: Shape) -> Any:
     formats = {node.get("format") for node in shape.alternatives if node.get("type") == "string"}
     if formats and formats <= {"date", "date-time", "time", "duration"} and _NUMBERS & shape.kinds:
         # A number is never a date or a time.
-        return read_as_json(text, Shape.of({"type": "number"}))
-    return text if shape.takes_free_text or text in shape.choices else read_as_json(text, shape)
+        return _read_as_json(text, Shape.of({"type": "number"}))
+    return text if shape.takes_free_text or text in shape.choices else _read_as_json(text, shape)
 
 
 def _match_choice(text: str, shape: Shape) -> str:

@@ -136,15 +136,24 @@ class _Rewriter:
             node, inner = _marking_changes(node), rules._replace(is_prepared=True, is_probed=False)
         elif _prepares_input(node):
             inner = rules._replace(is_lenient=True, is_probed=False)
-        node = _with_parts_of_any(node)
-        node = map_children(node, lambda child: self.rewrite(child, inner))
+        # The parts of a bare `list` or `dict` are spelt out as `Any`, which must not take NaN.
         if kind in MAPPINGS:
-            return _mapping(node)
+            return self._mapping({"values_schema": ANY} | node, rules)
+        if kind in SEQUENCES:
+            node = {"items_schema": ANY} | node
+        node = map_children(node, lambda child: self.rewrite(child, inner))
         if kind == "named-tuple":
             return _keeping_instances(node, node["cls"])
         if kind == "call" and isinstance(node["function"], type):  # The same, in older pydantic.
             return _keeping_instances(node, node["function"])
         return exact_leaf(node, rules.config, is_lenient=rules.is_lenient)
+
+    def _mapping(self, source: CoreSchema, rules: _Rules) -> CoreSchema:
+        node = map_children(source, lambda child: self.rewrite(child, rules))
+        if source.get("keys_schema", ANY)["type"] not in ("str", "any"):
+            keys = around(fallbacks.key, node["keys_schema"])
+            node = around(fallbacks.distinct_keys, node | {"keys_schema": keys})
+        return chain(_dict_or(fallbacks.as_members), node)
 
     def _reference(self, ref: str, rules: _Rules) -> CoreSchema:
         name = f"{ref} {rules.is_lenient} {rules.is_probed}"
@@ -197,9 +206,8 @@ class _Rewriter:
         """Rewrite a class's list of fields, and the class's own validators around that."""
         if node["type"] not in FUNCTIONS:
             return self._fields(node, record, rules)
-        inner = self._inside(
-            node["schema"], record, rules._replace(is_prepared=True, is_probed=False)
-        )
+        rules = rules._replace(is_prepared=True, is_probed=False)
+        inner = self._inside(node["schema"], record, rules)
         return (_marking_changes(node) if _prepares_input(node) else node) | {"schema": inner}
 
     def _fields(self, node: CoreSchema, record: CoreSchema, rules: _Rules) -> CoreSchema:
@@ -338,21 +346,6 @@ def _keeping_instances(node: CoreSchema, cls: type) -> CoreSchema:
         return value if isinstance(value, cls) else validated
 
     return around(convert, node)
-
-
-def _mapping(node: CoreSchema) -> CoreSchema:
-    if "keys_schema" in node and node.pop("has_typed_keys"):
-        keys = around(fallbacks.key, node["keys_schema"])
-        node = around(fallbacks.distinct_keys, node | {"keys_schema": keys})
-    return chain(_dict_or(fallbacks.as_members), node)
-
-
-def _with_parts_of_any(node: CoreSchema) -> CoreSchema:
-    """Spell out the `Any` of a bare `list` or `dict`, which must not take NaN either."""
-    if node["type"] in MAPPINGS:
-        is_typed = node.get("keys_schema", ANY)["type"] not in ("str", "any")
-        return {"values_schema": ANY, "has_typed_keys": is_typed} | node
-    return {"items_schema": ANY} | node if node["type"] in SEQUENCES else node
 
 
 def _function_of(node: CoreSchema) -> Any:

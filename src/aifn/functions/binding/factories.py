@@ -18,11 +18,10 @@ from typing import Any, NamedTuple
 from aifn.common.errors import BindingError
 from aifn.functions.binding.sources import ABSENT, Parameter, Source
 from aifn.functions.running import Call, Lifetime, Wait
-from aifn.functions.signature.parameter import TOOL_MARK
+from aifn.functions.signature.parameter import TOOL_MARK, VARIADIC
 from aifn.functions.signature.reading import default_value
 
 _Kind = inspect.Parameter
-VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
 _NOTHING = object()
 
 
@@ -189,27 +188,27 @@ class Pending:
         return self._value[0]
 
 
-async def adopt(instance: object, lifetime: Lifetime, wait: Wait) -> None:
+async def adopt(instance: Any, lifetime: Lifetime, wait: Wait) -> None:
     """Dispose of an instance when the lifetime ends, in the first way that it offers."""
     if isinstance(instance, contextlib.AbstractAsyncContextManager):
         await wait(lifetime.enter_async(instance))
-    elif aclose := _disposer(instance, "aclose"):
-        lifetime.defer(lambda *_: aclose())
+    elif _has_disposer(instance, "aclose"):
+        lifetime.defer(lambda *_: instance.aclose())
     elif isinstance(instance, contextlib.AbstractContextManager):
         lifetime.enter(instance)
-    elif close := _disposer(instance, "close"):
-        lifetime.defer(lambda *_: close())
+    elif _has_disposer(instance, "close"):
+        lifetime.defer(lambda *_: instance.close())
 
 
-def _disposer(instance: object, name: str) -> Callable[[], object] | None:
-    """Find `close` or `aclose`, unless it is one of the tools, such as `close(ticket_id)`."""
-    method: Callable[[], object] | None = getattr(instance, name, None)
+def _has_disposer(instance: object, name: str) -> bool:
+    """Look for `close` or `aclose`. One of the tools, such as `close(ticket_id)`, is neither."""
+    method = getattr(instance, name, None)
     if not callable(method) or hasattr(method, TOOL_MARK):
-        return None
+        return False
     try:
         inspect.signature(method).bind()
     except TypeError:
-        return None
+        return False
     except ValueError:  # Written in C, with no signature to go by.
         pass
-    return method
+    return True

@@ -14,7 +14,7 @@ from typing import Any
 
 from aifn.common.errors import ArgumentError, BindingError, DefinitionError, Problem
 from aifn.functions.arguments.converter import keys_of
-from aifn.functions.binding.factories import VARIADIC, Binding, CallPlan, Factory, Pending
+from aifn.functions.binding.factories import Binding, CallPlan, Factory, Pending
 from aifn.functions.binding.routes import (
     Overrides,
     override_of,
@@ -28,7 +28,6 @@ from aifn.functions.binding.sources import (
     FromBinder,
     FromCall,
     FromContext,
-    FromDefault,
     FromServices,
     Parameter,
     ParameterBinding,
@@ -39,13 +38,16 @@ from aifn.functions.inputs import AIFunctionArguments, CancellationToken, Servic
 from aifn.functions.results.fallbacks import LEAVES
 from aifn.functions.results.result_type import any_to_json
 from aifn.functions.running import Call, Lifetime
-from aifn.functions.signature.parameter import DeclaredParameter, is_dependency
+from aifn.functions.signature.parameter import VARIADIC, is_dependency
 from aifn.functions.signature.reading import read_signature, split_metadata
 from aifn.schema import text as json_text
+
+_Function = Callable[..., Any]
 
 TOKEN = FromCall("the cancellation token", lambda call: call.token)
 PROVIDER = FromCall("the service provider", lambda call: call.arguments.services)
 ARGUMENTS = FromCall("the arguments object", lambda call: call.arguments)
+_DEFAULT = FromCall("its default", lambda _: ABSENT)
 
 
 @dataclass
@@ -65,10 +67,10 @@ class CalledTool:
         return overrides_for(self.definition)
 
 
-def dependency_function(marker: Any, parameter: Parameter) -> Callable[..., Any] | None:
+def dependency_function(marker: Any, parameter: Parameter) -> _Function | None:
     """Return what a marker calls, or `None` if only its own framework can supply the value."""
     if hasattr(marker, "dependency"):  # FastAPI's. A bare `Depends()` means the parameter's class.
-        function: Callable[..., Any] = marker.dependency or parameter.value_type
+        function: _Function = marker.dependency or parameter.value_type
         return function
     return getattr(marker, "factory", None)
 
@@ -83,14 +85,11 @@ class FromFastAPI(Source):
     """Calls a dependency or its override, with the cache that FastAPI keeps for one request."""
 
     def __init__(
-        self,
-        marker: Any,
-        function: Callable[..., Any],
-        scopes: tuple[str, ...],
-        plan: Callable[[Callable[..., Any]], CallPlan],
+        self, marker: Any, function: _Function, binder: Binder | None, scopes: tuple[str, ...]
     ) -> None:
-        self._function, self._plan, self._use_cache = function, plan, marker.use_cache
-        self._real = Factory(function, plan(function))
+        self._function, self._binder, self._scopes = function, binder, scopes
+        self._use_cache = marker.use_cache
+        self._real = self._factory_of(function)
         self.label = f"the dependency {self._real.name}"
         self.uses_scopes: bool = bool(getattr(marker, "scopes", None)) or any(
             getattr(source, "uses_scopes", False) for _, source in self._real.plan.injected
@@ -114,13 +113,22 @@ class FromFastAPI(Source):
         overrides = call.tool.overrides if call.tool else overrides_for(None)
         function = override_of(self._function, overrides)
         # An override is not kept, since it could keep its application alive.
-        return self._real if function is self._function else Factory(function, self._plan(function))
+        return self._real if function is self._function else self._factory_of(function)
+
+    def _factory_of(self, function: _Function) -> Factory:
+        return Factory(function, CallPlan(map(self._bind, _parameters(function))))
+
+    def _bind(self, parameter: Parameter) -> Binding:
+        wants_scopes = getattr(parameter.value_type, "__name__", "") == "SecurityScopes"
+        unbound = FromScopes(self._scopes) if wants_scopes else FromRequest()
+        source = plan_binding(parameter, self._binder, self._scopes).source
+        return Binding(parameter, source or unbound, visible=False)
 
 
 class FromFastMCP(Factory, Source):
     """Calls a dependency once for each call, however many parameters name it."""
 
-    def __init__(self, marker: Any, function: Callable[..., Any], plan: CallPlan) -> None:
+    def __init__(self, marker: Any, function: _Function, plan: CallPlan) -> None:
         super().__init__(function, plan)
         self.name = getattr(marker.factory, "__name__", self.name)
         self.label = f"the dependency {self.name}"
@@ -151,7 +159,7 @@ class FromRequest(FromServices):
         place = _place_in_request(parameter)
         bindings = call.tool.plan.bindings if call.tool else ()
         same = next((b for b in bindings if _place_in_request(b.parameter) == place), None)
-        if same is None or not _is_argument(same):
+        if same is None or any(map(is_dependency, same.parameter.metadata)):
             return await super().resolve(parameter, call)
         keys = call.tool.keys.get(same.parameter.name, [place[1]])
         # What the model left out, FastAPI leaves to the dependency's own default.
@@ -170,10 +178,6 @@ def _place_in_request(parameter: Parameter) -> tuple[str, str]:
     kind = next((each for each in kinds if each in ("header", "cookie")), "")
     name = keys_of(parameter, camel_case=False)[0]
     return kind, name.lower().replace("_", "-") if kind == "header" else name
-
-
-def _is_argument(binding: Binding) -> bool:
-    return not any(map(is_dependency, binding.parameter.metadata))
 
 
 async def _value_of(binding: Binding, call: Call) -> Any:
@@ -215,8 +219,10 @@ class FromCallArgument(Source):
         for binding in call.tool.plan.bindings if call.tool else ():
             if binding.parameter.name == name and binding.parameter is not parameter:
                 return await _value_of(binding, call)
-        if self.marker.optional or getattr(self.marker, "default", ABSENT) is not ABSENT:
-            return None if self.marker.optional else self.marker.default
+        if self.marker.optional:
+            return None
+        if getattr(self.marker, "default", ABSENT) is not ABSENT:
+            return self.marker.default
         return await FromFramework("CallArgument").resolve(parameter, call)
 
 
@@ -272,7 +278,7 @@ def plan_binding(
             f"parameter '{parameter.name}' is hidden from the model, and nothing fills it; "
             "give it a default or a bind function"
         )
-    return Binding(parameter, FromDefault(), visible)
+    return Binding(parameter, _DEFAULT, visible)
 
 
 def _ask(binder: Binder | None, parameter: Parameter) -> ParameterBinding | None:
@@ -298,9 +304,9 @@ def _built_in_binding(parameter: Parameter) -> ParameterBinding | None:
     return None
 
 
-def plan_factory(function: Callable[..., Any], binder: Binder | None = None) -> CallPlan:
+def plan_factory(function: _Function, binder: Binder | None = None) -> CallPlan:
     """Plan a factory or a constructor. What no binder or marker fills comes from the services."""
-    return _plan(map(Parameter.of, _parameters(function)), binder)
+    return _plan(_parameters(function), binder)
 
 
 def _plan(parameters: Iterable[Parameter], binder: Binder | None) -> CallPlan:
@@ -317,40 +323,29 @@ def _dependency(
     if hasattr(marker, "factory"):
         return _for_fastmcp(marker, function, binder)
     scopes += tuple(getattr(marker, "scopes", None) or ())
-    return FromFastAPI(marker, function, scopes, lambda f: _plan_for_fastapi(f, binder, scopes))
+    return FromFastAPI(marker, function, binder, scopes)
 
 
-def _plan_for_fastapi(
-    function: Callable[..., Any], binder: Binder | None, scopes: tuple[str, ...]
-) -> CallPlan:
-    def bind(parameter: Parameter) -> Binding:
-        wants_scopes = getattr(parameter.value_type, "__name__", "") == "SecurityScopes"
-        unbound = FromScopes(scopes) if wants_scopes else FromRequest()
-        return Binding(parameter, plan_binding(parameter, binder, scopes).source or unbound, False)
-
-    return CallPlan(bind(Parameter.of(each)) for each in _parameters(function))
-
-
-def _for_fastmcp(marker: Any, function: Callable[..., Any], binder: Binder | None) -> Source:
+def _for_fastmcp(marker: Any, function: _Function, binder: Binder | None) -> Source:
     """The keywords of `Depends(f, key=...)` replace `f`'s defaults, and may be dependencies."""
     keywords = getattr(marker, "bindings", {})
     fixed = {name: value for name, value in keywords.items() if not is_dependency(value)}
     if fixed:
         function = functools.partial(function, **fixed)
-    declared = {each.name: Parameter.of(each) for each in _parameters(function)}
+    declared = {each.name: each for each in _parameters(function)}
     for name in (name for name in keywords if name not in fixed):
         declared[name] = replace(declared.get(name, Parameter(name)), metadata=(keywords[name],))
     return FromFastMCP(marker, function, _plan(declared.values(), binder))
 
 
-def _parameters(function: Callable[..., Any]) -> list[DeclaredParameter]:
+def _parameters(function: _Function) -> list[Parameter]:
     try:
         inspect.signature(function)
     except ValueError:  # Written in C, as `dict` is: all that can be done is to call it bare.
         return []
-    except NameError:
+    except NameError:  # An annotation that cannot be resolved, which `read_signature` allows.
         pass
-    return [p for p in read_signature(function).parameters if p.kind not in VARIADIC]
+    return [Parameter.of(p) for p in read_signature(function).parameters if p.kind not in VARIADIC]
 
 
 class Guards:
@@ -384,8 +379,8 @@ class Guards:
 
 
 def _as_parameter(dependency: Any) -> Parameter:
-    annotation, metadata = (
-        (Any, (dependency,)) if is_dependency(dependency) else split_metadata(dependency)
-    )
+    """A route lists either `Depends(...)` or an `Annotated` type that holds one."""
+    is_bare = is_dependency(dependency)
+    annotation, metadata = (Any, (dependency,)) if is_bare else split_metadata(dependency)
     function = next(filter(is_dependency, reversed(metadata))).dependency or annotation
     return Parameter(getattr(function, "__name__", type(function).__name__), annotation, metadata)

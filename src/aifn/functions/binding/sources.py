@@ -161,7 +161,7 @@ class FromServices(Source):
 
 @dataclass(eq=False)
 class FromCall(Source):
-    """A part of the call itself: its token, its provider or its arguments."""
+    """A value that is at hand for each call, such as its token, provider or arguments."""
 
     label: str
     pick: Callable[[Call], object]
@@ -184,15 +184,6 @@ class FromBinder(Source):
         value = self.bind(parameter, call.arguments)
         # A plain value that happens to be awaitable, such as a connection pool, is left alone.
         return await call.wait(value) if inspect.iscoroutine(value) else value
-
-
-class FromDefault(Source):
-    """A hidden parameter that nothing fills."""
-
-    label = "its default"
-
-    async def resolve(self, parameter: Parameter, call: Call) -> Any:
-        return ABSENT
 
 
 @dataclass(frozen=True)

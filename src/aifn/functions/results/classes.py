@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError
 
-from aifn.common.secrets import MASK
+from aifn.common.secrets import MASK, is_secret_type
 from aifn.common.wording import type_name
 from aifn.functions.content import AIContent
 from aifn.functions.results.compiler import Compiler, Memo, Position, branches
-from aifn.functions.results.fallbacks import could_have_fields, fault, is_secret_type
+from aifn.functions.results.fallbacks import could_have_fields, fault
 from aifn.functions.results.records import (
     Field,
     Record,

@@ -19,8 +19,10 @@ from aifn.functions.signature.annotations import (
     Namespace,
     Unknown,
     field_hint,
+    is_type_alias,
     map_arguments,
     substituted,
+    type_arguments,
     unknown,
     without_qualifiers,
 )
@@ -88,11 +90,11 @@ class _Builder:
     def schema_of(self, hint: Any) -> CoreSchema:
         root, definitions = split_definitions(self._raw_schema(self._expanded(hint)))
         for ref in [ref for ref in definitions if ref not in self.definitions]:
-            if ref not in self._is_referred_to:
-                self.definitions[ref] = definitions[ref]
-                self.definitions[ref] = self._completed(definitions[ref], is_definition=True)
-            else:
+            if ref in self._is_referred_to:
                 self._is_referred_to[ref] = True
+            else:
+                self.definitions[ref] = definitions[ref]  # For a type that holds itself.
+                self.definitions[ref] = self._completed(definitions[ref], is_definition=True)
         return self._completed(root)
 
     def _raw_schema(self, hint: Any) -> CoreSchema:
@@ -105,7 +107,7 @@ class _Builder:
         """Replace each type whose parts pydantic would not see."""
         if isinstance(hint, typing.TypeVar):
             return hint if hint.__bound__ is None else self._expanded(_bound_of(hint))
-        if type(hint).__name__ == "TypeAliasType" and id(hint) not in self._aliases:
+        if is_type_alias(hint) and id(hint) not in self._aliases:
             self._aliases.add(id(hint))
             value = self._expanded(hint.__value__)
             self._aliases.remove(id(hint))
@@ -114,12 +116,11 @@ class _Builder:
         if hasattr(origin, "__attrs_attrs__"):  # pydantic would keep only the class.
             record = _attrs_record(origin)
             record["ref"] += f"[{abs(hash(repr(arguments)))}]"
-            hint = typing.Annotated[hint, GetPydanticSchema(lambda *_: typing.cast(Any, record))]
-            self._type_arguments[record["ref"]] = _by_variable(origin, arguments)
-            return hint
+            self._type_arguments[record["ref"]] = type_arguments(hint)
+            return typing.Annotated[hint, GetPydanticSchema(lambda *_: typing.cast(Any, record))]
         ref = _ref_of(self._raw_schema(hint)) if dataclasses.is_dataclass(origin) else None
         if ref:
-            self._type_arguments[ref] = _by_variable(origin, arguments)
+            self._type_arguments[ref] = type_arguments(hint)
         return map_arguments(_as_list_or_dict(hint), self._expanded)
 
     def _completed(self, node: CoreSchema, *, is_definition: bool = False) -> CoreSchema:
@@ -197,10 +198,6 @@ def _attrs_record(cls: Any) -> CoreSchema:
     names = [each.name for each in cls.__attrs_attrs__ if not each.name.startswith("_")]
     fields = {name: field_of(_UNBUILT) for name in names}
     return {"type": "typed-dict", "cls": cls, "fields": fields, "ref": f"{cls.__name__}:{id(cls)}"}
-
-
-def _by_variable(generic: Any, arguments: tuple[Any, ...]) -> dict[Any, Any]:
-    return dict(zip(getattr(generic, "__parameters__", ()), arguments, strict=False))
 
 
 def _ref_of(schema: CoreSchema) -> str | None:

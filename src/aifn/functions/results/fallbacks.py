@@ -88,11 +88,6 @@ def is_entity(cls: object) -> bool:
     return hasattr(cls, "__mapper__") or hasattr(getattr(cls, "_meta", None), "db_table")
 
 
-def is_secret_type(value: object) -> bool:
-    """Recognise `SecretStr` and its kin."""
-    return hasattr(type(value), "get_secret_value")
-
-
 def simplified(value: Any, config: Mapping[str, Any]) -> Any:
     """Take one of the `LEAVES` a step nearer to JSON, which for most is the whole way."""
     if isinstance(value, enum.Enum):

@@ -129,9 +129,8 @@ class Record:
             value = instance.get(field.name, field.default) if is_dict else _read(instance, field)
             if value is EMPTY or value is pydantic_core.MISSING:
                 continue
-            if (value is None and self._omit_nulls) or (
-                field.exclude_if and field.exclude_if(value)
-            ):
+            is_omitted = value is None and self._omit_nulls
+            if is_omitted or (field.exclude_if and field.exclude_if(value)):
                 continue
             members[field.key] = (instance, value) if field.name in self._with_instance else value
         if not self.is_open:
@@ -142,9 +141,8 @@ class Record:
 
     def must_have(self, field: Field) -> bool:
         """Return whether it is a fault if `members` lacks a field."""
-        return field.is_required and not (
-            self._omit_nulls or field.exclude_if or _has_sentinel(field)
-        )
+        may_be_absent = self._omit_nulls or field.exclude_if or not field.is_required
+        return not (may_be_absent or _has_sentinel(field))
 
 
 def _fields_to_write(node: CoreSchema) -> Iterator[Field]:
@@ -158,9 +156,8 @@ def _fields_to_write(node: CoreSchema) -> Iterator[Field]:
             yield Field(name, key, field["schema"], is_required(field), exclude_if)
     for field in field_list(node).get("computed_fields", ()):
         name, exclude_if = field["property_name"], field.get("serialization_exclude_if")
-        yield Field(
-            name, field.get("alias") or name, field["return_schema"], True, exclude_if, True
-        )
+        key = field.get("alias") or name
+        yield Field(name, key, field["return_schema"], exclude_if=exclude_if, is_computed=True)
 
 
 def _may_be_left_out_or_added(field: Field) -> bool:

@@ -297,9 +297,8 @@ def _fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) ->
     """Rate how well a value fits a type, from `NO_FIT` to `EXACT`."""
     kind = node["type"]
     if kind == "json-or-python":
-        return max(
-            _fit(node[side], value, definitions) for side in ("json_schema", "python_schema")
-        )
+        sides = node["json_schema"], node["python_schema"]
+        return max(_fit(side, value, definitions) for side in sides)
     inner = inner_node(node, definitions)
     if inner:
         return _fit(inner, value, definitions)
@@ -315,17 +314,18 @@ def _fit(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) ->
     if kind in SEQUENCES or kind == "tuple" or kind in MAPPINGS:
         return _fit_container(node, value, definitions)
     if kind == "literal":
-        return EXACT if any(_is_same(value, option) for option in node["expected"]) else NO_FIT
+        return EXACT if _is_listed(value, node) else NO_FIT
     if kind in CLASSES_BY_NODE_TYPE or "cls" in node:
-        return max(
-            _fit_class(cls, value) for cls in CLASSES_BY_NODE_TYPE.get(kind) or [node["cls"]]
-        )
+        classes = CLASSES_BY_NODE_TYPE.get(kind) or [node["cls"]]
+        return max(_fit_class(cls, value) for cls in classes)
     return UNCHECKED
 
 
-def _is_same(value: object, option: object) -> bool:
-    value, option = getattr(value, "_value_", value), getattr(option, "_value_", option)
-    return type(value) is type(option) and value == option
+def _is_listed(value: object, literal: CoreSchema) -> bool:
+    """Return whether a `Literal` has a value. An enum member counts as its own value."""
+    plain = getattr(value, "_value_", value)
+    options = (getattr(each, "_value_", each) for each in literal["expected"])
+    return any(type(plain) is type(option) and plain == option for option in options)
 
 
 def _fit_class(cls: type, value: object) -> float:
@@ -352,15 +352,14 @@ def _fit_record(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSche
     if fields and not present and members is None:
         return NO_FIT
     is_missing = any(is_required(field) for name, field in fields.items() if name not in present)
-    tags = ((_tag(fields[name]["schema"]), held) for name, held in present.items())
-    wrong_tag = any(tag and _fit(tag, held, definitions) == NO_FIT for tag, held in tags)
+    wrong_tag = any(_is_wrong_tag(fields[name], held) for name, held in present.items())
     share = 1 - 1 / (1 + len(present))
     return (INCOMPLETE if is_missing or wrong_tag else LOOK_ALIKE) + share
 
 
-def _tag(node: CoreSchema) -> CoreSchema | None:
-    node = without_default(node)
-    return node if node["type"] == "literal" else None
+def _is_wrong_tag(field: CoreSchema, value: object) -> bool:
+    node = without_default(field["schema"])
+    return node["type"] == "literal" and not _is_listed(value, node)
 
 
 def _fit_container(node: CoreSchema, value: Any, definitions: Mapping[str, CoreSchema]) -> float:
@@ -374,12 +373,8 @@ def _fit_container(node: CoreSchema, value: Any, definitions: Mapping[str, CoreS
         return UNCHECKED
     else:
         declared = node.get("items_schema")
-        nodes = (
-            itertools.cycle(declared or [None])
-            if isinstance(declared, list)
-            else itertools.repeat(declared)
-        )
-        pairs = list(zip(nodes, cast(Iterable[Any], value), strict=False))
+        nodes = declared if isinstance(declared, list) else [declared]  # A tuple has several.
+        pairs = list(zip(itertools.cycle(nodes), cast(Iterable[Any], value), strict=False))
     worst = min((_fit(n, item, definitions) for n, item in pairs if n), default=EXACT)
     if worst == UNCHECKED:  # `dict[str, Any]` describes any dictionary in full.
         return EXACT

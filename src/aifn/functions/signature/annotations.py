@@ -39,6 +39,17 @@ def substituted(hint: Any, arguments: Mapping[Any, Any]) -> Any:
     return map_arguments(hint, lambda each: substituted(each, arguments))
 
 
+def type_arguments(hint: Any) -> dict[Any, Any]:
+    """Map each type variable of a generic class to its argument, as in `Page[User]`."""
+    variables = getattr(typing.get_origin(hint), "__parameters__", ())
+    return dict(zip(variables, typing.get_args(hint), strict=False))
+
+
+def is_type_alias(hint: object) -> bool:
+    """Recognise what a `type` statement makes, or its backport in `typing_extensions`."""
+    return type(hint).__name__ == "TypeAliasType"
+
+
 class Unknown(type):
     """Stands for a type that cannot be found. Unlike `Any`, it may well have declared fields."""
 
@@ -80,7 +91,7 @@ class Namespace:
         try:
             return self._evaluate(annotation, self._locals)
         except Exception:
-            return self._evaluate(annotation, self.with_type_checking_names)
+            return self._evaluate(annotation, self._with_type_checking_names)
 
     def resolve_loosely(self, annotation: Any, user: "Namespace | None" = None) -> Any:
         """Evaluate an annotation with `Unknown` for each missing name, and for the whole at worst.
@@ -108,8 +119,8 @@ class Namespace:
 
     def find(self, name: str, user: "Namespace | None" = None) -> Any:
         """Return what a name that the module lacks stands for, which may be `Unknown`."""
-        if name in self.with_type_checking_names:
-            return self.with_type_checking_names[name]
+        if name in self._with_type_checking_names:
+            return self._with_type_checking_names[name]
         return user.find(name) if user else unknown(name)
 
     def _enclosing_names(self, annotation: Any, user: "Namespace | None") -> dict[str, Any]:
@@ -153,7 +164,7 @@ class Namespace:
         return names
 
     @cached_property
-    def with_type_checking_names(self) -> dict[str, Any]:
+    def _with_type_checking_names(self) -> dict[str, Any]:
         """These names, and those that only a type checker or the class body would have seen."""
         names = self._globals | self._locals
         for statement in _type_checking_statements(self._source()):
@@ -272,10 +283,6 @@ def _inherited_arguments(cls: type, name: str) -> dict[Any, Any]:
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
         origin = typing.get_origin(base) or base
         if any(name in own_annotations(each) for each in getattr(origin, "__mro__", ())):
-            variables = getattr(origin, "__parameters__", ())
-            given = dict(zip(variables, typing.get_args(base), strict=False))
-            earlier = _inherited_arguments(origin, name)
-            return given | {
-                variable: substituted(each, given) for variable, each in earlier.items()
-            }
+            given, earlier = type_arguments(base), _inherited_arguments(origin, name)
+            return given | {key: substituted(each, given) for key, each in earlier.items()}
     return {}

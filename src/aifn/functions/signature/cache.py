@@ -14,7 +14,12 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from aifn.functions.signature.annotations import Namespace, field_hint, own_annotations
+from aifn.functions.signature.annotations import (
+    Namespace,
+    field_hint,
+    is_type_alias,
+    own_annotations,
+)
 from aifn.schema.walk import JsonSchema
 
 _T = TypeVar("_T")
@@ -181,14 +186,14 @@ def _is_constant(part: object) -> bool:
 def _is_annotation(part: object) -> bool:
     """Recognise what an annotation makes anew each time, such as `list[int]` or `Field(gt=0)`."""
     kind = type(part)
-    is_named = issubclass(kind, type) or kind.__name__ == "TypeAliasType"
+    is_named = issubclass(kind, type) or is_type_alias(part)
     return not is_named and _package(kind) in _TYPING and gc.is_tracked(part)
 
 
 def _has_annotations(part: Any) -> bool:
     if isinstance(part, type):
         return not _MARKS_OF_RECORDS.isdisjoint(vars(part))
-    return type(part).__name__ == "TypeAliasType"
+    return is_type_alias(part)
 
 
 def _hints_of(part: Any, namespace: Namespace | None) -> list[Any]:

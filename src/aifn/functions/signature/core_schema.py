@@ -25,6 +25,7 @@ from aifn.functions.signature.annotations import (
     Namespace,
     Unknown,
     field_hint,
+    is_type_alias,
     map_arguments,
     own_annotations,
 )
@@ -283,14 +284,13 @@ def core_schema_of(
     if not adapter.pydantic_complete:
         _complete(adapter, namespace or Namespace(hint), cloner)
     schema = dict(adapter.core_schema)
-    originals = cloner.originals
-    if originals:
-        schema = _with_originals(schema, originals)
+    if cloner.clones:
+        schema = _with_originals(schema, cloner.clones)
     missing = None if loosely else next(filter(None, map(unknown_in, walk(schema))), None)
     if missing:
         raise NameError(f"name '{missing.__name__}' is not defined")
     root, definitions = split_definitions(schema)
-    return with_definitions(root.get("items_schema", {"type": "any"}), definitions)
+    return with_definitions(root.get("items_schema", ANY), definitions)
 
 
 class ClassCloner:
@@ -298,20 +298,15 @@ class ClassCloner:
 
     def __init__(self, namespace: Namespace | None) -> None:
         self._namespace = namespace
-        self._clones: dict[Any, Any] = {}
+        self.clones: dict[Any, Any] = {}
         self._hints: dict[Any, dict[str, Any]] = {}
-
-    @property
-    def originals(self) -> dict[Any, Any]:
-        """The real class of each clone."""
-        return {clone: cls for cls, clone in self._clones.items()}
 
     def replace(self, hint: Any) -> Any:
         """Return an equal annotation that pydantic reads rightly."""
         if not any(map(self._is_misread, self.classes_in(hint, set()))):
             return hint
         if _is_plain_record(hint):
-            return self._clones.get(hint) or self._clone(hint)
+            return self.clones.get(hint) or self._clone(hint)
         origin = typing.get_origin(hint)
         if _is_plain_record(origin):
             return self.replace(origin)[tuple(map(self.replace, typing.get_args(hint)))]
@@ -360,7 +355,7 @@ class ClassCloner:
 
     def _clone(self, cls: Any) -> Any:
         # The clone is registered before its fields are replaced, since they may refer back to it.
-        clone = self._clones[cls] = _blank_copy(cls)
+        clone = self.clones[cls] = _blank_copy(cls)
         hints = {name: self.replace(hint) for name, hint in self._fields(cls).items()}
         if "__extra_items__" in hints:
             clone.__extra_items__ = hints.pop("__extra_items__")
@@ -387,9 +382,9 @@ def _complete(adapter: TypeAdapter[Any], namespace: Namespace, cloner: ClassClon
             return
 
 
-def _with_originals(node: CoreSchema, originals: dict[Any, Any]) -> CoreSchema:
-    node = map_children(node, lambda child: _with_originals(child, originals))
-    for clone, cls in originals.items():
+def _with_originals(node: CoreSchema, clones: dict[Any, Any]) -> CoreSchema:
+    node = map_children(node, lambda child: _with_originals(child, clones))
+    for cls, clone in clones.items():
         for key in node.keys() & {"cls", "generic_origin", "function"}:
             node[key] = cls if node[key] is clone else node[key]
         for key in node.keys() & {"ref", "schema_ref"}:  # A reference holds its class's `id`.
@@ -432,5 +427,5 @@ def _meaning(hint: Any) -> Any:
     if isinstance(hint, typing.NewType):
         return hint.__supertype__
     # Only pydantic can follow an alias that holds itself. Before Python 3.12 that takes a string.
-    is_alias = type(hint).__name__ == "TypeAliasType" and not hint.__type_params__
+    is_alias = is_type_alias(hint) and not hint.__type_params__
     return hint.__value__ if is_alias and hint.__name__ not in repr(hint.__value__) else None

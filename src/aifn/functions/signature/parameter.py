@@ -10,6 +10,7 @@ from typing import Any
 from aifn.common.errors import DefinitionError
 
 EMPTY: Any = inspect.Parameter.empty
+VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 TOOL_MARK = "__aifn_options__"
 """The attribute in which `@aifn.tool` records its options."""
 

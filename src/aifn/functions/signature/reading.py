@@ -14,18 +14,17 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from aifn.common.errors import DefinitionError
-from aifn.functions.signature.annotations import Namespace
+from aifn.functions.signature.annotations import Namespace, is_type_alias
 from aifn.functions.signature.docstring import Docstring, parse_docstring
 from aifn.functions.signature.parameter import (
     EMPTY,
+    VARIADIC,
     DeclaredParameter,
     Marker,
     is_dependency,
     static_attribute,
     without_none,
 )
-
-_VARIADIC = {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
 
 _QUALIFIERS = (typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 
@@ -51,7 +50,7 @@ def peel(target: Any) -> Peeled:
     if inspect.ismethod(target):
         instance = target.__self__
         owner = instance if isinstance(instance, type) else type(instance)
-        peeled = _fix(peel(target.__func__), (instance,), {})
+        peeled = _with_fixed(peel(target.__func__), (instance,), {})
         return peeled._replace(owner=owner, doc=inspect.getdoc(target) or peeled.doc)
     if inspect.isclass(target):
         return _peel_class(target)
@@ -68,7 +67,7 @@ def peel(target: Any) -> Peeled:
 
 
 def _peel_partial(partial: functools.partial[Any]) -> Peeled:
-    peeled = _fix(peel(partial.func), partial.args, partial.keywords)
+    peeled = _with_fixed(peel(partial.func), partial.args, partial.keywords)
     own = vars(partial)
     doc = inspect.cleandoc(own.get("__doc__") or "") or peeled.doc
     return peeled._replace(name=own.get("__name__", peeled.name), doc=doc)
@@ -79,12 +78,12 @@ def _peel_partial_method(method: functools.partialmethod[Any]) -> Peeled:
     peeled = peel(method.func)
     first, *rest = peeled.signature.parameters.values()
     without_self = peeled._replace(signature=peeled.signature.replace(parameters=rest))
-    fixed = _fix(without_self, method.args, method.keywords)
+    fixed = _with_fixed(without_self, method.args, method.keywords)
     parameters = [first, *fixed.signature.parameters.values()]
     return fixed._replace(signature=fixed.signature.replace(parameters=parameters))
 
 
-def _fix(peeled: Peeled, args: tuple[Any, ...], keywords: dict[str, Any]) -> Peeled:
+def _with_fixed(peeled: Peeled, args: tuple[Any, ...], keywords: dict[str, Any]) -> Peeled:
     def stand_in() -> None: ...
 
     stand_in.__signature__ = peeled.signature  # type: ignore[attr-defined]
@@ -123,7 +122,7 @@ def _wrapper_signature(wrapper: Any, wrapped: inspect.Signature) -> inspect.Sign
         return wrapped
     own = _signature(wrapper, follow_wrapped=False)
     kinds = {parameter.kind for parameter in own.parameters.values()}
-    if not kinds & _VARIADIC and own.parameters.keys() < wrapped.parameters.keys():
+    if kinds.isdisjoint(VARIADIC) and own.parameters.keys() < wrapped.parameters.keys():
         kept = [p for p in wrapped.parameters.values() if p.name in own.parameters]
         return wrapped.replace(parameters=kept)
     has_same_names = wrapped.parameters.keys() <= own.parameters.keys()
@@ -157,7 +156,7 @@ def _signature(target: Callable[..., Any], **options: Any) -> inspect.Signature:
     return inspect.signature(target, **options)
 
 
-def defining_class(function: Any) -> type | None:
+def _defining_class(function: Any) -> type | None:
     """Find the class in whose body a function was written, if its module can still name it."""
     found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
     for name in getattr(function, "__qualname__", "").split(".")[:-1]:
@@ -212,7 +211,7 @@ def read_signature(target: Callable[..., Any]) -> Signature:
         peeled = peel(target)
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"cannot read the signature: {error}") from None
-    owner = peeled.owner or defining_class(peeled.definition)
+    owner = peeled.owner or _defining_class(peeled.definition)
     namespace = Namespace(peeled.definition, owner)
     written = list(peeled.signature.parameters.values())
     needs_instance = _is_plain_method(peeled, owner)
@@ -313,8 +312,9 @@ def _unpack(typed_dict: Any) -> Iterator[DeclaredParameter]:
         written = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
         for parameter in _read(written, namespace):
             hint, required = parameter.hint, name in typed_dict.__required_keys__
-            while (origin := typing.get_origin(hint)) in _QUALIFIERS:
-                required = {typing.Required: True, typing.NotRequired: False}.get(origin, required)
+            while typing.get_origin(hint) in _QUALIFIERS:
+                if typing.get_origin(hint) is not typing_extensions.ReadOnly:
+                    required = typing.get_origin(hint) is typing.Required
                 hint = typing.get_args(hint)[0]
             if not parameter.unresolved:
                 parameter = _parameter(written, hint)
@@ -343,7 +343,7 @@ def _parameter(written: inspect.Parameter, hint: Any) -> DeclaredParameter:
 
 def split_metadata(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     """Separate a type from its `Annotated` metadata, also behind `| None` or a `type` alias."""
-    if type(hint).__name__ == "TypeAliasType":
+    if is_type_alias(hint):
         annotation, metadata = split_metadata(hint.__value__)
         return (annotation, metadata) if metadata else (hint, ())
     if typing.get_origin(hint) is Annotated:
