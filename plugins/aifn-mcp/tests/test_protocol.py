@@ -24,7 +24,7 @@ def tool(name, **more):
 region = {"type": "object", "properties": {"to": {"type": "string", "x-mcp-header": "To"}}}
 TOOLS = [
     *map(tool, "revision count log late grow harden back roots variable expire die".split()),
-    *map(tool, "stray ask crash".split()),
+    *map(tool, "stray ask crash wait".split()),
     tool("task", execution={"taskSupport": "required"}),
     tool("header", inputSchema=region, annotations={"destructiveHint": False}),
     tool("nothing", outputSchema={"type": ["object", "null"]} if ERA == "new" else None),
@@ -72,6 +72,7 @@ def call(name, params, send, headers):
         answers[key].get()
         send(id=key, method="elicitation/create", params={"message": key, "requestedSchema": form})
         return text(answers[key].get()["action"])
+    if name == "wait": time.sleep(0.5)
     if name == "expire": state["session"] = "gone"
     if name == "die":
         print("out of luck", file=sys.stderr)
@@ -264,6 +265,26 @@ def test_a_late_notification_counts_against_its_own_step_and_for_no_other(projec
             - {tool: s.late, notified: *some}
         """,
     )
+
+
+def test_a_crash_after_a_case_fails_the_run_and_not_the_next_case(project):
+    serving(project, s=STDIO)
+    project.write("plain.py", "import time\ndef wait() -> None: time.sleep(0.3)")
+    project.cases(
+        """
+        - &crash {tool: s.crash, returns: ok}
+        - {tool: s.wait, returns: ok}
+        - *crash
+        - steps:
+            - {tool: plain.wait}
+            - {tool: s.acme/echo, approve: true, args: {say: a}, contains: {said: a}}
+        - *crash
+        - steps: [{tool: plain.wait}, {tool: s.count, restart: true, returns: "1"}]
+        """
+    )
+    run = project.run("test")
+    assert (run.code, run.out.splitlines()[-1]) == (1, "6 passed")
+    assert "after the case at my.aifn.yaml:4" in run.err
 
 
 def test_what_a_real_client_would_not_take_fails_its_case(project):

@@ -120,6 +120,10 @@ class McpTools:
         self._may_have_changed = False
         self._session: McpSession | None = None
         self._late_breaches: list[str] = []
+        self.earlier_faults: list[str] = []
+        """What a process did wrong after the case that may have caused it had ended."""
+        self._earlier_case = ""
+        self._is_idle = False
 
     @property
     def has_process(self) -> bool:
@@ -224,8 +228,11 @@ class McpTools:
 
     async def run(self, job: Callable[[Any], Awaitable[Any]], *, is_read_only: bool) -> Any:
         """Make a request on the connection's own thread."""
+        if self._earlier_case and not (is_read_only or self._may_have_changed):
+            await self.run(self._list, is_read_only=True)  # A write cannot be tried twice.
         connection = self._connection()
         self._may_have_changed |= not is_read_only
+        self._is_idle = False
 
         async def remembering_session(session: McpSession) -> Any:
             self._session = session
@@ -244,7 +251,17 @@ class McpTools:
             self._may_have_changed = True  # It may be stuck.
             raise
         except Exception as error:
-            raise ConnectionError(await asyncio.to_thread(self._disconnect, error)) from None
+            earlier_case = "" if self._may_have_changed else self._earlier_case
+            reason = await asyncio.to_thread(self._disconnect, error)
+            if not earlier_case:
+                raise ConnectionError(reason) from None
+        result = await self.run(job, is_read_only=True)  # A new process shows whose fault it was.
+        self.earlier_faults.append(f"after the case at {earlier_case}, {reason}")
+        return result
+
+    def inherit_from(self, case: str) -> None:
+        """Note that a case begins, and where the last one is that has used the server."""
+        self._earlier_case, self._is_idle = case if self._session else "", True
 
     def _connection(self) -> _Connection:
         surroundings = self._surroundings()
@@ -283,7 +300,10 @@ class McpTools:
             held.close()
         if session is not None:
             late = WithDefaults(session).take_breaches()
-            self._late_breaches += (f"after its last reply, {text}" for text in late)
+            is_earlier = self._earlier_case and self._is_idle
+            faults = self.earlier_faults if is_earlier else self._late_breaches
+            faults += (f"after its last reply, {text}" for text in late)
+        self._earlier_case = ""
         exchange = current_exchange()
         if exchange:
             exchange.breaches += self._late_breaches

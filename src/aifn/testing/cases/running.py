@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import ArgumentError
 from aifn.common.scoped import Variables
@@ -42,6 +42,9 @@ from aifn.testing.matching.values import Fixtures, Values
 from aifn.testing.verdicts import Verdict
 from aifn.testing.yaml.edit import Edit
 from aifn.testing.yaml.parse import MistakeError
+
+if TYPE_CHECKING:
+    from aifn.remote.mcp import McpTools
 
 _EXPECTS_NOTHING = f"this case expects nothing; give it {join([*EXPECTATIONS])}, or run --update"
 _MAY_BE_EXPECTED = ("check", "arguments", "tool", "result", "timeout")
@@ -84,6 +87,8 @@ class CaseRunner:
         self.link = link
         self.is_interrupted = False
         self.last_call = 0.0
+        self.last_users: dict[McpTools, str] = {}
+        """The place of the case that has last called each server."""
         self._environment = environment
         chosen = set(map(id, selected))
         partly_run = {case.file for case in cases if id(case) not in chosen}
@@ -113,6 +118,8 @@ class CaseRunner:
         self, case: Case, fixtures: Fixtures | None, resumed: Checkpoint | None
     ) -> Verdict | None:
         self.console.resources.transcript.clear()
+        for server, place in self.last_users.items():
+            server.inherit_from(place)
         self._environment.can_restart = self.link is not None and resumed is None
         is_timed = self.options.timeout or any(step.timeout for step in case.all_steps)
         start, run = time.perf_counter(), _CaseRun(self, case, fixtures, resumed)
@@ -128,10 +135,11 @@ class CaseRunner:
         return run.verdict
 
     def finish(self) -> Failure | None:
-        """Stop the servers. Return the failure of the run if one misbehaved after the last case."""
+        """Stop the servers. Return the failure of the run if one misbehaved after its case."""
         with Exchange() as exchange:
             self.console.resources.close()
-        return breach(exchange.breaches) if exchange.breaches else None
+        faults = [*(f for each in self.last_users for f in each.earlier_faults), *exchange.breaches]
+        return breach(faults) if faults else None
 
 
 class _CaseRun:
@@ -377,7 +385,7 @@ class _CaseRun:
         assert self._opened is not None
         self._line, self._call = step.node.line, None
         function = self._opened.current(step.tool)
-        servers.note_revision(function, self.verdict)
+        servers.note_use(function, self.verdict, self._runner.last_users)
         arguments = self._values.arguments(step.args, function.shape)
         self._call = arguments, function.shape
         self._console.secrets.learn_typed(*self._call)

@@ -34,9 +34,11 @@ def _server_of(function: HostedFunction) -> "McpTools | None":
     return server_of(function)
 
 
-def note_revision(function: HostedFunction, verdict: Verdict) -> None:
-    """Keep the revision under which a function is about to be called, if it is a server's."""
+def note_use(function: HostedFunction, verdict: Verdict, users: "dict[McpTools, str]") -> None:
+    """Keep a function's server, if it has one, and the revision under which it is to be called."""
     server = _server_of(function)
+    if server:
+        users[server] = verdict.location
     if server and server.revision:
         name = function.target.removesuffix(function.name).rstrip(".:")
         verdict.revisions[name] = [server.revision]
