@@ -140,11 +140,20 @@ def test_nothing_outlives_a_run_that_is_killed_and_its_report_is_not_green(suite
     assert 'errors="1"' in (suite.root / "out.xml").read_text()
 
 
-def test_the_loss_of_one_of_xdists_workers_names_what_was_not_cleaned_up(project):
+def test_the_teardown_runs_after_one_of_xdists_workers_has_gone(project):
     project.write("t.py", TOOLS)
-    project.cases("- {tool: t.leave, returns: 1}")
+    project.cases(
+        """
+        - steps:
+            - {tool: t.add, args: {name: made}, capture: {made: .}}
+            - {tool: t.leave, returns: 1}
+          teardown: [{tool: t.remove, args: {name: !var made}}]
+        """
+    )
     run = project.run("test", "-n", "1")
-    assert (run.code, "neither its fixtures" in run.out) == (1, True)
+    assert (run.code, run.out.splitlines()[-1], run.err) == (1, "1 failed", "")
+    assert "fixtures were not torn down" in run.out
+    assert not (project.root / "made").exists()
 
 
 def test_xfail_covers_the_steps_and_nothing_else(suite):

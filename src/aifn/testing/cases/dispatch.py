@@ -40,6 +40,8 @@ class Plan:
     resumed: dict[str, Checkpoint] = dataclasses.field(default_factory=dict)
     """The case to run first, if an earlier process could not finish it."""
     only_resumed: bool = False
+    scratch: Path | None = None
+    """Where each of xdist's workers, which has no link, leaves its last checkpoint."""
 
     def includes(self, case: Case, case_id: str) -> bool:
         """Return whether a case is to be run."""
@@ -60,6 +62,8 @@ class Finished(NamedTuple):
 
     case_id: str
     verdict: Verdict
+    unfinished: Checkpoint | None = None
+    """How far it got, if one of xdist's workers has died before its teardown."""
 
 
 class _PytestEnded(NamedTuple):
@@ -86,11 +90,26 @@ class Dispatcher:
         """Run the cases that the options select, and yield what happens."""
         self._has_failures = False
         for top, cases in self._groups(options):
-            plan = Plan(options)
-            goes_on = any(map(options.selects, cases))
-            while goes_on and (plan.resumed or not self._is_stopping(options)):
-                plan.only_resumed = self._is_stopping(options)
-                goes_on = yield from self._run_process(top, cases, plan)
+            lost = {}
+            for event in self._run_plan(
+                top, cases, Plan(options, scratch=self._supervisor.scratch)
+            ):
+                if isinstance(event, Finished) and event.unfinished:
+                    lost[event.case_id] = event.unfinished
+                else:
+                    yield event
+            alone = dataclasses.replace(options, for_pytest=[*options.for_pytest, "-n0"])
+            for case_id, checkpoint in lost.items():
+                plan = Plan(alone, resumed={case_id: checkpoint}, only_resumed=True)
+                yield from self._run_plan(top, cases, plan)
+                if case_id not in plan.done:
+                    yield self._lose(case_id, checkpoint.verdict, None, plan)
+
+    def _run_plan(self, top: Path, cases: list[Case], plan: Plan) -> Iterator[Event]:
+        goes_on = any(map(plan.options.selects, cases))
+        while goes_on and (plan.resumed or not self._is_stopping(plan.options)):
+            plan.only_resumed |= self._is_stopping(plan.options)
+            goes_on = yield from self._run_process(top, cases, plan)
 
     def _groups(self, options: RunOptions) -> Iterator[tuple[Path, list[Case]]]:
         """A process has one project's `env`, and under pytest one tree of `conftest.py` files."""
@@ -123,9 +142,9 @@ class Dispatcher:
                 case Started(case_id, verdict):
                     running[case_id], checkpoint = verdict, None
                     yield from [] if case_id in plan.resumed else [message]
-                case Finished(case_id, verdict):
+                case Finished(case_id, verdict, unfinished):
                     del running[case_id]
-                    yield self._finish(case_id, verdict, plan)
+                    yield self._finish(case_id, verdict, plan)._replace(unfinished=unfinished)
                 case Checkpoint():
                     checkpoint = message
                 case _PytestEnded(code) if not (running or self._supervisor.interruption):

@@ -87,6 +87,7 @@ class CaseRunner:
         self.link = link
         self.is_interrupted = False
         self.last_call = 0.0
+        self.send_checkpoint: Callable[[Checkpoint], object] | None = link.send if link else None
         self.last_users: dict[McpTools, str] = {}
         """The place of the case that has last called each server."""
         self._environment = environment
@@ -455,14 +456,15 @@ class _CaseRun:
 
     def _send_checkpoint(self) -> None:
         """Tell the supervisor what it needs if this process dies in the step that is beginning."""
-        if self._runner.link is None:
+        send = self._runner.send_checkpoint
+        if send is None:
             return
         verdict = self.verdict
         if not verdict.failure:
             verdict = dataclasses.replace(verdict, failed_at=self._line, details=self._details())
         has_teardown = bool(self._case.teardown) and self._steps_begun < len(self._case.all_steps)
         variables = self.variables | self._captured_early
-        self._runner.link.send(Checkpoint(verdict, variables, self._steps_begun, has_teardown))
+        send(Checkpoint(verdict, variables, self._steps_begun, has_teardown))
 
     def _capture(self, step: Step, outcome: Outcome, variables: dict[str, Any]) -> Failure | None:
         missing = None

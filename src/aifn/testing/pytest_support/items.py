@@ -5,6 +5,7 @@ import dataclasses
 import faulthandler
 import functools
 import os
+import pickle
 import sys
 import types
 import warnings
@@ -29,7 +30,7 @@ from aifn.testing.cases.scopes import ProcessEnvironment
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.pytest_plugin import process_of
 from aifn.testing.pytest_support.host import HostInTest, RunCache
-from aifn.testing.pytest_support.session import encoded, plan_of
+from aifn.testing.pytest_support.session import checkpoint_file, encoded, plan_of
 from aifn.testing.verdicts import Verdict
 
 CASE = pytest.StashKey[Case]()
@@ -148,6 +149,9 @@ class _Engine:
     def run(self, case: Case, request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
         runner, resumed = self.runner_for(request.session), self._plan.resumed
+        if self._plan.scratch and hasattr(request.config, "workerinput"):
+            file = checkpoint_file(self._plan.scratch, request.node.nodeid)
+            runner.send_checkpoint = lambda checkpoint: file.write_bytes(pickle.dumps(checkpoint))
         before, os._exit = os._exit, os._exit if self._link else self._exit
         try:
             verdict = runner.run(case, request.getfixturevalue, resumed.get(request.node.nodeid))

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import hashlib
 import os
 import pickle
 import subprocess
@@ -20,6 +21,7 @@ from aifn.testing import verdicts as reports
 from aifn.testing.cases.coverage import Coverage
 from aifn.testing.cases.dispatch import Finished, Plan, Started
 from aifn.testing.cases.model import RunOptions
+from aifn.testing.cases.running import Checkpoint
 from aifn.testing.cases.updating import write_updates
 from aifn.testing.projects import discover, left_out_message
 from aifn.testing.pytest_plugin import process_of
@@ -35,6 +37,11 @@ def plan_of(config: pytest.Config) -> Plan:
 def encoded(verdict: Verdict) -> str:
     """Write a verdict as the ASCII text that a report can carry from one of xdist's workers."""
     return base64.b64encode(pickle.dumps(verdict)).decode()
+
+
+def checkpoint_file(folder: Path, node_id: str) -> Path:
+    """Return where one of xdist's workers keeps a case's last checkpoint."""
+    return folder / hashlib.sha256(node_id.encode()).hexdigest()
 
 
 class CaseSession:
@@ -64,7 +71,17 @@ class CaseSession:
                 verdict.fail(Failure("check", "pytest set this case up, but did not run it"))
             self._verdicts.append(self._running.pop(report.nodeid))
             if self._link:
-                self._link.send(Finished(report.nodeid, verdict))
+                left = None if report.when == "teardown" else self._left_of(report.nodeid, verdict)
+                self._link.send(Finished(report.nodeid, verdict, left))
+
+    def _left_of(self, node_id: str, verdict: Verdict) -> Checkpoint | None:
+        """Return what another process needs to run the teardown that a lost worker has left."""
+        scratch = plan_of(self._config).scratch
+        file = scratch and checkpoint_file(scratch, node_id)
+        last = pickle.loads(file.read_bytes()) if file and file.exists() else None
+        return (
+            dataclasses.replace(last, death=verdict.failure) if last and last.has_teardown else None
+        )
 
     @pytest.hookimpl(tryfirst=True)  # Before any report is written, which a replay would replace.
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -125,7 +142,7 @@ def _amended(verdict: Verdict, report: pytest.TestReport) -> Verdict:
         if name.startswith(verdict.name):  # Or else the engine has taken a secret out of it.
             verdict.name = name
     if report.when not in ("setup", "call", "teardown"):
-        lost = "its worker hung or crashed, so neither its fixtures nor its `teardown` cleaned up"
+        lost = "its worker hung or crashed, so its fixtures were not torn down"
         verdict.fail(Failure("check", f"{lost}; run it without -n to see where"))
     elif report.failed:
         secrets = Secrets(secret_names_in(verdict.file.parent))
