@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support import junit_failures
+
 PATCH = "store.db.connect=fakes:connect"
 CONFIGURED = '[tool.aifn]\npatch = {"store.db.connect" = "fakes:connect"}\n'
 
@@ -198,7 +200,12 @@ def test_under_pytest_a_fixtures_patch_wins_and_nothing_is_left_behind(shop):
     assert "7 passed" in run.out, run.out
 
 
-def test_what_a_module_built_in_one_case_does_not_reach_a_case_with_other_patches(shop):
+@pytest.mark.parametrize("through_pytest", [False, True])
+def test_what_a_module_built_in_one_case_does_not_reach_a_case_with_other_patches(
+    shop, through_pytest
+):
+    if through_pytest:
+        shop.write("conftest.py", "")
     patched = "patch: {store.db.connect: 'fakes:connect'}"
     shop.cases(
         f"""
@@ -208,3 +215,83 @@ def test_what_a_module_built_in_one_case_does_not_reach_a_case_with_other_patche
         """
     )
     assert shop.run("test").out.splitlines()[-1] == "3 passed"
+
+
+BUILT_EARLIER = """
+import functools
+from store import db
+from store.db import LIMIT, connect
+class Pool:
+    def __init__(self): self.db = self._open()
+    def _open(self): return connect()
+    @classmethod
+    def make(cls): return cls()
+class Lazy:
+    def get(self): return connect()
+def helper(): return db.connect()
+DIRECT, TWICE = connect(), 2 * LIMIT
+HELPED = helper()
+POOL = Pool.make()
+TABLE = {"open": connect}
+LAZY = Lazy()
+LATER = [helper, lambda: connect()]
+copy = connect
+single = None
+@functools.cache
+def cached(): return connect()
+def singleton():
+    global single
+    if single is None: single = connect()
+    return single
+
+def direct(): return DIRECT
+def helped(): return HELPED
+def pool(): return POOL.db
+def table(): return TABLE["open"]()
+def default(got: str = connect()): return got
+def imported():
+    from t import at_import
+    return at_import()
+def lazy(): return LAZY.get()
+def later(): return LATER[0]() and LATER[1]()
+def copied(): return copy()
+def shadowed(DIRECT: str = ""): return DIRECT or connect()
+def fresh(): return Pool().db
+"""
+PATCHED = "patch: {store.db.connect: 'fakes:connect'}"
+
+
+def test_a_case_fails_if_its_patch_comes_too_late_for_what_the_tool_uses(shop):
+    shop.write("u.py", BUILT_EARLIER)
+    shop.write("pytest.ini", "[pytest]\npythonpath = .")
+    shop.write(
+        "conftest.py",
+        """
+        import pytest, t, u
+        @pytest.fixture
+        def own(monkeypatch): monkeypatch.setattr(u, "DIRECT", "fake")
+        """,
+    )
+    stale = "direct helped pool table default imported".split()
+    sound = "lazy later copied shadowed fresh cached singleton".split()
+    cases = [f"name: {n}, tool: u.{n}, {PATCHED}, returns: real" for n in stale]
+    cases += [f"name: ok, tool: u.{n}, {PATCHED}, returns: fake" for n in sound * 2]
+    cases += [f"name: {n}, tool: u.{n}, returns: fake" for n in ("cached", "singleton")]
+    cases += [
+        f"name: ok, tool: u.direct, fixtures: own, {PATCHED}, returns: fake",
+        "name: ok, tool: u.direct, patch: {u.DIRECT: 'fakes:NINE'}, returns: 9",
+        "name: ok, tool: u.direct, returns: real",
+    ]
+    shop.cases("".join(f"- {{{case}}}\n" for case in cases))
+    shop.pytest("--junitxml", "out.xml")
+    failed = {name: text for name, text in junit_failures(shop.root / "out.xml").items() if text}
+    assert failed.keys() == {*stale, "cached", "singleton"}, failed
+    assert all("was built from" in text for text in failed.values())
+    assert "u.DIRECT was built from the real store.db.connect" in failed["direct"]
+    assert "u.single was built from another case's fake" in failed["singleton"]
+
+
+def test_a_patch_comes_too_late_for_what_its_own_module_builds(shop):
+    shop.write("u.py", "def connect(): return 'real'\nDB = connect()\ndef get(): return DB")
+    shop.cases("- {tool: u.get, patch: {u.connect: 'fakes:connect'}, returns: real}")
+    assert "u.DB was built from the real u.connect" in shop.run("test").out

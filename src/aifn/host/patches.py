@@ -29,6 +29,8 @@ _PLAIN = (type(None), bool, int, float, str, bytes, tuple)
 """Python shares values of these types, so finding one in two modules says nothing."""
 _LEFT_ALONE = {*sys.stdlib_module_names, "aifn", "_pytest", "pluggy"}
 
+Place = tuple[int, str]
+"""The id of an object, and the name of an attribute."""
 _Setting = tuple[Any, str, Any]
 """An object, the name of an attribute, and a value for it."""
 
@@ -37,7 +39,7 @@ _applied: list["Patches"] = []
 
 
 @dataclass(eq=False)
-class _Patch:
+class Patch:
     """One attribute's replacement, along with the copies that `from … import` has made of it."""
 
     override: Override
@@ -47,10 +49,22 @@ class _Patch:
     hidden: Any = _ABSENT
     """The real thing, if a pytest fixture has replaced it already."""
     real: Any = _ABSENT
+    late_modules: set[ModuleType] = field(default_factory=set)
+    """Those that were imported while it was in force. They are known once it is undone."""
     _changes: list[tuple[Any, str, Any, Any]] = field(default_factory=list)
     _modules: set[ModuleType] = field(default_factory=set)
 
+    @property
+    def place(self) -> Place:
+        """What it replaces."""
+        return id(self.holder), self.name
+
+    def saw_import_of(self, module: ModuleType) -> bool:
+        """Return whether a module was imported while it was in force."""
+        return module in self.late_modules or (bool(self._modules) and module not in self._modules)
+
     def apply(self) -> None:
+        """Put the fake in place."""
         self.real = _own_value(self.holder, self.name) if self.hidden is _ABSENT else self.hidden
         self._modules = _modules()
         copies = [*self._copies(self._modules, self.real, self.fake)]
@@ -62,6 +76,7 @@ class _Patch:
     def undo(self) -> None:
         """Leave a value that someone else has set since. A later `undo` tries that place again."""
         late = _modules() - self._modules if self._modules else set()
+        self.late_modules |= late
         for holder, name, real in [*self._copies(late, self.fake, self.real)]:
             if self._is_source_of(holder, name):  # It was imported meanwhile, and copied the fake.
                 setattr(holder, name, real)
@@ -129,7 +144,7 @@ class Patches:
         winners = {each.key: each for each in reversed(overrides) if each.setting == "patch"}
         self._overrides = [*winners.values()]
         self._importer = importer
-        self.patches: list[_Patch] = []
+        self.patches: list[Patch] = []
 
     def apply(self, *, after_fixtures: bool = False) -> None:
         """Put the fakes in place, unless that has been done.
@@ -138,7 +153,7 @@ class Patches:
         """
         if self in _applied:
             return
-        replaced = _replaced_by_fixtures() if after_fixtures else {}
+        replaced = replaced_by_fixtures() if after_fixtures else {}
         self.patches = []
         _applied.append(self)
         try:
@@ -148,9 +163,9 @@ class Patches:
             self.restore()
             raise
 
-    def _add(self, override: Override, replaced: dict[tuple[int, str], Any]) -> None:
+    def _add(self, override: Override, replaced: dict[Place, Any]) -> None:
         holder, name = self._place_of(override)
-        patch = _Patch(override, holder, name, load_fake(override, self._importer))
+        patch = Patch(override, holder, name, load_fake(override, self._importer))
         patch.hidden = replaced.get((id(holder), name), _ABSENT)
         if override.table and (id(holder), name) in replaced:
             patch.fake = _own_value(holder, name)
@@ -247,15 +262,21 @@ def _is_own(module: ModuleType) -> bool:
     return isinstance(file, str) and is_the_users(file)
 
 
+def syntax_of(module: ModuleType) -> ast.Module:
+    """Parse a user's module. Any other counts as empty."""
+    source = read(vars(module)["__file__"]) if _is_own(module) else None
+    with contextlib.suppress(SyntaxError, ValueError):  # It has been edited since it was imported.
+        return ast.parse(source or b"")
+    return ast.Module([], [])
+
+
 def _imports(module: ModuleType) -> dict[str, tuple[str, str]]:
     """Map what a user's module imports to its source: a module's last name, and a name in it."""
     imports: dict[str, tuple[str, str]] = {}
-    source = read(vars(module)["__file__"]) if _is_own(module) else None
-    with contextlib.suppress(SyntaxError, ValueError):  # It has been edited since it was imported.
-        for node in ast.walk(ast.parse(source or b"")):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                origin = (getattr(node, "module", None) or "").rpartition(".")[2]
-                imports |= {each.asname or each.name: (origin, each.name) for each in node.names}
+    for node in ast.walk(syntax_of(module)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            origin = (getattr(node, "module", None) or "").rpartition(".")[2]
+            imports |= {each.asname or each.name: (origin, each.name) for each in node.names}
     return imports
 
 
@@ -281,7 +302,7 @@ def _in_defaults(function: object, old: Any, new: Any) -> Iterator[_Setting]:
         yield function, "__kwdefaults__", {k: new if v is old else v for k, v in by_name.items()}
 
 
-def _replaced_by_fixtures() -> dict[tuple[int, str], Any]:
+def replaced_by_fixtures() -> dict[Place, Any]:
     """Find what `monkeypatch` and `unittest.mock` are replacing now, by holder's id and name.
 
     Neither keeps a public list. A value's own look cannot tell whether it is the real one.
@@ -290,7 +311,7 @@ def _replaced_by_fixtures() -> dict[tuple[int, str], Any]:
 
     import pytest
 
-    replaced: dict[tuple[int, str], Any] = {}
+    replaced: dict[Place, Any] = {}
     for each in gc.get_referrers(pytest.MonkeyPatch, mock._patch):
         if type(each) is pytest.MonkeyPatch:
             for holder, name, before in each._setattr:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aifn.common.errors import AifnError, LoadError, NotListedError
 from aifn.common.scoped import Environment, Variables
@@ -33,6 +33,9 @@ from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.projects import ProjectImports, ProjectPaths
 from aifn.testing.yaml import edit
 from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
+
+if TYPE_CHECKING:
+    from aifn.testing.cases.leftovers import Leftovers
 
 _OF_SCOPE = (
     *("bind", "provide", "patch", "context", "option", "limit", "message"),
@@ -60,6 +63,7 @@ class ProcessEnvironment:
     can_restart: bool = False
     _given: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
     _patched: dict[str, Any] | None = None
+    _leftovers: "Leftovers | None" = None
 
     def configured(self, settings: Settings) -> Variables:
         """Return a project's `env` and no other's. A value that a fixture has set stands."""
@@ -78,6 +82,22 @@ class ProcessEnvironment:
         if self.can_restart and self.baseline is None and self._patched not in (None, patched):
             raise StaleProcessError("configuration", "the case has other patches")
         self._patched = patched
+
+    def refuse_leftovers(self, tool: Tool, scope: Scope) -> None:
+        """Raise if a tool would use what was built without these patches, or with others."""
+        if not (scope.patches or self._leftovers):
+            return
+        from aifn.testing.cases.leftovers import Leftovers  # Few runs have patches.
+
+        self._leftovers = self._leftovers or Leftovers()
+        patches = scope.patches.patches if scope.patches else []
+        fault = self._leftovers.find(tool, patches, has_fixtures=self.baseline is not None)
+        if fault:
+            raise StaleProcessError(
+                "configuration",
+                f"{fault}, and {tool.target} would use it whatever this case patches; "
+                "patch that name too, or build it in each call",
+            )
 
     def refuse_if_too_late(self, changed: Variables, case: Case) -> None:
         """Raise if code has kept a value from before this case, or from an earlier case's `env`."""
@@ -240,6 +260,8 @@ class CaseScopes:
             except NotListedError:  # An earlier step may make it appear.
                 if not built:
                     raise
+        for each in (each for each in built.values() if not isinstance(each.outcome, AifnError)):
+            self._environment.refuse_leftovers(each.tool, scope)
         if own_fakes:
             scope.check_overrides(built.values(), only=own_fakes)
         key = (*scope.settings.overrides, *scope.settings.binders)
