@@ -212,6 +212,16 @@ def test_each_case_runs_under_each_listed_revision(project):
     assert "s spoke MCP 2025-11-25 and 2026-07-28." in project.run("test", "-k", "discover").out
 
 
+def test_a_broken_configured_tool_fails_a_run_under_several_revisions(project):
+    serving(project, "[tool.aifn]\ntools = ['broken']\n", s=STDIO + BOTH)
+    project.write("broken.py", "raise RuntimeError('no database')")
+    project.cases("- {tool: s.revision, returns: !is date}")
+    run = project.run("test", "--json")
+    assert (run.code, run.json["result"]["passed"]) == (1, 1)
+    assert "no database" in json.dumps(run.json["error"])
+    assert "s.count" in run.json["result"]["uncovered"]["tools"]
+
+
 def test_notifications_standard_error_and_restarts(project):
     serving(project, s=STDIO)
     project.write("plain.py", "def one() -> int: return 1")

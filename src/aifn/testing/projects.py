@@ -131,10 +131,7 @@ class ProjectPaths:
         file = split_reference(reference)[0]
         if not is_file_reference(file) or file.startswith("@"):
             return reference
-        path = self.start / Path(file).expanduser()
-        if not path.exists():
-            return reference
-        return relative_path(path, self.root) + reference[len(file) :]
+        return self._moved_to(self.start / Path(file).expanduser(), reference)
 
     def from_root(self, file: Path | str) -> str:
         """Write the path of a file that was named in the starting folder as it is from the root."""
@@ -157,16 +154,14 @@ class ProjectPaths:
     def found(self, reference: str) -> str:
         """Let a reference name a Python file that is beside this file, if the root has none."""
         file = split_reference(reference)[0]
-        is_beside = (
-            file.endswith(".py")
-            and not (self.root / file).exists()
-            and (self.beside / file).exists()
-        )
-        return (
-            relative_path(self.beside / file, self.root) + reference[len(file) :]
-            if is_beside
-            else reference
-        )
+        if not file.endswith(".py") or (self.root / file).exists():
+            return reference
+        return self._moved_to(self.beside / file, reference)
+
+    def _moved_to(self, path: Path, reference: str) -> str:
+        """Let a reference begin with this path from the root, if there is such a file."""
+        rest = reference.removeprefix(split_reference(reference)[0])
+        return relative_path(path, self.root) + rest if path.exists() else reference
 
 
 def variables_for(folder: Path, profile: str | None, *, strictly: bool = False) -> dict[str, str]:

@@ -111,9 +111,10 @@ class PytestProcess:
         given = (each for each in config.invocation_params.plugins or ())
         self.link = next((each.link for each in given if isinstance(each, Supervised)), None)
         self.plan: Plan | None = None
-        self.baseline = dict(os.environ)
+        self._baseline = dict(os.environ)
         """The variables as they would be if no `conftest.py` or fixture had changed them."""
-        self.replaced: dict[str, str | None] = {}
+        self._replaced: dict[str, str | None] = {}
+        """The shell's values of the variables that any project of the run sets."""
         self.reads = EnvironmentReads()
         self.reads.start()
         config.add_cleanup(self.reads.stop)
@@ -141,6 +142,14 @@ class PytestProcess:
             self._preset = {name: os.environ.get(name) for name in checkpoint.environment or ()}
             set_variables(checkpoint.environment or {})
 
+    def configured(self, env: dict[str, str]) -> dict[str, str | None]:
+        """Return one project's `env` and no other's. A value that a fixture has set stands."""
+        variables = self._replaced | env
+        for name in variables:
+            if os.environ.get(name) != self._baseline.get(name):
+                variables[name] = os.environ.get(name)
+        return variables
+
     def _enter(self, folder: Path) -> None:
         if folder in self._entered or not any(map(self._sets_env, (folder, *folder.parents))):
             return
@@ -154,12 +163,12 @@ class PytestProcess:
         except ConfigurationError as error:
             raise pytest.UsageError(f"aifn: {error}") from None
         for name, value in variables.items():
-            if value != self.baseline.get(name):
+            if value != self._baseline.get(name):
                 self._refuse_conflict(name, folder)
-            if os.environ.get(name) == self.baseline.get(name):  # Or a `conftest.py` has set it.
+            if os.environ.get(name) == self._baseline.get(name):  # Or a `conftest.py` has set it.
                 os.environ[name] = value
-            self.replaced.setdefault(name, self.baseline.get(name))
-            self.baseline[name] = value
+            self._replaced.setdefault(name, self._baseline.get(name))
+            self._baseline[name] = value
             self._setters.setdefault(name, folder)
 
     def _sets_env(self, folder: Path) -> bool:
@@ -175,7 +184,7 @@ class PytestProcess:
         readers = [r for r, _ in self.reads.of(name) if r.is_the_users and not r.may_forget]
         if name in self._setters:
             fault = f"and that for {self._setters[name]} gives it another value"
-        elif readers and os.environ.get(name) == self.baseline.get(name):
+        elif readers and os.environ.get(name) == self._baseline.get(name):
             fault = f"but {readers[0].module} has already read it {readers[0].when}"
         else:
             return

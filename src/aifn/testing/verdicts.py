@@ -1,5 +1,6 @@
 """How a case or an eval ended, and the reports of that: for people, as JSON and as JUnit."""
 
+import functools
 import re
 import textwrap
 from collections import Counter
@@ -22,6 +23,7 @@ _MOST_PRINTED = 10_000
 Status = Literal["failed", "updated", "passed", "skipped", "xfailed"]
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
+_path = functools.lru_cache(maxsize=64)(Path)
 
 
 class ToolUse(NamedTuple):
@@ -71,11 +73,17 @@ class Verdict:
     turns: int = 1
     """How often it has to run, to be tested under each revision that is set."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each case sends the parent two verdicts, and a `Path` is the slowest part to rebuild."""
+        file, *others = vars(self).values()
+        return _unpickled, (str(file), *others)
+
     def joined_with(self, later: "Verdict") -> "Verdict":
         """Add a run under other revisions to this one, which has not failed."""
         if not later.failure and (later.status, later.update) != (self.status, self.update):
             later.fail(Failure("check", "it ends differently under an earlier revision"))
         later.seconds += self.seconds
+        later.tools = self.tools + later.tools  # Only the first run lists those that no case calls.
         if later.failure:
             later.details["earlier runs"] = " ".join(revisions_spoken([self]))
             return later
@@ -99,6 +107,10 @@ class Verdict:
     def location(self) -> str:
         """The file and the line at which it failed, or else begins."""
         return f"{shown(self.file)}:{(self.failure and self.failed_at) or self.line}"
+
+
+def _unpickled(file: str, *others: Any) -> Verdict:
+    return Verdict(_path(file), *others)
 
 
 def explanation(failure: Failure) -> str:

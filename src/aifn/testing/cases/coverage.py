@@ -23,18 +23,22 @@ class Survey:
     def __init__(self, whole_files: set[Path]) -> None:
         """`whole_files` are those of which every case is to be run."""
         self._whole_files = whole_files
-        self._seen: set[tuple[Path, str]] = set()
+        self._listed: dict[Path, set[str]] = {}
+        """By project, the modules, classes and servers whose tools have been listed."""
 
     def uses(self, case: Case, opened: CaseScope) -> Iterator[ToolUse]:
         """Yield what a case calls, and the tools that count and have not been listed yet."""
         root, host = opened.project.root, opened.scope.host
-        if self._is_new(root, ""):
+        if root not in self._listed:
+            self._listed[root] = {""}
             yield from self._configured(opened.scope, root)
+        listed = self._listed[root]
         for step in (step for step in case.all_steps if step.tool in opened.built):
             built = opened.built[step.tool]
             target = built.tool.target
             holder = target[: max(target.rfind("."), target.rfind(":"))]
-            if self._is_new(root, holder):
+            if holder not in listed:
+                listed.add(holder)
                 with contextlib.suppress(AifnError):
                     tools = host.tools_of([holder], scope=opened.scope)
                     yield from (ToolUse(_identity(each), each.target) for each in tools)
@@ -43,14 +47,9 @@ class Survey:
             given = [*((args and args.members) or ())]
             yield ToolUse(_identity(built.tool), target, parameters, given)
 
-    def _is_new(self, root: Path, holder: str) -> bool:
-        count = len(self._seen)
-        self._seen.add((root, holder))
-        return len(self._seen) > count
-
     def _configured(self, scope: Scope, root: Path) -> Iterator[ToolUse]:
         """Only a run of all of a project's cases starts every server and builds every tool."""
-        host = scope.host
+        host, conceal = scope.host, scope.host.secrets.conceal
         targets = [*host.settings.tools]
         if not targets and not (host.settings.plugin_tables or host.settings.mcp_configs):
             return
@@ -59,11 +58,12 @@ class Survey:
             try:
                 tools = host.tools_of([target], scope=scope)
             except AifnError as error:
-                yield ToolUse(target, target.removeprefix("@"), fault=str(error))
+                yield ToolUse(target, target.removeprefix("@"), fault=conceal(str(error)))
                 continue
             for tool in tools:
                 built = scope.build_one(tool).outcome if is_whole else None
-                fault = str(built) if isinstance(built, DefinitionError | LoadError) else ""
+                is_broken = isinstance(built, DefinitionError | LoadError)
+                fault = conceal(str(built)) if is_broken else ""
                 yield ToolUse(_identity(tool), tool.target, fault=fault)
 
 

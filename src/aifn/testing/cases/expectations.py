@@ -60,8 +60,14 @@ def judge(step: Step, outcome: Outcome, values: Values, secrets: Secrets) -> Fai
         return _judge_exception(_text(node, values), node.line, failure)
     if failure or node is None:
         return failure
-    expected = _expected(node, outcome, values, step.comparison)
-    return _compare(step.comparison, expected, outcome.value, "result", secrets)
+    rules = step.comparison
+    read = values.part_of if rules.is_subset else values.of
+    expected = read(node, outcome.result_shape)
+    if isinstance(expected, Has) and isinstance(outcome.value, str):
+        expected = replace(expected, is_text=outcome.is_declared_text)
+    _refuse_empty(node, "contains", expected, outcome.value, rules, "result")
+    problems = _problems(rules, expected, outcome.value, "result", secrets)
+    return Failure("check", "the result is not as expected", problems) if problems else None
 
 
 def over_budget(step: Step, outcome: Outcome) -> Failure | None:
@@ -85,8 +91,7 @@ def judge_reports(
         _refuse_empty(node, key, expected, reported[key], rules, key)
         if key == "notified":
             _refuse_misspelt_methods(node, {each["method"] for each in reported[key]})
-        found = itertools.islice(rules.differences(expected, reported[key]), _MOST_DIFFERENCES)
-        problems = [as_problem(each, secrets, key) for each in found]
+        problems = _problems(rules, expected, reported[key], key, secrets)
         if problems:
             return Failure("check", f"`{key}` is not as expected", problems)
     return None
@@ -105,37 +110,27 @@ def _refuse_misspelt_methods(node: Node, sent: set[str]) -> None:
                 raise MistakeError(method.line, fault)
 
 
-def _compare(
+def _problems(
     rules: Comparison, expected: Any, actual: Any, label: str, secrets: Secrets
-) -> Failure | None:
+) -> list[Problem]:
     found = itertools.islice(rules.differences(expected, actual), _MOST_DIFFERENCES)
-    problems = [as_problem(each, secrets, label) for each in found]
-    return Failure("check", f"the {label} is not as expected", problems) if problems else None
+    return [as_problem(each, secrets, label) for each in found]
 
 
 def _judge_reply(
     node: Node, step: Step, outcome: Outcome, values: Values, secrets: Secrets
 ) -> Failure | None:
     if not outcome.function.is_mcp:
-        raise MistakeError(
-            node.line, f"`reply` works only with MCP tools, and {step.tool} is not one"
-        )
+        fault = f"`reply` works only with MCP tools, and {step.tool} is not one"
+        raise MistakeError(node.line, fault)
     reply = outcome.exchange.reply
     if reply is None:
         return outcome.failure
     rules, expected = replace(step.comparison, ignore=[], is_subset=True), values.of(node, _REPLY)
     for _ in _places_that_expect_nothing(expected, reply, (), rules):
         raise MistakeError(node.line, "an empty object in `reply` expects nothing")
-    return _compare(rules, expected, {"isError": False} | reply, "reply", secrets)
-
-
-def _expected(node: Node, outcome: Outcome, values: Values, rules: Comparison) -> Any:
-    read = values.part_of if rules.is_subset else values.of
-    expected = read(node, outcome.result_shape)
-    if isinstance(expected, Has) and isinstance(outcome.value, str):
-        expected = replace(expected, is_text=outcome.is_declared_text)
-    _refuse_empty(node, "contains", expected, outcome.value, rules, "result")
-    return expected
+    problems = _problems(rules, expected, {"isError": False} | reply, "reply", secrets)
+    return Failure("check", "the reply is not as expected", problems) if problems else None
 
 
 def _refuse_empty(
@@ -153,15 +148,14 @@ def _refuse_empty(
 
 def _is_anything(expected: Any) -> bool:
     match expected:
+        case Matcher("is", "anything"):
+            return True
         case Matcher("all", operands):
             return all(map(_is_anything, operands))
         case Matcher("not", operands):
             inner = [each.operand for each in operands if getattr(each, "tag", "") == "not"]
             return len(inner) == len(operands) and all(any(map(_is_anything, i)) for i in inner)
-    return isinstance(expected, Predicate) and (expected.tag, expected.operand) == (
-        "is",
-        "anything",
-    )
+    return False
 
 
 def _texts(node: Node, values: Values) -> list[str]:

@@ -137,7 +137,10 @@ class Case:
     file_cases: dict[str, list["Case"]] = field(default_factory=dict, repr=False)
     """All the cases of its file, by name."""
 
-    @property
+    def __post_init__(self) -> None:
+        self.all_steps = self.steps + self.teardown
+
+    @cached_property
     def key(self) -> str:
         """Tells it from every other case, also in another process."""
         return f"{self.file}::{self.node.start}::{self.name}"
@@ -153,11 +156,6 @@ class Case:
     def line(self) -> int:
         """Where it begins."""
         return self.node.line
-
-    @property
-    def all_steps(self) -> list[Step]:
-        """The steps, and then the teardown."""
-        return self.steps + self.teardown
 
     @property
     def settings(self) -> dict[str, Node]:
@@ -223,9 +221,8 @@ def messages_of(node: Node) -> list[str]:
         elif len(members) == 1 and members.keys() <= {"system", "user", "assistant"}:
             turns += (f"{role}: {text_of(text, role)}" for role, text in members.items())
         else:
-            raise MistakeError(
-                item.line, "a message is `user: TEXT`, `system: TEXT` or `assistant: TEXT`"
-            )
+            fault = "a message is `user: TEXT`, `system: TEXT` or `assistant: TEXT`"
+            raise MistakeError(item.line, fault)
     return turns
 
 
@@ -255,8 +252,10 @@ class RunOptions:
         names = self.names.get(str(case.file)) if self.names else None
         if names is not None and not any(map(case.is_named, names)):
             return False
+        if not self.word:
+            return True
         words = [case.name, *(step.tool for step in case.steps)]
-        return not self.word or self.word.casefold() in " ".join(words).casefold()
+        return self.word.casefold() in " ".join(words).casefold()
 
     @property
     def has_expression(self) -> bool:

@@ -55,6 +55,7 @@ from aifn.testing.yaml.parse import (
 _LONGEST_LABEL = 40
 
 _TAKE_FIXTURES = ("provide", "patch", "bind", "context")
+_PASSED_TO_STEPS = {*keys.INHERITED, *keys.OF_CALL}
 _TABLES = (*TABLES, "env")
 _RIVALS = {"bind": "provide", "provide": "bind"}
 _SECRET_ANNOTATION = re.compile(rb"\b(\w++):(?:[^:=\n]*\[\s*)?[^:=\n]*\bSecret(?:Str|Bytes|\[)")
@@ -122,22 +123,23 @@ def _case(document: CaseFile, node: Node) -> Case:
     file = document.path
     own = members_of(node, "a case", _keys_for(node, file))
     _check_settings(own)
-    for key in (key for key in own if key in keys.OF_CALL and "steps" in own):
-        raise MistakeError(own[key].line, f"in a case with steps, {key} belongs to a step")
-    takes_defaults = "defaults" not in own or _boolean(own["defaults"], "defaults")
-    members = _with_defaults(own, document.defaults if takes_defaults else {})
-    steps = _steps(members, "steps", {*keys.INHERITED, *keys.OF_CALL}) or [_step(node, members)]
+    for key in own:
+        if "steps" in own and key in keys.OF_CALL:
+            raise MistakeError(own[key].line, f"in a case with steps, {key} belongs to a step")
+    defaults = document.defaults if _boolean(own, "defaults", unset=True) else {}
+    members = _with_defaults(own, defaults) if defaults else own
+    steps = _steps(members, "steps", _PASSED_TO_STEPS) or [_step(node, members)]
     return Case(
         file,
         document.text,
-        _holding(node, members),
+        _holding(node, members) if defaults else node,
         name=text_of(members["name"], "name") if "name" in members else steps[-1].tool,
         members=members,
         steps=steps,
         teardown=_steps(members, "teardown", keys.INHERITED),
         skip=_reason(members, "skip"),
         xfail=_reason(members, "xfail"),
-        restarts=_boolean(members["restart"], "restart") if "restart" in members else False,
+        restarts=_boolean(members, "restart"),
         files=_folder(members["files"], file) if "files" in members else None,
     )
 
@@ -153,13 +155,10 @@ def _keys_for(case: Node, file: Path) -> Collection[str]:
     if not unknown:
         return keys.OF_CASE
     known = [*keys.OF_CASE, *keys.of_installed_plugins()]
-    if set(unknown) <= set(known) or not ("plugin" in written or _names_plugins(file)):
+    if set(unknown) <= set(known):
         return known
-    return known + unknown
-
-
-def _names_plugins(file: Path) -> bool:
-    return any(may_set(each, "plugin") for each in project_files(file.absolute().parent))
+    is_configured = any(may_set(each, "plugin") for each in project_files(file.absolute().parent))
+    return known + unknown if is_configured or "plugin" in written else known
 
 
 def _steps(holder: dict[str, Node], key: str, passed_on: Collection[str]) -> list[Step]:
@@ -207,12 +206,12 @@ def _step(node: Node, members: dict[str, Node]) -> Step:
             is_subset="returns" not in members,
         ),
         timeout=_timeout(members["timeout"]) if "timeout" in members else None,
-        approve=_boolean(members["approve"], "approve") if "approve" in members else False,
+        approve=_boolean(members, "approve"),
         captures=_captures(members["capture"]) if "capture" in members else {},
         reply=members.get("reply"),
         answers=items_of(members["answers"], "answers") if "answers" in members else [],
         reports={key: members[key] for key in keys.REPORTS if key in members},
-        restarts=_boolean(members["restart"], "restart") if "restart" in members else False,
+        restarts=_boolean(members, "restart"),
         max_tokens=_count(members["max-tokens"]) if "max-tokens" in members else None,
     )
 
@@ -226,9 +225,8 @@ def _count(node: Node) -> int:
 
 def _captures(node: Node) -> dict[str, Capture]:
     if not node.members or "tmp" in node.members:
-        raise MistakeError(
-            node.line, "`capture` must be a mapping such as {order: id}, without the name tmp"
-        )
+        fault = "`capture` must be a mapping such as {order: id}, without the name tmp"
+        raise MistakeError(node.line, fault)
     with mistakes_at(node):
         return {name: _capture(value) for name, value in node.members.items()}
 
@@ -240,7 +238,9 @@ def _capture(node: Node) -> Capture:
 
 
 def _reason(members: dict[str, Node], key: str) -> str:
-    text = text_of(members[key], key) if key in members else "false"
+    if key not in members:
+        return ""
+    text = text_of(members[key], key)
     value = typed_text(text[:20], _BOOLEAN)
     return "" if value is False else "no reason was given" if value is True else text
 
@@ -264,10 +264,12 @@ def _timeout(node: Node) -> float | None:
         raise MistakeError(node.line, failure.message) from None
 
 
-def _boolean(node: Node, key: str) -> bool:
-    value = typed_text(text_of(node, key)[:20], _BOOLEAN)
+def _boolean(members: dict[str, Node], key: str, *, unset: bool = False) -> bool:
+    if key not in members:
+        return unset
+    value = typed_text(text_of(members[key], key)[:20], _BOOLEAN)
     if not isinstance(value, bool):
-        raise MistakeError(node.line, f"{key} takes true or false")
+        raise MistakeError(members[key].line, f"{key} takes true or false")
     return value
 
 
@@ -322,10 +324,8 @@ def _rows(case: Case) -> Iterator[Case]:
     taken, labeller = Counter[str](), _Labeller(case)
     for number, item in enumerate(each.items or (), 1):
         if not item.members or "tmp" in item.members:
-            raise MistakeError(
-                item.line,
-                "each item of `each` must be a mapping such as {n: 1}, without the name tmp",
-            )
+            fault = "each item of `each` must be a mapping such as {n: 1}, without the name tmp"
+            raise MistakeError(item.line, fault)
         for name in (name for name in item.members if name not in used):
             is_captured = any(name in step.captures for step in case.all_steps)
             where = "before the `capture` that overwrites it" if is_captured else "where it belongs"

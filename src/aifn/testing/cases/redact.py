@@ -132,10 +132,8 @@ def _variables_holding(text: str) -> list[str]:
 def _place_of(key: str, holder: Shape, names: SecretNames) -> Shape:
     """A key that has no place may be a secret's, misspelt."""
     shape = holder.child(key)
-    is_near = did_you_mean(
-        key, (k for k in holder.properties if holder.child(k).is_secret or names.is_secret_name(k))
-    )
-    return SECRET if not shape.alternatives and is_near else shape
+    secret = (k for k in holder.properties if holder.child(k).is_secret or names.is_secret_name(k))
+    return SECRET if not shape.alternatives and did_you_mean(key, secret) else shape
 
 
 def _as_text(value: Any) -> str:

@@ -209,7 +209,7 @@ class _CaseRun:
                 verdict.details["recording"] = "not kept, since the case failed; see also --update"
             else:
                 verdict.recording = case.key, context.recording
-        if context and not verdict.failure:
+        if context and context.callbacks and not verdict.failure:
             self._attempt(context.passed)
 
     def _attempt(self, job: Callable[[], object], *, is_test: bool = False) -> None:
@@ -267,14 +267,11 @@ class _CaseRun:
         os.chdir(runner.scopes.enter_project_of(case.file).root)
         opened = runner.scopes.open(case, self._values, self._undo)
         self._enter_plugins(opened)
-        for use in runner.survey.uses(case, opened):
-            self.verdict.tools.append(use._replace(fault=use.fault and secrets.conceal(use.fault)))
+        self.verdict.tools.extend(runner.survey.uses(case, opened))
         if case.variables:
             self.verdict.name = learn_row(case, opened, self._values, secrets)
-        if here != str(
-            self._console.folder
-        ):  # A fixture has moved, and means the tool to write there.
-            os.chdir(here)
+        if here != str(self._console.folder):
+            os.chdir(here)  # A fixture has moved, and means the tool to write there.
         if "cwd" in case.members:
             folder = self._values.setting(case.members["cwd"])
             if not os.path.isdir(folder):  # noqa: PTH112

@@ -155,9 +155,8 @@ class Saver:
             message = message_of(failure.exception)
             part = self._stable_part(message, volatile).strip()
             if part != message.strip():
-                self._console.terminal.tell(
-                    f"of the error's message, only {part!r} is expected", "note"
-                )
+                advice = f"of the error's message, only {part!r} is expected"
+                self._console.terminal.tell(advice, "note")
             return {"raises": f"{type_name_of(failure.exception)}: {part}".removesuffix(": ")}
         return {}
 
@@ -175,10 +174,8 @@ class Saver:
             places = join(redactor.masked, "and", most=len(redactor.masked))
             hint = "if it is no secret, add its name to the setting `not-secret`"
             yield f"{places} may be secret, so its value is not saved or checked; {hint}"
-        if any(
-            o.function.requires_approval and (o.function.is_mcp or not o.is_refused)
-            for o in outcomes
-        ):
+        called = (o.function for o in outcomes if o.function.is_mcp or not o.is_refused)
+        if any(function.requires_approval for function in called):
             yield "approval is never saved; the case fails until you add `approve: true` to it"
         if any(o.function.is_mcp and o.is_refused for o in outcomes):
             yield "aifn refused these arguments; the case sends them, for the server to refuse"

@@ -28,7 +28,7 @@ from aifn.host.settings import Settings
 from aifn.testing.cases import keys
 from aifn.testing.cases.expectations import expects_http_error
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of
-from aifn.testing.environment_reads import EnvironmentReads
+from aifn.testing.environment_reads import EnvironmentReads, Reader
 from aifn.testing.matching.values import ANYTHING, Values
 from aifn.testing.projects import ProjectImports, ProjectPaths
 from aifn.testing.yaml import edit
@@ -36,6 +36,7 @@ from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
 
 if TYPE_CHECKING:
     from aifn.testing.cases.leftovers import Leftovers
+    from aifn.testing.pytest_plugin import PytestProcess
 
 _OF_SCOPE = (
     *("bind", "provide", "patch", "context", "option", "limit", "message"),
@@ -56,30 +57,18 @@ class ProcessEnvironment:
     """What is known of the environment variables of the process in which cases run."""
 
     reads: EnvironmentReads = dataclasses.field(default_factory=EnvironmentReads)
-    baseline: dict[str, str] | None = None
-    """Under pytest, the variables before any `conftest.py` or fixture could change them."""
-    replaced: dict[str, str | None] = dataclasses.field(default_factory=dict)
-    """Under pytest, the shell's values of the variables that any project of the run sets."""
+    pytest: "PytestProcess | None" = None
     can_restart: bool = False
     _given: set[tuple[str, str | None]] = dataclasses.field(default_factory=set)
     _patched: dict[str, Any] | None = None
     _leftovers: "Leftovers | None" = None
-
-    def configured(self, settings: Settings) -> Variables:
-        """Return a project's `env` and no other's. A value that a fixture has set stands."""
-        if self.baseline is None:
-            return settings.env
-        return {
-            name: value if os.environ.get(name) == self.baseline.get(name) else os.environ.get(name)
-            for name, value in (self.replaced | settings.env).items()
-        }
 
     def refuse_other_patches(self, patched: dict[str, Any]) -> None:
         """Ask for a new process if earlier cases may have built things under other patches.
 
         Not under pytest, where `conftest.py` would import the same modules first in any process.
         """
-        if self.can_restart and self.baseline is None and self._patched not in (None, patched):
+        if self.can_restart and not self.pytest and self._patched not in (None, patched):
             raise StaleProcessError("configuration", "the case has other patches")
         self._patched = patched
 
@@ -91,7 +80,7 @@ class ProcessEnvironment:
 
         self._leftovers = self._leftovers or Leftovers()
         patches = scope.patches.patches if scope.patches else []
-        fault = self._leftovers.find(tool, patches, has_fixtures=self.baseline is not None)
+        fault = self._leftovers.find(tool, patches, has_fixtures=bool(self.pytest))
         if fault:
             raise StaleProcessError(
                 "configuration",
@@ -102,15 +91,11 @@ class ProcessEnvironment:
     def refuse_if_too_late(self, changed: Variables, case: Case) -> None:
         """Raise if code has kept a value from before this case, or from an earlier case's `env`."""
         self._given.update(changed.items())
-        packages = {step.tool.replace(":", ".").partition(".")[0] for step in case.all_steps}
         for name in {name for name, _ in self._given}:
             for reader, value in self.reads.of(name):
                 is_stale = value != os.environ.get(name)
                 is_ours = name in changed or (name, value) in self._given
-                is_the_tools = reader.is_the_users or reader.module.partition(".")[0] in packages
-                if not (is_stale and is_ours):
-                    continue
-                if self.can_restart or (is_the_tools and self.reads.is_kept_by(reader)):
+                if is_stale and is_ours and (self.can_restart or self._would_use(case, reader)):
                     error = StaleProcessError(
                         "configuration",
                         f"{reader.module} read {name} {reader.when}, so it would not see the value "
@@ -120,6 +105,12 @@ class ProcessEnvironment:
                     )
                     error.variables = changed
                     raise error
+
+    def _would_use(self, case: Case, reader: Reader) -> bool:
+        """Return whether a case's tools may use a value that a reader is certain to have kept."""
+        packages = {step.tool.replace(":", ".").partition(".")[0] for step in case.all_steps}
+        is_the_tools = reader.is_the_users or reader.module.partition(".")[0] in packages
+        return is_the_tools and self.reads.is_kept_by(reader)
 
 
 class CaseScope(Mapping[str, HostedFunction]):
@@ -138,8 +129,7 @@ class CaseScope(Mapping[str, HostedFunction]):
     @functools.cached_property
     def built(self) -> dict[str, Built]:
         """What came of building each."""
-        with contextlib.chdir(self.project.root):
-            return self._build()
+        return self._build()
 
     def current(self, target: str) -> HostedFunction:
         """Start a tool's server if it has one, and give the tool as that now describes it."""
@@ -205,12 +195,12 @@ class CaseScopes:
         given = _with_flags(own, self._console.flags, project)
         shared = self._shared_by(project, {k: v for k, v in given.items() if k not in _OF_SCOPE})
         settings = shared.settings.overlaid({k: v for k, v in given.items() if k in _OF_SCOPE})
-        undo.enter_context(self._environment_of(case, values, settings))
+        self._set_environment(case, values, settings, undo)
         if shared.host is None:
             bare = dataclasses.replace(shared.settings, env={}, overrides=[])  # The scope has them.
             shared.host = self._console.new_host(bare)
         # Without pytest, nothing runs between two cases that could change how a tool is built.
-        is_plain = not (own or case.changes_environment) and self._environment.baseline is None
+        is_plain = not (own or case.changes_environment or self._environment.pytest)
         if is_plain and shared.plain and shared.plain[0].is_stateless:
             scope, built = shared.plain
             self._console.secrets.follow(settings.secret_names)
@@ -230,14 +220,16 @@ class CaseScopes:
             self._shared[key] = _Shared(project.settings(given))
         return self._shared[key]
 
-    @contextlib.contextmanager
-    def _environment_of(self, case: Case, values: Values, settings: Settings) -> Iterator[None]:
-        environment = Environment(self._environment.configured(settings), _env_of(case, values))
+    def _set_environment(
+        self, case: Case, values: Values, settings: Settings, undo: contextlib.ExitStack
+    ) -> None:
+        pytest = self._environment.pytest
+        configured = pytest.configured(settings.env) if pytest else settings.env
+        environment = Environment(configured, _env_of(case, values))
         variables = environment.variables.items()
         changed = {k: v for k, v in variables if k in environment.own or v != os.environ.get(k)}
-        with environment:
-            self._environment.refuse_if_too_late(changed, case)
-            yield
+        undo.enter_context(environment)
+        self._environment.refuse_if_too_late(changed, case)
 
     def _build_tools(
         self,
@@ -249,25 +241,30 @@ class CaseScopes:
         shared: _Shared,
     ) -> dict[str, Built]:
         """A case's own fakes must match its own tools, and the others any tool of the command."""
-        project = self._project_of(case.file)
-        scope.apply_patches(after_fixtures=self._environment.baseline is not None)
-        built = {}
-        for target in dict.fromkeys(step.tool for step in case.all_steps):
-            try:
-                built[target] = known[target] = known.get(target) or _build(scope, project, target)
-            except LoadError as error:
-                built[target] = _stand_in(scope, target, error, case, values)
-            except NotListedError:  # An earlier step may make it appear.
-                if not built:
-                    raise
-        for each in (each for each in built.values() if not isinstance(each.outcome, AifnError)):
-            self._environment.refuse_leftovers(each.tool, scope)
-        if own_fakes:
-            scope.check_overrides(built.values(), only=own_fakes)
-        key = (*scope.settings.overrides, *scope.settings.binders)
-        if key not in shared.checked:
-            scope.check_overrides(itertools.chain(built.values(), self._all_tools(scope, project)))
-            shared.checked.add(key)
+        project, built = self._project_of(case.file), {}
+        targets = dict.fromkeys(step.tool for step in case.all_steps)
+        overrides = (*scope.settings.overrides, *scope.settings.binders)
+        may_import = overrides not in shared.checked or not targets.keys() <= known.keys()
+        with contextlib.chdir(project.root) if may_import else contextlib.nullcontext():
+            scope.apply_patches(after_fixtures=bool(self._environment.pytest))
+            for target in targets:
+                try:
+                    known[target] = known.get(target) or _build(scope, project, target)
+                    built[target] = known[target]
+                except LoadError as error:
+                    built[target] = _stand_in(scope, target, error, case, values)
+                except NotListedError:  # An earlier step may make it appear.
+                    if not built:
+                        raise
+            for each in built.values():
+                if not isinstance(each.outcome, AifnError):
+                    self._environment.refuse_leftovers(each.tool, scope)
+            if own_fakes:
+                scope.check_overrides(built.values(), only=own_fakes)
+            if overrides not in shared.checked:
+                others = self._all_tools(scope, project)
+                scope.check_overrides(itertools.chain(built.values(), others))
+                shared.checked.add(overrides)
         return built
 
     def _all_tools(self, scope: Scope, project: ProjectPaths) -> Iterator[Built]:
@@ -301,26 +298,11 @@ def _stand_in(scope: Scope, target: str, error: LoadError, case: Case, values: V
 
 
 def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str, Any]:
-    def fixture(setting: str, node: Node) -> object:
-        value = values.fixture(node)
-        return value if setting == "context" else FixtureValue(value)
-
-    readers: dict[str, Callable[[Node], object]] = {
-        "bind": values.bound,
-        "provide": lambda node: project.found(values.setting(node)),
-        "patch": lambda node: project.found(values.setting(node)),
-        "context": values.setting,
-        "option": lambda node: values.of(node, ANYTHING),
-        "config": lambda node: {k: values.setting(v) for k, v in _table(node).items()},
-        "limit": lambda node: text_of(node, "limit"),
-    }
     settings: dict[str, Any] = {}
     for key, node in case.settings.items():
         if key in TABLES:
-            settings[key] = {
-                name: fixture(key, v) if v.marker == "fixture" else readers[key](v)
-                for name, v in (node.members or {}).items()
-            }
+            entries = (node.members or {}).items()
+            settings[key] = {name: _entry(key, each, values, project) for name, each in entries}
         elif key == "message":
             settings[key] = messages_of(node)
         elif key in LISTS:
@@ -330,6 +312,27 @@ def _settings_of(case: Case, values: Values, project: ProjectPaths) -> dict[str,
     return {**settings.pop("config", {}), **settings}
 
 
+def _entry(table: str, node: Node, values: Values, project: ProjectPaths) -> object:
+    """Read the value of one name in a table such as `bind`."""
+    match table:
+        case _ if node.marker == "fixture":
+            value = values.fixture(node)
+            return value if table == "context" else FixtureValue(value)
+        case "bind":
+            return values.bound(node)
+        case "provide" | "patch":
+            return project.found(values.setting(node))
+        case "context":
+            return values.setting(node)
+        case "option":
+            return values.of(node, ANYTHING)
+        case "limit":
+            return text_of(node, "limit")
+    if node.members is None:
+        raise MistakeError(node.line, "`config` must hold a mapping for each plugin")
+    return {flag: values.setting(value) for flag, value in node.members.items()}
+
+
 def _env_of(case: Case, values: Values) -> dict[str, str | None]:
     members = case.members["env"].members if "env" in case.members else None
     is_null = ("null", "~")
@@ -337,12 +340,6 @@ def _env_of(case: Case, values: Values) -> dict[str, str | None]:
         name: None if node.text in is_null and not node.tag else values.setting(node)
         for name, node in (members or {}).items()
     }
-
-
-def _table(node: Node) -> dict[str, Node]:
-    if node.members is None:
-        raise MistakeError(node.line, "`config` must hold a mapping for each plugin")
-    return node.members
 
 
 def _with_flags(
@@ -377,7 +374,7 @@ class RunningCase(CaseContext):
 
     def __post_init__(self) -> None:
         self.file, self.name = self._case.file, self._case.name
-        self._on_pass: list[Callable[[], object]] = []
+        self.callbacks: list[Callable[[], object]] = []
 
     @property
     def fingerprint(self) -> str:
@@ -396,11 +393,11 @@ class RunningCase(CaseContext):
         return sum(each.fingerprint == self.fingerprint for each in earlier)
 
     def on_pass(self, callback: Callable[[], object]) -> None:
-        self._on_pass.append(callback)
+        self.callbacks.append(callback)
 
     def passed(self) -> None:
         """Call the callbacks of `on_pass`."""
-        for callback in self._on_pass:
+        for callback in self.callbacks:
             with edit.lock():
                 callback()
 

@@ -28,6 +28,8 @@ from aifn.testing.cases.updating import write_updates
 from aifn.testing.projects import discover, left_out_message, needs_pytest, shown
 from aifn.testing.verdicts import Verdict, write_junit
 
+_NOT_KEPT = "the recording was not kept"
+
 
 class LastFailed:
     """The cases that failed last, for `--lf`. Losing the list costs only a longer run."""
@@ -163,13 +165,11 @@ class Suite:
                 replayed = event.verdict
                 verdict = unverified.pop((replayed.file, replayed.line, replayed.name), None)
                 if verdict and replayed.failure:
-                    message = (
-                        f"the recording was not kept, since it does not replay: {replayed.failure}"
-                    )
-                    verdict.fail(replace(replayed.failure, message=message))
+                    fault = f"{_NOT_KEPT}, since it does not replay: {replayed.failure}"
+                    verdict.fail(replace(replayed.failure, message=fault))
                     self._show_if_failed(verdict)
         for verdict in unverified.values():
-            verdict.fail(Failure("check", "the recording was not kept, since it was not replayed"))
+            verdict.fail(Failure("check", f"{_NOT_KEPT}, since it was not replayed"))
             self._show_if_failed(verdict)
 
     def _show_if_failed(self, verdict: Verdict) -> None:

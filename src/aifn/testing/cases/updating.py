@@ -212,7 +212,7 @@ def _with_variable(value: Any, tmp: str) -> Any:
         return {key: _with_variable(item, tmp) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_variable(item, tmp) for item in value]
-    if isinstance(value, dump.Verbatim) or not (isinstance(value, str) and tmp in value):
+    if not (isinstance(value, str) and tmp in value):
         return value
     around = (PLACEHOLDER.sub(r"{\g<0>}", each) for each in value.split(tmp))
     return dump.Verbatim(f"!text {dump.quoted('{tmp}'.join(around))}")

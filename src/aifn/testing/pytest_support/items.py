@@ -111,7 +111,7 @@ class _Engine:
     def __init__(self, config: pytest.Config) -> None:
         self.cases: list[Case] = []
         self._plan, self._link = plan_of(config), process_of(config).link
-        self._environment = _environment_of(config)
+        self._environment = ProcessEnvironment(process_of(config).reads, process_of(config))
         self._runner: CaseRunner | None = None
         self._late_failure: Failure | None = None
         terminal = _CapturedTerminal()
@@ -232,11 +232,6 @@ class _Engine:
         return data
 
 
-def _environment_of(config: pytest.Config) -> ProcessEnvironment:
-    process = process_of(config)
-    return ProcessEnvironment(process.reads, process.baseline, process.replaced)
-
-
 def _engine_of(config: pytest.Config) -> _Engine:
     if _ENGINE not in config.stash:
         config.stash[_ENGINE] = _Engine(config)
@@ -273,7 +268,7 @@ def host_for_test(
     cache = request.config.stash.setdefault(_CACHE, RunCache())
     project, settings = cache.project_of(request.path, given)
     with contextlib.chdir(project.root):
-        variables = {**_environment_of(request.config).configured(settings)}
+        variables = process_of(request.config).configured(settings.env)
         variables |= {name: settings.env[name] for name in given.get("env", ())}
         # Through `monkeypatch`, so that the test's own changes and these are undone in order.
         for name, value in variables.items():
