@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aifn.testing.cases import keys
-from aifn.testing.matching import pairing
+from aifn.testing.matching.comparison import misfits_in_order, pair_in_any_order
 from support import REPOSITORY, WINDOWS
 
 DESK = """
@@ -311,7 +311,7 @@ SMALL = st.lists(st.integers(0, 2), max_size=6)
 
 @given(SMALL, SMALL)
 def test_lists_have_misfits_unless_they_are_equal(wanted, got):
-    misfits = [*pairing.misfits_in_order(len(wanted), len(got), lambda a, b: wanted[a] == got[b])]
+    misfits = [*misfits_in_order(len(wanted), len(got), lambda a, b: wanted[a] == got[b])]
     assert bool(misfits) == (wanted != got)
 
 
@@ -319,7 +319,7 @@ def test_lists_have_misfits_unless_they_are_equal(wanted, got):
 def test_items_are_paired_whenever_some_order_pairs_them(allowed):
     orders = itertools.permutations(range(4), len(allowed))
     is_possible = any(all(map(set.__contains__, allowed, order)) for order in orders)
-    unplaced, _ = pairing.in_any_order([range(4)] * len(allowed), 4, lambda a, b: b in allowed[a])
+    unplaced, _ = pair_in_any_order([range(4)] * len(allowed), 4, lambda a, b: b in allowed[a])
     assert (not unplaced) == is_possible
 
 

@@ -13,8 +13,7 @@ from aifn.common.secrets import Secrets
 from aifn.functions.declaration import shape_of
 from aifn.schema.shape import Shape
 from aifn.testing.evals.files import Eval, Expected, received
-from aifn.testing.matching import pairing
-from aifn.testing.matching.comparison import Comparison, Difference
+from aifn.testing.matching.comparison import Comparison, Difference, pair_in_any_order
 from aifn.testing.matching.differences import as_problem
 from aifn.testing.matching.matchers import holds_matcher
 
@@ -36,7 +35,7 @@ def misses(each: Eval, reply: ChatResponse, secrets: Secrets) -> list[Miss]:
     if reply.refusal:
         return [Miss("no call", f"the model gave no answer: {secrets.conceal(reply.refusal)}")]
     calls = [_ModelCall(call, each) for message in reply.messages for call in message.calls]
-    unplaced, free = pairing.in_any_order(
+    unplaced, free = pair_in_any_order(
         [range(len(calls))] * len(each.calls),
         len(calls),
         lambda wanted, at: calls[at].meets(each.calls[wanted]),

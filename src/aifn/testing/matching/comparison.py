@@ -3,7 +3,8 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -16,7 +17,6 @@ from aifn.console.items import EVERY, split_path
 from aifn.console.outcome import reads_as_text
 from aifn.schema import text as json_text
 from aifn.schema.shape import Shape
-from aifn.testing.matching import pairing
 from aifn.testing.matching.matchers import (
     DoesNotApplyError,
     Has,
@@ -31,8 +31,11 @@ from aifn.testing.matching.matchers import (
 Kind = Literal["unequal", "missing", "extra", "no item", "no part", "other kind", "unclear"]
 Pattern = JsonPath
 """A path in which `EVERY` stands for any item, and `*` for any key."""
+Fits = Callable[[int, int], bool]
+"""Says whether the expected item at one index matches the actual item at another."""
 
 _MOST_EXPLAINED = 5
+_FURTHEST_LOOK = 12
 _COMPARED_WHOLE = "a number, a date or a choice is compared whole; for a part of it, write !regex"
 _SOME_PARTS = (
     "only some of the parts are there; to rule out each, write !not [!has A, !has B], or to rule "
@@ -206,7 +209,7 @@ class Comparison:
         def fits(wanted: int, index: int) -> bool:
             return self.matches(expected[wanted], actual[index], (*path, index))
 
-        for wanted, index in pairing.misfits_in_order(len(expected), len(actual), fits):
+        for wanted, index in misfits_in_order(len(expected), len(actual), fits):
             if wanted is None:
                 yield Difference("extra", (*path, index), actual=actual[index])
             elif index < 0:
@@ -218,8 +221,8 @@ class Comparison:
         self, expected: list[Any], actual: list[Any], path: JsonPath
     ) -> Iterator[Difference]:
         """Find each expected item one of its own, in any order."""
-        index = pairing.Index(actual, self._is_compared_exactly)
-        unplaced, free = pairing.in_any_order(
+        index = _Index(actual, self._is_compared_exactly)
+        unplaced, free = pair_in_any_order(
             [index.candidates(item) for item in expected],
             len(actual),
             lambda wanted, at: self.matches(expected[wanted], actual[at], (*path, at)),
@@ -335,3 +338,99 @@ def json_in(value: object) -> list[Any]:
         return [json_text.parse(value)] if isinstance(value, str) else []
     except ArgumentError:
         return []
+
+
+def misfits_in_order(wanted: int, got: int, fits: Fits) -> Iterator[tuple[int | None, int]]:
+    """Yield the indexes of the pairs that differ, realigning after an insertion or a deletion.
+
+    An item that was not expected is paired with `None`, and one that is missing with -1.
+    """
+
+    def are_aligned(left: int, right: int) -> bool:
+        if left < wanted and right < got:
+            return fits(left, right)
+        return (left, right) == (wanted, got)
+
+    left = right = 0
+    while left < wanted or right < got:
+        if are_aligned(left, right):
+            left, right = left + 1, right + 1
+            continue
+        lost, new = min(1, wanted - left), min(1, got - right)
+        for skips in _skips(wanted - left, got - right):
+            if are_aligned(left + skips[0], right + skips[1]):
+                lost, new = skips
+                break
+        for step in range(max(lost, new)):
+            yield left + step if step < lost else None, right + step if step < new else -1
+        left, right = left + lost, right + new
+
+
+def _skips(wanted: int, got: int) -> list[tuple[int, int]]:
+    """List how many items might be passed over on each side, the fewest changes first."""
+    near = [(a, b) for a in range(_FURTHEST_LOOK) for b in range(_FURTHEST_LOOK) if a or b]
+    block = [(max(wanted - got, 0), max(got - wanted, 0))] if wanted != got else []
+    return sorted(near + block, key=lambda s: max(s) + abs((wanted - s[0]) - (got - s[1])))
+
+
+def pair_in_any_order(
+    candidates: list[Sequence[int]], got: int, fits: Fits
+) -> tuple[list[int], list[int]]:
+    """Give as many expected items as possible an item of their own, from among their candidates.
+
+    Return the indexes of the expected items that are left over, and those of the actual ones.
+    """
+    owners: dict[int, int] = {}
+    places: dict[int, int] = {}
+    reached: dict[int, int] = {}
+    """For each taken item that a search has met, the expected one that could have it instead."""
+
+    def free_place(start: int) -> tuple[int, int] | None:
+        queue = deque([start])
+        while queue:
+            wanted = queue.popleft()
+            for at in candidates[wanted]:
+                if at not in owners and fits(wanted, at):
+                    return wanted, at
+            for taken in (at for at in candidates[wanted] if at in owners and at not in reached):
+                if fits(wanted, taken):
+                    reached[taken] = wanted
+                    queue.append(owners[taken])
+        return None
+
+    for start in range(len(candidates)):
+        move = free_place(start)
+        if move is None:  # What this search met stays out of reach of the later ones.
+            continue
+        while move:
+            wanted, at = move
+            move = (reached[places[wanted]], places[wanted]) if wanted in places else None
+            owners[at], places[wanted] = wanted, at
+        reached.clear()
+    unplaced = [wanted for wanted in range(len(candidates)) if wanted not in places]
+    return unplaced, [at for at in range(got) if at not in owners]
+
+
+class _Index:
+    """Finds the few items of a long list that could match, by the scalars that they hold."""
+
+    def __init__(self, items: list[Any], is_exact: Callable[[JsonPath, Any], bool]) -> None:
+        self._is_exact = is_exact
+        self._all = range(len(items))
+        self._holders: dict[tuple[JsonPath, Any], list[int]] = defaultdict(list)
+        for at, item in enumerate(items):
+            for scalar in _scalars(item, ()):
+                self._holders[scalar].append(at)
+
+    def candidates(self, expected: Any) -> Sequence[int]:
+        """Return the indexes of the items that share this one's rarest scalar."""
+        exact = (scalar for scalar in _scalars(expected, ()) if self._is_exact(*scalar))
+        return min((self._holders[scalar] for scalar in exact), key=len, default=self._all)
+
+
+def _scalars(value: Any, keys: JsonPath) -> Iterator[tuple[JsonPath, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _scalars(item, (*keys, key))
+    elif isinstance(value, str | None) or (isinstance(value, int | float) and abs(value) < 2**53):
+        yield keys, value  # A larger float may not hash as the integer with its digits does.
