@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from aifn import Host
     from aifn.console.supervisor import Link
     from aifn.testing.cases.dispatch import Plan
-    from aifn.testing.pytest_support.session import CaseSession
+    from aifn.testing.pytest_cases import CaseSession
 
 _MAY_SET_ENV = {
     **dict.fromkeys(("aifn.toml", "aifn.toml.txt", ".aifn.toml"), rb"(?i)\benv"),
@@ -233,7 +233,7 @@ class _CaseFinder:
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if not file_path.name.endswith(_SUFFIXES) and not self._was_sent(file_path):
             return None
-        from aifn.testing.pytest_support.items import CaseModule
+        from aifn.testing.pytest_cases import CaseModule
 
         return CaseModule.from_parent(parent, path=file_path)
 
@@ -268,7 +268,7 @@ class _CaseFinder:
         if not is_case or hasattr(config, "workerinput"):  # xdist tells its main process too.
             return
         if self._session is None:
-            from aifn.testing.pytest_support.session import CaseSession
+            from aifn.testing.pytest_cases import CaseSession
 
             self._session = CaseSession(config)
             config.pluginmanager.register(self._session)
@@ -278,7 +278,7 @@ class _CaseFinder:
 @pytest.fixture
 def aifn_host(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Host]:
     """An `aifn.Host` with new instances and services. Give it settings by `@pytest.mark.aifn`."""
-    from aifn.testing.pytest_support.items import host_for_test
+    from aifn.testing.pytest_host import host_for_test
 
     marks = [*request.node.iter_markers("aifn")][::-1]
     if any(mark.args for mark in marks):

@@ -90,10 +90,8 @@ class Dispatcher:
         """Run the cases that the options select, and yield what happens."""
         self._has_failures = False
         for top, cases in self._groups(options):
-            lost = {}
-            for event in self._run_plan(
-                top, cases, Plan(options, scratch=self._supervisor.scratch)
-            ):
+            plan, lost = Plan(options, scratch=self._supervisor.scratch), {}
+            for event in self._run_plan(top, cases, plan):
                 if isinstance(event, Finished) and event.unfinished:
                     lost[event.case_id] = event.unfinished
                 else:
@@ -141,28 +139,41 @@ class Dispatcher:
             match message:
                 case Started(case_id, verdict):
                     running[case_id], checkpoint = verdict, None
-                    yield from [] if case_id in plan.resumed else [message]
-                case Finished(case_id, verdict, unfinished):
+                    if case_id not in plan.resumed:
+                        yield message
+                case Finished(case_id, verdict):
                     del running[case_id]
-                    yield self._finish(case_id, verdict, plan)._replace(unfinished=unfinished)
+                    self._finish(case_id, verdict, plan)
+                    yield message
                 case Checkpoint():
                     checkpoint = message
                 case _PytestEnded(code) if not (running or self._supervisor.interruption):
                     yield from self._faults_of_pytest(code, top, plan.options)
                 case Failure():
                     yield message
-        death = child.death or self._supervisor.interruption
         self._show_last_words(child.death)
-        if not running:
-            yield from [child.death] if child.death and child.death.kind != "interrupted" else []
-            return False
-        needs_process = checkpoint is not None and checkpoint.environment is not None
-        if checkpoint and (death or needs_process) and self._can_resume(checkpoint):
-            checkpoint.death = None if needs_process else death
-            plan.resumed = dict.fromkeys(running, checkpoint)
+        if running:
+            return (yield from self._resume_or_lose(running, checkpoint, child.death, plan))
+        if child.death and child.death.kind != "interrupted":
+            yield child.death
+        return False
+
+    def _resume_or_lose(
+        self,
+        running: dict[str, Verdict],
+        last: Checkpoint | None,
+        death: Failure | None,
+        plan: Plan,
+    ) -> Generator[Event, None, bool]:
+        """Deal with the cases that a child has left, and return whether another must go on."""
+        death = death or self._supervisor.interruption
+        needs_process = last is not None and last.environment is not None
+        if last and (death or needs_process) and self._can_resume(last):
+            last.death = None if needs_process else death
+            plan.resumed = dict.fromkeys(running, last)
             return True
         for case_id, verdict in running.items():
-            yield self._lose(case_id, checkpoint.verdict if checkpoint else verdict, death, plan)
+            yield self._lose(case_id, last.verdict if last else verdict, death, plan)
         return death is not None  # Or else pytest was told to stop, as by leaving its debugger.
 
     def _can_resume(self, checkpoint: Checkpoint) -> bool:
@@ -176,13 +187,13 @@ class Dispatcher:
             verdict, death = plan.resumed[case_id].verdict, plan.resumed[case_id].death
         unfinished = Failure("check", "pytest ended during this case", trace=self._last_output())
         verdict.fail(death or unfinished)
-        return self._finish(case_id, verdict, plan)
+        self._finish(case_id, verdict, plan)
+        return Finished(case_id, verdict)
 
-    def _finish(self, case_id: str, verdict: Verdict, plan: Plan) -> Finished:
+    def _finish(self, case_id: str, verdict: Verdict, plan: Plan) -> None:
         plan.done.add(case_id)
         plan.resumed.pop(case_id, None)
         self._has_failures |= verdict.status == "failed"
-        return Finished(case_id, verdict)
 
     def _job(self, top: Path, cases: list[Case], plan: Plan) -> Job:
         self._output.write_bytes(b"")
@@ -195,9 +206,8 @@ class Dispatcher:
         arguments += [] if options.shows_pytest else ["--color=no"]
         arguments += ["-x"] if options.stops_early else []
         arguments += map(str, dict.fromkeys(case.file for case in cases))
-        return functools.partial(
-            _run_pytest, arguments, None if options.shows_pytest else self._output
-        )
+        output = None if options.shows_pytest else self._output
+        return functools.partial(_run_pytest, arguments, output)
 
     def _faults_of_pytest(self, code: int, top: Path, options: RunOptions) -> Iterator[Failure]:
         if code == _INTERRUPTED and self._has_failures and options.for_pytest:
@@ -262,9 +272,8 @@ def _run_cases(cases: list[Case], plan: Plan, output: Path, link: Link) -> None:
     environment = ProcessEnvironment()
     if any(case.changes_environment for case in cases):
         environment.reads.start()
-    runner = CaseRunner(
-        console, cases, [*filter(options.selects, cases)], options, environment, link
-    )
+    selected = [*filter(options.selects, cases)]
+    runner = CaseRunner(console, cases, selected, options, environment, link)
     with console.worker, contextlib.closing(console.resources):
         try:
             for case in (case for case in cases if plan.includes(case, case.key)):

@@ -4,11 +4,15 @@ import contextlib
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pytest
+
+from aifn.common.scoped import Environment
+from aifn.console.terminal import as_text
 from aifn.functions.base import AIFunction, DelegatingAIFunction
 from aifn.functions.inputs import CancellationToken
 from aifn.functions.threads import CallingThread, LoopThread, refuse_running_loop
@@ -17,10 +21,13 @@ from aifn.host.host import Host
 from aifn.host.plugins import Plugin, Plugins, SharedResources, installed_plugins
 from aifn.host.settings import Settings
 from aifn.testing.projects import ProjectPaths
+from aifn.testing.pytest_plugin import process_of
+
+_CACHE = pytest.StashKey["_RunCache"]()
 
 
 @dataclass
-class RunCache:
+class _RunCache:
     """What the tests of a run share, since working it out takes longer than most tests do."""
 
     installed: dict[tuple[str, ...], list[Plugin]] = field(default_factory=dict)
@@ -43,12 +50,12 @@ class RunCache:
         return found if given else self.projects.setdefault(key, found)
 
 
-class HostInTest(Host):
+class _HostInTest(Host):
     """Runs tools and in-process servers on the test's own thread and event loop."""
 
     _in_test = True
 
-    def __init__(self, settings: Settings, cache: RunCache) -> None:
+    def __init__(self, settings: Settings, cache: _RunCache) -> None:
         self._run_cache = cache
         self._thread = CallingThread()
         super().__init__(settings, worker=LoopThread(), resources=SharedResources())
@@ -102,3 +109,42 @@ class _OnOneLoop(DelegatingAIFunction):
     ) -> Any:
         refuse_running_loop()
         return self._thread.run(self.invoke(arguments, cancellation=cancellation))
+
+
+@dataclass(eq=False)
+class _AfterFixtures:
+    """Undoes a host's patches again, since a test's own patch over one puts the fake back."""
+
+    config: pytest.Config
+    host: Host
+
+    def pytest_runtest_logfinish(self) -> None:
+        self.host.own_scope.undo_patches()
+        self.config.pluginmanager.unregister(self)
+
+
+def host_for_test(
+    request: pytest.FixtureRequest, given: dict[str, Any], monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Host]:
+    """Yield a host for the project of a test's file, and close it afterwards."""
+    cache = request.config.stash.setdefault(_CACHE, _RunCache())
+    project, settings = cache.project_of(request.path, given)
+    with contextlib.chdir(project.root):
+        variables = process_of(request.config).configured(settings.env)
+        variables |= {name: settings.env[name] for name in given.get("env", ())}
+        # Through `monkeypatch`, so that the test's own changes and these are undone in order.
+        for name, value in variables.items():
+            if value is None:
+                monkeypatch.delenv(name, raising=False)
+            else:
+                monkeypatch.setenv(name, value)
+        host = _HostInTest(replace(settings, env={}), cache)
+        host.own_scope.apply_patches(after_fixtures=True)
+    if host.own_scope.patches:
+        request.config.pluginmanager.register(_AfterFixtures(request.config, host))
+    with Environment(variables):  # So that they reach a server that inherits only a few.
+        yield host
+        host.close()
+    logged = host.resources.transcript.summary(host.secrets).get("stderr")
+    if logged:  # pytest shows it if the test has failed.
+        print(as_text(logged), file=sys.stderr)

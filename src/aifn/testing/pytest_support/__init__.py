@@ -1,1 +1,0 @@
-"""Running cases as pytest's tests. `pytest_plugin` imports these modules when it needs them."""
