@@ -330,6 +330,112 @@ def test_a_tool_is_blamed_only_if_it_had_good_arguments_and_no_excuse(cat, error
     assert rules_on_run(listing, feeding) == remarks
 
 
+@pytest.mark.parametrize(
+    ("error", "remarks"),
+    [
+        ("input must be object", [("never-works", True)]),
+        ("Could not post: title is required", [("never-works", True)]),
+        ("missing field 'board'", [("never-works", True)]),
+        ("the title must be longer", []),
+        ("open a board first", []),
+    ],
+)
+def test_a_tool_may_not_ask_for_what_it_has_or_cannot_be_given(error, remarks):
+    assert (
+        rules_on_run(declined(text_tool("create_card", "title"), {"title": "ab"}, error)) == remarks
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "remarks"),
+    [("syntax error at 's", [("choice-never-works", True)]), ("only letters, please", [])],
+)
+def test_a_text_is_escaped_or_refused_on_purpose(error, remarks):
+    create = text_tool("create_card", "title")
+    calls = call_of(create, {"title": "ab"}, "done"), declined(create, {"title": "it's"}, error)
+    assert rules_on_run(*calls) == remarks
+
+
+def test_a_service_that_fails_only_now_and_then_is_noticed():
+    look = text_tool("look")
+    works = call_of(look, {}, "fine")
+    assert rules_on_run(works, declined(look, {}, "HTTP 500")) == [("bad-request", True)]
+    assert rules_on_run(works, declined(look, {}, "the lid is closed")) == []
+
+
+def test_two_readers_agree_on_an_item():
+    cats = [{"id": 1, "name": "Tom"}, {"id": 2, "name": "Kit"}]
+    listing, get = call_of(text_tool("list_cats"), {}, cats), text_tool("get_cat", "id")
+    assert rules_on(listing, call_of(get, {"id": 2}, cats[1])) == []
+    assert rules_on(listing, call_of(get, {"id": 2}, cats[0])) == ["wrong-item"]
+    assert rules_on(listing, call_of(get, {"id": 2}, {"id": 2, "name": ""})) == ["blank-field"]
+
+
+def test_a_tool_for_some_items_may_not_know_the_others():
+    listing = call_of(text_tool("list_cats"), {}, [{"id": 1}, {"id": 2}])
+    for name, is_finding in (("feed_cat", True), ("restore_cat", False)):
+        failure = declined(text_tool(name, "cat_id"), {"cat_id": 1}, "no such cat")
+        assert remarks_after(listing, failure) == [("known-rejected", is_finding)]
+
+
+def test_adding_to_a_list_keeps_what_was_in_it():
+    listing, add = text_tool("list_facts"), text_tool("add_fact", "text")
+    calls = call_of(listing, {}, ["zqabx"]), call_of(add, {"text": "zqacx"}, "added")
+    assert rules_on(*calls, call_of(listing, {}, ["zqabx", "zqacx"])) == []
+    assert rules_on(*calls, call_of(listing, {}, ["zqacx"])) == ["lost-item"]
+
+
+def test_a_deleted_name_leaves_a_list_of_names():
+    listing, delete = text_tool("list_cats"), text_tool("delete_cat", "name")
+    calls = call_of(listing, {}, ["zqabx"]), call_of(delete, {"name": "zqabx"}, "deleted")
+    assert rules_on(*calls, call_of(listing, {}, [])) == []
+    assert rules_on(*calls, call_of(listing, {}, ["zqabx"])) == ["not-deleted"]
+
+
+def test_a_write_to_another_place_is_no_stale_read():
+    store = text_tool("store_fact", "key", "value", optional=["space"])
+    read = call_of(
+        text_tool("get_fact", "key", optional=["space"]), {"key": "k"}, {"key": "k", "value": "old"}
+    )
+    given = {"key": "k", "value": "zqabx"}
+    assert rules_on(read, call_of(store, given | {"space": "other"}, "done"), read) == []
+    assert rules_on(read, call_of(store, given, "done"), read) == ["stale-read"]
+
+
+def test_a_change_that_no_read_ever_shows_is_a_warning():
+    get, close = text_tool("get_task", "id"), text_tool("close_task", "id")
+
+    def calls(state):
+        for key in ("t1", "t2", "t3"):
+            yield call_of(get, {"id": key}, {"id": key, "state": "open"})
+            yield call_of(close, {"id": key}, "done")
+            yield call_of(get, {"id": key}, {"id": key, "state": state})
+
+    assert rules_on_run(*calls("closed")) == []
+    assert rules_on_run(*calls("open")) == [("no-effect", False)]
+
+
+def test_an_id_that_no_listing_gives_is_a_warning():
+    listing, feed = (
+        text_tool("list_cats"),
+        call_of(text_tool("feed", "cat_id"), {"cat_id": "c7"}, "fed"),
+    )
+    assert rules_on_run(call_of(listing, {}, "Tom (c7)"), feed) == []
+    assert rules_on_run(call_of(listing, {}, "Tom"), feed) == [("unobtainable-id", False)]
+
+
+@pytest.mark.parametrize(
+    ("error", "remarks"),
+    [
+        ("undefined", [("leaked-object", True)]),
+        ("no cat is called {name}", [("leaked-object", False)]),
+        ("undefined variable", []),
+    ],
+)
+def test_an_error_gives_its_reason(error, remarks):
+    assert remarks_after(declined(text_tool("look"), {}, error)) == remarks
+
+
 def test_a_failure_that_is_passed_off_as_an_empty_result_is_a_warning(project):
     project.write(
         "cats.py",

@@ -33,6 +33,7 @@ from aifn.testing.fuzzing.reading import (
     field_named,
     id_of,
     is_about,
+    is_blank,
     is_empty,
     is_identifier,
     is_named,
@@ -65,9 +66,13 @@ _WRONG_TYPE = re.compile(
 _LEAKED = re.compile(
     r"\[object (?:Object|Promise)\]|<(?:coroutine|generator|bound method) [^>]*>"
     r"|<[\w.]+ object at 0x|(?:^|[:=] |/)(?:undefined|Invalid Date)(?!\w| \w)"
+    r"|(?P<blank>^%\w$|(?<![\w/])\$?\{[a-z_][\w.]*\}(?!/))"
 )
 _BY_PRODUCT = re.compile(
     r"(?i)(?:^|/)\.git(?:/index[^/]*)?$|cache|(?:\b|_)logs?\b|-(?:wal|shm)$|^~"
+)
+_FOR_SOME = re.compile(
+    r"(?i)\w{3}ed\b|(?<![a-z])(?:un[a-z]{3}|re(?:store|open|sume|cover)|cancel|accept|approve|trash)"
 )
 _DISOWNING = words_in("error: invalid, unknown, no such id, was not found, does not exist with")
 _MOST_CALLS_BACK = 30
@@ -138,13 +143,15 @@ def unhandled_error(calls: Calls) -> Fault | None:
 
 
 def leaked_object(calls: Calls) -> Fault | None:
-    """A result has text such as `[object Object]`, where a value was meant."""
-    call = calls[-1]
-    for text in texts_in(call.answer.value):
+    """A result or an error has text such as `[object Object]` or `{name}`, in place of a value."""
+    answer = calls[-1].answer
+    is_declined = answer.ending == "declined"
+    for text in [answer.error.removeprefix("Error: ")] if is_declined else texts_in(answer.value):
         found = _LEAKED.search(text)
-        if found and not any(found[0] in str(each.arguments) for each in calls):
+        if found and not any(found[0].strip(":= ") in str(each.arguments) for each in calls):
             is_short = "\n" not in text.strip()  # A file may well speak of such things.
-            return Fault(f"its result has {shown(found[0])}") if is_short else None
+            is_certain = not found["blank"] and (not is_declined or found.end() == len(text))
+            return Fault(f"it answers {shown(text)}", is_certain=is_certain) if is_short else None
     return None
 
 
@@ -224,9 +231,14 @@ def example_rejected(calls: Calls) -> Fault | None:
 
 
 def wrong_item(calls: Calls) -> Fault | None:
-    """A tool that has created an item returns another."""
+    """A tool that has created an item, or was asked for one by its id, returns another."""
     call, record = calls[-1], record_of(calls[-1].answer.value)
-    key = id_of(record, call.tool)
+    key, asked = id_of(record, call.tool), id_of(call.given, call.tool)
+    is_other = key and asked and key != asked and is_read(call) and len(call.given) == 1
+    for listing in _reads_before(calls) if is_other else ():
+        ids = {id_of(each, listing.tool) for each in _records(listing)}
+        if {key, asked} <= ids and nouns_of(listing.tool) == nouns_of(call.tool):
+            return Fault(f"for {shown(asked)}, it returned {shown(record)}")
     # One that it was given is that of the new item's owner.
     if (
         not key
@@ -261,19 +273,20 @@ def repeated_item(calls: Calls) -> Fault | None:
 
 def garbled_text(calls: Calls) -> Fault | None:
     """Signs such as `$` or `é` are lost from the middle of a text that any tool shows again."""
-    signs = SIGNS.split()
     for text in texts_in(data_of(calls[-1].answer.value)) if calls[-1].has_succeeded else ():
-        for word, inner in re.findall(rf"({MADE_UP.pattern}) ([^\n]{{1,80}}?) \1", text):
-            # Escapes are a way of showing text, and a search index drops all signs alike.
-            parts = html.unescape(inner).replace("\\", "").lower().split()
-            lost = [each for each in signs if each not in parts]
-            if not 0 < len(lost) <= 2 or re.search(r"\\[ux]", inner):
+        for word, inner in re.findall(rf"({MADE_UP.pattern}) ([^\n]{{1,120}}?) \1", text):
+            # Inside other text, escapes are a way of showing it.
+            if text != f"{word} {inner} {word}" and re.search(r"\\[ux]", inner):
                 continue
-            for write in (each for each in calls[-_MOST_CALLS_BACK:] if not is_read(each)):
+            parts = html.unescape(inner).replace("\\", "").lower().split()
+            lost = [each for each in SIGNS.split() if each not in parts]
+            if not 0 < len(lost) <= 2:  # A search index drops all signs alike.
+                continue
+            for write in itertools.filterfalse(is_read, calls[-_MOST_CALLS_BACK:]):
                 for path, sent in leaves(write.arguments):
                     if sent == f"{word} {SIGNS} {word}":
                         message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
-                        is_prose = is_named(key_of(path), CONTENT)
+                        is_prose = is_named(key_of(path), f"{CONTENT}|title|subject|summary")
                         return Fault(f"{message} comes back", write.tool.name, is_prose)
     return None
 
@@ -301,7 +314,8 @@ def _recent(calls: Calls) -> Iterator[FuzzCall]:
 
 def _reads_before(calls: Calls) -> list[FuzzCall]:
     """List the successful reads since the last write, the latest first."""
-    return [call for call in itertools.takewhile(is_read, _recent(calls)) if call.has_succeeded]
+    made = (call for call in _recent(calls) if call.answer.ending not in ("declined", "refused"))
+    return [call for call in itertools.takewhile(is_read, made) if call.has_succeeded]
 
 
 def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[Arguments]:
@@ -342,40 +356,70 @@ def listed_rejected(calls: Calls) -> Fault | None:
 
 
 def known_rejected(calls: Calls) -> Fault | None:
-    """A tool calls an id unknown, though another has just shown an untouched item with it."""
+    """A tool calls an id or a name unknown, though a read has just shown an item with it."""
     call = calls[-1]
-    ids = [*filter(is_identifier, call.given)]
-    if call.answer.ending != "declined" or len(ids) != 1:
-        return None
-    name, value, said = ids[0], call.given[ids[0]], words_in(call.answer.error)
-    kind = kind_of(name) or nouns_of(call.tool) & said
-    rest = said - kind - words_in(f"{value} {call.tool.name}")
-    if not (kind and kind <= said and rest and rest <= _DISOWNING):
-        return None
-    # What a write has archived may be there for some tools only.
-    changes = (c for c in calls if c.has_succeeded and not is_read(c) and value in c.given.values())
-    is_touched = any(
-        action_of(each.tool, each.given) not in ("create", "append") for each in changes
+    complaint = (
+        re.split(r"\. |\n", call.answer.error)[0] if call.answer.ending == "declined" else ""
     )
-    for read in () if is_touched else _reads_before(calls):
-        is_alike = without(read.given, name).keys().isdisjoint(call.tool.fields)
-        is_alike &= read.tool is not call.tool and without(call.given, name).keys().isdisjoint(
-            read.tool.fields
-        )
-        is_of_kind = kind <= nouns_of(read.tool) and is_about(read.tool, call.tool)
-        for record in records_of(read) if is_alike else ():
-            is_by_name = (
-                kind_of(name) and read.given == {name: value} and not items_of(read.answer.value)
+    for read in _reads_before(calls) if words_in(complaint) & _DISOWNING else ():
+        for name, value in call.given.items():
+            said = words_in(complaint) - words_in(str(value))
+            kind = said - _DISOWNING - words_in(call.tool.name) | said & nouns_of(call.tool)
+            others = without(call.given, name)
+            # Any other argument may be the one that is meant, or may say where to look.
+            is_alone = kind.isdisjoint(words_in(" ".join(others))) and all(
+                read.given.get(key) == call.given.get(key)
+                for key in read.tool.fields
+                if key != name and key in call.tool.fields and key in read.given | call.given
             )
-            if is_by_name or (is_of_kind and id_of(record, read.tool) == str(value)):
-                message = f"it rejects {shown(value)}, which {read.tool.name} shows"
+            if not (kind and said - kind and is_alone and _shows(read, name, value, kind)):
+                continue
+            # What a write has archived may be there for some tools only.
+            changes = (c for c in calls if c.has_succeeded and value in c.given.values())
+            if all(
+                is_read(c) or action_of(c.tool, c.given) in ("create", "append") for c in changes
+            ):
                 # A tool for one sort of thing may well not know another, nor one for those
                 # that are "downloaded" know the rest.
                 is_for_kind = kind <= words_in(f"{call.tool.name} {call.tool.description}")
-                is_for_some = re.search(r"\w{3}ed\b", call.tool.description)
-                return Fault(
-                    f"{message}: {call.answer.error}", name, is_for_kind and not is_for_some
+                is_for_some = _FOR_SOME.search(f"{call.tool.name} {call.tool.description}")
+                is_vague = any(not choices_of(call.tool, k) and is_identifier(k) for k in others)
+                message = f"it rejects {shown(value)}, which {read.tool.name} shows: {complaint}"
+                return Fault(message, name, is_for_kind and not (is_for_some or is_vague))
+    return None
+
+
+def _shows(read: FuzzCall, name: str, value: Any, kind: frozenset[str]) -> bool:
+    """Return whether a read shows a thing of some kind, which a parameter's value stands for."""
+    is_own_kind = kind <= words_in(name)
+    if not value or not (is_own_kind or kind <= nouns_of(read.tool)):
+        return False
+    if read.given == {name: value} and (is_identifier(name) or name in required_of(read.tool)):
+        return bool(record_of(read.answer.value)) and not items_of(read.answer.value)
+    is_own_id = is_identifier(name) and kind_of(name) <= kind <= nouns_of(read.tool)
+    return name not in read.given and any(
+        field_named(each, name) == [value] or (is_own_id and id_of(each, read.tool) == str(value))
+        for each in records_of(read)
+    )
+
+
+def blank_field(calls: Calls) -> Fault | None:
+    """An item is read with nothing in a field, though a listing has just shown a value there."""
+    call = calls[-1]
+    is_single = call.has_succeeded and is_read(call) and items_of(call.answer.value) is None
+    record = record_of(call.answer.value) if is_single else {}
+    key = id_of(record, call.tool)
+    is_plain_read = key and call.given.keys() <= {*required_of(call.tool)}
+    for listing in _reads_before(calls) if is_plain_read else ():
+        listed = [each for each in _records(listing) if id_of(each, listing.tool) == key]
+        for name, value in (
+            listed[0].items() if listed and is_about(listing.tool, call.tool) else ()
+        ):
+            if name in record and is_blank(record[name]) and value and not is_blank(value):
+                message = (
+                    f"`{name}` is {shown(record[name])}, but {shown(value)} in {listing.tool.name}"
                 )
+                return Fault(message)
     return None
 
 
@@ -454,6 +498,8 @@ def _is_wanted(record: dict[str, Any], call: FuzzCall, names: list[str]) -> bool
         titles = [value for key, value in record.items() if is_named(key, TITLE)]
         is_searched = re.search(r"(?i)title|name|subject|summary", call.tool.description)
         return titles == [wanted] and bool(is_searched and re.fullmatch(r"\w[\w ]+\w", wanted))
+    if wanted in choices_of(call.tool, name) and wanted is not False:
+        return [value for path, value in leaves(record) if key_of(path) == name] == [wanted]
     own = texts_in(field_named(record, name))
     is_text = isinstance(wanted, str | list) and bool(
         re.fullmatch(r"[\w -]+", "".join(texts_in(wanted)))

@@ -71,6 +71,9 @@ _NOTATIONS = {
     ],
 }
 _QUOTED = re.compile(r"""(?<!\w)(['"`])([^'"`\n]{1,80})\1(?!\w)""")
+_DATE_FIELDS = re.compile(r"(?i)(?<![a-su-z])(?:yyyy|mm|dd|hh|ss)(?![a-su-y])")
+_DIGITS = {"YY": "2031", "MM": "03", "DD": "09", "HH": "14", "SS": "00"}
+_MOMENT = re.compile(r"\b\d{2,4}[-/.]\d\d[-/.]\d{2,4}(?:[T ]\d\d:[\d:]+(?:Z|[+-][\d:]+)?)?")
 _LISTED = re.compile(
     r"(?i)(?:\b(?:one of|options?|choices|available|allowed|supported|valid|must be|expected|use"
     r"|such as|like|for example)\b(?:[\w ]{0,20}:)?|\be\.g\.,?|:(?=[^:\n]*(?:,| or |\|))|\()"
@@ -94,7 +97,8 @@ def notations_for(text: str) -> list[str]:
 @functools.lru_cache(4096)
 def examples_in(text: str) -> list[str]:
     """List the values that a description or an error quotes, or lists."""
-    found = [quoted for _, quoted in _QUOTED.findall(text)]
+    dated = _DATE_FIELDS.sub(lambda part: _DIGITS[part[0].upper()[:2]][-len(part[0]) :], text)
+    found = [*_MOMENT.findall(dated), *(quoted for _, quoted in _QUOTED.findall(text))]
     for listed in _LISTED.findall(text):
         items = (each.strip(" '\"`[]{}") for each in re.split(r",|\bor\b|\|", listed))
         found += (item for item in items if re.fullmatch(r"\S*[^\s:]", item))

@@ -47,6 +47,7 @@ from aifn.testing.fuzzing.reading import (
     kind_of,
     leaves,
     modes_of,
+    name_key,
     nouns_of,
     parameters_named,
     record_of,
@@ -54,6 +55,7 @@ from aifn.testing.fuzzing.reading import (
     required_of,
     texts_in,
     without,
+    words_in,
     words_of,
 )
 from aifn.testing.fuzzing.sequences import CallSequence
@@ -153,7 +155,7 @@ class Experiments:
             for given in itertools.islice(listed_keys(call, reader), _MOST_VALUES):
                 self._call(reader, _found_in(call, given))
         items = (items_of(call.answer.value) or [])[:3]
-        keys = [item if isinstance(item, str) else id_of(item, tool) for item in items]
+        keys = [id_of(item, tool) or next(iter(texts_in(item)), None) for item in items]
         found = _found_in(call, {key: key for key in keys if key})
         self._listed.setdefault(frozenset(nouns_of(tool)), [*found.values()])
         self._page_through(call)
@@ -187,6 +189,8 @@ class Experiments:
             for year, time in [*{d[:4]: d[10:] for d in dates if d and day_of(d)}.items()][:2]:
                 for start, end in (("01-01", "12-31"), ("01-01", "01-02"), ("12-30", "12-31")):
                     trials.append({first: f"{year}-{start}{time}", last: f"{year}-{end}{time}"})
+        optional = without(tool.fields, *required_of(tool), *plan)
+        trials.append({k: "" for k, field in optional.items() if field.shape.takes_free_text})
         for changes in trials:
             recent = [each.arguments for each in self._sequence.calls[-_MOST_PAGES:]]
             if is_read(call) and call.arguments not in recent:  # The rules compare with it.
@@ -283,6 +287,9 @@ class Experiments:
         tool = item.tool
         for name, text in itertools.product(parameters_named(tool, CONTENT), _HARD_TEXTS):
             self._create(tool, plan() | {name: f"{next(self._words)} {text}"})
+        key = name_key(tool) or ""
+        if isinstance(plan().get(key), str):
+            self._create(tool, plan() | {key: MADE_UP.sub(r"\g<0> Two", plan()[key])})
         kin = [reader for reader, _ in self._readers if is_about(reader, tool)]
         is_paged = any(parameters_named(reader, f"{POSITION}|{LIMIT}") for reader in kin)
         for _ in range(_ITEMS_TO_PAGE * is_paged):
@@ -328,7 +335,7 @@ class Experiments:
         self, tool: FuzzedTool, plan: Plan, pattern: str, words: Iterator[str] | None = None
     ) -> Plan:
         """Give a new word to each free text with such a name. A file name keeps its ending."""
-        texts = {}
+        texts: Plan = {}
         for name in (name for name in parameters_named(tool, pattern) if name in plan):
             value, references = plan[name]
             is_own = is_named(name, f"{CONTENT}|{TITLE}") or not (references or day_of(value))
@@ -336,6 +343,12 @@ class Experiments:
                 found = re.fullmatch(r"(.*/)?[^/@]*(@.*|\.[a-z]{1,4})", value)
                 folder, ending = found.groups("") if found else ("", "")
                 texts[name] = f"{folder}{next(words or self._words)}{ending}"
+            elif (
+                isinstance(value, list)
+                and is_own
+                and tool.fields[name].shape.child(0).takes_free_text
+            ):
+                texts[name] = [next(words or self._words)]
         return plan | texts
 
     def _values(self, tool: FuzzedTool, name: str) -> list[Any]:
@@ -373,8 +386,12 @@ class Experiments:
 
     def _between_reads(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:
         self._read(item)
-        if self._call(tool, plan):
+        made = self._call(tool, plan)
+        if made:
             self._read(item)
+            for step in self._reads_of(_item_of(made)):  # To search for what is new, too.
+                if step.arguments.keys() & parameters_named(step.tool, QUERY):
+                    self._make(step)
 
     def _read(self, item: _Item) -> None:
         """Read an item in each way, unless that has been done since the last write."""
@@ -387,15 +404,21 @@ class Experiments:
     def _reads_of(self, item: _Item) -> list[Step]:
         """List the calls that should show an item, the likeliest first."""
         words = [*filter(MADE_UP.fullmatch, texts_in([*map(_value_of, item.given.values())]))]
-        reads = []
+        reads: dict[str, Step] = {}
         for tool, mode in self._readers:
             search = {name: words[-1] for name in parameters_named(tool, QUERY)[:1] if words}
             for given in [mode | search] * bool(search) + [mode]:
                 plan = self._plan_for(tool, given, item)
-                if plan is not None and (plan.keys() - given.keys() or is_akin(tool, item.tool)):
-                    reads.append(_step_for(tool, plan))
-        reads.sort(key=lambda read: -is_about(read.tool, item.tool) - is_akin(read.tool, item.tool))
-        return reads[:_MOST_READERS]
+                is_related = len(self._readers) <= _MOST_READERS or is_akin(tool, item.tool)
+                if plan is not None and (plan.keys() - given.keys() or is_related):
+                    # With no filter too, since the item may not be where it was to go.
+                    filters = without(plan, *given, *required_of(tool))
+                    for each in (plan, without(plan, *filters)):
+                        reads[f"{tool.target} {[*each]}"] = _step_for(tool, each)
+        steps = sorted(
+            reads.values(), key=lambda s: -is_about(s.tool, item.tool) - is_akin(s.tool, item.tool)
+        )
+        return steps[: _MOST_READERS + 1]
 
     def _plan_for(self, tool: FuzzedTool, given: Plan, item: _Item) -> Plan | None:
         """Plan a call about an item, or none if the item does not say what the call needs."""
@@ -410,6 +433,9 @@ class Experiments:
             known += (
                 [item.key] if item.key and is_identifier(name) and is_own and not is_listing else []
             )
+            own_name = name_key(item.tool) or ""
+            if name == name_key(tool) and words_in(name) & words_in(own_name):
+                known += [] if is_identifier(name) else field_named(item.given, own_name)
             if field.is_required and not known:
                 known = choices_of(tool, name) if reads else self._values(tool, name)
                 if not known:
@@ -485,6 +511,8 @@ def _step_for(tool: FuzzedTool, plan: Plan) -> Step:
         path, value = tool.fields[name].path if name in tool.fields else (name,), _value_of(planned)
         kinds = tool.shape.at(path).kinds
         is_quoted = type(value) is int and kinds - {"null"} == {"string"}
+        if isinstance(value, list) and value and "array" not in kinds:  # Such as `tags` for `tag`.
+            planned = value = value[0]
         with contextlib.suppress(LookupError, TypeError):  # The plan may have the whole object too.
             Draft(tool, step.arguments).put(path, str(value) if is_quoted else copy.deepcopy(value))
             references = planned.references if isinstance(planned, _Taken) else {}

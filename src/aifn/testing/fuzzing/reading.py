@@ -36,8 +36,8 @@ NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not f
 _VERBS: dict[Action, str] = {
     "read": "get read list show view describe fetch retrieve load lookup inspect recall",
     "search": "search find",
-    "create": "create add new insert register remember post",
-    "write": "write save put store upsert replace overwrite set",
+    "create": "create add new insert register remember post compose make upload memorize",
+    "write": "write save put store upsert replace overwrite set populate fill",
     "update": "update edit modify patch change move assign rename reschedule",
     "append": "append prepend",
     "delete": "delete remove forget destroy drop erase",
@@ -52,7 +52,7 @@ _FIELD_HOLDERS = ("fields", "properties", "attributes")
 _LONGEST_SHOWN = 120
 _LONGEST_PROSE = 20_000
 _MOST_RECORDS = 200
-_NOTHING = re.compile(r"(?i)\W*(?:(?:no \w|nothing|found 0 )[^\n]*|none|[^\n]*:|)\W*")
+_NOTHING = re.compile(r"(?i)(?:[^\n]*:\n)?\W*(?:(?:no \w|nothing|found 0 )[^\n]*|none|[^\n]*:|)\W*")
 _BLOCK_END = re.compile(r"\n\s*\n|\n(?=\d+\. |#|[-*] [^\n]*\b(?:ID|id)\b)")
 _LABELLED = re.compile(r"(?m)(?:^\W*(?:\d+\. )?|[(,|] ?| - )(\w[\w ]{0,20})\**:\** ([^\n,|()]+)")
 
@@ -92,20 +92,20 @@ def mentions(text: str, name: str) -> bool:
 
 
 def action_of(tool: FuzzedTool, given: Arguments) -> Action:
-    """Tell what a call does, by an argument such as `action`, or else by the tool's name."""
+    """Tell what a call does, by an argument such as `action`, or by what its tool is called."""
     return _action(tool, " ".join([str(given[key])[:100] for key in SELECTORS if key in given]))
 
 
 @functools.lru_cache(maxsize=4096)
 def _action(tool: FuzzedTool, chosen: str) -> Action:
     words = words_of(f"{chosen} {tool.name}")
-    action: Action = next((_ACTIONS[word] for word in words if word in _ACTIONS), "other")
+    said = () if chosen else words_of(tool.description)[:1]
+    action: Action = next((_ACTIONS[word] for word in words + said if word in _ACTIONS), "other")
     if tool.read_only:
         return "search" if action == "search" else "read"
     if action in ("read", "search") and "create" in words:
         return "other"
-    is_append = action == "update" and words_of(tool.description)[:1] in (("append",), ("prepend",))
-    return "append" if is_append and not chosen else action
+    return "append" if action == "update" and said in (("append",), ("prepend",)) else action
 
 
 def is_read(call: FuzzCall) -> bool:
@@ -115,7 +115,9 @@ def is_read(call: FuzzCall) -> bool:
 
 def nouns_of(tool: FuzzedTool) -> set[str]:
     """Return what a tool's name says that it works on."""
-    return set(words_of(tool.name)) - _ACTIONS.keys() - _FILLERS
+    words = words_of(tool.name)
+    verb = words[:1] if words[1:] and words[:1] == words_of(tool.description)[:1] else ()
+    return set(words).difference(_ACTIONS, _FILLERS, verb)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -127,7 +129,10 @@ def is_about(reader: FuzzedTool, writer: FuzzedTool) -> bool:
     is_a_field = read < written and written - read <= fields
     is_a_place = written < read and read - written <= words_in(" ".join(required_of(reader)))
     is_same_server = reader.target.rpartition(".")[0] == writer.target.rpartition(".")[0]
-    return is_same_server and (read == written or bool(read & written and is_a_field | is_a_place))
+    takes_any = not read and name_key(reader) in writer.fields  # As a mere `fetch(title)` does.
+    return is_same_server and (
+        takes_any or read == written or bool(read & written and is_a_field | is_a_place)
+    )
 
 
 def is_akin(reader: FuzzedTool, writer: FuzzedTool) -> bool:
@@ -152,6 +157,14 @@ def id_key(record: Any, tool: FuzzedTool) -> str | None:
     keys = filter(is_identifier, record if isinstance(record, dict) else ())
     own = [key for key in keys if kind_of(key).issubset(words)]
     return max(own, key=lambda k: max(map(words.index, kind_of(k)), default=99), default=None)
+
+
+@functools.lru_cache(maxsize=4096)
+def name_key(tool: FuzzedTool) -> str | None:
+    """Name the parameter by which a caller most likely says which thing it means, if not by id."""
+    texts = (name for name in required_of(tool) if tool.fields[name].shape.takes_free_text)
+    first = next(texts, None)
+    return None if not first or is_named(first, f"{CONTENT}|{QUERY}") else first
 
 
 def id_of(record: Any, tool: FuzzedTool) -> str | None:
@@ -244,7 +257,10 @@ def items_of(value: Any) -> list[Any] | None:
 
 def records_of(call: FuzzCall) -> list[dict[str, Any]]:
     """List the things that a result describes, be it one or several."""
-    items = [item for item in items_of(call.answer.value) or () if isinstance(item, dict)]
+    data, items = data_of(call.answer.value), items_of(call.answer.value) or []
+    if isinstance(data, dict) and any(map(MADE_UP.fullmatch, data)):  # It has things by name.
+        items = [{"name": key} | each for key, each in data.items() if isinstance(each, dict)]
+    items = [item for item in items if isinstance(item, dict)]
     return [*filter(None, map(record_of, items[:_MOST_RECORDS] or [call.answer.value]))]
 
 
@@ -252,6 +268,20 @@ def field_named(record: Any, name: str) -> list[Any]:
     """Return the value of the field with a name, in any spelling, in a list that may be empty."""
     fields = record.items() if isinstance(record, dict) else ()
     return [value for key, value in fields if words_of(key) == words_of(name)][:1]
+
+
+def is_blank(value: Any) -> bool:
+    """Return whether a field has no value, or a word that stands for none."""
+    return str(value).lower() in (
+        "",
+        "none",
+        "null",
+        "undefined",
+        "unknown",
+        "untitled",
+        "n/a",
+        "nan",
+    )
 
 
 def is_empty(value: Any) -> bool:
@@ -296,6 +326,11 @@ def modes_of(tool: FuzzedTool) -> list[Arguments]:
     return [{name: choice} for name in names[:1] for choice in choices_of(tool, name)]
 
 
+def mode_of(call: FuzzCall) -> str:
+    """Return what a call has chosen of the things that its tool does."""
+    return " ".join(str(call.given[name]) for name in SELECTORS if name in call.given)
+
+
 def _said_of(tool: FuzzedTool, name: str) -> str:
     """Gather what the descriptions say about a parameter that takes text."""
     if name not in tool.fields or not tool.fields[name].shape.takes_free_text:
@@ -311,6 +346,8 @@ def examples_of(tool: FuzzedTool, name: str) -> list[str]:
     """List the texts that are given as examples for a parameter, which a model will copy."""
     found = [*tool.fields[name].schema.get("examples", ())] if name in tool.fields else []
     for sentence in _EXAMPLES.findall(_said_of(tool, name)):
+        words = re.fullmatch(r" ?((?:[\w-]+, )*[\w-]+,? or [\w-]+)\.?", sentence)
+        found += re.split(r",? or |, ", words[1]) if words else ()
         found += (text for _, text in _QUOTED.findall(sentence))
     texts = (each for each in found if isinstance(each, str) and each not in tool.fields)
     return [text for text in dict.fromkeys(texts) if not may_be_real(text)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from aifn.testing.fuzzing.clues import is_path
+from aifn.testing.fuzzing.clues import examples_in, is_path, notations_for
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
@@ -24,7 +24,11 @@ from aifn.testing.fuzzing.reading import (
     action_of,
     choices_of,
     data_of,
+    day_of,
+    documented_choices,
+    examples_of,
     field_named,
+    is_blank,
     is_empty,
     is_identifier,
     is_named,
@@ -34,6 +38,7 @@ from aifn.testing.fuzzing.reading import (
     kind_of,
     may_have_modes,
     mentions,
+    mode_of,
     modes_of,
     nouns_of,
     parameters_named,
@@ -42,9 +47,10 @@ from aifn.testing.fuzzing.reading import (
     shown,
     texts_in,
     without,
+    words_in,
     words_of,
 )
-from aifn.testing.fuzzing.state_rules import claims_success, is_plain
+from aifn.testing.fuzzing.state_rules import ReadBack, claims_success, is_plain
 
 Faults = Iterator[tuple[FuzzCall, Fault]]
 """Each with a call that is an example of it."""
@@ -56,28 +62,52 @@ _PARTS = (
 _BROKEN = re.compile(
     rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) {_PARTS}\b"
     rf"|\b{_PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
+    r"|\b(?-i:E(?:NOBUFS|2BIG|MFILE|PIPE|BADF))\b|maxBuffer"
     r"|not implemented|deprecated|no longer|been removed|internal (?:server )?error"
     r"|\b(?:body|payload|request)\.\w.*\bundefined\b"
     r"|(?<![\w.-])(?<!to )(?<!and )(?<!most )(?<!than )(?:405|406|410|415|500|501)(?![\w-])"
 )
 """Errors which say that a tool's own request was wrong, whatever the caller had asked for."""
+_BAD_REQUEST = re.compile(r"(?i)bad request|unprocessable|(?<![\w.-])(?<!to )4(?:00|22)(?![\w-])")
+_REJECTION = re.compile(
+    rf"{_BAD_REQUEST.pattern}|validation|not supported"
+    r"|(?:must|should) be (?:an? |of type )?(?:object|array|string|number|integer|boolean)\b"
+)
+"""Errors of a service or a library about the form of what it was sent."""
+_UNESCAPED = re.compile(r"(?i)syntax|pars(?:e|ing)|malformed|unterminated|codec|[ed][ne]code")
 _TECHNICAL = re.compile(
-    r"(?i)bad request|(?<![\w.-])(?:400|422)(?![\w-])|invalid|validation|malformed|unexpected"
-    r"|expect(?:ed|ing)|unsupported|pars(?:e|ing)|json|syntax|exception|went wrong|error occurred"
+    rf"{_REJECTION.pattern}|{_UNESCAPED.pattern[4:]}|invalid|unexpected"
+    r"|expect(?:ed|ing)|unsupported|json|exception|went wrong|error occurred"
     r"|^\W*(?:error\W*)?(?:failed|unable|could not)[\w ]*\.?$"
 )
 """Errors which say the same, provided that nothing was wrong with the arguments."""
+_OWN_SETTINGS = re.compile(r"(?i)api.?key|token|credential|install|configur|environment|disabled")
 _SURROUNDINGS = re.compile(
-    r"(?i)connect|network|fetch failed|resolve|api.?key|token|credential|auth|log ?in|permi"
-    r"|forbidden|install|configur|environment|disabled|read.only|not allowed|40[139]\b|429|ENOENT"
+    rf"{_OWN_SETTINGS.pattern}|connect|network|fetch failed|resolve|auth|log ?in|permi|forbidden"
+    r"|read.only|not allowed|40[139]\b|429|ENOENT|unavailable|unreachable|timed? ?out|denied|quota"
 )
 _CIRCUMSTANCES = re.compile(
     r"(?i)\b(?:not found|no such|exists?|already|first|yet|nothing|empty|needs?|requires?|required"
     r"|not valid|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+"
-    r"|state|status(?! ?\W*\d)|transition|(?:is|are|been) (?!invalid)\w+)\b"
+    r"|use|pass|instead|state|status(?! ?(?:code)?\W*\d)|transition"
+    r"|(?:is|are|been) (?!invalid)\w+)\b"
 )
-_PROSE = f"{QUERY}|{CONTENT}|{TITLE}|{LIMIT}|prompt"
-_BLANKS = ("", "none", "null", "undefined", "unknown", "untitled", "n/a")
+"""Errors which say what else the caller should do, or should have done before."""
+_WANTED = re.compile(
+    r"(?i)(?:(?:^|: |['\"`])(?P<before>\w+)['\"`]? is (?:required|missing)\.?$"
+    r"|(?:missing|required) (?:field|parameter|argument|property)s?:? ['\"`]?(?P<after>\w+))"
+)
+_NO_STRING = r"(?:(?:Input )?(?:must|should) be (?:a )?(?:valid )?|[Ee]xpected )string"
+_LANGUAGE = re.compile(r"[A-Z]QL\b|(?i:sql|graphql|cypher|syntax|expression|regex|xpath|json|yaml)")
+_KINDS_OF_TEXT = {
+    "a space": r"\w \w",
+    "an apostrophe": "'",
+    "a double quote": '"',
+    "a line break": r"\n",
+    "a letter beyond ASCII": r"[^\0-\x7f]",
+    "a sign such as & or #": r"[&#%]",
+}
+_OFTEN_BLANK = r".*(?:error|warning|next|cursor|parent|\bat)\b.*"
 _SUBTLE = re.compile(r"(?i)timeout|cache|refresh|force|retr|wait|debug|case|exact|regex|fuzzy")
 """Parameters that seldom change a result."""
 _FEW_TRIES, _SOME_TRIES, _MANY_TRIES = 3, 10, 100
@@ -105,7 +135,7 @@ class Run:
                     name
                     for name, value in _free(call).items()
                     if (_sense(name, call), str(value)) not in known
-                    and not (is_named(name, _PROSE) and value and is_plain(value))
+                    and not _is_harmless(call, name)
                 ]
                 if call.has_succeeded and not (is_read(call) and is_empty(call.answer.value)):
                     for record in [call.given, *records_of(call)]:
@@ -116,6 +146,31 @@ class Run:
 def _free(call: FuzzCall) -> Arguments:
     """Return the arguments that are not taken from a list of choices."""
     return {name: value for name, value in call.given.items() if not choices_of(call.tool, name)}
+
+
+def _has_notation(tool: FuzzedTool, name: str) -> bool:
+    """Return whether a parameter may want its value in a form that fuzzing does not know."""
+    said = f"{name} {tool.description} {tool.json_schema}"
+    return bool(notations_for(name) or examples_of(tool, name) or _LANGUAGE.search(said))
+
+
+def _is_harmless(call: FuzzCall, name: str) -> bool:
+    """Return whether an argument is blank and optional, a small limit, or free text."""
+    tool, value = call.tool, call.given[name]
+    if value in ("", None):
+        return name not in required_of(tool)
+    if value in examples_of(tool, name) + documented_choices(tool, name):
+        return not (is_identifier(name) or is_path(name))
+    if day_of(value) and value in notations_for(name):
+        return value in examples_in(f"{tool.description} {tool.fields[name].schema}")
+    # To any other tool, a name is that of something that has to be there.
+    is_new = action_of(tool, call.given) in ("create", "write") and is_named(name, TITLE)
+    if not (is_new or is_named(name, f"{QUERY}|{CONTENT}|{LIMIT}|prompt|subject")):
+        return False
+    is_prose = isinstance(value, str) and re.fullmatch(r"[^\W\d_]{2}[^\0]{0,99}", value)
+    return bool(value and (is_plain(value) or is_prose)) and (
+        type(value) is int or not _has_notation(tool, name)
+    )
 
 
 def _sense(name: str, call: FuzzCall) -> frozenset[str]:
@@ -142,34 +197,54 @@ def _own_faults(run: Run, calls: list[FuzzCall]) -> Iterator[FuzzCall]:
     """Yield the calls that no better arguments, and no other circumstances, would have helped."""
     counts = Counter(call.answer.error for call in calls)
     for call in (call for call in calls if not _SURROUNDINGS.search(call.answer.error)):
-        error, free = call.answer.error, _free(call)
+        error, free, guesses = call.answer.error, _free(call), run.guesses[call]
+        is_usual = 2 * counts[error] > len(calls)
         if _BROKEN.search(error):
             # "Unknown command" may be about a parameter of that name, or a word in its value.
             said = [*re.findall(_PARTS, error.lower()), *MADE_UP.findall(error)]
-            is_fair = not run.guesses[call] or 2 * counts[error] > len(calls)
-            is_own = is_fair and not any(mentions(str(free), word) for word in said)
-        elif run.guesses[call] or _blames(call):
+            is_own = (not guesses or is_usual) and not any(mentions(str(free), w) for w in said)
+        elif _belies_schema(call):
+            is_own = True
+        elif _blames(call):
             is_own = False
+        elif guesses:
+            is_unsure = any(_has_notation(call.tool, k) or is_identifier(k) for k in guesses)
+            # A value has passed the tool's own check, if that has turned others down by name.
+            is_checked = all(any(mentions(each, name) for each in counts) for name in guesses)
+            is_checked &= bool(_TECHNICAL.search(error)) and not _CIRCUMSTANCES.search(error)
+            is_own = not is_unsure and (
+                is_checked or (is_usual and bool(_BAD_REQUEST.search(error)))
+            )
         elif "404" in error:
             names_nothing = not free or action_of(call.tool, call.given) in ("create", "search")
             is_own = names_nothing and not any(map(is_identifier, free))
         else:
             # A file that is there may be of the wrong kind, unless no file makes a difference.
             is_sure = len(counts) == 1 or not any(map(is_path, free))
-            is_technical = bool(_TECHNICAL.search(error)) and not _CIRCUMSTANCES.search(error)
-            is_own = is_sure and (is_technical or _belies_schema(call))
+            is_excused = _CIRCUMSTANCES.search(error) and not _REJECTION.search(error)
+            is_own = is_sure and not is_excused and (is_usual or bool(_TECHNICAL.search(error)))
         if is_own:
             yield call
 
 
 def _belies_schema(call: FuzzCall) -> bool:
-    """Return whether an error disowns a listed choice, or wants a parameter that is not there."""
+    """Return whether an error disowns a listed choice, or wants what it has or cannot be given."""
+    tool, error = call.tool, call.answer.error
     chosen = "|".join(map(re.escape, without(call.given, *_free(call)))) or "$^"
-    patterns = [
+    disowning = (
         rf"(?:invalid|unknown|unsupported) (?:{chosen})\b(?! \w)|(?:{chosen}) must be.* one of"
-    ]
-    patterns += ["argument|parameter|is required"] if not call.tool.fields else []
-    return any(re.search(pattern, call.answer.error, re.IGNORECASE) for pattern in patterns)
+    )
+    if re.search(disowning if tool.fields else "argument|parameter", error, re.IGNORECASE):
+        return True
+    texts = [name for name, value in call.given.items() if isinstance(value, str)]
+    if any(re.search(rf"\b{re.escape(name)}\W+{_NO_STRING}", error) for name in texts):
+        return True
+    for wanted in (each["before"] or each["after"] for each in _WANTED.finditer(error)):
+        given = field_named(call.given, wanted)
+        is_known = mentions(str(tool.json_schema), wanted)
+        if (given and given[0] and is_plain(given[0])) or not (is_known or " or " in error):
+            return True
+    return False
 
 
 def _failures(calls: list[FuzzCall]) -> list[FuzzCall]:
@@ -186,14 +261,12 @@ def never_works(run: Run) -> Faults:
     has_siblings = any(map(run.successes, run.calls))
     for calls in map(_failures, run.calls.values()):
         broken = [*_own_faults(run, calls)]
-        # A service that lets the other tools in has no quarrel with the user's credentials.
-        errors = {call: call.answer.error for call in calls if has_siblings}
-        own = [
-            c for c, error in errors.items() if "403" in error or not _SURROUNDINGS.search(error)
-        ]
+        # A service that lets the other tools in has no quarrel with the user's settings.
+        excuse = _OWN_SETTINGS if has_siblings else _SURROUNDINGS
+        own = [call for call in calls if not excuse.search(call.answer.error)]
         own.sort(key=lambda call: len(run.guesses[call]))
         fair = [
-            c for c in own if not (run.guesses[c] or _is_excused(c) or any(map(is_path, c.given)))
+            call for call in own if not (run.guesses[call] or (call.given and _is_excused(call)))
         ]
         for call in [*broken, *fair, *(own if len(own) >= _MANY_TRIES else ())][:1]:
             yield call, Fault(f"no call succeeded: {call.answer.error}", is_certain=bool(broken))
@@ -203,50 +276,97 @@ def _others(call: FuzzCall, name: str) -> str:
     return json.dumps(without(call.given, name), sort_keys=True, default=str)
 
 
-def choice_never_works(run: Run) -> Faults:
-    """One choice, or giving or omitting an optional parameter, fails where others succeed."""
-    for tool in filter(run.successes, run.calls):
-        for name in tool.fields:
-            groups = defaultdict(list)
-            for call in run.calls[tool]:
-                groups[_way_of(call, name)].append(call)
-            for way, calls in zip(groups, map(_failures, groups.values()), strict=True):
-                for call, is_certain in _blame_way(run, calls, name)[:1] if way and calls else ():
-                    message = f"it never works with {way} for `{name}`: {call.answer.error}"
-                    yield call, Fault(message, name, is_certain)
+def _by_way(run: Run, tool: FuzzedTool) -> dict[tuple[str, str], list[FuzzCall]]:
+    """Group a tool's calls by each parameter, and each kind of value that it was given."""
+    groups = defaultdict(list)
+    for call, name in itertools.product(run.calls[tool], tool.fields):
+        for way in _ways_of(run, call, name):
+            groups[name, way].append(call)
+    return groups
 
 
-def _way_of(call: FuzzCall, name: str) -> str:
-    value = call.given.get(name)
+def _ways_of(run: Run, call: FuzzCall, name: str) -> list[str]:
+    value, is_optional = call.given.get(name), not call.tool.fields[name].is_required
     if value in choices_of(call.tool, name):
-        return shown(value)
-    if call.tool.fields[name].is_required:
-        return ""
+        return [shown(value)]
     if name not in call.given:
-        return "no value"
-    return "any value" if value else '""' * (value == "")
+        return ["no value"] * is_optional
+    if value in ("", None):
+        return [shown(value)] * is_optional
+    text = value if isinstance(value, str) and name not in run.guesses[call] else ""
+    kinds = [kind for kind, pattern in _KINDS_OF_TEXT.items() if re.search(pattern, text)]
+    return ["any value"] * (is_optional and bool(value)) + kinds
 
 
-def _blame_way(run: Run, calls: list[FuzzCall], name: str) -> list[tuple[FuzzCall, bool]]:
+def choice_never_works(run: Run) -> Faults:
+    """One choice, an optional parameter or a kind of text always fails, where others succeed."""
+    for tool in filter(run.successes, run.calls):
+        for (name, way), calls in _by_way(run, tool).items():
+            for call, is_certain in _blame_way(run, _failures(calls), name, way)[:1]:
+                message = f"it never works with {way} for `{name}`: {call.answer.error}"
+                yield call, Fault(message, name, is_certain)
+
+
+def _blame_way(run: Run, calls: list[FuzzCall], name: str, way: str) -> list[tuple[FuzzCall, bool]]:
     """List calls that show one use of a parameter to be broken, and whether that is certain."""
-    tool, value = calls[0].tool, calls[0].given.get(name)
-    working = {_others(call, name) for call in run.successes(tool)}
-    twins = [call for call in calls if _others(call, name) in working]
+    if not calls:
+        return []
+    tool = calls[0].tool
+    working = {MADE_UP.sub("", _others(call, name)) for call in run.successes(tool)}
+    twins = [call for call in calls if MADE_UP.sub("", _others(call, name)) in working]
     twins = [call for call in twins if not _SURROUNDINGS.search(call.answer.error)]
-    if value is None:
+    if way in _KINDS_OF_TEXT:  # A tool may well refuse some texts, but would say so in its words.
+        errors = (_UNESCAPED, _BAD_REQUEST, _BROKEN)
+        twins = [c for c in twins if any(each.search(c.answer.error) for each in errors)]
+        return [(c, not is_named(name, QUERY)) for c in twins if not mentions(c.answer.error, name)]
+    if way in ("no value", "null", '""'):  # Models send each of these when they have no value.
+        others = {
+            c.answer.error
+            for c in run.calls[tool]
+            if c.given.get(name) and "" not in c.given.values()
+        }
+        broken = [c for c in twins if c.answer.error not in others and not _is_excused(c)]
+        if any(_TECHNICAL.search(call.answer.error) for call in broken):
+            return [(call, way != '""') for call in broken if _TECHNICAL.search(call.answer.error)]
         is_told = mentions(tool.description, name) or action_of(tool, {}) == "update"
-        is_own = name in tool.shape.properties and not choices_of(tool, name)
-        return [(c, False) for c in twins if is_own and not is_told and len(calls) > _SOME_TRIES]
-    if value == "":  # Models often send that for no value.
-        others = {c.answer.error for c in run.calls[tool] if "" not in c.given.values()}
-        twins = [c for c in twins if _TECHNICAL.search(c.answer.error) and not _is_excused(c)]
-        return [(call, False) for call in twins if call.answer.error not in others]
+        is_needed = way == "no value" and len(calls) > _SOME_TRIES and not choices_of(tool, name)
+        return [
+            (c, False) for c in twins if is_needed and name in tool.shape.properties and not is_told
+        ]
     is_listed, rest = bool(choices_of(tool, name)), without(tool.fields, name)
+    is_flag = way in ("true", "false")  # It may ask for a check, which then rightly fails.
     own = _own_faults(run, calls if is_listed else twins)
     broken = [call for call in own if not any(mentions(call.answer.error, key) for key in rest)]
     fair = [call for call in twins if name not in run.guesses[call]]
-    found = broken or ([] if any(_is_excused(call, name) for call in fair) else fair)
-    return [(call, bool(broken)) for call in found if is_listed or len(found) >= _FEW_TRIES]
+    is_excused = _blames if is_listed and not is_flag else _is_excused
+    found = broken or ([] if any(is_excused(call, name) for call in fair) else fair)
+    return [
+        (call, bool(broken) and (not is_flag or _is_technical(call.answer.error)))
+        for call in found
+        if is_listed or len(found) >= _FEW_TRIES
+    ]
+
+
+def _is_technical(error: str) -> bool:
+    return bool(_TECHNICAL.search(error) or _BROKEN.search(error))
+
+
+def bad_request(run: Run) -> Faults:
+    """Now and then, what a tool makes of sound arguments is rejected by the service behind it."""
+    blamed = {call.tool for call, _ in choice_never_works(run)}
+    for tool in (tool for tool in run.calls if run.successes(tool) and tool not in blamed):
+        for call in (c for c in run.calls[tool] if c.answer.ending == "declined"):
+            error = call.answer.error
+            blanks = [name for name, value in call.given.items() if value == ""]
+            is_technical = _BROKEN.search(error) or _REJECTION.search(error)
+            is_fair = not run.guesses[call] or (
+                _BROKEN.search(error) and not re.search(_PARTS, error.lower())
+            )
+            if is_technical and is_fair and not _blames(call, *blanks):
+                is_certain = bool(
+                    _BROKEN.search(error) and not run.guesses[call] and [*_own_faults(run, [call])]
+                )
+                yield call, Fault(f"it fails for sound arguments: {error}", is_certain=is_certain)
 
 
 def stray_output(run: Run) -> Faults:
@@ -277,20 +397,33 @@ def _pairs(run: Run) -> dict[tuple[FuzzedTool, str], list[tuple[FuzzCall, FuzzCa
 
 def dead_parameter(run: Run) -> Faults:
     """A parameter of a reading tool never changes its result."""
-    for (tool, name), pairs in _pairs(run).items():
-        choices = choices_of(tool, name)
+    by_parameter = _pairs(run)
+    live = {
+        (tool, name)
+        for (tool, name), pairs in by_parameter.items()
+        if any(_without_echo(a, name) != _without_echo(b, name) for a, b in pairs)
+    }
+    for (tool, name), pairs in by_parameter.items():
+        choices, calls = choices_of(tool, name), [*itertools.chain.from_iterable(pairs)]
         is_context = name in required_of(tool) and not choices and not is_named(name, QUERY)
-        if is_context or _SUBTLE.search(name) or (modes_of(tool) and name not in SELECTORS):
+        # A parameter may be for another of the tool's modes, or for a choice that was not tried.
+        has_all_modes = len({*map(mode_of, calls)}) >= len(modes_of(tool))
+        has_all_choices = all(choice in [c.given.get(name) for c in calls] for choice in choices)
+        if (tool, name) in live or is_context or _SUBTLE.search(name):
             continue
-        telling = [call for pair in pairs for call in pair if _would_tell(call, name)]
-        tried = [call.given.get(name) for pair in pairs for call in pair]
-        is_dead = all(_without_echo(a, name) == _without_echo(b, name) for a, b in pairs)
-        if is_dead and telling and all(choice in tried for choice in choices):
-            items = items_of(telling[0].answer.value) or []
-            is_filter = is_named(name, f"{QUERY}|filter|(?:.* )?name")
+        for call in [
+            c for c in calls if has_all_modes and has_all_choices and _would_tell(c, name)
+        ][:1]:
+            items = items_of(call.answer.value) or []
+            is_filter = is_named(
+                name, f"{QUERY}|{POSITION}|filter|(?:.* )?(?:name|order|direction)"
+            )
             is_filter |= any(field_named(item, name) for item in items)
-            is_certain = is_filter and not choices and len(items) > 1 and not may_have_modes(tool)
-            yield telling[0], Fault(f"`{name}` never changed the result", name, is_certain)
+            is_certain = is_filter and choices != [False, True] and len(items) > 1
+            states = [each for each in choices if each not in ("all", "any", "both", False, True)]
+            is_certain |= is_named(name, "state|status") and len(states) > 1 and bool(items)
+            message = f"`{name}` never changed the result"
+            yield call, Fault(message, name, is_certain and not may_have_modes(tool))
 
 
 def _without_echo(call: FuzzCall, name: str) -> Any:
@@ -307,7 +440,7 @@ def _would_tell(call: FuzzCall, name: str) -> bool:
     if is_named(name, f"{LIMIT}|{POSITION}"):
         return type(value) is int and 0 < value < len(items or ())
     if choices_of(call.tool, name):
-        has_work = len(items) > 1 if items else not is_named(name, "(?:sort|order).*")
+        has_work = len(items or ()) > 1 or not is_named(name, "(?:sort|order|revers|desc|asc).*")
         return has_work and len(choices_of(call.tool, name)) > 1
     # For a text that means nothing, the default may stand in.
     is_list = (items or is_named(name, QUERY)) and not call.tool.fields[name].schema.get("default")
@@ -327,12 +460,14 @@ def blank_items(run: Run) -> Faults:
             continue
         if not takes_ids and all([*item] == ["id"] for item in items):
             yield reads[0], Fault("its items have only ids, which no tool takes", is_certain=False)
-        for key in (key for key in items[0] if is_named(key, "id|name|title|subject")):
-            is_blank = all(str(item.get(key)).lower() in _BLANKS for item in items)
-            if is_blank and any(item != items[0] for item in items):
+        for key in (key for key in items[0] if not is_named(key, _OFTEN_BLANK)):
+            is_unset = all(is_blank(item.get(key)) for item in items)
+            is_name = is_named(key, "id|name|title|subject")
+            is_settable = any(field_named(each.fields, key) for each in run.calls)
+            if is_unset and (is_name or not is_settable) and any(i != items[0] for i in items):
                 message = f"`{key}` was {shown(items[0][key])} in every item"
                 is_data = MADE_UP.search(str(items)) or parameters_named(tool, ".*(?:table|sql).*")
-                yield reads[0], Fault(message, key, is_certain=not is_data)
+                yield reads[0], Fault(message, key, is_certain=is_name and not is_data)
 
 
 def accepts_unknown(run: Run) -> Faults:
@@ -356,18 +491,70 @@ def accepts_unknown(run: Run) -> Faults:
 
 
 def always_empty(run: Run) -> Faults:
-    """A tool that lists or searches never returned anything."""
+    """A tool that lists or searches never returned anything, or never for one of its choices."""
     writers = [tool for tool, calls in run.calls.items() if not all(map(is_read, calls))]
-    if not all(map(run.successes, writers)):
-        return
-    for tool in run.calls:
-        reads = run.successes(tool)
-        if tool in writers or not reads or not all(is_empty(c.answer.value) for c in reads):
-            continue
+    for tool in run.calls if all(map(run.successes, writers)) else ():
+        reads = [*filter(is_read, run.successes(tool))]
+        groups = {"": reads}
+        for name in (name for name in tool.fields if name in (*required_of(tool), *SELECTORS)):
+            for choice in choices_of(tool, name):
+                own = [call for call in reads if call.given.get(name) == choice]
+                groups[f" for `{name}` {shown(choice)}"] = own
         # With nothing stored, a made-up query has no reason to match.
         queries = parameters_named(tool, f"{QUERY}|{TITLE}|{CONTENT}")
-        if writers or any(not (run.guesses[c] or c.given.keys() & queries) for c in reads):
-            yield reads[0], Fault(f"every result was empty: {shown(reads[0].answer.value)}")
+        for way, calls in groups.items():
+            broad = (c for c in calls if all(c.given.get(k, "") in ("", "e") for k in queries))
+            is_fair = any({*run.guesses[call]} <= {*queries} for call in broad)
+            if calls and (writers or is_fair) and all(is_empty(c.answer.value) for c in calls):
+                yield (
+                    calls[0],
+                    Fault(f"every result{way} was empty: {shown(calls[0].answer.value)}"),
+                )
+                break
+
+
+def no_effect(run: Run) -> Faults:
+    """A tool reports that it has changed an item, but no read of the item ever differs."""
+    unseen, effective = defaultdict(list), set()
+    for sequence in run.sequences:
+        for end, call in enumerate(sequence):
+            seen = is_read(call) and ReadBack.at_end_of(sequence[: end + 1])
+            if not (seen and seen.before and seen.claims_a_change) or seen.action in (
+                "create",
+                "write",
+            ):
+                continue
+            use = seen.write.tool, mode_of(seen.write)
+            if not seen.is_unchanged:
+                effective.add(use)
+            elif (seen.old or seen.is_of_the_item) and not seen.is_repeat:
+                unseen[use].append(call)
+    for (tool, mode), reads in unseen.items():
+        is_akin = nouns_of(tool) & nouns_of(reads[0].tool)
+        if (tool, mode) not in effective and is_akin and len(reads) >= _FEW_TRIES:
+            yield reads[0], Fault(f"it never shows a change that {tool.name} has made", tool.name)
+
+
+def unobtainable_id(run: Run) -> Faults:
+    """A tool needs an id that the tools which list its kind of thing never give."""
+    for tool in run.calls:
+        for name in (name for name in required_of(tool) if is_identifier(name) and kind_of(name)):
+            others = [each for each in run.calls if not field_named(each.fields, name)]
+            used = {str(call.given.get(name)) for call in run.successes(tool)}
+            if not used or MADE_UP.search(str(used)):
+                continue
+            given = str([(t.description, t.json_schema) for t in run.calls])
+            given += str([call.answer.value for each in others for call in run.successes(each)])
+            is_listed = any(
+                kind_of(name)
+                <= words_in(
+                    f"{each.name} {each.description} {run.successes(each)[-1].answer.value}"
+                )
+                for each in others
+                if run.successes(each)
+            )
+            if is_listed and not any(value in given for value in used):
+                yield run.successes(tool)[0], Fault(f"no other tool ever gave a `{name}`", name)
 
 
 def key_spelling(run: Run) -> Faults:

@@ -3,11 +3,12 @@
 import datetime
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from aifn.testing.fuzzing.clues import is_path
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     CONTENT,
@@ -34,7 +35,10 @@ from aifn.testing.fuzzing.reading import (
     is_read,
     items_of,
     kind_of,
+    leaves,
+    mode_of,
     modes_of,
+    name_key,
     nouns_of,
     parameters_named,
     record_of,
@@ -53,7 +57,7 @@ _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9]{1,30}(?:[ _.@-][A-Za-z0-9]{1,20}){0,2}
 """Text that no tool has a reason to trim, escape or shorten."""
 _NOT_DONE = re.compile(
     r"(?i)\b(?:exists|already|skipp|unchanged|ignored|dry.run|preview|would|confirm|no changes?"
-    r"|nothing|not |queued|pending approval|scheduled)"
+    r"|nothing|not |kept|queued|pending approval|scheduled)"
 )
 _PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored|saved)\w{3,}ed)\b")
 """Words by which a listing says that it has only some items, such as those published."""
@@ -135,6 +139,8 @@ class ReadBack:
         """Find the item by its id, by the arguments of the read, or by a word that is its own."""
         tool, writer = call.tool, self.write.tool
         records = records_of(call) if call.has_succeeded else []
+        if is_read(call) and self._is_elsewhere(call):
+            return {}
         if self.key:
             # A mere number may be the id of things of several kinds.
             is_general = nouns_of(tool) <= nouns_of(writer) and is_akin(tool, writer)
@@ -148,6 +154,18 @@ class ReadBack:
             return {}
         found = [each for each in records if any(w in each.values() for w in self.new_words)]
         return found[0] if len(found) == 1 else {}
+
+    def _is_elsewhere(self, read: FuzzCall) -> bool:
+        """Return whether the two calls differ in a parameter that says where, such as a folder."""
+        for name in without(self.write.tool.fields, *SELECTORS).keys() & read.tool.fields.keys():
+            one, other = (
+                each.given.get(name, each.tool.fields[name].schema.get("default"))
+                for each in (self.write, read)
+            )
+            is_field = any(field_named(record, name) for record in records_of(read))
+            if one != other and not is_field and not modes_of(read.tool):
+                return True
+        return False
 
     @cached_property
     def written(self) -> dict[str, Any]:
@@ -169,16 +187,27 @@ class ReadBack:
 
     def is_linked(self, *ignored: str) -> bool:
         """Return whether the read asks for what was written, and in the same place."""
-        given, asked = self.write.given, without(self.after.given, *ignored)
-        shared = (given.keys() & self.after.tool.fields.keys()) - set(ignored)
+        given, asked = self.write.given, without(self.after.given, *ignored, *SELECTORS)
+        shared = (given.keys() & self.after.tool.fields.keys()).difference(ignored, SELECTORS)
+        if modes_of(self.after.tool):  # Most of its parameters are for other modes.
+            shared = {name for name in shared if is_identifier(name) or is_path(name)}
         return shared <= asked.keys() and all(self._is_key(k, v) for k, v in asked.items())
 
     def _is_key(self, name: str, value: Any) -> bool:
         given, result = self.write.given, data_of(self.write.answer.value)
         if name in given:
-            return bool(given[name] == value and value)
-        if field_named(record_of(result) | given, name) == [value]:
+            is_ignored = (
+                self.action == "create" and is_identifier(name) and modes_of(self.write.tool)
+            )
+            return bool(given[name] == value and value and not is_ignored)
+        if any(
+            value in (each, *texts_in(each))
+            for each in field_named(record_of(result) | given, name)
+        ):
             return True
+        if MADE_UP.search(str(value)) and value == given.get(name_key(self.write.tool) or ""):
+            is_alike = words_in(name) & words_in(name_key(self.write.tool) or "")
+            return name == name_key(self.after.tool) and bool(is_alike)
         if not is_identifier(name) or not kind_of(name) <= nouns_of(self.write.tool):
             return False
         if self.key is None and isinstance(result, str | int) and self.action == "create":
@@ -216,6 +245,31 @@ class ReadBack:
         """Whether the write says that it has done what it was asked to."""
         return not self.is_trial and claims_success(self.write)
 
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the same write has been made before."""
+        write = self.write
+        return any(c.tool is write.tool and c.arguments == write.arguments for c in self.earlier)
+
+    def origins(self, name: str, words: Iterable[str]) -> list[FuzzedTool]:
+        """List the tools that were the first to get any of some words, in one parameter only."""
+        found, wanted = [], set(words)
+        for call in itertools.filterfalse(is_read, reversed(self.earlier)):
+            is_alike = call.tool is not self.write.tool or mode_of(call) == mode_of(self.write)
+            found += [call.tool] if is_alike and wanted & _words_only_in(call, name) else []
+            wanted.difference_update(MADE_UP.findall(str(call.arguments)))
+        return found
+
+    @cached_property
+    def earlier_reads(self) -> list[FuzzCall]:
+        """The last few calls before the write in which the same reader has found something."""
+        reads = (c for c in self.earlier if c.tool is self.after.tool and c.has_succeeded)
+        return [
+            c
+            for c in itertools.islice(reads, _MOST_CALLS_BACK)
+            if is_read(c) and not is_empty(c.answer.value)
+        ]
+
     def earlier_texts(self, name: str) -> Iterator[str]:
         """Yield the texts that earlier writes gave to a parameter, and that the read showed."""
         old = _text_of(self.before) if self.before else ""
@@ -231,6 +285,11 @@ def claims_success(call: FuzzCall) -> bool:
     counts = [*result.values()] if isinstance(result, dict) and len(result) < 3 else [result]
     is_doubtful = 0 in counts or any(map(_NOT_DONE.search, texts_in(said)))
     return call.has_succeeded and not call.step.breaks_schema and not is_doubtful
+
+
+def _words_only_in(call: FuzzCall, name: str) -> set[str]:
+    others = MADE_UP.findall(str(without(call.given, name)))
+    return set(MADE_UP.findall(str(call.given.get(name)))).difference(others)
 
 
 def _text_of(call: FuzzCall) -> str:
@@ -287,9 +346,10 @@ def unreadable(seen: ReadBack) -> Fault | None:
     if not (is_missing or (after.has_succeeded and after.answer.value is None)):
         return None
     texts = [write.tool.name, *(f"{name} {value}"[:60] for name, value in seen.written.items())]
-    if any(map(_REMOVAL.search, texts)) or not after.given or not seen.is_of_the_item:
-        return None
     was_there = seen.before is not None and seen.before.answer.value is not None
+    is_same = seen.is_of_the_item or (was_there and seen.is_linked())
+    if any(map(_REMOVAL.search, texts)) or not after.given or not is_same:
+        return None
     is_made = seen.action in ("create", "write")
     if not is_made and not (was_there and seen.action in ("update", "append")):
         return None
@@ -298,21 +358,33 @@ def unreadable(seen: ReadBack) -> Fault | None:
     # An update may well give an item a new title, and with that a new name.
     is_retitled = was_there and any(name in seen.written for name in ("title", "name"))
     is_certain = not is_retitled and (
-        was_there or all(is_plain(k) and " " not in str(k) for k in keys)
+        was_there or all(is_plain(key) and not _is_respelt(key, write) for key in keys)
     )
     return Fault(message.removesuffix(": "), write.tool.name, is_certain)
+
+
+def _is_respelt(key: object, write: FuzzCall) -> bool:
+    """Return whether a write may have answered a name that has spaces with one that has none."""
+    rest = _text_of(write).replace(str(key), "")
+    return " " in str(key) and (
+        str(key).split()[0].lower() in rest.lower() or not MADE_UP.search(str(key))
+    )
 
 
 def _is_simple_creation(seen: ReadBack) -> bool:
     """An option or a choice may put a new item where a listing does not look by default."""
     tool, given = seen.write.tool, without(seen.write.given, *SELECTORS)
-    for name in given:
+    for name in (name for name in given if not field_named(seen.after.given, name)):
         is_state = choices_of(tool, name)[1:] and not is_named(name, r"(?:.* )?type")
         if is_state or not (name in required_of(tool) or is_named(name, TITLE)):
             return False
     # To write is to create only under a new name.
-    names = str(
-        [given[name] for name in given if seen.action == "create" or not is_named(name, CONTENT)]
+    key = name_key(tool)
+    names = str(given.get(key) if key and not is_identifier(key) else given)
+    names = (
+        names
+        if key or seen.action == "create"
+        else str(without(seen.after.given, *parameters_named(seen.after.tool, QUERY)) or "")
     )
     is_new = seen.action in ("create", "write") and any(word in names for word in seen.new_words)
     return is_new and seen.after.has_succeeded
@@ -336,14 +408,26 @@ def unlisted(seen: ReadBack) -> Fault | None:
     page = min([each for each in defaults if type(each) is int and each] + [_SHORTEST_FULL_PAGE])
     size = _text_of(after).count("\n") if items is None else len(items)
     has_flag = any(choices_of(reader, name) == [False, True] for name in reader.fields)
-    if size >= page or has_flag or not seen.is_unchanged or not _is_simple_creation(seen):
+    is_inside = any(is_path(name) and name in seen.write.given for name in after.given)
+    if (
+        size >= page
+        or has_flag
+        or (is_inside and after.given.get(name_key(writer) or ""))
+        or not seen.is_unchanged
+        or not _is_simple_creation(seen)
+    ):
         return None
     # A word that both names have, with another beside it, is most often only a prefix.
     is_described = is_akin(reader, writer) and nouns_of(reader).isdisjoint(nouns_of(writer))
     if (is_about(reader, writer) or is_described) and seen.is_linked():
         is_stored = seen.action == "create" and bool(seen.write.answer.changed or seen.key)
         message = f"it does not list what {writer.name} has just created"
-        return Fault(message, writer.name, is_certain=not is_partial and (is_stored or not size))
+        is_full = size > 2 and MADE_UP.search(_text_of(after))  # It has listed earlier ones.
+        is_apart = re.search(r"(?i)draft|pending|private|hidden|queue", writer.description)
+        is_whole = not (
+            is_partial or is_full or (is_apart and is_apart[0].lower() not in nouns_of(reader))
+        )
+        return Fault(message, writer.name, is_certain=is_whole and (is_stored or not size))
     return None
 
 
@@ -354,16 +438,29 @@ def search_misses(seen: ReadBack) -> Fault | None:
         word = after.given.get(name)
         if not (MADE_UP.fullmatch(str(word)) and is_empty(after.answer.value)):
             return None
-        # It is not known which of the fields are searched, so all must have the word.
+        # Until it is known which of the fields are searched, all must have the word.
         is_stored = word in texts_in(seen.write.arguments)
         is_in_all = not any(map(MADE_UP.search, texts_in(seen.written)))
         is_related = is_akin(after.tool, writer) and seen.is_linked(name)
         is_prose = any(
             is_named(k, f"{CONTENT}|{TITLE}") and v == word for k, v in seen.write.given.items()
         )
-        if is_stored and is_in_all and is_related and is_prose and _is_simple_creation(seen):
+        is_new = is_stored and is_in_all and is_prose and _is_simple_creation(seen)
+        if is_related and (is_new or _is_searched(seen, name)):
             return Fault(f"it finds nothing for {shown(word)}, which {writer.name} has just stored")
     return None
+
+
+def _is_searched(seen: ReadBack, query: str) -> bool:
+    """Return whether a search is for a new text, in a field in which it has found others."""
+    word, given = seen.after.given[query], seen.write.given
+    names = [name for name in given if given[name] == word and word in seen.new_words]
+    is_bare = len(names) == 1 and given.keys() <= {*names, *required_of(seen.write.tool)}
+    if not is_bare or seen.action not in ("write", "update", "append"):
+        return False
+    reads = (read for read in seen.earlier_reads if read.given.keys() == seen.after.given.keys())
+    tools = seen.origins(names[0], (str(read.given[query]) for read in reads))
+    return any(is_about(tool, seen.write.tool) for tool in tools)
 
 
 def altered_text(seen: ReadBack) -> Fault | None:
@@ -458,9 +555,10 @@ def altered_value(seen: ReadBack) -> Fault | None:
             is_exact = bool(day_of(sent) or choices_of(writer, name))
             if stored[0] not in (None, "", []) and not is_exact:
                 continue
+            is_echoed = any(word in str(seen.new) for word in _words_only_in(seen.write, name))
             # A name that was made up may have matched nothing, where free text needs no match.
             is_certain = is_exact or (
-                not stored[0] and is_named(name, f"{CONTENT}|{TITLE}|location")
+                not stored[0] and (is_named(name, f"{CONTENT}|{TITLE}|location") or is_echoed)
             )
             message = (
                 f"`{name}` is {shown(stored[0])}, though {writer.name} was given {shown(sent)}"
@@ -470,13 +568,47 @@ def altered_value(seen: ReadBack) -> Fault | None:
 
 
 def lost_text(seen: ReadBack) -> Fault | None:
-    """A call that was to add text has replaced what was there."""
+    """A call that was to add text has replaced what was there, or the other way round."""
     writer = seen.write.tool
-    if seen.action == "append" and seen.after.has_succeeded and seen.is_of_the_item:
-        for name in parameters_named(writer, CONTENT):
-            for old in itertools.islice(seen.earlier_texts(name), 1):
-                if old not in _text_of(seen.after):
-                    return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
+    is_readable = seen.after.has_succeeded and seen.is_of_the_item
+    for name in parameters_named(writer, CONTENT) if is_readable else ():
+        old = next(seen.earlier_texts(name), None)
+        if seen.action == "append" and old and old not in _text_of(seen.after):
+            return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
+        sent, (was,) = seen.write.given.get(name), seen.field(seen.old, name) or [None]
+        is_whole = seen.action == "write" and [*seen.written] == [name]
+        if is_whole and isinstance(sent, str) and isinstance(was, str) and sent and was:
+            is_told = re.search(r"(?i)\badd|pend|insert|merg", writer.description)
+            if seen.field(seen.new, name) in ([sent + was], [was + sent]) and not is_told:
+                return Fault(f"{writer.name} was to replace text, but {shown(was)} is still there")
+    return None
+
+
+def lost_item(seen: ReadBack) -> Fault | None:
+    """A call that was to add to a list has replaced what was in it."""
+    writer, before = seen.write.tool, seen.before
+    is_adding = not words_in(writer.name).isdisjoint(("add", "append", "insert", "remember"))
+    if not (is_adding and before and is_read(before) and is_read(seen.after) and seen.is_linked()):
+        return None
+    old, new = (
+        {
+            path: leaf
+            for path, leaf in leaves(data_of(call.answer.value))
+            if path and type(path[-1]) is int
+        }
+        for call in (before, seen.after)
+    )
+    # A longer list may be full, and drop one item for each that it gets.
+    for path, item in old.items() if len(old) < 3 else ():
+        is_gone = MADE_UP.fullmatch(str(item)) and item not in _text_of(seen.after)
+        if (
+            is_gone
+            and new.get(path) in seen.new_words
+            and "replac" not in writer.description.lower()
+        ):
+            return Fault(
+                f"{writer.name} was to add an item, but {shown(item)} is gone", writer.name
+            )
     return None
 
 
@@ -506,23 +638,46 @@ def lost_field(seen: ReadBack) -> Fault | None:
 
 
 def lost_value(seen: ReadBack) -> Fault | None:
-    """A new item is read back with one value that it was given, but without another."""
-    reader, writer = seen.after.tool, seen.write.tool
-    is_whole = seen.is_of_the_item and seen.new and not items_of(seen.after.answer.value)
-    for name, sent in seen.written.items() if is_whole and seen.action == "create" else ():
-        is_hidden = is_identifier(name) or re.search(
-            r"(?i)pass|secret|token|reason|comm|mess", name
+    """An item is read back without a text that it has just been given."""
+    after, reader, writer = seen.after, seen.after.tool, seen.write.tool
+    is_asked = is_read(after) and after.has_succeeded and after.given and seen.is_linked()
+    is_whole = len(items_of(after.answer.value) or ()) < _SHORTEST_FULL_PAGE
+    is_taken = seen.action == "create" and seen.before and seen.is_of_the_item
+    if (
+        not (is_asked and is_whole)
+        or is_taken
+        or seen.action == "delete"
+        or is_empty(after.answer.value)
+    ):
+        return None
+    for name, sent in seen.write.given.items():
+        words = _words_only_in(seen.write, name).intersection(seen.new_words)
+        is_text = not isinstance(sent, dict) and (is_plain(sent) or MADE_UP.match(str(sent)))
+        is_key = is_identifier(name) or is_path(name) or field_named(after.given, name)
+        if not (words and is_text) or is_key or any(w in _text_of(after).lower() for w in words):
+            continue
+        has_field = bool(seen.field(record_of(after.answer.value), name))
+        shown_before = MADE_UP.findall(str([read.answer.value for read in seen.earlier_reads]))
+        is_own_field = (
+            has_field and set() < nouns_of(reader) <= nouns_of(writer) and seen.action != "create"
         )
-        is_absent = not seen.field(seen.new, name) and str(sent) not in _text_of(seen.after).lower()
-        if MADE_UP.fullmatch(str(sent)) and is_absent and not is_hidden:
-            others = (record_of(call.answer.value) for call in seen.earlier if call.tool is reader)
-            is_usual = any(MADE_UP.search(str(seen.field(record, name))) for record in others)
-            # A choice that the reader does not share may say which of the fields apply.
+        is_usual = any(each is writer or is_own_field for each in seen.origins(name, shown_before))
+        is_secret = re.search(r"(?i)pass|secret|token|reason|comm|mess", name)
+        is_new = seen.action == "create" and seen.is_of_the_item and seen.new and not is_secret
+        if is_usual or (is_new and not has_field):
+            # An argument that the reader does not share may say where the text goes, or whether.
+            own = without(seen.write.given, name, *reader.fields)
             has_kinds = any(
                 choices_of(writer, key) for key in without(writer.fields, *reader.fields)
             )
+            has_kinds |= any(type(value) is int or is_path(key) for key, value in own.items())
             message = f"it leaves out the `{name}` that {writer.name} has just been given"
-            return Fault(message, f"{writer.name} {name}", is_usual and not has_kinds)
+            is_summary = isinstance(data_of(after.answer.value), str) or re.search(
+                "…|[.]{3}", _text_of(after)
+            )
+            return Fault(
+                message, f"{writer.name} {name}", is_usual and not (has_kinds or is_summary)
+            )
     return None
 
 
@@ -540,8 +695,12 @@ def not_deleted(seen: ReadBack) -> Fault | None:
         MADE_UP.findall(str(seen.after.given))
     )
     is_held = (stored and seen.is_of_the_item) or (seen.old and items_of(seen.after.answer.value))
-    is_repeat = any(c.arguments == seen.write.arguments and c.tool is writer for c in seen.earlier)
-    if is_held and not parts and not is_repeat and nouns_of(writer) <= nouns_of(reader):
+    name, data = seen.write.given.get(name_key(writer) or ""), data_of(seen.after.answer.value)
+    names = items_of(data) or ([*data] if isinstance(data, dict) else [])
+    is_listed = len(seen.write.given) == 1 and MADE_UP.match(str(name)) and name in names
+    is_kept = is_held and not parts and nouns_of(writer) <= nouns_of(reader)
+    is_kept = is_kept or (is_listed and is_akin(reader, writer))
+    if is_kept and not seen.is_repeat:
         return Fault(f"it still gives what {writer.name} has deleted", writer.name)
     return None
 
