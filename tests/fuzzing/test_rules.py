@@ -359,7 +359,7 @@ def test_a_text_is_escaped_or_refused_on_purpose(error, remarks):
 def test_a_service_that_fails_only_now_and_then_is_noticed():
     look = text_tool("look")
     works = call_of(look, {}, "fine")
-    assert rules_on_run(works, declined(look, {}, "HTTP 500")) == [("bad-request", True)]
+    assert rules_on_run(works, declined(look, {}, "HTTP 500")) == [("bad-request", False)]
     assert rules_on_run(works, declined(look, {}, "the lid is closed")) == []
 
 

@@ -145,7 +145,7 @@ def unhandled_error(calls: Calls) -> Fault | None:
 def leaked_object(calls: Calls) -> Fault | None:
     """A result or an error has text such as `[object Object]` or `{name}`, in place of a value."""
     answer = calls[-1].answer
-    is_declined = answer.ending == "declined"
+    is_declined = answer.ending == "declined" and not calls[-1].step.breaks_schema
     for text in [answer.error.removeprefix("Error: ")] if is_declined else texts_in(answer.value):
         found = _LEAKED.search(text)
         if found and not any(found[0].strip(":= ") in str(each.arguments) for each in calls):
@@ -286,7 +286,7 @@ def garbled_text(calls: Calls) -> Fault | None:
                 for path, sent in leaves(write.arguments):
                     if sent == f"{word} {SIGNS} {word}":
                         message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
-                        is_prose = is_named(key_of(path), f"{CONTENT}|title|subject|summary")
+                        is_prose = is_named(key_of(path), CONTENT) or "\\u" in inner
                         return Fault(f"{message} comes back", write.tool.name, is_prose)
     return None
 
@@ -412,6 +412,8 @@ def blank_field(calls: Calls) -> Fault | None:
     is_plain_read = key and call.given.keys() <= {*required_of(call.tool)}
     for listing in _reads_before(calls) if is_plain_read else ():
         listed = [each for each in _records(listing) if id_of(each, listing.tool) == key]
+        if any(call.given.get(name, value) != value for name, value in listing.given.items()):
+            continue
         for name, value in (
             listed[0].items() if listed and is_about(listing.tool, call.tool) else ()
         ):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import HostError
 from aifn.host.plugins import Plugins
-from aifn.testing.fuzzing import call_rules, run_rules, state_rules
+from aifn.testing.fuzzing import call_rules, failure_rules, run_rules, state_rules
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, FuzzRule, Remark
 from aifn.testing.fuzzing.reading import Fault
 
@@ -80,11 +80,11 @@ _OF_READS = [
 ]
 _OF_RUNS = [
     Rule(run_rules.stray_output, is_finding=True),
-    Rule(run_rules.never_works, is_finding=True),
-    Rule(run_rules.choice_never_works, is_finding=True),
-    Rule(run_rules.bad_request, is_finding=True),
+    Rule(failure_rules.never_works, is_finding=True),
+    Rule(failure_rules.choice_never_works, is_finding=True),
     Rule(run_rules.dead_parameter, is_finding=True),
     Rule(run_rules.blank_items, is_finding=True),
+    Rule(failure_rules.bad_request, is_finding=False),
     Rule(run_rules.accepts_unknown, is_finding=False),
     Rule(run_rules.no_effect, is_finding=False),
     Rule(run_rules.always_empty, is_finding=False),
