@@ -154,7 +154,10 @@ def _has_no_excuse(call: FuzzCall, errors: Counter[str]) -> bool:
     if len(errors) > 1 and any(map(is_path, free)):
         return False
     is_excused = _CIRCUMSTANCES.search(error) and not _REJECTION.search(error)
-    return not is_excused and (_is_usual(error, errors) or bool(_TECHNICAL.search(error)))
+    # A number that suits one tool may mean something else to another.
+    has_amount = any(type(v) in (int, float) and not is_identifier(k) for k, v in free.items())
+    is_stuck = _is_usual(error, errors) and not has_amount
+    return not is_excused and (is_stuck or bool(_TECHNICAL.search(error)))
 
 
 def _belies_schema(call: FuzzCall) -> bool:
