@@ -475,7 +475,7 @@ def test_overlapping_calls_of_a_langchain_tool_keep_their_own_context_and_errors
         """Who."""
         return [n, user]
 
-    function = adapt(original := tool(who_async if is_async else who), None)
+    function = adapt(original := tool(who_async if is_async else who))
     ann, bob, refused = overlapping_calls(function, (1, "ann"), (2, "bob"), ("x", "eve"))
     assert (ann, bob, type(refused)) == ([1, "ann"], [2, "bob"], aifn.ArgumentError)
     assert "_run" not in vars(original)

@@ -12,9 +12,7 @@ from pydantic import BaseModel
 
 import aifn
 from aifn_strategies.lenient import lenient
-from aifn_strategies.markdown import to_markdown
-from aifn_strategies.truncate import truncator
-from aifn_strategies.yaml_text import to_yaml
+from aifn_strategies.results import to_markdown, to_yaml, truncator
 
 TEXT = st.text(max_size=40) | st.sampled_from(
     ["no", "007", "1e3", "2031-03-09", "a\n b", "~", "..."]

@@ -120,8 +120,8 @@ def evaluate(
     finally:
         if not console.is_stopping:
             for client in clients.values():
-                if close := getattr(client, "aclose", None):
-                    console.run(close())
+                if hasattr(client, "aclose"):
+                    console.run(client.aclose())
 
 
 def _parameters(pairs: list[str]) -> dict[str, Any]:

@@ -91,7 +91,8 @@ class _Reply:
 
     def add(self, chunk: dict[str, Any]) -> str:
         """Take a chunk in, and give its text."""
-        if usage := chunk.get("usage"):
+        usage = chunk.get("usage")
+        if usage:
             cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
             counts = usage.get("prompt_tokens"), usage.get("completion_tokens"), cached
             self.usage = Usage(*(count or 0 for count in counts))

@@ -74,10 +74,8 @@ class MessagesClient(ProviderClient):
 
     def _written(self, message: ChatMessage) -> dict[str, Any]:
         if message.role == "tool":
-            return {
-                "role": "user",
-                "content": [b for r in self.replies(message) for b in r["content"]],
-            }
+            blocks = [block for reply in self.replies(message) for block in reply["content"]]
+            return {"role": "user", "content": blocks}
         text = [{"type": "text", "text": message.text}] if message.text else []
         calls = [
             {

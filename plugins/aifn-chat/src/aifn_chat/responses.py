@@ -55,8 +55,8 @@ class ResponsesClient(ProviderClient):
                 response = event.response.to_dict(warnings=False)
             elif event.type == "error":
                 raise ChatError(event.message)
-        if error := response.get("error"):
-            raise ChatError(error.get("message"))
+        if response.get("error"):
+            raise ChatError(response["error"].get("message"))
         return response | {"output": response.get("output") or finished}
 
     def _items(self, message: ChatMessage) -> list[Any]:

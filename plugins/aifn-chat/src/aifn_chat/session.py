@@ -46,7 +46,10 @@ class Session:
                 history.append(chat.ChatMessage("user", text))
                 response = self._console.run(client.get_response(history, options))
                 if response.refusal:
-                    self._report_refusal(response.refusal, is_fatal=prompt is not None)
+                    refusal = f"the request was refused: {response.refusal}"
+                    if prompt is not None:
+                        raise aifn.AifnError(refusal)
+                    self._console.note(refusal)
                     history.pop()  # Or every later turn would be refused for its sake.
                     continue
                 if self._evals and response.messages and not response.is_cut_off:
@@ -56,18 +59,13 @@ class Session:
         finally:
             if self._recorder:
                 self._recorder.save()
-            if close := getattr(model, "aclose", None):
-                self._console.run(close())
+            if hasattr(model, "aclose"):
+                self._console.run(model.aclose())
 
     def _lines(self) -> Iterator[str]:
         while (line := self._console.read_line("you> ")) is not None:
             if line.strip():
                 yield line
-
-    def _report_refusal(self, reason: str, is_fatal: bool) -> None:
-        if is_fatal:
-            raise aifn.AifnError(f"the request was refused: {reason}")
-        self._console.note(f"the request was refused: {reason}")
 
     def _conclude(self, response: chat.ChatResponse) -> None:
         if response.messages and response.messages[-1].calls:

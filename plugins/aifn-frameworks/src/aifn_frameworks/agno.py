@@ -15,15 +15,14 @@ from agno.tools import Toolkit
 from agno.utils.functions import get_function_call
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, on_tool_thread
-from aifn_frameworks.toolkits import unpack
+from aifn_frameworks import common
+from aifn_frameworks.holders import unpack
 
 
-def adapt(thing: Any, keep: object, agent: Any = None) -> Any:
+def adapt(thing: Any, agent: Any = None) -> Any:
     """Adapt a tool, or those of a toolkit or an agent."""
     if isinstance(thing, Agent):
-        return [adapt(tool, keep, thing) for tool in unpack(thing)]
+        return [adapt(tool, thing) for tool in unpack(thing)]
     if not isinstance(thing, Toolkit):
         return _Adapted(thing, None, agent)
     plain, awaited = thing.functions, getattr(thing, "async_functions", {})
@@ -40,7 +39,7 @@ class _NoModel(Model):  # type: ignore[misc]
     _parse_provider_response = _parse_provider_response_delta = None
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     def __init__(self, tool: Any, async_twin: Any, agent: Any) -> None:
         self._prepared = prepared = _prepared(tool)
         super().__init__(tool, prepared.name, prepared.description, prepared.parameters)
@@ -68,7 +67,9 @@ class _Adapted(ForeignFunction):
             state.update(run.session_state or {})
         if not message.tool_call_error:
             text, media = str(message.content or ""), [*_media_in(message)]
-            return results.of_parts([text, *media]) if media else results.as_seen(call.result, text)
+            if media:
+                return common.result_of_parts([text, *media])
+            return common.result_as_seen(call.result, text)
         if errors and not isinstance(errors[0], AgentRunException):
             raise self.blamed(errors[0], arguments, tool.entrypoint)
         raise aifn.ToolError(str(message.content))
@@ -118,7 +119,7 @@ async def _answer(call: Any, errors: list[Exception]) -> Any:
         async for _ in model.arun_function_calls([call], messages, skip_pause_check=True):
             pass
     else:
-        await on_tool_thread(lambda: [*model.run_function_call(call, messages)])
+        await common.on_tool_thread(lambda: [*model.run_function_call(call, messages)])
     return messages[0]
 
 
@@ -165,7 +166,8 @@ def _media_in(message: Any) -> Iterator[aifn.AIContent]:
             media_type = each.mime_type or (each.format and f"{kind}/{each.format}")
             if each.content is not None:
                 data = each.content.encode() if isinstance(each.content, str) else each.content
-                yield results.media(data, media_type or ("image/jpeg" if kind == "image" else None))
+                default = "image/jpeg" if kind == "image" else None
+                yield common.content_of(data, media_type or default)
             else:
                 source = Path(each.filepath) if each.filepath else str(each.url or each.id)
-                yield results.media(source, media_type)
+                yield common.content_of(source, media_type)

@@ -8,8 +8,7 @@ from anthropic.lib.tools import ToolError
 from anthropic.types.beta.beta_tool_result_block_param import Content
 
 import aifn
-from aifn_frameworks import results
-from aifn_frameworks.foreign import CalledDirectly, ForeignFunction
+from aifn_frameworks import common
 
 _BLOCK_TYPES = [
     name
@@ -18,13 +17,13 @@ _BLOCK_TYPES = [
 ]
 
 
-def adapt(tool: Any, keep: object) -> ForeignFunction:
+def adapt(tool: Any) -> common.ForeignFunction:
     """Adapt a tool. The SDK's tool runner makes this same call."""
     definition = {"name": tool.name, "description": tool.description}
     return _Adapted(tool, definition | {"parameters": tool.input_schema}, tool.func)
 
 
-class _Adapted(CalledDirectly):
+class _Adapted(common.CalledDirectly):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         try:
             return await super().run(arguments)
@@ -46,7 +45,7 @@ class _Adapted(CalledDirectly):
             )
         parts = [*map(_part_in, blocks)]
         has_media = any(isinstance(part, aifn.AIContent) for part in parts)
-        return results.of_parts(parts) if has_media and None not in parts else blocks
+        return common.result_of_parts(parts) if has_media and None not in parts else blocks
 
 
 def _is_block(block: Any) -> bool:
@@ -63,7 +62,7 @@ def _part_in(block: dict[str, Any]) -> Any:
         case {"type": "text", "text": text}:
             return text
         case {"source": {"type": "base64", "data": data, "media_type": media_type}}:
-            return results.decoded(data, media_type)
+            return common.content_of_base64(data, media_type)
         case {"source": {"type": "url", "url": url}}:
-            return results.media(url)
+            return common.content_of(url)
     return None

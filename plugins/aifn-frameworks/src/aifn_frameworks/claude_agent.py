@@ -9,7 +9,6 @@ from claude_agent_sdk import create_sdk_mcp_server
 
 import aifn
 from aifn_frameworks import common, servers
-from aifn_frameworks.foreign import as_parsed
 
 
 def adapt(tool: Any, keep: Any, *, in_test: bool) -> Any:
@@ -48,7 +47,7 @@ class _Adapted(aifn.DelegatingAIFunction):
         *,
         cancellation: aifn.CancellationToken | None = None,
     ) -> Any:
-        key = common.as_text(as_parsed(arguments or {}))
+        key = common.as_text(common.as_parsed(arguments or {}))
         try:
             return await self.inner.invoke(arguments, cancellation=cancellation)
         except (aifn.ToolError, aifn.ArgumentError) as error:

@@ -15,12 +15,11 @@ from google.genai import types
 
 import aifn
 from aifn.remote import schema_problems
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, as_parsed
-from aifn_frameworks.toolkits import of_adk
+from aifn_frameworks import common
+from aifn_frameworks.holders import of_adk
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the function tools of an agent, whose callbacks then apply."""
     if not isinstance(thing, LlmAgent):
         return _Adapted(thing, LlmAgent(name="aifn")) if of_adk([thing]) else []
@@ -36,7 +35,7 @@ class _Model(BaseLlm):  # type: ignore[misc]
         yield LlmResponse(content=content, usage_metadata=usage)
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     def __init__(self, tool: Any, agent: Any) -> None:
         declared = tool._get_declaration()
         older = declared.parameters and declared.parameters.json_schema
@@ -50,7 +49,8 @@ class _Adapted(ForeignFunction):
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
         tool: Any = copy.copy(self.underlying)
         tool._require_confirmation = False  # The caller has got approval.
-        call = types.FunctionCall(id=common.CALL_ID, name=self.name, args=as_parsed(arguments))
+        sent = common.as_parsed(arguments)
+        call = types.FunctionCall(id=common.CALL_ID, name=self.name, args=sent)
         changes = {"model": _Model(model="aifn", call=call), "tools": [tool], "sub_agents": []}
         given = {key: common.structured(value) for key, value in arguments.context.items()}
         if isinstance(given.get("state"), dict):
@@ -72,13 +72,13 @@ class _Adapted(ForeignFunction):
         if not answer.parts:
             return value
         text = common.text_of(aifn.to_json_value(value)) if response else ""
-        return results.of_parts([text, *map(_part_in, answer.parts)])
+        return common.result_of_parts([text, *map(_part_in, answer.parts)])
 
 
 def _part_in(part: Any) -> aifn.AIContent:
     if part.inline_data:
-        return results.media(part.inline_data.data, part.inline_data.mime_type)
-    return results.media(part.file_data.file_uri, part.file_data.mime_type)
+        return common.content_of(part.inline_data.data, part.inline_data.mime_type)
+    return common.content_of(part.file_data.file_uri, part.file_data.mime_type)
 
 
 class _Sessions(InMemorySessionService):  # type: ignore[misc]

@@ -20,13 +20,12 @@ from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import BODY, ForeignFunction, as_parsed, is_written, on_tool_thread
+from aifn_frameworks import common
 
 _FILLED_BY_THE_GRAPH = ("InjectedToolCallId", "InjectedState", "InjectedStore")
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the tools of an agent, whose middleware may hold some for approval."""
     if isinstance(thing, BaseTool):
         return _Adapted(thing, None, None, is_held=False)
@@ -37,7 +36,7 @@ def adapt(thing: Any, keep: object) -> Any:
     return [_Adapted(tool, thing, node, is_held=tool.name in held) for tool, node in tools]
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     def __init__(self, tool: BaseTool, agent: Any, node: Any, *, is_held: bool) -> None:
         definition = convert_to_openai_tool(tool)["function"]
         super().__init__(
@@ -62,15 +61,17 @@ class _Adapted(ForeignFunction):
         self._fields = {name: field.metadata for name, field in hidden.items()}
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        if sent := sorted(self._fields.keys() & arguments.keys()):
+        sent = sorted(self._fields.keys() & arguments.keys())
+        if sent:
             raise aifn.ArgumentError(aifn.Problem(key, "unknown key") for key in sent)
         known = arguments.context
         needed = (each for each in self._injected if each.name in known or not each.has_default)
         trusted = {each.name: common.value_of(each, known) for each in needed}
-        call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name}
+        given = common.as_parsed(arguments)
+        call = {"type": "tool_call", "id": common.CALL_ID, "name": self.name, "args": given}
         with _watching(self.underlying, trusted) as watch:
             try:
-                answer = await self._answer(call | {"args": as_parsed(arguments)}, known, watch)
+                answer = await self._answer(call, known, watch)
             except ToolException as error:
                 raise aifn.ToolError(str(error)) from None
             except pydantic.ValidationError as error:
@@ -94,7 +95,7 @@ class _Adapted(ForeignFunction):
         state = common.lasting_state("langgraph", self._state_in(known))
         run = Run(call, state, known.get("store"))
         graph = run.graph_for(tool, self._agent, self._node, self._state_type)
-        rest = {key: value for key, value in known.items() if key not in ("state", BODY)}
+        rest = {key: value for key, value in known.items() if key not in ("state", common.BODY)}
         context = self._context.build(rest, is_needed=self._needs_context)
         try:
             answer = await run.answer(graph, config, context, is_async=is_async)
@@ -119,7 +120,8 @@ def _bodies_of(tool: Any) -> tuple[bool, bool]:
     cls = type(tool)
     if _is_langchains(cls._run) and hasattr(tool, "coroutine"):
         return tool.func is not None, tool.coroutine is not None
-    return is_written(cls._run), not _is_langchains(cls._arun) and is_written(cls._arun)
+    has_async = not _is_langchains(cls._arun) and common.is_written(cls._arun)
+    return common.is_written(cls._run), has_async
 
 
 def _is_langchains(method: Any) -> bool:
@@ -156,7 +158,7 @@ class _Watch:
     def _run(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.has_started = True
         context = contextvars.copy_context()
-        job = on_tool_thread(lambda: context.run(run, *args, **kwargs))
+        job = common.on_tool_thread(lambda: context.run(run, *args, **kwargs))
         future = self._pinned.copy().run(asyncio.run_coroutine_threadsafe, job, self._loop)
         self.results = [future.result()]
         return self.results[0]
@@ -221,11 +223,12 @@ def _result_in(answer: Any, returned: list[Any]) -> Any:
     if not isinstance(answer.content, str):
         parts = [*map(_part_in, answer.content_blocks)]
         has_media = any(isinstance(part, aifn.AIContent) for part in parts)
-        return results.of_parts(parts) if has_media else answer.content
-    for result in returned:
-        value = result[0] if answer.artifact is not None and isinstance(result, tuple) else result
-        return results.as_seen(value, answer.content)
-    return answer.content
+        return common.result_of_parts(parts) if has_media else answer.content
+    if not returned:
+        return answer.content
+    [result] = returned
+    value = result[0] if answer.artifact is not None and isinstance(result, tuple) else result
+    return common.result_as_seen(value, answer.content)
 
 
 def _part_in(block: Any) -> str | aifn.AIContent:
@@ -233,9 +236,9 @@ def _part_in(block: Any) -> str | aifn.AIContent:
         case {"type": "text", "text": str(text)}:
             return text
         case {"base64": data}:
-            return results.decoded(data, block.get("mime_type"))
+            return common.content_of_base64(data, block.get("mime_type"))
         case {"url": str(url)}:
-            return results.media(url, block.get("mime_type"))
+            return common.content_of(url, block.get("mime_type"))
     return common.shown(block)
 
 
@@ -260,9 +263,9 @@ class _Exported(BaseTool):
     def _arguments(self, given: dict[str, Any]) -> aifn.AIFunctionArguments:
         configurable = ensure_config().get("configurable", {})
         context = {k: v for k, v in configurable.items() if not k.startswith("__")}
-        if runtimes := sys.modules.get("langgraph.runtime"):
+        if "langgraph.runtime" in sys.modules:
             with contextlib.suppress(RuntimeError):  # There is none outside a graph.
-                own = getattr(runtimes.get_runtime(), "context", None)
+                own = getattr(sys.modules["langgraph.runtime"].get_runtime(), "context", None)
                 context |= common.members_of(own, self.function)
         return aifn.AIFunctionArguments(given, context=context, services=self.services)
 

@@ -96,7 +96,8 @@ class Run:
             for message in messages if isinstance(messages, list) else [messages]:
                 if getattr(message, "tool_call_id", None) == common.CALL_ID:
                     self._answer = message
-                    if rest := {key: value for key, value in update.items() if key != "messages"}:
+                    rest = {key: value for key, value in update.items() if key != "messages"}
+                    if rest:
                         aifn.log(f"the state is updated with {common.shown(rest)}")
         return self._answer is not None
 
@@ -132,15 +133,15 @@ async def _resumption(value: Any) -> Any:
     return await common.asked(value)
 
 
-class _Unserialized(list[Any]):
+class _Unserialized:
     """Keeps checkpoints as the objects that they are, since a fake in the state may be anything."""
 
-    def __bool__(self) -> bool:
-        return True
+    def __init__(self) -> None:
+        self._values: list[Any] = []
 
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
-        self.append(value)
-        return "object", b"%d" % (len(self) - 1)
+        self._values.append(value)
+        return "object", b"%d" % (len(self._values) - 1)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return common.copied(self[int(data[1])])
+        return common.copied(self._values[int(data[1])])

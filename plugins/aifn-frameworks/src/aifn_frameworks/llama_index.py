@@ -10,19 +10,18 @@ from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, 
 from workflows.context.state_store import DictState, InMemoryStateStore
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, as_parsed
-from aifn_frameworks.toolkits import unpack
+from aifn_frameworks import common
+from aifn_frameworks.holders import unpack
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the tools of an agent. LlamaIndex validates no arguments."""
     if isinstance(thing, BaseTool):
         return _Adapted(thing, {})
     return [_Adapted(tool, thing.initial_state) for tool in unpack(thing)]
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     """Calls the tool as agents do, which is always by `acall`."""
 
     def __init__(self, tool: Any, initial_state: dict[str, Any]) -> None:
@@ -43,7 +42,7 @@ class _Adapted(ForeignFunction):
         if self._has_two_bodies:
             self.say_once(f"{self.name} has two bodies, and this runs the async one, as agents do")
         try:
-            output = await self._output(as_parsed(arguments), arguments.context)
+            output = await self._output(common.as_parsed(arguments), arguments.context)
         except aifn.AifnError:
             raise
         except Exception as error:
@@ -52,8 +51,8 @@ class _Adapted(ForeignFunction):
             raise aifn.ToolError(output.content)
         if all(block.block_type == "text" for block in output.blocks):
             is_empty = not output.blocks and output.raw_output == []
-            return [] if is_empty else results.as_seen(output.raw_output, output.content)
-        return results.of_parts(map(_part_in, output.blocks))
+            return [] if is_empty else common.result_as_seen(output.raw_output, output.content)
+        return common.result_of_parts(map(_part_in, output.blocks))
 
     async def _output(self, given: dict[str, Any], known: dict[Any, Any]) -> Any:
         tool, name = adapt_to_async_tool(self.underlying), self._context_name
@@ -96,5 +95,5 @@ def _part_in(block: Any) -> str | aifn.AIContent:
         return str(block.text) if kind == "text" else common.shown(block)
     media_type = f"audio/{block.format}" if kind == "audio" else getattr(block, f"{kind}_mimetype")
     if block.path or block.url:
-        return results.media(Path(block.path) if block.path else str(block.url), media_type)
-    return results.media(getattr(block, f"resolve_{kind}")().read(), media_type)
+        return common.content_of(Path(block.path) if block.path else str(block.url), media_type)
+    return common.content_of(getattr(block, f"resolve_{kind}")().read(), media_type)

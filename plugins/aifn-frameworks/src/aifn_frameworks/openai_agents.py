@@ -13,20 +13,19 @@ from agents.tool_context import ToolContext
 import aifn
 from aifn import dialects
 from aifn.remote import schema_problems
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction
+from aifn_frameworks import common
 
 _LISTS_LEFT_OUT = ("handoffs", "mcp_servers", "input_guardrails", "output_guardrails")
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the function tools of an agent."""
     if isinstance(thing, agents.FunctionTool):
         return _Adapted(thing, agents.Agent("aifn"))
     return [_Adapted(tool, thing) for tool in thing.tools if isinstance(tool, agents.FunctionTool)]
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     """Runs the tool under the SDK's own runner, so that its guardrails and timeout apply."""
 
     def __init__(self, tool: Any, agent: Any) -> None:
@@ -65,13 +64,13 @@ class _Adapted(ForeignFunction):
             raise error.__cause__ or error from None
         guards: list[Any] = [*run.tool_input_guardrail_results, *run.tool_output_guardrail_results]
         for guard in guards:
-            if (verdict := guard.output.behavior)["type"] == "reject_content":
-                raise aifn.ToolError(verdict["message"])
+            if guard.output.behavior["type"] == "reject_content":
+                raise aifn.ToolError(guard.output.behavior["message"])
         item: Any = next(i for i in run.new_items if isinstance(i, agents.ToolCallOutputItem))
         sent = item.raw_item["output"]
         if isinstance(sent, str):
-            return results.as_seen(item.output, sent)
-        return results.of_parts(map(_part_in, sent))
+            return common.result_as_seen(item.output, sent)
+        return common.result_of_parts(map(_part_in, sent))
 
     def _refusal(self, error: Exception, arguments: dict[str, Any]) -> aifn.ArgumentError:
         """The SDK keeps its reasons to itself by default, so the schema is asked for them."""
@@ -85,7 +84,7 @@ def _part_in(block: dict[str, Any]) -> str | aifn.AIContent:
         return str(block["text"])
     source = next(filter(None, map(block.get, ("image_url", "file_url", "file_data", "file_id"))))
     is_bare = "file_data" in block and not source.startswith("data:")
-    return results.decoded(source, None) if is_bare else results.media(source)
+    return common.content_of_base64(source, None) if is_bare else common.content_of(source)
 
 
 def export(function: aifn.AIFunction, services: aifn.ServiceProvider | None) -> Any:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from importlib import metadata
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import aifn
 
@@ -48,25 +48,26 @@ _FRAMEWORKS = {
 
 
 @aifn.hookimpl
-def aifn_adapt_tool(tool: object, keep: Any, in_test: bool) -> object | None:
+def aifn_adapt_tool(tool: object, keep: Any, in_test: bool) -> Any:
     framework = _framework_of(type(tool))
     if framework is None and not _may_hold_tools(tool):
         return None
-    from aifn_frameworks import toolkits
+    from aifn_frameworks import holders
 
-    toolkits.warn_of_servers(tool)
+    holders.warn_of_servers(tool)
     if framework is None:
-        return cast("object", toolkits.unpack(tool))
-    options = {"in_test": in_test} if framework.adapter in ("servers", "claude_agent") else {}
+        return holders.unpack(tool)
     with _adapter(framework) as adapter:
-        return cast("object", adapter.adapt(tool, keep, **options))
+        if framework.adapter in ("servers", "claude_agent"):
+            return adapter.adapt(tool, keep, in_test=in_test)
+        return adapter.adapt(tool)
 
 
 @aifn.hookimpl
-def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> object | None:
+def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> Any:
     if _framework_of(type(tool)) or not {"mcp", "pydantic_ai"} & sys.modules.keys():
         return None
-    from aifn_frameworks.registered import find
+    from aifn_frameworks.holders import find
 
     found = find(tool, nearby)
     if found is None:
@@ -74,11 +75,13 @@ def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> object |
     holder, name = found
     framework = _framework_of(type(holder)) or _FRAMEWORKS["mcp"]
     with _adapter(framework) as adapter:
-        is_server = framework.adapter == "servers"
-        options = {"in_test": in_test, "only": name} if is_server else {}
-        for function in adapter.adapt(holder, keep, **options):
+        if framework.adapter == "servers":
+            functions = adapter.adapt(holder, keep, in_test=in_test, only=name)
+        else:
+            functions = adapter.adapt(holder)
+        for function in functions:
             if function.name == name:
-                return cast("object", function)
+                return function
     raise aifn.AifnError(
         f"the function is registered as {name!r}, but no model is offered that tool"
     )
@@ -86,7 +89,9 @@ def aifn_find_tool(tool: Any, nearby: Any, keep: Any, in_test: bool) -> object |
 
 @aifn.hookimpl
 def aifn_audit(audit: Any) -> None:
-    importlib.import_module("aifn_frameworks.audit").start(audit)
+    from aifn_frameworks.audit import start
+
+    start(audit)
 
 
 def _may_hold_tools(thing: object) -> bool:

@@ -11,14 +11,13 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.test import TestModel
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, completed
+from aifn_frameworks import common
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the function tools of a toolset or an agent."""
     if isinstance(thing, framework.Tool):
-        return adapt(framework.FunctionToolset([thing]), keep)[0]
+        return adapt(framework.FunctionToolset([thing]))[0]
     adapted = []
     for toolset in thing.toolsets if isinstance(thing, framework.Agent) else [thing]:
         members = list(_members(toolset))
@@ -69,11 +68,12 @@ def _prepared(toolset: Any) -> dict[str, Any]:
     """Give the definitions as `prepare` functions leave them, if those can do without `deps`."""
     with contextlib.suppress(Exception):
         context = framework.RunContext(deps=None, model=TestModel(), usage=framework.RunUsage())
-        return {name: t.tool_def for name, t in completed(toolset.get_tools(context)).items()}
+        tools = common.completed(toolset.get_tools(context))
+        return {name: tool.tool_def for name, tool in tools.items()}
     return {}
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     """Makes the call in a run of the agent, which ends before the model would be asked again."""
 
     def __init__(self, member: _Member, holder: Any, prepared: Any) -> None:
@@ -93,9 +93,9 @@ class _Adapted(ForeignFunction):
         try:
             answer, *others = await self._answer(arguments)
         except framework.UnexpectedModelBehavior as error:  # The tool allows no retry.
-            if isinstance(cause := error.__cause__, pydantic.ValidationError):
-                raise common.refusal(cause.errors()) from None
-            raise aifn.ToolError(getattr(cause, "message", error.message)) from None
+            if isinstance(error.__cause__, pydantic.ValidationError):
+                raise common.refusal(error.__cause__.errors()) from None
+            raise aifn.ToolError(getattr(error.__cause__, "message", error.message)) from None
         result = answer.content
         if isinstance(answer, framework.RetryPromptPart) or answer.outcome != "success":
             is_refusal = isinstance(result, list) and all("loc" in each for each in result)
@@ -107,11 +107,11 @@ class _Adapted(ForeignFunction):
             raise aifn.ResultError(f"cannot be sent by pydantic-ai: {error}") from None
         attached = [each.content for each in others if isinstance(each, framework.UserPromptPart)]
         if not (answer.files or attached):
-            return None if result is None else results.as_seen(result, text)
+            return None if result is None else common.result_as_seen(result, text)
         items = answer.content_items(mode="str")
         for content in attached:  # That of a `ToolReturn`.
             items += [content] if isinstance(content, str) else content
-        return results.of_parts(map(_part_in, items))
+        return common.result_of_parts(map(_part_in, items))
 
     async def _answer(self, arguments: aifn.AIFunctionArguments) -> Any:
         """Return the part of the next request that answers the call, and those after it."""
@@ -142,9 +142,9 @@ class _Adapted(ForeignFunction):
 
 def _part_in(item: Any) -> str | aifn.AIContent:
     if isinstance(item, framework.BinaryContent):
-        return results.media(item.data, item.media_type)
+        return common.content_of(item.data, item.media_type)
     if isinstance(item, framework.FileUrl):
-        return results.media(item.url)
+        return common.content_of(item.url)
     return common.shown(getattr(item, "content", item))
 
 

@@ -8,16 +8,15 @@ from smolagents.memory import ActionStep, Timing
 from smolagents.models import get_tool_json_schema
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import CalledDirectly, ForeignFunction
+from aifn_frameworks import common
 
 
-def adapt(tool: Any, keep: object) -> ForeignFunction:
+def adapt(tool: Any) -> common.ForeignFunction:
     """Adapt a tool, to be called by a `ToolCallingAgent`."""
     return _Adapted(tool, get_tool_json_schema(tool)["function"], tool.forward)
 
 
-class _Adapted(CalledDirectly):
+class _Adapted(common.CalledDirectly):
     def call(self, tool: Any, given: dict[str, Any]) -> Any:
         agent = ToolCallingAgent([tool], Model(), verbosity_level=-1)
         agent.logger.log_error = lambda message: None  # aifn reports it.
@@ -31,8 +30,8 @@ class _Adapted(CalledDirectly):
     def result_of(self, value: Any) -> Any:
         if not isinstance(value.output, AgentImage):
             own = str(value.output) if isinstance(value.output, str) else value.output
-            return results.as_seen(own, value.observation)
+            return common.result_as_seen(own, value.observation)
         aifn.log(f"the agent keeps the image, and tells the model: {value.observation}")
         file = io.BytesIO()
         value.output.to_raw().save(file, "PNG")
-        return results.media(file.getvalue(), "image/png")
+        return common.content_of(file.getvalue(), "image/png")

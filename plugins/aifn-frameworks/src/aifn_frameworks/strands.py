@@ -10,12 +10,11 @@ from strands.models import Model
 from strands.tools.executors._executor import ToolExecutor
 
 import aifn
-from aifn_frameworks import common, results
-from aifn_frameworks.foreign import ForeignFunction, as_parsed
-from aifn_frameworks.toolkits import unpack
+from aifn_frameworks import common
+from aifn_frameworks.holders import unpack
 
 
-def adapt(thing: Any, keep: object) -> Any:
+def adapt(thing: Any) -> Any:
     """Adapt a tool, or the tools of an agent. The call's context is its invocation state."""
     if isinstance(thing, Agent):
         return [_Adapted(tool, thing) for tool in unpack(thing)]
@@ -34,7 +33,7 @@ class _NoModel(Model):  # type: ignore[misc]
     update_config = structured_output = stream
 
 
-class _Adapted(ForeignFunction):
+class _Adapted(common.ForeignFunction):
     def __init__(self, tool: Any, agent: Any) -> None:
         spec = tool.tool_spec
         schema = spec["inputSchema"].get("json", spec["inputSchema"])
@@ -42,7 +41,7 @@ class _Adapted(ForeignFunction):
         self._agent = agent
 
     async def run(self, arguments: aifn.AIFunctionArguments) -> Any:
-        use = {"toolUseId": common.CALL_ID, "name": self.name, "input": as_parsed(arguments)}
+        use = {"toolUseId": common.CALL_ID, "name": self.name, "input": common.as_parsed(arguments)}
         agent = self._agent_for(arguments.context)
         agent.messages.append({"role": "assistant", "content": [{"toolUse": use}]})
         last = await _last_event(agent, use, dict(arguments.context))
@@ -56,7 +55,7 @@ class _Adapted(ForeignFunction):
         if last.tool_result["status"] == "error":
             raise aifn.ToolError("\n".join(map(common.shown, parts)))
         if any(isinstance(part, aifn.AIContent) for part in parts):
-            return results.of_parts(
+            return common.result_of_parts(
                 part if isinstance(part, aifn.AIContent) else common.text_of(part) for part in parts
             )
         return parts[0] if len(parts) == 1 else parts
@@ -92,5 +91,5 @@ def _part_in(block: dict[str, Any]) -> Any:
         match block[kind]:
             case {"format": extension, "source": {"bytes": bytes(data)}}:
                 known = mimetypes.guess_type(f"file.{extension}")[0]
-                return results.media(data, f"image/{extension}" if kind == "image" else known)
+                return common.content_of(data, f"image/{extension}" if kind == "image" else known)
     return block.get("text", block.get("json", block))

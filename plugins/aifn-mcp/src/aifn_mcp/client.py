@@ -10,9 +10,9 @@ from typing import Any
 
 import aifn
 from aifn.remote import HTTPError, McpTools, keep_secret
-from aifn_mcp import stdio
-from aifn_mcp.addresses import STATELESS_REVISION, Address, Command, Url
-from aifn_mcp.processes import Listener, Log, environment_now, masked
+from aifn_mcp.addresses import Address, Command, Url
+from aifn_mcp.messages import STATELESS_REVISION
+from aifn_mcp.processes import Listener, Log, environment_now, masked, over_stdio
 from aifn_mcp.rpc import Transport
 from aifn_mcp.session import Session, StartAgainError
 
@@ -32,8 +32,8 @@ class Server(McpTools):
         self._listener: Listener | None = None
         self._is_shut_out = False
         self._patience: float | None = None
-        """What the last start has taught about finding its revision."""
-        self._taught_in: object = None
+        """The `Session.patience` that the last start found to suit the server."""
+        self._last_environment: object = None
 
     @property
     def has_process(self) -> bool:
@@ -61,7 +61,7 @@ class Server(McpTools):
                     continue
                 is_old = session.revision != STATELESS_REVISION and self.has_process
                 self._patience = 0 if is_old else session.patience
-                self._taught_in = environment_now()
+                self._last_environment = environment_now()
                 yield session
                 await session.finish_calling_off()
                 return
@@ -70,7 +70,7 @@ class Server(McpTools):
         """An old server is probed only once, since it may log an error, stay silent, or exit."""
         if isinstance(address, Url) and address.kind == "sse":
             return 0  # No revision has both.
-        if self._patience == 0 and self._taught_in == environment_now():
+        if self._patience == 0 and self._last_environment == environment_now():
             return 0
         return self._patience or (
             _PATIENCE_OF_HTTP if isinstance(address, Url) else _PATIENCE_OF_STDIO
@@ -87,7 +87,7 @@ class Server(McpTools):
         record_log = functools.partial(self._record, "!")
         if isinstance(address, Command):
             session.log = self._log = Log(address, record_log)
-            return await stack.enter_async_context(stdio.started(address, session, self._log))
+            return await stack.enter_async_context(over_stdio(address, session, self._log))
         from aifn_mcp import remote  # HTTP takes longer to import than a call takes.
 
         assert isinstance(address, Url)
@@ -127,16 +127,16 @@ class Server(McpTools):
         self._is_shut_out = isinstance(error, HTTPError)
         if self._is_shut_out:
             reason = f"it answered {error}"
+        has_status = reason.startswith("it answered")
         if isinstance(address, Url):
             reason = masked(reason.replace(address.url, _host(address)), address.headers.values())
             if address.command is None:
-                is_status = reason.startswith("it answered")
-                told = reason[3:] if is_status else f"failed: {reason}"
+                told = reason.removeprefix("it ") if has_status else f"failed: {reason}"
                 return f"the server at {_host(address)} {told}"
         command = address.command if isinstance(address, Url) else address
         if not isinstance(command, Command):
             return reason
-        is_lost = not isinstance(error, aifn.AifnError) and not reason.startswith("it answered")
+        is_lost = not isinstance(error, aifn.AifnError) and not has_status
         if self._listener and is_lost:
             reason = self._listener.give_up() or reason
         words = self._log.end() if self._log else ""

@@ -44,14 +44,15 @@ def serve(
         aifn serve billing
         aifn serve billing --http --port 8000
     """
-    if tuple(map(int, re.findall(r"\d+", version := metadata.version("mcp"))[:2])) < (2, 4):
+    version = metadata.version("mcp")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 4):
         raise aifn.AifnError(
             f"serving needs mcp 2.4 or later, and {version} is installed; "
             "run `pip install -U mcp`. Testing a server needs no SDK"
         )
-    from aifn_mcp import server, transports  # `--help` should not pay for the SDK.
+    from aifn_mcp import server  # `--help` should not pay for the SDK.
 
-    transport = transports.Http(host, port, console) if http else transports.Stdio(console)
+    transport = server.Http(host, port, console) if http else server.Stdio(console)
     functions = console.functions_to_serve(targets or [], threads, yes)
     console.run(transport.serve(server.build(functions, console, transport.text_of)))
 
@@ -69,7 +70,7 @@ def logout(
         aifn logout tracker
     """
     from aifn_mcp import oauth_store
-    from aifn_mcp.plugin import configured_servers
+    from aifn_mcp.addresses import configured_servers
 
     settings = console.host.settings
     tables = settings.plugin_tables.get("mcp", {})

@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from aifn_mcp.addresses import STATELESS_REVISION
+HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_REVISION = "2026-07-28"
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 Message = dict[str, Any]
 _Check = Callable[[Any, str], Iterator[str]]
@@ -29,6 +31,13 @@ _HOLD_SCHEMAS = (
     *("not", "if", "then", "else"),
 )
 _NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+def value_at(value: Any, *keys: str) -> Any:
+    """Follow keys into a JSON value of any form. Return `None` if they lead nowhere."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _faults(value: Any, form: Any, path: str) -> Iterator[str]:
@@ -114,7 +123,6 @@ def _properties(value: Any, path: str) -> Iterator[str]:
 
 
 _ROLE = ("user", "assistant")
-_LEVEL = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _META: Message = {"_meta?": dict}
 _ICON = {"src": str, "mimeType?": str, "sizes?": [str], "theme?": ("dark", "light")}
 _NAMED: Message = {"name": str, "title?": str, "description?": str}
@@ -140,10 +148,7 @@ _ANY_TOOL = _LISTED | {
     "execution?": {"taskSupport?": ("forbidden", "optional", "required")},
 }
 _NEW_TOOL = _ANY_TOOL | {"inputSchema": {"type": ("object",)}, "outputSchema?": dict}
-_OLD_TOOL = _ANY_TOOL | {
-    "inputSchema": _OBJECT_SCHEMA,
-    "outputSchema?": _OBJECT_SCHEMA,
-}
+_OLD_TOOL = _ANY_TOOL | {"inputSchema": _OBJECT_SCHEMA, "outputSchema?": _OBJECT_SCHEMA}
 _CAPABILITIES = {
     **dict.fromkeys(("completions?", "experimental?", "extensions?", "logging?", "tasks?"), dict),
     **{key: {"listChanged?": bool} for key in ("prompts?", "tools?")},
@@ -203,7 +208,7 @@ _PARAMS: dict[str, Any] = {
         "temperature?": float,
         "stopSequences?": [str],
     },
-    "notifications/message": {"level": _LEVEL, "data": object, "logger?": str},
+    "notifications/message": {"level": LOG_LEVELS, "data": object, "logger?": str},
     "notifications/progress": {
         "progressToken": _token,
         "progress": float,
@@ -235,9 +240,8 @@ def faults_of_result(method: str, result: Message, revision: str | None) -> list
 
 def faults_of_params(method: str, params: Any) -> list[str]:
     """List what a client would reject in a server's notification or question."""
-    return [
-        *_faults({} if params is None else params, _PARAMS.get(method, {}), f"{method}: params")
-    ]
+    given = {} if params is None else params
+    return [*_faults(given, _PARAMS.get(method, {}), f"{method}: params")]
 
 
 def offers_stateless_revision(discovery: Message) -> bool:

@@ -1,7 +1,12 @@
-"""Signing in to a server that answers 401: in a browser with PKCE, or with client credentials."""
+"""Signing in to a server that answers 401: in a browser with PKCE, or with client credentials.
+
+Its authorization server and the endpoints are found by RFC 9728 and RFC 8414.
+"""
 
 import asyncio
+import base64
 import contextlib
+import hashlib
 import io
 import os
 import re
@@ -10,7 +15,7 @@ import sys
 import webbrowser
 from collections.abc import AsyncGenerator, AsyncIterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
@@ -19,8 +24,10 @@ import aifn
 from aifn.remote import HTTPError, keep_secret
 from aifn_mcp import oauth_store
 from aifn_mcp.addresses import Url
-from aifn_mcp.oauth_metadata import LOOPBACK, Metadata, discover
 from aifn_mcp.session import Session
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_MOST_REDIRECTS = 5
 
 _SIGN_IN_SECONDS = 300
 _MOST_RENEWALS = 2
@@ -29,6 +36,138 @@ _BASIC, _POST = "client_secret_basic", "client_secret_post"
 _GRANTS = ("authorization_code", "client_credentials")
 # Providers add these by themselves, and they permit nothing at an MCP server.
 _OPENID_SCOPES = ("openid", "profile", "email", "offline_access")
+
+
+class _Metadata(NamedTuple):
+    """What the two servers publish about signing in."""
+
+    resource: str
+    scopes: list[str]
+    issuer: str
+    authorization_endpoint: str
+    token_endpoint: str
+    registration_endpoint: str
+    auth_methods: list[str]
+    has_pkce: bool
+    promises_iss: bool
+
+
+async def _discover(
+    http: httpx2.AsyncClient, url: str, challenge: dict[str, str], *, is_expected: bool
+) -> _Metadata | None:
+    """Read and check the metadata. Return `None` if nothing shows that the server has OAuth."""
+    origin, path = _origin_and_path(url)
+    known = f"{origin}/.well-known/oauth-protected-resource"
+    named = challenge.get("resource_metadata")
+    own = await _first_document(http, [named, known + path, known], "authorization_servers")
+    resource = str(own.get("resource", origin + path))
+    if not f"{origin}{path}/".startswith("".join(_origin_and_path(resource)) + "/"):
+        raise aifn.AifnError("its OAuth metadata is that of another server")
+    # A server of 2025-03-26 has no metadata of its own, and is the issuer itself.
+    issuer = next(iter(_texts(own, "authorization_servers")), origin)
+    found = await _of_issuer(http, issuer)
+    if found:
+        _check_issuer(found.get("issuer"), issuer, is_named=bool(own))
+    elif own or named:
+        whose = f"its authorization server {issuer:.100}" if own else "it"
+        raise aifn.AifnError(f"{whose} publishes no OAuth metadata at its own origin")
+    elif is_expected or await _has_default_endpoints(http, origin):
+        found = _default_endpoints(origin)
+    else:
+        return None
+    return _Metadata(
+        resource,
+        _texts(own, "scopes_supported"),
+        found["issuer"],
+        _secure(found.get("authorization_endpoint")),
+        _secure(found.get("token_endpoint")),
+        _secure(found.get("registration_endpoint")),
+        _texts(found, "token_endpoint_auth_methods_supported") or ["client_secret_basic"],
+        has_pkce="S256" in _texts(found, "code_challenge_methods_supported"),
+        promises_iss=found.get("authorization_response_iss_parameter_supported") is True,
+    )
+
+
+async def _of_issuer(http: httpx2.AsyncClient, issuer: str) -> dict[str, Any]:
+    base, tail = _origin_and_path(issuer)
+    places = [
+        f"{base}/.well-known/oauth-authorization-server{tail}",
+        f"{base}/.well-known/openid-configuration{tail}",
+        f"{base}{tail}/.well-known/openid-configuration",
+    ]
+    return await _first_document(http, places, "token_endpoint")
+
+
+def _check_issuer(published: object, expected: str, *, is_named: bool) -> None:
+    """Compare them as text, but for a slash after the host. An unnamed issuer may have any path."""
+    origin, path = _origin_and_path(expected)
+    spellings = [expected] if path else [expected.rstrip("/"), expected.rstrip("/") + "/"]
+    if published not in spellings and (is_named or _origin_and_path(str(published))[0] != origin):
+        raise aifn.AifnError(
+            f"the metadata of its authorization server must have the issuer {expected!r:.100}, "
+            f"and has {published or 'none'!r:.100}"
+        )
+
+
+def _default_endpoints(origin: str) -> dict[str, Any]:
+    """Return what 2025-03-26 lays down for a server that publishes nothing."""
+    return {
+        "issuer": origin,
+        "authorization_endpoint": f"{origin}/authorize",
+        "token_endpoint": f"{origin}/token",
+        "registration_endpoint": f"{origin}/register",
+        "code_challenge_methods_supported": ["S256"],
+    }
+
+
+async def _has_default_endpoints(http: httpx2.AsyncClient, origin: str) -> bool:
+    """A server that only wants a key answers 401 everywhere."""
+    return (await http.get(f"{origin}/register")).status_code not in (401, 403)
+
+
+def _origin_and_path(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".lower(), parts.path.rstrip("/")
+
+
+def _texts(document: dict[str, Any], key: str) -> list[str]:
+    value = document.get(key) or []
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise aifn.AifnError(f"{key} in its OAuth metadata is not a list of strings")
+    return value
+
+
+async def _first_document(http: httpx2.AsyncClient, urls: list[Any], key: str) -> dict[str, Any]:
+    """Return the first document that has a key. An outage is not taken for an absence."""
+    outage = None
+    for url in dict.fromkeys(filter(None, urls)):
+        response = await _get_within_origin(http, url)
+        outage = response.status_code if response.is_server_error else outage
+        with contextlib.suppress(ValueError):
+            found = response.json()
+            if response.is_success and isinstance(found, dict) and found.get(key):
+                return found
+    if outage:
+        raise aifn.AifnError(f"its OAuth metadata cannot be read (HTTP {outage})")
+    return {}
+
+
+async def _get_within_origin(http: httpx2.AsyncClient, url: str) -> httpx2.Response:
+    response = await http.get(url)
+    for _ in range(_MOST_REDIRECTS):
+        following = response.next_request
+        if following is None or following.url.origin != response.url.origin:
+            break
+        response = await http.send(following)
+    return response
+
+
+def _secure(url: object) -> str:
+    parts = urlsplit(str(url))
+    is_local = parts.scheme == "http" and parts.hostname in _LOOPBACK
+    if url and parts.scheme != "https" and not is_local:
+        raise aifn.AifnError(f"its OAuth endpoint at {parts.hostname} does not use HTTPS")
+    return str(url or "")
 
 
 class OAuth(httpx2.Auth):
@@ -94,7 +233,7 @@ class OAuth(httpx2.Auth):
             return False
         async with httpx2.AsyncClient(timeout=30) as http:
             is_expected = bool(self._address.oauth or self._stored)
-            found = await discover(http, self._address.url, challenge, is_expected=is_expected)
+            found = await _discover(http, self._address.url, challenge, is_expected=is_expected)
             if found is None and lacks_scope:
                 return False
             if found is None:
@@ -138,11 +277,8 @@ class _Grants:
     """The three ways to get a token from one authorization server."""
 
     def __init__(
-        self, http: httpx2.AsyncClient, found: Metadata, address: Url, scopes: list[str]
+        self, http: httpx2.AsyncClient, found: _Metadata, address: Url, scopes: list[str]
     ) -> None:
-        from oauthlib import oauth2  # Most servers never ask.
-
-        self._oauth2: Any = oauth2
         self._http, self._found, self._address = http, found, address
         self._scope = {"scope": " ".join(scopes)} if scopes else {}
         given = address.oauth
@@ -170,8 +306,8 @@ class _Grants:
                 "its authorization server does not offer PKCE, so no client may sign in; "
                 "it must list S256 in code_challenge_methods_supported"
             )
-        pkce, state = self._oauth2.WebApplicationClient(""), secrets.token_urlsafe()
-        verifier = pkce.create_code_verifier(64)
+        state, verifier = secrets.token_urlsafe(), secrets.token_urlsafe(64)
+        digest = hashlib.sha256(verifier.encode()).digest()  # PKCE, by RFC 7636.
         async with _listening(self._address.oauth, state) as (redirect, arrival):
             client = self._client if self._client["client_id"] else await self._register(redirect)
             query = {
@@ -179,7 +315,7 @@ class _Grants:
                 "client_id": client["client_id"],
                 "redirect_uri": redirect,
                 "state": state,
-                "code_challenge": pkce.create_code_challenge(verifier, "S256"),
+                "code_challenge": base64.urlsafe_b64encode(digest).decode().rstrip("="),
                 "code_challenge_method": "S256",
                 "resource": self._found.resource,
             } | self._scope
@@ -321,7 +457,7 @@ async def _listening(
 def _callback_address(given: dict[str, str]) -> tuple[str, int]:
     with contextlib.suppress(ValueError):
         parts = urlsplit(given.get("redirect-uri") or f"http://127.0.0.1:{given.get('port', 0)}")
-        if parts.scheme == "http" and parts.hostname in LOOPBACK and parts.port is not None:
+        if parts.scheme == "http" and parts.hostname in _LOOPBACK and parts.port is not None:
             return "::1" if parts.hostname == "::1" else "127.0.0.1", parts.port
     raise aifn.AifnError(
         "oauth.port must be a port's number, and oauth.redirect-uri on loopback with a port, "

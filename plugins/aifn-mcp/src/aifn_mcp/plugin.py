@@ -19,21 +19,10 @@ def aifn_namespaces(
 ) -> Mapping[str, Callable[[], object]]:
     if not (config or mcp_configs):
         return {}
+    from aifn_mcp.addresses import configured_servers
+
     entries = configured_servers(config, home, mcp_configs)
     return {name: functools.partial(_tools, name, read, keep) for name, read in entries.items()}
-
-
-def configured_servers(
-    config: Mapping[str, Any], home: Path, mcp_configs: list[Path]
-) -> Mapping[str, Callable[[], Any]]:
-    """Return a function for each server's name, which reads its address."""
-    from aifn_mcp.addresses import Entry, read_address
-    from aifn_mcp.client_configs import servers_in
-
-    readers = {name: read for file in mcp_configs for name, read in servers_in(file).items()}
-    for name, given in config.items():
-        readers[name] = functools.partial(read_address, name, given, here=Path.cwd(), home=home)
-    return {name: Entry(name, read, readers) for name, read in readers.items()}
 
 
 def _tools(name: str, read: Callable[[], Any], keep: Any) -> object:

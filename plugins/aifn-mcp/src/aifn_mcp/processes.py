@@ -1,5 +1,6 @@
-"""A server's process: its environment, its standard error, and the port on which it listens."""
+"""A server's process: its environment, its standard error, and its pipes or its port."""
 
+import asyncio
 import contextlib
 import io
 import os
@@ -13,21 +14,24 @@ import tempfile
 import textwrap
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 import aifn
-from aifn.remote import case_environment, keep_secret
+from aifn.remote import BreachError, case_environment, keep_secret, write_json
 from aifn_mcp.addresses import PORT, Command, Url
+from aifn_mcp.messages import Message
+from aifn_mcp.rpc import Peer
 
-EXIT_SECONDS = 2
+_EXIT_SECONDS = 2
 _LAST_BYTES = 2000
 _MOST_BYTES_OF_CALL = 50_000
 _MOST_BYTES = 10_000_000
 _LAST_LINES = 10
 _SHORTEST_KEY = 8
+_LIMITS = aifn.Limits()
 
 
 def environment_now() -> object:
@@ -37,7 +41,7 @@ def environment_now() -> object:
     return inherited, case_environment()
 
 
-def prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
+def _prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
     """Return the words and the options with which to start a process."""
     keep_secret(command.env)
     own = {"AIFN_CALL", *case_environment(with_settings=True)}  # The first lets aifn end it.
@@ -59,7 +63,7 @@ def prepare(command: Command) -> tuple[list[str], dict[str, Any]]:
     }
 
 
-def end_group(group: int, number: int | None = None) -> None:
+def _end_group(group: int, number: int | None = None) -> None:
     """End the processes that a server has started. If aifn itself dies, its guard does that."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
@@ -217,7 +221,7 @@ class Listener:
                 raise aifn.AifnError(f"its port is in use already; stop what has it, or use {PORT}")
             env = {key: value and value.replace(PORT, port) for key, value in command.env.items()}
             words = [word.replace(PORT, port) for word in command.words]
-            words, options = prepare(replace(command, words=words, env=env))
+            words, options = _prepare(replace(command, words=words, env=env))
             self._process = subprocess.Popen(  # Some servers end when their input does.
                 words,
                 stdin=subprocess.PIPE,
@@ -247,15 +251,15 @@ class Listener:
             self._stops += 1
             self._last_exit_code = process.poll()
             with process:
-                end_group(process.pid, signal.SIGTERM)
+                _end_group(process.pid, signal.SIGTERM)
                 _await_group(process)
-                end_group(process.pid)
+                _end_group(process.pid)
             self.log.close()
 
 
 def _await_group(process: "subprocess.Popen[bytes]") -> None:
     """Wait for its children too: a launcher such as npm ends before the server that it ran."""
-    deadline = time.monotonic() + EXIT_SECONDS
+    deadline = time.monotonic() + _EXIT_SECONDS
     with contextlib.suppress(OSError):
         while sys.platform != "win32" and time.monotonic() < deadline:
             process.poll()
@@ -277,3 +281,73 @@ def _is_listening(url: str) -> bool:
     except OSError:
         return False
     return True
+
+
+@contextlib.asynccontextmanager
+async def over_stdio(command: Command, peer: Peer, log: Log) -> AsyncIterator["_Pipes"]:
+    """Run a server for the length of a block, and speak to it through its standard streams."""
+    with contextlib.closing(log):
+        words, options = _prepare(command)
+        process, pipes = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Pipes(peer), *words, stderr=log.file, **options
+        )
+        try:
+            try:
+                yield pipes
+            finally:
+                await pipes.finish()
+        finally:
+            _end_group(process.get_pid())
+            process.close()
+            await asyncio.wait([pipes.exited], timeout=_EXIT_SECONDS)
+
+
+class _Pipes(asyncio.SubprocessProtocol):
+    def __init__(self, peer: Peer) -> None:
+        self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._peer = peer
+        self._line = bytearray()
+        self._is_stuck = False
+
+    def connection_made(self, transport: Any) -> None:
+        self._process = transport
+        self._input = transport.get_pipe_transport(0)
+
+    async def send(self, message: Message) -> None:
+        self._is_stuck |= message.get("method") == "notifications/cancelled"
+        if not self._input.is_closing():
+            self._input.write(write_json(message) + b"\n")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line, self._line = bytes(self._line + end), bytearray()
+            self._peer.receive(line.removeprefix(b"\xef\xbb\xbf"))
+        self._line += rest
+        if len(self._line) > _LIMITS.max_bytes:
+            self._line.clear()
+            fault = f"a line is longer than {_LIMITS.size_limit}"
+            self._peer.note_breach(fault)
+            self._peer.lose(BreachError(fault))
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._peer.receive(bytes(self._line))
+            self._peer.lose(ConnectionError("it closed its standard output"))
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+        # A child of its own may keep the pipe open. What it wrote last is read first.
+        loss = ConnectionError(f"it exited with code {self._process.get_returncode()}")
+        asyncio.get_running_loop().call_later(0.2, self._peer.lose, loss)
+
+    async def finish(self) -> None:
+        """Ask it to end as the protocol says: by the end of its input, and then by a signal."""
+        code = self._process.get_returncode()
+        if code:
+            self._peer.note_breach(f"it exited with code {code}")
+        self._input.close()
+        await asyncio.wait([self.exited], timeout=0.1 if self._is_stuck else _EXIT_SECONDS)
+        if not self.exited.done():
+            _end_group(self._process.get_pid(), signal.SIGTERM)
+            await asyncio.wait([self.exited], timeout=0.3)

@@ -11,8 +11,8 @@ import httpx2
 
 import aifn
 from aifn.remote import BreachError, read_json, write_json
-from aifn_mcp.addresses import STATELESS_REVISION, Url
-from aifn_mcp.messages import Message
+from aifn_mcp.addresses import Url
+from aifn_mcp.messages import STATELESS_REVISION, Message
 from aifn_mcp.oauth import OAuth
 from aifn_mcp.session import META, Session
 
@@ -129,12 +129,16 @@ class _Http:
                 self._session_id = response.headers.get("Mcp-Session-Id")
             if key is None or self._endpoint or response.status_code == 202:
                 return None
-            if not _is_stream(response):
-                if "application/json" not in response.headers.get("Content-Type", "").lower():
-                    self._session.note_breach("a reply's Content-Type is not application/json")
-                self._session.receive(await _body_of(response))
-            last = await self._read_events(response, key) if _is_stream(response) else None
+            last = await self._read_reply(response, key)
         await self._resume(last, key)
+        return None
+
+    async def _read_reply(self, response: httpx2.Response, key: object) -> str | None:
+        if _is_stream(response):
+            return await self._read_events(response, key)
+        if "application/json" not in response.headers.get("Content-Type", "").lower():
+            self._session.note_breach("a reply's Content-Type is not application/json")
+        self._session.receive(await _body_of(response))
         return None
 
     async def _take_error(self, response: httpx2.Response, key: object) -> int | None:
@@ -171,9 +175,9 @@ class _Http:
                 break
             await asyncio.sleep(self._retry_seconds)
             async with self._get({"Last-Event-ID": last}) as response:
-                last = (
-                    await self._read_events(response, key) or last if _is_stream(response) else None
-                )
+                if not _is_stream(response):
+                    break
+                last = await self._read_events(response, key) or last
         if self._session.awaits(key):
             kind = ConnectionError if self._address.command else BreachError  # It may have died.
             raise kind("its HTTP response ended without an answer to the request")

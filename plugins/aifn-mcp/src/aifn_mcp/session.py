@@ -17,8 +17,8 @@ from typing import Any
 import aifn
 from aifn.remote import BreachError, HTTPError, McpSession, ProtocolError
 from aifn_mcp import messages
-from aifn_mcp.addresses import HANDSHAKE_REVISIONS, STATELESS_REVISION, Address
-from aifn_mcp.messages import Message
+from aifn_mcp.addresses import Address
+from aifn_mcp.messages import HANDSHAKE_REVISIONS, STATELESS_REVISION, Message, value_at
 from aifn_mcp.processes import Log
 from aifn_mcp.rpc import Peer, result_of
 
@@ -88,7 +88,7 @@ class Session(Peer, McpSession):
         return self.revision == STATELESS_REVISION
 
     def _offers(self, *path: str) -> Any:
-        return _at(self._greeting, "capabilities", *path)
+        return value_at(self._greeting, "capabilities", *path)
 
     def _capabilities(self) -> Message:
         own: Message = {"elicitation": {}, "sampling": {}}
@@ -199,9 +199,12 @@ class Session(Peer, McpSession):
         self._may_keep_listing = not self._is_stateless or bool(page.get("ttlMs"))
         if not isinstance(page.get("tools"), list):
             return page
-        offered = [each for each in page["tools"] if self._address.offers(str(_at(each, "name")))]
-        for tool in offered:
-            name = str(_at(tool, "name"))
+        offered = []
+        for tool in page["tools"]:
+            name = str(value_at(tool, "name"))
+            if not self._address.offers(name):
+                continue
+            offered.append(tool)
             self.tools[name] = tool if isinstance(tool, dict) else {}
             label = f"tools/list: the tool {name}"
             self._faults_of_listing += messages.faults_of_tool(tool, self.revision, label)
@@ -211,7 +214,8 @@ class Session(Peer, McpSession):
         return [*messages.faults_of_tool(tool, self.revision, "tool"), *self._misused_headers(tool)]
 
     def _misused_headers(self, tool: Any) -> list[str]:
-        return [*messages.faults_of_headers(_at(tool, "inputSchema"))] if self._is_stateless else []
+        schema = value_at(tool, "inputSchema")
+        return [*messages.faults_of_headers(schema)] if self._is_stateless else []
 
     def has_new_tools(self, *, is_one_missing: bool = False) -> bool:
         """A listing that may not be cached is asked for again only to find a missing tool."""
@@ -222,7 +226,7 @@ class Session(Peer, McpSession):
         tool, params = self.tools.get(name), {"name": name, "arguments": arguments}
         self.note_breach(*(f"clients drop {name}: {text}" for text in self._misused_headers(tool)))
         has_tasks = self._offers("tasks", "requests", "tools", "call") is not None
-        is_required = _at(tool, "execution", "taskSupport") == "required"
+        is_required = value_at(tool, "execution", "taskSupport") == "required"
         if has_tasks and is_required and not self._is_stateless:
             return await self.request("tools/call", params | {"task": {}}, awaits_task=True)
         return await self.request("tools/call", params)
@@ -257,7 +261,7 @@ class Session(Peer, McpSession):
     def _calling(self, method: str, params: Message) -> Iterator[Message]:
         if method == "tools/call":
             params = _with_meta(params, {"progressToken": next(self._tokens)})
-        call = _Call(_at(params, "_meta", "progressToken"))
+        call = _Call(value_at(params, "_meta", "progressToken"))
         self._calls.append(call)
         before = _reading_for.set(call)
         try:
@@ -279,7 +283,7 @@ class Session(Peer, McpSession):
         if not self._is_stateless:
             return self._greeting | {"supportedVersions": [self.revision]}
         result = await self._checked("server/discover", params)
-        info = _at(result, "_meta", f"{META}serverInfo")
+        info = value_at(result, "_meta", f"{META}serverInfo")
         return result | {"protocolVersion": self.revision} | ({"serverInfo": info} if info else {})
 
     async def _listen(self, params: Message) -> Message:
@@ -293,7 +297,7 @@ class Session(Peer, McpSession):
                 return_when=asyncio.FIRST_COMPLETED,
             )
         if agreed.done():
-            return {"notifications": _at(agreed.result(), "notifications")}
+            return {"notifications": value_at(agreed.result(), "notifications")}
         if request.done():
             request.result()
         raise BreachError("it did not acknowledge subscriptions/listen")
@@ -302,7 +306,7 @@ class Session(Peer, McpSession):
         """Follow a task to its end, and cancel it if the call is stopped before that."""
         if self._is_stateless and self._offers("extensions", _TASKS) is None:
             raise BreachError(f"it answered with a task, but does not offer the extension {_TASKS}")
-        named = {"taskId": _at(task, "taskId")}
+        named = {"taskId": value_at(task, "taskId")}
         try:
             task = await self._poll(task, named)
             if task.get("status") == "cancelled":
@@ -323,18 +327,18 @@ class Session(Peer, McpSession):
         self.note_breach(*messages.faults_of_result("tools/call", result, self.revision))
         return result
 
-    async def _poll(self, task: Any, named: Message) -> Message:
+    async def _poll(self, task: Any, named: Message) -> Any:
         unfinished = ("working", "input_required") if self._is_stateless else ("working",)
         answered: set[str] = set()
         pause = 0.01  # Most tasks under test end long before the interval that they suggest.
         while True:
-            interval = _at(task, "pollIntervalMs") or _at(task, "pollInterval")
+            interval = value_at(task, "pollIntervalMs") or value_at(task, "pollInterval")
             pause = min(2 * pause, interval / 1000 if isinstance(interval, int | float) else 1)
             await asyncio.sleep(pause)
-            state = task = await self._checked("tasks/get", named)
-            if state.get("status") not in unfinished:
-                return state
-            new = {key: q for key, q in _questions_in(state).items() if key not in answered}
+            task = await self._checked("tasks/get", named)
+            if task.get("status") not in unfinished:
+                return task
+            new = {key: q for key, q in _questions_in(task).items() if key not in answered}
             answered.update(new)
             if new:
                 answers = {"inputResponses": await self._answers(new)}
@@ -362,7 +366,7 @@ class Session(Peer, McpSession):
     def _reaches_application(self, method: str, params: Any) -> bool:
         """A client keeps its housekeeping to itself, and drops progress that is for no call."""
         if method == "notifications/progress":
-            return any(call.token == _at(params, "progressToken") for call in self._calls)
+            return any(call.token == value_at(params, "progressToken") for call in self._calls)
         return method not in ("ping", "notifications/subscriptions/acknowledged")
 
     def _on_notification(self, method: str, params: Any) -> None:
@@ -421,19 +425,13 @@ class Session(Peer, McpSession):
     def watch(self, *, from_start: bool) -> Callable[[], Message]:
         self._is_watched, log = True, self.log
         heard = 0 if from_start else len(self._heard)
-        written = log.size if log and not from_start else 0
-        return lambda: (
-            {"notified": self._heard[heard:]} | ({"stderr": log.since(written)} if log else {})
-        )
+        if log is None:
+            return lambda: {"notified": self._heard[heard:]}
+        written = 0 if from_start else log.size
+        return lambda: {"notified": self._heard[heard:], "stderr": log.since(written)}
 
     def error_output(self) -> str:
         return self.log.cause_since(self._call_began) if self.log else ""
-
-
-def _at(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _with_meta(params: Message, meta: Message) -> Message:

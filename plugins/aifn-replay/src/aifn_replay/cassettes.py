@@ -22,7 +22,7 @@ from aifn_replay.messages import Message, bytes_of, text_of
 _START, _END = "recordings:\n", "version: 2\n"
 _OWNER_HEADER = "X-Aifn-Case"
 """Where version 1 has the name of the case that made a request."""
-_FAULTS = (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError)
+_FAULTS = (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, EOFError)
 
 
 class Owner(NamedTuple):
@@ -100,7 +100,7 @@ class Cassette:
         try:
             for owner, item in (_split(data) or self._parsed(data)).items():
                 self._put(owner, item)
-        except (*_FAULTS, EOFError) as error:
+        except _FAULTS as error:
             raise self._damaged(error) from None
         self._stamp = stamp
 
@@ -143,7 +143,7 @@ class Cassette:
         """Parse one recording."""
         try:
             return _checked(yamlserializer.deserialize(self._items[owner])[0]["interactions"])
-        except (*_FAULTS, EOFError) as error:
+        except _FAULTS as error:
             raise self._damaged(error) from None
 
     def _owner_for(self, case: aifn.CaseContext) -> Owner:

@@ -6,7 +6,6 @@ import html
 import json
 import os
 import re
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -258,7 +257,8 @@ class Values:
             pattern += re.escape(recorded[position : hole.start()])
             position = hole.end()
             if value:
-                pattern += _one_of([value] if hole[0] == recorded else _spellings(value))
+                spellings = [value] if hole[0] == recorded else _spellings(value)
+                pattern += f"(?:{'|'.join(map(re.escape, spellings))})"
             elif name in groups:
                 pattern += f"(?P={groups[name]})"
             elif name:
@@ -274,10 +274,6 @@ class Values:
 
 def _variable(name: str) -> str | None:
     return os.environ.get(name[1:]) if name.startswith("$") else None
-
-
-def _one_of(texts: Iterable[str]) -> str:
-    return f"(?:{'|'.join(map(re.escape, texts))})"
 
 
 def _aligned(own: dict[str, Any], other: dict[str, Any]) -> list[Any]:

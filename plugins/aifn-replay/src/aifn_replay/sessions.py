@@ -1,13 +1,18 @@
 """Recording or replaying the HTTP requests of one case. vcrpy hands them over from each client."""
 
+import asyncio
 import collections
 import contextlib
 import copy
 import functools
+import itertools
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 from vcr.cassette import Cassette as VcrCassette
 from vcr.patch import patch_cassette
@@ -18,7 +23,9 @@ from aifn_replay import cassettes, messages
 from aifn_replay.messages import Message
 from aifn_replay.network import Guard, keep_offline
 from aifn_replay.placeholders import Cleaner, Values
-from aifn_replay.strands import Span, Strand, Strands
+
+_GRACE = 2.0
+"""For how many seconds a case waits for the work that its tools have left running."""
 
 _TO_RECORD = "`aifn test --record` makes real requests and records them"
 _CLIENTS = "only requests made with httpx, requests, aiohttp or urllib can be recorded"
@@ -27,13 +34,118 @@ _HEAD_START = 0.05
 """Seconds in which a tool can start its other threads before the first has had an answer."""
 
 
+class Strand(NamedTuple):
+    """A thread, a task or a pool's job that a case has started.
+
+    Two requests that did not overlap may still be concurrent: a pool ran them one after the other
+    this time, and may not the next. Who started whom tells the two apart.
+    """
+
+    births: tuple[int, ...] = ()
+    """The ticks at which its ancestors, and then itself, were started. The case's own has none."""
+    is_thread: bool = False
+
+
+class Span(NamedTuple):
+    """Who made a request, and the ticks at which it began and ended."""
+
+    strand: Strand
+    start: int
+    end: int
+
+    def precedes(self, later: "Span") -> bool:
+        """Return whether this had ended when the line of strands that led to `later` forked off."""
+        forks = itertools.zip_longest(self.strand.births, later.strand.births)
+        fork = next((theirs for own, theirs in forks if own != theirs), None)
+        return self.end < (fork or later.start)
+
+
+class Strands:
+    """Knows which strand is running."""
+
+    def __init__(self) -> None:
+        self.tick = itertools.count(1).__next__
+        self.threads: list[threading.Thread] = []
+        """The threads that the tools have started, apart from the workers of a pool."""
+        self._jobs: list[Future[Any]] = []
+        self._strands: dict[object, Strand] = {}
+
+    def current(self) -> Strand:
+        """Give the strand of the running task, or else of the running thread."""
+        with contextlib.suppress(RuntimeError, KeyError):
+            return self._strands[asyncio.current_task()]
+        return self._strands.get(threading.current_thread(), Strand())
+
+    def _child(self, *, is_thread: bool) -> Strand:
+        return Strand((*self.current().births, self.tick()), is_thread)
+
+    @contextlib.contextmanager
+    def followed(self) -> Iterator[None]:
+        """Note each strand that starts, and at the end give those that still run time to finish."""
+        loop, pool, thread = asyncio.BaseEventLoop, ThreadPoolExecutor, threading.Thread
+        real_create, real_submit, real_start = loop.create_task, pool.submit, thread.start
+
+        def create_task(*arguments: Any, **options: Any) -> Any:
+            task = real_create(*arguments, **options)
+            self._strands[task] = self._child(is_thread=False)
+            return task
+
+        def submit(executor: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            strand = self._child(is_thread=True)
+
+            def run() -> Any:
+                self._strands[threading.current_thread()] = strand
+                return job(*args, **kwargs)
+
+            future = real_submit(executor, run)
+            self._jobs.append(future)
+            return future
+
+        def start(new: threading.Thread) -> None:
+            if not new.name.startswith("aifn"):
+                self._strands[new] = self._child(is_thread=True)
+            is_own = new in self._strands and not _is_pool_worker(new)
+            real_start(new)
+            if is_own:
+                self.threads.append(new)
+
+        with (
+            mock.patch.object(loop, "create_task", create_task),
+            mock.patch.object(pool, "submit", submit),
+            mock.patch.object(thread, "start", start),
+        ):
+            try:
+                yield
+            finally:
+                self._wait()
+
+    def _wait(self) -> None:
+        end = time.monotonic() + _GRACE
+        running = wait(self._jobs, _GRACE).not_done
+        for thread in self.threads:
+            if not thread.daemon:
+                thread.join(max(end - time.monotonic(), 0))
+        if running:
+            self.threads += filter(_is_pool_worker, threading.enumerate())
+
+
+def _is_pool_worker(thread: threading.Thread) -> bool:
+    """Such a thread goes on to serve other cases."""
+    code = getattr(thread, "_target", None) or type(thread)
+    return getattr(code, "__module__", "").startswith(("concurrent.futures", "anyio"))
+
+
 @contextlib.contextmanager
 def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
     """Answer requests from a cassette or, under `--record`, make them and keep them."""
     cassette = cassettes.cassette_at(path.resolve())
     cassette.refresh()
     strands, guard = Strands(), Guard(blocks=not case.records)
-    session = _Recorder(case, strands) if case.records else _player(cassette, case, strands)
+    session: _Recorder | _Player
+    if case.records:
+        session = _Recorder(case, strands)
+    else:
+        session = _Player(case, strands, _playbacks(cassette, case))
     caller = threading.current_thread()
     try:
         with guard.standing(), patch_cassette(session):
@@ -55,17 +167,18 @@ def playing(path: Path, case: aifn.CaseContext) -> Iterator[None]:
     session.finish(guard)
 
 
-def _player(cassette: cassettes.Cassette, case: aifn.CaseContext, strands: Strands) -> "_Player":
+def _playbacks(cassette: cassettes.Cassette, case: aifn.CaseContext) -> list["_Playback"]:
     if case.recording is not None:
         case.on_pass(functools.partial(cassette.save, case, case.recording))
-        return _Player(case, strands, [cassettes.loads(case.recording)], is_version_1=False)
+        return [_Playback(cassettes.loads(case.recording), case, is_version_1=False)]
     if not cassette.path.is_file():
         raise aifn.AifnError(f"there is no cassette {cassette.path}; {_TO_RECORD}")
     owner = cassette.find(case)
     recordings = [cassette.interactions(owner)] if owner else cassette.unclaimed(case)
     if not recordings:
         raise aifn.AifnError(f"{cassette.path.name} has no recording of this case; {_TO_RECORD}")
-    return _Player(case, strands, recordings, is_version_1=not (owner and owner.fingerprint))
+    is_version_1 = not (owner and owner.fingerprint)
+    return [_Playback(each, case, is_version_1=is_version_1) for each in recordings]
 
 
 class _Recorder(VcrCassette):  # type: ignore[misc]
@@ -134,9 +247,12 @@ def _order(requests: list[tuple[Span, bool]]) -> Iterator[list[int]]:
 class _Playback:
     """One recording as it is being used up."""
 
-    def __init__(self, interactions: list[Message], values: Values, *, is_version_1: bool) -> None:
+    def __init__(
+        self, interactions: list[Message], case: aifn.CaseContext, *, is_version_1: bool
+    ) -> None:
         self.unplayed = dict(enumerate(interactions))
-        self._all, self._values, self._is_version_1 = interactions, values, is_version_1
+        self._all, self._is_version_1 = interactions, is_version_1
+        self._values = Values(case, has_masks=is_version_1)
         self._by_url = collections.defaultdict(list)
         for index, each in self.unplayed.items():
             self._by_url[each["request"]["uri"]].append(index)
@@ -179,20 +295,12 @@ class _Player(VcrCassette):  # type: ignore[misc]
     """Answers from a recording. Of several that may be the case's, its requests pick one."""
 
     def __init__(
-        self,
-        case: aifn.CaseContext,
-        strands: Strands,
-        recordings: list[list[Message]],
-        *,
-        is_version_1: bool,
+        self, case: aifn.CaseContext, strands: Strands, playbacks: list[_Playback]
     ) -> None:
         super().__init__(path="", record_mode=RecordMode.NONE)
         self.misses: list[str] = []
         self._case, self._strands = case, strands
-        self._playbacks = [
-            _Playback(each, Values(case, has_masks=is_version_1), is_version_1=is_version_1)
-            for each in recordings
-        ]
+        self._playbacks = playbacks
 
     def _try_play_response(self, request: Any) -> Message:
         made = messages.request_of(request)

@@ -45,9 +45,11 @@ def _mend(value: Any, shape: aifn.Shape, name: str) -> Any:
         return [_mend(item, shape.child(index), name) for index, item in enumerate(value)]
     if type(value) is not dict or "object" not in shape.kinds:
         return value
-    if (renamed := _renamed(value, shape)).keys() != value.keys():
+    renamed = _renamed(value, shape)
+    if renamed.keys() != value.keys():
         return renamed
-    if (inner := _wrapped(value, shape, name)) is not None:
+    inner = _wrapped(value, shape, name)
+    if inner is not None:
         return inner
     shape = shape.narrowed_to(value)
     return {key: _mend(item, shape.child(key), key) for key, item in value.items()}

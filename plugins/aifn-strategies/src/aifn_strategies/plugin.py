@@ -11,8 +11,9 @@ _SETTINGS = {"env": {}, "truncate": 4000}
 
 
 def _setting(config: Mapping[str, Any], name: str) -> Any:
-    if unknown := [key for key in config if key not in _SETTINGS]:
-        raise ValueError(f"the setting strategies takes env and truncate, not {unknown[0]!r}")
+    for key in config:
+        if key not in _SETTINGS:
+            raise ValueError(f"the setting strategies takes env and truncate, not {key!r}")
     return config.get(name, _SETTINGS[name])
 
 
@@ -32,10 +33,7 @@ def aifn_arg_marshallers() -> Offers:
 
 @hookimpl
 def aifn_result_marshallers(config: Mapping[str, Any]) -> Offers:
-    from aifn_strategies.markdown import to_markdown
-    from aifn_strategies.results import on_json
-    from aifn_strategies.truncate import truncator
-    from aifn_strategies.yaml_text import to_yaml
+    from aifn_strategies.results import on_json, to_markdown, to_yaml, truncator
 
     return {
         "yaml": on_json(to_yaml),
