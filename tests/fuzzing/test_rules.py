@@ -363,6 +363,14 @@ def test_a_service_that_fails_only_now_and_then_is_noticed():
     assert rules_on_run(works, declined(look, {}, "the lid is closed")) == []
 
 
+def test_a_read_that_has_worked_works_again_until_something_is_written():
+    look = described("look", {}, read_only=True)
+    works, fails = call_of(look, {}, "fine"), declined(look, {}, "the cursor is closed")
+    assert remarks_after(works, fails) == [("works-once", True)]
+    assert remarks_after(works, call_of(text_tool("close"), {}, "done"), fails) == []
+    assert remarks_after(works, declined(look, {}, "rate limit")) == [("works-once", False)]
+
+
 def test_two_readers_agree_on_an_item():
     cats = [{"id": 1, "name": "Tom"}, {"id": 2, "name": "Kit"}]
     listing, get = call_of(text_tool("list_cats"), {}, cats), text_tool("get_cat", "id")

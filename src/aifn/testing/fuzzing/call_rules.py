@@ -367,7 +367,7 @@ def known_rejected(calls: Calls) -> Fault | None:
             kind = said - _DISOWNING - words_in(call.tool.name) | said & nouns_of(call.tool)
             others = without(call.given, name)
             # Any other argument may be the one that is meant, or may say where to look.
-            is_alone = kind.isdisjoint(words_in(" ".join(others))) and all(
+            is_alone = kind.isdisjoint(words_in(" ".join(without(call.tool.fields, name)))) and all(
                 read.given.get(key) == call.given.get(key)
                 for key in read.tool.fields
                 if key != name and key in call.tool.fields and key in read.given | call.given
@@ -422,6 +422,19 @@ def blank_field(calls: Calls) -> Fault | None:
                     f"`{name}` is {shown(record[name])}, but {shown(value)} in {listing.tool.name}"
                 )
                 return Fault(message)
+    return None
+
+
+def works_once(calls: Calls) -> Fault | None:
+    """A read fails, though the very same has just succeeded and nothing has been written since."""
+    call, error = calls[-1], calls[-1].answer.error
+    reads = itertools.takewhile(is_read, _recent(calls))
+    same = (each for each in reads if each.tool is call.tool and each.arguments == call.arguments)
+    if call.answer.ending == "declined" and is_read(call) and any(c.has_succeeded for c in same):
+        # A service may be busy, and a tool that gives the next of something may have run out.
+        is_passing = re.search(r"(?i)limit|429|50\d|time|again|more|next", call.tool.name + error)
+        message = f"the same call has just succeeded, but now fails: {error}"
+        return Fault(message, is_certain=call.tool.read_only and not is_passing)
     return None
 
 

@@ -313,7 +313,8 @@ class Experiments:
             action, plan = action_of(tool, mode), self._plan_for(tool, mode, item)
             if plan is None or action == "create":
                 continue
-            if not (item.key and item.key in plan.values()) and not is_about(item.tool, tool):
+            keys = filter(None, [item.key, item.given.get(name_key(item.tool) or "")])
+            if not any(key in plan.values() for key in keys) and not is_about(item.tool, tool):
                 continue
             if action in ("write", "update", "append"):
                 self._update(tool, plan, item)

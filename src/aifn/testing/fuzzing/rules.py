@@ -47,6 +47,7 @@ _OF_CALLS = [
     Rule(call_rules.listed_rejected, is_finding=True),
     Rule(call_rules.known_rejected, is_finding=True),
     Rule(call_rules.blank_field, is_finding=True),
+    Rule(call_rules.works_once, is_finding=True),
     Rule(call_rules.example_rejected, is_finding=True),
     Rule(call_rules.wrong_item, is_finding=True),
     Rule(call_rules.repeated_item, is_finding=True),

@@ -36,6 +36,7 @@ from aifn.testing.fuzzing.reading import (
     items_of,
     key_of,
     kind_of,
+    leaves,
     may_have_modes,
     mode_of,
     modes_of,
@@ -307,7 +308,7 @@ def unobtainable_id(run: Run) -> Faults:
     for tool in run.calls:
         for name in (name for name in required_of(tool) if is_identifier(name) and kind_of(name)):
             others = [each for each in run.calls if not field_named(each.fields, name)]
-            used = {str(call.given.get(name)) for call in run.successes(tool)}
+            used = {str(v) for call in run.successes(tool) for _, v in leaves(call.given.get(name))}
             if not used or MADE_UP.search(str(used)):
                 continue
             given = str([(t.description, t.json_schema) for t in run.calls])

@@ -390,6 +390,12 @@ def _is_simple_creation(seen: ReadBack) -> bool:
     return is_new and seen.after.has_succeeded
 
 
+def _may_be_apart(seen: ReadBack) -> bool:
+    """Return whether a writer says that it keeps its items where a reader may well not look."""
+    places = words_in("draft pending private hidden queue send reply") - nouns_of(seen.after.tool)
+    return not places.isdisjoint(words_in(seen.write.tool.description))
+
+
 def unlisted(seen: ReadBack) -> Fault | None:
     """An item that was just created or changed is not in the list of its kind."""
     after, reader, writer = seen.after, seen.after.tool, seen.write.tool
@@ -423,10 +429,7 @@ def unlisted(seen: ReadBack) -> Fault | None:
         is_stored = seen.action == "create" and bool(seen.write.answer.changed or seen.key)
         message = f"it does not list what {writer.name} has just created"
         is_full = size > 2 and MADE_UP.search(_text_of(after))  # It has listed earlier ones.
-        is_apart = re.search(r"(?i)draft|pending|private|hidden|queue", writer.description)
-        is_whole = not (
-            is_partial or is_full or (is_apart and is_apart[0].lower() not in nouns_of(reader))
-        )
+        is_whole = not (is_partial or is_full or _may_be_apart(seen))
         return Fault(message, writer.name, is_certain=is_whole and (is_stored or not size))
     return None
 
@@ -447,7 +450,8 @@ def search_misses(seen: ReadBack) -> Fault | None:
         )
         is_new = is_stored and is_in_all and is_prose and _is_simple_creation(seen)
         if is_related and (is_new or _is_searched(seen, name)):
-            return Fault(f"it finds nothing for {shown(word)}, which {writer.name} has just stored")
+            message = f"it finds nothing for {shown(word)}, which {writer.name} has just stored"
+            return Fault(message, is_certain=not _may_be_apart(seen))
     return None
 
 
@@ -568,19 +572,13 @@ def altered_value(seen: ReadBack) -> Fault | None:
 
 
 def lost_text(seen: ReadBack) -> Fault | None:
-    """A call that was to add text has replaced what was there, or the other way round."""
+    """A call that was to add text has replaced what was there."""
     writer = seen.write.tool
-    is_readable = seen.after.has_succeeded and seen.is_of_the_item
-    for name in parameters_named(writer, CONTENT) if is_readable else ():
-        old = next(seen.earlier_texts(name), None)
-        if seen.action == "append" and old and old not in _text_of(seen.after):
-            return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
-        sent, (was,) = seen.write.given.get(name), seen.field(seen.old, name) or [None]
-        is_whole = seen.action == "write" and [*seen.written] == [name]
-        if is_whole and isinstance(sent, str) and isinstance(was, str) and sent and was:
-            is_told = re.search(r"(?i)\badd|pend|insert|merg", writer.description)
-            if seen.field(seen.new, name) in ([sent + was], [was + sent]) and not is_told:
-                return Fault(f"{writer.name} was to replace text, but {shown(was)} is still there")
+    if seen.action == "append" and seen.after.has_succeeded and seen.is_of_the_item:
+        for name in parameters_named(writer, CONTENT):
+            for old in itertools.islice(seen.earlier_texts(name), 1):
+                if old not in _text_of(seen.after):
+                    return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
     return None
 
 
@@ -657,10 +655,9 @@ def lost_value(seen: ReadBack) -> Fault | None:
         if not (words and is_text) or is_key or any(w in _text_of(after).lower() for w in words):
             continue
         has_field = bool(seen.field(record_of(after.answer.value), name))
+        is_change = seen.action != "create" and not modes_of(writer)
         shown_before = MADE_UP.findall(str([read.answer.value for read in seen.earlier_reads]))
-        is_own_field = (
-            has_field and set() < nouns_of(reader) <= nouns_of(writer) and seen.action != "create"
-        )
+        is_own_field = has_field and is_change and set() < nouns_of(reader) <= nouns_of(writer)
         is_usual = any(each is writer or is_own_field for each in seen.origins(name, shown_before))
         is_secret = re.search(r"(?i)pass|secret|token|reason|comm|mess", name)
         is_new = seen.action == "create" and seen.is_of_the_item and seen.new and not is_secret
