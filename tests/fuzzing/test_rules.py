@@ -356,6 +356,13 @@ def test_a_text_is_escaped_or_refused_on_purpose(error, remarks):
     assert rules_on_run(*calls) == remarks
 
 
+def test_of_two_signs_of_one_fault_the_surer_is_reported():
+    listing = text_tool("list_cats", optional=["colour"])
+    failures = (declined(listing, given, "HTTP 500") for given in ({}, {"colour": None}))
+    works = call_of(listing, {"colour": "red"}, ["Tom"])
+    assert rules_on_run(works, *failures) == [("choice-never-works", True)]
+
+
 def test_a_service_that_fails_only_now_and_then_is_noticed():
     look = text_tool("look")
     works = call_of(look, {}, "fine")
@@ -384,6 +391,16 @@ def test_a_tool_for_some_items_may_not_know_the_others():
     for name, is_finding in (("feed_cat", True), ("restore_cat", False)):
         failure = declined(text_tool(name, "cat_id"), {"cat_id": 1}, "no such cat")
         assert remarks_after(listing, failure) == [("known-rejected", is_finding)]
+
+
+def test_a_listed_text_does_not_make_another_name_known():
+    listing = call_of(text_tool("list_notes"), {}, [{"title": "plan", "text": "soon"}])
+    edit = text_tool("edit_note", "title", "text")
+    assert (
+        rules_on(listing, declined(edit, {"title": "other", "text": "soon"}, "no such note")) == []
+    )
+    failure = declined(edit, {"title": "plan", "text": "later"}, "no such note")
+    assert rules_on(listing, failure) == ["known-rejected"]
 
 
 def test_adding_to_a_list_keeps_what_was_in_it():

@@ -372,6 +372,14 @@ def known_rejected(calls: Calls) -> Fault | None:
                 for key in read.tool.fields
                 if key != name and key in call.tool.fields and key in read.given | call.given
             )
+            if not kind <= words_in(name):  # Nothing else may then be the name of such a thing.
+                texts = (key for key in call.given if texts_in(call.given[key]) or key == name)
+                names = (
+                    key
+                    for key in texts
+                    if not (choices_of(call.tool, key) or is_named(key, CONTENT))
+                )
+                is_alone &= [*names] == [name] or (is_identifier(name) and not kind_of(name))
             if not (kind and said - kind and is_alone and _shows(read, name, value, kind)):
                 continue
             # What a write has archived may be there for some tools only.

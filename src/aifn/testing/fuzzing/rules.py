@@ -116,7 +116,8 @@ def judge_run(tools: list[FuzzedTool], sequences: list[list[FuzzCall]]) -> Itera
             if not call.step.breaks_schema:
                 run.calls[call.tool].append(call)
     for rule in _OF_RUNS:
-        faults = {(call.tool, fault.key): (call, fault) for call, fault in rule.check(run)}
+        surest_last = sorted(rule.check(run), key=lambda each: each[1].is_certain)
+        faults = {(call.tool, fault.key): (call, fault) for call, fault in surest_last}
         for call, fault in faults.values():
             sequence = next(each for each in sequences if call in each)
             yield Finding(call.tool, rule.remark(fault), sequence[: sequence.index(call) + 1])
