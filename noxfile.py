@@ -50,12 +50,11 @@ def plugins(session: nox.Session) -> None:
 def coverage(session: nox.Session) -> None:
     """Run the tests, and list the lines that they do not reach, in any process."""
     install(session, "test")
-    session.install("coverage>=7.10.3")
     # Not `create_tmp`, which would move the tests' projects into this one, and under its settings.
     session.env["COVERAGE_FILE"] = str(session.cache_dir.resolve() / "coverage" / "data")
     session.run("coverage", "erase")
     tests = ["pytest", "-q", "-n", "auto", "-m", "not install", *session.posargs]
-    # Tracing slows code down enough to fail a test of a timeout, which `tests` judges.
+    # A few tests fail where coverage.py cannot write, as in a confined child. `tests` judges them.
     session.run("coverage", "run", "-m", *tests, success_codes=[0, 1])
     session.run("coverage", "combine", "--quiet")
     session.run("coverage", "report")

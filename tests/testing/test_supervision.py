@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 import time
 
 import pexpect
@@ -240,3 +241,12 @@ def test_a_case_is_not_run_again_after_a_fixture_has_stopped_pytest(project):
     project.cases("- {tool: t.f, returns: null, timeout: 20}\n- {tool: t.f, returns: null}")
     assert project.run("test").code == 1
     assert (project.root / "calls").read_text() == "\n"
+
+
+def test_coverage_measures_the_tools_in_the_child(project):
+    project.write("t.py", "def one():\n    return 1\n")
+    project.write(".coveragerc", "[run]\ninclude = t.py\npatch = subprocess, fork, _exit\n")
+    project.cases("- {tool: t.one, returns: 1}")
+    for words in ("run -m aifn test", "combine", "report --fail-under 100"):
+        command = [sys.executable, "-m", "coverage", *words.split()]
+        subprocess.run(command, cwd=project.root, check=True)

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from aifn.console.console import CommandConsole
 from aifn.console.failures import Failure, read_stack
 from aifn.console.guard import KILL_SECONDS
-from aifn.console.processes import end_family, exit_at_once, watch_for_death, write_utf8
+from aifn.console.processes import end_family, watch_for_death, write_utf8
 from aifn.console.stopping import INTERRUPTIONS, Stopper, add_place
 from aifn.console.terminal import Terminal
 
@@ -356,6 +356,7 @@ class Link:
 def _run_child(job: Job, connection: Any, setup: _Setup) -> NoReturn:
     link = Link(connection, setup)
     _become_an_ordinary_process()
+    leave = os._exit  # coverage.py wraps it anew in each fork, to save what it has measured.
     watch_for_death(link.crash_log)
     try:
         for number in INTERRUPTIONS:
@@ -369,7 +370,7 @@ def _run_child(job: Job, connection: Any, setup: _Setup) -> NoReturn:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()  # type: ignore[union-attr]
-        exit_at_once(0)
+        leave(0)
 
 
 def _become_an_ordinary_process() -> None:
