@@ -461,6 +461,10 @@ def test_an_error_gives_its_reason(error, remarks):
     assert remarks_after(declined(text_tool("look"), {}, error)) == remarks
 
 
+def test_an_echo_in_another_letter_case_is_no_leaked_placeholder():
+    assert remarks_after(declined(text_tool("look"), {"text": "%s"}, "%S")) == []
+
+
 def test_a_failure_that_is_passed_off_as_an_empty_result_is_a_warning(project):
     project.write(
         "cats.py",

@@ -148,7 +148,8 @@ def leaked_object(calls: Calls) -> Fault | None:
     is_declined = answer.ending == "declined" and not calls[-1].step.breaks_schema
     for text in [answer.error.removeprefix("Error: ")] if is_declined else texts_in(answer.value):
         found = _LEAKED.search(text)
-        if found and not any(found[0].strip(":= ") in str(each.arguments) for each in calls):
+        given = (str(each.arguments).lower() for each in calls)
+        if found and not any(found[0].strip(":= ").lower() in each for each in given):
             is_short = "\n" not in text.strip()  # A file may well speak of such things.
             is_certain = not found["blank"] and (not is_declined or found.end() == len(text))
             return Fault(f"it answers {shown(text)}", is_certain=is_certain) if is_short else None
