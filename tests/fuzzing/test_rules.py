@@ -410,6 +410,25 @@ def test_adding_to_a_list_keeps_what_was_in_it():
     assert rules_on(*calls, call_of(listing, {}, ["zqacx"])) == ["lost-item"]
 
 
+def test_a_stored_word_is_not_listed_letter_by_letter():
+    tags, spell = text_tool("list_tags"), text_tool("spell", "word")
+    assert rules_on(call_of(tags, {}, {"tags": [*"zqabx"]})) == ["split-text"]
+    assert rules_on(call_of(spell, {"word": "zqabx"}, [*"zqabx"])) == []
+
+
+def test_a_name_from_a_plain_list_is_no_guess():
+    tables = text_tool("list_tables", "database")
+    missing = declined(tables, {"database": "shop"}, "Missing columns: 'comment'")
+    listing = call_of(text_tool("list_databases"), {}, ["shop"])
+    assert rules_on_run(listing, missing) == [("never-works", True)]
+    assert rules_on_run(call_of(listing.tool, {}, ["other"]), missing) == []
+
+
+def test_a_required_field_that_is_stored_empty_is_a_finding():
+    create = call_of(text_tool("create_post", "html"), {"html": "zqabx"}, {"id": "p1", "html": ""})
+    assert remarks_after(create) == [("altered-value", True)]
+
+
 def test_a_deleted_name_leaves_a_list_of_names():
     listing, delete = text_tool("list_cats"), text_tool("delete_cat", "name")
     calls = call_of(listing, {}, ["zqabx"]), call_of(delete, {"name": "zqabx"}, "deleted")

@@ -3,10 +3,11 @@
 import html
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from aifn.common.wording import counted, join
+from aifn.common.wording import JsonPath, counted, join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.endings import CRASH_TEXT
@@ -289,6 +290,19 @@ def garbled_text(calls: Calls) -> Fault | None:
                         message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
                         is_prose = is_named(key_of(path), CONTENT) or "\\u" in inner
                         return Fault(f"{message} comes back", write.tool.name, is_prose)
+    return None
+
+
+def split_text(calls: Calls) -> Fault | None:
+    """A stored word comes back as a list of its letters, since a text was taken for a list."""
+    call, letters = calls[-1], defaultdict[JsonPath, str](str)
+    for path, leaf in leaves(data_of(call.answer.value)) if call.has_succeeded else ():
+        if isinstance(leaf, str) and len(leaf) == 1 and path and type(path[-1]) is int:
+            letters[path[:-1]] += leaf
+    for path, text in letters.items():
+        # A tool may well spell out what it is given, but not what another has stored.
+        if any(word not in str(call.arguments) for word in MADE_UP.findall(text)):
+            return Fault(f"`{key_of(path) or 'the result'}` is a list of letters: {shown([*text])}")
     return None
 
 

@@ -366,7 +366,8 @@ class Experiments:
             has_format = any("format" in node for node in shape.alternatives)
             return [Edges().ordinary(shape)] if has_format else texts or [word]
         if "array" in shape.kinds:
-            return [texts[:1] or [word], []] if shape.child(0).takes_free_text else []
+            numbers = [[2], []] if "integer" in shape.child(0).kinds else []
+            return [texts[:1] or [word], []] if shape.child(0).takes_free_text else numbers
         return [2, 0] if shape.kinds & {"integer", "number"} else []
 
     def _update(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:

@@ -43,7 +43,7 @@ _PARTS = (
 _BROKEN = re.compile(
     rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) {_PARTS}\b"
     rf"|\b{_PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
-    r"|\b(?-i:E(?:NOBUFS|2BIG|MFILE|PIPE|BADF))\b|maxBuffer"
+    r"|missing column|\b(?-i:E(?:NOBUFS|2BIG|MFILE|PIPE|BADF))\b|maxBuffer"
     r"|not implemented|deprecated|no longer|been removed|internal (?:server )?error"
     r"|\b(?:body|payload|request)\.\w.*\bundefined\b"
     r"|(?<![\w.-])(?<!to )(?<!and )(?<!most )(?<!than )(?:405|406|410|415|500|501)(?![\w-])"
@@ -58,7 +58,7 @@ _REJECTION = re.compile(
 _UNESCAPED = r"syntax|pars(?:e|ing)|malformed|unterminated|codec|(?:en|de)code"
 _TECHNICAL = re.compile(
     rf"{_REJECTION.pattern}|{_UNESCAPED}|invalid|unexpected"
-    r"|expect(?:ed|ing)|unsupported|json|exception|went wrong|error occurred"
+    r"|expect(?:ed|ing)|unsupported|json|exception|(?:went|gone) wrong|error occurred"
     r"|^\W*(?:error\W*)?(?:failed|unable|could not)[\w ]*\.?$"
 )
 """Errors which say the same, provided that nothing was wrong with the arguments."""
@@ -71,8 +71,8 @@ _CIRCUMSTANCES = re.compile(
     r"(?i)\b(?:not found|no such|exists?|already|first|yet|nothing|empty|needs?|requires?|required"
     r"|not valid|must|only|missing|cannot|can't|without|give|provide|specify|not \w+ing|no \w+"
     r"|use|pass|instead|state|status(?! ?(?:code)?\W*\d)|transition|unknown"
-    r"|(?<!went )wrong|too|same|least|not (?:the|an?|in|your)"
-    r"|(?:is|are|been) (?!invalid)\w+)\b"
+    r"|(?<!went )(?<!gone )wrong|too|same|least|not (?:the|an?|in|your)"
+    r"|(?:is|are|been) (?!invalid|sorry)\w+)\b"
 )
 """Errors which say what else the caller should do, or should have done before."""
 _WANTED = re.compile(

@@ -44,7 +44,7 @@ _VERBS: dict[Action, str] = {
 }
 _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.split()}
 _FILLERS = {"all", "a", "an", "the", "by", "id", "or", "my", "detail", "info", "content", "tool"}
-_IDENTIFIERS = ("id", "uid", "uuid", "key", "slug", "number", "handle")
+_IDENTIFIERS = ("id", "identifier", "uid", "uuid", "guid", "key", "slug", "number", "handle")
 _EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
 _ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"

@@ -52,6 +52,7 @@ _OF_CALLS = [
     Rule(call_rules.wrong_item, is_finding=True),
     Rule(call_rules.repeated_item, is_finding=True),
     Rule(call_rules.garbled_text, is_finding=True),
+    Rule(call_rules.split_text, is_finding=True),
     Rule(call_rules.over_limit, is_finding=True),
     Rule(call_rules.against_filter, is_finding=True),
     Rule(call_rules.out_of_range, is_finding=True),

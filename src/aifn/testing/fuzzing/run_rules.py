@@ -88,6 +88,7 @@ class Run:
                 if call.has_succeeded and not (is_read(call) and is_empty(call.answer.value)):
                     for record in [call.given, *records_of(call)]:
                         known.update((_sense(k, call), str(v)) for k, v in record.items())
+                    known.update(_bare_names(call))
         return found
 
 
@@ -119,6 +120,13 @@ def _is_harmless(call: FuzzCall, name: str) -> bool:
     return bool(value and (is_plain(value) or is_prose)) and (
         type(value) is int or not has_notation(tool, name)
     )
+
+
+def _bare_names(call: FuzzCall) -> Iterator[tuple[frozenset[str], str]]:
+    """Yield the texts of a plain list, as `list_tables` gives, each as a `table` and a `name`."""
+    names = [item for item in items_of(call.answer.value) or () if isinstance(item, str)]
+    for field, name in itertools.product([call.tool.name, "name"], names):
+        yield _sense(field, call), name
 
 
 def _sense(name: str, call: FuzzCall) -> frozenset[str]:

@@ -299,7 +299,7 @@ def _text_of(call: FuzzCall) -> str:
 def is_plain(value: Any) -> bool:
     """Return whether a tool would have no reason to store a value as another."""
     if isinstance(value, list):
-        return all(isinstance(item, str) and is_plain(item) for item in value)
+        return all(type(item) in (str, int) and is_plain(item) for item in value)
     if isinstance(value, str):
         return bool(_PLAIN.fullmatch(value) or (day_of(value) and value.startswith("20")))
     return isinstance(value, int) and 0 <= value <= 100
@@ -521,8 +521,8 @@ def stale_read(seen: ReadBack) -> Fault | None:
             message = f"it gives the old `{name}`, though {writer.name} has set it to {shown(sent)}"
             # A number may be held within limits, and an empty list may mean "add none".
             was_set = any([call.given.get(name)] == stored for call in seen.earlier)
-            is_number = type(sent) is int and not (sent == 0 and was_set)
-            is_certain = sent != [] and not is_number and not _may_be_alias(writer, name, sent)
+            is_number = not (texts_in(sent) or type(sent) is bool or (sent == 0 and was_set))
+            is_certain = not is_number and not _may_be_alias(writer, name, sent)
             return Fault(message, f"{writer.name} {name}", is_certain)
     return None
 
@@ -561,9 +561,8 @@ def altered_value(seen: ReadBack) -> Fault | None:
                 continue
             is_echoed = any(word in str(seen.new) for word in _words_only_in(seen.write, name))
             # A name that was made up may have matched nothing, where free text needs no match.
-            is_certain = is_exact or (
-                not stored[0] and (is_named(name, f"{CONTENT}|{TITLE}|location") or is_echoed)
-            )
+            is_free = is_named(name, f"{CONTENT}|{TITLE}|location") or name in required_of(writer)
+            is_certain = is_exact or (not stored[0] and (is_free or is_echoed))
             message = (
                 f"`{name}` is {shown(stored[0])}, though {writer.name} was given {shown(sent)}"
             )
