@@ -13,6 +13,7 @@ from aifn.testing.fuzzing.explorer import Explorer
 from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Reference, Step
 from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
 from aifn.testing.fuzzing.sequences import CallSequence
+from support import needs_posix
 
 State = Literal["open", "done"]
 
@@ -429,6 +430,36 @@ def test_a_required_field_that_is_stored_empty_is_a_finding():
     assert remarks_after(create) == [("altered-value", True)]
 
 
+@pytest.mark.parametrize(
+    ("after", "rules"), [("a\r\nzqacx\r\n", []), ("a\nzqacx\n", ["stray-edit"])]
+)
+def test_an_edit_leaves_the_rest_of_a_text_alone(after, rules):
+    text, file = "a\r\nzqabx\r\n", {"path": "f"}
+    read, edit = text_tool("read_file", "path"), text_tool("edit_file", "path", "old", "new")
+    calls = [
+        call_of(text_tool("write_file", "path", "content"), file | {"content": text}, "written"),
+        call_of(read, file, text),
+        call_of(edit, file | {"old": "zqabx", "new": "zqacx"}, "edited"),
+    ]
+    assert rules_on(*calls, call_of(read, file, after)) == rules
+
+
+def test_a_tool_that_takes_one_listed_name_must_take_the_next():
+    listing = call_of(text_tool("get_database_tables"), {}, [{"name": "log"}, {"name": "User"}])
+    describe = text_tool("describe_table_schema", "table_name")
+    taken = call_of(describe, {"table_name": "log"}, {"id": "integer"})
+    rejected = declined(describe, {"table_name": "User"}, 'relation "user" does not exist')
+    remarks = judge_call([listing, taken, rejected])
+    assert [(each.rule, each.is_finding) for each in remarks] == [("listed-rejected", True)]
+
+
+@pytest.mark.parametrize(("ending", "is_finding"), [("", True), (" of dates", False)])
+def test_a_tool_may_not_ask_for_the_type_that_it_was_given(ending, is_finding):
+    tool = described("tag", {"properties": {"tags": {"type": "array"}}, "required": ["tags"]})
+    failure = declined(tool, {"tags": ["zqabx"]}, f"tags must be an array{ending}")
+    assert (("never-works", True) in rules_on_run(failure)) == is_finding
+
+
 def test_a_deleted_name_leaves_a_list_of_names():
     listing, delete = text_tool("list_cats"), text_tool("delete_cat", "name")
     calls = call_of(listing, {}, ["zqabx"]), call_of(delete, {"name": "zqabx"}, "deleted")
@@ -484,6 +515,7 @@ def test_an_echo_in_another_letter_case_is_no_leaked_placeholder():
     assert remarks_after(declined(text_tool("look"), {"text": "%s"}, "%S")) == []
 
 
+@needs_posix("confinement")
 def test_a_failure_that_is_passed_off_as_an_empty_result_is_a_warning(project):
     project.write(
         "cats.py",

@@ -491,10 +491,10 @@ def test_env_for_a_server_that_aifn_does_not_start_is_refused(project):
 @pytest.mark.parametrize(
     ("file", "passed"),
     [
-        ("claude_desktop_config.json", {"HOME", "OF_PROJECT", "OF_CASE"}),
-        ("config.toml", {"HOME", "OF_PROJECT", "OF_CASE", "NAMED"}),
-        (".gemini/settings.json", {"HOME", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN"}),
-        (".mcp.json", {"HOME", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN", "MY_AUTH"}),
+        ("claude_desktop_config.json", {"PATH", "OF_PROJECT", "OF_CASE"}),
+        ("config.toml", {"PATH", "OF_PROJECT", "OF_CASE", "NAMED"}),
+        (".gemini/settings.json", {"PATH", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN"}),
+        (".mcp.json", {"PATH", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN", "MY_AUTH"}),
     ],
 )
 def test_a_server_gets_the_environment_that_its_client_would_give(project, file, passed):
@@ -504,7 +504,7 @@ def test_a_server_gets_the_environment_that_its_client_would_give(project, file,
         file, f"[mcp_servers.s]\n{STDIO}env_vars = ['NAMED']" if "toml" in file else as_json
     )
     project.env |= {"NAMED": "1", "PLAIN": "1", "MY_AUTH": "1", "HOME": str(project.root)}
-    names = ["HOME", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN", "MY_AUTH"]
+    names = ["PATH", "OF_PROJECT", "OF_CASE", "NAMED", "PLAIN", "MY_AUTH"]
     project.cases(
         "\n".join(
             f"- {{name: {name}, env: {{OF_CASE: '1'}}, tool: s.variable, args: {{name: {name}}},"

@@ -340,7 +340,8 @@ def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[Arguments]:
         return
     name, nouns = required[0], nouns_of(listing.tool)
     kind = kind_of(name) - {"name"}
-    if not (kind <= nouns and is_about(listing.tool, tool)) and not (kind and kind == nouns):
+    is_shared = kind and (kind == nouns or kind <= nouns & nouns_of(tool))
+    if not (kind <= nouns and is_about(listing.tool, tool)) and not is_shared:
         return
     for item in items_of(listing.answer.value) or ():
         own = field_named(item, name) or field_named(item, words_of(name)[-1])
@@ -355,7 +356,8 @@ def listed_rejected(calls: Calls) -> Fault | None:
     if call.answer.ending not in ("declined", "refused") or not is_read(call):
         return None
     is_of_item = NOT_FOUND.search(error) or re.search(r"(?i)invalid|syntax|refused", error)
-    for listing in _reads_before(calls) if is_of_item and all(call.given.values()) else ():
+    reads = _reads_before(calls) if is_of_item and all(call.given.values()) else []
+    for listing in reads:
         # With an argument of its own, the listing may be of another place.
         own = without(listing.given, *required_of(call.tool))
         is_local = any(
@@ -365,7 +367,9 @@ def listed_rejected(calls: Calls) -> Fault | None:
             value = next(iter(without(call.given, *listing.given).values()))
             message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
             is_label = value in (items_of(listing.answer.value) or ()) and " " in value
-            is_same_kind = is_about(listing.tool, call.tool)
+            keys = [*listed_keys(listing, call.tool)]
+            takes_others = any(each.tool is call.tool and each.given in keys for each in reads)
+            is_same_kind = takes_others or is_about(listing.tool, call.tool)
             return Fault(message, is_certain=is_same_kind and (not is_label or "syntax" in error))
     return None
 

@@ -23,8 +23,10 @@ from aifn.testing.fuzzing.reading import (
     MADE_UP,
     POSITION,
     QUERY,
+    REPLACEMENT,
     SELECTORS,
     SIGNS,
+    SOUGHT,
     TITLE,
     UPPER_BOUND,
     action_of,
@@ -65,6 +67,7 @@ _HARD_TEXTS = [
     'it\'s "café" <b>&amp; $& 100% a\\n 日本語 🙂\n\n  - two  spaces',
     "word " * 600 + "end",
 ]
+_TEXTS_TO_EDIT = ["one\r\n\r\n\t{} café  \r\nthree\r\n", "one\r\n{}\nthree"]
 _MOST_ROUNDS = 3
 """How often calls of one kind are followed up in a run."""
 _FEWEST_CALLS, _CALLS_FOR_ALL = 40, 1500
@@ -287,6 +290,7 @@ class Experiments:
         tool = item.tool
         for name, text in itertools.product(parameters_named(tool, CONTENT), _HARD_TEXTS):
             self._create(tool, plan() | {name: f"{next(self._words)} {text}"})
+        self._replace_in_texts(tool, plan)
         key = name_key(tool) or ""
         if isinstance(plan().get(key), str):
             self._create(tool, plan() | {key: MADE_UP.sub(r"\g<0> Two", plan()[key])})
@@ -306,6 +310,18 @@ class Experiments:
             if read:
                 self._study_read(read)
         self._change(_item_of(item), lambda: self._create(tool, plan()))
+
+    def _replace_in_texts(self, maker: FuzzedTool, plan: Callable[[], Plan]) -> None:
+        """Have each tool that replaces text change one word, in texts with several line endings."""
+        for (tool, mode), text in itertools.product(self._writers, _TEXTS_TO_EDIT):
+            names = [parameters_named(tool, each)[:1] for each in (SOUGHT, REPLACEMENT)]
+            for old, new, content in zip(*names, parameters_named(maker, CONTENT), strict=False):
+                word = next(self._words)
+                made = self._create(maker, plan() | {content: text.format(word)})
+                change = mode | {old: word, new: next(self._words)}
+                edit = made and self._plan_for(tool, change, _item_of(made))
+                if made and edit:
+                    self._between_reads(tool, edit, _item_of(made))
 
     def _change(self, item: _Item, another: Callable[[], FuzzCall | None] | None) -> None:
         """Give an item to each tool that takes it. What may end it gets one of its own."""
@@ -379,9 +395,8 @@ class Experiments:
         plan = {k: v for k, v in plan.items() if k in keys or k in required_of(tool)}
         for name in [*without(tool.fields, *keys)][:_MOST_VALUES] if reads else ():
             word = next(self._words)
-            for value in self._values(tool, name) + [f"{word} {SIGNS} {word}"] * is_named(
-                name, CONTENT
-            ):
+            hard = [f"{word} {SIGNS} {word}", f"{next(self._words)} {_HARD_TEXTS[0]}"]
+            for value in self._values(tool, name) + hard * is_named(name, CONTENT):
                 texts = [k for k in plan if is_named(k, CONTENT) and not choices_of(tool, k)]
                 changes = {k: next(self._words) for k in texts} | {name: value}
                 self._between_reads(tool, plan | changes, item)

@@ -79,7 +79,8 @@ _WANTED = re.compile(
     r"(?i)(?:(?:^|: |['\"`])(?P<before>\w+)['\"`]? is (?:required|missing)\.?$"
     r"|(?:missing|required) (?:field|parameter|argument|property)s?:? ['\"`]?(?P<after>\w+))"
 )
-_NO_STRING = r"(?:(?:Input )?(?:must|should) be (?:a )?(?:valid )?|[Ee]xpected )string"
+_MUST_BE = r"(?:(?:Input )?(?:must|should) be (?:an? )?(?:valid )?|[Ee]xpected )"
+_TYPE_NAMES: dict[type, str] = {str: "string", list: r"(?:array|list)\.?$", dict: r"object\.?$"}
 _OMISSIONS = ("no value", "null", '""')
 """What models send when they have no value."""
 _KINDS_OF_TEXT = {
@@ -169,9 +170,10 @@ def _belies_schema(call: FuzzCall) -> bool:
     )
     if re.search(disowning if tool.fields else "argument|parameter", error, re.IGNORECASE):
         return True
-    texts = [name for name, value in call.given.items() if isinstance(value, str)]
-    if any(re.search(rf"\b{re.escape(name)}\W+{_NO_STRING}", error) for name in texts):
-        return True
+    for name, value in call.given.items():
+        kind = _TYPE_NAMES.get(type(value)) if value or value == "" else None
+        if kind and re.search(rf"\b{re.escape(name)}\W+{_MUST_BE}{kind}", error):
+            return True
     for found in _WANTED.finditer(error):
         wanted = found["before"] or found["after"]
         if any(value and is_plain(value) for value in field_named(call.given, wanted)):

@@ -70,6 +70,7 @@ _OF_READS = [
     Rule(state_rules.unlisted, is_finding=True),
     Rule(state_rules.search_misses, is_finding=True),
     Rule(state_rules.altered_text, is_finding=True),
+    Rule(state_rules.stray_edit, is_finding=True),
     Rule(state_rules.stale_read, is_finding=True),
     Rule(state_rules.altered_value, is_finding=True),
     Rule(state_rules.lost_text, is_finding=True),

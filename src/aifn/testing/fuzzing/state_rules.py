@@ -16,7 +16,9 @@ from aifn.testing.fuzzing.reading import (
     MADE_UP,
     NOT_FOUND,
     QUERY,
+    REPLACEMENT,
     SELECTORS,
+    SOUGHT,
     TITLE,
     Action,
     Fault,
@@ -490,6 +492,28 @@ def altered_text(seen: ReadBack) -> Fault | None:
             is_rendered = re.search(r"(?i)html|render|saniti|preview|summar|up to|first", said)
             return Fault(message, name, is_certain=seen.is_of_the_item and not is_rendered)
     return None
+
+
+def stray_edit(seen: ReadBack) -> Fault | None:
+    """A call that was to replace one word has changed other parts of the text too."""
+    write, before = seen.write, seen.before
+    names = [*parameters_named(write.tool, SOUGHT)[:1], *parameters_named(write.tool, REPLACEMENT)]
+    words = [str(write.given.get(name)) for name in names[:2]]
+    if not (before and words[1:] and all(map(MADE_UP.fullmatch, words))):
+        return None
+    old, new = words
+    # Only a read that gave the text just as it was written can show what became of it.
+    written = texts_in([call.arguments for call in seen.earlier[:_MOST_CALLS_BACK]])
+    texts = [t for t in texts_in(data_of(before.answer.value)) if old in t and t in written]
+    edited = [t for t in texts_in(data_of(seen.after.answer.value)) if new in t]
+    if len(texts) != 1 or len(edited) != 1 or texts[0].count(old) > 1 or new not in seen.new_words:
+        return None
+    if texts[0].replace(old, new).strip() in edited[0]:
+        return None
+    message = f"{write.tool.name} was to replace a word, but {shown(texts[0])} became"
+    # Where the line endings were mixed, making them alike may be meant as a service.
+    is_uniform = texts[0].count("\r\n") == texts[0].count("\n") > 0
+    return Fault(f"{message} {shown(edited[0])}", write.tool.name, is_certain=is_uniform)
 
 
 def stale_read(seen: ReadBack) -> Fault | None:
