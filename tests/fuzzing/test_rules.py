@@ -404,6 +404,13 @@ def test_a_listed_text_does_not_make_another_name_known():
     assert rules_on(listing, failure) == ["known-rejected"]
 
 
+def test_a_check_that_finds_nothing_does_not_make_a_name_known():
+    check, edit = text_tool("get_note_status", "note"), text_tool("edit_note", "note")
+    failure = declined(edit, {"note": "plan"}, "Note plan does not exist")
+    for message, rules in [("fine", ["known-rejected"]), ("plan does not exist", [])]:
+        assert rules_on(call_of(check, {"note": "plan"}, {"message": message}), failure) == rules
+
+
 def test_adding_to_a_list_keeps_what_was_in_it():
     listing, add = text_tool("list_facts"), text_tool("add_fact", "text")
     calls = call_of(listing, {}, ["zqabx"]), call_of(add, {"text": "zqacx"}, "added")

@@ -422,7 +422,9 @@ def _shows(read: FuzzCall, name: str, value: Any, kind: frozenset[str]) -> bool:
     if not value or not (is_own_kind or kind <= nouns_of(read.tool)):
         return False
     if read.given == {name: value} and (is_identifier(name) or name in required_of(read.tool)):
-        return bool(record_of(read.answer.value)) and not items_of(read.answer.value)
+        # A check may succeed in saying that there is no such thing.
+        result = read.answer.value
+        return bool(record_of(result)) and not (items_of(result) or NOT_FOUND.search(str(result)))
     is_own_id = is_identifier(name) and kind_of(name) <= kind <= nouns_of(read.tool)
     return name not in read.given and any(
         field_named(each, name) == [value] or (is_own_id and id_of(each, read.tool) == str(value))
