@@ -297,6 +297,21 @@ def test_a_crash_after_a_case_fails_the_run_and_not_the_next_case(project):
     assert "after the case at my.aifn.yaml:4" in run.err
 
 
+def test_such_a_crash_is_not_forgotten_when_a_later_case_needs_a_new_process(project):
+    serving(project, s=STDIO)
+    project.write("plain.py", "import os\nMODE = os.getenv('MODE')\ndef mode(): return MODE")
+    project.cases(
+        """
+        - {tool: plain.mode, returns: null}
+        - {tool: s.crash, returns: ok}
+        - {tool: s.wait, returns: ok}
+        - {tool: plain.mode, env: {MODE: test}, returns: test}
+        """
+    )
+    run = project.run("test")
+    assert (run.code, run.out.splitlines()[-1]) == (1, "4 passed")
+
+
 def test_what_a_real_client_would_not_take_fails_its_case(project):
     serving(project, s=STDIO)
     misused = {"type": "object", "properties": {"a": {"type": "number", "x-mcp-header": "A"}}}

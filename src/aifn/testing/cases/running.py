@@ -128,6 +128,9 @@ class CaseRunner:
             run.run()
         stale = run.verdict.failure
         if self.link and self._environment.can_restart and isinstance(stale, StaleProcessError):
+            late = self.finish()  # The new process will not know of it.
+            if late:
+                self.link.send(self.console.failure_of(late))
             fresh = Verdict(case.file, case.line, case.name)
             self.link.send(Checkpoint(fresh, run.variables, environment={**stale.variables}))
             return None
