@@ -141,7 +141,7 @@ def _built_in(name: str) -> Any:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"aifn {metadata.version('aifn-kit')}")
+        print(f"aifn {metadata.version('aifn-kit')}", flush=True)
         raise typer.Exit
 
 
