@@ -291,6 +291,27 @@ def test_a_case_fails_if_its_patch_comes_too_late_for_what_the_tool_uses(shop):
     assert "u.single was built from another case's fake" in failed["singleton"]
 
 
+def test_a_singleton_in_a_class_attribute_is_not_shared_between_patches(shop):
+    shop.write(
+        "u.py",
+        """
+        from store.db import connect
+        class Pool:
+            _shared = None
+            def __init__(self): self.db = connect()
+            @classmethod
+            def get(cls):
+                if cls._shared is None: cls._shared = cls()
+                return cls._shared
+        def use(): return Pool.get().db
+        """,
+    )
+    shop.write("conftest.py", "")
+    patched = f"- {{tool: u.use, {PATCHED}, returns: fake}}\n"
+    shop.cases(f"- {{tool: u.use, returns: real}}\n{patched}{patched}")
+    assert shop.run("test").out.splitlines()[-1] == "3 passed"
+
+
 def test_a_patch_comes_too_late_for_what_its_own_module_builds(shop):
     shop.write("u.py", "def connect(): return 'real'\nDB = connect()\ndef get(): return DB")
     shop.cases("- {tool: u.get, patch: {u.connect: 'fakes:connect'}, returns: real}")

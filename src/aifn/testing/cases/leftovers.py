@@ -109,6 +109,8 @@ def _definitions(module: ModuleType) -> dict[str, list[tuple[ast.AST, bool]]]:
                 visit(child, "", _globals_of(child))
             elif isinstance(child, ast.ClassDef):
                 visit(child, f"{child.name}.", only)
+                for name, assignment in _set_on_class(child):
+                    found[f"{child.name}.{name}"].append((assignment, True))
             elif not (isinstance(child, ast.If) and "__main__" in ast.unparse(child.test)):
                 visit(child, prefix, only)
 
@@ -127,6 +129,14 @@ def _names_set_by(node: ast.AST) -> list[str]:
         case ast.AnnAssign(ast.Name(name)) | ast.withitem(_, ast.Name(name)):
             return [name]
     return []
+
+
+def _set_on_class(cls: ast.ClassDef) -> Iterator[tuple[str, ast.Assign]]:
+    """Yield the attributes that a class's methods set on the class, as in `cls._shared = cls()`."""
+    for assignment in (node for node in ast.walk(cls) if isinstance(node, ast.Assign)):
+        for path in map(_path_of, assignment.targets):
+            if len(path) == 2 and path[0] in ("cls", cls.name):
+                yield path[1], assignment
 
 
 def _globals_of(node: ast.AST) -> set[str]:
