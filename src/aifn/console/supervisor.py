@@ -168,8 +168,8 @@ class Child:
     def messages(self, *, in_batches: bool = False) -> Iterator[Any]:
         """Yield what the job sends, until it ends or the child dies. Then look at `death`.
 
-        A job that never waits for an answer is best heard `in_batches`, since waking the parent
-        for each message would cost it more than a quick call does.
+        With `in_batches`, the parent pauses briefly whenever no message is waiting. Use it for a
+        job that never waits for an answer: waking the parent for each message slows that job down.
 
         Raises:
             Failure: The job raised an exception.

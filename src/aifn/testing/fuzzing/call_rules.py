@@ -363,11 +363,11 @@ def listed_rejected(calls: Calls) -> Fault | None:
         is_local = any(
             name in call.tool.fields or not choices_of(listing.tool, name) for name in own
         )
-        if not is_local and call.given in listed_keys(listing, call.tool):
+        keys = [] if is_local else [*listed_keys(listing, call.tool)]
+        if call.given in keys:
             value = next(iter(without(call.given, *listing.given).values()))
             message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
             is_label = value in (items_of(listing.answer.value) or ()) and " " in value
-            keys = [*listed_keys(listing, call.tool)]
             takes_others = any(each.tool is call.tool and each.given in keys for each in reads)
             is_same_kind = takes_others or is_about(listing.tool, call.tool)
             return Fault(message, is_certain=is_same_kind and (not is_label or "syntax" in error))

@@ -23,10 +23,8 @@ from aifn.testing.fuzzing.reading import (
     MADE_UP,
     POSITION,
     QUERY,
-    REPLACEMENT,
     SELECTORS,
     SIGNS,
-    SOUGHT,
     TITLE,
     UPPER_BOUND,
     action_of,
@@ -34,6 +32,7 @@ from aifn.testing.fuzzing.reading import (
     data_of,
     day_of,
     documented_choices,
+    edit_parameters,
     examples_of,
     field_named,
     id_key,
@@ -313,15 +312,17 @@ class Experiments:
 
     def _replace_in_texts(self, maker: FuzzedTool, plan: Callable[[], Plan]) -> None:
         """Have each tool that replaces text change one word, in texts with several line endings."""
+        contents = parameters_named(maker, CONTENT)
         for (tool, mode), text in itertools.product(self._writers, _TEXTS_TO_EDIT):
-            names = [parameters_named(tool, each)[:1] for each in (SOUGHT, REPLACEMENT)]
-            for old, new, content in zip(*names, parameters_named(maker, CONTENT), strict=False):
-                word = next(self._words)
-                made = self._create(maker, plan() | {content: text.format(word)})
-                change = mode | {old: word, new: next(self._words)}
-                edit = made and self._plan_for(tool, change, _item_of(made))
-                if made and edit:
-                    self._between_reads(tool, edit, _item_of(made))
+            names = edit_parameters(tool)
+            if not (names and contents):
+                continue
+            (old, new), word = names, next(self._words)
+            made = self._create(maker, plan() | {contents[0]: text.format(word)})
+            change = mode | {old: word, new: next(self._words)}
+            edit = made and self._plan_for(tool, change, _item_of(made))
+            if made and edit:
+                self._between_reads(tool, edit, _item_of(made))
 
     def _change(self, item: _Item, another: Callable[[], FuzzCall | None] | None) -> None:
         """Give an item to each tool that takes it. What may end it gets one of its own."""

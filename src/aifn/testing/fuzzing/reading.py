@@ -20,8 +20,6 @@ POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|
 QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
 CONTENT = r"(?:\w+ )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
 TITLE = r"(?:\w+ )?(?:title|summary|subject)|(?:new )?name"
-SOUGHT = r"(?:old|search|find)(?: (?:string|str|text|content))?"
-REPLACEMENT = r"(?:new|replace|replacement)(?: (?:string|str|text|content|with))?"
 LOWER_BOUND = r"(?:.* )?(?:min|start|from|since|after)(?: .*)?"
 UPPER_BOUND = r"(?:.* )?(?:max|end|to|until|before)(?: .*)?"
 SELECTORS = ("action", "operation", "op", "mode", "command", "method")
@@ -47,6 +45,8 @@ _VERBS: dict[Action, str] = {
 _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.split()}
 _FILLERS = {"all", "a", "an", "the", "by", "id", "or", "my", "detail", "info", "content", "tool"}
 _IDENTIFIERS = ("id", "identifier", "uid", "uuid", "guid", "key", "slug", "number", "handle")
+_SOUGHT = r"(?:old|search|find)(?: (?:string|str|text|content))?"
+_REPLACEMENT = r"(?:new|replace|replacement)(?: (?:string|str|text|content|with))?"
 _EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
 _ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"
@@ -301,6 +301,12 @@ def is_empty(value: Any) -> bool:
 def parameters_named(tool: FuzzedTool, pattern: str) -> list[str]:
     """List the parameters for which `is_named` holds."""
     return [name for name in tool.fields if is_named(name, pattern)]
+
+
+def edit_parameters(tool: FuzzedTool) -> tuple[str, str] | None:
+    """Name the parameters for the text to find and the text to put there, if a tool has both."""
+    old, new = parameters_named(tool, _SOUGHT), parameters_named(tool, _REPLACEMENT)
+    return (old[0], new[0]) if old and new else None
 
 
 def required_of(tool: FuzzedTool) -> list[str]:

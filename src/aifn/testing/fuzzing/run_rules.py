@@ -123,7 +123,7 @@ def _is_harmless(call: FuzzCall, name: str) -> bool:
 
 
 def _bare_names(call: FuzzCall) -> Iterator[tuple[frozenset[str], str]]:
-    """Yield the texts of a plain list, as `list_tables` gives, each as a `table` and a `name`."""
+    """Yield what a list of mere texts makes known: `list_tables` gives a `table`, or a `name`."""
     names = [item for item in items_of(call.answer.value) or () if isinstance(item, str)]
     for field, name in itertools.product([call.tool.name, "name"], names):
         yield _sense(field, call), name

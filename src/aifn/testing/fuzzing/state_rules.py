@@ -16,9 +16,7 @@ from aifn.testing.fuzzing.reading import (
     MADE_UP,
     NOT_FOUND,
     QUERY,
-    REPLACEMENT,
     SELECTORS,
-    SOUGHT,
     TITLE,
     Action,
     Fault,
@@ -26,6 +24,7 @@ from aifn.testing.fuzzing.reading import (
     choices_of,
     data_of,
     day_of,
+    edit_parameters,
     field_named,
     id_key,
     id_of,
@@ -497,9 +496,8 @@ def altered_text(seen: ReadBack) -> Fault | None:
 def stray_edit(seen: ReadBack) -> Fault | None:
     """A call that was to replace one word has changed other parts of the text too."""
     write, before = seen.write, seen.before
-    names = [*parameters_named(write.tool, SOUGHT)[:1], *parameters_named(write.tool, REPLACEMENT)]
-    words = [str(write.given.get(name)) for name in names[:2]]
-    if not (before and words[1:] and all(map(MADE_UP.fullmatch, words))):
+    words = [str(write.given.get(name)) for name in edit_parameters(write.tool) or ()]
+    if not (before and words and all(map(MADE_UP.fullmatch, words))):
         return None
     old, new = words
     # Only a read that gave the text just as it was written can show what became of it.
@@ -545,8 +543,8 @@ def stale_read(seen: ReadBack) -> Fault | None:
             message = f"it gives the old `{name}`, though {writer.name} has set it to {shown(sent)}"
             # A number may be held within limits, and an empty list may mean "add none".
             was_set = any([call.given.get(name)] == stored for call in seen.earlier)
-            is_number = not (texts_in(sent) or type(sent) is bool or (sent == 0 and was_set))
-            is_certain = not is_number and not _may_be_alias(writer, name, sent)
+            must_be_kept = bool(texts_in(sent)) or type(sent) is bool or (sent == 0 and was_set)
+            is_certain = must_be_kept and not _may_be_alias(writer, name, sent)
             return Fault(message, f"{writer.name} {name}", is_certain)
     return None
 
