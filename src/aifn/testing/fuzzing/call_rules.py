@@ -1,63 +1,30 @@
-"""Rules that judge a call by its own arguments and result, or by the reads just before it."""
+"""Rules that judge how one call ended: by its arguments, its result and what it wrote."""
 
-import html
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
 
-from aifn.common.wording import JsonPath, counted, join
+from aifn.common.wording import join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.endings import CRASH_TEXT
-from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
-    CONTENT,
-    LIMIT,
-    LOWER_BOUND,
-    MADE_UP,
-    NOT_FOUND,
-    POSITION,
-    QUERY,
-    SIGNS,
     STRAY_OUTPUT,
-    TITLE,
-    UPPER_BOUND,
+    Calls,
     Fault,
-    action_of,
     choices_of,
     data_of,
-    day_of,
     documented_choices,
     examples_of,
-    field_named,
-    id_of,
-    is_about,
-    is_blank,
     is_empty,
     is_identifier,
-    is_named,
     is_read,
-    items_of,
-    key_of,
-    kind_of,
-    leaves,
-    may_have_modes,
-    modes_of,
-    nouns_of,
-    parameters_named,
-    record_of,
-    records_of,
+    recent,
     required_of,
     shown,
     texts_in,
     without,
-    words_in,
     words_of,
 )
-
-Calls = Sequence[FuzzCall]
 
 _WRONG_TYPE = re.compile(
     r"Input should be a valid (?:string|list|dictionary|integer|boolean) ?(?:\[|$)|Field required"
@@ -72,11 +39,6 @@ _LEAKED = re.compile(
 _BY_PRODUCT = re.compile(
     r"(?i)(?:^|/)\.git(?:/index[^/]*)?$|cache|(?:\b|_)logs?\b|-(?:wal|shm)$|^~"
 )
-_FOR_SOME = re.compile(
-    r"(?i)\w{3}ed\b|(?<![a-z])(?:un[a-z]{3}|re(?:store|open|sume|cover)|cancel|accept|approve|trash)"
-)
-_DISOWNING = words_in("error: invalid, unknown, no such id, was not found, does not exist with")
-_MOST_CALLS_BACK = 30
 _LONGEST_MESSAGE = 300
 _LONGEST_RESULT = 100_000
 """About 25,000 tokens, above which some clients refuse a result."""
@@ -221,7 +183,7 @@ def example_rejected(calls: Calls) -> Fault | None:
     for name, value in call.given.items():
         choices = documented_choices(call.tool, name)
         if value in [*choices, *examples_of(call.tool, name)] and not is_identifier(name):
-            twins = (c for c in _recent(calls) if c.tool is call.tool and c.has_succeeded)
+            twins = (c for c in recent(calls) if c.tool is call.tool and c.has_succeeded)
             others = without(call.given, name)
             worked = [c.given.get(name) for c in twins if without(c.given, name) == others]
             if worked and value not in worked:
@@ -229,80 +191,6 @@ def example_rejected(calls: Calls) -> Fault | None:
                 # That another of them works shows that the list is of values, and not of kinds.
                 is_choice = value in choices and any(each in choices for each in worked)
                 return Fault(message, name, is_certain=is_choice)
-    return None
-
-
-def wrong_item(calls: Calls) -> Fault | None:
-    """A tool that has created an item, or was asked for one by its id, returns another."""
-    call, record = calls[-1], record_of(calls[-1].answer.value)
-    key, asked = id_of(record, call.tool), id_of(call.given, call.tool)
-    is_other = key and asked and key != asked and is_read(call) and len(call.given) == 1
-    for listing in _reads_before(calls) if is_other else ():
-        ids = {id_of(each, listing.tool) for each in _records(listing)}
-        if {key, asked} <= ids and nouns_of(listing.tool) == nouns_of(call.tool):
-            return Fault(f"for {shown(asked)}, it returned {shown(record)}")
-    # One that it was given is that of the new item's owner.
-    if (
-        not key
-        or key in map(str, call.given.values())
-        or action_of(call.tool, call.given) != "create"
-    ):
-        return None
-    for name in parameters_named(call.tool, f"{CONTENT}|{TITLE}") if call.has_succeeded else ():
-        sent, given = str(call.given.get(name)), field_named(record, name)
-        if given and MADE_UP.fullmatch(sent) and sent not in str(call.answer.value).lower():
-            known = (each for earlier in _recent(calls) for each in records_of(earlier))
-            if any(id_of(r, call.tool) == key and field_named(r, name) == given for r in known):
-                message = f"for `{name}` {shown(sent)}, it returned {shown(record)}"
-                return Fault(message, name, is_certain=name in required_of(call.tool))
-    return None
-
-
-def repeated_item(calls: Calls) -> Fault | None:
-    """A listing has the very same item, with its id, more than once."""
-    call = calls[-1]
-    records = [each for each in _records(call)[:100] if field_named(each, "id")]
-    # A caller who names an item twice, or has stored it twice, may well get it twice.
-    if any(isinstance(value, list) for value in call.given.values()):
-        return None
-    for record in (each for each in records if records.count(each) > 1):
-        writes = (each.given for each in calls if not is_read(each))
-        sent = {str(value) for arguments in writes for _, value in leaves(arguments)}
-        if str(field_named(record, "id")[0]) not in sent:
-            return Fault(f"it lists {shown(record)} more than once")
-    return None
-
-
-def garbled_text(calls: Calls) -> Fault | None:
-    """Signs such as `$` or `é` are lost from the middle of a text that any tool shows again."""
-    for text in texts_in(data_of(calls[-1].answer.value)) if calls[-1].has_succeeded else ():
-        for word, inner in re.findall(rf"({MADE_UP.pattern}) ([^\n]{{1,120}}?) \1", text):
-            # Inside other text, escapes are a way of showing it.
-            if text != f"{word} {inner} {word}" and re.search(r"\\[ux]", inner):
-                continue
-            parts = html.unescape(inner).replace("\\", "").lower().split()
-            lost = [each for each in SIGNS.split() if each not in parts]
-            if not 0 < len(lost) <= 2:  # A search index drops all signs alike.
-                continue
-            for write in itertools.filterfalse(is_read, calls[-_MOST_CALLS_BACK:]):
-                for path, sent in leaves(write.arguments):
-                    if sent == f"{word} {SIGNS} {word}":
-                        message = f"{write.tool.name} was given {shown(SIGNS)}, but {shown(inner)}"
-                        is_prose = is_named(key_of(path), CONTENT) or "\\u" in inner
-                        return Fault(f"{message} comes back", write.tool.name, is_prose)
-    return None
-
-
-def split_text(calls: Calls) -> Fault | None:
-    """A stored word comes back as a list of its letters, since a text was taken for a list."""
-    call, letters = calls[-1], defaultdict[JsonPath, str](str)
-    for path, leaf in leaves(data_of(call.answer.value)) if call.has_succeeded else ():
-        if isinstance(leaf, str) and len(leaf) == 1 and path and type(path[-1]) is int:
-            letters[path[:-1]] += leaf
-    for path, text in letters.items():
-        # A tool may well spell out what it is given, but not what another has stored.
-        if any(word not in str(call.arguments) for word in MADE_UP.findall(text)):
-            return Fault(f"`{key_of(path) or 'the result'}` is a list of letters: {shown([*text])}")
     return None
 
 
@@ -317,348 +205,22 @@ def refuses_overwrite(calls: Calls) -> Fault | None:
     has_id = any(is_identifier(k) and k not in required_of(tool) for k in tool.fields)
     said = f"{' '.join(words_of(tool.name))}. {tool.description}"
     if re.search(promise, said) and not has_switch and not has_id:
-        done = (c for c in _recent(calls) if c.tool is tool and c.has_succeeded)
+        done = (c for c in recent(calls) if c.tool is tool and c.has_succeeded)
         if any(each.given == call.given for each in done):
             return Fault(f"it is to update what exists, but answers: {error}")
-    return None
-
-
-def _recent(calls: Calls) -> Iterator[FuzzCall]:
-    return reversed(calls[-_MOST_CALLS_BACK:-1])
-
-
-def _reads_before(calls: Calls) -> list[FuzzCall]:
-    """List the successful reads since the last write, the latest first."""
-    made = (call for call in _recent(calls) if call.answer.ending not in ("declined", "refused"))
-    return [call for call in itertools.takewhile(is_read, made) if call.has_succeeded]
-
-
-def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[Arguments]:
-    """For each listed item, yield the argument by which a tool should take it."""
-    required = [name for name in required_of(tool) if name not in listing.given]
-    if len(required) != 1 or tool is listing.tool or not nouns_of(listing.tool):
-        return
-    name, nouns = required[0], nouns_of(listing.tool)
-    kind = kind_of(name) - {"name"}
-    is_shared = kind and (kind == nouns or kind <= nouns & nouns_of(tool))
-    if not (kind <= nouns and is_about(listing.tool, tool)) and not is_shared:
-        return
-    for item in items_of(listing.answer.value) or ():
-        own = field_named(item, name) or field_named(item, words_of(name)[-1])
-        for value in [item] if isinstance(item, str) and not is_identifier(name) else own:
-            yield {key: listing.given.get(key, value) for key in required_of(tool)}
-
-
-def listed_rejected(calls: Calls) -> Fault | None:
-    """A tool rejects an item that another has just listed."""
-    call = calls[-1]
-    error = call.answer.error
-    if call.answer.ending not in ("declined", "refused") or not is_read(call):
-        return None
-    is_of_item = NOT_FOUND.search(error) or re.search(r"(?i)invalid|syntax|refused", error)
-    reads = _reads_before(calls) if is_of_item and all(call.given.values()) else []
-    for listing in reads:
-        # With an argument of its own, the listing may be of another place.
-        own = without(listing.given, *required_of(call.tool))
-        is_local = any(
-            name in call.tool.fields or not choices_of(listing.tool, name) for name in own
-        )
-        keys = [] if is_local else [*listed_keys(listing, call.tool)]
-        if call.given in keys:
-            value = next(iter(without(call.given, *listing.given).values()))
-            message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
-            is_label = value in (items_of(listing.answer.value) or ()) and " " in value
-            takes_others = any(each.tool is call.tool and each.given in keys for each in reads)
-            is_same_kind = takes_others or is_about(listing.tool, call.tool)
-            return Fault(message, is_certain=is_same_kind and (not is_label or "syntax" in error))
-    return None
-
-
-def known_rejected(calls: Calls) -> Fault | None:
-    """A tool calls an id or a name unknown, though a read has just shown an item with it."""
-    call = calls[-1]
-    complaint = (
-        re.split(r"\. |\n", call.answer.error)[0] if call.answer.ending == "declined" else ""
-    )
-    for read in _reads_before(calls) if words_in(complaint) & _DISOWNING else ():
-        for name, value in call.given.items():
-            said = words_in(complaint) - words_in(str(value))
-            kind = said - _DISOWNING - words_in(call.tool.name) | said & nouns_of(call.tool)
-            others = without(call.given, name)
-            # Any other argument may be the one that is meant, or may say where to look.
-            is_alone = kind.isdisjoint(words_in(" ".join(without(call.tool.fields, name)))) and all(
-                read.given.get(key) == call.given.get(key)
-                for key in read.tool.fields
-                if key != name and key in call.tool.fields and key in read.given | call.given
-            )
-            if not kind <= words_in(name):  # Nothing else may then be the name of such a thing.
-                texts = (key for key in call.given if texts_in(call.given[key]) or key == name)
-                names = (
-                    key
-                    for key in texts
-                    if not (choices_of(call.tool, key) or is_named(key, CONTENT))
-                )
-                is_alone &= [*names] == [name] or (is_identifier(name) and not kind_of(name))
-            if not (kind and said - kind and is_alone and _shows(read, name, value, kind)):
-                continue
-            # What a write has archived may be there for some tools only.
-            changes = (c for c in calls if c.has_succeeded and value in c.given.values())
-            if all(
-                is_read(c) or action_of(c.tool, c.given) in ("create", "append") for c in changes
-            ):
-                # A tool for one sort of thing may well not know another, nor one for those
-                # that are "downloaded" know the rest.
-                is_for_kind = kind <= words_in(f"{call.tool.name} {call.tool.description}")
-                is_for_some = _FOR_SOME.search(f"{call.tool.name} {call.tool.description}")
-                is_vague = any(not choices_of(call.tool, k) and is_identifier(k) for k in others)
-                message = f"it rejects {shown(value)}, which {read.tool.name} shows: {complaint}"
-                return Fault(message, name, is_for_kind and not (is_for_some or is_vague))
-    return None
-
-
-def _shows(read: FuzzCall, name: str, value: Any, kind: frozenset[str]) -> bool:
-    """Return whether a read shows a thing of some kind, which a parameter's value stands for."""
-    is_own_kind = kind <= words_in(name)
-    if not value or not (is_own_kind or kind <= nouns_of(read.tool)):
-        return False
-    if read.given == {name: value} and (is_identifier(name) or name in required_of(read.tool)):
-        # A check may succeed in saying that there is no such thing.
-        result = read.answer.value
-        return bool(record_of(result)) and not (items_of(result) or NOT_FOUND.search(str(result)))
-    is_own_id = is_identifier(name) and kind_of(name) <= kind <= nouns_of(read.tool)
-    return name not in read.given and any(
-        field_named(each, name) == [value] or (is_own_id and id_of(each, read.tool) == str(value))
-        for each in records_of(read)
-    )
-
-
-def blank_field(calls: Calls) -> Fault | None:
-    """An item is read with nothing in a field, though a listing has just shown a value there."""
-    call = calls[-1]
-    is_single = call.has_succeeded and is_read(call) and items_of(call.answer.value) is None
-    record = record_of(call.answer.value) if is_single else {}
-    key = id_of(record, call.tool)
-    is_plain_read = key and call.given.keys() <= {*required_of(call.tool)}
-    for listing in _reads_before(calls) if is_plain_read else ():
-        listed = [each for each in _records(listing) if id_of(each, listing.tool) == key]
-        if any(call.given.get(name, value) != value for name, value in listing.given.items()):
-            continue
-        for name, value in (
-            listed[0].items() if listed and is_about(listing.tool, call.tool) else ()
-        ):
-            if name in record and is_blank(record[name]) and value and not is_blank(value):
-                message = (
-                    f"`{name}` is {shown(record[name])}, but {shown(value)} in {listing.tool.name}"
-                )
-                return Fault(message)
     return None
 
 
 def works_once(calls: Calls) -> Fault | None:
     """A read fails, though the very same has just succeeded and nothing has been written since."""
     call, error = calls[-1], calls[-1].answer.error
-    reads = itertools.takewhile(is_read, _recent(calls))
+    reads = itertools.takewhile(is_read, recent(calls))
     same = (each for each in reads if each.tool is call.tool and each.arguments == call.arguments)
     if call.answer.ending == "declined" and is_read(call) and any(c.has_succeeded for c in same):
         # A service may be busy, and a tool that gives the next of something may have run out.
         is_passing = re.search(r"(?i)limit|429|50\d|time|again|more|next", call.tool.name + error)
         message = f"the same call has just succeeded, but now fails: {error}"
         return Fault(message, is_certain=call.tool.read_only and not is_passing)
-    return None
-
-
-def over_limit(calls: Calls) -> Fault | None:
-    """A result has more items than the limit that was asked for."""
-    call = calls[-1]
-    items = items_of(call.answer.value) if call.has_succeeded and is_read(call) else None
-    for name in parameters_named(call.tool, LIMIT) if items else ():
-        limit, count = call.given.get(name), len(items or ())
-        if type(limit) is int and 0 < limit < count:
-            is_page = words_of(name)[-1] in ("size", "page")  # It may fetch every page.
-            is_page &= not parameters_named(call.tool, POSITION)
-            message = f"it returned {counted(count, 'item')} for `{name}` {limit}"
-            return Fault(message, name, is_certain=not is_page)
-    return None
-
-
-def wrong_count(calls: Calls) -> Fault | None:
-    """A listing gives a total below the number of its items, or says too soon that it has ended."""
-    call, data = calls[-1], data_of(calls[-1].answer.value)
-    paging = parameters_named(call.tool, f"{LIMIT}|{POSITION}")
-    if not (paging and _records(call) and isinstance(data, dict)):
-        return None
-    wholes = [each for each in _same_reads(calls, *paging) if each.given.keys().isdisjoint(paging)]
-    count = max(len(items_of(each.answer.value) or ()) for each in [call, *wholes])
-    is_first = call.given.keys().isdisjoint(parameters_named(call.tool, POSITION))
-    for key, said in data.items():
-        is_total = is_named(key, r"total(?: count| result| item)?") and type(said) is int
-        has_ended = is_named(key, "ha (?:more|next)(?: page)?") and said is False and is_first
-        if (is_total and said < count) or (has_ended and len(items_of(data) or ()) < count):
-            return Fault(f"`{key}` is {shown(said)}, though there are {count} items", key)
-    return None
-
-
-def _same_reads(calls: Calls, *names: str) -> list[FuzzCall]:
-    """List the reads before the last call that differ from it only in these parameters."""
-    call = calls[-1]
-    own = (read for read in _reads_before(calls) if read.tool is call.tool)
-    return [read for read in own if without(read.given, *names) == without(call.given, *names)]
-
-
-def filter_misses(calls: Calls) -> Fault | None:
-    """A filter leaves out an item that has just been listed, and that has the wanted value."""
-    call = calls[-1]
-    items = items_of(call.answer.value) or ([] if is_empty(call.answer.value) else None)
-    if items is None or not call.has_succeeded or not is_read(call) or call.step.breaks_schema:
-        return None
-    if call.given.keys() & parameters_named(call.tool, POSITION):
-        return None
-    found = {id_of(item, call.tool) for item in items}
-    bounds = [name for name, _, value in _bounds(call) if day_of(value)]
-    for names in [bounds] * bool(bounds) + [[name] for name in without(call.given, *bounds)]:
-        for whole in _same_reads(calls, *names):
-            # A result that is no shorter may be a full page.
-            is_wider = len(_records(whole)) > len(items) and whole.given.keys().isdisjoint(names)
-            for record in _records(whole) if is_wider else ():
-                is_missing = not items or id_of(record, call.tool) not in {*found, None}
-                if is_missing and _is_wanted(record, call, names):
-                    wanted = shown({name: call.given[name] for name in names})
-                    return Fault(f"for {wanted}, it leaves out {shown(record)}", names[0])
-    return None
-
-
-def _is_wanted(record: dict[str, Any], call: FuzzCall, names: list[str]) -> bool:
-    name, wanted = names[0], call.given[names[0]]
-    if day_of(wanted) and any(name == each for each, _, _ in _bounds(call)):
-        days = [*filter(None, map(day_of, texts_in(record)))]
-        limits = [
-            (sign, day_of(value) or 0) for each, sign, value in _bounds(call) if each in names
-        ]
-        is_unseen = re.search(r"(?i)updat|modif|chang", name)  # Its date may not be shown.
-        return (
-            bool(days) and not is_unseen and all((b - d) * s > 1 for d in days for s, b in limits)
-        )
-    if is_named(name, QUERY):
-        titles = [value for key, value in record.items() if is_named(key, TITLE)]
-        is_searched = re.search(r"(?i)title|name|subject|summary", call.tool.description)
-        return titles == [wanted] and bool(is_searched and re.fullmatch(r"\w[\w ]+\w", wanted))
-    if wanted in choices_of(call.tool, name) and wanted is not False:
-        return [value for path, value in leaves(record) if key_of(path) == name] == [wanted]
-    own = texts_in(field_named(record, name))
-    is_text = isinstance(wanted, str | list) and bool(
-        re.fullmatch(r"[\w -]+", "".join(texts_in(wanted)))
-    )
-    return is_text and texts_in(wanted) <= own
-
-
-def _records(call: FuzzCall) -> list[dict[str, Any]]:
-    is_sound = call.has_succeeded and is_read(call) and not call.step.breaks_schema
-    items = items_of(call.answer.value) if is_sound else None
-    return [item for item in items or () if isinstance(item, dict)]
-
-
-def against_filter(calls: Calls) -> Fault | None:
-    """A result has an item that a filter rules out."""
-    call, tool = calls[-1], calls[-1].tool
-    for name, wanted in call.given.items() if _records(call) and not modes_of(tool) else ():
-        choices, field = choices_of(tool, name), re.sub(r"(?i)_?(?:only|filter)_?", "", name)
-        # A real word may have a meaning of its own, such as "latest".
-        is_free = MADE_UP.fullmatch(str(wanted)) and name not in required_of(tool)
-        is_off = wanted is False and (
-            field != name or tool.fields[name].schema.get("default") is False
-        )
-        if not is_free and (wanted not in choices or is_off or wanted in ("all", "any", "both")):
-            continue
-        for record in _records(call):
-            for actual in field_named(record, field):
-                is_absent = is_free and wanted not in str(record).lower() and type(actual) is str
-                if (is_absent and not is_identifier(name)) or (
-                    actual in choices and actual != wanted
-                ):
-                    message = f"for `{name}` {shown(wanted)}, it returned {shown(record)}"
-                    said = f"{tool.description} {tool.fields[name].schema}"
-                    is_threshold = re.search(r"(?i)least|above|higher|minimum|includ|level", said)
-                    may_not_apply = name not in required_of(tool) and may_have_modes(tool)
-                    return Fault(message, name, is_certain=not (is_threshold or may_not_apply))
-    return None
-
-
-def _bounds(call: FuzzCall) -> list[tuple[str, int, Any]]:
-    """List a call's lower and upper bounds: the name, -1 or 1, and the value of each."""
-    return [
-        (name, sign, value)
-        for pattern, sign in ((LOWER_BOUND, -1), (UPPER_BOUND, 1))
-        for name, value in call.given.items()
-        if is_named(name, pattern)
-    ]
-
-
-def out_of_range(calls: Calls) -> Fault | None:
-    """A result has an item outside the dates or amounts that were asked for."""
-    call = calls[-1]
-    bounds = _bounds(call)
-    for record, (name, sign, bound) in itertools.product(_records(call), bounds):
-        day, days = day_of(bound), [*filter(None, map(day_of, texts_in(record)))]
-        amounts = field_named(record, re.sub(r"(?i)m(?:in|ax)", "", name))
-        message = f"for `{name}` {shown(bound)}, it returned {shown(record)}"
-        # A day's grace allows for time zones. One bound may be on a date that is not shown.
-        if day and days and all((each - day) * sign > 1 for each in days):
-            is_window = sum(bool(day_of(value)) for _, _, value in bounds) == 2
-            return Fault(message, is_certain=is_window)
-        is_numeric = all(type(each) in (int, float) for each in (bound, *amounts))
-        is_extreme = bool({"min", "max"} & set(words_of(name)))
-        is_fit = is_extreme and is_numeric and amounts and min(bound, *amounts) > 0
-        if is_fit and (amounts[0] - bound) * sign > 0:
-            return Fault(message, name, is_certain=sign < 0)  # It may be shown in a smaller unit.
-    return None
-
-
-def next_cursor(call: FuzzCall) -> str | None:
-    """Name the field of a result that leads to the next page, if it has one with a value."""
-    data = data_of(call.answer.value)
-    fields = data.items() if isinstance(data, dict) else ()
-    return next((k for k, v in fields if v and re.search(r"(?i)^next|^cursor$", k)), None)
-
-
-def _follows(page: FuzzCall, earlier: FuzzCall, name: str) -> bool:
-    """Return whether a call asks for the page after another."""
-    position, last = page.given.get(name), earlier.given.get(name)
-    cursor = next_cursor(earlier)
-    if cursor and data_of(earlier.answer.value)[cursor] == position:
-        return True
-    if type(position) is not int or type(last) is not int or last < 0:
-        return False
-    if "page" in words_of(name):
-        return last > 0 and position == last + 1
-    return position == last + len(items_of(earlier.answer.value) or ()) > last
-
-
-def bad_pages(calls: Calls) -> Fault | None:
-    """Pages repeat an item, or leave one out."""
-    call, items = calls[-1], items_of(calls[-1].answer.value)
-    names = [name for name in parameters_named(call.tool, POSITION) if name in call.given]
-    if items is None or not names or not call.has_succeeded or not is_read(call):
-        return None
-    name, limits = names[0], parameters_named(call.tool, LIMIT)
-    pages = [call]
-    for read in _same_reads(calls, name):
-        if _follows(pages[0], read, name):
-            pages.insert(0, read)
-    listed = [items_of(page.answer.value) or [] for page in pages]
-    reads = (r for r in _same_reads(calls, name, *limits) if not r.given.keys() & {name, *limits})
-    whole = next((items_of(read.answer.value) or [] for read in reads), None)
-    if whole is None or len(pages) < 2:
-        return None
-    walked = [item for page in listed for item in page]
-    for item in items:
-        if walked.count(item) > whole.count(item) > 0:
-            return Fault(f"{shown(item)} is on more than one page", "repeats")
-    is_from_start = pages[0].given.get(name) in (None, 0) or listed[0][:1] == whole[:1]
-    is_stable = all(item in whole for item in walked)
-    if is_from_start and is_stable and not items and not next_cursor(call):
-        for item in whole:
-            if item not in walked:
-                return Fault(f"{shown(item)} is on none of the pages", "loses")
     return None
 
 

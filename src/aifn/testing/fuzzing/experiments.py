@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
-from aifn.testing.fuzzing.call_rules import listed_keys, next_cursor
 from aifn.testing.fuzzing.clues import is_path, notations_for
 from aifn.testing.fuzzing.drafting import Draft
 from aifn.testing.fuzzing.edges import Edges, may_be_real
+from aifn.testing.fuzzing.listing_rules import listed_keys, next_cursor
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Reference, Step
 from aifn.testing.fuzzing.offers import offered_by
+from aifn.testing.fuzzing.readback import is_plain
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
@@ -60,7 +61,6 @@ from aifn.testing.fuzzing.reading import (
     words_of,
 )
 from aifn.testing.fuzzing.sequences import CallSequence
-from aifn.testing.fuzzing.state_rules import is_plain
 
 _HARD_TEXTS = [
     'it\'s "café" <b>&amp; $& 100% a\\n 日本語 🙂\n\n  - two  spaces',

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from aifn.testing.fuzzing.clues import is_path
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.readback import is_plain
 from aifn.testing.fuzzing.reading import (
     MADE_UP,
     QUERY,
@@ -31,7 +32,6 @@ from aifn.testing.fuzzing.run_rules import (
     has_notation,
     other_arguments,
 )
-from aifn.testing.fuzzing.state_rules import is_plain
 
 _Blame = list[tuple[FuzzCall, bool]]
 """Calls that show one use of a parameter to be broken, and whether each is certain."""

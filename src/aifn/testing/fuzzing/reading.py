@@ -5,13 +5,14 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, KeysView
+from collections.abc import Iterator, KeysView, Sequence
 from typing import Any, Literal, NamedTuple
 
 from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.edges import may_be_real
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
 
+Calls = Sequence[FuzzCall]
 Action = Literal["read", "search", "create", "write", "update", "append", "delete", "other"]
 
 # Patterns for `parameters_named`.
@@ -29,6 +30,9 @@ MADE_UP = re.compile(r"zebra\d+q|zq[a-z]+x")
 """The words that fuzzing coins. Where a result has one, it can only have come from a call."""
 SIGNS = "$$5 $& 100% a+b #1 café 日本語"
 """Text that a replacement pattern, a URL or a narrow encoding would spoil."""
+
+MOST_CALLS_BACK = 30
+"""How far back in a sequence a rule looks."""
 
 STRAY_OUTPUT = re.compile(r"it wrote .*?, which is not a JSON-RPC message(?:; )?")
 NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not find|n't find|404")
@@ -113,6 +117,17 @@ def _action(tool: FuzzedTool, chosen: str) -> Action:
 def is_read(call: FuzzCall) -> bool:
     """Return whether a call is meant to change nothing."""
     return action_of(call.tool, call.given) in ("read", "search")
+
+
+def recent(calls: Calls) -> Iterator[FuzzCall]:
+    """Yield the few calls before the last, the latest first."""
+    return reversed(calls[-MOST_CALLS_BACK:-1])
+
+
+def reads_before(calls: Calls) -> list[FuzzCall]:
+    """List the successful reads between the last write and the last call, the latest first."""
+    made = (call for call in recent(calls) if call.answer.ending not in ("declined", "refused"))
+    return [call for call in itertools.takewhile(is_read, made) if call.has_succeeded]
 
 
 def nouns_of(tool: FuzzedTool) -> set[str]:

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 
 from aifn.common.errors import HostError
 from aifn.host.plugins import Plugins
-from aifn.testing.fuzzing import call_rules, failure_rules, run_rules, state_rules
+from aifn.testing.fuzzing import (
+    call_rules,
+    failure_rules,
+    listing_rules,
+    run_rules,
+    state_rules,
+    text_rules,
+)
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, FuzzRule, Remark
+from aifn.testing.fuzzing.readback import ReadBack
 from aifn.testing.fuzzing.reading import Fault
 
 
@@ -44,21 +52,21 @@ _OF_CALLS = [
     Rule(call_rules.accepts_invalid, is_finding=True),
     Rule(call_rules.refuses_valid, is_finding=True),
     Rule(call_rules.refuses_overwrite, is_finding=True),
-    Rule(call_rules.listed_rejected, is_finding=True),
-    Rule(call_rules.known_rejected, is_finding=True),
-    Rule(call_rules.blank_field, is_finding=True),
+    Rule(listing_rules.listed_rejected, is_finding=True),
+    Rule(listing_rules.known_rejected, is_finding=True),
+    Rule(listing_rules.blank_field, is_finding=True),
     Rule(call_rules.works_once, is_finding=True),
     Rule(call_rules.example_rejected, is_finding=True),
-    Rule(call_rules.wrong_item, is_finding=True),
-    Rule(call_rules.repeated_item, is_finding=True),
-    Rule(call_rules.garbled_text, is_finding=True),
-    Rule(call_rules.split_text, is_finding=True),
-    Rule(call_rules.over_limit, is_finding=True),
-    Rule(call_rules.against_filter, is_finding=True),
-    Rule(call_rules.out_of_range, is_finding=True),
-    Rule(call_rules.filter_misses, is_finding=True),
-    Rule(call_rules.bad_pages, is_finding=True),
-    Rule(call_rules.wrong_count, is_finding=True),
+    Rule(listing_rules.wrong_item, is_finding=True),
+    Rule(listing_rules.repeated_item, is_finding=True),
+    Rule(text_rules.garbled_text, is_finding=True),
+    Rule(text_rules.split_text, is_finding=True),
+    Rule(listing_rules.over_limit, is_finding=True),
+    Rule(listing_rules.against_filter, is_finding=True),
+    Rule(listing_rules.out_of_range, is_finding=True),
+    Rule(listing_rules.filter_misses, is_finding=True),
+    Rule(listing_rules.bad_pages, is_finding=True),
+    Rule(listing_rules.wrong_count, is_finding=True),
     Rule(call_rules.swallowed_error, is_finding=False),
     Rule(call_rules.writes_outside, is_finding=False),
     Rule(call_rules.not_read_only, is_finding=False),
@@ -69,11 +77,11 @@ _OF_READS = [
     Rule(state_rules.unreadable, is_finding=True),
     Rule(state_rules.unlisted, is_finding=True),
     Rule(state_rules.search_misses, is_finding=True),
-    Rule(state_rules.altered_text, is_finding=True),
-    Rule(state_rules.stray_edit, is_finding=True),
+    Rule(text_rules.altered_text, is_finding=True),
+    Rule(text_rules.stray_edit, is_finding=True),
     Rule(state_rules.stale_read, is_finding=True),
     Rule(state_rules.altered_value, is_finding=True),
-    Rule(state_rules.lost_text, is_finding=True),
+    Rule(text_rules.lost_text, is_finding=True),
     Rule(state_rules.lost_item, is_finding=True),
     Rule(state_rules.lost_field, is_finding=True),
     Rule(state_rules.lost_value, is_finding=True),
@@ -101,7 +109,7 @@ RULES = {rule.name: rule for rule in (*_OF_CALLS, *_OF_READS, *_OF_RUNS)}
 def judge_call(calls: Sequence[FuzzCall]) -> Iterator[Remark]:
     """Say what is wrong with the last call of a sequence."""
     yield from calls[-1].answer.remarks
-    read_back = state_rules.ReadBack.at_end_of(calls)
+    read_back = ReadBack.at_end_of(calls)
     of_reads = _OF_READS if read_back and read_back.claims_a_change else [RULES["not-a-dry-run"]]
     for rules, subject in ((_OF_CALLS, calls), (of_reads, read_back)):
         for rule in rules if subject else ():

@@ -11,6 +11,7 @@ from typing import Any
 
 from aifn.testing.fuzzing.clues import examples_in, is_path, notations_for
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.readback import ReadBack, claims_success, is_plain
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
@@ -49,7 +50,6 @@ from aifn.testing.fuzzing.reading import (
     words_in,
     words_of,
 )
-from aifn.testing.fuzzing.state_rules import ReadBack, claims_success, is_plain
 
 Faults = Iterator[tuple[FuzzCall, Fault]]
 """Each with a call that is an example of it."""

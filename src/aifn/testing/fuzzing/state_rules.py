@@ -1,33 +1,26 @@
 """Rules that compare a read with the write before it, and with the same read before that."""
 
 import datetime
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 from aifn.testing.fuzzing.clues import is_path
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.readback import ReadBack, is_plain, text_of, words_only_in
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
     MADE_UP,
+    MOST_CALLS_BACK,
     NOT_FOUND,
     QUERY,
     SELECTORS,
     TITLE,
-    Action,
     Fault,
     action_of,
     choices_of,
     data_of,
     day_of,
-    edit_parameters,
     field_named,
-    id_key,
-    id_of,
     is_about,
     is_akin,
     is_empty,
@@ -35,15 +28,12 @@ from aifn.testing.fuzzing.reading import (
     is_named,
     is_read,
     items_of,
-    kind_of,
     leaves,
-    mode_of,
     modes_of,
     name_key,
     nouns_of,
     parameters_named,
     record_of,
-    records_of,
     required_of,
     shown,
     texts_in,
@@ -52,14 +42,7 @@ from aifn.testing.fuzzing.reading import (
     words_of,
 )
 
-_MOST_CALLS_BACK = 30
 _SHORTEST_FULL_PAGE = 10
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9]{1,30}(?:[ _.@-][A-Za-z0-9]{1,20}){0,2}")
-"""Text that no tool has a reason to trim, escape or shorten."""
-_NOT_DONE = re.compile(
-    r"(?i)\b(?:exists|already|skipp|unchanged|ignored|dry.run|preview|would|confirm|no changes?"
-    r"|nothing|not |kept|queued|pending approval|scheduled)"
-)
 _PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored|saved)\w{3,}ed)\b")
 """Words by which a listing says that it has only some items, such as those published."""
 _REMOVAL = re.compile(
@@ -67,243 +50,6 @@ _REMOVAL = re.compile(
 )
 _ORDERS = ("none", "null", "clear", "toggle", "auto", "default")
 """Values that say how to find the value."""
-_TRIAL = r"dry run|preview|validate only|simulate"
-
-
-@dataclass
-class ReadBack:
-    """A read, and the successful write that was the last before it.
-
-    A write that returns its item is a read of it too.
-    """
-
-    before: FuzzCall | None
-    """The same read, if it succeeded just before the write."""
-    write: FuzzCall
-    after: FuzzCall
-    earlier: Sequence[FuzzCall]
-    """The calls before the write, the latest first."""
-
-    @classmethod
-    def at_end_of(cls, calls: Sequence[FuzzCall]) -> "ReadBack | None":
-        """Find it, if the last call is such a read."""
-        after = calls[-1]
-        if not is_read(after) and not id_key(record_of(after.answer.value), after.tool):
-            return None
-        reads = [*itertools.takewhile(is_read, reversed(calls[-_MOST_CALLS_BACK:]))]
-        rest = calls[len(calls) - len(reads) - 1 :: -1] if len(reads) < len(calls) else []
-        if after.step.breaks_schema or not rest or is_read(rest[0]) or not rest[0].has_succeeded:
-            return None
-        write, earlier = rest[0], rest[1:]
-        if write is after:
-            before = next((call for call in earlier if not is_read(call)), None)
-        else:
-            same = (c for c in itertools.takewhile(is_read, earlier) if c.tool is after.tool)
-            before = next((call for call in same if call.arguments == after.arguments), None)
-        return cls(before if before and before.has_succeeded else None, write, after, earlier)
-
-    @cached_property
-    def action(self) -> Action:
-        """What the write does."""
-        return action_of(self.write.tool, self.write.given)
-
-    @cached_property
-    def key(self) -> str | None:
-        """The id of the item that was written."""
-        tool, given = self.write.tool, self.write.given
-        issued = id_of(record_of(self.write.answer.value), tool)
-        if self.action == "create":  # One that it was given is that of the new item's owner.
-            return None if issued in [*map(str, given.values())] else issued
-        ids = [str(value) for name, value in given.items() if is_identifier(name)]
-        is_named_for_field = nouns_of(tool) <= words_in(" ".join(tool.fields))
-        is_only = len(ids) == 1 and (is_named_for_field or ids == [issued])
-        return id_of(given, tool) or (ids[0] if is_only else None)
-
-    @cached_property
-    def new_words(self) -> list[str]:
-        """The made-up words that the write was the first to be given."""
-        words = MADE_UP.findall(str(self.write.arguments))
-        sent = str([call.arguments for call in self.earlier if words and not is_read(call)])
-        return [word for word in words if word not in sent]
-
-    @cached_property
-    def old(self) -> dict[str, Any]:
-        """The item's fields before the write."""
-        return self._item_in(self.before) if self.before else {}
-
-    @cached_property
-    def new(self) -> dict[str, Any]:
-        """The item's fields after the write."""
-        return self._item_in(self.after)
-
-    def _item_in(self, call: FuzzCall) -> dict[str, Any]:
-        """Find the item by its id, by the arguments of the read, or by a word that is its own."""
-        tool, writer = call.tool, self.write.tool
-        records = records_of(call) if call.has_succeeded else []
-        if is_read(call) and self._is_elsewhere(call):
-            return {}
-        if self.key:
-            # A mere number may be the id of things of several kinds.
-            is_general = nouns_of(tool) <= nouns_of(writer) and is_akin(tool, writer)
-            if not self.key.isdecimal() or is_about(tool, writer) or is_general:
-                found = [record for record in records if id_of(record, tool) == self.key]
-                if len(found) == 1:
-                    return found[0]
-        if self.is_of_the_item and is_read(call):
-            return record_of(call.answer.value)
-        if self.action not in ("create", "write") or not records or not is_about(tool, writer):
-            return {}
-        found = [each for each in records if any(w in each.values() for w in self.new_words)]
-        return found[0] if len(found) == 1 else {}
-
-    def _is_elsewhere(self, read: FuzzCall) -> bool:
-        """Return whether the two calls differ in a parameter that says where, such as a folder."""
-        for name in without(self.write.tool.fields, *SELECTORS).keys() & read.tool.fields.keys():
-            one, other = (
-                each.given.get(name, each.tool.fields[name].schema.get("default"))
-                for each in (self.write, read)
-            )
-            is_field = any(field_named(record, name) for record in records_of(read))
-            if one != other and not is_field and not modes_of(read.tool):
-                return True
-        return False
-
-    @cached_property
-    def written(self) -> dict[str, Any]:
-        """The write's arguments, other than those that say what to do, and to which thing."""
-        asked = self.after.given.values() if self.after is not self.write else ()
-        # As texts, since in Python an id of 1 would equal `true`.
-        keys = {str(value) for value in (None, self.key, *asked)}
-        given: dict[str, Any] = {}
-        for name, value in without(self.write.given, *SELECTORS).items():
-            given |= value if isinstance(value, dict) else {name: value}
-        return {name: value for name, value in given.items() if str(value) not in keys}
-
-    def field(self, record: dict[str, Any], name: str) -> list[Any]:
-        """Return the field that a parameter sets, as `new_title` or `note_title` sets `title`."""
-        rest = [word for word in words_of(name) if word not in {"new", *nouns_of(self.write.tool)}]
-        is_id = is_identifier(name)
-        found = field_named(record, name) or field_named({} if is_id else record, " ".join(rest))
-        return field_named(found[0], "name") or found if found else []
-
-    def is_linked(self, *ignored: str) -> bool:
-        """Return whether the read asks for what was written, and in the same place."""
-        given, asked = self.write.given, without(self.after.given, *ignored, *SELECTORS)
-        shared = (given.keys() & self.after.tool.fields.keys()).difference(ignored, SELECTORS)
-        if modes_of(self.after.tool):  # Most of its parameters are for other modes.
-            shared = {name for name in shared if is_identifier(name) or is_path(name)}
-        return shared <= asked.keys() and all(self._is_key(k, v) for k, v in asked.items())
-
-    def _is_key(self, name: str, value: Any) -> bool:
-        given, result = self.write.given, data_of(self.write.answer.value)
-        if name in given:
-            is_ignored = (
-                self.action == "create" and is_identifier(name) and modes_of(self.write.tool)
-            )
-            return bool(given[name] == value and value and not is_ignored)
-        if any(
-            value in (each, *texts_in(each))
-            for each in field_named(record_of(result) | given, name)
-        ):
-            return True
-        if MADE_UP.search(str(value)) and value == given.get(name_key(self.write.tool) or ""):
-            is_alike = words_in(name) & words_in(name_key(self.write.tool) or "")
-            return name == name_key(self.after.tool) and bool(is_alike)
-        if not is_identifier(name) or not kind_of(name) <= nouns_of(self.write.tool):
-            return False
-        if self.key is None and isinstance(result, str | int) and self.action == "create":
-            return value not in given.values() and str(value) in re.findall(r"[\w-]+", str(result))
-        return str(value) == self.key
-
-    @cached_property
-    def is_of_the_item(self) -> bool:
-        """Whether the read is of the one thing that the write was about."""
-        reader, writer = self.after.tool, self.write.tool
-        is_single = words_in(reader.name).isdisjoint(("list", "search", "find"))
-        is_single &= nouns_of(reader) <= nouns_of(writer)
-        if self.key:
-            is_keyed = self.key in map(str, self.after.given.values())
-        else:
-            is_keyed = bool(self.after.given) or not required_of(writer)
-        has_other_id = any(map(is_identifier, self.written))
-        is_one = is_single and is_keyed and not has_other_id and is_read(self.after)
-        return is_one and is_about(reader, writer) and self.is_linked()
-
-    @property
-    def is_unchanged(self) -> bool:
-        """Whether the read gives just what it gave before the write."""
-        return self.before is not None and self.before.answer.value == self.after.answer.value
-
-    @property
-    def is_trial(self) -> bool:
-        """Whether the write was only to say what it would do."""
-        tool, given = self.write.tool, self.write.given
-        names = parameters_named(tool, _TRIAL)
-        return any(given.get(name, tool.fields[name].schema.get("default")) for name in names)
-
-    @property
-    def claims_a_change(self) -> bool:
-        """Whether the write says that it has done what it was asked to."""
-        return not self.is_trial and claims_success(self.write)
-
-    @property
-    def is_repeat(self) -> bool:
-        """Whether the same write has been made before."""
-        write = self.write
-        return any(c.tool is write.tool and c.arguments == write.arguments for c in self.earlier)
-
-    def origins(self, name: str, words: Iterable[str]) -> list[FuzzedTool]:
-        """List the tools that were the first to get any of some words, in one parameter only."""
-        found, wanted = [], set(words)
-        for call in itertools.filterfalse(is_read, reversed(self.earlier)):
-            is_alike = call.tool is not self.write.tool or mode_of(call) == mode_of(self.write)
-            found += [call.tool] if is_alike and wanted & _words_only_in(call, name) else []
-            wanted.difference_update(MADE_UP.findall(str(call.arguments)))
-        return found
-
-    @cached_property
-    def earlier_reads(self) -> list[FuzzCall]:
-        """The last few calls before the write in which the same reader has found something."""
-        reads = (c for c in self.earlier if c.tool is self.after.tool and c.has_succeeded)
-        return [
-            c
-            for c in itertools.islice(reads, _MOST_CALLS_BACK)
-            if is_read(c) and not is_empty(c.answer.value)
-        ]
-
-    def earlier_texts(self, name: str) -> Iterator[str]:
-        """Yield the texts that earlier writes gave to a parameter, and that the read showed."""
-        old = _text_of(self.before) if self.before else ""
-        for call in itertools.filterfalse(is_read, self.earlier[:_MOST_CALLS_BACK]):
-            texts = texts_in(call.given.get(name))
-            yield from (text for text in texts if MADE_UP.fullmatch(text) and text in old)
-
-
-def claims_success(call: FuzzCall) -> bool:
-    """Return whether a call has succeeded, with no word of having left something undone."""
-    result = data_of(call.answer.value)
-    said = [result.get(k) for k in ("message", "status")] if isinstance(result, dict) else result
-    counts = [*result.values()] if isinstance(result, dict) and len(result) < 3 else [result]
-    is_doubtful = 0 in counts or any(map(_NOT_DONE.search, texts_in(said)))
-    return call.has_succeeded and not call.step.breaks_schema and not is_doubtful
-
-
-def _words_only_in(call: FuzzCall, name: str) -> set[str]:
-    others = MADE_UP.findall(str(without(call.given, name)))
-    return set(MADE_UP.findall(str(call.given.get(name)))).difference(others)
-
-
-def _text_of(call: FuzzCall) -> str:
-    return str(data_of(call.answer.value))
-
-
-def is_plain(value: Any) -> bool:
-    """Return whether a tool would have no reason to store a value as another."""
-    if isinstance(value, list):
-        return all(type(item) in (str, int) and is_plain(item) for item in value)
-    if isinstance(value, str):
-        return bool(_PLAIN.fullmatch(value) or (day_of(value) and value.startswith("20")))
-    return isinstance(value, int) and 0 <= value <= 100
 
 
 def _contradicts(seen: ReadBack, name: str) -> bool:
@@ -366,7 +112,7 @@ def unreadable(seen: ReadBack) -> Fault | None:
 
 def _is_respelt(key: object, write: FuzzCall) -> bool:
     """Return whether a write may have answered a name that has spaces with one that has none."""
-    rest = _text_of(write).replace(str(key), "")
+    rest = text_of(write).replace(str(key), "")
     return " " in str(key) and (
         str(key).split()[0].lower() in rest.lower() or not MADE_UP.search(str(key))
     )
@@ -406,14 +152,14 @@ def unlisted(seen: ReadBack) -> Fault | None:
     if (items is None and not is_prose) or not seen.before or not is_read(after) or is_search:
         return None
     is_partial = bool(_PARTIAL.search(reader.description)) or not is_about(reader, writer)
-    if seen.old and seen.key and seen.key not in _text_of(after) and seen.action != "delete":
+    if seen.old and seen.key and seen.key not in text_of(after) and seen.action != "delete":
         has_all = "all" in words_in(reader.description) and not _PARTIAL.search(reader.description)
         is_whole = has_all and reader.fields.keys() <= {*required_of(reader)} and seen.is_linked()
         if is_whole and not _REMOVAL.search(f"{writer.name} {seen.written}"):
             return Fault(f"it lists all, but not what {writer.name} has changed", is_certain=False)
     defaults = [reader.fields[k].schema.get("default") for k in parameters_named(reader, LIMIT)]
     page = min([each for each in defaults if type(each) is int and each] + [_SHORTEST_FULL_PAGE])
-    size = _text_of(after).count("\n") if items is None else len(items)
+    size = text_of(after).count("\n") if items is None else len(items)
     has_flag = any(choices_of(reader, name) == [False, True] for name in reader.fields)
     is_inside = any(is_path(name) and name in seen.write.given for name in after.given)
     if (
@@ -429,7 +175,7 @@ def unlisted(seen: ReadBack) -> Fault | None:
     if (is_about(reader, writer) or is_described) and seen.is_linked():
         is_stored = seen.action == "create" and bool(seen.write.answer.changed or seen.key)
         message = f"it does not list what {writer.name} has just created"
-        is_full = size > 2 and MADE_UP.search(_text_of(after))  # It has listed earlier ones.
+        is_full = size > 2 and MADE_UP.search(text_of(after))  # It has listed earlier ones.
         is_whole = not (is_partial or is_full or _may_be_apart(seen))
         return Fault(message, writer.name, is_certain=is_whole and (is_stored or not size))
     return None
@@ -468,52 +214,6 @@ def _is_searched(seen: ReadBack, query: str) -> bool:
     return any(is_about(tool, seen.write.tool) for tool in tools)
 
 
-def altered_text(seen: ReadBack) -> Fault | None:
-    """Text does not come back as it was written."""
-    if not seen.after.has_succeeded or seen.action in ("delete", "other"):
-        return None
-    result = data_of(seen.after.answer.value)
-    for name in parameters_named(seen.write.tool, CONTENT):
-        sent = seen.write.given.get(name)
-        first = sent.partition(" ")[0] if isinstance(sent, str) else ""
-        if not isinstance(sent, str) or not MADE_UP.fullmatch(first):
-            continue
-        # Text inside other text may have been rendered, numbered or quoted on purpose.
-        field = seen.field(seen.new, name) if not isinstance(result, str) else []
-        alone = [*texts_in(field or (result if seen.is_of_the_item else None))]
-        if len(alone) != 1 or not alone[0].startswith(f"{first} ") or first not in seen.new_words:
-            continue
-        is_cut = re.search(r"(?i)truncat|…|\.\.\.", _text_of(seen.after))
-        is_summary = not seen.is_of_the_item and sent.startswith(alone[0].strip())
-        if sent.strip() not in alone[0] and not is_cut and not is_summary:
-            message = f"`{name}` was written as {shown(sent)}, and is read as {shown(alone[0])}"
-            said = f"{seen.write.tool.description} {seen.after.tool.description}"
-            is_rendered = re.search(r"(?i)html|render|saniti|preview|summar|up to|first", said)
-            return Fault(message, name, is_certain=seen.is_of_the_item and not is_rendered)
-    return None
-
-
-def stray_edit(seen: ReadBack) -> Fault | None:
-    """A call that was to replace one word has changed other parts of the text too."""
-    write, before = seen.write, seen.before
-    words = [str(write.given.get(name)) for name in edit_parameters(write.tool) or ()]
-    if not (before and words and all(map(MADE_UP.fullmatch, words))):
-        return None
-    old, new = words
-    # Only a read that gave the text just as it was written can show what became of it.
-    written = texts_in([call.arguments for call in seen.earlier[:_MOST_CALLS_BACK]])
-    texts = [t for t in texts_in(data_of(before.answer.value)) if old in t and t in written]
-    edited = [t for t in texts_in(data_of(seen.after.answer.value)) if new in t]
-    if len(texts) != 1 or len(edited) != 1 or texts[0].count(old) > 1 or new not in seen.new_words:
-        return None
-    if texts[0].replace(old, new).strip() in edited[0]:
-        return None
-    message = f"{write.tool.name} was to replace a word, but {shown(texts[0])} became"
-    # Where the line endings were mixed, making them alike may be meant as a service.
-    is_uniform = texts[0].count("\r\n") == texts[0].count("\n") > 0
-    return Fault(f"{message} {shown(edited[0])}", write.tool.name, is_certain=is_uniform)
-
-
 def stale_read(seen: ReadBack) -> Fault | None:
     """After a successful write, a read still gives the old value."""
     if not seen.before or seen.action not in ("write", "update", "append"):
@@ -536,7 +236,7 @@ def stale_read(seen: ReadBack) -> Fault | None:
             is_overruled = bool(texts_in(stored) & texts_in(seen.write.arguments))
             is_stale = is_stale and not is_overruled and not _is_namesake(seen, name, stored[0])
         else:
-            is_lost = isinstance(sent, str) and sent.lower() not in _text_of(seen.after).lower()
+            is_lost = isinstance(sent, str) and sent.lower() not in text_of(seen.after).lower()
             is_same = seen.is_unchanged and seen.is_of_the_item
             is_stale = is_lost and is_same and any(seen.earlier_texts(name))
         if is_stale:
@@ -558,7 +258,7 @@ def _may_be_alias(writer: FuzzedTool, name: str, sent: object) -> bool:
 
 def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
     """Return whether a text field never showed what was written, and so means something else."""
-    writes = (call for call in seen.earlier[:_MOST_CALLS_BACK] if not is_read(call))
+    writes = (call for call in seen.earlier[:MOST_CALLS_BACK] if not is_read(call))
     makes = (c for c in writes if c.has_succeeded and c.tool is not seen.write.tool)
     was_written = any(MADE_UP.search(str(call.given.get(name))) for call in makes)
     return (
@@ -581,7 +281,7 @@ def altered_value(seen: ReadBack) -> Fault | None:
             is_exact = bool(day_of(sent) or choices_of(writer, name))
             if stored[0] not in (None, "", []) and not is_exact:
                 continue
-            is_echoed = any(word in str(seen.new) for word in _words_only_in(seen.write, name))
+            is_echoed = any(word in str(seen.new) for word in words_only_in(seen.write, name))
             # A name that was made up may have matched nothing, where free text needs no match.
             is_free = is_named(name, f"{CONTENT}|{TITLE}|location") or name in required_of(writer)
             is_certain = is_exact or (not stored[0] and (is_free or is_echoed))
@@ -589,17 +289,6 @@ def altered_value(seen: ReadBack) -> Fault | None:
                 f"`{name}` is {shown(stored[0])}, though {writer.name} was given {shown(sent)}"
             )
             return Fault(message, f"{writer.name} {name}", is_certain)
-    return None
-
-
-def lost_text(seen: ReadBack) -> Fault | None:
-    """A call that was to add text has replaced what was there."""
-    writer = seen.write.tool
-    if seen.action == "append" and seen.after.has_succeeded and seen.is_of_the_item:
-        for name in parameters_named(writer, CONTENT):
-            for old in itertools.islice(seen.earlier_texts(name), 1):
-                if old not in _text_of(seen.after):
-                    return Fault(f"{writer.name} was to add text, but {shown(old)} is gone")
     return None
 
 
@@ -619,7 +308,7 @@ def lost_item(seen: ReadBack) -> Fault | None:
     )
     # A longer list may be full, and drop one item for each that it gets.
     for path, item in old.items() if len(old) < 3 else ():
-        is_gone = MADE_UP.fullmatch(str(item)) and item not in _text_of(seen.after)
+        is_gone = MADE_UP.fullmatch(str(item)) and item not in text_of(seen.after)
         if (
             is_gone
             and new.get(path) in seen.new_words
@@ -670,10 +359,10 @@ def lost_value(seen: ReadBack) -> Fault | None:
     ):
         return None
     for name, sent in seen.write.given.items():
-        words = _words_only_in(seen.write, name).intersection(seen.new_words)
+        words = words_only_in(seen.write, name).intersection(seen.new_words)
         is_text = not isinstance(sent, dict) and (is_plain(sent) or MADE_UP.match(str(sent)))
         is_key = is_identifier(name) or is_path(name) or field_named(after.given, name)
-        if not (words and is_text) or is_key or any(w in _text_of(after).lower() for w in words):
+        if not (words and is_text) or is_key or any(w in text_of(after).lower() for w in words):
             continue
         has_field = bool(seen.field(record_of(after.answer.value), name))
         is_change = seen.action != "create" and not modes_of(writer)
@@ -691,7 +380,7 @@ def lost_value(seen: ReadBack) -> Fault | None:
             has_kinds |= any(type(value) is int or is_path(key) for key, value in own.items())
             message = f"it leaves out the `{name}` that {writer.name} has just been given"
             is_summary = isinstance(data_of(after.answer.value), str) or re.search(
-                "…|[.]{3}", _text_of(after)
+                "…|[.]{3}", text_of(after)
             )
             return Fault(
                 message, f"{writer.name} {name}", is_usual and not (has_kinds or is_summary)
@@ -709,9 +398,7 @@ def not_deleted(seen: ReadBack) -> Fault | None:
         v for k, v in seen.written.items() if v is not True and field_named(seen.old, k) != [v]
     ]
     # Without a sign that it holds the item, the result may be a default for a missing one.
-    stored = set(MADE_UP.findall(_text_of(seen.after))) - set(
-        MADE_UP.findall(str(seen.after.given))
-    )
+    stored = set(MADE_UP.findall(text_of(seen.after))) - set(MADE_UP.findall(str(seen.after.given)))
     is_held = (stored and seen.is_of_the_item) or (seen.old and items_of(seen.after.answer.value))
     name, data = seen.write.given.get(name_key(writer) or ""), data_of(seen.after.answer.value)
     names = items_of(data) or ([*data] if isinstance(data, dict) else [])
@@ -728,7 +415,7 @@ def not_a_dry_run(seen: ReadBack) -> Fault | None:
     if not seen.is_trial or not seen.before or not is_read(seen.after) or seen.is_unchanged:
         return None
     is_stored = any(
-        word in str(seen.new or (seen.is_of_the_item and _text_of(seen.after)))
+        word in str(seen.new or (seen.is_of_the_item and text_of(seen.after)))
         for word in seen.new_words
     )
     if is_stored or (seen.old and not seen.new):
@@ -746,7 +433,7 @@ def not_idempotent(seen: ReadBack) -> Fault | None:
         return None
     # Times and counters may differ, so only more of what was written counts.
     for text in filter(is_plain, texts_in(write.arguments)):
-        is_more = _text_of(seen.after).count(text) > _text_of(seen.before).count(text)
+        is_more = text_of(seen.after).count(text) > text_of(seen.before).count(text)
         if is_more and previous.arguments == write.arguments:
             message = f"{write.tool.name} is marked idempotent, but added {shown(text)} again"
             return Fault(message, write.tool.name)
