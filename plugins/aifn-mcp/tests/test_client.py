@@ -164,6 +164,13 @@ def test_a_server_that_fails_shows_its_standard_error(servers):
         assert (run.code, run.err.count(words), run.err[7:20]) == (2, 1, "namespace bad")
 
 
+def test_a_flag_may_give_a_servers_table_as_json(servers):
+    table = json.dumps({"command": sys.executable, "args": ["fast.py"], "include": ["wipe"]})
+    listed = servers.run("list", "notes", "--mcp", f"notes={table}").out
+    assert ("wipe" in listed, "share" in listed) == (True, False)
+    assert "is not valid JSON" in servers.run("list", "notes", "--mcp", f"notes={table[:-1]}").err
+
+
 def is_running(pid):
     with contextlib.suppress(psutil.NoSuchProcess):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE

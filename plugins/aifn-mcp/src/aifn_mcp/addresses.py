@@ -163,7 +163,7 @@ def configured_servers(
 
 
 def read_address(name: str, given: Any, *, here: Path, home: Path) -> Address:
-    """Read a command line or a URL that was typed `here`, or a table of the settings in `home`."""
+    """Read a command line, a URL or JSON typed `here`, or a table of the settings in `home`."""
     table, folder = (_as_table(name, given), here) if isinstance(given, str) else (given, home)
     label = f"the setting mcp.{name}"
     address = _from_table(table, label, folder, _with_variables)
@@ -247,6 +247,11 @@ def _revisions(given: object, label: str) -> tuple[str, ...]:
 def _as_table(name: str, text: str) -> dict[str, Any]:
     if re.match("https?://", text, re.IGNORECASE):
         return {"url": text}
+    if text.startswith("{"):  # Also what a mapping under a case's `config` comes as.
+        try:
+            return dict(json.loads(text))
+        except ValueError as error:
+            raise aifn.AifnError(f"--mcp {name}= is not valid JSON: {error}") from None
     # The backslashes of a Windows path are no escapes.
     windows_path = r"(?<![^\s\"=])(?:[A-Za-z]:|\.{1,2})\\[^\s\"']*"
     text = re.sub(
