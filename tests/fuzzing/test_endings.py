@@ -1,8 +1,14 @@
 """How fuzzing tells a success from a refusal, a deliberate error and a crash."""
 
+import re
+import shlex
+import sys
+
 import pytest
 
-from aifn.testing.fuzzing.endings import error_in
+from aifn.functions.exchange import CrashError
+from aifn.testing.fuzzing.endings import _logged, error_in
+from support import needs_posix
 
 
 @pytest.mark.parametrize(
@@ -18,6 +24,7 @@ from aifn.testing.fuzzing.endings import error_in
         '{"error": "no such note"}',
         {"success": False, "message": "no"},
         {"status": "error", "detail": "no"},
+        {"object": "error", "status": 400, "message": "the parent is a text"},
         [{"type": "text", "text": "Invalid range"}],
     ],
 )
@@ -41,3 +48,55 @@ def test_an_error_in_an_ordinary_result_is_recognised(result):
 )
 def test_a_result_that_only_speaks_of_errors_is_none(result):
     assert not error_in(result)
+
+
+def test_an_error_may_repeat_the_id_that_it_was_given():
+    assert error_in({"error": "no such todo", "todo_id": "t9"}, ["todo_id"])
+    assert not error_in({"error": "disk full", "job_id": 7, "status": "failed"}, ["job_id"])
+
+
+SERVER = """
+import json, sys
+schema = {"type": "object", "properties": {"names": {"type": "array"}}, "required": ["names"]}
+schema["properties"]["names"]["items"] = {"type": "string"}
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "s", "version": "1"}},
+    "tools/list": {"tools": [{"name": name, "inputSchema": schema} for name in ("a", "b")]},
+}
+def call(names=None):
+    if not isinstance(names, list):
+        return {"error": {"code": -32603, "message": f"{names}.map is not a function"}}
+    if names:
+        return {"error": {"code": -32603, "message": f"Entity {names[0]} not found"}}
+    return {"result": {"content": [{"type": "text", "text": "done"}]}}
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "tools/call":
+        reply = call(**request["params"]["arguments"])
+    elif request["method"] in results:
+        reply = {"result": results[request["method"]]}
+    else:
+        reply = {"error": {"code": -32601, "message": "Method not found"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)
+"""
+
+
+@needs_posix("confinement")
+def test_a_server_that_checks_nothing_has_one_finding_and_its_refusals_are_none(project):
+    project.write("s.py", SERVER)
+    command = f"s={shlex.quote(sys.executable)} s.py"
+    out = project.run("fuzz", "s", "--mcp", command, "--examples", "120").out
+    assert re.findall(r"(?m)^FINDING \S+", out) == ["FINDING crash"]
+    assert "WARNING unhandled-error" in out
+    assert "it does not check its arguments" in out
+
+
+def test_a_raise_is_seen_to_be_deliberate_also_in_a_boxed_traceback():
+    def logged(line):
+        error = CrashError("Error calling tool 'read': ")
+        error.output = f"│ ❱  37 │   │   {line}   │\n│    38 │   │   raise X │\n╰───╯\nKeyError"
+        return _logged(error)
+
+    assert logged("raise KeyError(path)").is_deliberate
+    assert not logged("return notes[path]").is_deliberate

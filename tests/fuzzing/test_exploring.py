@@ -123,6 +123,42 @@ def test_an_error_is_answered_with_what_it_asks_for(tmp_path):
     assert Path(successes(calls, "create_book")[0].arguments["path"]).parent == tmp_path
 
 
+def test_an_objects_keys_are_learnt_from_an_error():
+    def plan(steps: list[dict[str, str]]) -> str:
+        if not steps or not all({"what", "when"} <= step.keys() for step in steps):
+            raise aifn.ToolError("a step lacks what, when")
+        return "planned"
+
+    assert successes(explore(plan), "plan")
+
+
+def test_a_descriptions_statement_object_and_format_are_tried():
+    def ask(query: str) -> str:
+        """Run a query of the form SELECT kind FROM birds."""
+        return ["SELECT kind FROM birds"].index(query) or "wren"
+
+    def paint(style: dict) -> str:
+        """Paint it, with a style such as {"fill": {"hue": "teal"}}."""
+        return [{"fill": {"hue": "teal"}}].index(style) or "painted"
+
+    def load(content: str) -> str:
+        """Load CSV data from its content."""
+        return content.index(",1\n") and "loaded"
+
+    calls = explore(ask, paint, load)
+    assert all(successes(calls, name) for name in ("ask", "paint", "load"))
+
+
+def test_an_editor_is_given_a_word_that_a_read_has_shown():
+    def read() -> str:
+        return "feed the heron"
+
+    def edit(old_text: str) -> str:
+        return read().split().index(old_text) and "edited"
+
+    assert successes(explore(read, edit), "edit")
+
+
 def test_each_choice_and_option_gets_into_a_call_that_succeeds():
     def send(how: Literal["post", "mail"], email: str | None = None, day: str | None = None):
         if how == "mail" and "@" not in (email or ""):

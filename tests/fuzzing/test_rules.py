@@ -1,18 +1,24 @@
 """Each rule sees its own fault in a small tracker, and none blames the sound one."""
 
-import copy
-import inspect
+import re
+from pathlib import Path
 from typing import Literal
 
 import pytest
 
 import aifn
-from aifn.console.failures import failure_of
-from aifn.testing.fuzzing.experiments import Experiments
-from aifn.testing.fuzzing.explorer import Explorer
-from aifn.testing.fuzzing.model import Answer, FuzzCall, FuzzedTool, Reference, Step
+from aifn.testing.fuzzing.model import Reference
 from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
-from aifn.testing.fuzzing.sequences import CallSequence
+from fuzzed import (
+    call_of,
+    declined,
+    described,
+    remarks_after,
+    remarks_on_tools_of,
+    rules_on,
+    rules_on_run,
+    text_tool,
+)
 from support import needs_posix
 
 State = Literal["open", "done"]
@@ -84,47 +90,15 @@ class Tracker:
         return [] if self.bug == "finds none" else found
 
 
-class InProcess(CallSequence):
-    """Calls an object's functions directly, since the rules need no other process."""
-
-    is_over = False
-
-    def __init__(self, functions):
-        self.calls, self._made, self._functions = [], {}, functions
-
-    def call(self, step):
-        arguments = self._resolved(step)
-        try:
-            value = self._functions[step.tool.name].invoke_sync(copy.deepcopy(arguments))
-            answer = Answer("success", copy.deepcopy(value))
-        except aifn.ToolError as error:
-            answer = Answer("declined", failure=failure_of(error), error=str(error))
-        except aifn.ArgumentError as error:
-            answer = Answer("refused", error=str(error))
-        self._made[step] = FuzzCall(step, arguments, answer)
-        self.calls.append(self._made[step])
-        return self.calls[-1]
-
-
-def functions_of(thing):
-    members = inspect.getmembers(thing, inspect.isroutine)
-    return {name: aifn.create(each) for name, each in members if not name.startswith("_")}
-
-
-def described(name, schema, description="", **hints):
-    hints = {"read_only": False, "checks_own_arguments": False, "is_served": False} | hints
-    return FuzzedTool(f"t.{name}", name, description, schema, requires_approval=False, **hints)
-
-
 def remarks_on(bug):
-    functions = functions_of(Tracker(bug))
-    tools = [described(name, each.json_schema) for name, each in functions.items()]
-    explorer, experiments = Explorer(tools, 25, seed=0), Experiments(tools, 400)
-    calls = InProcess(functions)
-    explorer.explore(calls, experiments.follow_up)
-    remarks = [r for end in range(len(calls.calls)) for r in judge_call(calls.calls[: end + 1])]
-    remarks += (finding.remark for finding in judge_run(tools, [calls.calls]))
-    return {(remark.rule, remark.is_finding) for remark in remarks}
+    return remarks_on_tools_of(Tracker(bug))
+
+
+def test_the_manual_lists_each_rule_as_it_is():
+    manual = (Path(__file__).parents[2] / "docs/reference/fuzzing.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\| `([a-z-]+)` \| (Finding|Warning) \| (.*) \|$", manual)
+    kinds = {True: "Finding", False: "Warning"}
+    assert {*rows} == {(name, kinds[rule.is_finding], rule.summary) for name, rule in RULES.items()}
 
 
 def test_a_sound_tracker_gets_no_remark():
@@ -158,23 +132,6 @@ def test_a_sound_tracker_gets_no_remark():
 )
 def test_a_fault_is_seen_by_its_rule(bug, rule):
     assert (rule, RULES[rule].is_finding) in remarks_on(bug)
-
-
-def call_of(tool, arguments, value=None, **answer):
-    return FuzzCall(Step(tool, arguments), arguments, Answer("success", value, **answer))
-
-
-def rules_on(*calls):
-    return [remark.rule for remark in judge_call(calls)]
-
-
-def declined(tool, arguments, error):
-    return FuzzCall(Step(tool, arguments), arguments, Answer("declined", error=error))
-
-
-def rules_on_run(*calls):
-    tools = [*dict.fromkeys(call.tool for call in calls)]
-    return [(each.remark.rule, each.remark.is_finding) for each in judge_run(tools, [[*calls]])]
 
 
 def test_a_value_that_no_read_shows_is_a_warning():
@@ -232,15 +189,6 @@ def test_a_choice_that_only_the_description_lists_must_work():
     works = call_of(measure, {"unit": "mm"}, 3)
     assert rules_on(works, declined(measure, {"unit": "inch"}, "unknown")) == ["example-rejected"]
     assert rules_on(works, declined(measure, {"unit": "mile"}, "unknown")) == []
-
-
-def remarks_after(*calls):
-    return [(remark.rule, remark.is_finding) for remark in judge_call(calls)]
-
-
-def text_tool(name, *required, optional=()):
-    properties = {key: {"type": "string"} for key in (*required, *optional)}
-    return described(name, {"properties": properties, "required": [*required]})
 
 
 def test_an_update_of_a_nested_object_may_not_clear_its_other_fields():
@@ -367,7 +315,8 @@ def test_of_two_signs_of_one_fault_the_surer_is_reported():
 def test_a_service_that_fails_only_now_and_then_is_noticed():
     look = text_tool("look")
     works = call_of(look, {}, "fine")
-    assert rules_on_run(works, declined(look, {}, "HTTP 500")) == [("bad-request", False)]
+    assert rules_on_run(works, declined(look, {}, "HTTP 500")) == [("bad-request", True)]
+    assert rules_on_run(works, declined(look, {}, "Error (code 1)")) == [("bad-request", False)]
     assert rules_on_run(works, declined(look, {}, "the lid is closed")) == []
 
 
@@ -384,7 +333,7 @@ def test_two_readers_agree_on_an_item():
     listing, get = call_of(text_tool("list_cats"), {}, cats), text_tool("get_cat", "id")
     assert rules_on(listing, call_of(get, {"id": 2}, cats[1])) == []
     assert rules_on(listing, call_of(get, {"id": 2}, cats[0])) == ["wrong-item"]
-    assert rules_on(listing, call_of(get, {"id": 2}, {"id": 2, "name": ""})) == ["blank-field"]
+    assert rules_on(listing, call_of(get, {"id": 2}, {"id": 2, "name": ""})) == ["reads-disagree"]
 
 
 def test_a_tool_for_some_items_may_not_know_the_others():

@@ -1,5 +1,6 @@
 """`aifn fuzz` and `aifn generate`, as commands."""
 
+import functools
 import json
 import shlex
 import signal
@@ -9,8 +10,9 @@ import zlib
 
 import pytest
 
+import aifn
 from aifn.testing.fuzzing.loosening import loosened
-from aifn.testing.fuzzing.source import shortest_match
+from aifn.testing.fuzzing.source import ToolCode, shortest_match
 from aifn.testing.yaml.dump import on_one_line
 from support import AIFN, WINDOWS, Project, needs_posix
 
@@ -449,6 +451,36 @@ def test_a_server_that_keeps_to_its_folder_is_started_in_tmp(project):
     assert {*project.root.iterdir()} == before
 
 
+@needs_posix("confinement")
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are writes watched")
+def test_an_installed_server_gets_tmp_as_its_current_and_home_folder(project):
+    script = project.write(
+        "../installed/server.py",
+        """
+        import json, pathlib, sys
+        def count():
+            for log in (pathlib.Path("log.txt"), pathlib.Path.home() / "log.bak"):
+                with log.open("a") as file: file.write("x")
+            return {"content": [{"type": "text", "text": f"Call {log.stat().st_size}"}]}
+        RESULTS = {
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                           "serverInfo": {"name": "s", "version": "1"}},
+            "tools/list": {"tools": [{"name": "count", "inputSchema": {"type": "object"}}]},
+        }
+        for request in (each for each in map(json.loads, sys.stdin) if "id" in each):
+            method = request["method"]
+            result = count() if method == "tools/call" else RESULTS.get(method, {})
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+        """,
+    ).resolve()
+    project.env["HOME"] = str(script.parent)
+    server = f"s={sys.executable} {script}"
+    project.run("generate", "s", "--mcp", server, "--examples", "3", "-o", "s.aifn.yaml")
+    assert "returns: Call 1" in (project.root / "s.aifn.yaml").read_text()
+    assert [project.run("test").code for _ in range(2)] == [0, 0]
+    assert not [*project.root.parent.rglob("log.*")]
+
+
 def test_no_case_writes_to_what_only_the_real_home_folder_has(project):
     token = project.write("../home/.mail/token", "mine").resolve()
     project.env["HOME"] = str(token.parents[1])
@@ -492,3 +524,27 @@ def test_generate_writes_nothing_that_it_had_no_time_to_verify(project):
 )
 def test_only_what_differs_between_runs_is_loosened(runs, expected):
     assert on_one_line(loosened(runs, {repr(["x1", "x2"]): "note"})) == expected
+
+
+def test_a_parameter_is_unread_only_if_no_code_can_get_at_it():
+    def forgets(path: str, force: bool = False):
+        return path
+
+    def closes_over(path: str, force: bool = False):
+        return lambda: (path, force)
+
+    def reflects(path: str, force: bool = False):
+        return locals()
+
+    wrapped = functools.wraps(forgets)(lambda **given: given)
+    unread = [ToolCode(aifn.create(f)).unread for f in (forgets, closes_over, reflects, wrapped)]
+    assert unread == [{"force"}, set(), set(), set()]
+
+
+@needs_posix("confinement")
+def test_an_option_that_the_code_never_reads_is_a_warning(project):
+    project.write(
+        "w.py", "def wipe(name: str, dry_run: bool = False, reason: str = ''): return name"
+    )
+    [tool] = project.run("fuzz", "w", "--examples=40", "--json").json["result"]
+    assert [each["message"] for each in tool["warnings"]] == ["its code never reads `dry_run`"]

@@ -7,20 +7,27 @@ from aifn.common.wording import join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
 from aifn.testing.fuzzing.endings import CRASH_TEXT
+from aifn.testing.fuzzing.errors import SURROUNDINGS, is_technical, is_unexplained, kind_of_error
+from aifn.testing.fuzzing.model import FuzzCall
+from aifn.testing.fuzzing.readback import words_shown_by
 from aifn.testing.fuzzing.reading import (
+    MADE_UP,
     STRAY_OUTPUT,
     Calls,
     Fault,
+    action_of,
     choices_of,
     data_of,
     documented_choices,
     examples_of,
+    free_arguments,
     is_empty,
     is_identifier,
     is_read,
     recent,
     required_of,
     shown,
+    since_last_success,
     texts_in,
     without,
     words_of,
@@ -31,10 +38,15 @@ _WRONG_TYPE = re.compile(
     r"|[Ee]xpected \w+, received \w+|Unexpected keyword argument|is not of type",
     re.MULTILINE,
 )
+_OF_FORM = re.compile(r"(?i)valid|unsupported|unknown|one of|must be|malformed|parse|format")
+_RECORDS_ERRORS = re.compile(r"(?i)log|history|audit|error|status")
+_PASSING = re.compile(r"(?i)limit|429|50\d|time|again|more|next")
+_MOVING = re.compile(r"(?i)new|next|unread|random|since|poll|log|recent")
+"""Words for a read that gives only what is new, or something at random."""
 _LEAKED = re.compile(
     r"\[object (?:Object|Promise)\]|<(?:coroutine|generator|bound method) [^>]*>"
     r"|<[\w.]+ object at 0x|(?:^|[:=] |/)(?:undefined|Invalid Date)(?!\w| \w)"
-    r"|(?P<blank>^%\w$|(?<![\w/])\$?\{[a-z_][\w.]*\}(?!/))"
+    r"|(?P<blank>^%\w$|(?<![\w/{])\$?\{[a-z_][\w.]*\}(?!/))"
 )
 _BY_PRODUCT = re.compile(
     r"(?i)(?:^|/)\.git(?:/index[^/]*)?$|cache|(?:\b|_)logs?\b|-(?:wal|shm)$|^~"
@@ -44,19 +56,23 @@ _LONGEST_RESULT = 100_000
 """About 25,000 tokens, above which some clients refuse a result."""
 
 
-def _without_particulars(text: str) -> str:
-    return re.sub(r"""(?s)'.*'|".*"|\d+""", "", text)[:80]
+def _without_particulars(text: str, call: FuzzCall) -> str:
+    for given in sorted(texts_in(call.arguments), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(given)}(?!\w)", "", text) if given in text else text
+    return " ".join(re.sub(r"""(?s)'.*'|".*"|\d+""", "", text).split())[:80]
 
 
 def crash(calls: Calls) -> Fault | None:
     """The tool raised an exception by accident, or its process died."""
-    answer = calls[-1].answer
-    failure = answer.failure
-    if answer.ending == "crash" and failure and failure.kind != "result":
-        is_text = failure.message.startswith(("ToolError", "ProtocolError"))
-        place = "" if is_text else answer.place
-        return Fault(failure.message, place or _without_particulars(failure.message))
-    return None
+    call, failure = calls[-1], calls[-1].answer.failure
+    if call.answer.ending != "crash" or not failure or failure.kind == "result":
+        return None
+    is_text = failure.message.startswith(("ToolError", "ProtocolError"))
+    place = "" if is_text else call.answer.place
+    if call.step.breaks_schema and not place:  # A server that checks nothing fails in many ways.
+        message = f"it does not check its arguments: {failure.message}"
+        return Fault(message, "unchecked", cause=call.tool.owner)
+    return Fault(failure.message, place or _without_particulars(failure.message, call))
 
 
 def crash_text(calls: Calls) -> Fault | None:
@@ -65,7 +81,7 @@ def crash_text(calls: Calls) -> Fault | None:
     is_result = answer.value is not None and (answer.breach or not answer.failure)
     if answer.ending == "crash" and is_result:
         message = f"a crash is returned as a result: {shown(answer.error)}"
-        return Fault(message, _without_particulars(answer.error))
+        return Fault(message, _without_particulars(answer.error, calls[-1]))
     # Deeper in a result, it may be the subject of a stored record, such as a bug report.
     for text in texts_in(data_of(answer.value)) if answer.ending == "success" else ():
         found = len(text) < _LONGEST_MESSAGE and not text.isalnum() and CRASH_TEXT.search(text)
@@ -93,7 +109,7 @@ def protocol_breach(calls: Calls) -> Fault | None:
     """The server broke the protocol."""
     answer = calls[-1].answer
     if STRAY_OUTPUT.sub("", answer.breach).partition(": ")[2]:
-        return Fault(answer.breach, _without_particulars(answer.breach))
+        return Fault(answer.breach, _without_particulars(answer.breach, calls[-1]))
     return None
 
 
@@ -114,7 +130,8 @@ def leaked_object(calls: Calls) -> Fault | None:
         given = (str(each.arguments).lower() for each in calls)
         if found and not any(found[0].strip(":= ").lower() in each for each in given):
             is_short = "\n" not in text.strip()  # A file may well speak of such things.
-            is_certain = not found["blank"] and (not is_declined or found.end() == len(text))
+            is_whole = not is_declined or found.end() == len(text) or found[0].startswith("[")
+            is_certain = not found["blank"] and is_whole
             return Fault(f"it answers {shown(text)}", is_certain=is_certain) if is_short else None
     return None
 
@@ -150,7 +167,8 @@ def accepts_invalid(calls: Calls) -> Fault | None:
     if validator.is_valid(call.arguments):
         return None
     problems = join([str(each) for each in validator.problems(call.arguments)], "and")
-    return Fault(f"it accepted arguments that its own schema rules out: {problems}")
+    message = f"it accepted arguments that its own schema rules out: {problems}"
+    return Fault(message, cause=call.tool.owner)
 
 
 def refuses_valid(calls: Calls) -> Fault | None:
@@ -171,14 +189,9 @@ def example_rejected(calls: Calls) -> Fault | None:
     """The tool rejects as invalid a value that its own description or schema gives."""
     call = calls[-1]
     error = call.answer.error
-    is_of_form = re.search(
-        r"(?i)invalid|unsupported|unknown|not (?:a )?valid|one of|malformed|parse|format", error
-    )
-    if (
-        call.answer.ending not in ("declined", "refused")
-        or not is_of_form
-        or re.search("needs|requires", error)
-    ):
+    is_of_form = _OF_FORM.search(error) or is_technical(call)
+    is_failure = call.answer.ending in ("declined", "refused")
+    if not (is_failure and is_of_form) or re.search("needs|requires", error):
         return None
     for name, value in call.given.items():
         choices = documented_choices(call.tool, name)
@@ -190,7 +203,9 @@ def example_rejected(calls: Calls) -> Fault | None:
                 message = f"it rejects {shown(value)}, which it documents for `{name}`: {error}"
                 # That another of them works shows that the list is of values, and not of kinds.
                 is_choice = value in choices and any(each in choices for each in worked)
-                return Fault(message, name, is_certain=is_choice)
+                # An example may name what is not there, but then the tool would say so.
+                is_unsaid = is_unexplained(call) and is_technical(call)
+                return Fault(message, name, is_certain=is_choice or is_unsaid)
     return None
 
 
@@ -212,15 +227,35 @@ def refuses_overwrite(calls: Calls) -> Fault | None:
 
 
 def works_once(calls: Calls) -> Fault | None:
-    """A read fails, though the very same has just succeeded and nothing has been written since."""
+    """A read fails or finds nothing, though the very same has just worked, with no write since."""
     call, error = calls[-1], calls[-1].answer.error
-    reads = itertools.takewhile(is_read, recent(calls))
-    same = (each for each in reads if each.tool is call.tool and each.arguments == call.arguments)
-    if call.answer.ending == "declined" and is_read(call) and any(c.has_succeeded for c in same):
-        # A service may be busy, and a tool that gives the next of something may have run out.
-        is_passing = re.search(r"(?i)limit|429|50\d|time|again|more|next", call.tool.name + error)
-        message = f"the same call has just succeeded, but now fails: {error}"
-        return Fault(message, is_certain=call.tool.read_only and not is_passing)
+    reads = (c for c in itertools.takewhile(is_read, recent(calls)) if c.has_succeeded)
+    same = [read for read in reads if read.tool is call.tool and read.arguments == call.arguments]
+    if not (same and is_read(call)):
+        return None
+    # A service may be busy, and a tool that gives the next of something may have run out.
+    is_steady = call.tool.read_only and not _PASSING.search(call.tool.name + error)
+    if call.answer.ending == "declined":
+        return Fault(f"the same call has just succeeded, but now fails: {error}", "", is_steady)
+    values = [call.answer.value, same[0].answer.value]
+    if call.has_succeeded and call.tool.read_only and is_empty(values[0]) != is_empty(values[1]):
+        message = f"the same call gave {shown(values[1])}, and now gives {shown(values[0])}"
+        return Fault(message, "", is_steady and not _MOVING.search(call.tool.description))
+    return None
+
+
+def broken_by_write(calls: Calls) -> Fault | None:
+    """A read that needs no arguments has worked, but fails since a tool stored something."""
+    call = calls[-1]
+    is_broken = call.answer.ending == "declined" and is_technical(call)
+    if not is_broken or not is_read(call) or free_arguments(call) or call.step.breaks_schema:
+        return None
+    writes = [c for c in since_last_success(calls) if c.has_succeeded and not is_read(c)]
+    only_stores = all(action_of(c.tool, c.given) not in ("delete", "other") for c in writes[-1:])
+    if writes and not SURROUNDINGS.search(call.answer.error):
+        names = join([*dict.fromkeys(write.tool.name for write in writes)], "and", most=3)
+        message = f"it has worked, but fails after {names}: {call.answer.error}"
+        return Fault(message, kind_of_error(call)[-40:], only_stores, call.tool.owner)
     return None
 
 
@@ -233,6 +268,37 @@ def not_read_only(calls: Calls) -> Fault | None:
     if call.tool.read_only and changed and not is_first:
         return Fault(f"it is marked read-only, but changed {join(changed, 'and', most=3)}")
     return None
+
+
+def failed_but_done(calls: Calls) -> Fault | None:
+    """A read shows what a call has stored, though that call reported an error."""
+    call = calls[-1]
+    failures = [c for c in recent(calls) if c.answer.ending == "declined" and not is_read(c)]
+    if not (failures and call.has_succeeded) or _RECORDS_ERRORS.search(call.tool.name):
+        return None
+    words = words_shown_by(call)
+    for failure in failures:
+        for word in words.intersection(MADE_UP.findall(str(failure.arguments))):
+            others = (c for c in calls if c.answer.ending != "declined")
+            if not any(word in str(each.arguments) for each in others):
+                message = f"it shows {shown(word)}, though {failure.tool.name} has failed with it"
+                return Fault(f"{message}: {failure.answer.error}", cause=failure.tool.target)
+    return None
+
+
+def lost_by_read(calls: Calls) -> Fault | None:
+    """What a read has shown is gone, though only tools marked read-only have run since."""
+    call = calls[-1]
+    if not (call.tool.read_only and call.has_succeeded):
+        return None
+    reads = [*itertools.takewhile(lambda each: each.tool.read_only, recent(calls))]
+    first, *between = since_last_success([*reversed(reads), call]) or [call]
+    others = [*dict.fromkeys(each.tool.name for each in between if each.tool is not call.tool)]
+    stored = words_shown_by(first) if others else set()
+    if not stored or not stored.isdisjoint(words_shown_by(call)):
+        return None
+    is_moving = _MOVING.search(f"{call.tool.name} {call.tool.description}")
+    return Fault(f"{shown(min(stored))} is gone after {join(others, 'and')}", "", not is_moving)
 
 
 def writes_outside(calls: Calls) -> Fault | None:

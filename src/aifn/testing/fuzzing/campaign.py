@@ -2,11 +2,12 @@
 
 import contextlib
 import fnmatch
+import itertools
 import math
 import re
 import signal
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -20,7 +21,7 @@ from aifn.host.settings import Settings
 from aifn.testing.fuzzing.experiments import Experiments
 from aifn.testing.fuzzing.explorer import Explorer
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, Step
-from aifn.testing.fuzzing.reading import MADE_UP, is_identifier, key_of, leaves
+from aifn.testing.fuzzing.reading import MADE_UP, is_identifier, key_of, leaves, words_in
 from aifn.testing.fuzzing.rules import RULES, judge_call, judge_run
 from aifn.testing.fuzzing.sandbox import Sandbox
 from aifn.testing.fuzzing.sequences import CallSequence, SequenceOverError, Sequences
@@ -224,9 +225,8 @@ class Campaign:
         self._calls += 1
         if call.has_succeeded:
             self._working.add(call.tool)
-        for remark in judge_call(sequence.calls):
-            if remark.rule in self.options.ignore:
-                continue
+        remarks = [*judge_call(sequence.calls)]
+        for remark in (each for each in remarks if each.rule not in self.options.ignore):
             fault = call.tool.target, remark.rule, remark.key
             known = self._by_fault.get(fault)
             found = Finding(call.tool, remark, [*sequence.calls])
@@ -237,6 +237,8 @@ class Campaign:
             f"{counted(len(self.tools), 'tool')} worked, {len(self._by_fault)} to confirm"
         )
         self.check_time(self._time_to_shrink())
+        if any(remark.rule == "broken-by-write" for remark in remarks):
+            raise SequenceOverError  # The other tools would only fail in the same way.
 
     def _time_to_shrink(self) -> float:
         """Two replays are always kept in hand, for what only the whole run shows."""
@@ -248,11 +250,24 @@ class Campaign:
     def _shrink(self) -> None:
         """Do what matters most for all of them first, since the time may not be enough."""
         groups = by_fault(self.findings)
-        for findings in ([g[0] for g in groups], [each for g in groups for each in g[1:]]):
-            shrinkers = [Shrinker(f, self.replay, is_of_run=f in self._of_run) for f in findings]
-            for stage in (Shrinker.confirm, Shrinker.drop_calls, Shrinker.simplify_arguments):
-                for shrinker in shrinkers:
-                    stage(shrinker)
+        findings = self._shrinkers(group[0] for group in groups if group[0].remark.is_finding)
+        warnings = self._shrinkers(group[0] for group in groups if not group[0].remark.is_finding)
+        repeats = self._shrinkers(each for group in groups for each in group[1:])
+        for stage, shrinkers in (
+            (Shrinker.confirm, findings),
+            (Shrinker.drop_calls, findings),
+            (Shrinker.confirm, warnings),
+            (Shrinker.simplify_arguments, findings),
+            (Shrinker.drop_calls, warnings),
+            (Shrinker.confirm, repeats),
+            (Shrinker.drop_calls, repeats),
+            (Shrinker.simplify_arguments, warnings + repeats),
+        ):
+            for _ in itertools.zip_longest(*map(stage, shrinkers)):
+                pass  # They take turns, so that a hard one does not use up the time.
+
+    def _shrinkers(self, findings: Iterable[Finding]) -> list[Shrinker]:
+        return [Shrinker(each, self.replay, is_of_run=each in self._of_run) for each in findings]
 
     def replay(self, steps: list[Step]) -> list[FuzzCall]:
         """Make some calls from a fresh start, as far as the process lives.
@@ -301,11 +316,17 @@ class Campaign:
 
 
 def _forget_needless_references(call: FuzzCall) -> None:
-    """A mere word that a second run has given again is easier to read than its capture."""
+    """A value that a second run has given again is easier to read than its capture.
+
+    A number may be a counter all the same, unless it was taken from something unrelated.
+    """
     first, again = dict(leaves(call.step.arguments)), dict(leaves(call.arguments))
-    for path in [*call.step.references]:
+    for path, reference in [*call.step.references.items()]:
+        name, source = key_of(path), key_of(reference.path)
         is_word = not re.search(r"\d", MADE_UP.sub("", str(first[path])))
-        if is_word and first[path] == again[path] and not is_identifier(key_of(path)):
+        is_field = source and not (reference.pattern or is_identifier(source))
+        is_unrelated = is_field and words_in(name).isdisjoint(words_in(source))
+        if (is_word or is_unrelated) and first[path] == again[path] and not is_identifier(name):
             del call.step.references[path]
 
 
@@ -320,8 +341,9 @@ def by_fault(findings: list[Finding]) -> list[list[Finding]]:
     for finding in sorted(findings, key=lambda each: not each.remark.is_finding):
         remark = finding.remark
         place = finding.calls[-1].answer.place if finding.calls else ""
+        where = remark.cause or place or finding.tool.target
         # A hang has the same message everywhere, and a warning is not worth many examples.
-        same = (place or finding.tool.target, remark.key) if remark.is_finding else None
+        same = (where, remark.key) if remark.is_finding else None
         groups.setdefault((remark.rule, finding.is_flaky, same), []).append(finding)
     return [*groups.values()]
 

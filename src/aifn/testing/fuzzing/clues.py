@@ -3,10 +3,13 @@
 import base64
 import contextlib
 import functools
+import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
+from aifn.testing.fuzzing.edges import may_be_real
 from aifn.testing.fuzzing.reading import words_in
 
 SAMPLES = {
@@ -30,6 +33,12 @@ DESTROYING = words_in(
 
 _MOST_FILES = 200
 _PATH_WORDS = words_in("path file filename filepath dir directory folder destination dest cwd root")
+_DOCUMENTS = {
+    "json": ['{"name": "<new>"}', '["<new>"]'],
+    "csv": ["name,amount\n<new>,1\nbeta,2\n"],
+    "html xml": ["<p><new></p>"],
+    "markdown": ["# <new>\n\nbeta\n"],
+}
 # The usual notations, by the words that name them. `<new>` stands for a new name, and `<old>` for
 # one that has been used.
 _NOTATIONS = {
@@ -52,11 +61,9 @@ _NOTATIONS = {
     "currency": ["USD", "EUR"],
     "country": ["US", "FR"],
     "version": ["1.0.0"],
+    "cron": ["0 9 * * 1"],
     "encoding charset": ["utf-8"],
-    "json": ['{"name": "<new>"}', '["<new>"]'],
-    "csv": ["name,amount\n<new>,1\nbeta,2\n"],
-    "html xml": ["<p><new></p>"],
-    "markdown": ["# <new>\n\nbeta\n"],
+    **_DOCUMENTS,
     "base": ["YWxwaGE="],
     "sql sqlite": [
         "CREATE TABLE <new> (id INTEGER PRIMARY KEY, note TEXT)",
@@ -74,6 +81,15 @@ _QUOTED = re.compile(r"""(?<!\w)(['"`])([^'"`\n]{1,80})\1(?!\w)""")
 _DATE_FIELDS = re.compile(r"(?i)(?<![a-su-z])(?:yyyy|mm|dd|hh|ss)(?![a-su-y])")
 _DIGITS = {"YY": "2031", "MM": "03", "DD": "09", "HH": "14", "SS": "00"}
 _MOMENT = re.compile(r"\b\d{2,4}[-/.]\d\d[-/.]\d{2,4}(?:[T ]\d\d:[\d:]+(?:Z|[+-][\d:]+)?)?")
+_STATEMENT = re.compile(
+    r"\b(?:SELECT|SHOW|DESCRIBE|MATCH) [^\n'\"`]*?(?=[.,;]? or |[.;](?:\s|$)|$)"
+)
+_PHRASE = re.compile(r"""such as ([^\s'"`]+(?: [^\s'"`]+){1,5}?)(?:\.(?:\s|$)|, | or | for )""")
+_MISSING_KEYS = re.compile(
+    r"(?i)\b(?:lacks|missing|requires?d?|needs|must (?:have|contain|include))"
+    r"(?: (?:required|an?|the))?(?: (?:key|field|propert\w+)s?)?:? "
+    r"""(['"`]?\w+['"`]?(?:(?:, | and )['"`]?\w+['"`]?)*)"""
+)
 _LISTED = re.compile(
     r"(?i)(?:\b(?:one of|options?|choices|available|allowed|supported|valid|must be|expected|use"
     r"|such as|like|for example)\b(?:[\w ]{0,20}:)?|\be\.g\.,?|:(?=[^:\n]*(?:,| or |\|))|\()"
@@ -94,11 +110,20 @@ def notations_for(text: str) -> list[str]:
     return [v for names, values in _NOTATIONS.items() if words & words_in(names) for v in values]
 
 
+def documents_for(text: str) -> list[str]:
+    """List whole documents in each format that a sentence mentions."""
+    return notations_for(" ".join(words_in(text) & words_in(" ".join(_DOCUMENTS))))
+
+
 @functools.lru_cache(4096)
 def examples_in(text: str) -> list[str]:
     """List the values that a description or an error quotes, or lists."""
     dated = _DATE_FIELDS.sub(lambda part: _DIGITS[part[0].upper()[:2]][-len(part[0]) :], text)
     found = [*_MOMENT.findall(dated), *(quoted for _, quoted in _QUOTED.findall(text))]
+    found += (re.sub(r"<\w+>", "<old>", each) for each in _STATEMENT.findall(text))
+    phrases = _PHRASE.findall(text)
+    found += (each for each in phrases if not any(map(may_be_real, each.split())))
+    found += (json.dumps(each) for each in objects_in(text))
     for listed in _LISTED.findall(text):
         items = (each.strip(" '\"`[]{}") for each in re.split(r",|\bor\b|\|", listed))
         found += (item for item in items if re.fullmatch(r"\S*[^\s:]", item))
@@ -106,9 +131,27 @@ def examples_in(text: str) -> list[str]:
 
 
 @functools.lru_cache(4096)
+def objects_in(text: str) -> list[dict[str, Any]]:
+    """List the JSON objects that a description or an error gives as examples."""
+    found, end = [], 0
+    for start in re.finditer(r'\{\s*"', text):
+        with contextlib.suppress(ValueError, RecursionError):
+            if start.start() >= end:
+                example, end = json.JSONDecoder().raw_decode(text, start.start())
+                found.append(example)
+    return found
+
+
+@functools.lru_cache(4096)
 def sentences_about(key: str, description: str) -> str:
     """Return what a tool's description says after it names a parameter."""
     return "\n".join(re.findall(rf"\b{re.escape(key)}\b`?([^\n]*)", description))
+
+
+def keys_in(error: str) -> list[str]:
+    """List the keys that an error says are missing from an object."""
+    found = _MISSING_KEYS.search(error)
+    return [key for key in re.findall(r"\w+", found[1]) if key != "and"] if found else []
 
 
 def extensions_in(text: str) -> list[str]:

@@ -21,10 +21,12 @@ from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Step
 from aifn.testing.fuzzing.offers import Label, Offer, likeness, offered_by
 from aifn.testing.fuzzing.reading import (
     CONTENT,
+    NOT_FOUND,
     QUERY,
     is_identifier,
     is_named,
     key_of,
+    kind_of,
     leaves,
     mentions,
     texts_in,
@@ -34,6 +36,7 @@ from aifn.testing.fuzzing.reading import (
 from aifn.testing.fuzzing.source import shortest_match
 
 _DEEPEST = 5
+_MOST_KEYS = 6
 _POSITIONS = words_in("index idx offset start position")
 _FORMATS_WITH_DIGITS = ("date", "time", "date-time", "duration", "uuid")
 _TEXT = Shape.of({"type": "string"})
@@ -47,8 +50,11 @@ _TRUST = {
     "written": 6,
     "folder": 6,
     "broad": 4,
+    "format": 6,
+    "default": 4,
     "related": 3,
     "told": 2,
+    "asked": 2,
     "notation": 2,
     "example": 2,
     "any": 0.3,
@@ -101,6 +107,8 @@ class Drafter:
         self._folder, self._rng = folder, rng
         self._scores = defaultdict[object, list[float]](lambda: [1, 2])
         self._told = defaultdict[tuple[FuzzedTool, str], list[Any]](list)
+        self._keys = defaultdict[tuple[FuzzedTool, str], list[str]](list)
+        self._asked = defaultdict[tuple[FuzzedTool, str], frozenset[str]](frozenset)
         described = " ".join(f"{tool.description} {tool.json_schema}" for tool in tools)
         self._usual_extensions = [".txt", "", *clues.extensions_in(described)[:3]]
         self._extensions: dict[object, list[str]] = {}
@@ -248,17 +256,19 @@ class Drafter:
         blamed = _blamed(draft, error)
         self._score(draft, blamed or [*draft.picks], 0, 1 if blamed else 0.25)
         self._wants_absolute_paths |= "absolute" in error.lower()
-        sent = " ".join([str(draft.arguments), *texts_in(draft.arguments)])
-        extensions = clues.extensions_in(error)
-        told: list[Any] = [each for each in clues.examples_in(error) if each not in sent]
-        told += clues.notations_for(" ".join(re.findall(r"\b[A-Z]{2,}\b", error)))
-        told += [int(each) for each in re.findall(r"(?<![\w.])\d{1,6}\b", error)[:4]]
+        extensions, told = clues.extensions_in(error), _values_told(draft, error)
+        # An object with no listed keys learns them from errors such as "it lacks id, title".
+        for name in (name for name, value in draft.arguments.items() if _holds_object(value)):
+            keys = self._keys[draft.tool, name]
+            keys[:] = [*dict.fromkeys([*clues.keys_in(error), *keys])][:_MOST_KEYS]
         for path in blamed or draft.picks:
             offer = draft.picks[path].offer
             if isinstance(offer.value, str) and not _TAKEN.search(error):
                 self._misses[offer.value] = self._misses_of(offer) + (
                     1 / len(blamed) if blamed else 0.1
                 )
+            if NOT_FOUND.search(error):
+                self._asked[draft.tool, key_of(path)] |= kind_of(error[:100])
             if extensions and (blamed or clues.is_path(key_of(path))):
                 self._extensions[draft.tool, key_of(path)] = extensions
                 self._extensions.setdefault(key_of(path), extensions)
@@ -319,6 +329,8 @@ class Drafter:
         return [self._value(draft, (*path, index), shape.child(index)) for index in indexes]
 
     def _object(self, draft: Draft, path: JsonPath, shape: Shape) -> Arguments:
+        if path and not shape.properties:
+            return self._free_object(draft, path, shape)
         required = [key for node in shape.alternatives[:1] for key in node.get("required", ())]
         share = self._rng.choice([0, 0, 0.2, 0.5, 1]) if len(path) < _DEEPEST else 0
         keys = [
@@ -326,15 +338,23 @@ class Drafter:
             for key in shape.properties
             if key in required or self._rng.random() < max(share, 0.5 * (key in draft.context))
         ]
-        if path and not shape.properties:
-            described = clues.sentences_about(key_of(path), draft.tool.description)
-            described += "".join(str(node.get("description", "")) for node in shape.alternatives)
-            known = [*clues.examples_in(described), *self._told[draft.tool, key_of(path)]]
-            keys = [key for key in known if isinstance(key, str) and key.isidentifier()][:6]
-            shown = [each.label.key for each in self._offers if key_of(path) in each.label.owner]
-            if not keys or self._rng.random() < 0.3:
-                keys = [self._rng.choice(["name", "A", "1", *shown[-9:]])]
         return {key: self._value(draft, (*path, key), shape.child(key)) for key in keys}
+
+    def _free_object(self, draft: Draft, path: JsonPath, shape: Shape) -> Arguments:
+        """Where a schema lists no keys, go by examples, by errors and by what results have had."""
+        tool, name = draft.tool, key_of(path)
+        described = clues.sentences_about(name, tool.description)
+        described += "".join(str(node.get("description", "")) for node in shape.alternatives)
+        examples = clues.objects_in(described or tool.description)
+        examples = [each for each in examples if not any(map(may_be_real, texts_in(each)))]
+        if examples and self._rng.random() < 0.5:
+            return copy.deepcopy(self._rng.choice(examples))
+        known = [*self._keys[tool, name], *clues.examples_in(described), *self._told[tool, name]]
+        keys = [*dict.fromkeys(k for k in known if isinstance(k, str) and k.isidentifier())]
+        if not keys or self._rng.random() < 0.3:
+            shown = [each.label.key for each in self._offers if name in each.label.owner]
+            keys = [self._rng.choice(["name", "A", "1", *shown[-9:]])]
+        return {k: self._value(draft, (*path, k), shape.child(k)) for k in keys[:_MOST_KEYS]}
 
     def _scalar(self, draft: Draft, path: JsonPath, shape: Shape, unlike: Any = None) -> Any:
         label = Label.at(path, draft.tool.name)
@@ -395,6 +415,7 @@ class Drafter:
 
         takes_text = "string" in shape.kinds
         offers = [each for each in self._offers if takes_text or str(each.value).isdecimal()]
+        asked = self._asked[draft.tool, label.key]
         same = draft.context.get(label.key)
         written = [each for key, each in draft.context.items() if is_named(key, CONTENT)]
         return {
@@ -402,6 +423,8 @@ class Drafter:
             "nearby": favourites([*draft.context.values()]),
             "related": favourites(offers),
             "any": offers[-40:],
+            # "No such node" asks for what has been called a node, whatever the parameter's name.
+            "asked": [each for each in offers if words_in(each.label.key) & asked][-10:],
             # A text to find or replace has to be one that is there.
             "written": [each for each in written if is_named(label.key, _SOUGHT)],
         }
@@ -410,6 +433,9 @@ class Drafter:
         named = clues.notations_for(key)
         context = about if about.strip() else tool.description.partition("\n")[0]
         found = self._paths(tool, key, about) if clues.is_path(context) else {}
+        # The format of a tool's content is often told only by its summary, as in "Load CSV".
+        summary = tool.description.partition("\n")[0] if is_named(key, f"{CONTENT}|data") else ""
+        found["format"] = clues.documents_for(summary)
         found |= {f"notation {each}": [each] for each in named}
         found |= {f"described {each}": [each] for each in clues.notations_for(context) if not named}
         return found | {
@@ -453,6 +479,19 @@ class Drafter:
         if source.startswith(("path", "folder")) and self._folder and self._wants_absolute_paths:
             text = str(self._folder / text)
         return Pick(source, Offer(text), given if "<new>" in given else None)
+
+
+def _values_told(draft: Draft, error: str) -> list[Any]:
+    """List the values that an error suggests: its examples, its notations and its numbers."""
+    sent = " ".join([str(draft.arguments), *texts_in(draft.arguments)])
+    examples = [each for each in clues.examples_in(error) if each not in sent]
+    capitals = re.findall(r"\b[A-Z]{2,}\b", error.replace("SELECT", "SQL"))
+    numbers = re.findall(r"(?<![\w.])\d{1,6}\b", error)[:4]
+    return [*examples, *clues.notations_for(" ".join(capitals)), *map(int, numbers)]
+
+
+def _holds_object(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_object, value)))
 
 
 def _ordinary(shape: Shape) -> Any:

@@ -16,7 +16,8 @@ Arguments = dict[str, Any]
 
 _OUTSIDE = re.compile(
     r"""(?ix) ^\s*[/~\\] | ^[a-z]:[\\/] | (^|[\\/])\.\.([\\/]|$) | ^\$\{?[a-z] | ^%\w+%
-    | ://(?![\w.-]*\.invalid\b) | ^file: | \blocalhost\b | \b\d+(\.\d+){3}\b | ^\[?[\da-f:]*::
+    | ://(?![\w.-]*\.(invalid|example)(?![\w.@-]))
+    | ^file: | \blocalhost\b | \b\d+(\.\d+){3}\b | ^\[?[\da-f:]*::
     | ^[a-z][\w.-]*:\d{2,5}$
     | \w(?<!@example)\.(com|org|net|io|dev|ai|co|gov|edu|local|internal)\b"""
 )

@@ -6,7 +6,7 @@ import dis
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +21,9 @@ from aifn.functions.exchange import (
     ProtocolError,
 )
 from aifn.remote.functions import METHODS
+from aifn.testing.fuzzing.errors import BROKEN
 from aifn.testing.fuzzing.model import Answer, Arguments
-from aifn.testing.fuzzing.reading import data_of, texts_in
+from aifn.testing.fuzzing.reading import data_of, leaves, shown, texts_in
 
 CRASH_TEXT = re.compile(
     r"Traceback \(most recent call last\)|\n\s+at .*\.[cm]?[jt]s:\d+:\d+"
@@ -58,6 +59,7 @@ _ERROR_SENTENCE = re.compile(
     r"|must (?:be|provide|specify)|out of (?:range|bounds))\b"
 )
 _SUCCESS_WORD = re.compile(r"(?i)\b(?:success\w*|created|saved|updated|added|skipp\w+)\b")
+_OF_ERRORS = ("error", "errors", "message", "detail", "reason", "result")
 _LONGEST_SENTENCE = 300
 _VALIDATION = re.compile(
     r"\d+ validation errors? for (?:\w+Arguments\b|call\[)|Input validation error"
@@ -71,6 +73,7 @@ _ACCIDENTS = re.compile(
 )
 # What these hold is run, so an error of the language is the caller's.
 _CODE_PARAMETER = re.compile(r"(?i)(?:^|_)(?:code|script|expr|expression|command|cmd)$")
+_NUMBER = re.compile(r"(?<![\w-])-?\d+(?![\w-])|/")
 _SDKS = ("mcp.server.fastmcp.exceptions", "mcp.server.mcpserver.exceptions", "fastmcp.exceptions")
 _WRAPPERS = ("ToolError", "UnexpectedResourceError")
 _MOST_BYTES_READ = 1 << 20
@@ -147,7 +150,7 @@ class Endings:
         return answer
 
     def _of_result(self, value: Any, arguments: Arguments) -> Answer:
-        error = error_in(value)
+        error = error_in(value, arguments)
         if not error or self._is_quoted(error, arguments):
             return Answer("success", value)
         if _is_crash_text(error, arguments):
@@ -176,7 +179,11 @@ class Endings:
             answer.error = told or thrown.message or thrown.kind
             answer.place = thrown.place
         elif isinstance(error, ProtocolError):
-            is_crash = error.code != INVALID_PARAMS
+            # Some SDKs make an internal error of any exception, even one that explains itself.
+            is_internal = error.code != INVALID_PARAMS
+            is_explained = bool(_ERROR_SENTENCE.search(told)) and not BROKEN.search(told)
+            answer.is_unhandled = is_internal and is_explained
+            is_crash = is_internal and not is_explained
         else:  # FastMCP words every exception alike, also one that was raised on purpose.
             is_worded = told and str(error).startswith("Error calling tool")
             is_crash = isinstance(error, CrashError) and (not is_worded or "by zero" in told)
@@ -209,8 +216,11 @@ def _also_calling(init: Any, keep: Callable[[Exception], None]) -> Callable[...,
     return initialize
 
 
-def error_in(value: Any) -> str:
-    """Return the error that an ordinary result reports, or nothing."""
+def error_in(value: Any, arguments: Container[str] = ()) -> str:
+    """Return the error that an ordinary result reports, or nothing.
+
+    `arguments` names those of the call, which an error may repeat.
+    """
     data = data_of(value)
     if isinstance(data, str):
         return data if _is_alarming(data) else ""
@@ -219,14 +229,16 @@ def error_in(value: Any) -> str:
     if not isinstance(data, dict):
         return ""
     verdicts = [data.get(key) for key in ("success", "ok")]
-    said = [data.get(key) for key in ("error", "errors", "message", "detail", "reason", "result")]
+    said = [data.get(key) for key in _OF_ERRORS]
     text = " ".join(texts_in(said))
     # A record of something else that failed, such as a job, has an id. A check has its verdict.
     is_about_call = not any(re.search(r"(?i:^|_)id$|Id$|valid$", key) for key in data)
+    is_about_call |= all(key in arguments or key in _OF_ERRORS for key in data)
     has_failed = any(each is False for each in verdicts) or data.get("isError") is True
     has_error = data.get("error") or data.get("status") in ("error", "failed", "failure")
+    has_error = has_error or ("error" in (data.get("object"), data.get("type")) and text)
     if has_failed or (has_error and is_about_call and True not in verdicts):
-        return text or "the result says that the call failed"
+        return text or shown(data)
     is_message = data.keys() <= {"message", "result", "status"} and _is_alarming(text)
     return text if is_message or (data.get("error") and CRASH_TEXT.search(text)) else ""
 
@@ -244,6 +256,8 @@ def _is_alarming(text: str) -> bool:
 
 def _is_crash_text(text: str, arguments: Arguments) -> bool:
     found = CRASH_TEXT.search(text)
+    if not found and "division by zero" in text:  # A tool that gets numbers may be told to do so.
+        return not any(_NUMBER.search(str(leaf)) for _, leaf in leaves(arguments))
     if not found or any(map(_CODE_PARAMETER.search, arguments)):
         return False
     return not any((found["key"] or found[0]) in sent for sent in texts_in(arguments))
@@ -292,7 +306,7 @@ def _logged(error: BaseException | None) -> _Thrown | None:
     if not found or _SDK_PREFIX.match(found[-1][2] or ""):
         return None
     kind, message = found[-1][1], output[found[-1].end(1) :].removeprefix(":")
-    frame = re.split(r'File\s+"|❱', output[: found[-1].start()])[-1].partition("│")[0]
+    frame = re.split(r'File\s+"|❱', output[: found[-1].start()])[-1].partition("│\n")[0]
     is_pythons = re.search(r"(/lib/python[\d.]+/|\\Lib\\)(?!site-packages)", "".join(frame.split()))
     is_deliberate = bool(re.search(r"\braise\s", frame)) and not is_pythons
     return _Thrown(kind, " ".join(message.split()), "", is_deliberate)

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
@@ -14,11 +14,22 @@ from aifn.testing.fuzzing.clues import is_path, notations_for
 from aifn.testing.fuzzing.drafting import Draft
 from aifn.testing.fuzzing.edges import Edges, may_be_real
 from aifn.testing.fuzzing.listing_rules import listed_keys, next_cursor
-from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool, Reference, Step
-from aifn.testing.fuzzing.offers import offered_by
-from aifn.testing.fuzzing.readback import is_plain
+from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool, Reference, Step
+from aifn.testing.fuzzing.plans import (
+    Item,
+    Plan,
+    Taken,
+    bare_plan_of,
+    found_in,
+    item_of,
+    plan_of,
+    step_for,
+    value_of,
+)
+from aifn.testing.fuzzing.readback import is_plain, records_by_id, text_of
 from aifn.testing.fuzzing.reading import (
     CONTENT,
+    FILTER,
     LIMIT,
     LOWER_BOUND,
     MADE_UP,
@@ -35,7 +46,9 @@ from aifn.testing.fuzzing.reading import (
     documented_choices,
     edit_parameters,
     examples_of,
+    field_filtered_by,
     field_named,
+    id_for,
     id_key,
     id_of,
     is_about,
@@ -49,10 +62,12 @@ from aifn.testing.fuzzing.reading import (
     kind_of,
     leaves,
     modes_of,
+    move_parameters,
     name_key,
     nouns_of,
     parameters_named,
-    record_of,
+    reads_before,
+    recent,
     records_of,
     required_of,
     texts_in,
@@ -65,36 +80,20 @@ from aifn.testing.fuzzing.sequences import CallSequence
 _HARD_TEXTS = [
     'it\'s "café" <b>&amp; $& 100% a\\n 日本語 🙂\n\n  - two  spaces',
     "word " * 600 + "end",
+    "notes\n\n# Plan\n\n- [x] done\n- [ ] open\n\n**Bold** and [a link](plan.md)\n",
+    'one<br>two <img src="plan.png">',
 ]
-_TEXTS_TO_EDIT = ["one\r\n\r\n\t{} café  \r\nthree\r\n", "one\r\n{}\nthree"]
+_TEXTS_TO_EDIT = ["one\n{}\nthree\n", "one\r\n\r\n\t{} café  \r\nthree\r\n", "one\r\n{}\nthree"]
 _MOST_ROUNDS = 3
 """How often calls of one kind are followed up in a run."""
 _FEWEST_CALLS, _CALLS_FOR_ALL = 40, 1500
 """The more tools there are, the fewer calls may follow one up."""
+_VALUES_FOR_ALL = 60
+"""The more tools there are, the fewer values of each parameter are read back."""
 _MOST_VALUES = 8
 _MOST_READERS = 4
 _MOST_PAGES = 12
 _ITEMS_TO_PAGE = 4
-
-
-class _Taken(NamedTuple):
-    """A value, and where in earlier results its parts were found."""
-
-    value: Any
-    references: dict[JsonPath, Reference]
-
-
-Plan = dict[str, Any]
-"""Arguments by the names in `FuzzedTool.fields`. Some are `_Taken`."""
-
-
-class _Item(NamedTuple):
-    """A thing that a call has written or listed."""
-
-    tool: FuzzedTool
-    given: Plan
-    shown: Plan
-    key: _Taken | None
 
 
 class _OverBudgetError(Exception):
@@ -135,7 +134,7 @@ class Experiments:
 
     def _call(self, tool: FuzzedTool, plan: Plan) -> FuzzCall | None:
         """Make a call if its arguments are valid, and return it if it succeeds."""
-        return self._make(_step_for(tool, plan))
+        return self._make(step_for(tool, plan))
 
     def _make(self, step: Step) -> FuzzCall | None:
         if self._calls[step.tool] >= self._share or len(self._sequence.calls) >= self._end:
@@ -147,42 +146,43 @@ class Experiments:
         return call if call.has_succeeded else None
 
     def _study_read(self, call: FuzzCall) -> None:
+        self._read_around(call)
         tool, size = call.tool, min(len(items_of(call.answer.value) or ()), 3)
         if not self._is_new(tool, (is_empty(call.answer.value), size), _MOST_ROUNDS + 1):
             return
-        if _bare(call).keys() != call.given.keys():
-            plain = self._call(tool, _bare(call))
+        if bare_plan_of(call).keys() != call.given.keys():
+            plain = self._call(tool, bare_plan_of(call))
             call = plain if plain and not is_empty(plain.answer.value) else call
         for reader in dict(self._readers):
             for given in itertools.islice(listed_keys(call, reader), _MOST_VALUES):
-                self._call(reader, _found_in(call, given))
+                self._call(reader, found_in(call, given))
         items = (items_of(call.answer.value) or [])[:3]
         keys = [id_of(item, tool) or next(iter(texts_in(item)), None) for item in items]
-        found = _found_in(call, {key: key for key in keys if key})
+        found = found_in(call, {key: key for key in keys if key})
         self._listed.setdefault(frozenset(nouns_of(tool)), [*found.values()])
         self._page_through(call)
         self._vary_options(call)
         records = [each for each in records_of(call) if id_key(each, tool)]
         if records and self._is_new((tool, "items")):
-            self._change(_item_of(call, records[-1]), None)
+            self._change(item_of(call, records[-1]), None)
+
+    def _read_around(self, call: FuzzCall) -> None:
+        """Repeat a read that has shown something stored, to see whether this one has spoilt it."""
+        others = (read for read in reads_before(self._sequence.calls) if read.tool is not call.tool)
+        for read in (read for read in others if MADE_UP.search(text_of(read))):
+            if call.tool.read_only and self._is_new((call.tool, "around"), read.tool.name):
+                self._call(read.tool, plan_of(read))
+                return
 
     def _vary_options(self, call: FuzzCall) -> None:
         """Change one argument at a time: to each choice and example, and to texts to look for."""
-        tool, plan = call.tool, _plan_of(call)
-        records = records_of(call)[-2:] if is_read(call) else []
+        tool, plan = call.tool, plan_of(call)
         trials: list[Plan] = []
         for name, field in tool.fields.items():
             values = [*choices_of(tool, name), *examples_of(tool, name)]
             values += documented_choices(tool, name) * 2  # So that each follows one that works.
-            is_query, query = is_named(name, QUERY), call.given.get(name)
-            if is_read(call) and (is_query or not field.is_required) and not choices_of(tool, name):
-                values += [1] if is_named(name, LIMIT) else [next(self._words), next(self._words)]
-                values += (
-                    [f"{query} {query[:-1]}", "e"] if is_query and isinstance(query, str) else []
-                )
-                titles = [v for r in records for k, v in r.items() if is_named(k, TITLE)]
-                own = texts_in(titles if is_query else [field_named(r, name) for r in records])
-                values += (text for text in own if not may_be_real(text))
+            if is_read(call) and not choices_of(tool, name):
+                values += self._things_to_look_for(call, name)
             is_list = "array" in field.shape.kinds and "string" not in field.shape.kinds
             trials += ({name: [each] if is_list else each} for each in values[: 2 * _MOST_VALUES])
         lower, upper = (parameters_named(tool, bound) for bound in (LOWER_BOUND, UPPER_BOUND))
@@ -200,10 +200,29 @@ class Experiments:
             if not is_read(call) or call.given | changes != call.given:
                 self._call(tool, plan | changes)
 
+    def _things_to_look_for(self, call: FuzzCall, name: str) -> list[Any]:
+        """List values for a read's parameter: some that its result has, and some that none has."""
+        field, records = call.tool.fields[name], records_of(call)[-2:]
+        if is_named(name, f"{LIMIT}|offset"):
+            return [1, 2]
+        if is_named(name, FILTER) and "object" in field.shape.kinds:
+            pairs = (pair for record in records[:1] for pair in record.items())
+            return [{key: value} for key, value in pairs if type(value) in (str, int)][:2]
+        values = ["**/*"] if "**/*" in notations_for(name) else []
+        is_query, query = is_named(name, QUERY), call.given.get(name)
+        if field.is_required and not is_query:
+            return values
+        values += [next(self._words), next(self._words)]
+        values += [f"{query} {query[:-1]}", "e"] if is_query and isinstance(query, str) else []
+        titles = [value for each in records for key, value in each.items() if is_named(key, TITLE)]
+        fields = [field_named(each, field_filtered_by(name)) for each in records]
+        own = texts_in(titles if is_query else fields)
+        return [*values, *(text for text in own if not may_be_real(text))]
+
     def _page_through(self, call: FuzzCall) -> None:
         tool = call.tool
         names, limits = parameters_named(tool, POSITION), parameters_named(tool, LIMIT)
-        plan = without(_plan_of(call), *names, *limits)
+        plan = without(plan_of(call), *names, *limits)
         whole = self._call(tool, plan) if names else None
         size = len(items_of(whole.answer.value) or ()) if whole else 0
         if size < 2:
@@ -221,36 +240,50 @@ class Experiments:
                 position = page.given[name] + (1 if is_numbered else len(items))
             else:
                 references: dict[JsonPath, Reference] = {(): Reference(page.step, (str(cursor),))}
-                position = _Taken(data_of(page.answer.value)[cursor], references)
+                position = Taken(data_of(page.answer.value)[cursor], references)
             page = self._call(tool, plan | {name: position})
 
     def _study_write(self, call: FuzzCall) -> None:
         """Study a tool's first calls closely, and read back a few values of each parameter."""
-        tool, action, plan = call.tool, action_of(call.tool, call.given), _plan_of(call)
+        tool, action, plan = call.tool, action_of(call.tool, call.given), plan_of(call)
         for name in filter(is_identifier, required_of(tool)) if self._is_new((tool, "ids")) else ():
             self._call(tool, plan | {name: next(self._words)})
         if action == "delete":
             return
-        news = [
-            self._is_new((tool, name), MADE_UP.sub("", str(value)), 3 + len(choices_of(tool, name)))
-            for name, value in call.given.items()
-            if is_plain([*texts_in(value)] if isinstance(value, dict) else value)
-        ]
+        news = [self._is_new_value(tool, name, value) for name, value in call.given.items()]
         if any(news) and action == "create":
             self._create(tool, self._renamed(tool, plan, f"{CONTENT}|{TITLE}"))
         elif any(news) and action != "other":
-            self._between_reads(tool, plan, _item_of(call))
+            self._between_reads(tool, self._renamed(tool, plan, CONTENT), item_of(call))
         if not self._is_new((tool, "writes"), (action, len(call.given) > len(required_of(tool)))):
             return
         self._write_signs(call)
+        self._try_other_ids(call)
         if action in ("create", "write"):
             self._live_a_life(call)
         elif action != "other":
-            self._update(tool, plan, _item_of(call))
+            self._update(tool, plan, item_of(call))
         if tool.is_idempotent:
             self._call(tool, plan)
-            self._between_reads(tool, plan, _item_of(call))
+            self._between_reads(tool, plan, item_of(call))
         self._vary_options(call)
+
+    def _is_new_value(self, tool: FuzzedTool, name: str, value: Any) -> bool:
+        most = max(_MOST_ROUNDS, _VALUES_FOR_ALL // len(self._validators))
+        most += len(choices_of(tool, name))
+        if not is_plain([*texts_in(value)] if isinstance(value, dict) else value):
+            return False
+        return self._is_new((tool, name), MADE_UP.sub("", str(value)), most)
+
+    def _try_other_ids(self, call: FuzzCall) -> None:
+        """Repeat a write with the first and the last id that a read gave by a parameter's name."""
+        reads = [each for each in recent(self._sequence.calls) if is_read(each)]
+        for name in filter(is_identifier, call.tool.fields):
+            for read in [each for each in reads if records_by_id(each, name)][:1]:
+                ids = [field_named(each[0], name)[0] for each in records_by_id(read, name).values()]
+                for value in ids[1:][-1:] + ids[:1]:
+                    plan = plan_of(call) | found_in(read, {name: value})
+                    self._between_reads(call.tool, plan, item_of(call))
 
     def _write_signs(self, call: FuzzCall) -> None:
         """Put signs that are easily spoilt into each text of a call, and read them back."""
@@ -271,25 +304,28 @@ class Experiments:
                 draft.put(others[0], texts[path])
                 made = self._make(Step(call.tool, draft.arguments, kept))
             if made:
-                self._read(_item_of(made))
+                self._read(item_of(made))
 
     def _live_a_life(self, model: FuzzCall) -> None:
         """Create an item as a call did, and then read, find, update and delete it."""
-        tool, bare = model.tool, _bare(model)
+        tool, bare = model.tool, bare_plan_of(model)
         word = itertools.repeat(next(self._words))  # A search may look at any one field.
         # Some text may have to name what exists already, such as the project that an item is in.
         for pattern in (".*", f"{CONTENT}|{TITLE}"):
             item = self._create(tool, self._renamed(tool, bare, pattern, word))
             if item:
-                self._call(tool, _plan_of(item))  # It may be refused, but must not crash.
+                self._call(tool, plan_of(item))  # It may be refused, but must not crash.
                 self._make_more(item, lambda: self._renamed(tool, bare, pattern))  # noqa: B023
                 return
 
     def _make_more(self, item: FuzzCall, plan: Callable[[], Plan]) -> None:
         tool = item.tool
         for name, text in itertools.product(parameters_named(tool, CONTENT), _HARD_TEXTS):
-            self._create(tool, plan() | {name: f"{next(self._words)} {text}"})
+            made = self._create(tool, plan() | {name: f"{next(self._words)} {text}"})
+            if made and text.count("\n") > _ITEMS_TO_PAGE:  # A read may give it line by line.
+                self._study_reads_of(item_of(made))
         self._replace_in_texts(tool, plan)
+        self._move_about(tool, plan)
         key = name_key(tool) or ""
         if isinstance(plan().get(key), str):
             self._create(tool, plan() | {key: MADE_UP.sub(r"\g<0> Two", plan()[key])})
@@ -304,11 +340,14 @@ class Experiments:
         for some in (extras, [name for name in extras if not choices_of(tool, name)]):
             given = {name: self._values(tool, name)[0] for name in some}
             item = self._create(tool, plan() | given) or item
-        for step in self._reads_of(_item_of(item)):
+        self._study_reads_of(item_of(item))
+        self._change(item_of(item), lambda: self._create(tool, plan()))
+
+    def _study_reads_of(self, item: Item) -> None:
+        for step in self._reads_of(item):
             read = self._make(step)
             if read:
                 self._study_read(read)
-        self._change(_item_of(item), lambda: self._create(tool, plan()))
 
     def _replace_in_texts(self, maker: FuzzedTool, plan: Callable[[], Plan]) -> None:
         """Have each tool that replaces text change one word, in texts with several line endings."""
@@ -317,17 +356,50 @@ class Experiments:
             names = edit_parameters(tool)
             if not (names and contents):
                 continue
-            (old, new), word = names, next(self._words)
+            word = next(self._words)
             made = self._create(maker, plan() | {contents[0]: text.format(word)})
-            change = mode | {old: word, new: next(self._words)}
-            edit = made and self._plan_for(tool, change, _item_of(made))
-            if made and edit:
-                self._between_reads(tool, edit, _item_of(made))
+            if made:
+                self._edit(tool, mode, names, item_of(made), word)
 
-    def _change(self, item: _Item, another: Callable[[], FuzzCall | None] | None) -> None:
+    def _edit(
+        self, tool: FuzzedTool, mode: Plan, names: tuple[str, str], item: Item, word: str
+    ) -> None:
+        """Replace a word, two lines just as a read shows them, and a word that is not there."""
+        old, new = names
+
+        def replace(text: str) -> str:
+            replacement = next(self._words)
+            plan = self._plan_for(tool, mode | {old: text, new: replacement}, item)
+            if plan:
+                self._between_reads(tool, plan, item)
+            return replacement
+
+        word = replace(word)
+        reads = itertools.takewhile(is_read, reversed(self._sequence.calls))
+        texts = "\0".join(texts_in([data_of(read.answer.value) for read in reads]))
+        for lines in re.findall(rf"{word}[^\n\0]*\n[^\r\n\0]+", texts)[:1]:
+            replace(lines)
+        replace(next(self._words))
+
+    def _move_about(self, maker: FuzzedTool, plan: Callable[[], Plan]) -> None:
+        """Have each tool that moves things move one onto itself, and one onto another."""
+        key = name_key(maker)
+        for (tool, mode), is_same in itertools.product(self._writers, (True, False)):
+            names = move_parameters(tool)
+            target = self._create(maker, plan()) if names and key in plan() else None
+            source = target if is_same or not target else self._create(maker, plan())
+            if names and key and source and target:
+                places = {names[0]: source.given[key], names[1]: target.given[key]}
+                move = self._plan_for(tool, mode | places, item_of(target))
+                if move:
+                    self._between_reads(tool, move, item_of(target))
+
+    def _change(self, item: Item, another: Callable[[], FuzzCall | None] | None) -> None:
         """Give an item to each tool that takes it. What may end it gets one of its own."""
         for tool, mode in sorted(self._writers, key=lambda use: action_of(*use) == "delete"):
             action, plan = action_of(tool, mode), self._plan_for(tool, mode, item)
+            if plan is not None and action == "create" and item.key in plan.values():
+                self._call(tool, plan)  # Such as an invoice for the last of the customers.
             if plan is None or action == "create":
                 continue
             keys = filter(None, [item.key, item.given.get(name_key(item.tool) or "")])
@@ -339,14 +411,14 @@ class Experiments:
             flags = [name for name in tool.fields if choices_of(tool, name) == [False, True]]
             for changes in [{name: True} for name in flags[:2]] + [{}]:
                 made = another and another()
-                own = _item_of(made) if made else item
+                own = item_of(made) if made else item
                 self._between_reads(tool, (self._plan_for(tool, mode, own) or plan) | changes, own)
 
     def _create(self, tool: FuzzedTool, plan: Plan) -> FuzzCall | None:
-        self._read(_Item(tool, plan, {}, None))
+        self._read(Item(tool, plan, {}, None))
         made = self._call(tool, plan)
         if made:
-            self._read(_item_of(made))
+            self._read(item_of(made))
         return made
 
     def _renamed(
@@ -387,7 +459,7 @@ class Experiments:
             return [texts[:1] or [word], []] if shape.child(0).takes_free_text else numbers
         return [2, 0] if shape.kinds & {"integer", "number"} else []
 
-    def _update(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:
+    def _update(self, tool: FuzzedTool, plan: Plan, item: Item) -> None:
         """Change one field at a time, with the item read before and after."""
         reads = self._reads_of(item)
         asked = {key_of(path) for read in reads for path, _ in leaves(read.arguments)}
@@ -396,22 +468,22 @@ class Experiments:
         plan = {k: v for k, v in plan.items() if k in keys or k in required_of(tool)}
         for name in [*without(tool.fields, *keys)][:_MOST_VALUES] if reads else ():
             word = next(self._words)
-            hard = [f"{word} {SIGNS} {word}", f"{next(self._words)} {_HARD_TEXTS[0]}"]
+            hard = [f"{word} {SIGNS} {word}", *(f"{next(self._words)} {t}" for t in _HARD_TEXTS)]
             for value in self._values(tool, name) + hard * is_named(name, CONTENT):
                 texts = [k for k in plan if is_named(k, CONTENT) and not choices_of(tool, k)]
                 changes = {k: next(self._words) for k in texts} | {name: value}
                 self._between_reads(tool, plan | changes, item)
 
-    def _between_reads(self, tool: FuzzedTool, plan: Plan, item: _Item) -> None:
+    def _between_reads(self, tool: FuzzedTool, plan: Plan, item: Item) -> None:
         self._read(item)
         made = self._call(tool, plan)
         if made:
             self._read(item)
-            for step in self._reads_of(_item_of(made)):  # To search for what is new, too.
+            for step in self._reads_of(item_of(made)):  # To search for what is new, too.
                 if step.arguments.keys() & parameters_named(step.tool, QUERY):
                     self._make(step)
 
-    def _read(self, item: _Item) -> None:
+    def _read(self, item: Item) -> None:
         """Read an item in each way, unless that has been done since the last write."""
         recent = itertools.takewhile(is_read, reversed(self._sequence.calls[-_MOST_PAGES:]))
         done = [(call.tool, call.arguments) for call in recent]
@@ -419,9 +491,9 @@ class Experiments:
             if (step.tool, step.arguments) not in done:
                 self._make(step)
 
-    def _reads_of(self, item: _Item) -> list[Step]:
+    def _reads_of(self, item: Item) -> list[Step]:
         """List the calls that should show an item, the likeliest first."""
-        words = [*filter(MADE_UP.fullmatch, texts_in([*map(_value_of, item.given.values())]))]
+        words = [*filter(MADE_UP.fullmatch, texts_in([*map(value_of, item.given.values())]))]
         reads: dict[str, Step] = {}
         for tool, mode in self._readers:
             search = {name: words[-1] for name in parameters_named(tool, QUERY)[:1] if words}
@@ -432,13 +504,13 @@ class Experiments:
                     # With no filter too, since the item may not be where it was to go.
                     filters = without(plan, *given, *required_of(tool))
                     for each in (plan, without(plan, *filters)):
-                        reads[f"{tool.target} {[*each]}"] = _step_for(tool, each)
+                        reads[f"{tool.target} {[*each]}"] = step_for(tool, each)
         steps = sorted(
             reads.values(), key=lambda s: -is_about(s.tool, item.tool) - is_akin(s.tool, item.tool)
         )
         return steps[: _MOST_READERS + 1]
 
-    def _plan_for(self, tool: FuzzedTool, given: Plan, item: _Item) -> Plan | None:
+    def _plan_for(self, tool: FuzzedTool, given: Plan, item: Item) -> Plan | None:
         """Plan a call about an item, or none if the item does not say what the call needs."""
         plan, reads = dict(given), action_of(tool, given) in ("read", "search")
         ids = [name for name in required_of(tool) if is_identifier(name)]
@@ -446,6 +518,7 @@ class Experiments:
             is_place = is_identifier(name) or is_path(name) or (reads and not modes_of(tool))
             known = field_named(item.given, name) if field.is_required or is_place else []
             known += field_named(item.shown, name) if field.is_required else []
+            known += id_for(tool, name, item.shown) if field.is_required else []
             is_own = name == id_key(tool.fields, item.tool) or ids == [name]
             is_listing = "list" in given.values()
             known += (
@@ -466,73 +539,3 @@ def _takes_prose(call: FuzzCall, path: JsonPath) -> bool:
     shape, key = call.tool.shape.at(path, call.arguments), key_of(path)
     has_form = shape.is_binary or any(n.keys() & {"format", "pattern"} for n in shape.alternatives)
     return shape.takes_free_text and not (has_form or is_identifier(key) or is_path(key))
-
-
-def _value_of(planned: Any) -> Any:
-    return planned.value if isinstance(planned, _Taken) else planned
-
-
-def _plan_of(call: FuzzCall) -> Plan:
-    plan = {}
-    for name, value in call.given.items():
-        start = call.tool.fields[name].path if name in call.tool.fields else (name,)
-        own = [(p, each) for p, each in call.step.references.items() if p[: len(start)] == start]
-        plan[name] = _Taken(value, {path[len(start) :]: each for path, each in own})
-    return plan
-
-
-def _bare(call: FuzzCall) -> Plan:
-    """Plan a call like another, without its options. A title is seldom one, whatever the schema."""
-    kept = [*required_of(call.tool), *SELECTORS]
-    kept += [] if is_read(call) else parameters_named(call.tool, TITLE)
-    return {name: value for name, value in _plan_of(call).items() if name in kept}
-
-
-def _found_in(call: FuzzCall, values: Arguments) -> Plan:
-    """Refer to the places where a call's result, or else its arguments, have some values."""
-    given = {str(each.value): each for each in _plan_of(call).values()}
-    places = {str(each.value): each.reference for each in reversed(offered_by(call))}
-    plan = {}
-    for name, value in values.items():
-        reference = places.get(str(value))
-        if str(value) in given:
-            plan[name] = given[str(value)]
-        elif not any(map(may_be_real, texts_in(value))):
-            plan[name] = _Taken(value, {(): reference} if reference else {})
-    return plan
-
-
-def _item_of(call: FuzzCall, record: dict[str, Any] | None = None) -> _Item:
-    """Describe what a call has written, or one record that it has listed."""
-    tool, given = call.tool, _plan_of(call)
-    if record:
-        given = {name: value for name, value in given.items() if name in required_of(tool)}
-    shown = _found_in(call, record or record_of(call.answer.value))
-    facts = shown if record or action_of(tool, call.given) == "create" else shown | given
-    key = facts.get(id_key(facts, tool) or "")
-    if not key and isinstance(data_of(call.answer.value), str | int):
-        ids = [each.value for each in offered_by(call) if is_identifier(each.label.key)]
-        key = _found_in(call, {"id": max(ids, key=lambda each: len(str(each)))} if ids else {}).get(
-            "id"
-        )
-    return _Item(tool, without(given, *SELECTORS), shown, key)
-
-
-def _step_for(tool: FuzzedTool, plan: Plan) -> Step:
-    step = Step(tool, {})
-    for name, field in tool.fields.items():
-        outer, *way = field.path
-        is_wanted = name in plan or outer in tool.json_schema.get("required", ())
-        if way and is_wanted and (outer not in plan or outer in tool.fields):
-            step.arguments.setdefault(str(outer), [{}] if way[1:] else {})
-    for name, planned in plan.items():
-        path, value = tool.fields[name].path if name in tool.fields else (name,), _value_of(planned)
-        kinds = tool.shape.at(path).kinds
-        is_quoted = type(value) is int and kinds - {"null"} == {"string"}
-        if isinstance(value, list) and value and "array" not in kinds:  # Such as `tags` for `tag`.
-            planned = value = value[0]
-        with contextlib.suppress(LookupError, TypeError):  # The plan may have the whole object too.
-            Draft(tool, step.arguments).put(path, str(value) if is_quoted else copy.deepcopy(value))
-            references = planned.references if isinstance(planned, _Taken) else {}
-            step.references |= {(*path, *inner): each for inner, each in references.items()}
-    return step

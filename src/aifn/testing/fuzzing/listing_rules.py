@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from aifn.common.wording import counted
+from aifn.testing.fuzzing.errors import is_technical, is_unexplained
 from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.readback import text_of
 from aifn.testing.fuzzing.reading import (
     CONTENT,
+    FILTER,
     LIMIT,
     LOWER_BOUND,
     MADE_UP,
@@ -23,7 +26,9 @@ from aifn.testing.fuzzing.reading import (
     choices_of,
     data_of,
     day_of,
+    field_filtered_by,
     field_named,
+    id_for,
     id_of,
     is_about,
     is_blank,
@@ -44,17 +49,26 @@ from aifn.testing.fuzzing.reading import (
     record_of,
     records_of,
     required_of,
+    said_of,
     shown,
     texts_in,
     without,
     words_in,
     words_of,
 )
+from aifn.testing.fuzzing.runs import taken_from_results
 
 _FOR_SOME = re.compile(
     r"(?i)\w{3}ed\b|(?<![a-z])(?:un[a-z]{3}|re(?:store|open|sume|cover)|cancel|accept|approve|trash)"
 )
-_DISOWNING = words_in("error: invalid, unknown, no such id, was not found, does not exist with")
+_TOTAL = r"total(?: count| result| item)?"
+_COUNTING = frozenset(["count", "total", "num", "number", "of"])
+_MORE = re.compile(r"(?i)cursor|next|token|page|more|after|truncat|total")
+"""Words by which a result may say that it is not everything."""
+_PAGE_SIZES = (10, 20, 25, 30, 50, 100)
+_DISOWNING = words_in(
+    "error: invalid, unknown, no such id, was not found, does not exist with, is not a valid option"
+)
 
 
 def wrong_item(calls: Calls) -> Fault | None:
@@ -80,6 +94,22 @@ def wrong_item(calls: Calls) -> Fault | None:
             if any(id_of(r, call.tool) == key and field_named(r, name) == given for r in known):
                 message = f"for `{name}` {shown(sent)}, it returned {shown(record)}"
                 return Fault(message, name, is_certain=name in required_of(call.tool))
+    return None
+
+
+def wrong_place(calls: Calls) -> Fault | None:
+    """A write was told by an id where to put something, and answers with another place."""
+    call = calls[-1]
+    record = record_of(call.answer.value) if call.has_succeeded and not is_read(call) else {}
+    for name in taken_from_results(call).difference(required_of(call.tool)) if record else ():
+        # A tool such as `copy_task` may well answer with the id of another task.
+        is_place = is_identifier(name) and kind_of(name).isdisjoint(words_in(call.tool.name))
+        given, answered = call.given.get(name), record.get(name)
+        is_place &= any(map(is_identifier, without(record, name)))  # Else it is the new item's.
+        if is_place and kind_of(name) and given and answered and str(answered) != str(given):
+            return Fault(
+                f"it was given {shown(given)} for `{name}`, but answers {shown(answered)}", name
+            )
     return None
 
 
@@ -110,8 +140,16 @@ def listed_keys(listing: FuzzCall, tool: FuzzedTool) -> Iterator[Arguments]:
         return
     for item in items_of(listing.answer.value) or ():
         own = field_named(item, name) or field_named(item, words_of(name)[-1])
+        own += id_for(tool, name, item) if not own and isinstance(item, dict) else []
         for value in [item] if isinstance(item, str) and not is_identifier(name) else own:
-            yield {key: listing.given.get(key, value) for key in required_of(tool)}
+            needed = {key: listing.given.get(key, value) for key in required_of(tool)}
+            yield needed | _places_in(item, tool)
+
+
+def _places_in(item: Any, tool: FuzzedTool) -> Arguments:
+    """Return the optional ids by which a listed item says where it is, such as its project's."""
+    names = filter(is_identifier, without(tool.fields, *required_of(tool)))
+    return {name: value for name in names for value in field_named(item, name) if value}
 
 
 def listed_rejected(calls: Calls) -> Fault | None:
@@ -121,7 +159,10 @@ def listed_rejected(calls: Calls) -> Fault | None:
     if call.answer.ending not in ("declined", "refused") or not is_read(call):
         return None
     is_of_item = NOT_FOUND.search(error) or re.search(r"(?i)invalid|syntax|refused", error)
-    reads = reads_before(calls) if is_of_item and all(call.given.values()) else []
+    is_suspect = (is_of_item or is_unexplained(call)) and all(call.given.values())
+    # A folder's listing has files of every kind, and a tool may be for text.
+    is_suspect &= not re.search(r"(?i)decode|binary|utf-8", error)
+    reads = reads_before(calls) if is_suspect else []
     for listing in reads:
         # With an argument of its own, the listing may be of another place.
         own = without(listing.given, *required_of(call.tool))
@@ -135,7 +176,8 @@ def listed_rejected(calls: Calls) -> Fault | None:
             is_label = value in (items_of(listing.answer.value) or ()) and " " in value
             takes_others = any(each.tool is call.tool and each.given in keys for each in reads)
             is_same_kind = takes_others or is_about(listing.tool, call.tool)
-            return Fault(message, is_certain=is_same_kind and (not is_label or "syntax" in error))
+            is_sure = (is_of_item or is_technical(call)) and (not is_label or "syntax" in error)
+            return Fault(message, is_certain=is_same_kind and bool(is_sure))
     return None
 
 
@@ -146,7 +188,8 @@ def known_rejected(calls: Calls) -> Fault | None:
         re.split(r"\. |\n", call.answer.error)[0] if call.answer.ending == "declined" else ""
     )
     for read in reads_before(calls) if words_in(complaint) & _DISOWNING else ():
-        for name, value in call.given.items():
+        for name, given in call.given.items():
+            value = _alone(given)
             said = words_in(complaint) - words_in(str(value))
             kind = said - _DISOWNING - words_in(call.tool.name) | said & nouns_of(call.tool)
             others = without(call.given, name)
@@ -164,7 +207,7 @@ def known_rejected(calls: Calls) -> Fault | None:
                     if not (choices_of(call.tool, key) or is_named(key, CONTENT))
                 )
                 is_alone &= [*names] == [name] or (is_identifier(name) and not kind_of(name))
-            if not (kind and said - kind and is_alone and _shows(read, name, value, kind)):
+            if not (kind and said - kind and is_alone and _shows(read, call, name, kind)):
                 continue
             # What a write has archived may be there for some tools only.
             changes = (c for c in calls if c.has_succeeded and value in c.given.values())
@@ -181,8 +224,13 @@ def known_rejected(calls: Calls) -> Fault | None:
     return None
 
 
-def _shows(read: FuzzCall, name: str, value: Any, kind: frozenset[str]) -> bool:
-    """Return whether a read shows a thing of some kind, which a parameter's value stands for."""
+def _alone(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _shows(read: FuzzCall, call: FuzzCall, name: str, kind: frozenset[str]) -> bool:
+    """Return whether a read shows a thing of some kind, which a call's argument stands for."""
+    value = _alone(call.given[name])
     is_own_kind = kind <= words_in(name)
     if not value or not (is_own_kind or kind <= nouns_of(read.tool)):
         return False
@@ -191,14 +239,22 @@ def _shows(read: FuzzCall, name: str, value: Any, kind: frozenset[str]) -> bool:
         result = read.answer.value
         return bool(record_of(result)) and not (items_of(result) or NOT_FOUND.search(str(result)))
     is_own_id = is_identifier(name) and kind_of(name) <= kind <= nouns_of(read.tool)
+    # Another argument may be a part of its name, as a domain is, or say where it is.
+    parts = without(call.given, name, *parameters_named(call.tool, f"{CONTENT}|{TITLE}"))
+    records = (
+        each
+        for each in records_of(read)
+        if all(each.get(key, part) == part for key, part in parts.items())
+        and _places_in(each, call.tool).keys() <= call.given.keys()
+    )
     return name not in read.given and any(
         field_named(each, name) == [value] or (is_own_id and id_of(each, read.tool) == str(value))
-        for each in records_of(read)
+        for each in records
     )
 
 
-def blank_field(calls: Calls) -> Fault | None:
-    """An item is read with nothing in a field, though a listing has just shown a value there."""
+def reads_disagree(calls: Calls) -> Fault | None:
+    """An item's field is blank or has another value than a listing has just shown."""
     call = calls[-1]
     is_single = call.has_succeeded and is_read(call) and items_of(call.answer.value) is None
     record = record_of(call.answer.value) if is_single else {}
@@ -211,11 +267,68 @@ def blank_field(calls: Calls) -> Fault | None:
         for name, value in (
             listed[0].items() if listed and is_about(listing.tool, call.tool) else ()
         ):
-            if name in record and is_blank(record[name]) and value and not is_blank(value):
+            if name in record and _differ(value, record[name], name):
                 message = (
                     f"`{name}` is {shown(record[name])}, but {shown(value)} in {listing.tool.name}"
                 )
                 return Fault(message)
+    return None
+
+
+def _differ(listed: Any, read: Any, name: str) -> bool:
+    """A listing may shorten a text, and a read may add to a count or mark its item as seen."""
+    if type(listed) is type(read) is bool:
+        return listed != read and not re.search(r"(?i)read|seen|new|trunc|cache|more", name)
+    if all(isinstance(each, str) and MADE_UP.fullmatch(each) for each in (listed, read)):
+        return bool(listed != read)
+    return bool(listed) and not is_blank(listed) and is_blank(read)
+
+
+def missing_items(calls: Calls) -> Fault | None:
+    """A tool gives fewer items than another has just counted, and no way to get the rest."""
+    call, tool = calls[-1], calls[-1].tool
+    is_whole = call.has_succeeded and is_read(call) and call.given.keys() <= {*required_of(tool)}
+    # Any option may be a way to get the rest, or a filter that is on by default.
+    if not is_whole or parameters_named(tool, QUERY) or without(tool.fields, *required_of(tool)):
+        return None
+    data = data_of(call.answer.value)
+    lists = data.items() if isinstance(data, dict) else [(tool.name, data)]
+    for name, items in ((name, items) for name, items in lists if isinstance(items, list)):
+        for read, key, count in _counts_for(calls):
+            kind = [word for word in words_of(key) if word not in _COUNTING][-1:]
+            if kind == [*words_of(name)[-1:]] and count > len(items):
+                message = f"it gives {counted(len(items), 'item')}, but `{key}` is {count}"
+                is_one_page = len(items) in _PAGE_SIZES and not _MORE.search(str(data))
+                return Fault(f"{message} in {read.tool.name}", key, is_one_page)
+    return None
+
+
+def _counts_for(calls: Calls) -> Iterator[tuple[FuzzCall, str, int]]:
+    """Yield the counts that other tools have just shown of the thing that a call names."""
+    call = calls[-1]
+    for read in (each for each in reads_before(calls) if each.tool is not call.tool):
+        for record in records_of(read):
+            own = [*map(str, record.values())]
+            if all(str(value) in own for value in call.given.values()):
+                for key, count in record.items():
+                    is_count = key.endswith("s") or not _COUNTING.isdisjoint(words_of(key))
+                    if is_count and type(count) is int and not is_named(key, UPPER_BOUND):
+                        yield read, key, count
+
+
+def no_next_page(calls: Calls) -> Fault | None:
+    """A listing that takes a cursor is cut short, and gives no cursor for the rest."""
+    call, limits = calls[-1], parameters_named(calls[-1].tool, LIMIT)
+    cursors = [
+        n for n in parameters_named(call.tool, POSITION) if is_named(n, ".*(?:cursor|token)")
+    ]
+    items = items_of(call.answer.value) if call.has_succeeded and cursors else None
+    if not items or _MORE.search(str(call.answer.value)):
+        return None
+    is_from_result = not re.search(r"(?i)\bid\b|last", said_of(call.tool, cursors[0]))
+    for whole in _same_reads(calls, *limits) if is_from_result else ():
+        if len(items_of(whole.answer.value) or ()) > len(items):
+            return Fault(f"there are more items, but it gives nothing to pass as `{cursors[0]}`")
     return None
 
 
@@ -234,16 +347,22 @@ def over_limit(calls: Calls) -> Fault | None:
 
 
 def wrong_count(calls: Calls) -> Fault | None:
-    """A listing gives a total below the number of its items, or says too soon that it has ended."""
+    """A listing's total contradicts its items, or it says too soon that it has ended."""
     call, data = calls[-1], data_of(calls[-1].answer.value)
     paging = parameters_named(call.tool, f"{LIMIT}|{POSITION}")
-    if not (paging and _records(call) and isinstance(data, dict)):
+    if not (paging and call.has_succeeded and is_read(call) and isinstance(data, dict)):
+        return None
+    if items_of(data) == [] and not call.given:
+        totals = (key for key in data if is_named(key, _TOTAL) and type(data[key]) is int)
+        for key in (key for key in totals if data[key] > 0):
+            return Fault(f"`{key}` is {data[key]}, but the first page is empty", key)
+    if not _records(call):
         return None
     wholes = [each for each in _same_reads(calls, *paging) if each.given.keys().isdisjoint(paging)]
     count = max(len(items_of(each.answer.value) or ()) for each in [call, *wholes])
     is_first = call.given.keys().isdisjoint(parameters_named(call.tool, POSITION))
     for key, said in data.items():
-        is_total = is_named(key, r"total(?: count| result| item)?") and type(said) is int
+        is_total = is_named(key, _TOTAL) and type(said) is int
         has_ended = is_named(key, "ha (?:more|next)(?: page)?") and said is False and is_first
         if (is_total and said < count) or (has_ended and len(items_of(data) or ()) < count):
             return Fault(f"`{key}` is {shown(said)}, though there are {count} items", key)
@@ -279,6 +398,18 @@ def filter_misses(calls: Calls) -> Fault | None:
     return None
 
 
+def glob_misses(calls: Calls) -> Fault | None:
+    """The pattern `**/*` finds nothing, though another has just found files in folders."""
+    call = calls[-1]
+    for name in (name for name, value in call.given.items() if value == "**/*"):
+        is_glob = "glob" in words_in(f"{name} {said_of(call.tool, name)}")
+        is_glob &= not is_named(name, ".*(?:exclude|ignore).*")
+        if is_glob and call.has_succeeded and is_empty(call.answer.value):
+            for read in (r for r in _same_reads(calls, name) if re.search(r"\w/\w", text_of(r))):
+                return Fault(f'for `{name}` "**/*", it leaves out {shown(read.answer.value)}', name)
+    return None
+
+
 def _is_wanted(record: dict[str, Any], call: FuzzCall, names: list[str]) -> bool:
     name, wanted = names[0], call.given[names[0]]
     if day_of(wanted) and any(name == each for each, _, _ in _bounds(call)):
@@ -294,11 +425,13 @@ def _is_wanted(record: dict[str, Any], call: FuzzCall, names: list[str]) -> bool
         titles = [value for key, value in record.items() if is_named(key, TITLE)]
         is_searched = re.search(r"(?i)title|name|subject|summary", call.tool.description)
         return titles == [wanted] and bool(is_searched and re.fullmatch(r"\w[\w ]+\w", wanted))
+    if isinstance(wanted, dict):
+        return is_named(name, FILTER) and bool(wanted) and wanted.items() <= record.items()
     if wanted in choices_of(call.tool, name) and wanted is not False:
         return [value for path, value in leaves(record) if key_of(path) == name] == [wanted]
-    own = texts_in(field_named(record, name))
+    own = texts_in(field_named(record, field_filtered_by(name)))
     is_text = isinstance(wanted, str | list) and bool(
-        re.fullmatch(r"[\w -]+", "".join(texts_in(wanted)))
+        re.fullmatch(r"[#@]?[\w -]+", "".join(texts_in(wanted)))
     )
     return is_text and texts_in(wanted) <= own
 
@@ -313,11 +446,11 @@ def against_filter(calls: Calls) -> Fault | None:
     """A result has an item that a filter rules out."""
     call, tool = calls[-1], calls[-1].tool
     for name, wanted in call.given.items() if _records(call) and not modes_of(tool) else ():
-        choices, field = choices_of(tool, name), re.sub(r"(?i)_?(?:only|filter)_?", "", name)
+        choices, field = choices_of(tool, name), field_filtered_by(name)
         # A real word may have a meaning of its own, such as "latest".
         is_free = MADE_UP.fullmatch(str(wanted)) and name not in required_of(tool)
         is_off = wanted is False and (
-            field != name or tool.fields[name].schema.get("default") is False
+            words_of(field) != words_of(name) or tool.fields[name].schema.get("default") is False
         )
         if not is_free and (wanted not in choices or is_off or wanted in ("all", "any", "both")):
             continue

@@ -59,6 +59,13 @@ class FuzzedTool:
     """The only arguments to send, if any are given. Each `{name}` in them is to be filled in."""
     is_idempotent: bool = False
     """Its server says that repeating a call changes nothing more."""
+    unread: frozenset[str] = frozenset()
+    """The parameters that its code never reads."""
+
+    @property
+    def owner(self) -> str:
+        """The target of its server, module or class."""
+        return self.target.rpartition(".")[0]
 
     @cached_property
     def shape(self) -> Shape:
@@ -209,6 +216,8 @@ class Remark(NamedTuple):
     message: str
     key: str = ""
     """Tells apart different faults of one tool under one rule."""
+    cause: str = ""
+    """Where the fault lies, if several tools may show it."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.model import FuzzCall, Reference
-from aifn.testing.fuzzing.reading import key_of, leaves, nouns_of, texts_in, words_in
+from aifn.testing.fuzzing.reading import is_read, key_of, leaves, nouns_of, texts_in, words_in
 from aifn.testing.matching.comparison import json_in
 
 _MOST_OFFERS = 60
@@ -94,6 +94,9 @@ def _in_result(call: FuzzCall, result: Any, start: JsonPath) -> Iterator[Offer]:
         if is_text and re.search(r"\s", value) and (len(path) < 2 or label.key == "text"):
             for key, text, pattern in _in_prose(value[:_LONGEST_TEXT]):
                 yield Offer(text, Label(key, label.owner), Reference(call.step, path, pattern))
+            if is_read(call):  # A tool that edits text has to be told a part of it.
+                for word in re.findall(r"[^\W\d_]{3,}", value[:_LONGEST_TEXT])[-1:]:
+                    yield Offer(word, Label("shown text", label.owner))
 
 
 def _in_prose(text: str) -> Iterator[tuple[str, str, str]]:

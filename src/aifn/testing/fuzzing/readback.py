@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +13,14 @@ from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import (
     MADE_UP,
     MOST_CALLS_BACK,
+    QUERY,
     SELECTORS,
     Action,
     action_of,
     data_of,
     day_of,
     field_named,
+    id_for,
     id_key,
     id_of,
     is_about,
@@ -33,6 +36,7 @@ from aifn.testing.fuzzing.reading import (
     parameters_named,
     record_of,
     records_of,
+    records_within,
     required_of,
     texts_in,
     without,
@@ -42,9 +46,10 @@ from aifn.testing.fuzzing.reading import (
 
 _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9]{1,30}(?:[ _.@-][A-Za-z0-9]{1,20}){0,2}")
 """Text that no tool has a reason to trim, escape or shorten."""
+_MOST_CALLS_FOR_PRECEDENTS = 300
 _NOT_DONE = re.compile(
     r"(?i)\b(?:exists|already|skipp|unchanged|ignored|dry.run|preview|would|confirm|no changes?"
-    r"|nothing|not |kept|queued|pending approval|scheduled)"
+    r"|nothing|not |kept|queued|pending approval|scheduled|0 \w|no (?:match|occurrence))"
 )
 _TRIAL = r"dry run|preview|validate only|simulate"
 
@@ -83,13 +88,20 @@ class ReadBack:
 
     @cached_property
     def action(self) -> Action:
-        """What the write does."""
-        return action_of(self.write.tool, self.write.given)
+        """What the write does. One that answers with an id not seen before has created an item."""
+        tool, given = self.write.tool, self.write.given
+        action, issued = action_of(tool, given), id_of(record_of(self.write.answer.value), tool)
+        if action != "write" or not issued or any(map(is_identifier, given)):
+            return action
+        known = (id_of(record_of(call.answer.value), tool) for call in self.earlier)
+        return "write" if issued in known or not self.new_words else "create"
 
     @cached_property
     def key(self) -> str | None:
         """The id of the item that was written."""
         tool, given = self.write.tool, self.write.given
+        if self.holder:
+            return str(given[self.holder])
         issued = id_of(record_of(self.write.answer.value), tool)
         if self.action == "create":  # One that it was given is that of the new item's owner.
             return None if issued in [*map(str, given.values())] else issued
@@ -97,6 +109,26 @@ class ReadBack:
         is_named_for_field = nouns_of(tool) <= words_in(" ".join(tool.fields))
         is_only = len(ids) == 1 and (is_named_for_field or ids == [issued])
         return id_of(given, tool) or (ids[0] if is_only else None)
+
+    @cached_property
+    def holder(self) -> str | None:
+        """Name the id of the item that has a field for another of the write's arguments.
+
+        The names of the tools do not come into it, only those of the parameters and the fields.
+        """
+        write = self.write
+        for name in filter(is_identifier, write.given) if self.before else ():
+            is_updated = self.action == "update" and name == id_key(write.given, write.tool)
+            for record in records_by_id(self.after, name).get(str(write.given[name]), [])[:1]:
+                others = without(write.given, name, *SELECTORS)
+                fields = {other: self.field(record, other) for other in others}
+                if any(v and (is_updated or self.adds_to(k, v[0])) for k, v in fields.items()):
+                    return name
+        return None
+
+    def adds_to(self, name: str, field: Any) -> bool:
+        """Return whether the write is named for a list, as `add_label` is for a card's `labels`."""
+        return isinstance(field, list) and kind_of(name) <= words_in(self.write.tool.name)
 
     @cached_property
     def new_words(self) -> list[str]:
@@ -118,16 +150,21 @@ class ReadBack:
     def _item_in(self, call: FuzzCall) -> dict[str, Any]:
         """Find the item by its id, by the arguments of the read, or by a word that is its own."""
         tool, writer = call.tool, self.write.tool
-        records = records_of(call) if call.has_succeeded else []
-        if is_read(call) and self._is_elsewhere(call):
+        records = records_of(call)
+        if not call.has_succeeded or (is_read(call) and self._is_elsewhere(call)):
             return {}
+        if self.holder:
+            found = records_by_id(call, self.holder).get(self.key or "", [])
+            return found[0] if len(found) == 1 else {}
         if self.key:
             # A mere number may be the id of things of several kinds.
             is_general = nouns_of(tool) <= nouns_of(writer) and is_akin(tool, writer)
-            if not self.key.isdecimal() or is_about(tool, writer) or is_general:
-                found = [record for record in records if id_of(record, tool) == self.key]
-                if len(found) == 1:
-                    return found[0]
+            found = [record for record in records if id_of(record, tool) == self.key]
+            # A tool such as `set_owner(id, owner)` is named for the field, and not for the thing.
+            has_field = len(found) == 1 and bool(field_named(found[0], " ".join(nouns_of(writer))))
+            is_same_kind = is_about(tool, writer) or is_general or has_field
+            if len(found) == 1 and (is_same_kind or not self.key.isdecimal()):
+                return found[0]
         if self.is_of_the_item and is_read(call):
             return record_of(call.answer.value)
         if self.action not in ("create", "write") or not records or not is_about(tool, writer):
@@ -163,6 +200,7 @@ class ReadBack:
         rest = [word for word in words_of(name) if word not in {"new", *nouns_of(self.write.tool)}]
         is_id = is_identifier(name)
         found = field_named(record, name) or field_named({} if is_id else record, " ".join(rest))
+        found = found or [v for v in field_named(record, " ".join(kind_of(name))) if v == []]
         return field_named(found[0], "name") or found if found else []
 
     def is_linked(self, *ignored: str) -> bool:
@@ -208,6 +246,18 @@ class ReadBack:
         is_one = is_single and is_keyed and not has_other_id and is_read(self.after)
         return is_one and is_about(reader, writer) and self.is_linked()
 
+    @cached_property
+    def is_by_issued_id(self) -> bool:
+        """Whether the read asks for the thing by an id that the write has just given out."""
+        reader, write = self.after.tool, self.write
+        issued, sent = record_of(write.answer.value), [*map(str, write.given.values())]
+        for name, value in self.after.given.items():
+            keys = [key for key in issued if issued[key] == value and kind_of(key)]
+            if keys and id_for(reader, name, issued) == [value] and str(value) not in sent:
+                is_of_kind = nouns_of(reader) <= nouns_of(write.tool) | kind_of(keys[0])
+                return is_of_kind and is_read(self.after) and self.is_linked(name)
+        return False
+
     @property
     def is_unchanged(self) -> bool:
         """Whether the read gives just what it gave before the write."""
@@ -231,24 +281,21 @@ class ReadBack:
         write = self.write
         return any(c.tool is write.tool and c.arguments == write.arguments for c in self.earlier)
 
-    def origins(self, name: str, words: Iterable[str]) -> list[FuzzedTool]:
-        """List the tools that were the first to get any of some words, in one parameter only."""
-        found, wanted = [], set(words)
-        for call in itertools.filterfalse(is_read, reversed(self.earlier)):
-            is_alike = call.tool is not self.write.tool or mode_of(call) == mode_of(self.write)
-            found += [call.tool] if is_alike and wanted & words_only_in(call, name) else []
-            wanted.difference_update(MADE_UP.findall(str(call.arguments)))
+    def precedents(self, name: str) -> list[FuzzedTool]:
+        """List the tools whose argument of some name this reader has shown right after a call."""
+        earlier = self.earlier[:_MOST_CALLS_FOR_PRECEDENTS]
+        # A word that was also given for another field may be shown as that.
+        reused = MADE_UP.findall(str([without(c.given, name) for c in earlier if not is_read(c)]))
+        found, read = [], set[str]()
+        for call in (call for call in earlier if call.has_succeeded):
+            if not is_read(call):
+                is_alike = call.tool is not self.write.tool or mode_of(call) == mode_of(self.write)
+                words = MADE_UP.findall(str(call.given.get(name)))
+                found += [call.tool] if is_alike and read.difference(reused) & {*words} else []
+                read.clear()
+            elif call.tool is self.after.tool and call.given.keys() == self.after.given.keys():
+                read.update(_words_found_by(call))
         return found
-
-    @cached_property
-    def earlier_reads(self) -> list[FuzzCall]:
-        """The last few calls before the write in which the same reader has found something."""
-        reads = (c for c in self.earlier if c.tool is self.after.tool and c.has_succeeded)
-        return [
-            c
-            for c in itertools.islice(reads, MOST_CALLS_BACK)
-            if is_read(c) and not is_empty(c.answer.value)
-        ]
 
     def earlier_texts(self, name: str) -> Iterator[str]:
         """Yield the texts that earlier writes gave to a parameter, and that the read showed."""
@@ -263,7 +310,8 @@ def claims_success(call: FuzzCall) -> bool:
     result = data_of(call.answer.value)
     said = [result.get(k) for k in ("message", "status")] if isinstance(result, dict) else result
     counts = [*result.values()] if isinstance(result, dict) and len(result) < 3 else [result]
-    is_doubtful = 0 in counts or any(map(_NOT_DONE.search, texts_in(said)))
+    has_warning = isinstance(result, dict) and any(field_named(result, "warning"))
+    is_doubtful = has_warning or 0 in counts or any(map(_NOT_DONE.search, texts_in(said)))
     return call.has_succeeded and not call.step.breaks_schema and not is_doubtful
 
 
@@ -276,6 +324,16 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, int) and 0 <= value <= 100
 
 
+def records_by_id(read: FuzzCall, name: str) -> dict[str, list[dict[str, Any]]]:
+    """Gather the records of a result whose own id has some name, such as `card_id`."""
+    found = defaultdict(list)
+    for record in records_within(data_of(read.answer.value)) if kind_of(name) else ():
+        own = next(filter(is_identifier, record), "")
+        if words_of(own) == words_of(name) and "id" not in record:
+            found[str(record[own])].append(record)
+    return found
+
+
 def words_only_in(call: FuzzCall, name: str) -> set[str]:
     """Return the made-up words that a call was given in one parameter, and in no other."""
     others = MADE_UP.findall(str(without(call.given, name)))
@@ -285,3 +343,18 @@ def words_only_in(call: FuzzCall, name: str) -> set[str]:
 def text_of(call: FuzzCall) -> str:
     """Return a call's whole result as a text, to look for words in."""
     return str(data_of(call.answer.value))
+
+
+def words_shown_by(call: FuzzCall) -> set[str]:
+    """Return the made-up words in a result, other than those that only repeat an argument."""
+    return set(MADE_UP.findall(text_of(call))).difference(MADE_UP.findall(str(call.arguments)))
+
+
+def _words_found_by(read: FuzzCall) -> set[str]:
+    """What a search shows of a hit says nothing about where it looks, but its query does."""
+    queries = [
+        read.given[name] for name in parameters_named(read.tool, QUERY) if name in read.given
+    ]
+    if not queries:
+        return words_shown_by(read)
+    return set() if is_empty(read.answer.value) else set(MADE_UP.findall(str(queries)))

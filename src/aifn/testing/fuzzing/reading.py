@@ -18,7 +18,8 @@ Action = Literal["read", "search", "create", "write", "update", "append", "delet
 # Patterns for `parameters_named`.
 LIMIT = r"limit|(?:page size|per page|top k|top n)|(?:max|num) (?:result|item|count|row|entry)"
 POSITION = r"offset|skip|page|page (?:number|num|token)|(?:next |start )?cursor|next token"
-QUERY = r"q|(?:search )?(?:query|term|text|keyword)|search"
+QUERY = r"q|(?:\w+ )*query|(?:search )?(?:term|text|keyword)|search"
+FILTER = r"filter|where|criteria"
 CONTENT = r"(?:\w+ )?(?:text|content|body|description|note|value|message|comment|markdown|fact)"
 TITLE = r"(?:\w+ )?(?:title|summary|subject)|(?:new )?name"
 LOWER_BOUND = r"(?:.* )?(?:min|start|from|since|after)(?: .*)?"
@@ -39,7 +40,7 @@ NOT_FOUND = re.compile(r"(?i)not found|no such|not exist|n't exist|unknown|not f
 
 _VERBS: dict[Action, str] = {
     "read": "get read list show view describe fetch retrieve load lookup inspect recall",
-    "search": "search find",
+    "search": "search find grep",
     "create": "create add new insert register remember post compose make upload memorize",
     "write": "write save put store upsert replace overwrite set populate fill",
     "update": "update edit modify patch change move assign rename reschedule",
@@ -47,10 +48,13 @@ _VERBS: dict[Action, str] = {
     "delete": "delete remove forget destroy drop erase",
 }
 _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.split()}
+_OPENERS = ("send", "reply", "draft", "log", "record", "schedule", "book", "submit")
+"""Verbs of creating that are nouns too, and so count only at the start of a description."""
 _FILLERS = {"all", "a", "an", "the", "by", "id", "or", "my", "detail", "info", "content", "tool"}
-_IDENTIFIERS = ("id", "identifier", "uid", "uuid", "guid", "key", "slug", "number", "handle")
+_IDENTIFIERS = ("id", "identifier", "iid", "uid", "uuid", "guid", "key", "slug", "number", "handle")
 _SOUGHT = r"(?:old|search|find)(?: (?:string|str|text|content))?"
 _REPLACEMENT = r"(?:new|replace|replacement)(?: (?:string|str|text|content|with))?"
+_DESTINATION = r"(?:destination|dest|dst|to|target|new)(?: (?:file )?(?:path|name|filename))?"
 _EXAMPLES = re.compile(r"(?i)(?:e\.g\.|for example|examples?:|such as)([^)\n]*)")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(\S[^'"`]{0,60})\1""")
 _ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"
@@ -71,6 +75,8 @@ class Fault(NamedTuple):
     """Tells apart different faults of one tool under one rule."""
     is_certain: bool = True
     """If it is not, even a rule for findings gives only a warning."""
+    cause: str = ""
+    """Where the fault lies, if several tools may show it. They are then reported together."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -107,11 +113,21 @@ def _action(tool: FuzzedTool, chosen: str) -> Action:
     words = words_of(f"{chosen} {tool.name}")
     said = () if chosen else words_of(tool.description)[:1]
     action: Action = next((_ACTIONS[word] for word in words + said if word in _ACTIONS), "other")
+    if action == "other" and not chosen:
+        action = "create" if said and said[0] in _OPENERS else _action_by_parameters(tool)
     if tool.read_only:
         return "search" if action == "search" else "read"
     if action in ("read", "search") and "create" in words:
         return "other"
     return "append" if action == "update" and said in (("append",), ("prepend",)) else action
+
+
+def _action_by_parameters(tool: FuzzedTool) -> Action:
+    """Whatever its verb, a tool that needs content most likely stores it."""
+    required = required_of(tool)
+    if not any(is_named(name, "content") for name in required) or any(map(is_identifier, required)):
+        return "other"
+    return "write" if any(is_named(name, ".*path|file.*") for name in required) else "create"
 
 
 def is_read(call: FuzzCall) -> bool:
@@ -130,6 +146,16 @@ def reads_before(calls: Calls) -> list[FuzzCall]:
     return [call for call in itertools.takewhile(is_read, made) if call.has_succeeded]
 
 
+def since_last_success(calls: Calls) -> Calls:
+    """List the calls from the last success with the last call's arguments on, if there is one."""
+    last = calls[-1]
+    for index in reversed(range(len(calls) - 1)):
+        call = calls[index]
+        if call.tool is last.tool and call.has_succeeded and call.arguments == last.arguments:
+            return calls[index:]
+    return []
+
+
 def nouns_of(tool: FuzzedTool) -> set[str]:
     """Return what a tool's name says that it works on."""
     words = words_of(tool.name)
@@ -145,9 +171,8 @@ def is_about(reader: FuzzedTool, writer: FuzzedTool) -> bool:
     fields = words_in(" ".join(itertools.filterfalse(is_identifier, writer.fields)))
     is_a_field = read < written and written - read <= fields
     is_a_place = written < read and read - written <= words_in(" ".join(required_of(reader)))
-    is_same_server = reader.target.rpartition(".")[0] == writer.target.rpartition(".")[0]
     takes_any = not read and name_key(reader) in writer.fields  # As a mere `fetch(title)` does.
-    return is_same_server and (
+    return reader.owner == writer.owner and (
         takes_any or read == written or bool(read & written and is_a_field | is_a_place)
     )
 
@@ -281,10 +306,26 @@ def records_of(call: FuzzCall) -> list[dict[str, Any]]:
     return [*filter(None, map(record_of, items[:_MOST_RECORDS] or [call.answer.value]))]
 
 
+def records_within(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield each object in some JSON, however deep it lies."""
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for part in itertools.islice(
+            value.values() if isinstance(value, dict) else value, _MOST_RECORDS
+        ):
+            yield from records_within(part)
+
+
 def field_named(record: Any, name: str) -> list[Any]:
     """Return the value of the field with a name, in any spelling, in a list that may be empty."""
     fields = record.items() if isinstance(record, dict) else ()
     return [value for key, value in fields if words_of(key) == words_of(name)][:1]
+
+
+def field_filtered_by(name: str) -> str:
+    """Name the field that a filter is for, as `channel` for `filter_in_channel`."""
+    return " ".join(word for word in words_of(name) if word not in ("filter", "only", "in", "by"))
 
 
 def is_blank(value: Any) -> bool:
@@ -324,6 +365,14 @@ def edit_parameters(tool: FuzzedTool) -> tuple[str, str] | None:
     return (old[0], new[0]) if old and new else None
 
 
+def move_parameters(tool: FuzzedTool) -> tuple[str, str] | None:
+    """Name the parameters for where from and where to, if a tool moves or renames things."""
+    targets = parameters_named(tool, _DESTINATION)
+    sources = [name for name in required_of(tool) if name not in targets]
+    moves = not words_in(tool.name).isdisjoint(("move", "rename"))
+    return (sources[-1], targets[0]) if moves and sources and targets else None
+
+
 def required_of(tool: FuzzedTool) -> list[str]:
     """List the parameters that a call must give."""
     return [name for name, field in tool.fields.items() if field.is_required]
@@ -336,6 +385,11 @@ def choices_of(tool: FuzzedTool, name: str) -> list[Any]:
     shape = tool.fields[name].shape
     flags = [False, True] if shape.kinds - {"null"} == {"boolean"} else []
     return [choice for choice in shape.choices if choice is not None] or flags
+
+
+def free_arguments(call: FuzzCall) -> Arguments:
+    """Return the arguments that are not taken from a list of choices."""
+    return {name: value for name, value in call.given.items() if not choices_of(call.tool, name)}
 
 
 def may_have_modes(tool: FuzzedTool) -> bool:
@@ -354,21 +408,40 @@ def mode_of(call: FuzzCall) -> str:
     return " ".join(str(call.given[name]) for name in SELECTORS if name in call.given)
 
 
-def _said_of(tool: FuzzedTool, name: str) -> str:
-    """Gather what the descriptions say about a parameter that takes text."""
-    if name not in tool.fields or not tool.fields[name].shape.takes_free_text:
-        return ""
+def said_of(tool: FuzzedTool, name: str) -> str:
+    """Gather what the descriptions say about a parameter."""
     nodes = [tool.fields[name].schema, *tool.fields[name].shape.alternatives]
     own = (f"{name}: {node['description']}" for node in nodes if "description" in node)
     sentences = re.split(r"(?<!e\.g)\.\s|\n", tool.description)
     return "\n".join([*own, *(each for each in sentences if mentions(each, name))])
 
 
+def _said_of_text(tool: FuzzedTool, name: str) -> str:
+    takes_text = name in tool.fields and tool.fields[name].shape.takes_free_text
+    # What has only one text to be about need not name it.
+    is_only = sum(field.shape.takes_free_text for field in tool.fields.values()) == 1
+    return f"{said_of(tool, name)}\n{tool.description * is_only}" if takes_text else ""
+
+
+def id_for(tool: FuzzedTool, name: str, record: dict[str, Any]) -> list[Any]:
+    """Return a record's value for a parameter that takes an id, in a list that may be empty.
+
+    The field has the parameter's name, or one that the tool's descriptions give to such an id.
+    """
+    if not is_identifier(name) or name not in tool.fields:
+        return []
+    said = f"{tool.description} {said_of(tool, name)}"
+    keys = [key for key in record if is_identifier(key) and kind_of(key) and mentions(said, key)]
+    meant = [record[key] for key in keys if not field_named(tool.fields, key)]
+    is_only = sum(map(is_identifier, tool.fields)) == len(meant) == 1
+    return field_named(record, name) or (meant if is_only else [])
+
+
 @functools.lru_cache(maxsize=4096)
 def examples_of(tool: FuzzedTool, name: str) -> list[str]:
     """List the texts that are given as examples for a parameter, which a model will copy."""
     found = [*tool.fields[name].schema.get("examples", ())] if name in tool.fields else []
-    for sentence in _EXAMPLES.findall(_said_of(tool, name)):
+    for sentence in _EXAMPLES.findall(_said_of_text(tool, name)):
         words = re.fullmatch(r" ?((?:[\w-]+, )*[\w-]+,? or [\w-]+)\.?", sentence)
         found += re.split(r",? or |, ", words[1]) if words else ()
         found += (text for _, text in _QUOTED.findall(sentence))
@@ -380,7 +453,7 @@ def examples_of(tool: FuzzedTool, name: str) -> list[str]:
 def documented_choices(tool: FuzzedTool, name: str) -> list[str]:
     """List the values that only prose gives for a text, as in "`unit` is mm, cm or inch"."""
     lead = rf"(?m)\b{re.escape(name)}(?:[^.\n]*?(?::|one of)| is| can be| may be| must be| \() ?"
-    found = re.search(lead + _ENUMERATION, re.sub(r"""['"`]""", "", _said_of(tool, name)))
+    found = re.search(lead + _ENUMERATION, re.sub(r"""['"`]""", "", _said_of_text(tool, name)))
     return re.split(r",? or |, ", found[1]) if found else []
 
 

@@ -13,10 +13,10 @@ from aifn.console.failures import Failure
 from aifn.console.terminal import as_text
 from aifn.schema import text as json_text
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
+from aifn.testing.fuzzing.errors import error_of, kind_of_error
 from aifn.testing.fuzzing.model import Denial, Finding, FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.reading import texts_in
 from aifn.testing.fuzzing.scripts import command_for, steps_for, written_flags
-from aifn.testing.fuzzing.shrinking import mapped, with_origins
+from aifn.testing.fuzzing.shrinking import evidence, mapped, with_origins
 from aifn.testing.yaml import dump
 
 _LONGEST_LINE = 200
@@ -24,8 +24,6 @@ _MOST_STEPS = 12
 _MOST_TOOLS = 10
 """With more, the tools that worked get no line of their own."""
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n {4,}(\S.*))?')
-_LEAD = re.compile(r"^(?:ToolError: )?(?:Error (?:executing|calling) tool \S+: )?")
-_PARTICULARS = re.compile(r"""(?s)'.*'|".*"|\S*/\S*|-?\d[\d.]*|(?<=: )[^:]*$(?<!\.)""")
 
 _ADVICE = {
     "blocked": "Give it what it needs with --provide, --bind or --context.",
@@ -38,30 +36,6 @@ _NEEDS_A_VALUE = (
     "If it needs a particular value, save a call that works with `aifn invoke --save`, or use "
     "--bind NAME=VALUE. If it needs a database or a user, use --provide or --context."
 )
-
-
-def error_of(call: FuzzCall) -> str:
-    """Return the message of a call that failed, also if that came as an ordinary result."""
-    answer = call.answer
-    message = answer.error or (answer.failure.text if answer.failure else "")
-    return _LEAD.sub("", message)
-
-
-def kind_of_error(call: FuzzCall) -> str:
-    """Return a call's error without its particulars, such as the arguments that it repeats."""
-    message = error_of(call)
-    for given in sorted(texts_in(call.arguments), key=lambda text: (-len(text), text)):
-        before, found, after = message.rpartition(given)
-        if (
-            found
-            and given.strip()
-            and (before or after)
-            and not (before[-1:].isalnum() or after[:1].isalnum())
-        ):
-            message = f"{before}0{after}"
-    # What follows "Error:" is the message itself, and not one of its particulars.
-    message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)
-    return " ".join(_PARTICULARS.sub("", message).split())[:100]
 
 
 def by_error(calls: list[FuzzCall]) -> list[list[FuzzCall]]:
@@ -316,4 +290,6 @@ class Report:
 def shown_calls(finding: Finding) -> list[FuzzCall]:
     """Return a finding's calls or, if it could not be shrunk, those that it likely depends on."""
     is_long = len(finding.calls) > _MOST_STEPS or bool(finding.calls[-1].answer.error)
-    return with_origins(finding.calls) if is_long and not finding.is_confirmed else finding.calls
+    if finding.is_confirmed or not is_long:
+        return finding.calls
+    return with_origins(finding.calls, evidence(finding))

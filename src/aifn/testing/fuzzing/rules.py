@@ -18,6 +18,7 @@ from aifn.testing.fuzzing import (
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool, FuzzRule, Remark
 from aifn.testing.fuzzing.readback import ReadBack
 from aifn.testing.fuzzing.reading import Fault
+from aifn.testing.fuzzing.runs import Run
 
 
 class Rule(NamedTuple):
@@ -39,7 +40,8 @@ class Rule(NamedTuple):
 
     def remark(self, fault: Fault) -> Remark:
         """Put its name and its weight to what it has seen."""
-        return Remark(self.name, self.is_finding and fault.is_certain, fault.message, fault.key)
+        is_finding = self.is_finding and fault.is_certain
+        return Remark(self.name, is_finding, fault.message, fault.key, fault.cause)
 
 
 _OF_CALLS = [
@@ -52,56 +54,72 @@ _OF_CALLS = [
     Rule(call_rules.accepts_invalid, is_finding=True),
     Rule(call_rules.refuses_valid, is_finding=True),
     Rule(call_rules.refuses_overwrite, is_finding=True),
-    Rule(listing_rules.listed_rejected, is_finding=True),
-    Rule(listing_rules.known_rejected, is_finding=True),
-    Rule(listing_rules.blank_field, is_finding=True),
     Rule(call_rules.works_once, is_finding=True),
+    Rule(call_rules.lost_by_read, is_finding=True),
+    Rule(call_rules.broken_by_write, is_finding=True),
     Rule(call_rules.example_rejected, is_finding=True),
-    Rule(listing_rules.wrong_item, is_finding=True),
-    Rule(listing_rules.repeated_item, is_finding=True),
-    Rule(text_rules.garbled_text, is_finding=True),
-    Rule(text_rules.split_text, is_finding=True),
-    Rule(listing_rules.over_limit, is_finding=True),
-    Rule(listing_rules.against_filter, is_finding=True),
-    Rule(listing_rules.out_of_range, is_finding=True),
-    Rule(listing_rules.filter_misses, is_finding=True),
-    Rule(listing_rules.bad_pages, is_finding=True),
-    Rule(listing_rules.wrong_count, is_finding=True),
     Rule(call_rules.swallowed_error, is_finding=False),
+    Rule(call_rules.failed_but_done, is_finding=False),
     Rule(call_rules.writes_outside, is_finding=False),
     Rule(call_rules.not_read_only, is_finding=False),
     Rule(call_rules.unhandled_error, is_finding=False),
     Rule(call_rules.huge_result, is_finding=False),
+    Rule(listing_rules.listed_rejected, is_finding=True),
+    Rule(listing_rules.known_rejected, is_finding=True),
+    Rule(listing_rules.reads_disagree, is_finding=True),
+    Rule(listing_rules.missing_items, is_finding=True),
+    Rule(listing_rules.no_next_page, is_finding=True),
+    Rule(listing_rules.wrong_item, is_finding=True),
+    Rule(listing_rules.wrong_place, is_finding=True),
+    Rule(listing_rules.repeated_item, is_finding=True),
+    Rule(listing_rules.over_limit, is_finding=True),
+    Rule(listing_rules.against_filter, is_finding=True),
+    Rule(listing_rules.out_of_range, is_finding=True),
+    Rule(listing_rules.filter_misses, is_finding=True),
+    Rule(listing_rules.glob_misses, is_finding=True),
+    Rule(listing_rules.bad_pages, is_finding=True),
+    Rule(listing_rules.wrong_count, is_finding=True),
+    Rule(text_rules.edit_misses, is_finding=True),
+    Rule(text_rules.garbled_text, is_finding=True),
+    Rule(text_rules.split_text, is_finding=True),
 ]
 _OF_READS = [
     Rule(state_rules.unreadable, is_finding=True),
     Rule(state_rules.unlisted, is_finding=True),
     Rule(state_rules.search_misses, is_finding=True),
-    Rule(text_rules.altered_text, is_finding=True),
-    Rule(text_rules.stray_edit, is_finding=True),
     Rule(state_rules.stale_read, is_finding=True),
     Rule(state_rules.altered_value, is_finding=True),
-    Rule(text_rules.lost_text, is_finding=True),
     Rule(state_rules.lost_item, is_finding=True),
     Rule(state_rules.lost_field, is_finding=True),
     Rule(state_rules.lost_value, is_finding=True),
+    Rule(state_rules.wrong_item_changed, is_finding=True),
+    Rule(state_rules.lost_by_move, is_finding=True),
     Rule(state_rules.not_deleted, is_finding=True),
     Rule(state_rules.not_a_dry_run, is_finding=True),
     Rule(state_rules.not_idempotent, is_finding=True),
+    Rule(text_rules.altered_text, is_finding=True),
+    Rule(text_rules.stray_edit, is_finding=True),
+    Rule(text_rules.lost_text, is_finding=True),
+    Rule(text_rules.repeated_text, is_finding=True),
+    Rule(text_rules.blind_edit, is_finding=True),
 ]
 _OF_RUNS = [
-    Rule(run_rules.stray_output, is_finding=True),
     Rule(failure_rules.never_works, is_finding=True),
     Rule(failure_rules.choice_never_works, is_finding=True),
+    Rule(failure_rules.bad_request, is_finding=True),
+    Rule(run_rules.stray_output, is_finding=True),
     Rule(run_rules.dead_parameter, is_finding=True),
+    Rule(run_rules.blank_id, is_finding=True),
     Rule(run_rules.blank_items, is_finding=True),
-    Rule(failure_rules.bad_request, is_finding=False),
+    Rule(run_rules.unflagged_error, is_finding=True),
     Rule(run_rules.accepts_unknown, is_finding=False),
     Rule(run_rules.no_effect, is_finding=False),
+    Rule(run_rules.never_shown, is_finding=False),
     Rule(run_rules.always_empty, is_finding=False),
     Rule(run_rules.unobtainable_id, is_finding=False),
     Rule(run_rules.key_spelling, is_finding=False),
-    Rule(run_rules.unflagged_error, is_finding=False),
+    Rule(run_rules.unused_parameter, is_finding=False),
+    Rule(run_rules.untyped_parameter, is_finding=False),
 ]
 RULES = {rule.name: rule for rule in (*_OF_CALLS, *_OF_READS, *_OF_RUNS)}
 
@@ -109,18 +127,18 @@ RULES = {rule.name: rule for rule in (*_OF_CALLS, *_OF_READS, *_OF_RUNS)}
 def judge_call(calls: Sequence[FuzzCall]) -> Iterator[Remark]:
     """Say what is wrong with the last call of a sequence."""
     yield from calls[-1].answer.remarks
-    read_back = ReadBack.at_end_of(calls)
-    of_reads = _OF_READS if read_back and read_back.claims_a_change else [RULES["not-a-dry-run"]]
-    for rules, subject in ((_OF_CALLS, calls), (of_reads, read_back)):
-        for rule in rules if subject else ():
-            fault = rule.check(subject)
-            if fault:
-                yield rule.remark(fault)
+    for rule in _OF_CALLS:
+        yield from map(rule.remark, filter(None, [rule.check(calls)]))
+    seen = ReadBack.at_end_of(calls)
+    if seen:
+        for rule in _OF_READS if seen.claims_a_change else [RULES["not-a-dry-run"]]:
+            for fault in filter(None, [rule.check(seen)]):
+                yield rule.remark(fault._replace(cause=seen.write.tool.target))
 
 
 def judge_run(tools: list[FuzzedTool], sequences: list[list[FuzzCall]]) -> Iterator[Finding]:
     """Say what only a whole run shows, such as a parameter that never changes anything."""
-    run = run_rules.Run({tool: [] for tool in tools}, sequences)
+    run = Run({tool: [] for tool in tools}, sequences)
     for sequence in sequences:
         for call in sequence:
             if not call.step.breaks_schema:

@@ -1,19 +1,22 @@
 """Rules that need a whole run, since they are about what never happened."""
 
 import itertools
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from aifn.testing.fuzzing.clues import examples_in, is_path, notations_for
-from aifn.testing.fuzzing.model import Arguments, FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.readback import ReadBack, claims_success, is_plain
+from aifn.testing.fuzzing.errors import is_excused, is_technical
+from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
+from aifn.testing.fuzzing.readback import (
+    ReadBack,
+    claims_success,
+    is_plain,
+    words_only_in,
+    words_shown_by,
+)
 from aifn.testing.fuzzing.reading import (
     CONTENT,
+    FILTER,
     LIMIT,
     MADE_UP,
     POSITION,
@@ -25,10 +28,8 @@ from aifn.testing.fuzzing.reading import (
     action_of,
     choices_of,
     data_of,
-    day_of,
-    documented_choices,
-    examples_of,
     field_named,
+    id_key,
     is_blank,
     is_empty,
     is_identifier,
@@ -43,103 +44,36 @@ from aifn.testing.fuzzing.reading import (
     modes_of,
     nouns_of,
     parameters_named,
+    record_of,
     records_of,
     required_of,
+    said_of,
     shown,
     without,
     words_in,
     words_of,
 )
+from aifn.testing.fuzzing.runs import (
+    Faults,
+    Run,
+    has_notation,
+    other_arguments,
+)
 
-Faults = Iterator[tuple[FuzzCall, Fault]]
-"""Each with a call that is an example of it."""
-
-_LANGUAGE = re.compile(r"[A-Z]QL\b|(?i:sql|graphql|cypher|syntax|expression|regex|xpath|json|yaml)")
-_OFTEN_BLANK = r".*(?:error|warning|next|cursor|parent|\bat)\b.*"
+_OFTEN_BLANK = r".*(?:error|warning|next|cursor|parent|completion|\bat)\b.*"
 _SUBTLE = re.compile(r"(?i)timeout|cache|refresh|force|retr|wait|debug|case|exact|regex|fuzzy")
 """Parameters that seldom change a result."""
+_FOR_THE_MODEL = re.compile(
+    r"(?i)reason|thought|think|explan|rationale|dummy|unused|ignored|deprec"
+)
+"""Words for a parameter that is not meant to be read."""
+_LINES_PER_ITEM = 30
+"""In prose, where one item ends is not known. Few take more lines than this."""
+_RANKING = re.compile(r"(?i)natural|plain language|semantic|similar|nearest|relevan|vector|embed")
+"""Words for a search that may give every item, if there are only a few."""
+_UNSHOWN = re.compile(r"(?i)pass|secret|token|key|reason|commit|format|encod|bcc|mode|type")
+"""Parameters that are not meant to be read back."""
 _FEW_TRIES, _MANY_TRIES = 3, 100
-
-
-@dataclass
-class Run:
-    """The calls of a run whose arguments fitted the schema."""
-
-    calls: dict[FuzzedTool, list[FuzzCall]]
-    sequences: list[list[FuzzCall]]
-
-    def successes(self, tool: FuzzedTool) -> list[FuzzCall]:
-        """List the calls in which a tool did its job."""
-        return [call for call in self.calls[tool] if call.has_succeeded]
-
-    @cached_property
-    def guesses(self) -> dict[FuzzCall, list[str]]:
-        """For each call, the arguments that nothing before it had shown to be right."""
-        found = {}
-        for sequence in self.sequences:
-            known = set[tuple[frozenset[str], str]]()
-            for call in sequence:
-                found[call] = [
-                    name
-                    for name, value in free_arguments(call).items()
-                    if (_sense(name, call), str(value)) not in known
-                    and not _is_harmless(call, name)
-                ]
-                if call.has_succeeded and not (is_read(call) and is_empty(call.answer.value)):
-                    for record in [call.given, *records_of(call)]:
-                        known.update((_sense(k, call), str(v)) for k, v in record.items())
-                    known.update(_bare_names(call))
-        return found
-
-
-def free_arguments(call: FuzzCall) -> Arguments:
-    """Return the arguments that are not taken from a list of choices."""
-    return {name: value for name, value in call.given.items() if not choices_of(call.tool, name)}
-
-
-def has_notation(tool: FuzzedTool, name: str) -> bool:
-    """Return whether a parameter may want its value in a form that fuzzing does not know."""
-    said = f"{name} {tool.description} {tool.json_schema}"
-    return bool(notations_for(name) or examples_of(tool, name) or _LANGUAGE.search(said))
-
-
-def _is_harmless(call: FuzzCall, name: str) -> bool:
-    """Return whether an argument is blank and optional, a small limit, or free text."""
-    tool, value = call.tool, call.given[name]
-    if value in ("", None):
-        return name not in required_of(tool)
-    if value in examples_of(tool, name) + documented_choices(tool, name):
-        return not (is_identifier(name) or is_path(name))
-    if day_of(value) and value in notations_for(name):
-        return value in examples_in(f"{tool.description} {tool.fields[name].schema}")
-    # To any other tool, a name is that of something that has to be there.
-    is_new = action_of(tool, call.given) in ("create", "write") and is_named(name, TITLE)
-    if not (is_new or is_named(name, f"{QUERY}|{CONTENT}|{LIMIT}|prompt|subject")):
-        return False
-    is_prose = isinstance(value, str) and re.fullmatch(r"[^\W\d_]{2}[^\0]{0,99}", value)
-    return bool(value and (is_plain(value) or is_prose)) and (
-        type(value) is int or not has_notation(tool, name)
-    )
-
-
-def _bare_names(call: FuzzCall) -> Iterator[tuple[frozenset[str], str]]:
-    """Yield what a list of mere texts makes known: `list_tables` gives a `table`, or a `name`."""
-    names = [item for item in items_of(call.answer.value) or () if isinstance(item, str)]
-    for field, name in itertools.product([call.tool.name, "name"], names):
-        yield _sense(field, call), name
-
-
-def _sense(name: str, call: FuzzCall) -> frozenset[str]:
-    """Say what a field stands for, so that a note's `id` is the same as a `note_id`."""
-    if not is_identifier(name):
-        return frozenset(words_of(name)[-1:])
-    nouns = [word for word in words_of(call.tool.name) if word in nouns_of(call.tool)]
-    return frozenset(["id", *(kind_of(name) or nouns[-1:])])
-
-
-def other_arguments(call: FuzzCall, name: str) -> str:
-    """Return a text that is the same for calls which differ only in one parameter."""
-    return json.dumps(without(call.given, name), sort_keys=True, default=str)
 
 
 def stray_output(run: Run) -> Faults:
@@ -190,16 +124,45 @@ def dead_parameter(run: Run) -> Faults:
             yield telling[0], Fault(message, name, _must_matter(telling[0], name))
 
 
+def unused_parameter(run: Run) -> Faults:
+    """A tool's code never reads a parameter that its schema offers."""
+    for tool in run.calls:
+        for name in sorted(tool.unread & tool.fields.keys()):
+            is_meant = _FOR_THE_MODEL.search(f"{name} {said_of(tool, name)}")
+            calls = [call for call in run.successes(tool) if name in call.arguments]
+            if calls and not is_meant and len(choices_of(tool, name)) != 1:
+                yield calls[0], Fault(f"its code never reads `{name}`", name)
+
+
+def untyped_parameter(run: Run) -> Faults:
+    """A parameter is a list whose items have no type, which some providers refuse."""
+    for tool in run.calls:
+        for name, field in tool.fields.items():
+            is_list = "array" in field.shape.kinds and not field.shape.is_untyped
+            is_tuple = any("prefixItems" in node for node in field.shape.alternatives)
+            if is_list and not is_tuple and field.shape.child(0).is_untyped:
+                for call in [call for call in run.calls[tool] if call.given.get(name)][:1]:
+                    yield call, Fault(f"its schema does not say what `{name}` is a list of", name)
+
+
 def _must_matter(call: FuzzCall, name: str) -> bool:
     """Return whether a parameter filters or orders the items, whatever they are."""
     items, choices = items_of(call.answer.value) or [], choices_of(call.tool, name)
     states = [each for each in choices if each not in ("all", "any", "both", False, True)]
     if items and states[1:] and is_named(name, "state|status"):
         return True
-    is_filter = is_named(name, f"{QUERY}|{POSITION}|filter|(?:.* )?name|(?:sort )?direction")
+    if is_named(name, f"{LIMIT}|{POSITION}") and not items:  # It has many lines to choose from.
+        return not may_have_modes(call.tool)
+    is_filter = is_named(name, f"{QUERY}|{POSITION}|{FILTER}|(?:.* )?name|(?:sort )?direction")
     is_filter |= any(field_named(item, name) for item in items)
+    is_filter &= not _RANKING.search(f"{name} {call.tool.description}")
     is_plain_use = choices != [False, True] and not may_have_modes(call.tool)
     return is_filter and is_plain_use and len(items) > 1
+
+
+def _lines_of(call: FuzzCall) -> list[str]:
+    text = data_of(call.answer.value)
+    return text.splitlines() if isinstance(text, str) else []
 
 
 def _without_echo(call: FuzzCall, name: str) -> Any:
@@ -214,10 +177,14 @@ def _would_tell(call: FuzzCall, name: str) -> bool:
     if is_empty(call.answer.value) or value is None:
         return False
     if is_named(name, f"{LIMIT}|{POSITION}"):
-        return type(value) is int and 0 < value < len(items or ())
+        return type(value) is int and 0 < value < len(items or _lines_of(call)[::_LINES_PER_ITEM])
     if choices_of(call.tool, name):
         has_work = len(items or ()) > 1 or not is_named(name, "(?:sort|order|revers|desc|asc).*")
         return has_work and len(choices_of(call.tool, name)) > 1
+    if isinstance(value, dict) and is_named(name, FILTER):
+        records = [each for each in items or () if isinstance(each, dict)]
+        wanted = [(key, each) for key, each in value.items() if is_plain(each)]
+        return any(record.get(key, each) != each for record in records for key, each in wanted)
     # For a text that means nothing, the default may stand in.
     is_list = (items or is_named(name, QUERY)) and not call.tool.fields[name].schema.get("default")
     words = MADE_UP.findall(str(value)) if is_list else []
@@ -234,7 +201,8 @@ def blank_items(run: Run) -> Faults:
             yield reads[0], Fault(f"every item was {shown(items[0])}")
         if not items or not all(isinstance(item, dict) for item in items):
             continue
-        if not takes_ids and all([*item] == ["id"] for item in items):
+        is_chosen = any(has_notation(tool, name) for name in tool.fields)  # As SQL chooses columns.
+        if not (takes_ids or is_chosen) and all([*item] == ["id"] for item in items):
             yield reads[0], Fault("its items have only ids, which no tool takes", is_certain=False)
         for key in (key for key in items[0] if not is_named(key, _OFTEN_BLANK)):
             is_unset = all(is_blank(item.get(key)) for item in items)
@@ -244,6 +212,16 @@ def blank_items(run: Run) -> Faults:
                 message = f"`{key}` was {shown(items[0][key])} in every item"
                 is_data = MADE_UP.search(str(items)) or parameters_named(tool, ".*(?:table|sql).*")
                 yield reads[0], Fault(message, key, is_certain=is_name and not is_data)
+
+
+def blank_id(run: Run) -> Faults:
+    """A tool that creates something answers with a field for its id, which is always blank."""
+    for tool in run.calls:
+        made = [c for c in run.successes(tool) if action_of(tool, c.given) == "create"]
+        records = [record_of(call.answer.value) for call in made if claims_success(call)]
+        key = id_key(records[0], tool) if len(records) >= _FEW_TRIES else None
+        if key and not field_named(tool.fields, key) and all(is_blank(r.get(key)) for r in records):
+            yield made[0], Fault(f"`{key}` was {shown(records[0][key])} in every result")
 
 
 def accepts_unknown(run: Run) -> Faults:
@@ -276,10 +254,11 @@ def always_empty(run: Run) -> Faults:
             for choice in (each for each in choices_of(tool, name) if type(each) is not bool):
                 own = [call for call in reads if call.given.get(name) == choice]
                 groups[f" for `{name}` {shown(choice)}"] = own
+        groups[" for what other tools gave"] = [c for c in reads if _takes_listed(c)]
         # With nothing stored, a made-up query has no reason to match.
-        queries = parameters_named(tool, f"{QUERY}|{TITLE}|{CONTENT}")
+        queries = parameters_named(tool, f"{QUERY}|{TITLE}|{CONTENT}|pattern")
         for way, calls in groups.items():
-            broad = (c for c in calls if all(c.given.get(k, "") in ("", "e") for k in queries))
+            broad = (c for c in calls if all(c.given.get(k, "") in ("", "e", "a") for k in queries))
             is_fair = any({*run.guesses[call]} <= {*queries} for call in broad)
             if calls and (writers or is_fair) and all(is_empty(c.answer.value) for c in calls):
                 yield (
@@ -289,33 +268,63 @@ def always_empty(run: Run) -> Faults:
                 break
 
 
+def _takes_listed(call: FuzzCall) -> bool:
+    """Return whether a call names one thing, by a name that is taken from a listing."""
+    names = [name for name in required_of(call.tool) if not is_named(name, QUERY)]
+    sources = [each.step for each in call.step.references.values()]
+    is_listed = any(kind_of(name) & nouns_of(step.tool) for name in names for step in sources)
+    is_from_others = all(step.tool.read_only and step.tool is not call.tool for step in sources)
+    return is_listed and is_from_others and [*call.given] == names
+
+
 def no_effect(run: Run) -> Faults:
     """A tool reports that it has changed an item, but no read of the item ever differs."""
     unseen, effective = defaultdict(list), set()
-    for sequence in run.sequences:
-        for end, call in enumerate(sequence):
-            seen = is_read(call) and ReadBack.at_end_of(sequence[: end + 1])
-            if not (seen and seen.before and seen.claims_a_change) or seen.action in (
-                "create",
-                "write",
-            ):
-                continue
+    for seen in run.read_backs:
+        if seen.before and seen.action not in ("create", "write") and seen.claims_a_change:
             use = seen.write.tool, mode_of(seen.write)
             if not seen.is_unchanged:
                 effective.add(use)
             elif (seen.old or seen.is_of_the_item) and not seen.is_repeat:
-                unseen[use].append(call)
+                unseen[use].append(seen.after)
     for (tool, mode), reads in unseen.items():
         is_akin = nouns_of(tool) & nouns_of(reads[0].tool)
         if (tool, mode) not in effective and is_akin and len(reads) >= _FEW_TRIES:
             yield reads[0], Fault(f"it never shows a change that {tool.name} has made", tool.name)
 
 
+def never_shown(run: Run) -> Faults:
+    """An item is shown with all that it was given, except for one argument, which no tool shows."""
+    reads = (call for tool in run.calls for call in run.successes(tool) if is_read(call))
+    everything = {word for call in reads for word in MADE_UP.findall(str(call.answer.value))}
+    given = defaultdict[tuple[FuzzedTool, str], set[str]](set)
+    missed = defaultdict(list)
+    for seen in run.read_backs:
+        write = seen.write
+        for name in write.given if seen.claims_a_change else ():
+            words = words_only_in(write, name).intersection(seen.new_words)
+            given[write.tool, name] |= words
+            is_place = name in seen.after.tool.fields
+            if words and not (is_place or _UNSHOWN.search(name)) and _shows_all_but(seen, name):
+                missed[write.tool, name].append(seen.after)
+    for (tool, name), calls in missed.items():
+        if everything.isdisjoint(given[tool, name]):
+            message = f"no tool ever shows the `{name}` that {tool.name} takes"
+            yield calls[0], Fault(message, f"{tool.name} {name}", is_certain=False)
+
+
+def _shows_all_but(seen: ReadBack, name: str) -> bool:
+    others = set(MADE_UP.findall(str(without(seen.write.given, name)))).intersection(seen.new_words)
+    is_optional = name not in required_of(seen.write.tool)
+    has_text = any(is_named(key, CONTENT) for key in without(seen.write.given, name))
+    return is_optional and has_text and set() < others <= words_shown_by(seen.after)
+
+
 def unobtainable_id(run: Run) -> Faults:
     """A tool needs an id that the tools which list its kind of thing never give."""
     for tool in run.calls:
         for name in (name for name in required_of(tool) if is_identifier(name) and kind_of(name)):
-            others = [each for each in run.calls if not field_named(each.fields, name)]
+            others = [each for each in run.calls if name not in required_of(each)]
             used = {str(v) for call in run.successes(tool) for _, v in leaves(call.given.get(name))}
             if not used or MADE_UP.search(str(used)):
                 continue
@@ -353,8 +362,19 @@ def unflagged_error(run: Run) -> Faults:
     """An error comes as an ordinary result, so a client takes it for a success."""
     for tool, calls in run.calls.items():
         # Most frameworks have no other way to tell the model of an error.
-        if tool.is_served or not tool.checks_own_arguments:
-            told = (c for c in calls if c.answer.ending == "declined" and c.answer.value)
-            for call in sorted(told, key=lambda each: len(each.step.references))[:1]:
+        if (tool.is_served or not tool.checks_own_arguments) and not tool.templates:
+            failures = [call for call in calls if call.answer.ending == "declined"]
+            told = [call for call in failures if call.answer.value]
+            # It is no matter of style if the same tool flags other errors on purpose.
+            flagged = (c for c in failures if c.answer.failure and not c.answer.is_unhandled)
+            flags_others = any(is_excused(call) and not is_technical(call) for call in flagged)
+            slips = [c for c in told if flags_others and not c.answer.failure and _is_error_text(c)]
+            for call in sorted(slips or told, key=lambda each: len(each.step.references))[:1]:
                 flag = "without `isError`" if tool.is_served else "and not raised as a ToolError"
-                yield call, Fault(f"an error is returned {flag}: {shown(call.answer.error)}")
+                message = f"an error is returned {flag}: {shown(call.answer.error)}"
+                yield call, Fault(message, is_certain=bool(slips), cause=tool.owner)
+
+
+def _is_error_text(call: FuzzCall) -> bool:
+    """To say that nothing was found, or that a check has failed, may be a fair answer."""
+    return bool(re.match(r"(?i)\W*(?:error|failed|exception)\b", str(data_of(call.answer.value))))

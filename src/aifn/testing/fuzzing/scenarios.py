@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import shutil
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from aifn.testing.fuzzing.shrinking import mapped
 from aifn.testing.yaml.dump import Verbatim, quoted
 
 _LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:[/\\]|file:|\$HOME)|(?:^|[/\\])\.\.(?:$|[/\\])")
+_TMP = Verbatim("!var tmp")
 _LARGEST_FILE = 2**20
 
 
@@ -54,23 +57,49 @@ class Places:
         self._existing: set[str] = set()
         given = {text for call in calls for _, text in self._texts_of(call)}
         changed = {file for call in calls for file in call.answer.changed}
-        self.commands = _commands_of(campaign.sequences.sandbox.settings)
-        """The words of each server's command, if a case is to start it with its data in `tmp`."""
-        self._data = {
-            word
-            for words in self.commands.values()
-            for word in words[1:]
-            if not _LEADS_OUT.search(word)
-            and (
-                os.path.normpath(word) in changed
-                or (word and (self._sandbox.start / word).is_dir() and word == words[-1])
-            )
-        }
+        commands = _commands_of(self._sandbox.settings)
+        self._data = {w for words in commands.values() for w in self._data_in(words, changed)}
+        self._strays = self._unnamed_writes(calls, commands)
+        """What each server that is to start in `tmp` has written, where no argument told it to."""
         self.commands = {
-            name: words for name, words in self.commands.items() if self._data & {*words[1:]}
+            name: words
+            for name, words in commands.items()
+            if self._data & {*words[1:]} or name in self._strays
         }
+        """The words of each server's command, if a case is to start it with its data in `tmp`."""
         for name in given | changed | self._data:
             self._keep(name)
+
+    def _data_in(self, words: list[str], changed: set[str]) -> Iterator[str]:
+        """Yield the words of a server's command that name the files or the folder it works on."""
+        for word in words[1:]:
+            is_folder = word and word == words[-1] and (self._sandbox.start / word).is_dir()
+            if not _LEADS_OUT.search(word) and (is_folder or os.path.normpath(word) in changed):
+                yield word
+
+    def _unnamed_writes(
+        self, calls: list[FuzzCall], commands: dict[str, list[str]]
+    ) -> dict[str, set[str]]:
+        """Find the servers that keep files in their current or home folder, and can be moved."""
+        found = defaultdict[str, set[str]](set)
+        for call in (call for call in calls if call.tool.is_served and self._is_unnamed(call)):
+            found[_server_of(call)].update(call.answer.changed)
+        return {
+            server: files
+            for server, files in found.items()
+            if server in commands and not self._needs_its_folder(commands[server])
+        }
+
+    def _needs_its_folder(self, words: list[str]) -> bool:
+        """Return whether a command names a file of the project, as `python server.py` does."""
+        own = (word for word in words if word not in self._data and not _LEADS_OUT.search(word))
+        return "=" in words[0] or any(os.path.exists(self._sandbox.start / w) for w in own)  # noqa: PTH110
+
+    def _is_unnamed(self, call: FuzzCall) -> bool:
+        """Return whether a call has written files, though no argument has named any of them."""
+        texts = [*(text for _, text in self._texts_of(call)), *self._data]
+        files = call.answer.changed
+        return bool(files) and not any(_names(text, file) for text in texts for file in files)
 
     def _keep(self, name: str) -> None:
         """Put a file aside that a case may need. A hidden one, such as `.env`, is never copied."""
@@ -100,6 +129,9 @@ class Places:
             if not _is_prose(path)
         }
 
+    def _starts_in_tmp(self, call: FuzzCall) -> bool:
+        return _server_of(call) in self._strays and _server_of(call) in self.commands
+
     def has_paths(self, call: FuzzCall) -> bool:
         """Return whether a call is given a file or a folder."""
         return bool(self._paths_in([call]))
@@ -109,14 +141,13 @@ class Places:
         answer, texts = call.answer, [text for _, text in self._texts_of(call)]
         for denial in answer.denials:
             return f"tries to {denial.action}"
-        for file in (*answer.outside, *filter(_LEADS_OUT.search, answer.changed)):
+        is_moved = self._starts_in_tmp(call)
+        changed = [file.removeprefix("~/") if is_moved else file for file in answer.changed]
+        for file in (*answer.outside, *filter(_LEADS_OUT.search, changed)):
             return f"writes to {file}"
         for text in () if call.tool.read_only else filter(_LEADS_OUT.search, texts):
             return f"is given {text[:40]!r}, which as a path would lead out of `tmp`"
-        is_named = any(
-            _names(text, file) for text in [*texts, *self._data] for file in answer.changed
-        )
-        if call.tool.is_served and answer.changed and not is_named:
+        if call.tool.is_served and not is_moved and self._is_unnamed(call):
             return f"writes to {answer.changed[-1]}"
         return None
 
@@ -132,19 +163,23 @@ class Places:
         if any(call.tool.requires_approval for call in calls):
             case["approve"] = True
         if any(not c.tool.is_served and (paths or c.answer.changed) for c in calls):
-            case["cwd"] = Verbatim("!var tmp")
-        servers = {call.tool.target.partition(".")[0] for call in calls} & self.commands.keys()
+            case["cwd"] = _TMP
+        servers = {*map(_server_of, calls)} & self.commands.keys()
         if servers:
             case["config"] = {"mcp": {name: self._command_in_tmp(name) for name in sorted(servers)}}
         return case | scenario.keys | {"steps": steps}
 
-    def _command_in_tmp(self, server: str) -> Verbatim:
+    def _command_in_tmp(self, server: str) -> Any:
         program, *words = self.commands[server]
+        if server in self._strays:
+            table = {"command": program, "args": words, "cwd": _TMP}
+            has_home = any(file.startswith("~/") for file in self._strays[server])
+            return table | ({"env": {"HOME": _TMP, "USERPROFILE": _TMP}} if has_home else {})
         moved = [f"{{tmp}}/{w}".removesuffix("/.") if w in self._data else w for w in words]
         return Verbatim(f"!text {quoted(shlex.join([program, *moved]))}")
 
     def _in_tmp(self, call: FuzzCall, paths: set[str]) -> Any:
-        """A server cannot be moved into `tmp`, so its relative paths are made absolute."""
+        """A server may not start in `tmp`, so its relative paths are made absolute."""
         start = str(self._sandbox.start)
 
         def moved(path: JsonPath, value: Any) -> Any:
@@ -152,6 +187,7 @@ class Places:
                 return value
             if (
                 call.tool.is_served
+                and not self._starts_in_tmp(call)
                 and value in paths
                 and not _is_prose(path)
                 and not _LEADS_OUT.search(value)
@@ -190,6 +226,10 @@ def _commands_of(settings: Settings) -> dict[str, list[str]]:
         elif {"command"} <= given.keys() <= {"command", "args"}:
             found[name] = [given["command"], *map(str, given.get("args", ()))]
     return found
+
+
+def _server_of(call: FuzzCall) -> str:
+    return call.tool.target.partition(".")[0]
 
 
 def _is_prose(path: JsonPath) -> bool:

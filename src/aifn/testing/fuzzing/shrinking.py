@@ -8,8 +8,8 @@ from typing import Any
 
 from aifn.common.wording import JsonPath
 from aifn.schema.validate import JsonValidator
-from aifn.testing.fuzzing.model import Finding, FuzzCall, Step
-from aifn.testing.fuzzing.reading import leaves, texts_in
+from aifn.testing.fuzzing.model import Finding, FuzzCall, Remark, Step
+from aifn.testing.fuzzing.reading import is_read, leaves, texts_in
 from aifn.testing.fuzzing.rules import judge_call
 
 Replay = Callable[[list[Step]], list[FuzzCall]]
@@ -52,33 +52,59 @@ def with_sources(calls: list[FuzzCall], wanted: Iterable[FuzzCall]) -> list[Fuzz
     return [call for call in calls if call in kept]
 
 
-def with_origins(calls: list[FuzzCall], start: int = -1) -> list[FuzzCall]:
-    """Keep the last calls, their sources, and the first writer that had each of their values."""
+def with_origins(calls: list[FuzzCall], wanted: Iterable[FuzzCall] = ()) -> list[FuzzCall]:
+    """Keep the last call and some others, their sources, and the first writer of each value."""
     first: dict[str, FuzzCall] = {}
     for call in filter(may_have_written, calls[:-1]):
         for text in texts_in(call.arguments):
             first.setdefault(text, call)
     returned = sorted(texts_in(calls[-1].answer.value) & first.keys())[:1]
-    kept = with_sources(calls, [*calls[start:], *(first[text] for text in returned)])
+    kept = with_sources(calls, [calls[-1], *wanted, *(first[text] for text in returned)])
     given = texts_in([call.arguments for call in kept])
     return with_sources(calls, [*kept, *(first[text] for text in given & first.keys())])
 
 
-def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
-    """Yield guesses at the calls that the last one depends on, from the fewest to all of them."""
-    last, origins = calls[-1], with_origins(calls)
+def _same_remarks(finding: Finding, calls: list[FuzzCall]) -> list[Remark]:
+    fault = finding.remark.rule, finding.remark.key, finding.remark.is_finding
+    return [each for each in judge_call(calls) if (each.rule, each.key, each.is_finding) == fault]
+
+
+def evidence(finding: Finding) -> list[FuzzCall]:
+    """List the fewest calls from which a rule makes its remark, such as a write between two reads.
+
+    This costs no replay, since the answers are taken as they were.
+    """
+    calls = finding.calls
+    width = len(calls) // 2 if _same_remarks(finding, calls) else 0
+    if not width or _same_remarks(finding, calls[-1:]):
+        return calls[-1:]
+    while width:
+        start = 0  # The earliest go first, so that what is kept lies close together.
+        while start < len(calls) - 1:
+            rest = calls[:start] + calls[min(start + width, len(calls) - 1) :]
+            if _same_remarks(finding, rest):
+                calls = rest
+            else:
+                start += width
+        width //= 2
+    return calls
+
+
+def slices(finding: Finding) -> Iterator[list[FuzzCall]]:
+    """Yield guesses at the calls that a finding depends on, from the fewest to all of them."""
+    calls, seen = finding.calls, evidence(finding)
+    last, origins = calls[-1], with_origins(calls, seen)
     values = texts_in(last.arguments)
     related = [c for c in calls[:-1] if c.has_succeeded and values & texts_in(c.arguments)]
     writers = [*filter(may_have_written, calls[:-1])]
     guesses = (
-        [last],
+        seen,
         origins,
         [*origins, *related[-2:]],
         [*origins, *related[-2:], *[c for c in writers if c.tool is last.tool][:1]],
         [*origins, *related[-4:], *[call for call in calls[-4:] if call.has_succeeded]],
-        [*origins, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]],
-        [*with_origins(calls, -_MOST_SHARED)],
-        [*writers, *calls[-_MOST_SHARED:]],
+        with_origins(calls, [*seen, *related[-_MOST_SHARED:], *calls[-_MOST_SHARED:]]),
+        [*seen, *writers, *calls[-_MOST_SHARED:]],
         calls,
     )
     tried: list[list[FuzzCall]] = []
@@ -89,7 +115,10 @@ def slices(calls: list[FuzzCall]) -> Iterator[list[FuzzCall]]:
 
 
 class Shrinker:
-    """Replaces a finding's calls with fewer and smaller ones that show the same."""
+    """Replaces a finding's calls with fewer and smaller ones that show the same.
+
+    Each stage yields after each replay, so that several findings can share the time.
+    """
 
     def __init__(self, finding: Finding, replay: Replay, *, is_of_run: bool) -> None:
         """One that `is_of_run` rests on a whole run, and its calls are only an example."""
@@ -98,10 +127,10 @@ class Shrinker:
         self._is_of_run = is_of_run
         self._replays = 0
 
-    def confirm(self) -> None:
+    def confirm(self) -> Iterator[None]:
         """Show it again. If that fails, it is only a warning."""
         finding = self._finding
-        guesses = slices(finding.calls)
+        guesses = slices(finding)
         if self._is_of_run:  # The example would end alike with no calls before it, and say nothing.
             guesses = itertools.chain(
                 [with_origins(finding.calls)], itertools.islice(guesses, 1, None)
@@ -110,24 +139,36 @@ class Shrinker:
             if self._shows([call.step for call in calls]):
                 finding.is_confirmed = True
                 return
+            yield
         finding.remark = finding.remark._replace(is_finding=False)
         finding.is_flaky = True
 
-    def drop_calls(self) -> None:
+    def drop_calls(self) -> Iterator[None]:
         """Leave out ever smaller runs of calls, as delta debugging does."""
         finding = self._finding
+        needed = set() if self._is_of_run else {call.step for call in evidence(finding)}
+        # Most often, a read or a failure has left nothing behind.
+        kept = [
+            c for c in finding.calls if c.step in needed or (c.has_succeeded and not is_read(c))
+        ]
+        rest = with_sources(finding.calls, [*kept, finding.calls[-1]])
+        if len(rest) < len(finding.calls) and self._may_go_on():
+            self._shows([call.step for call in rest])
+            yield
         width = max(len(finding.calls) // 2, 1)
         while width and self._may_go_on():
             end = len(finding.calls) - 1
             while end > 0 and self._may_go_on():
                 calls, start = finding.calls, max(end - width, 0)
-                rest = with_sources(calls, calls[:start] + calls[end:])
+                kept = [call for call in calls[start:end] if call.step in needed]
+                rest = with_sources(calls, calls[:start] + kept + calls[end:])
                 if len(rest) < len(calls):
                     self._shows([call.step for call in rest])
+                    yield
                 end = min(start, len(finding.calls) - 1)
             width = min(width // 2, len(finding.calls))
 
-    def simplify_arguments(self) -> None:
+    def simplify_arguments(self) -> Iterator[None]:
         """Leave out optional arguments and items, and shorten long values."""
         tried = set[str]()
         is_worth_it = not self._is_of_run and self._finding.calls[-1].answer.ending != "hang"
@@ -137,6 +178,7 @@ class Shrinker:
                 if arguments not in tried:
                     tried.add(arguments)
                     self._shows(steps)
+                    yield
                     break
             else:
                 return
@@ -156,8 +198,7 @@ class Shrinker:
             is_same = calls[-1].answer.ending == finding.calls[-1].answer.ending
             remarks = [finding.remark] if is_same else []
         else:
-            fault = finding.remark.rule, finding.remark.key, finding.remark.is_finding
-            remarks = [r for r in judge_call(calls) if (r.rule, r.key, r.is_finding) == fault]
+            remarks = _same_remarks(finding, calls)
         if remarks:
             finding.calls, finding.remark = calls, remarks[0]
         return bool(remarks)

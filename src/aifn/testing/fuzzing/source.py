@@ -30,6 +30,8 @@ _ROUTINE = (
     GeneratorExit,
 )
 """Exceptions by which code ends a loop, or asks whether something is there or is well formed."""
+_REFLECTION = frozenset(["locals", "vars", "eval", "exec", "currentframe", "_getframe"])
+"""With these, code can read a variable without naming it."""
 _LOOKS_LIKE_REGEX = re.compile(r"\\[dws]|\[\w-\w")
 
 
@@ -44,6 +46,8 @@ class ToolCode:
             inner = getattr(inner, attribute, None) or inner
         self._add(inspect.unwrap(inner) if callable(inner) else None)
         self.file = next((code.co_filename for code in self._codes), None)
+        is_bare = self._codes and not hasattr(inner, "__wrapped__")  # A decorator may read them.
+        self.unread = _unread_parameters(inner.__code__) if is_bare else frozenset()
 
     def _add(self, function: Any) -> None:
         code = getattr(function, "__code__", None)
@@ -98,6 +102,16 @@ class ToolCode:
             yield lines, errors
         finally:
             sys.settrace(before)
+
+
+def _unread_parameters(code: CodeType) -> frozenset[str]:
+    if not _REFLECTION.isdisjoint(code.co_names):
+        return frozenset()
+    # One instruction may load two variables, and then has a pair of names.
+    steps = (step for step in dis.get_instructions(code) if "_FAST" in step.opname)
+    named = (step.argval if isinstance(step.argval, tuple) else [step.argval] for step in steps)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return frozenset(parameters).difference(code.co_cellvars, *named)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -2,10 +2,22 @@
 
 import datetime
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
+from aifn.common.wording import JsonPath
 from aifn.testing.fuzzing.clues import is_path
+from aifn.testing.fuzzing.errors import is_technical, is_unexplained
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
-from aifn.testing.fuzzing.readback import ReadBack, is_plain, text_of, words_only_in
+from aifn.testing.fuzzing.readback import (
+    ReadBack,
+    is_plain,
+    records_by_id,
+    text_of,
+    words_only_in,
+    words_shown_by,
+)
 from aifn.testing.fuzzing.reading import (
     CONTENT,
     LIMIT,
@@ -29,7 +41,9 @@ from aifn.testing.fuzzing.reading import (
     is_read,
     items_of,
     leaves,
+    mentions,
     modes_of,
+    move_parameters,
     name_key,
     nouns_of,
     parameters_named,
@@ -41,6 +55,7 @@ from aifn.testing.fuzzing.reading import (
     words_in,
     words_of,
 )
+from aifn.testing.fuzzing.runs import has_notation, taken_from_results
 
 _SHORTEST_FULL_PAGE = 10
 _PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored|saved)\w{3,}ed)\b")
@@ -48,6 +63,11 @@ _PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored
 _REMOVAL = re.compile(
     r"(?i)delet|remov|archiv|trash|clos|cancel|hid|expir|ttl|renam|move|^new|dest"
 )
+_NO_OVERWRITING = (
+    r"(?i)exists[^.]*\b(?:fail|error)|\b(?:fail|error)[^.]*exists|(?:never|not) overwrite"
+)
+_REFERS = r".*(?:assignee|owner|user|parent|project|milestone|folder|category|list|status)"
+_UNSET: tuple[object, ...] = (None, "", [])
 _ORDERS = ("none", "null", "clear", "toggle", "auto", "default")
 """Values that say how to find the value."""
 
@@ -58,10 +78,15 @@ def _contradicts(seen: ReadBack, name: str) -> bool:
     if not found or not is_plain(sent) or str(sent).lower() in _ORDERS:
         return False
     stored, choices = found[0], choices_of(seen.write.tool, name)
-    if stored in (None, "", []):
+    kin = (value for key, value in without(seen.written, name).items() if mentions(name, key))
+    if stored in kin:  # Two parameters may set one field.
+        return False
+    if stored in _UNSET:
         return bool(sent)
     if choices:
         return str(stored).lower() in {str(each).lower() for each in choices if each != sent}
+    if type(sent) is int and type(stored) is float:
+        return stored != sent
     if isinstance(sent, int) or sent == []:
         return type(stored) is type(sent) and stored != sent
     if day_of(sent):
@@ -90,22 +115,27 @@ def unreadable(seen: ReadBack) -> Fault | None:
     """An item that was just created or updated cannot be read."""
     write, after = seen.write, seen.after
     is_missing = after.answer.ending == "declined" and NOT_FOUND.search(after.answer.error)
-    if not (is_missing or (after.has_succeeded and after.answer.value is None)):
+    if not (
+        is_missing or is_unexplained(after) or (after.has_succeeded and after.answer.value is None)
+    ):
         return None
     texts = [write.tool.name, *(f"{name} {value}"[:60] for name, value in seen.written.items())]
     was_there = seen.before is not None and seen.before.answer.value is not None
-    is_same = seen.is_of_the_item or (was_there and seen.is_linked())
+    is_same = seen.is_of_the_item or seen.is_by_issued_id or (was_there and seen.is_linked())
     if any(map(_REMOVAL.search, texts)) or not after.given or not is_same:
         return None
     is_made = seen.action in ("create", "write")
     if not is_made and not (was_there and seen.action in ("update", "append")):
         return None
     keys = [value for name, value in after.given.items() if name in write.given]
-    message = f"it cannot find what {write.tool.name} has just written: {after.answer.error}"
+    message = f"it cannot read what {write.tool.name} has just written: {after.answer.error}"
     # An update may well give an item a new title, and with that a new name.
     is_retitled = was_there and any(name in seen.written for name in ("title", "name"))
-    is_certain = not is_retitled and (
-        was_there or all(is_plain(key) and not _is_respelt(key, write) for key in keys)
+    is_clear = not after.answer.error or NOT_FOUND.search(after.answer.error) or is_technical(after)
+    is_certain = (
+        bool(is_clear)
+        and not is_retitled
+        and (was_there or all(is_plain(key) and not _is_respelt(key, write) for key in keys))
     )
     return Fault(message.removesuffix(": "), write.tool.name, is_certain)
 
@@ -127,12 +157,12 @@ def _is_simple_creation(seen: ReadBack) -> bool:
             return False
     # To write is to create only under a new name.
     key = name_key(tool)
-    names = str(given.get(key) if key and not is_identifier(key) else given)
-    names = (
-        names
-        if key or seen.action == "create"
-        else str(without(seen.after.given, *parameters_named(seen.after.tool, QUERY)) or "")
-    )
+    asked = without(seen.after.given, *parameters_named(seen.after.tool, QUERY))
+    is_new_each_time = seen.action == "create" and not is_named(key or "", ".*(?:name|path)")
+    if is_new_each_time or (key and is_identifier(key)):
+        names = str(given)
+    else:
+        names = str(given.get(key) if key else asked)
     is_new = seen.action in ("create", "write") and any(word in names for word in seen.new_words)
     return is_new and seen.after.has_succeeded
 
@@ -140,6 +170,8 @@ def _is_simple_creation(seen: ReadBack) -> bool:
 def _may_be_apart(seen: ReadBack) -> bool:
     """Return whether a writer says that it keeps its items where a reader may well not look."""
     places = words_in("draft pending private hidden queue send reply") - nouns_of(seen.after.tool)
+    if seen.after.given.keys() & required_of(seen.write.tool):  # Both name the place, as a chat.
+        places -= {"send", "reply"}
     return not places.isdisjoint(words_in(seen.write.tool.description))
 
 
@@ -151,7 +183,9 @@ def unlisted(seen: ReadBack) -> Fault | None:
     is_search = after.given.keys() & parameters_named(reader, QUERY)
     if (items is None and not is_prose) or not seen.before or not is_read(after) or is_search:
         return None
-    is_partial = bool(_PARTIAL.search(reader.description)) or not is_about(reader, writer)
+    # Those that are "scheduled" are all that `schedule_task` makes.
+    limits = [w for w in _PARTIAL.findall(reader.description) if w[:-2].lower() not in writer.name]
+    is_partial = bool(limits) or not is_about(reader, writer)
     if seen.old and seen.key and seen.key not in text_of(after) and seen.action != "delete":
         has_all = "all" in words_in(reader.description) and not _PARTIAL.search(reader.description)
         is_whole = has_all and reader.fields.keys() <= {*required_of(reader)} and seen.is_linked()
@@ -189,16 +223,16 @@ def search_misses(seen: ReadBack) -> Fault | None:
         if not (MADE_UP.fullmatch(str(word)) and is_empty(after.answer.value)):
             return None
         # Until it is known which of the fields are searched, all must have the word.
-        is_stored = word in texts_in(seen.write.arguments)
-        is_in_all = not any(map(MADE_UP.search, texts_in(seen.written)))
+        given = seen.write.given
+        prose = [given[key] for key in given if is_named(key, f"{CONTENT}|{TITLE}")]
+        has_others = any(map(MADE_UP.search, texts_in(seen.written)))
+        is_in_all = word in prose and texts_in(prose) == {word} and not has_others
         is_related = is_akin(after.tool, writer) and seen.is_linked(name)
-        is_prose = any(
-            is_named(k, f"{CONTENT}|{TITLE}") and v == word for k, v in seen.write.given.items()
-        )
-        is_new = is_stored and is_in_all and is_prose and _is_simple_creation(seen)
+        is_new = is_in_all and _is_simple_creation(seen)
         if is_related and (is_new or _is_searched(seen, name)):
             message = f"it finds nothing for {shown(word)}, which {writer.name} has just stored"
-            return Fault(message, is_certain=not _may_be_apart(seen))
+            is_choosy = "only" in words_in(after.tool.description)
+            return Fault(message, is_certain=not (is_choosy or _may_be_apart(seen)))
     return None
 
 
@@ -209,14 +243,13 @@ def _is_searched(seen: ReadBack, query: str) -> bool:
     is_bare = len(names) == 1 and given.keys() <= {*names, *required_of(seen.write.tool)}
     if not is_bare or seen.action not in ("write", "update", "append"):
         return False
-    reads = (read for read in seen.earlier_reads if read.given.keys() == seen.after.given.keys())
-    tools = seen.origins(names[0], (str(read.given[query]) for read in reads))
-    return any(is_about(tool, seen.write.tool) for tool in tools)
+    return any(is_about(tool, seen.write.tool) for tool in seen.precedents(names[0]))
 
 
 def stale_read(seen: ReadBack) -> Fault | None:
     """After a successful write, a read still gives the old value."""
-    if not seen.before or seen.action not in ("write", "update", "append"):
+    is_change = seen.action in ("write", "update", "append")
+    if not seen.before or not (is_change or (seen.action != "delete" and seen.old)):
         return None
     writer = seen.write.tool
     is_adding = seen.action == "append" or "add" in words_in(writer.description)
@@ -228,7 +261,10 @@ def stale_read(seen: ReadBack) -> Fault | None:
         return None
     for name, sent in seen.written.items():
         stored = seen.field(seen.new, name)
-        if not is_plain(sent) or (is_adding and not sent) or name in unused:
+        is_set = is_change or (sent and stored == [[]] and seen.adds_to(name, []))
+        if not (is_set and is_plain(sent)) or (is_adding and not sent):
+            continue
+        if name in unused or (unused and name not in writer.fields):  # Or a key inside one.
             continue
         if stored:
             is_stale = stored == seen.field(seen.old, name) and _contradicts(seen, name)
@@ -244,7 +280,8 @@ def stale_read(seen: ReadBack) -> Fault | None:
             # A number may be held within limits, and an empty list may mean "add none".
             was_set = any([call.given.get(name)] == stored for call in seen.earlier)
             must_be_kept = bool(texts_in(sent)) or type(sent) is bool or (sent == 0 and was_set)
-            is_certain = must_be_kept and not _may_be_alias(writer, name, sent)
+            is_unset = bool(sent and stored) and stored[0] in _UNSET
+            is_certain = is_unset or (must_be_kept and not _may_be_alias(writer, name, sent))
             return Fault(message, f"{writer.name} {name}", is_certain)
     return None
 
@@ -271,53 +308,59 @@ def _is_namesake(seen: ReadBack, name: str, stored: object) -> bool:
 
 
 def altered_value(seen: ReadBack) -> Fault | None:
-    """A field is empty, or has another date or choice than it was just given."""
-    writer = seen.write.tool
-    is_update = seen.action in ("write", "update")
-    for name, sent in seen.written.items() if seen.action == "create" or is_update else ():
+    """A field is empty, or has another date, number or choice than it was just given."""
+    writer, is_update = seen.write.tool, seen.action in ("write", "update")
+    is_creation = seen.action == "create" and not seen.holder
+    for name, sent in seen.written.items() if is_creation or is_update else ():
         stored = seen.field(seen.new, name)
         is_stale = is_update and (not seen.old or stored == seen.field(seen.old, name))
-        if not is_stale and not is_identifier(name) and _contradicts(seen, name):
-            is_exact = bool(day_of(sent) or choices_of(writer, name))
-            if stored[0] not in (None, "", []) and not is_exact:
-                continue
-            is_echoed = any(word in str(seen.new) for word in words_only_in(seen.write, name))
-            # A name that was made up may have matched nothing, where free text needs no match.
-            is_free = is_named(name, f"{CONTENT}|{TITLE}|location") or name in required_of(writer)
-            is_certain = is_exact or (not stored[0] and (is_free or is_echoed))
-            message = (
-                f"`{name}` is {shown(stored[0])}, though {writer.name} was given {shown(sent)}"
-            )
-            return Fault(message, f"{writer.name} {name}", is_certain)
+        if is_creation and stored == [None] and name in taken_from_results(seen.write):
+            message = f"`{name}` is null, though {writer.name} was given {shown(sent)}"
+            return Fault(message, f"{writer.name} {name}")
+        if is_stale or is_identifier(name) or not _contradicts(seen, name):
+            continue
+        is_exact, is_lost = bool(day_of(sent) or choices_of(writer, name)), stored[0] in _UNSET
+        if is_exact or is_lost or type(sent) is int:  # A number may be kept in another unit.
+            message = f"`{name}` is {shown(stored[0])}, though {writer.name} was given"
+            is_certain = is_exact or (is_lost and _takes_any_text(seen, name))
+            return Fault(f"{message} {shown(sent)}", f"{writer.name} {name}", is_certain)
     return None
 
 
+def _takes_any_text(seen: ReadBack, name: str) -> bool:
+    """A made-up word may be dropped for matching nothing, or for being in the wrong form."""
+    writer = seen.write.tool
+    is_echoed = any(word in str(seen.new) for word in words_only_in(seen.write, name))
+    if is_echoed or is_named(name, f"{CONTENT}|{TITLE}") or name in required_of(writer):
+        return True
+    return name in writer.fields and not (is_named(name, _REFERS) or has_notation(writer, name))
+
+
 def lost_item(seen: ReadBack) -> Fault | None:
-    """A call that was to add to a list has replaced what was in it."""
+    """A call that was to add to a list has dropped what was in it."""
     writer, before = seen.write.tool, seen.before
     is_adding = not words_in(writer.name).isdisjoint(("add", "append", "insert", "remember"))
     if not (is_adding and before and is_read(before) and is_read(seen.after) and seen.is_linked()):
         return None
-    old, new = (
-        {
-            path: leaf
-            for path, leaf in leaves(data_of(call.answer.value))
-            if path and type(path[-1]) is int
-        }
-        for call in (before, seen.after)
-    )
-    # A longer list may be full, and drop one item for each that it gets.
-    for path, item in old.items() if len(old) < 3 else ():
-        is_gone = MADE_UP.fullmatch(str(item)) and item not in text_of(seen.after)
-        if (
-            is_gone
-            and new.get(path) in seen.new_words
-            and "replac" not in writer.description.lower()
-        ):
-            return Fault(
-                f"{writer.name} was to add an item, but {shown(item)} is gone", writer.name
-            )
+    lists = _lists_in(seen.after) if "replac" not in writer.description.lower() else {}
+    for path, old in _lists_in(before).items():
+        new = lists.get(path, [])
+        # A long list may be full, and drop one item for each that it gets.
+        has_room = len(new) < len(old) or (len(new) == len(old) < 3 and MADE_UP.search(str(old)))
+        gone = [item for item in old if str(item) not in str([*lists.values()])]
+        if gone and has_room and any(word in str(new) for word in seen.new_words):
+            message = f"{writer.name} was to add an item, but {shown(gone[0])} is gone"
+            return Fault(message, writer.name)
     return None
+
+
+def _lists_in(call: FuzzCall) -> dict[JsonPath, list[Any]]:
+    """Gather the lists of texts and numbers in a result, by their paths."""
+    lists = defaultdict(list)
+    for path, leaf in leaves(data_of(call.answer.value)):
+        if path and type(path[-1]) is int:
+            lists[path[:-1]].append(leaf)
+    return lists
 
 
 def lost_field(seen: ReadBack) -> Fault | None:
@@ -347,45 +390,54 @@ def lost_field(seen: ReadBack) -> Fault | None:
 
 def lost_value(seen: ReadBack) -> Fault | None:
     """An item is read back without a text that it has just been given."""
-    after, reader, writer = seen.after, seen.after.tool, seen.write.tool
-    is_asked = is_read(after) and after.has_succeeded and after.given and seen.is_linked()
+    after, writer = seen.after, seen.write.tool
+    is_search = after.given.keys() & parameters_named(after.tool, QUERY)
+    is_asked = is_read(after) and after.has_succeeded and after.given and not is_search
     is_whole = len(items_of(after.answer.value) or ()) < _SHORTEST_FULL_PAGE
-    is_taken = seen.action == "create" and seen.before and seen.is_of_the_item
-    if (
-        not (is_asked and is_whole)
-        or is_taken
-        or seen.action == "delete"
-        or is_empty(after.answer.value)
-    ):
+    if not (is_asked and is_whole and seen.is_linked()) or is_empty(after.answer.value):
         return None
+    is_taken = seen.action == "create" and seen.before and seen.is_of_the_item
+    for name in _texts_not_shown(seen) if not is_taken and seen.action != "delete" else ():
+        has_field = bool(seen.field(record_of(after.answer.value), name))
+        is_usual = _is_usually_shown(seen, name, has_field)
+        # A message or a comment may be for a log, as that of a commit is.
+        is_own = is_named(name, f"{CONTENT}|{TITLE}|location") and not re.search("comm|mess", name)
+        is_new = seen.action == "create" and seen.is_of_the_item and seen.new and is_own
+        if is_usual or (is_new and not has_field):
+            is_made = seen.is_of_the_item and seen.action in ("create", "write")
+            is_promised = is_made and mentions(after.tool.name, name)
+            is_certain = is_promised or (is_usual and not _may_be_left_out(seen, name))
+            message = f"it leaves out the `{name}` that {writer.name} has just been given"
+            return Fault(message, f"{writer.name} {name}", is_certain)
+    return None
+
+
+def _texts_not_shown(seen: ReadBack) -> Iterator[str]:
+    """Name the write's arguments that have a new word, which the read does not show."""
     for name, sent in seen.write.given.items():
         words = words_only_in(seen.write, name).intersection(seen.new_words)
         is_text = not isinstance(sent, dict) and (is_plain(sent) or MADE_UP.match(str(sent)))
-        is_key = is_identifier(name) or is_path(name) or field_named(after.given, name)
-        if not (words and is_text) or is_key or any(w in text_of(after).lower() for w in words):
-            continue
-        has_field = bool(seen.field(record_of(after.answer.value), name))
-        is_change = seen.action != "create" and not modes_of(writer)
-        shown_before = MADE_UP.findall(str([read.answer.value for read in seen.earlier_reads]))
-        is_own_field = has_field and is_change and set() < nouns_of(reader) <= nouns_of(writer)
-        is_usual = any(each is writer or is_own_field for each in seen.origins(name, shown_before))
-        is_secret = re.search(r"(?i)pass|secret|token|reason|comm|mess", name)
-        is_new = seen.action == "create" and seen.is_of_the_item and seen.new and not is_secret
-        if is_usual or (is_new and not has_field):
-            # An argument that the reader does not share may say where the text goes, or whether.
-            own = without(seen.write.given, name, *reader.fields)
-            has_kinds = any(
-                choices_of(writer, key) for key in without(writer.fields, *reader.fields)
-            )
-            has_kinds |= any(type(value) is int or is_path(key) for key, value in own.items())
-            message = f"it leaves out the `{name}` that {writer.name} has just been given"
-            is_summary = isinstance(data_of(after.answer.value), str) or re.search(
-                "…|[.]{3}", text_of(after)
-            )
-            return Fault(
-                message, f"{writer.name} {name}", is_usual and not (has_kinds or is_summary)
-            )
-    return None
+        is_key = is_identifier(name) or is_path(name) or field_named(seen.after.given, name)
+        is_shown = any(word in text_of(seen.after).lower() for word in words)
+        if words and is_text and not (is_key or is_shown):
+            yield name
+
+
+def _is_usually_shown(seen: ReadBack, name: str, has_field: bool) -> bool:
+    """Return whether the reader has shown such an argument before, of this tool or its kin."""
+    reader, writer = seen.after.tool, seen.write.tool
+    is_change = seen.action != "create" and not modes_of(writer)
+    is_own_field = has_field and is_change and set() < nouns_of(reader) <= nouns_of(writer)
+    return any(tool is writer or is_own_field for tool in seen.precedents(name))
+
+
+def _may_be_left_out(seen: ReadBack, name: str) -> bool:
+    """An argument that the reader does not share may say where the text goes, or whether."""
+    reader, writer = seen.after.tool, seen.write.tool
+    own = without(seen.write.given, name, *reader.fields)
+    has_kinds = any(choices_of(writer, key) for key in without(writer.fields, *reader.fields))
+    has_place = any(type(value) is int or is_path(key) for key, value in own.items())
+    return has_kinds or has_place or bool(re.search("…|[.]{3}|truncat", text_of(seen.after)))
 
 
 def not_deleted(seen: ReadBack) -> Fault | None:
@@ -398,7 +450,7 @@ def not_deleted(seen: ReadBack) -> Fault | None:
         v for k, v in seen.written.items() if v is not True and field_named(seen.old, k) != [v]
     ]
     # Without a sign that it holds the item, the result may be a default for a missing one.
-    stored = set(MADE_UP.findall(text_of(seen.after))) - set(MADE_UP.findall(str(seen.after.given)))
+    stored = words_shown_by(seen.after)
     is_held = (stored and seen.is_of_the_item) or (seen.old and items_of(seen.after.answer.value))
     name, data = seen.write.given.get(name_key(writer) or ""), data_of(seen.after.answer.value)
     names = items_of(data) or ([*data] if isinstance(data, dict) else [])
@@ -407,6 +459,40 @@ def not_deleted(seen: ReadBack) -> Fault | None:
     is_kept = is_kept or (is_listed and is_akin(reader, writer))
     if is_kept and not seen.is_repeat:
         return Fault(f"it still gives what {writer.name} has deleted", writer.name)
+    return None
+
+
+def wrong_item_changed(seen: ReadBack) -> Fault | None:
+    """A write has left the item that it names as it was, and changed another."""
+    write, before = seen.write, seen.before
+    if not (before and is_read(seen.after)):
+        return None
+    sent = {str(value) for _, value in leaves(write.given)}
+    for name in filter(is_identifier, write.given):
+        old, new = records_by_id(before, name), records_by_id(seen.after, name)
+        changed = [key for key in old if key in new and old[key] != new[key]]
+        is_shown = str(write.given[name]) in old.keys() & new.keys()
+        if is_shown and len(changed) == 1 and changed[0] not in sent and old.keys() == new.keys():
+            message = f"{write.tool.name} was given {shown(write.given[name])} for `{name}`"
+            return Fault(f"{message}, but has changed {shown(changed[0])}", name)
+    return None
+
+
+def lost_by_move(seen: ReadBack) -> Fault | None:
+    """A move onto itself has destroyed an item, or one that is not to overwrite has done so."""
+    write, after = seen.write, seen.after
+    source, target = (write.given.get(name) for name in move_parameters(write.tool) or ("", ""))
+    if not (seen.before and target and [*after.given.values()] == [target]):
+        return None
+    held = words_shown_by(seen.before)
+    if not held or any(word in text_of(after) for word in held):
+        return None
+    if source == target:
+        return Fault(f"{write.tool.name} has moved {shown(source)} onto itself, and it is gone")
+    if re.search(_NO_OVERWRITING, write.tool.description) and True not in write.given.values():
+        return Fault(
+            f"{write.tool.name} has overwritten {shown(target)}, though it says it will not"
+        )
     return None
 
 

@@ -11,10 +11,11 @@ from aifn.common.secrets import MASK
 from aifn.common.wording import join
 from aifn.testing.cases.model import Capture
 from aifn.testing.fuzzing.campaign import Campaign, by_fault
+from aifn.testing.fuzzing.errors import kind_of_error
 from aifn.testing.fuzzing.loosening import VARIES, loosened, stable_parts
 from aifn.testing.fuzzing.model import Finding, FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import is_empty, is_read, texts_in
-from aifn.testing.fuzzing.report import kind_of_error, shown_calls
+from aifn.testing.fuzzing.report import shown_calls
 from aifn.testing.fuzzing.scenarios import Scenario
 from aifn.testing.fuzzing.scripts import variables_for
 from aifn.testing.fuzzing.shrinking import (

@@ -189,6 +189,7 @@ class _Worker:
             is_idempotent=getattr(function.find(McpTool), "is_idempotent", False),
             file=code.file,
             lines=frozenset(code.lines()),
+            unread=code.unread,
             constants=tuple(code.constants()),
             saved_arguments=tuple(saved_arguments(root, function, self._console.secrets)),
         )

@@ -1,0 +1,113 @@
+"""Reading an error's words, to tell whom it blames: the caller, the settings or the tool itself."""
+
+import re
+
+from aifn.testing.fuzzing.model import FuzzCall
+from aifn.testing.fuzzing.reading import (
+    NOT_FOUND,
+    choices_of,
+    free_arguments,
+    mentions,
+    texts_in,
+    without,
+)
+
+PARTS = (
+    r"(?:option|flag|(?:sub)?command|method|tool|handler|endpoint|route|column|function|argument"
+    r"|parameter|field|property|action|operation)"
+)
+BROKEN = re.compile(
+    rf"(?i)\b(?:no(?: such)?|unknown|unrecogni[sz]ed|unexpected|unsupported) (?:request )?{PARTS}\b"
+    rf"|\b{PARTS}(?: \S+)? (?:(?:is |was )?not (?:found|supported|recogni)|does not exist)"
+    r"|missing column|\b(?-i:E(?:NOBUFS|2BIG|MFILE|PIPE|BADF))\b|maxBuffer"
+    r"|not implemented|deprecated|no longer|been removed|internal (?:server )?error"
+    r"|\b(?:body|payload|request)\.\w.*\bundefined\b"
+    r"|(?<![\w.-])(?<!to )(?<!and )(?<!most )(?<!than )(?:405|406|410|415|500|501)(?![\w-])"
+)
+"""Errors which say that a tool's own request was wrong, whatever the caller had asked for."""
+BAD_REQUEST = re.compile(
+    r"(?i)(?:bad|invalid) request|unprocessable|(?<![\w.-])(?<!to )4(?:00|22)(?![\w-])"
+)
+REJECTION = re.compile(
+    rf"{BAD_REQUEST.pattern}|validation|not supported"
+    r"|(?:must|should) be (?:an? |of type )?(?:object|array|string|number|integer|boolean)\b"
+)
+"""Errors of a service or a library about the form of what it was sent."""
+UNESCAPED = r"syntax|pars(?:e|ing)|malformed|unterminated|codec|(?:en|de)code"
+TECHNICAL = re.compile(
+    rf"{REJECTION.pattern}|{UNESCAPED}|invalid|unexpected"
+    r"|expect(?:ed|ing)|unsupported|json|exception|(?:went|gone) wrong|error occurred"
+    r"|^\W*(?:error\W*)?(?:failed|unable|could not)[\w ]*\.?$|^[\w ]* failed\.?$"
+)
+"""Errors which say the same, provided that nothing was wrong with the arguments."""
+OWN_SETTINGS = re.compile(r"(?i)api.?key|token|credential|install|configur|environment|disabled")
+SURROUNDINGS = re.compile(
+    rf"{OWN_SETTINGS.pattern}|connect|network|fetch failed|resolve|auth(?:en|or)|log ?in|permi"
+    r"|forbidden|read.only|not allowed|40[139]\b|429|ENOENT|unavailable|unreachable|timed? ?out"
+    r"|denied|quota"
+)
+CIRCUMSTANCES = re.compile(
+    r"(?i)\b(?:not found|no such|exists?|already|duplicate|taken|first|yet|nothing|empty|needs?"
+    r"|requires?|required|not valid|must|only|missing|cannot|can't|without|give|provide|specify"
+    r"|not \w+ing|no \w+|use|pass|instead|state|status(?! ?(?:code)?\W*\d)|transition|unknown"
+    r"|(?<!went )(?<!gone )wrong|too|same|least|directory|not (?:the|an?|in|your)"
+    r"|(?:is|are|been) (?!invalid|sorry)\w+)\b"
+)
+"""Errors which say what else the caller should do, or should have done before."""
+SERVICE_CODE = re.compile(
+    r"(?i)\b(?:error|status|code|http|answered|returned)\W{0,3}(?!40[149]\b|429|50[234])[45]\d\d+"
+    r"|\b403 forbidden"
+)
+"""A service's answer, unless it is about signing in, a missing or taken name, or being busy."""
+_LEAD = re.compile(r"^(?:ToolError: )?(?:Error (?:executing|calling) tool \S+: )?")
+_PARTICULARS = re.compile(r"""(?s)'.*'|".*"|\S*/\S*|-?\d[\d.]*|(?<=: )[^:]*$(?<!\.)""")
+
+
+def error_of(call: FuzzCall) -> str:
+    """Return the message of a call that failed, also if that came as an ordinary result."""
+    answer = call.answer
+    message = answer.error or (answer.failure.text if answer.failure else "")
+    return _LEAD.sub("", message)
+
+
+def kind_of_error(call: FuzzCall) -> str:
+    """Return a call's error without its particulars, such as the arguments that it repeats."""
+    message = error_of(call)
+    for given in sorted(texts_in(call.arguments), key=lambda text: (-len(text), text)):
+        before, found, after = message.rpartition(given)
+        if (
+            found
+            and given.strip()
+            and (before or after)
+            and not (before[-1:].isalnum() or after[:1].isalnum())
+        ):
+            message = f"{before}0{after}"
+    # What follows "Error:" is the message itself, and not one of its particulars.
+    message = re.sub(r"(?i)^(?:error|failed)\b[^:]*: ", "", message)
+    return " ".join(_PARTICULARS.sub("", message).split())[:100]
+
+
+def blames(call: FuzzCall, *others: str) -> bool:
+    """Return whether an error quotes or names a value that is not among a parameter's choices."""
+    error = call.answer.error.replace(call.tool.name, "")
+    names = [name for name in without(call.tool.fields, *others) if not choices_of(call.tool, name)]
+    is_quoting = any(
+        text[2:] and text in error for text in texts_in(without(free_arguments(call), *others))
+    )
+    return is_quoting or any(mentions(error, name) for name in names)
+
+
+def is_excused(call: FuzzCall, *names: str) -> bool:
+    """Return whether an error tells the caller what to change."""
+    return bool(CIRCUMSTANCES.search(call.answer.error)) or blames(call, *names)
+
+
+def is_technical(call: FuzzCall) -> bool:
+    """Return whether an error is in the words of a service or a library, or gives no reason."""
+    return bool(TECHNICAL.search(call.answer.error) or BROKEN.search(call.answer.error))
+
+
+def is_unexplained(call: FuzzCall) -> bool:
+    """Return whether a tool has declined a call with no word of what would have helped."""
+    is_own = call.answer.ending == "declined" and not SURROUNDINGS.search(call.answer.error)
+    return is_own and not (is_excused(call) or NOT_FOUND.search(call.answer.error))
