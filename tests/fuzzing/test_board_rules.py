@@ -129,7 +129,7 @@ def test_a_count_above_one_full_page_is_a_finding_unless_an_option_may_give_the_
 def test_a_page_that_is_cut_short_gives_a_cursor():
     listing, cats = text_tool("list_cats", optional=["limit", "cursor"]), [{"id": 1}, {"id": 2}]
     whole = call_of(listing, {}, {"cats": cats})
-    assert rules_on(whole, call_of(listing, {"limit": 1}, {"cats": cats[:1], "next": "b"})) == []
+    assert rules_on(whole, call_of(listing, {"limit": 1}, {"cats": cats[:1], "marker": "b"})) == []
     assert rules_on(whole, call_of(listing, {"limit": 1}, {"cats": cats[:1]})) == ["no-next-page"]
 
 
@@ -266,3 +266,30 @@ def test_a_search_may_look_only_at_titles(title, rules):
     assert (
         rules_on(made, call_of(text_tool("search_notes", "query"), {"query": "zqabx"}, [])) == rules
     )
+
+
+def test_a_tool_that_says_it_gives_a_selection_is_not_blamed_for_the_rest():
+    stats = call_of(text_tool("get_stats"), {}, {"total_customers": 500})
+    best = call_of(text_tool("list_top_customers"), {}, [*"abcdefghij"])
+    assert remarks_after(stats, best) == [("missing-items", False)]
+
+
+def test_a_field_that_drifts_is_no_change_to_another_item():
+    listing, key = text_tool("list_tasks"), {"task_id": "a1"}
+    before, after = (call_of(listing, {}, [key, {"task_id": "a2", "elapsed": n}]) for n in (1, 2))
+    assert rules_on(before, call_of(text_tool("finish", "task_id"), key, "done"), after) == []
+
+
+def test_a_move_may_overwrite_if_it_says_so():
+    schema = text_tool("move", "source", "destination").json_schema
+    move = described("move", schema, "If the destination exists it is replaced; fails if not.")
+    read, key = text_tool("read", "path"), {"path": "b"}
+    moved = call_of(move, {"source": "a", "destination": "b"}, "moved")
+    assert rules_on(call_of(read, key, "zqabx"), moved, call_of(read, key, "zqacx")) == []
+
+
+def test_a_parameter_may_be_a_text_or_an_object():
+    either = {"anyOf": [{"type": "string"}, {"type": "object", "properties": {"start": True}}]}
+    listing = described("list_events", {"properties": {"date": either}})
+    assert [*listing.fields] == ["date"]
+    assert rules_on_run(call_of(listing, {"date": "2024-01-15"}, ["Lunch"])) == []

@@ -457,9 +457,10 @@ def test_an_installed_server_gets_tmp_as_its_current_and_home_folder(project):
     script = project.write(
         "../installed/server.py",
         """
-        import json, pathlib, sys
+        import json, os, pathlib, sys
+        data = pathlib.Path(os.environ.get("XDG_DATA_HOME") or pathlib.Path.home())
         def count():
-            for log in (pathlib.Path("log.txt"), pathlib.Path.home() / "log.bak"):
+            for log in (pathlib.Path("log.txt"), data / "log.bak"):
                 with log.open("a") as file: file.write("x")
             return {"content": [{"type": "text", "text": f"Call {log.stat().st_size}"}]}
         RESULTS = {
@@ -473,12 +474,15 @@ def test_an_installed_server_gets_tmp_as_its_current_and_home_folder(project):
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
         """,
     ).resolve()
-    project.env["HOME"] = str(script.parent)
+    project.env["HOME"] = project.env["XDG_DATA_HOME"] = str(script.parent)
     server = f"s={sys.executable} {script}"
     project.run("generate", "s", "--mcp", server, "--examples", "3", "-o", "s.aifn.yaml")
     assert "returns: Call 1" in (project.root / "s.aifn.yaml").read_text()
     assert [project.run("test").code for _ in range(2)] == [0, 0]
     assert not [*project.root.parent.rglob("log.*")]
+    secret = "sk-0123456789abcdefghijklmnop"
+    flags = "--mcp", f"{server} --api-key {secret}", "--examples", "3", "-o", "key.aifn.yaml"
+    assert "no case was written" in project.run("generate", "s", *flags).err
 
 
 def test_no_case_writes_to_what_only_the_real_home_folder_has(project):

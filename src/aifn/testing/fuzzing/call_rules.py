@@ -6,6 +6,7 @@ import re
 from aifn.common.wording import join
 from aifn.console.failures import Breach
 from aifn.schema.validate import JsonValidator
+from aifn.testing.fuzzing.clues import is_path
 from aifn.testing.fuzzing.endings import CRASH_TEXT
 from aifn.testing.fuzzing.errors import SURROUNDINGS, is_technical, is_unexplained, kind_of_error
 from aifn.testing.fuzzing.model import FuzzCall
@@ -41,7 +42,7 @@ _WRONG_TYPE = re.compile(
 _OF_FORM = re.compile(r"(?i)valid|unsupported|unknown|one of|must be|malformed|parse|format")
 _RECORDS_ERRORS = re.compile(r"(?i)log|history|audit|error|status")
 _PASSING = re.compile(r"(?i)limit|429|50\d|time|again|more|next")
-_MOVING = re.compile(r"(?i)new|next|unread|random|since|poll|log|recent")
+_MOVING = re.compile(r"(?i)new|next|unread|random|since|poll|log|recent|last|latest|current")
 """Words for a read that gives only what is new, or something at random."""
 _LEAKED = re.compile(
     r"\[object (?:Object|Promise)\]|<(?:coroutine|generator|bound method) [^>]*>"
@@ -251,7 +252,11 @@ def broken_by_write(calls: Calls) -> Fault | None:
     if not is_broken or not is_read(call) or free_arguments(call) or call.step.breaks_schema:
         return None
     writes = [c for c in since_last_success(calls) if c.has_succeeded and not is_read(c)]
-    only_stores = all(action_of(c.tool, c.given) not in ("delete", "other") for c in writes[-1:])
+    # A tool that writes any file may be used to spoil one that another needs.
+    only_stores = not any(
+        action_of(c.tool, c.given) in ("delete", "other") or any(map(is_path, c.given))
+        for c in writes[-1:]
+    )
     if writes and not SURROUNDINGS.search(call.answer.error):
         names = join([*dict.fromkeys(write.tool.name for write in writes)], "and", most=3)
         message = f"it has worked, but fails after {names}: {call.answer.error}"

@@ -65,6 +65,8 @@ _TOTAL = r"total(?: count| result| item)?"
 _COUNTING = frozenset(["count", "total", "num", "number", "of"])
 _MORE = re.compile(r"(?i)cursor|next|token|page|more|after|truncat|total")
 """Words by which a result may say that it is not everything."""
+_SELECTION = re.compile(r"(?i)top|first|last|(?<!qu)est\b|recent|most|up to|sample|preview|\d")
+"""Words by which a tool says that it gives only some items."""
 _PAGE_SIZES = (10, 20, 25, 30, 50, 100)
 _DISOWNING = words_in(
     "error: invalid, unknown, no such id, was not found, does not exist with, is not a valid option"
@@ -105,6 +107,9 @@ def wrong_place(calls: Calls) -> Fault | None:
         # A tool such as `copy_task` may well answer with the id of another task.
         is_place = is_identifier(name) and kind_of(name).isdisjoint(words_in(call.tool.name))
         given, answered = call.given.get(name), record.get(name)
+        is_place &= not is_named(
+            name, ".*(?:parent|reply).*"
+        )  # A reply's may be the thread's root.
         is_place &= any(map(is_identifier, without(record, name)))  # Else it is the new item's.
         if is_place and kind_of(name) and given and answered and str(answered) != str(given):
             return Fault(
@@ -173,7 +178,7 @@ def listed_rejected(calls: Calls) -> Fault | None:
         if call.given in keys:
             value = next(iter(without(call.given, *listing.given).values()))
             message = f"it rejects {shown(value)}, which {listing.tool.name} lists: {error}"
-            is_label = value in (items_of(listing.answer.value) or ()) and " " in value
+            is_label = " " in str(value) and value in (items_of(listing.answer.value) or ())
             takes_others = any(each.tool is call.tool and each.given in keys for each in reads)
             is_same_kind = takes_others or is_about(listing.tool, call.tool)
             is_sure = (is_of_item or is_technical(call)) and (not is_label or "syntax" in error)
@@ -292,21 +297,25 @@ def missing_items(calls: Calls) -> Fault | None:
     if not is_whole or parameters_named(tool, QUERY) or without(tool.fields, *required_of(tool)):
         return None
     data = data_of(call.answer.value)
-    lists = data.items() if isinstance(data, dict) else [(tool.name, data)]
-    for name, items in ((name, items) for name, items in lists if isinstance(items, list)):
-        for read, key, count in _counts_for(calls):
-            kind = [word for word in words_of(key) if word not in _COUNTING][-1:]
-            if kind == [*words_of(name)[-1:]] and count > len(items):
-                message = f"it gives {counted(len(items), 'item')}, but `{key}` is {count}"
-                is_one_page = len(items) in _PAGE_SIZES and not _MORE.search(str(data))
-                return Fault(f"{message} in {read.tool.name}", key, is_one_page)
+    lists = data if isinstance(data, dict) else {tool.name: data}
+    sizes = {words_of(k)[-1:]: len(items) for k, items in lists.items() if isinstance(items, list)}
+    for read, key, count in _counts_for(calls) if sizes else ():
+        size = sizes.get((*(word for word in words_of(key) if word not in _COUNTING),)[-1:], count)
+        if size < count:
+            message = (
+                f"it gives {counted(size, 'item')}, but `{key}` is {count} in {read.tool.name}"
+            )
+            is_for_all = call.given and not _SELECTION.search(f"{tool.name} {tool.description}")
+            is_one_page = size in _PAGE_SIZES and not _MORE.search(str(data))
+            return Fault(message, key, is_certain=bool(is_for_all) and is_one_page)
     return None
 
 
 def _counts_for(calls: Calls) -> Iterator[tuple[FuzzCall, str, int]]:
     """Yield the counts that other tools have just shown of the thing that a call names."""
     call = calls[-1]
-    for read in (each for each in reads_before(calls) if each.tool is not call.tool):
+    latest = {read.tool: read for read in reversed(reads_before(calls))}
+    for read in (each for each in latest.values() if each.tool is not call.tool):
         for record in records_of(read):
             own = [*map(str, record.values())]
             if all(str(value) in own for value in call.given.values()):
@@ -325,6 +334,8 @@ def no_next_page(calls: Calls) -> Fault | None:
     items = items_of(call.answer.value) if call.has_succeeded and cursors else None
     if not items or _MORE.search(str(call.answer.value)):
         return None
+    if texts_in(data_of(call.answer.value)) - texts_in(items) - texts_in(call.arguments):
+        return None  # Whatever it is called, that may be the cursor.
     is_from_result = not re.search(r"(?i)\bid\b|last", said_of(call.tool, cursors[0]))
     for whole in _same_reads(calls, *limits) if is_from_result else ():
         if len(items_of(whole.answer.value) or ()) > len(items):
@@ -445,7 +456,8 @@ def _records(call: FuzzCall) -> list[dict[str, Any]]:
 def against_filter(calls: Calls) -> Fault | None:
     """A result has an item that a filter rules out."""
     call, tool = calls[-1], calls[-1].tool
-    for name, wanted in call.given.items() if _records(call) and not modes_of(tool) else ():
+    given = {name: value for name, value in call.given.items() if name in tool.fields}
+    for name, wanted in given.items() if _records(call) and not modes_of(tool) else ():
         choices, field = choices_of(tool, name), field_filtered_by(name)
         # A real word may have a meaning of its own, such as "latest".
         is_free = MADE_UP.fullmatch(str(wanted)) and name not in required_of(tool)

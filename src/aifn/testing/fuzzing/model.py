@@ -74,12 +74,17 @@ class FuzzedTool:
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """Its parameters by name. An object, or a list of objects, stands for its keys."""
+        """Its parameters by name. One that takes only objects stands for their keys."""
         found = _fields_of(self.shape, (), is_required=True)
         for name, outer in [*found.items()]:
             is_list = not outer.shape.properties and "array" in outer.shape.kinds
             shape, path = (outer.shape.child(0), (name, 0)) if is_list else (outer.shape, (name,))
-            if shape.properties:
+            is_scalar = not outer.shape.is_untyped and outer.shape.kinds - {
+                "object",
+                "array",
+                "null",
+            }
+            if shape.properties and not is_scalar:
                 del found[name]
                 found = _fields_of(shape, path, outer.is_required) | found
         return found

@@ -61,6 +61,7 @@ _ENUMERATION = r"((?:[\w-]+, )+[\w-]+,? or [\w-]+)(?:[.;)]|$)"
 _FIELD_HOLDERS = ("fields", "properties", "attributes")
 _LONGEST_SHOWN = 120
 _LONGEST_PROSE = 20_000
+_LONGEST_NOTHING = 1000
 _MOST_RECORDS = 200
 _NOTHING = re.compile(r"(?i)(?:[^\n]*:\n)?\W*(?:(?:no \w|nothing|found 0 )[^\n]*|none|[^\n]*:|)\W*")
 _BLOCK_END = re.compile(r"\n\s*\n|\n(?=\d+\. |#|[-*] [^\n]*\b(?:ID|id)\b)")
@@ -346,7 +347,7 @@ def is_empty(value: Any) -> bool:
     """Return whether a result holds nothing, or says that nothing was found."""
     data = data_of(value)
     if isinstance(data, str):
-        return bool(_NOTHING.fullmatch(data))
+        return len(data) < _LONGEST_NOTHING and bool(_NOTHING.fullmatch(data))
     parts = [*data.values()] if isinstance(data, dict) else []
     if len(parts) == 1:
         return is_empty(parts[0])
@@ -410,6 +411,8 @@ def mode_of(call: FuzzCall) -> str:
 
 def said_of(tool: FuzzedTool, name: str) -> str:
     """Gather what the descriptions say about a parameter."""
+    if name not in tool.fields:
+        return ""
     nodes = [tool.fields[name].schema, *tool.fields[name].shape.alternatives]
     own = (f"{name}: {node['description']}" for node in nodes if "description" in node)
     sentences = re.split(r"(?<!e\.g)\.\s|\n", tool.description)

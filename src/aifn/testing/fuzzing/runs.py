@@ -108,6 +108,8 @@ def has_notation(tool: FuzzedTool, name: str) -> bool:
 def _is_harmless(call: FuzzCall, name: str) -> bool:
     """Return whether an argument is blank and optional, a small limit, or free text."""
     tool, value = call.tool, call.given[name]
+    if name not in tool.fields:  # A key that the schema does not list.
+        return False
     if value in ("", None):
         return name not in required_of(tool)
     if value in examples_of(tool, name) + documented_choices(tool, name):

@@ -12,15 +12,21 @@ from typing import Any
 
 from aifn.common.wording import JsonPath
 from aifn.host.settings import Settings
+from aifn.testing.cases.redact import Redactor
 from aifn.testing.fuzzing.campaign import Campaign
 from aifn.testing.fuzzing.model import FuzzCall, FuzzedTool
 from aifn.testing.fuzzing.reading import CONTENT, QUERY, is_named, key_of, leaves, texts_in
 from aifn.testing.fuzzing.scripts import steps_for
 from aifn.testing.fuzzing.shrinking import mapped
+from aifn.testing.matching.values import ANYTHING
 from aifn.testing.yaml.dump import Verbatim, quoted
 
 _LEADS_OUT = re.compile(r"^(?:[/\\~]|[A-Za-z]:[/\\]|file:|\$HOME)|(?:^|[/\\])\.\.(?:$|[/\\])")
 _TMP = Verbatim("!var tmp")
+_HOME_IN_TMP = {"HOME": _TMP, "USERPROFILE": _TMP} | {
+    f"XDG_{kind}_HOME": None for kind in ("CONFIG", "DATA", "STATE", "CACHE")
+}
+"""The sandbox has none of the XDG variables, which would lead back to the real home folder."""
 _LARGEST_FILE = 2**20
 
 
@@ -57,7 +63,7 @@ class Places:
         self._existing: set[str] = set()
         given = {text for call in calls for _, text in self._texts_of(call)}
         changed = {file for call in calls for file in call.answer.changed}
-        commands = _commands_of(self._sandbox.settings)
+        commands = _commands_of(self._sandbox.settings, Redactor(campaign.console.secrets))
         self._data = {w for words in commands.values() for w in self._data_in(words, changed)}
         self._strays = self._unnamed_writes(calls, commands)
         """What each server that is to start in `tmp` has written, where no argument told it to."""
@@ -174,7 +180,7 @@ class Places:
         if server in self._strays:
             table = {"command": program, "args": words, "cwd": _TMP}
             has_home = any(file.startswith("~/") for file in self._strays[server])
-            return table | ({"env": {"HOME": _TMP, "USERPROFILE": _TMP}} if has_home else {})
+            return table | ({"env": _HOME_IN_TMP} if has_home else {})
         moved = [f"{{tmp}}/{w}".removesuffix("/.") if w in self._data else w for w in words]
         return Verbatim(f"!text {quoted(shlex.join([program, *moved]))}")
 
@@ -217,15 +223,19 @@ class Places:
         return folder.exists()
 
 
-def _commands_of(settings: Settings) -> dict[str, list[str]]:
-    """Give the words that start each MCP server, unless it has settings that a flag would lose."""
+def _commands_of(settings: Settings, redactor: Redactor) -> dict[str, list[str]]:
+    """Give the words that start each MCP server, if a case can hold them and lose no setting."""
     found = {}
     for name, given in settings.plugin_tables.get("mcp", {}).items():
-        if isinstance(given, str):
+        if isinstance(given, str) and not given.startswith("{"):
             found[name] = shlex.split(given)
-        elif {"command"} <= given.keys() <= {"command", "args"}:
+        elif isinstance(given, dict) and {"command"} <= given.keys() <= {"command", "args"}:
             found[name] = [given["command"], *map(str, given.get("args", ()))]
-    return found
+    lines = {name: shlex.join(words) for name, words in found.items()}
+    # A command with a secret in it must not be written out.
+    return {
+        k: found[k] for k, line in lines.items() if redactor.arguments(line, ANYTHING, k) == line
+    }
 
 
 def _server_of(call: FuzzCall) -> str:

@@ -63,8 +63,9 @@ _PARTIAL = re.compile(r"(?i)\b(?:only|due|today|my|active|top|upcoming|(?!stored
 _REMOVAL = re.compile(
     r"(?i)delet|remov|archiv|trash|clos|cancel|hid|expir|ttl|renam|move|^new|dest"
 )
-_NO_OVERWRITING = (
-    r"(?i)exists[^.]*\b(?:fail|error)|\b(?:fail|error)[^.]*exists|(?:never|not) overwrite"
+_NO_OVERWRITING = re.compile(
+    r"(?i)exists,? (?:\w+ ){0,4}(?:fail|error)|\b(?:fail|error)\w* if (?:\w+ ){1,3}exists"
+    r"|(?:never|not) overwrite"
 )
 _REFERS = r".*(?:assignee|owner|user|parent|project|milestone|folder|category|list|status)"
 _UNSET: tuple[object, ...] = (None, "", [])
@@ -470,12 +471,20 @@ def wrong_item_changed(seen: ReadBack) -> Fault | None:
     sent = {str(value) for _, value in leaves(write.given)}
     for name in filter(is_identifier, write.given):
         old, new = records_by_id(before, name), records_by_id(seen.after, name)
-        changed = [key for key in old if key in new and old[key] != new[key]]
-        is_shown = str(write.given[name]) in old.keys() & new.keys()
-        if is_shown and len(changed) == 1 and changed[0] not in sent and old.keys() == new.keys():
+        changed = [key for key in old if key in new and _is_altered(old[key], new[key], sent)]
+        own = str(write.given[name])
+        is_kept = own in old and old[own] == new.get(own)
+        if is_kept and len(changed) == 1 and changed[0] not in sent and old.keys() == new.keys():
             message = f"{write.tool.name} was given {shown(write.given[name])} for `{name}`"
             return Fault(f"{message}, but has changed {shown(changed[0])}", name)
     return None
+
+
+def _is_altered(old: Any, new: Any, sent: set[str]) -> bool:
+    """A time or a counter changes by itself, but gains no part and no value that was sent."""
+    before, after = dict(leaves(old)), dict(leaves(new))
+    gained = (leaf for path, leaf in after.items() if before.get(path) != leaf)
+    return before.keys() != after.keys() or any(leaf in sent for leaf in gained)
 
 
 def lost_by_move(seen: ReadBack) -> Fault | None:
@@ -489,7 +498,7 @@ def lost_by_move(seen: ReadBack) -> Fault | None:
         return None
     if source == target:
         return Fault(f"{write.tool.name} has moved {shown(source)} onto itself, and it is gone")
-    if re.search(_NO_OVERWRITING, write.tool.description) and True not in write.given.values():
+    if _NO_OVERWRITING.search(write.tool.description) and True not in write.given.values():
         return Fault(
             f"{write.tool.name} has overwritten {shown(target)}, though it says it will not"
         )
