@@ -293,3 +293,10 @@ def test_a_parameter_may_be_a_text_or_an_object():
     listing = described("list_events", {"properties": {"date": either}})
     assert [*listing.fields] == ["date"]
     assert rules_on_run(call_of(listing, {"date": "2024-01-15"}, ["Lunch"])) == []
+
+
+def test_a_parameter_that_names_a_field_is_not_a_value_for_one():
+    get, key = text_tool("get_item", "id"), {"id": "i1"}
+    before, after = (call_of(get, key, key | {"field": ""}) for _ in range(2))
+    update = call_of(text_tool("update_item", "id", "field"), key | {"field": "name"}, "done")
+    assert rules_on(before, update, after) == []

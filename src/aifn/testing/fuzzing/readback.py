@@ -186,12 +186,12 @@ class ReadBack:
 
     @cached_property
     def written(self) -> dict[str, Any]:
-        """The write's arguments, other than those that say what to do, and to which thing."""
+        """The write's arguments, other than those that say what to do, and to what."""
         asked = self.after.given.values() if self.after is not self.write else ()
         # As texts, since in Python an id of 1 would equal `true`.
         keys = {str(value) for value in (None, self.key, *asked)}
         given: dict[str, Any] = {}
-        for name, value in without(self.write.given, *SELECTORS).items():
+        for name, value in without(self.write.given, *SELECTORS, "field").items():
             given |= value if isinstance(value, dict) else {name: value}
         return {name: value for name, value in given.items() if str(value) not in keys}
 
