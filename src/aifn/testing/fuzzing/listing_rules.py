@@ -100,7 +100,7 @@ def wrong_item(calls: Calls) -> Fault | None:
 
 
 def wrong_place(calls: Calls) -> Fault | None:
-    """A write was told by an id where to put something, and answers with another place."""
+    """A write was given the id of a place, such as a thread, but answers with another's id."""
     call = calls[-1]
     record = record_of(call.answer.value) if call.has_succeeded and not is_read(call) else {}
     for name in taken_from_results(call).difference(required_of(call.tool)) if record else ():
@@ -290,7 +290,7 @@ def _differ(listed: Any, read: Any, name: str) -> bool:
 
 
 def missing_items(calls: Calls) -> Fault | None:
-    """A tool gives fewer items than another has just counted, and no way to get the rest."""
+    """A tool lists fewer items than another has just counted, and has no paging."""
     call, tool = calls[-1], calls[-1].tool
     is_whole = call.has_succeeded and is_read(call) and call.given.keys() <= {*required_of(tool)}
     # Any option may be a way to get the rest, or a filter that is on by default.

@@ -421,7 +421,7 @@ def said_of(tool: FuzzedTool, name: str) -> str:
 
 def _said_of_text(tool: FuzzedTool, name: str) -> str:
     takes_text = name in tool.fields and tool.fields[name].shape.takes_free_text
-    # What has only one text to be about need not name it.
+    # If only one parameter takes text, all examples in the description are for it.
     is_only = sum(field.shape.takes_free_text for field in tool.fields.values()) == 1
     return f"{said_of(tool, name)}\n{tool.description * is_only}" if takes_text else ""
 

@@ -26,7 +26,7 @@ _TMP = Verbatim("!var tmp")
 _HOME_IN_TMP = {"HOME": _TMP, "USERPROFILE": _TMP} | {
     f"XDG_{kind}_HOME": None for kind in ("CONFIG", "DATA", "STATE", "CACHE")
 }
-"""The sandbox has none of the XDG variables, which would lead back to the real home folder."""
+"""The XDG variables are unset, as in the sandbox, since they point into the real home folder."""
 _LARGEST_FILE = 2**20
 
 
@@ -103,9 +103,11 @@ class Places:
 
     def _is_unnamed(self, call: FuzzCall) -> bool:
         """Return whether a call has written files, though no argument has named any of them."""
-        texts = [*(text for _, text in self._texts_of(call)), *self._data]
         files = call.answer.changed
-        return bool(files) and not any(_names(text, file) for text in texts for file in files)
+        if not files:
+            return False
+        texts = [*(text for _, text in self._texts_of(call)), *self._data]
+        return not any(_names(text, file) for text in texts for file in files)
 
     def _keep(self, name: str) -> None:
         """Put a file aside that a case may need. A hidden one, such as `.env`, is never copied."""
@@ -185,7 +187,7 @@ class Places:
         return Verbatim(f"!text {quoted(shlex.join([program, *moved]))}")
 
     def _in_tmp(self, call: FuzzCall, paths: set[str]) -> Any:
-        """A server may not start in `tmp`, so its relative paths are made absolute."""
+        """Make relative paths absolute, for a server that does not start in `tmp`."""
         start = str(self._sandbox.start)
 
         def moved(path: JsonPath, value: Any) -> Any:

@@ -75,9 +75,10 @@ def evidence(finding: Finding) -> list[FuzzCall]:
     This costs no replay, since the answers are taken as they were.
     """
     calls = finding.calls
-    width = len(calls) // 2 if _same_remarks(finding, calls) else 0
-    if not width or _same_remarks(finding, calls[-1:]):
+    # A rule about a whole run makes no remark on any one call.
+    if _same_remarks(finding, calls[-1:]) or not _same_remarks(finding, calls):
         return calls[-1:]
+    width = len(calls) // 2
     while width:
         start = 0  # The earliest go first, so that what is kept lies close together.
         while start < len(calls) - 1:

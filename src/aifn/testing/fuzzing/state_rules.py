@@ -488,7 +488,7 @@ def _is_altered(old: Any, new: Any, sent: set[str]) -> bool:
 
 
 def lost_by_move(seen: ReadBack) -> Fault | None:
-    """A move onto itself has destroyed an item, or one that is not to overwrite has done so."""
+    """Moving an item onto itself destroys it, or a move overwrites though it says it will not."""
     write, after = seen.write, seen.after
     source, target = (write.given.get(name) for name in move_parameters(write.tool) or ("", ""))
     if not (seen.before and target and [*after.given.values()] == [target]):

@@ -90,7 +90,7 @@ def stray_edit(seen: ReadBack) -> Fault | None:
 
 
 def blind_edit(seen: ReadBack) -> Fault | None:
-    """A call that was to replace a word that is not there reports success, or replaces another."""
+    """An edit succeeds, or changes other text, though the word to replace is not there."""
     write, before = seen.write, seen.before
     words = [str(write.given.get(name)) for name in edit_parameters(write.tool) or ()]
     if not (before and words and words[0] in seen.new_words and words[0] != words[1]):
@@ -147,7 +147,7 @@ def _adds_a_part(seen: ReadBack) -> bool:
 
 
 def repeated_text(seen: ReadBack) -> Fault | None:
-    """A call that was to add text has also added what an earlier one gave."""
+    """Appending text also appends the text of an earlier call again."""
     if not (seen.before and _is_appended_to(seen)):
         return None
     old, new = (
