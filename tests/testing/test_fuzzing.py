@@ -479,6 +479,8 @@ def test_an_installed_server_gets_tmp_as_its_current_and_home_folder(project):
     project.run("generate", "s", "--mcp", server, "--examples", "3", "-o", "s.aifn.yaml")
     assert "returns: Call 1" in (project.root / "s.aifn.yaml").read_text()
     assert [project.run("test").code for _ in range(2)] == [0, 0]
+    assert project.run("test", "--mcp", server).code == 0
+    assert "leave the flag out" in project.run("test", "--mcp", f"{server} --other").out
     assert not [*project.root.parent.rglob("log.*")]
     secret = "sk-0123456789abcdefghijklmnop"
     flags = "--mcp", f"{server} --api-key {secret}", "--examples", "3", "-o", "key.aifn.yaml"

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -29,7 +30,7 @@ from aifn.testing.cases import keys
 from aifn.testing.cases.expectations import expects_http_error
 from aifn.testing.cases.model import LISTS, TABLES, Case, messages_of
 from aifn.testing.environment_reads import EnvironmentReads, Reader
-from aifn.testing.matching.values import ANYTHING, Values
+from aifn.testing.matching.values import ANYTHING, Values, variables_in
 from aifn.testing.projects import ProjectImports, ProjectPaths
 from aifn.testing.yaml import edit
 from aifn.testing.yaml.parse import MistakeError, Node, text_of, texts_of
@@ -192,7 +193,7 @@ class CaseScopes:
         project = self._project_of(case.file)
         own = _settings_of(case, values, project)
         self._environment.refuse_other_patches(own.get("patch", {}))
-        given = _with_flags(own, self._console.flags, project)
+        given = _with_flags(own, _sparing_tmp(self._console.flags, case, own), project)
         shared = self._shared_by(project, {k: v for k, v in given.items() if k not in _OF_SCOPE})
         settings = shared.settings.overlaid({k: v for k, v in given.items() if k in _OF_SCOPE})
         self._set_environment(case, values, settings, undo)
@@ -340,6 +341,28 @@ def _env_of(case: Case, values: Values) -> dict[str, str | None]:
         name: None if node.text in is_null and not node.tag else values.setting(node)
         for name, node in (members or {}).items()
     }
+
+
+def _sparing_tmp(flags: Mapping[str, Any], case: Case, own: dict[str, Any]) -> dict[str, Any]:
+    """Leave out a flag that a case has moved into `tmp`, such as the command of a server.
+
+    In its place, the flag would let the case's steps change the real data.
+    """
+    spared = dict(flags)
+    plugins = case.members["config"].members if "config" in case.members else None
+    for plugin, table in (plugins or {}).items():
+        for name, node in (table.members or {}).items():
+            if name not in flags.get(plugin, ()) or "tmp" not in variables_in([node]):
+                continue
+            words = re.findall(r"\w+", str(flags[plugin][name]))
+            if not all(word in own[plugin][name] for word in words):
+                raise MistakeError(
+                    node.line,
+                    f"--{plugin} {name}= would replace a setting that keeps this case's files in "
+                    "`tmp`; leave the flag out, or change the case",
+                )
+            spared[plugin] = {k: v for k, v in spared[plugin].items() if k != name}
+    return spared
 
 
 def _with_flags(
